@@ -57,7 +57,7 @@ type Broker struct {
 	store *store.Store  // of a single node
 	node  *cluster.Node // or this
 	temp  *store.Store
-	term  atomic.Pointer[term] // nil on a standby
+	hub   atomic.Pointer[term] // nil unless the node owns that partition
 
 	opened   parts
 	stopping context.Context
@@ -65,6 +65,7 @@ type Broker struct {
 	close    func() error
 
 	mu            sync.Mutex // held through a reload, so that neither Close nor a term's start or end overtakes one
+	terms         []*term
 	subscriptions []subscription
 }
 
@@ -126,7 +127,7 @@ func (b *Broker) openStore(c *config.Config) (err error) {
 }
 
 func (b *Broker) openTemp(c *config.Config) (err error) {
-	b.temp, err = store.Open(filepath.Join(c.DataDir, "temp"), store.Options{Limit: c.Limits.Temp, Scratch: true, Log: b.log})
+	b.temp, err = store.Open(filepath.Join(c.DataDir, "temp"), store.Options{Limit: c.Settings().Limits.Temp, Scratch: true, Log: b.log})
 	if err == nil {
 		b.opened = append(b.opened, b.temp.Close)
 	}
@@ -134,30 +135,34 @@ func (b *Broker) openTemp(c *config.Config) (err error) {
 }
 
 // serve gives a single node its one term, for life.
-func (b *Broker) serve(*config.Config) error {
+func (b *Broker) serve(c *config.Config) error {
 	if b.node != nil {
 		return b.serveCluster()
 	}
-	t, err := b.openTerm(b.store, nil)
+	t, err := b.openTerm(c, core.Options{Store: b.store})
 	if err != nil {
 		return err
 	}
-	b.term.Store(t)
+	if err := t.openAdapters(c); err != nil {
+		return errors.Join(err, t.opened.close())
+	}
+	t.backup, b.terms = b.store.Backup, []*term{t}
+	b.hub.Store(t)
 	t.serve(b.listeners)
 	return nil
 }
 
-// Core returns the routing core, for all that Publish and Subscribe do not offer.
-// In a cluster it is nil on a standby, and a new one each time that the node becomes the owner.
+// Core returns the routing core, for all that Publish and Subscribe do not offer. In a cluster
+// it is that of partition 0: nil unless this node owns that, and a new one each time that it comes to.
 func (b *Broker) Core() *core.Broker {
-	if t := b.term.Load(); t != nil {
+	if t := b.hub.Load(); t != nil {
 		return t.core
 	}
 	return nil
 }
 
 // Failed returns a channel that is closed when the store has failed; close the
-// Broker then. In a cluster that never happens: the node becomes a standby.
+// Broker then. In a cluster that never happens: the node gives the partition up.
 func (b *Broker) Failed() <-chan struct{} {
 	if b.node != nil {
 		return nil
@@ -181,7 +186,7 @@ func (b *Broker) shutDown() (err error) {
 		b.node.Leave()
 		b.listeners.awaitHandlers()
 	} else {
-		err = b.term.Load().close()
+		err = b.hub.Load().close()
 	}
 	if err = errors.Join(err, b.opened.close()); err == nil {
 		b.log.Info("stopped")

@@ -11,7 +11,7 @@ import (
 
 // Publish sends m, which must not be used again. It waits while a limit blocks
 // it and, if m has a Guarantee, until m is safe. It needs no permission.
-// On a standby of a cluster it fails with core.ErrFenced.
+// In a cluster it fails with core.ErrFenced unless this node owns partition 0.
 func (b *Broker) Publish(ctx context.Context, m *core.Message) error {
 	owner := b.Core()
 	if owner == nil {
@@ -39,7 +39,7 @@ func (b *Broker) Publish(ctx context.Context, m *core.Message) error {
 // Subscribe calls handle for each message of a topic filter or a queue, one at
 // a time, until ctx ends or the broker closes. It returns once it is subscribed.
 // A message leaves its queue when handle has returned; handle must not change it.
-// In a cluster the subscription holds whenever this node is the owner.
+// In a cluster the subscription holds whenever this node owns partition 0.
 func (b *Broker) Subscribe(ctx context.Context, from core.Address, handle func(*core.Message)) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -47,7 +47,7 @@ func (b *Broker) Subscribe(ctx context.Context, from core.Address, handle func(*
 		return core.ErrStopping
 	}
 	s := subscription{ctx, from, handle}
-	if t := b.term.Load(); t != nil {
+	if t := b.hub.Load(); t != nil {
 		if err := t.subscribe(s); err != nil {
 			return err
 		}

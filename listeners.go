@@ -77,7 +77,10 @@ func (t *term) serve(ls listeners) {
 	b := t.broker
 	t.listeners = ls
 	streams := map[string]func(net.Conn){"mqtt": t.mqtt.ServeConn, "stomp": t.stomp.ServeConn, "xmpp": t.xmpp.ServeConn}
-	clients, operators := t.httpHandler(), t.adminHandler()
+	var clients, operators http.Handler
+	if t.partition == hub {
+		clients, operators = t.httpHandler(), t.adminHandler()
+	}
 	for _, l := range ls {
 		switch {
 		case l.name == "http" && b.node != nil:
@@ -96,8 +99,12 @@ func (t *term) serve(ls listeners) {
 
 // httpHandler is no ServeMux, which would clean a topic such as a//b out of the path.
 func (t *term) httpHandler() http.Handler {
+	serveMQTT := t.mqtt.ServeConn
+	if b := t.broker; b.node != nil {
+		serveMQTT = func(conn net.Conn) { b.bringMQTT(conn.LocalAddr(), conn) }
+	}
 	sockets := map[string]transport.WebSocket{
-		"/mqtt":  {Subprotocols: []string{"mqtt", "mqttv3.1"}, Serve: t.mqtt.ServeConn},
+		"/mqtt":  {Subprotocols: []string{"mqtt", "mqttv3.1"}, Serve: serveMQTT},
 		"/stomp": {Subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}, Text: true, Serve: t.stomp.ServeConn},
 		"/xmpp":  {Subprotocols: []string{"xmpp"}, Text: true, Serve: t.xmpp.ServeWebSocket},
 	}
@@ -112,7 +119,7 @@ func (t *term) httpHandler() http.Handler {
 
 func (t *term) adminHandler() http.Handler {
 	o := t.broker.adminOptions()
-	o.Backup, o.Links = t.store.Backup, t.links.Status
+	o.Backup, o.Links = t.backup, t.links.Status
 	return admin.NewHandler(t.core, o)
 }
 

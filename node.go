@@ -1,24 +1,33 @@
 package bridge
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
+	"time"
 
+	"bridge/core"
 	"bridge/internal/admin"
 	"bridge/internal/auth"
 	"bridge/internal/cluster"
 	"bridge/internal/config"
 	"bridge/internal/transport"
+	"bridge/mqtt"
 	"bridge/store"
 )
 
-// secureDoor ends the name of a door whose clients speak TLS. They speak it with
-// the owner, as XMPP's STARTTLS has to, so a standby sees none of their traffic.
+// hub is the partition that serves XMPP, HTTP, the links and the operators, besides its share of the rest.
+const hub = 0
+
+// secureDoor ends the name of a door whose clients speak TLS with the owner itself, as XMPP's STARTTLS has to.
 const secureDoor = "+tls"
 
 // checkDataDir refuses to start beside data that would not be served.
@@ -39,44 +48,95 @@ func checkDataDir(c *config.Config) error {
 	return nil
 }
 
-// serveCluster brings the clients of this node's listeners to the owner, whichever node that is.
+// serveCluster brings the clients of this node's listeners to their partitions, whichever nodes own those.
 func (b *Broker) serveCluster() error {
 	if err := b.node.Start(host{b}); err != nil {
 		return err
 	}
 	for _, l := range b.listeners {
-		door := l.name
-		if l.name == "admin" {
+		door, partition := l.name, hub
+		switch l.name {
+		case "admin":
 			front := admin.NewFront(b.adminOptions(), func(r *http.Request) (net.Conn, error) {
-				return b.node.Dial(r.Context(), arrival(door, l, r.RemoteAddr))
+				return b.node.Dial(r.Context(), hub, arrival(door, l.Addr().String(), r.RemoteAddr))
 			})
 			b.serveWeb(l, b.adminOrigins.Guard(l.Addr(), front))
 			continue
+		case "mqtt":
+			l.accepting.Go(func() { l.Serve(func(conn net.Conn) { b.bringMQTT(l.Addr(), conn) }) })
+			continue
+		case "stomp":
+			partition = cluster.Anywhere
 		}
 		if l.Encrypts() {
 			door += secureDoor
 		}
 		l.accepting.Go(func() {
-			l.ServeRaw(func(conn net.Conn) { b.node.Serve(arrival(door, l, conn.RemoteAddr().String()), conn) })
+			l.ServeRaw(func(conn net.Conn) {
+				b.node.Serve(partition, arrival(door, l.Addr().String(), conn.RemoteAddr().String()), nil, conn)
+			})
 		})
 	}
 	return nil
 }
 
-func arrival(door string, l *listener, remote string) cluster.Arrival {
+// bringMQTT reads as far as the client id, which says where the session lives. So TLS ends here.
+func (b *Broker) bringMQTT(listener net.Addr, conn net.Conn) {
+	defer conn.Close()
+	c := b.config.Load()
+	a := arrival("mqtt", listener.String(), conn.RemoteAddr().String())
+	backlog, first, err := b.readSession(conn, c.Limits.LoginTimeout)
+	if err != nil {
+		if !errors.Is(err, io.EOF) && !errors.Is(err, core.ErrStopping) {
+			b.log.Info("connection refused", "protocol", "mqtt", "remote", a.Remote.String(), "reason", err)
+		}
+		return
+	}
+	partition := cluster.Anywhere
+	if backlog != "" {
+		partition = core.Home(backlog, c.Partitions())
+	}
+	if certificate := transport.Certificate(conn); certificate != nil {
+		a.Certificate = certificate.Raw
+	}
+	b.node.Serve(partition, a, first, conn)
+}
+
+func (b *Broker) readSession(conn net.Conn, timeout time.Duration) (backlog string, first []byte, err error) {
+	reader := transport.NewReader(conn)
+	defer context.AfterFunc(b.stopping, func() { reader.Interrupt(core.ErrStopping) })()
+	if timeout > 0 {
+		reader.SetDeadline(time.Now().Add(timeout))
+		defer reader.SetDeadline(time.Time{})
+	}
+	for known := false; !known; backlog, known = mqtt.Session(reader.Buffered()) {
+		if err := reader.Fill(); errors.Is(err, os.ErrDeadlineExceeded) {
+			return "", nil, errors.New("no CONNECT came within limits.login_timeout")
+		} else if err != nil {
+			return "", nil, err
+		}
+	}
+	return backlog, bytes.Clone(reader.Buffered()), nil
+}
+
+func arrival(door, listener, remote string) cluster.Arrival {
 	a := cluster.Arrival{Door: door}
-	a.Listener, _ = netip.ParseAddrPort(l.Addr().String()) // both are TCP's
+	a.Listener, _ = netip.ParseAddrPort(listener) // both are TCP's
 	a.Remote, _ = netip.ParseAddrPort(remote)
 	return a
 }
 
-// doors has every kind of listener, since the other nodes may have some that this one has not.
-func (b *Broker) doors(t *cluster.Term) (ls listeners) {
+// doors has every kind of listener that the partition serves, since the other nodes may have some that this one has not.
+func (t *term) doors(lease *cluster.Term) (ls listeners) {
+	b := t.broker
 	for _, section := range b.config.Load().Listeners() {
+		if t.partition != hub && section.Name != "mqtt" && section.Name != "stomp" {
+			continue
+		}
 		plain, secure := transport.ListenOptions{Log: b.log}, transport.ListenOptions{Log: b.log, TLS: b.serverTLS()}
 		ls = append(ls,
-			&listener{name: section.Name, Listener: transport.NewListener(t.Listen(section.Name), plain)},
-			&listener{name: section.Name, Listener: transport.NewListener(t.Listen(section.Name+secureDoor), secure)})
+			&listener{name: section.Name, Listener: transport.NewListener(lease.Listen(section.Name), plain)},
+			&listener{name: section.Name, Listener: transport.NewListener(lease.Listen(section.Name+secureDoor), secure)})
 	}
 	return ls
 }
@@ -104,32 +164,67 @@ func (b *Broker) reloadCluster(by string) (changed, needsRestart []string, err e
 type host struct{ *Broker }
 
 func (h host) Serve(lease *cluster.Term) error {
-	t, err := h.begin(lease)
+	o := core.Options{Store: lease, Owned: lease.Owned}
+	o.Partition, o.Partitions = lease.Partition()
+	c := h.config.Load()
+	t, err := h.openTerm(c, o)
 	if err != nil {
 		return err
 	}
-	t.serve(h.doors(lease))
+	t.backup = func(w io.Writer, size func(int64)) error { return lease.Backup(t.core.Pause, w, size) }
+	defer lease.Connect(t.core.Trunk)()
+	select {
+	case <-t.core.Joined():
+		err = h.serve(t, lease, c)
+	case <-lease.Done():
+	case <-t.core.Failed():
+	}
+	return errors.Join(err, t.close())
+}
+
+func (h host) serve(t *term, lease *cluster.Term, c *config.Config) error {
+	// Not under the lock: an adapter that starts may have to wait for another partition.
+	if err := t.openAdapters(c); err != nil {
+		return err
+	}
+	if err := h.begin(t, c); err != nil {
+		return err
+	}
+	defer h.end(t)
+	t.serve(t.doors(lease))
 	lease.Announce()
 	select {
 	case <-lease.Done():
 	case <-t.core.Failed():
-	case <-h.stopping.Done():
 	}
-	h.mu.Lock()
-	h.term.Store(nil)
-	h.mu.Unlock()
-	return t.close()
+	return nil
 }
 
-func (h host) begin(lease *cluster.Term) (*term, error) {
+// begin makes reloads reach a term, and catches up on those since it was opened with c.
+func (h host) begin(t *term, c *config.Config) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	t, err := h.openTerm(lease, lease.Owned)
-	if err == nil {
-		t.resubscribe()
-		h.term.Store(t)
+	if latest := h.config.Load(); latest != c {
+		apply, err := t.prepare(latest)
+		if err == nil {
+			err = errors.Join(t.configure(latest, h.gate.Policy().Permissions()), apply())
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return t, err
+	if h.terms = append(h.terms, t); t.partition == hub {
+		t.resubscribe()
+		h.hub.Store(t)
+	}
+	return nil
+}
+
+func (h host) end(t *term) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.terms = slices.DeleteFunc(h.terms, func(other *term) bool { return other == t })
+	h.hub.CompareAndSwap(t, nil)
 }
 
 // Admits keeps an open owner from serving the public listener of a node whose file has users.

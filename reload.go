@@ -46,28 +46,34 @@ func (b *Broker) reload() (changed, needsRestart []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if t := b.term.Load(); t != nil {
-		return changed, needsRestart, t.reload(next, policy, apply)
+	steps := []func() error{apply}
+	for _, t := range b.terms {
+		if apply, err = t.prepare(next); err != nil {
+			return nil, nil, err
+		}
+		steps = append(steps, apply)
+	}
+	// The cores first drop those whose logins are stale, and readmit their names
+	// only once the gate asks for the new passwords.
+	for _, t := range b.terms {
+		if err := t.configure(next, policy.Replacing(b.gate.Policy())); err != nil {
+			return nil, nil, err
+		}
 	}
 	b.gate.Follow(policy)
-	return changed, needsRestart, apply()
+	for _, t := range b.terms {
+		err = errors.Join(err, t.configure(next, policy.Permissions()))
+	}
+	for _, apply := range steps {
+		err = errors.Join(err, apply())
+	}
+	return changed, needsRestart, err
 }
 
-func (t *term) reload(next *config.Config, policy *auth.Policy, applyToBroker func() error) error {
-	apply, err := t.prepare(next)
-	if err != nil {
-		return err
-	}
-	// The core first drops those whose logins are stale, and readmits their names
-	// only once the gate asks for the new passwords.
-	gate, settings := t.broker.gate, next.Settings()
-	settings.Permissions = policy.Replacing(gate.Policy())
-	if err := t.core.Configure(settings); err != nil {
-		return err
-	}
-	gate.Follow(policy)
-	settings.Permissions = policy.Permissions()
-	return errors.Join(t.core.Configure(settings), applyToBroker(), apply())
+func (t *term) configure(c *config.Config, permissions core.Permissions) error {
+	settings := c.Settings()
+	settings.Permissions = permissions
+	return t.core.Configure(settings)
 }
 
 func (b *Broker) configure(c *config.Config) error {
@@ -93,10 +99,11 @@ func (b *Broker) prepare(c *config.Config) (apply func() error, err error) {
 		}
 		b.tls.Store(secure)
 		b.connections.SetLimit(c.Limits.Connections)
-		if b.temp.SetLimit(c.Limits.Temp); b.node != nil {
-			b.node.SetLimit(c.Limits.Store)
+		limits := c.Settings().Limits
+		if b.temp.SetLimit(limits.Temp); b.node != nil {
+			b.node.SetLimit(limits.Store)
 		} else {
-			b.store.SetLimit(c.Limits.Store)
+			b.store.SetLimit(limits.Store)
 		}
 		return errors.Join(b.httpOrigins.Set(c.HTTP.AllowedOrigins), b.adminOrigins.Set(c.Admin.AllowedOrigins))
 	}, nil
@@ -104,15 +111,21 @@ func (b *Broker) prepare(c *config.Config) (apply func() error, err error) {
 
 // prepare does the same for the adapters.
 func (t *term) prepare(c *config.Config) (apply func() error, err error) {
+	configure := func() error {
+		t.mqtt.Configure(t.broker.mqttOptions(c))
+		t.stomp.Configure(t.broker.stompOptions(c))
+		return nil
+	}
+	if t.partition != hub {
+		return configure, nil
+	}
 	applyLinks, err := t.links.Prepare(c.LinkConfigs())
 	if err != nil {
 		return nil, err
 	}
 	return func() error {
-		t.mqtt.Configure(t.broker.mqttOptions(c))
-		t.stomp.Configure(t.broker.stompOptions(c))
 		applyLinks()
-		return t.xmpp.Configure(c.XMPPSettings())
+		return errors.Join(configure(), t.xmpp.Configure(c.XMPPSettings()))
 	}, nil
 }
 

@@ -18,44 +18,34 @@ import (
 	"bridge/xmpp"
 )
 
-// A term is all that lives while a node owns the store: the core, the adapters and their clients.
+// A term is all that lives while a node owns a partition: the core, the adapters and their clients.
 type term struct {
-	broker *Broker
-	store  backedUpStore
-	core   *core.Broker
-	mqtt   *mqtt.Server
-	stomp  *stomp.Server
-	xmpp   *xmpp.Server
-	feed   *feed.Handler
-	links  *link.Set
+	broker    *Broker
+	partition int
+	backup    func(w io.Writer, size func(int64)) error
+	core      *core.Broker
+	mqtt      *mqtt.Server
+	stomp     *stomp.Server
+
+	// Only the hub has these.
+	xmpp  *xmpp.Server
+	feed  *feed.Handler
+	links *link.Set
 
 	listeners listeners
 	opened    parts
 	workers   sync.WaitGroup
 }
 
-type backedUpStore interface {
-	core.Store
-	Backup(w io.Writer, size func(int64)) error
-}
-
-// openTerm recovers s. No reload may run meanwhile.
-func (b *Broker) openTerm(s backedUpStore, owned func() error) (t *term, err error) {
-	c := b.config.Load()
-	settings := c.Settings()
-	settings.Permissions = b.gate.Policy().Permissions()
-	t = &term{broker: b, store: s}
-	t.core, err = core.Open(core.Options{
-		Store: s, Temp: b.temp, Settings: settings, Log: b.log, PurgeOnStart: c.PurgeOnStart,
-		ParseSelector: selector.Parse, Letter: deadstore.Letter, Owned: owned,
-	})
-	if err != nil {
+// openTerm recovers the partition of the store that o names.
+func (b *Broker) openTerm(c *config.Config, o core.Options) (t *term, err error) {
+	o.Temp, o.Settings, o.Log, o.PurgeOnStart = b.temp, c.Settings(), b.log, c.PurgeOnStart
+	o.ParseSelector, o.Letter, o.Settings.Permissions = selector.Parse, deadstore.Letter, b.gate.Policy().Permissions()
+	t = &term{broker: b, partition: o.Partition}
+	if t.core, err = core.Open(o); err != nil {
 		return nil, err
 	}
 	t.opened = append(t.opened, t.core.Close)
-	if err := t.openAdapters(c); err != nil {
-		return nil, errors.Join(err, t.opened.close())
-	}
 	return t, nil
 }
 
@@ -68,7 +58,9 @@ func (t *term) openAdapters(c *config.Config) (err error) {
 	if t.stomp, err = stomp.NewServer(t.core, b.stompOptions(c)); err != nil {
 		return fmt.Errorf("starting STOMP: %w", err)
 	}
-	t.opened = append(t.opened, t.stomp.Close)
+	if t.opened = append(t.opened, t.stomp.Close); t.partition != hub {
+		return nil
+	}
 	if t.xmpp, err = xmpp.NewServer(t.core, b.xmppOptions(c)); err != nil {
 		return fmt.Errorf("starting XMPP: %w", err)
 	}
@@ -105,9 +97,10 @@ func (b *Broker) xmppOptions(c *config.Config) xmpp.Options {
 }
 
 // close says goodbye to the clients and commits what is left.
-func (t *term) close() error {
-	t.listeners.stopAccepting()
-	err := t.links.Close()
+func (t *term) close() (err error) {
+	if t.listeners.stopAccepting(); t.links != nil {
+		err = t.links.Close()
+	}
 	t.core.Stop()
 	t.listeners.awaitHandlers()
 	t.workers.Wait()

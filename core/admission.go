@@ -95,7 +95,7 @@ func (p *plan) rehearse(tx *Tx) error {
 			}
 			// If the queue holds nothing but this transaction, waiting would never end.
 			own := slices.DeleteFunc(slices.Clone(moves[leaving:]), func(m move) bool { return m.queue != s.queue })
-			if wait, ok := errors.AsType[blocked](err); ok && s.queue.ledger.total.count <= int64(len(own)) {
+			if wait, ok := errors.AsType[blocked](err); ok && s.queue.ledger.total.count+s.queue.reserved.count <= int64(len(own)) {
 				return wait.refusal
 			}
 			return err
@@ -112,7 +112,7 @@ func (tx *Tx) eachLeaving(visit func(*Queue, class, entry)) {
 		}
 	}
 	for _, r := range tx.removals {
-		if c, en, ok := r.queue.find(r.id); ok {
+		if c, en, ok := r.find(); ok {
 			visit(r.queue, c, en)
 		}
 	}
@@ -209,7 +209,7 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 
 func (j *journal) room(bytes, limit, overPercent int64, whenFull Overflow) error {
 	switch {
-	case bytes <= 0 || !exceeds(j.used()+bytes, limit+limit/100*overPercent):
+	case bytes <= 0 || !exceeds(j.used()+j.reserved.Load()+bytes, limit+limit/100*overPercent):
 		return nil
 	case bytes > limit/4*3:
 		return tooLarge("the size to be kept", int(bytes), "limits."+j.key, limit)

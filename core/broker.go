@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 )
 
-// Options are what a broker is made of. All but Log, PurgeOnStart and Owned are required.
+// Options are what a broker is made of. Log and all that follows it are optional.
 type Options struct {
 	Store         Store
 	Temp          Store // takes what memory cannot; need not survive a restart
@@ -19,6 +19,10 @@ type Options struct {
 	Letter        LetterFunc
 	Log           *slog.Logger
 	PurgeOnStart  bool // empty every queue, retained slot and history, and keep the subscriptions
+
+	// In a cluster, the broker is for one Partition of so many Partitions. It needs
+	// a Trunk to each of the others, and takes no client until it has Joined them.
+	Partition, Partitions int
 
 	// Owned, if set, says why this node may no longer speak for the store. It is asked
 	// before each write to a client, since not every confirmation needs a commit.
@@ -34,6 +38,9 @@ type Broker struct {
 	owned         func() error
 	store, temp   *journal
 
+	partition, partitions int
+	mesh                  *mesh // nil if there are no others
+
 	ids      atomic.Uint64 // of messages, queues and clients alike
 	memory   memory
 	topics   topicIndex
@@ -48,6 +55,7 @@ type Broker struct {
 
 	configureMu sync.Mutex // held to replace rules
 	rules       atomic.Pointer[rulebook]
+	begun       bool // they apply to the queues
 
 	mu        sync.RWMutex
 	queues    map[string]*Queue // named ones and backlogs
@@ -68,35 +76,54 @@ func Open(o Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := o.Store.Open(0)
+	if o.Partitions = max(o.Partitions, 1); o.Partitions > mostPartitions || o.Partition < 0 || o.Partition >= o.Partitions {
+		return nil, fmt.Errorf("%w partition %d of %d; there may be %d", ErrInvalid, o.Partition, o.Partitions, mostPartitions)
+	}
+	store, err := o.Store.Open(o.Partition)
 	if err != nil {
 		return nil, err
 	}
-	temp, err := o.Temp.Open(0)
+	temp, err := o.Temp.Open(o.Partition)
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		losses: newLosses(), failed: make(chan struct{}),
+		partition: o.Partition, partitions: o.Partitions, losses: newLosses(), failed: make(chan struct{}),
 		queues: make(map[string]*Queue), logs: make(map[string]*Queue), tables: make(map[string]*Table),
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
 	b.retained.broker = b
-	b.tasks.init()
+	if b.tasks.init(); b.partitions > 1 {
+		b.mesh = newMesh(b)
+	}
 	b.rules.Store(newRulebook(o.Settings, nil, routes))
 	b.store, b.temp = newJournal(b, store, "store"), newJournal(b, temp, "temp")
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	b.tasks.start()
+	if b.mesh == nil {
+		b.begin()
+	}
+	if err := b.Sync(context.Background()); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
 	return b, nil
+}
+
+// begin applies the rules to what was recovered. In a cluster, their dead letters must be able to find their way first.
+func (b *Broker) begin() {
+	b.configureMu.Lock()
+	defer b.configureMu.Unlock()
+	b.begun = true
+	b.adopt(b.rules.Load(), b.everyQueue())
+	b.tasks.start()
 }
 
 // Log returns the logger that the broker was opened with.
 func (b *Broker) Log() *slog.Logger { return b.log }
 
-// Sync returns once all that was written so far is synced.
+// Sync returns once all that this partition has written so far is synced.
 func (b *Broker) Sync(ctx context.Context) error {
 	if err := b.Err(); err != nil {
 		return err
@@ -152,6 +179,9 @@ func (b *Broker) Close() error {
 	b.Stop()
 	if !b.tasks.stop() {
 		return nil
+	}
+	if b.mesh != nil {
+		b.mesh.close()
 	}
 	if err := errors.Join(b.store.close(), b.temp.close()); err != nil {
 		return fmt.Errorf("closing the store: %w", err)

@@ -1,8 +1,13 @@
 package core
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"iter"
 	"slices"
+
+	"bridge/core/internal/wire"
 )
 
 // Messages are loaded in runs of this many, or this large.
@@ -11,13 +16,81 @@ const (
 	loadBytes   = 128 << 10
 )
 
-// Browse returns the ready and delayed messages with ids above after, in order of id. It takes nothing.
-func (q *Queue) Browse(after uint64) iter.Seq2[*Message, error] {
+// pageBytes is about the most that another partition is sent in one answer.
+const pageBytes = 256 << 10
+
+// Browse returns a queue's ready and delayed messages with ids above after, in order of id. It takes nothing.
+// It yields ErrNotFound if there is no such queue, and goes on after a message that cannot be read.
+func (b *Broker) Browse(ctx context.Context, queue string, after uint64) iter.Seq2[*Message, error] {
+	if q := b.Queue(queue); q != nil {
+		return q.browse(after)
+	}
 	return func(yield func(*Message, error) bool) {
-		for page := range q.pages(after) {
+		for request, more := (pageRequest{Queue: queue, After: after}), true; more; {
+			p, err := browsing.insist(ctx, b, b.home(queue), request)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if p.Damage != "" && !yield(nil, errors.New(p.Damage)) ||
+				slices.ContainsFunc(p.messages(), func(m *Message) bool { return !yield(m, nil) }) {
+				return
+			}
+			request.After, request.Last, more = p.After, p.Last, p.More
+		}
+	}
+}
+
+type pageRequest struct {
+	Queue       string
+	After, Last uint64 // the first request leaves Last to the answer
+}
+
+// A page is some messages for another partition.
+type page struct {
+	Messages    []byte
+	Damage      string
+	After, Last uint64
+	More        bool
+}
+
+func (p page) messages() (all []*Message) {
+	for r := wire.NewReader(p.Messages); r.More(); {
+		if m := readPublished(r); r.Err() == nil {
+			all = append(all, m)
+		}
+	}
+	return all
+}
+
+func (b *Broker) browsePage(_ caller, request pageRequest) (page, error) {
+	q, err := b.existing(request.Queue)
+	if err != nil {
+		return page{}, err
+	}
+	p := page{Last: cmp.Or(request.Last, b.ids.Load())}
+	var w wire.Writer
+	for m, err := range q.browse(request.After) {
+		if err != nil {
+			p.Damage = err.Error()
+			continue
+		}
+		if p.More = len(w.B) >= pageBytes; p.More || m.ID > p.Last {
+			break
+		}
+		writePublished(&w, m)
+		p.After = m.ID
+	}
+	p.Messages = w.B
+	return p, nil
+}
+
+func (q *Queue) browse(after uint64) iter.Seq2[*Message, error] {
+	return func(yield func(*Message, error) bool) {
+		for run := range q.pages(after) {
 			now := Now()
-			page = slices.DeleteFunc(page, func(en entry) bool { return en.deadline.passed(now) })
-			for m, err := range q.broker.messages(page) {
+			run = slices.DeleteFunc(run, func(en entry) bool { return en.deadline.passed(now) })
+			for m, err := range q.broker.messages(run) {
 				if !yield(m, err) {
 					return
 				}
@@ -32,13 +105,13 @@ func (q *Queue) pages(after uint64) iter.Seq[[]entry] {
 		last := q.broker.ids.Load()
 		for {
 			q.mu.Lock()
-			page := q.waiting(after, loadEntries)
+			run := q.waiting(after, loadEntries)
 			q.mu.Unlock()
-			if page = slices.DeleteFunc(page, func(en entry) bool { return en.id > last }); len(page) == 0 {
+			if run = slices.DeleteFunc(run, func(en entry) bool { return en.id > last }); len(run) == 0 {
 				return
 			}
-			after = page[len(page)-1].id
-			if !yield(page) {
+			after = run[len(run)-1].id
+			if !yield(run) {
 				return
 			}
 		}
@@ -47,18 +120,18 @@ func (q *Queue) pages(after uint64) iter.Seq[[]entry] {
 
 // waiting returns the first n ready or delayed entries above an id. q.mu is held.
 func (q *Queue) waiting(after uint64, n int) []entry {
-	var page []entry
+	var run []entry
 	for _, l := range q.lanes {
 		for _, line := range [...]*line{&l.ready, &l.delayed} {
 			en, ok := line.after(after)
 			for taken := 0; ok && taken < n; taken++ {
-				page = append(page, en)
+				run = append(run, en)
 				en, ok = line.after(en.id)
 			}
 		}
 	}
-	slices.SortFunc(page, byID)
-	return page[:min(n, len(page))]
+	slices.SortFunc(run, byID)
+	return run[:min(n, len(run))]
 }
 
 func (b *Broker) messages(entries []entry) iter.Seq2[*Message, error] {
@@ -71,14 +144,19 @@ func (b *Broker) messages(entries []entry) iter.Seq2[*Message, error] {
 	}
 }
 
+// runLength returns how many of entries are loaded at once.
+func runLength(entries []entry) (n int) {
+	for size := uint32(0); n < min(len(entries), loadEntries) && size < loadBytes; n++ {
+		size += entries[n].size
+	}
+	return n
+}
+
 // loaded returns entries with their messages, and skips those that have gone meanwhile.
 func (b *Broker) loaded(entries []entry) iter.Seq2[entry, error] {
 	return func(yield func(entry, error) bool) {
 		for len(entries) > 0 {
-			n, size := 0, uint32(0)
-			for ; n < min(len(entries), loadEntries) && size < loadBytes; n++ {
-				size += entries[n].size
-			}
+			n := runLength(entries)
 			run := slices.Clone(entries[:n])
 			if err := b.load(run); err != nil && !yield(entry{}, err) {
 				return

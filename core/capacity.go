@@ -112,11 +112,11 @@ func (c *capacity) exceeded(more tally) (key string, limit int64) {
 // room returns nil if the queue would take a message, a blocked error if the
 // publisher must wait, or a refusal. q.mu is held.
 func (q *Queue) room(rule *topicRule, size uint32) error {
-	if q.policy.WhenFull == DropOldest && (rule == nil || rule.WhenFull == nil) {
+	if !q.mayRefuse(rule) {
 		return nil
 	}
 	for _, c := range q.capacities(rule) {
-		key, limit := c.exceeded(tally{1, int64(size)})
+		key, limit := c.exceeded(tally{q.reserved.count + 1, q.reserved.bytes + int64(size)})
 		if key == "" || c.whenFull == DropOldest {
 			continue
 		}
@@ -124,9 +124,18 @@ func (q *Queue) room(rule *topicRule, size uint32) error {
 		if exceeds(int64(size), c.most.bytes) {
 			return tooLarge("the message's size", int(size), key, c.most.bytes)
 		}
+		if really, _ := c.exceeded(tally{1, int64(size)}); really == "" {
+			c.whenFull = Block // what is only reserved may yet be given up
+		}
 		return full(c.whenFull, limitReached(key, limit), &q.left)
 	}
 	return nil
+}
+
+// mayRefuse reports whether room could ever say no. q.mu is held.
+func (q *Queue) mayRefuse(rule *topicRule) bool {
+	bounded := q.policy.MaxMessages != 0 || q.policy.MaxBytes != 0 || rule.hasQuota()
+	return bounded && (q.policy.WhenFull != DropOldest || rule != nil && rule.WhenFull != nil)
 }
 
 // blocked is ErrBlocked with the refusal that it turns into after block_timeout.

@@ -17,9 +17,10 @@ type channel struct {
 	rules      *rulebook
 	rule       *topicRule
 	routes     []*route
-	receivers  []receiver // those without a queue first, then by queue id
-	consumed   bool       // some receiver counts as a consumer
-	direct     bool       // a publish only has to fill outboxes
+	receivers  []receiver   // those without a queue first, then by queue id
+	partitions partitionSet // those that have a part in a publish, routes aside
+	consumed   bool         // some receiver counts as a consumer
+	direct     bool         // a publish only has to fill outboxes
 
 	// queue is the named queue, or the topic's history, once a publish has found it.
 	queue atomic.Pointer[Queue]
@@ -59,6 +60,9 @@ type topicIndex struct {
 	mu      sync.RWMutex // also guards each subscriber
 	filters tree[[]*subscription]
 	count   int64
+
+	interests tree[interest] // of the other partitions
+	trunks    []*trunk       // to those that are told of changes
 }
 
 func (x *topicIndex) invalidate() { x.generation.Add(1) }
@@ -85,6 +89,7 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 	}
 	ch.routes = ch.rules.routesFrom(a)
 	if a.Queue {
+		ch.partitions = only(b.home(a.Name))
 		return ch, nil
 	}
 	if err := ch.rules.Limits.checkDepth(a.Name); err != nil {
@@ -98,7 +103,19 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 		ch.consumed = ch.consumed || !r.subs[0].owner.passive
 		ch.direct = ch.direct && r.queue == nil
 	}
-	ch.direct = ch.direct && (ch.consumed || !policy.DeadIfNoConsumers)
+	// Each partition publishes the broker's figures to its own subscribers.
+	if b.mesh != nil && !brokerOnly(a.Name) {
+		others := b.topics.interestIn(a.Name)
+		ch.partitions, ch.consumed = others.heeding, ch.consumed || others.consuming != 0
+		if policy.History > 0 {
+			ch.partitions |= only(hub)
+		}
+	}
+	mourns := policy.DeadIfNoConsumers && !ch.consumed
+	ch.direct = ch.direct && ch.partitions == 0 && !mourns
+	if len(ch.receivers) > 0 || ch.partitions == 0 || mourns {
+		ch.partitions |= only(b.partition)
+	}
 	return ch, nil
 }
 
@@ -131,16 +148,16 @@ func (x *topicIndex) receivers(topic Address, rules *rulebook) []receiver {
 
 // add puts s in the index, in place of its owner's subscription with that key. x.mu is held.
 func (x *topicIndex) add(s *subscription) (existed bool) {
-	existed = x.remove(s.owner, s.Key)
+	x.refile(s.Filter, func(others []*subscription) []*subscription {
+		s.position = len(others)
+		return append(others, s)
+	})
+	x.count++
+	existed = x.remove(s.owner, s.Key) // only now, so that no partition hears of a gap
 	if s.owner.subs == nil {
 		s.owner.subs = make(map[string]*subscription)
 	}
 	s.owner.subs[s.Key] = s
-	others, _ := x.filters.get(s.Filter)
-	s.position = len(others)
-	x.filters.put(s.Filter, append(others, s))
-	x.count++
-	x.invalidate()
 	return existed
 }
 
@@ -151,16 +168,13 @@ func (x *topicIndex) remove(owner *subscriber, key string) bool {
 		return false
 	}
 	delete(owner.subs, key)
-	all, _ := x.filters.get(s.Filter)
-	last := len(all) - 1
-	all[s.position], all[last].position = all[last], s.position
-	if all[last] = nil; last == 0 {
-		x.filters.remove(s.Filter)
-	} else {
-		x.filters.put(s.Filter, all[:last])
-	}
+	x.refile(s.Filter, func(all []*subscription) []*subscription {
+		last := len(all) - 1
+		all[s.position], all[last].position = all[last], s.position
+		all[last] = nil
+		return all[:last]
+	})
 	x.count--
-	x.invalidate()
 	return true
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"bridge/core/internal/wire"
 )
 
 // ClientInfo says who is at the other end of a connection.
@@ -36,9 +38,11 @@ type Client struct {
 	ctx     context.Context // ends when the client is evicted or closed
 	cancel  context.CancelCauseFunc
 	evicted atomic.Bool
+	proxy   *proxy // set if it stands for a consumer in another partition
 
 	ticket                  atomic.Uint64 // covers all that its next confirmation promises
 	parked                  atomic.Bool   // publishes must queue behind parked ones
+	stuck                   atomic.Bool   // a limit holds those back, rather than their way to other partitions
 	received, sent, dropped atomic.Int64
 	listening               int64  // subscriptions with no backlog; topicIndex.mu guards it
 	pinTicket               ticket // the writer's: what must be synced before its next write
@@ -48,12 +52,16 @@ type Client struct {
 	recent    *channel // the last one published to
 	permitted *channel // the last one that it was allowed to publish to
 
-	mu        sync.Mutex // never held while writing to the socket
-	outbox    outbox
-	parking   *parking
-	consumers map[*Consumer]struct{}
-	temporary []*Queue
-	closing   bool
+	syncMu sync.Mutex // held by syncElsewhere
+
+	mu            sync.Mutex // never held while writing to the socket
+	outbox        outbox
+	parking       *parking
+	consumers     map[*Consumer]struct{}
+	temporary     []*Queue
+	unsynced      []*trunk // have carried its acks since its last confirmation
+	acksElsewhere bool     // any ever has
+	closing       bool
 }
 
 // Connect registers a connection. Its frames are gathered and written to w by a
@@ -64,7 +72,7 @@ type Client struct {
 // end. It must not block: interrupt the reader, whose goroutine then sends the
 // protocol's farewell and calls Close.
 func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error)) (*Client, error) {
-	c := &Client{broker: b, id: b.ids.Add(1), info: info, since: time.Now(), w: w, evict: evict}
+	c := &Client{broker: b, id: b.nextID(), info: info, since: time.Now(), w: w, evict: evict}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	watchers, err := b.enrol(c)
 	if err != nil {
@@ -74,7 +82,31 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 	for _, watch := range watchers {
 		watch(info)
 	}
+	if b.partition != hub && !info.Hidden {
+		b.mesh.tellArrival(info)
+	}
 	return c, nil
+}
+
+// tellArrival reaches the hub before anything that the client publishes.
+func (m *mesh) tellArrival(info ClientInfo) {
+	if t := m.peers[hub].trunk.Load(); t != nil && t.up.Load() {
+		t.send(frameArrival, 0, func(w *wire.Writer) {
+			for _, text := range [...]string{info.Protocol, info.Name, info.User, info.Remote} {
+				w.Text(text)
+			}
+		})
+	}
+}
+
+func (t *trunk) onArrival(r *wire.Reader) {
+	b, info := t.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), User: r.Text(), Remote: r.Text()}
+	b.clientsMu.Lock()
+	watchers := slices.Collect(maps.Values(b.watchers))
+	b.clientsMu.Unlock()
+	for _, watch := range watchers {
+		watch(info)
+	}
 }
 
 func (b *Broker) enrol(c *Client) (watchers []func(ClientInfo), err error) {
@@ -113,8 +145,9 @@ func (b *Broker) countListed() (n int64) {
 }
 
 // Watch calls f inside Connect, holding no lock, for each client that is not hidden.
+// Partition 0 hears of the other partitions' clients too. f must not wait.
 func (b *Broker) Watch(f func(ClientInfo)) (stop func()) {
-	id := b.ids.Add(1)
+	id := b.nextID()
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	b.watchers[id] = f
@@ -131,16 +164,20 @@ func (b *Broker) connected() []*Client {
 	return slices.Collect(maps.Values(b.clients))
 }
 
-// Kick evicts the client with that id and reports whether there is one.
-func (b *Broker) Kick(id uint64) bool {
+// Kick evicts the client with that id, in any partition, and reports whether there is one.
+func (b *Broker) Kick(ctx context.Context, id uint64) (bool, error) {
+	return kicking.ask(ctx, b, int(id%uint64(b.partitions)), id)
+}
+
+func (b *Broker) kickHere(_ caller, id uint64) (bool, error) {
 	b.clientsMu.Lock()
 	c := b.clients[id]
 	b.clientsMu.Unlock()
 	if c == nil || c.info.Hidden {
-		return false
+		return false, nil
 	}
 	c.Evict(ErrKicked)
-	return true
+	return true, nil
 }
 
 func (c *Client) authorize(action Action, on Address) error {
@@ -194,6 +231,7 @@ func (c *Client) Evict(reason error) {
 // be written, and the writer has ended when Close returns. The connection stays
 // open. Close must not be called from an Encoder or from Park's done.
 func (c *Client) Close(reason error) {
+	c.AwaitForwarded()
 	c.evicted.Store(true)
 	c.cancel(errClientClosed)
 	c.mu.Lock()

@@ -11,17 +11,25 @@ import (
 // commit makes a transaction take effect, in memory at once and on disk with
 // e.ticket, or changes nothing. The caller holds no lock but, for a replay, retained.mu.
 func (p *plan) commit(b *Broker, tx *Tx, u urgency, e *errands) error {
+	return p.carryOut(b, tx, u, nil, e)
+}
+
+// carryOut is commit, or with a reservation only fills that in.
+func (p *plan) carryOut(b *Broker, tx *Tx, u urgency, r *reservation, e *errands) error {
 	if err := b.Err(); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(tx.sends, func(s send) bool { return s.message.Retain && s.queue == nil }) {
+	if b.mesh != nil && !tx.placed && b.settlesElsewhere(tx) {
+		return errElsewhere
+	}
+	if r == nil && tx.retains() {
 		// Taken before the receivers are looked up: a new subscription then gets
 		// either this message, or its replay.
 		b.retained.mu.Lock()
 		defer b.retained.mu.Unlock()
 	}
 	for {
-		err := p.attempt(b, tx, u, e)
+		err := p.attempt(b, tx, u, r, e)
 		p.reset()
 		if !errors.Is(err, errStalePlan) {
 			return err
@@ -30,10 +38,10 @@ func (p *plan) commit(b *Broker, tx *Tx, u urgency, e *errands) error {
 	}
 }
 
-func (p *plan) attempt(b *Broker, tx *Tx, u urgency, e *errands) error {
+func (p *plan) attempt(b *Broker, tx *Tx, u urgency, r *reservation, e *errands) error {
 	p.broker, p.rules = b, b.rules.Load()
 	for i := range tx.sends {
-		if err := p.add(&tx.sends[i], e); err != nil {
+		if err := p.add(&tx.sends[i], tx.placed, e); err != nil {
 			return err
 		}
 	}
@@ -42,13 +50,17 @@ func (p *plan) attempt(b *Broker, tx *Tx, u urgency, e *errands) error {
 	}
 	p.lock(tx)
 	err := p.admit(tx, u)
-	if err == nil {
+	switch {
+	case err != nil:
+	case r != nil:
+		p.reserve(r)
+	default:
 		p.apply(tx, e)
 	}
 	for _, q := range p.locks {
 		q.mu.Unlock()
 	}
-	if err != nil {
+	if err != nil || r != nil {
 		return err
 	}
 	for i := range p.posts {
@@ -71,8 +83,11 @@ func (p *plan) lock(tx *Tx) {
 	for _, s := range tx.settlements {
 		p.locks = append(p.locks, s.delivery.queue)
 	}
-	for _, r := range tx.removals {
-		p.locks = append(p.locks, r.queue)
+	for i := range tx.removals {
+		r := &tx.removals[i]
+		if r.queue = p.broker.Queue(r.from); r.queue != nil {
+			p.locks = append(p.locks, r.queue)
+		}
 	}
 	if len(p.locks) > 1 {
 		slices.SortFunc(p.locks, func(a, b *Queue) int { return cmp.Compare(a.id, b.id) })
@@ -90,8 +105,8 @@ func (p *plan) admit(tx *Tx, u urgency) error {
 		}
 	}
 	for _, r := range tx.removals {
-		if _, _, ok := r.queue.find(r.id); !ok {
-			return fmt.Errorf("message %d in queue %.200q: %w", r.id, r.queue.name, ErrNotFound)
+		if _, _, ok := r.find(); !ok && !r.lenient {
+			return fmt.Errorf("message %d in queue %.200q: %w", r.id, r.from, ErrNotFound)
 		}
 	}
 	if err := p.prune(u); err != nil {
@@ -102,22 +117,24 @@ func (p *plan) admit(tx *Tx, u urgency) error {
 			return err
 		}
 	}
-	store, temp := p.assignJournals()
-	if u == forced {
+	if p.store, p.temp = p.assignJournals(); u == forced {
 		return nil
 	}
-	return p.checkDisk(tx, store, temp, u)
+	return p.checkDisk(tx, p.store, p.temp, u)
 }
 
 // apply cannot fail.
 func (p *plan) apply(tx *Tx, e *errands) {
 	for _, s := range tx.settlements {
+		if tx.reserved {
+			s.delivery.state.CompareAndSwap(promised, sent)
+		}
 		s.delivery.queue.settle(s.delivery, s.outcome, e)
 	}
 	for _, r := range tx.removals {
-		if c, en, ok := r.queue.take(r.id); ok {
-			r.queue.acked++
-			r.queue.discard(c, &en, e)
+		if c, en, ok := r.find(); ok {
+			r.queue.take(r.id)
+			r.queue.end(c, en, r.outcome, e)
 		}
 	}
 	for i := range p.posts {
@@ -136,6 +153,9 @@ func (p *plan) apply(tx *Tx, e *errands) {
 func (p *plan) displace(post *post, e *errands) {
 	m := post.message
 	p.broker.memory.hold(m) // until broadcast
+	if m.Retain && post.channel != nil && !m.To.Queue {
+		p.broker.retained.touch(m.To.Name)
+	}
 	if post.retain {
 		p.broker.retained.clear(m.To.Name, e)
 		if m.clearsRetained() {
@@ -167,7 +187,7 @@ func (p *plan) record(tx *Tx, e *errands) {
 	uses := func(j *journal) bool {
 		return slices.ContainsFunc(p.posts, func(post post) bool { return post.journal == j })
 	}
-	stores := uses(b.store) || len(e.changes)+len(tx.edits) > 0
+	stores := uses(b.store) || len(e.changes)+len(tx.edits)+len(tx.state) > 0
 	if stores {
 		b.store.mu.Lock()
 		defer b.store.mu.Unlock()
@@ -179,10 +199,11 @@ func (p *plan) record(tx *Tx, e *errands) {
 	for _, edit := range tx.edits {
 		p.state = edit.apply(p.state)
 	}
+	p.state = append(p.state, tx.state...)
 	confirms := len(e.changes)+len(p.state) > 0
 	for i := range p.posts {
 		post := &p.posts[i]
-		post.message.ID = b.ids.Add(1)
+		post.message.ID = b.nextID()
 		if post.journal != nil && p.write(post) {
 			confirms = true
 		}
@@ -269,6 +290,9 @@ func (p *plan) broadcast(post *post, e *errands) {
 	for _, t := range p.taps[post.taps.from:post.taps.to] {
 		t.consumer.push(entry{id: m.ID, deadline: post.deadline, msg: m, size: m.cost, marks: t.marks}, e)
 	}
+	if post.astray > 0 {
+		p.broker.losses.countDropped(NoConsumers, int64(post.astray))
+	}
 	if post.unheard {
 		p.broker.lose(m, NoConsumers, or(post.channel.rule.DeadStore, QueueAddress(defaultDeadStore)), e)
 	}
@@ -281,7 +305,7 @@ func (b *Broker) fanOut(ch *channel, m *Message, e *errands) {
 		return
 	}
 	m.prepare(e)
-	m.ID = b.ids.Add(1)
+	m.ID = b.nextID()
 	en := entry{id: m.ID, deadline: ch.rule.deadline(m, e.time()), msg: m, size: m.cost}
 	b.memory.hold(m)
 	for i := range ch.receivers {

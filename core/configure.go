@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 )
 
@@ -31,7 +32,9 @@ func (b *Broker) Configure(s Settings) error {
 // adopt makes rules current and applies them to queues. b.configureMu is held.
 func (b *Broker) adopt(rules *rulebook, queues []*Queue) {
 	b.rules.Store(rules)
-	b.topics.invalidate()
+	if b.topics.invalidate(); !b.begun {
+		return
+	}
 	for _, q := range queues {
 		q.refresh()
 	}
@@ -46,10 +49,34 @@ func (b *Broker) Declare(ctx context.Context, on Address, r Rule) error {
 	if err := r.check(on); err != nil {
 		return err
 	}
-	if err := b.declare(on, r); err != nil {
-		return err
+	_, err := declaring.insist(ctx, b, ruleHome(on, b.partitions), declaration{on, stateRecord("", r).Value})
+	return err
+}
+
+// A declaration has its rule as JSON, because gob would not tell a key that is none from one that is unset.
+type declaration struct {
+	On   Address
+	Rule []byte
+}
+
+func (b *Broker) declareHere(from caller, d declaration) (nothing, error) {
+	r := Rule{Source: declaredSource}
+	if err := json.Unmarshal(d.Rule, &r); err != nil {
+		return nothing{}, err
 	}
-	return b.Sync(ctx)
+	if err := b.declare(d.On, r); err != nil {
+		return nothing{}, err
+	}
+	return b.syncHere(from, nothing{})
+}
+
+// storeRule writes a declared rule, or its end, for every partition. b.configureMu is held.
+func (b *Broker) storeRule(on Address, record State) error {
+	if b.mesh != nil {
+		return b.mesh.shareRule(on, record)
+	}
+	b.store.write(nil, record)
+	return nil
 }
 
 func (b *Broker) declare(on Address, r Rule) error {
@@ -74,7 +101,9 @@ func (b *Broker) declare(on Address, r Rule) error {
 		}
 		affected = []*Queue{q}
 	}
-	b.store.write(nil, stateRecord(ruleKey(on), r))
+	if err := b.storeRule(on, stateRecord(ruleKey(on), r)); err != nil {
+		return err
+	}
 	b.adopt(rules.declaring(on, &r), affected)
 	return nil
 }
@@ -91,7 +120,7 @@ func (b *Broker) undeclare(on Address) {
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	b.store.write(nil, State{Key: ruleKey(on)})
+	_ = b.storeRule(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
 	b.adopt(b.rules.Load().declaring(on, nil), nil)
 }
 

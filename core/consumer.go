@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 )
@@ -34,12 +35,13 @@ type Consumer struct {
 	held    deliveryList
 	passed  map[*lane]uint64 // in each lane, the id up to which it wants nothing
 	stopped bool
+	gone    bool // it has closed too
 }
 
 // Listen returns a consumer of topics that keeps no backlog. Give it filters with Subscribe.
 func (c *Client) Listen(o ConsumerOptions) (*Consumer, error) {
 	k := &Consumer{client: c, options: o}
-	k.subscriber = &subscriber{id: c.broker.ids.Add(1), consumer: k, passive: o.Passive}
+	k.subscriber = &subscriber{id: c.broker.nextID(), consumer: k, passive: o.Passive}
 	k.buffer.consumer = k
 	if err := c.remember(k); err != nil {
 		return nil, err
@@ -55,18 +57,50 @@ func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
 	if err := c.authorize(ActionSubscribe, QueueAddress(queue)); err != nil {
 		return nil, err
 	}
-	selector, err := c.broker.Selector(o.Selector)
+	if QueueAddress(queue).temporary() && !c.made(queue) {
+		return nil, fmt.Errorf("%w: temporary queue %q belongs to another connection, or has ended", ErrDenied, queue)
+	}
+	return c.find(attachment{Queue: queue}, o)
+}
+
+// Join is OpenBacklog and Attach in one step, for a backlog in any partition.
+func (c *Client) Join(backlog string, terms BacklogOptions, o ConsumerOptions) (*Consumer, error) {
+	if err := checkBacklogName(backlog); err != nil {
+		return nil, err
+	}
+	return c.find(attachment{Queue: backlog, Backlog: &backlogTerms{terms, c.info.User, c.info.Trusted}}, o)
+}
+
+func (c *Client) find(a attachment, o ConsumerOptions) (*Consumer, error) {
+	if c.broker.IsHome(a.Queue) {
+		return c.consume(a, c.broker.partition, o)
+	}
+	return c.attach(a, o)
+}
+
+// consume returns a consumer of one of this partition's queues, for a client of any.
+func (c *Client) consume(a attachment, claimant int, o ConsumerOptions) (k *Consumer, err error) {
+	b := c.broker
+	selector, err := b.Selector(o.Selector)
 	if err != nil {
 		return nil, err
 	}
-	q, err := c.broker.namedQueue(queue)
-	if err != nil {
-		return nil, err
+	for {
+		var q *Queue
+		if a.Backlog == nil {
+			q, err = b.namedQueue(a.Queue)
+		} else {
+			q, _, err = c.openBacklog(a.Queue, *a.Backlog, claimant)
+		}
+		if err != nil {
+			return nil, err
+		}
+		// One that was deleted meanwhile is made again.
+		if k, err = c.join(q, o, selector); !errors.Is(err, ErrNotFound) {
+			q.deleteIfSpent()
+			return k, err
+		}
 	}
-	if QueueAddress(queue).temporary() && !c.made(q) {
-		return nil, fmt.Errorf("%w: temporary queue %q belongs to another connection", ErrDenied, queue)
-	}
-	return c.join(q, o, selector)
 }
 
 // Attach returns a consumer of a backlog.
@@ -74,7 +108,7 @@ func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
 	if q.kind == namedKind {
 		return c.Consume(q.name, o)
 	}
-	if err := c.owns(q); err != nil {
+	if err := q.admits(c.info.User, c.info.Trusted); err != nil {
 		return nil, err
 	}
 	selector, err := c.broker.Selector(o.Selector)
@@ -127,16 +161,34 @@ func (c *Client) forget(k *Consumer) {
 // Subscribe adds a subscription, or replaces the one with its key. On a queue's
 // consumer it is Queue.Subscribe, and outlasts the consumer.
 func (k *Consumer) Subscribe(s Subscription, r Replay) (existed bool, err error) {
+	if m := k.mirror(); m != nil {
+		return m.subscribe(s, r)
+	}
 	return k.client.subscribe(k.subscriber, s, r)
 }
 
 // Unsubscribe removes the subscription with that key and reports whether there was one.
-func (k *Consumer) Unsubscribe(key string) bool { return k.client.unsubscribe(k.subscriber, key) }
+func (k *Consumer) Unsubscribe(key string) bool {
+	if m := k.mirror(); m != nil {
+		existed, err := unsubscribing.over(m.trunk, m.request(key, nil))
+		m.check(err)
+		return existed
+	}
+	return k.client.unsubscribe(k.subscriber, key)
+}
 
 // Subscriptions returns its subscriptions in order of key.
-func (k *Consumer) Subscriptions() []Subscription { return k.client.broker.topics.list(k.subscriber) }
+func (k *Consumer) Subscriptions() []Subscription {
+	if m := k.mirror(); m != nil {
+		info, err := describing.over(m.trunk, m.queue.name)
+		m.check(err)
+		return info.Subscriptions
+	}
+	return k.client.broker.topics.list(k.subscriber)
+}
 
 // Matching returns those of its subscriptions that select m now, in order of key.
+// It knows of none if its queue is in another partition.
 func (k *Consumer) Matching(m *Message) []Subscription {
 	return k.client.broker.topics.matching(k.subscriber, m)
 }
@@ -144,6 +196,9 @@ func (k *Consumer) Matching(m *Message) []Subscription {
 // SetPrefetch changes the most unsettled deliveries that it may hold.
 func (k *Consumer) SetPrefetch(n int) {
 	k.prefetch.Store(int64(n))
+	if m := k.mirror(); m != nil {
+		m.tune()
+	}
 	if q := k.currentQueue(); q != nil {
 		q.locked(q.dispatch)
 	}
@@ -180,7 +235,7 @@ func (k *Consumer) addBuffer() {
 	if k.subscriber.queue != nil || k.subscriber.closed {
 		return
 	}
-	q := b.newQueue(b.ids.Add(1), queueRecord{Kind: bufferKind, Name: k.client.info.Name}, false)
+	q := b.newQueue(b.nextID(), queueRecord{Kind: bufferKind, Name: k.client.info.Name, autoDelete: true}, false)
 	q.buffer = &k.buffer
 	q.router.add(k)
 	k.buffer.spools.Store(true)
@@ -238,15 +293,19 @@ func (k *Consumer) stop() {
 		k.client.forget(k)
 		return
 	}
-	q.locked(func(e *errands) {
-		q.router.stop(k)
-		k.stopped = true
-		q.recallAll(k, e)
-		q.dismissIfDone(k)
-	})
-	if q.kind == bufferKind {
-		q.Delete()
+	q.locked(func(e *errands) { q.stop(k, e) })
+	q.deleteIfSpent()
+}
+
+// stop ends the offers to k, and takes back what it has not been sent. q.mu is held.
+func (q *Queue) stop(k *Consumer, e *errands) {
+	q.router.stop(k)
+	q.recallAll(k, e)
+	if !k.stopped && q.mirror != nil {
+		q.mirror.giveBack(e)
 	}
+	k.stopped = true
+	q.dismissIfDone(k)
 }
 
 func (k *Consumer) oldestUnacked() *Delivery {
@@ -273,8 +332,11 @@ func (k *Consumer) close(blamed *Delivery) {
 		return
 	}
 	q.locked(func(e *errands) {
+		k.gone = true
 		for d := range k.held.all {
 			switch {
+			case d.state.Load() == promised:
+				continue
 			case d == blamed:
 				q.settle(d, cancelled, e)
 			case d.needsAck:

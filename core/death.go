@@ -48,6 +48,8 @@ type death struct {
 func (q *Queue) die(c class, en entry, why Reason, e *errands) {
 	deadStore := c.rule.over(q.policy.Policy).DeadStore
 	switch {
+	case q.mirror != nil:
+		q.mirror.end(c, en, late, e) // nothing else can befall it here
 	case en.id <= q.fence:
 		q.purged++
 		q.discard(c, &en, e)
@@ -66,10 +68,14 @@ func (q *Queue) die(c class, en entry, why Reason, e *errands) {
 	}
 }
 
-// explain adds the receiver's words to the death of id, if that was the last one noted.
-func (e *errands) explain(id uint64, detail string) {
-	if last := len(e.deaths) - 1; detail != "" && last >= 0 && e.deaths[last].entry.id == id {
-		e.deaths[last].detail = detail
+// explain adds the receiver's words to the end of id, if that was the last one noted. q.mu is held.
+func (q *Queue) explain(id uint64, detail string, e *errands) {
+	switch m := q.mirror; {
+	case detail == "":
+	case m != nil && len(m.settled) > 0 && m.settled[len(m.settled)-1].id == id:
+		m.settled[len(m.settled)-1].detail = detail
+	case len(e.deaths) > 0 && e.deaths[len(e.deaths)-1].entry.id == id:
+		e.deaths[len(e.deaths)-1].detail = detail
 	}
 }
 
@@ -110,10 +116,7 @@ func (b *Broker) bury(deaths []death, e *errands) {
 			p = new(plan)
 		}
 		b.paceLetters(e)
-		d.count(b, b.move(p, d, e), e)
-		if d.pending != nil {
-			d.pending.Done()
-		}
+		b.move(p, d, e)
 		strainBuffers(e.full)
 	}
 }
@@ -136,33 +139,72 @@ func (b *Broker) paceLetters(e *errands) {
 	}
 }
 
-// move writes a death's letter and releases its record in one commit, or returns why the letter was dropped.
-func (b *Broker) move(p *plan, d death, e *errands) Reason {
+// move writes a death's letter and releases its record in one commit, and counts it.
+func (b *Broker) move(p *plan, d death, e *errands) {
 	m, err := b.loadOne(d.entry)
 	if m == nil {
 		b.log.Error("cannot read a message for its dead store", "id", d.entry.id, "error", err)
-		return damaged
+		d.countAs(b, damaged, e)
+		d.done()
+		return
 	}
-	casualty := Casualty{
+	var tx *Tx
+	if letter := b.letter(d.casualty(m, e)); letter != nil {
+		tx = &Tx{sends: []send{{message: letter}}}
+	}
+	if tx != nil && b.mesh != nil {
+		switch s, err := p.split(b, tx, e); {
+		case err != nil:
+			tx = nil
+		case s.keep&b.mesh.others() != 0:
+			b.mesh.postLetter(p, d, s, e)
+			return
+		default:
+			tx = s.local()
+		}
+	}
+	d.forget(b, e) // the commit below takes the release along
+	d.count(b, tx != nil && p.commit(b, tx, bestEffort, e) == nil, e)
+	d.done()
+}
+
+func (d death) casualty(m *Message, e *errands) Casualty {
+	c := Casualty{
 		Message: m, Reason: d.reason, Detail: d.detail, Origin: m.To, DeadStore: d.deadStore,
 		Deliveries: int(d.entry.failures), Delivered: d.entry.marks.has(markDelivered), At: e.time(),
 	}
-	var holder uint64
-	if d.queue != nil {
-		if holder = d.queue.id; d.queue.kind != bufferKind {
-			casualty.Origin = QueueAddress(d.queue.name)
-		}
+	if d.queue != nil && d.queue.kind != bufferKind {
+		c.Origin = QueueAddress(d.queue.name)
 	}
-	b.forget(holder, &d.entry, e) // the commit below takes the release along
-	letter := b.letter(casualty)
-	if letter == nil || p.commit(b, &Tx{sends: []send{{message: letter}}}, bestEffort, e) != nil {
-		return deadEnd
-	}
-	return ""
+	return c
 }
 
-// count enters a death in the accounts, with the reason why it got no letter, if any.
-func (d death) count(b *Broker, failure Reason, e *errands) {
+func (d death) forget(b *Broker, e *errands) {
+	var holder uint64
+	if d.queue != nil {
+		holder = d.queue.id
+	}
+	b.forget(holder, &d.entry, e)
+}
+
+// done lets a purge of its queue go on.
+func (d death) done() {
+	if d.pending != nil {
+		d.pending.Done()
+	}
+}
+
+// count enters a death in the accounts, once it is known whether the dead store has taken its letter.
+func (d death) count(b *Broker, taken bool, e *errands) {
+	if taken {
+		d.countAs(b, "", e)
+	} else {
+		d.countAs(b, deadEnd, e)
+	}
+}
+
+// countAs takes the reason why it got no letter, if any.
+func (d death) countAs(b *Broker, failure Reason, e *errands) {
 	q := d.queue
 	if q != nil {
 		q.mu.Lock()

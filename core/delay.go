@@ -47,7 +47,8 @@ func (r republisher) Encode(_ *Buffer, d *Delivery) error {
 	tx := NewTx(m)
 	tx.Ack(d)
 	defer c.Flush()
-	err := c.persevere(c.ctx, tx, c.broker.blockDeadline())
+	_, err := c.persevere(c.ctx, []*Tx{tx}, c.broker.blockDeadline(), false)
+	c.setStuck(false)
 	if err != nil && !c.evicted.Load() && !c.broker.stopping.Load() {
 		return err
 	}

@@ -12,6 +12,7 @@ const (
 	sent
 	settled
 	withdrawn // settled by the end of its consumer, not by its holder
+	promised  // sent, and reserved for a transaction that alone may settle it
 )
 
 // A Delivery is one attempt to hand one message to one consumer. One that
@@ -45,7 +46,9 @@ func newDelivery(q *Queue, k *Consumer, c class, en entry) *Delivery {
 	slabs.Put(slab)
 
 	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.marks.guarantee())
-	k.held.push(d)
+	if k.held.push(d); k.client.proxy != nil {
+		k.client.proxy.held[en.id] = d
+	}
 	return d
 }
 

@@ -14,6 +14,8 @@ const (
 
 	markStored  marks = 1 << 8
 	markSpooled marks = 1 << 9
+
+	travellingMarks = guaranteeMarks | markRetained | markReplayed | markDelivered // what a mirror keeps
 )
 
 func (m marks) has(some marks) bool  { return m&some != 0 }

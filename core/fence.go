@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -17,24 +18,44 @@ type PurgeRecord struct {
 	User string    `json:"user,omitempty"`
 }
 
-// Fence purges every message that is not on the wire, syncs that, and returns how
+type purgeRequest struct{ Queue, User, Selector string }
+
+type purgeResult struct{ Purged, Unacked int64 }
+
+// Fence purges every message of a queue that is not on the wire, syncs that, and returns how
 // many it was and how many remain unacked. Its cost does not grow with the backlog.
-// The fence is an id, because two messages can share a clock tick.
-func (q *Queue) Fence(user string) (purged, unacked int64, err error) {
+// In a cluster it has reached every node's buffers by then, or the error names the partition that it has not.
+func (b *Broker) Fence(ctx context.Context, queue, user string) (purged, unacked int64, err error) {
+	r, err := fencing.ask(ctx, b, b.home(queue), purgeRequest{Queue: queue, User: user})
+	return r.Purged, r.Unacked, err
+}
+
+// fenceHere sets the fence at an id, because two messages can share a clock tick.
+func (b *Broker) fenceHere(_ caller, request purgeRequest) (r purgeResult, err error) {
+	q, err := b.existing(request.Queue)
+	if err != nil {
+		return r, err
+	}
 	var dying *sync.WaitGroup
+	var counted int64
 	q.locked(func(e *errands) {
 		q.purging++
-		q.fence = max(q.fence, q.broker.ids.Load())
-		q.purge = PurgeRecord{Time: time.Now(), User: user}
+		q.fence = max(q.fence, b.ids.Load())
+		q.purge = PurgeRecord{Time: time.Now(), User: request.User}
 		q.save()
-		purged, unacked = q.detach(e), q.ledger.total.count
-		dying, q.dying = q.dying, nil
+		r = purgeResult{q.detach(e), q.ledger.total.count}
+		dying, q.dying, counted = q.dying, nil, q.purged
 	})
-	err = q.endPurge(true)
+	if b.mesh != nil {
+		err = q.recallElsewhere()
+		recalled := min(q.Stats().Purged-counted, r.Unacked)
+		r = purgeResult{r.Purged + recalled, r.Unacked - recalled}
+	}
+	err = cmp.Or(q.endPurge(true), err)
 	if dying != nil {
 		dying.Wait() // so that RemoveLetters finds the letters of all that died before the fence
 	}
-	return purged, unacked, err
+	return r, err
 }
 
 // endPurge lets the queue offer again, once what was removed cannot come back:
@@ -100,10 +121,27 @@ func (b *Broker) sweep(ctx context.Context, queue uint64, l *line) {
 	b.finish(&e)
 }
 
-// Remove purges the messages that match and are not on the wire, syncs that, and
-// returns their number. It reads the whole queue, which offers nothing meanwhile.
-func (q *Queue) Remove(ctx context.Context, match Selector) (int64, error) {
-	return q.remove(ctx, 0, match)
+// Remove is Fence for the messages that match a selector. It reads the whole queue, which offers nothing meanwhile.
+func (b *Broker) Remove(ctx context.Context, queue, selector string) (purged, unacked int64, err error) {
+	r, err := removing.ask(ctx, b, b.home(queue), purgeRequest{Queue: queue, Selector: selector})
+	return r.Purged, r.Unacked, err
+}
+
+func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, err error) {
+	match, err := b.Selector(request.Selector)
+	if err == nil && match == nil {
+		err = fmt.Errorf("%w selector: it is empty", ErrInvalid)
+	}
+	if err != nil {
+		return r, err
+	}
+	q, err := b.existing(request.Queue)
+	if err != nil {
+		return r, err
+	}
+	r.Purged, err = q.remove(from, 0, match)
+	r.Unacked = q.Stats().Unacked
+	return r, err
 }
 
 // remove looks only at entries that have all of the marks. For an archive, the caller syncs.
@@ -115,7 +153,8 @@ func (q *Queue) remove(ctx context.Context, required marks, match Selector) (rem
 			q.recallAll(k, e)
 		}
 	})
-	defer func() { err = cmp.Or(err, q.endPurge(removed > 0)) }()
+	unreached := q.recallElsewhere()
+	defer func() { err = cmp.Or(err, q.endPurge(removed > 0), unreached) }()
 	for page := range q.pages(0) {
 		var doomed []uint64
 		for en, err := range q.broker.loaded(slices.DeleteFunc(page, func(en entry) bool { return en.marks&required != required })) {
@@ -151,7 +190,24 @@ func (q *Queue) purgeOne(id uint64, e *errands) bool {
 
 // RemoveLetters purges the dead letters that came from origin, in whichever
 // queue or history they wait, syncs that, and returns their number.
-func (b *Broker) RemoveLetters(ctx context.Context, origin Address) (int64, error) {
+func (b *Broker) RemoveLetters(ctx context.Context, origin Address) (total int64, err error) {
+	if b.mesh != nil {
+		// Some may be on their way.
+		if _, err := syncing.insist(ctx, b, b.home(origin.Name), nothing{}); err != nil {
+			return 0, fmt.Errorf("its dead letters may be left: %w", err)
+		}
+	}
+	counts, err := removingLetters.askAll(ctx, b, b.everyPartition(), origin)
+	for _, n := range counts {
+		total += n
+	}
+	if err != nil {
+		err = fmt.Errorf("its dead letters may be left: %w", err)
+	}
+	return total, err
+}
+
+func (b *Broker) removeLettersHere(ctx caller, origin Address) (int64, error) {
 	last := b.ids.Load()
 	var total int64
 	for _, q := range b.everyQueue() {

@@ -43,7 +43,7 @@ func (b *Broker) HistoryBefore(filter string, before uint64) iter.Seq2[*Message,
 func collect(queues ...*Queue) ([]*Message, error) {
 	var messages []*Message
 	for _, q := range queues {
-		for m, err := range q.Browse(0) {
+		for m, err := range q.browse(0) {
 			if err != nil {
 				return nil, err
 			}
@@ -72,12 +72,8 @@ func (q *Queue) removeKey(key string, e *errands) {
 // Topics returns the topics under a filter that have a retained message, a history
 // or a history rule of their own, or were published to lately, in order.
 func (b *Broker) Topics(filter string) []string {
-	var topics []string
-	b.topics.recent(func(topic string) {
-		if MatchFilter(filter, topic) {
-			topics = append(topics, topic)
-		}
-	})
+	recent, _ := listingTopics.poll(b, b.everyPartition(), filter) // a partition that is away has published nothing lately
+	topics := slices.Concat(recent...)
 	for _, r := range b.rules.Load().topicRules {
 		if or(r.History, 0) > 0 && !hasWildcard(r.Match) && MatchFilter(filter, r.Match) {
 			topics = append(topics, r.Match)
@@ -92,6 +88,15 @@ func (b *Broker) Topics(filter string) []string {
 	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).temporary() })
 	slices.Sort(topics)
 	return slices.Compact(topics)
+}
+
+func (b *Broker) recentTopics(_ caller, filter string) (topics []string, _ error) {
+	b.topics.recent(func(topic string) {
+		if MatchFilter(filter, topic) {
+			topics = append(topics, topic)
+		}
+	})
+	return topics, nil
 }
 
 // Retract removes a message from its topic's history and retained slot, syncs
@@ -176,7 +181,7 @@ func (b *Broker) OpenLog(name, filter string, keep int64) (*Log, error) {
 }
 
 // Lines returns what the log holds, oldest first. It loads messages only as they are asked for.
-func (l *Log) Lines() iter.Seq2[*Message, error] { return l.queue.Browse(0) }
+func (l *Log) Lines() iter.Seq2[*Message, error] { return l.queue.browse(0) }
 
 // Delete removes the log.
 func (l *Log) Delete() { l.queue.Delete() }

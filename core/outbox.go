@@ -42,7 +42,7 @@ var mails = sync.Pool{New: func() any { return new(mail) }}
 type item struct {
 	delivery *Delivery // from a queue
 	consumer *Consumer // straight from a topic
-	entry    entry     // of either; for a frame, size alone is set
+	entry    entry     // of either; for a frame, size alone is set, and id if it waits for other partitions
 	ticket   ticket    // what a frame waits for
 }
 
@@ -78,11 +78,11 @@ func (c *Client) promise(e *errands) {
 // own and for no parked publish, but it keeps its place behind what is queued.
 func (c *Client) Send(frame []byte) {
 	var e errands
-	c.queueFrame(frame, 0, &e)
+	c.queueFrame(frame, 0, false, &e)
 	c.wake()
 }
 
-func (c *Client) queueFrame(frame []byte, t ticket, e *errands) {
+func (c *Client) queueFrame(frame []byte, t ticket, confirms bool, e *errands) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	o := &c.outbox
@@ -96,10 +96,12 @@ func (c *Client) queueFrame(frame []byte, t ticket, e *errands) {
 	m := o.open()
 	m.frames = append(m.frames, frame...)
 	o.frameBytes += int64(len(frame))
-	if last := len(m.items) - 1; last >= 0 && m.items[last].isFrame() && m.items[last].ticket == t {
-		m.items[last].entry.size += uint32(len(frame))
-	} else {
-		m.items = append(m.items, item{entry: entry{size: uint32(len(frame))}, ticket: t})
+	if last := len(m.items) - 1; last < 0 || !m.items[last].isFrame() || m.items[last].ticket != t {
+		m.items = append(m.items, item{ticket: t})
+	}
+	en := &m.items[len(m.items)-1].entry
+	if en.size += uint32(len(frame)); confirms && c.acksElsewhere {
+		en.id = 1
 	}
 	e.demand = max(e.demand, t)
 	c.promise(e)
@@ -146,6 +148,13 @@ func (c *Client) SetWindow(n int) {
 	c.feed(&e)
 	c.mu.Unlock()
 	c.broker.finish(&e)
+	if c.broker.mesh != nil {
+		for _, k := range c.openConsumers() {
+			if m := k.mirror(); m != nil {
+				m.tune()
+			}
+		}
+	}
 }
 
 // reserve reports whether the client has room for one more delivery from k's

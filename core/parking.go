@@ -12,8 +12,14 @@ import (
 // limits, room that the store made by itself, and deliveries that it has to ack.
 const recheck = 100 * time.Millisecond
 
-// parking holds a client's blocked publishes, and the confirmations that must
-// not overtake them. Client.mu guards it. Its goroutine ends when it is empty.
+// One exchange takes at most this many parked transactions, and this many bytes of them besides the first.
+const (
+	runTransactions = 2048
+	runBytes        = 2 << 20
+)
+
+// parking holds a client's publishes that are blocked or bound for other partitions, and
+// the confirmations that must not overtake them. Client.mu guards it. Its goroutine ends when it is empty.
 type parking struct {
 	waiting    []parkedItem // the first is being tried
 	bytes      int64
@@ -73,7 +79,7 @@ func (c *Client) park(item parkedItem) *parking {
 	if c.parking == nil {
 		c.parking = new(parking)
 		c.parked.Store(true)
-		c.broker.blocked.Add(1)
+		c.setStuck(c.broker.mesh == nil)
 		go c.unpark(c.parking)
 	}
 	p := c.parking
@@ -91,62 +97,103 @@ func (c *Client) mayReadOn(p *parking) bool {
 	if len(p.waiting) <= 1 || p.bytes <= rules.parkingBytes && c.broker.memory.fits(0, rules.Limits.Memory) {
 		return true
 	}
-	if c.outbox.unacked > 0 && p.interrupt != nil {
+	if c.outbox.unacked > 0 && c.stuck.Load() && p.interrupt != nil {
 		p.refusing = true
 		p.interrupt()
 	}
 	return false
 }
 
+// setStuck counts the client among the blocked ones, or no longer.
+func (c *Client) setStuck(stuck bool) {
+	switch {
+	case c.stuck.Swap(stuck) == stuck:
+	case stuck:
+		c.broker.blocked.Add(1)
+	default:
+		c.broker.blocked.Add(-1)
+	}
+}
+
 // unpark works through the parked items.
 func (c *Client) unpark(p *parking) {
+	most := runTransactions
 	for more := true; more; {
 		c.mu.Lock()
-		item := p.waiting[0]
+		run := p.run(most, c.broker.mesh != nil)
 		ctx, interrupt := context.WithCancel(c.ctx)
 		if p.interrupt = interrupt; p.refusing {
 			interrupt()
 		}
 		c.mu.Unlock()
 
-		c.process(ctx, item)
+		n := c.process(ctx, run)
 		interrupt()
+		// What does not fit is sent for nothing, so after a short run the next is short too.
+		if most = min(2*most, runTransactions); n < len(run) {
+			most = n + 1
+		}
 
 		c.mu.Lock()
-		p.waiting[0], p.waiting, p.bytes = parkedItem{}, p.waiting[1:], p.bytes-item.size()
-		if item.confirms {
-			p.confirming--
-		}
+		p.drop(n)
 		if more = len(p.waiting) > 0; !more {
 			c.parking = nil
 			c.parked.Store(false)
-			c.broker.blocked.Add(-1)
+			c.setStuck(false)
 		}
 		c.mu.Unlock()
 		p.moved.fire()
 	}
 }
 
-func (c *Client) process(ctx context.Context, item parkedItem) {
+// run returns the first item, and in a cluster the transactions that can go with it.
+func (p *parking) run(most int, cluster bool) []parkedItem {
+	n, bytes := 1, int64(0)
+	for cluster && n < min(most, len(p.waiting)) && p.waiting[0].tx != nil && p.waiting[n].tx != nil && bytes < runBytes {
+		n, bytes = n+1, bytes+p.waiting[n].size()
+	}
+	return p.waiting[:n:n]
+}
+
+func (p *parking) drop(n int) {
+	for _, item := range p.waiting[:n] {
+		if p.bytes -= item.size(); item.confirms {
+			p.confirming--
+		}
+	}
+	clear(p.waiting[:n])
+	p.waiting = p.waiting[n:]
+}
+
+// process returns how many of a run it has dealt with, which is at least one.
+func (c *Client) process(ctx context.Context, run []parkedItem) (n int) {
 	defer c.Flush()
-	if item.tx == nil {
+	if run[0].tx == nil {
 		// Once the client is evicted, what came before may have been abandoned, and this would vouch for it.
 		if c.ctx.Err() == nil {
-			c.Answer(item.frame)
+			c.Answer(run[0].frame)
 		}
-		return
+		return 1
 	}
 	err := context.Cause(c.ctx)
 	if err == nil {
-		err = c.persevere(ctx, item.tx, item.deadline)
-	}
-	for _, s := range item.tx.sends {
-		c.broker.memory.release(s.message)
+		txs := make([]*Tx, len(run))
+		for i, item := range run {
+			txs[i] = item.tx
+		}
+		n, err = c.persevere(ctx, txs, run[0].deadline, true)
 	}
 	if err != nil && c.ctx.Err() != nil {
-		c.broker.losses.countDropped(abandoned, int64(len(item.tx.sends)))
+		c.broker.losses.countDropped(abandoned, int64(len(run[0].tx.sends)))
 	}
-	item.done(err)
+	n = max(n, 1)
+	for _, item := range run[:n] {
+		for _, s := range item.tx.sends {
+			c.broker.memory.release(s.message)
+		}
+		item.done(err)
+	}
+	return n
 }
 
 func (b *Broker) blockDeadline() time.Time {
@@ -156,35 +203,61 @@ func (b *Broker) blockDeadline() time.Time {
 	return time.Time{}
 }
 
-// persevere tries a transaction whenever there may be room, until it is accepted or refused.
-func (c *Client) persevere(ctx context.Context, tx *Tx, deadline time.Time) error {
+// persevere tries the first of txs whenever there may be room, until it is accepted or refused.
+// It returns how many were accepted with it. If it is patient, they have reached every partition.
+func (c *Client) persevere(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (n int, err error) {
 	b := c.broker
 	var timeout <-chan time.Time
 	if !deadline.IsZero() {
 		timeout = time.After(time.Until(deadline))
 	}
 	for {
-		err := c.try(tx, false)
+		if b.mesh != nil {
+			n, err = c.forward(txs, patient)
+		} else if err = c.try(txs[0], false); err == nil {
+			n = 1
+		}
 		wait, ok := errors.AsType[blocked](err)
 		if !ok {
-			return err
+			c.setStuck(c.stuck.Load() && n < len(txs) || b.mesh == nil)
+			return n, err
 		}
+		txs = txs[:min(len(txs), 2)]
+		c.noteStuck()
 		if b.stopping.Load() {
-			return ErrStopping
+			return 0, ErrStopping
 		}
 		select {
 		case <-wait.room:
 		case <-time.After(recheck):
 		case <-timeout:
 			b.refused.Add(1)
-			return fmt.Errorf("%w, and limits.block_timeout has passed", wait.refusal)
+			return 0, fmt.Errorf("%w, and limits.block_timeout has passed", wait.refusal)
 		case <-ctx.Done():
 			if c.ctx.Err() != nil {
-				return context.Cause(c.ctx)
+				return 0, context.Cause(c.ctx)
 			}
 			b.refused.Add(1)
-			return wait.refusal
+			return 0, wait.refusal
 		}
+	}
+}
+
+// noteStuck ends the waits for what was thought to be only on its way.
+func (c *Client) noteStuck() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.setStuck(true); c.parking != nil {
+		c.parking.moved.fire()
+	}
+}
+
+// AwaitForwarded waits until the client's publishes have reached the other partitions, or a limit holds
+// them back. Call it before a request that must not overtake them. It is not for Park's done.
+func (c *Client) AwaitForwarded() {
+	if c.broker.mesh != nil && c.parked.Load() {
+		c.Flush()
+		c.awaitParking(c.ctx, c.stuck.Load)
 	}
 }
 
@@ -194,11 +267,14 @@ func (c *Client) Drain() {
 	c.awaitParked(c.ctx)
 }
 
-func (c *Client) awaitParked(ctx context.Context) {
+func (c *Client) awaitParked(ctx context.Context) { c.awaitParking(ctx, func() bool { return false }) }
+
+// awaitParking waits until nothing is parked, or enough says so.
+func (c *Client) awaitParking(ctx context.Context, enough func() bool) {
 	for ctx.Err() == nil {
 		c.mu.Lock()
 		p := c.parking
-		if p == nil {
+		if p == nil || enough() {
 			c.mu.Unlock()
 			return
 		}
@@ -221,13 +297,16 @@ func (c *Client) Confirm(frame []byte) {
 			c.park(parkedItem{frame: slices.Clone(frame), confirms: true})
 		}
 		overfull := behind && c.parking.bytes > c.broker.rules.Load().parkingBytes+c.parking.waiting[0].size()+maxFrameBytes
-		if overfull && c.parking.interrupt != nil {
+		if overfull && c.stuck.Load() && c.parking.interrupt != nil {
 			c.parking.refusing = true
 			c.parking.interrupt()
 		}
 		c.mu.Unlock()
 		if behind {
 			return
+		}
+		if c.AwaitForwarded(); c.broker.mesh != nil && c.ctx.Err() != nil {
+			return // it would vouch for what was refused or abandoned
 		}
 	}
 	c.Answer(frame)
@@ -240,5 +319,5 @@ func (c *Client) Answer(frame []byte) {
 	defer c.workMu.Unlock()
 	w := c.begin()
 	c.catchUp(w)
-	c.queueFrame(frame, ticket(c.ticket.Load()), &w.errands)
+	c.queueFrame(frame, ticket(c.ticket.Load()), true, &w.errands)
 }

@@ -1,8 +1,10 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Pin is called during Encode. It commits a delivery to a session under a tag that
@@ -46,10 +48,24 @@ func (d *Delivery) moveTo(session *Consumer, tag uint16, e *errands) (*Delivery,
 	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), marks: d.entry.marks & guaranteeMarks, pin: pin}}}
 	tx.Ack(d)
 	// It fails only if the consumer, the session or the broker is ending.
-	if new(plan).commit(session.client.broker, tx, forced, e) != nil || pin.delivery == nil {
+	if session.client.force(tx, e) != nil || pin.delivery == nil {
 		return nil, errClientClosed
 	}
 	return pin.delivery, nil
+}
+
+// force commits whatever the limits say.
+func (c *Client) force(tx *Tx, e *errands) error {
+	err := new(plan).commit(c.broker, tx, forced, e)
+	for errors.Is(err, ErrBlocked) && c.ctx.Err() == nil {
+		if !errors.Is(err, errElsewhere) {
+			time.Sleep(recheck) // for a backup
+		}
+		if _, err = c.broker.mesh.exchange(c.ctx, []*Tx{tx}, forced, false, e); err != nil && !errors.Is(err, ErrBlocked) {
+			c.Evict(err)
+		}
+	}
+	return err
 }
 
 // A pinning turns a new entry straight into a pinned delivery.

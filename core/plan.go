@@ -8,16 +8,17 @@ import (
 // A plan is a transaction with every destination worked out. It is reused, so
 // that a publish allocates nothing.
 type plan struct {
-	broker  *Broker
-	rules   *rulebook
-	posts   []post
-	slots   []slot
-	taps    []tap
-	locks   []*Queue
-	holds   []Hold
-	state   []State
-	recent  *channel // the last one looked up
-	refused bool     // a dead store had no room for a letter
+	broker      *Broker
+	rules       *rulebook
+	posts       []post
+	slots       []slot
+	taps        []tap
+	locks       []*Queue
+	holds       []Hold
+	state       []State
+	recent      *channel // the last one looked up
+	refused     bool     // a dead store had no room for a letter
+	store, temp int64    // the bytes that each must take
 }
 
 // A post is one message with its slots and taps.
@@ -30,6 +31,7 @@ type post struct {
 	aimed    bool     // its sender chose the queue, rather than an address
 	retain   bool     // it sets or clears its topic's retained message
 	unheard  bool     // it dies of no_consumers
+	astray   uint8    // the temporary queues that it was for, and that have ended
 	journal  *journal // where it is written, if anywhere
 }
 
@@ -76,30 +78,59 @@ func (p *plan) lookUp(b *Broker, a Address) (*channel, error) {
 	return ch, err
 }
 
-func (p *plan) add(s *send, e *errands) error {
-	m := s.message
+func (p *plan) add(s *send, placed bool, e *errands) error {
+	b, m := p.broker, s.message
 	m.prepare(e)
-	if s.queue != nil {
-		deadline := s.rule.deadline(m, e.time())
-		p.posts = append(p.posts, post{message: m, aimed: true, slots: span{len(p.slots), len(p.slots) + 1}, deadline: deadline})
-		p.slots = append(p.slots, slot{queue: s.queue, rule: s.rule, deadline: deadline, marks: s.marks, pin: s.pin})
-		return nil
-	}
-	if m.delayedOnTopic(e) {
+	switch {
+	case s.aimed():
+		return p.aim(*s, e)
+	case placed:
+		return p.addLeg(m, &s.leg, e)
+	case m.delayedOnTopic(e):
 		return p.delay(m)
 	}
-	ch, err := p.lookUp(p.broker, m.To)
-	if err != nil {
+	ch, err := p.lookUp(b, m.To)
+	switch {
+	case err != nil:
 		return err
-	}
-	if len(ch.routes) == 0 {
+	case b.spans(ch, m):
+		return errElsewhere
+	case len(ch.routes) == 0:
 		return p.post(m, ch, nil, e)
 	}
-	return p.route(m, ch, e)
+	return b.route(m, ch, e, func(m *Message, ch *channel, routed []*channel, delayed bool) error {
+		if delayed {
+			return p.delay(m)
+		}
+		return p.post(m, ch, routed, e)
+	})
+}
+
+// aim plans a message whose sender chose the queue.
+func (p *plan) aim(s send, e *errands) (err error) {
+	m := s.message
+	if s.queue == nil {
+		if !p.broker.IsHome(s.into) {
+			return errElsewhere
+		}
+		if s.queue, err = p.broker.existing(s.into); err != nil {
+			return err
+		}
+		if s.marks = marks(m.Guarantee); s.queue.kind == backlogKind && !m.To.Queue {
+			s.rule = p.rules.topicRule(m.To.Name)
+		}
+	}
+	deadline := s.rule.deadline(m, e.time())
+	p.posts = append(p.posts, post{message: m, aimed: true, slots: span{len(p.slots), len(p.slots) + 1}, deadline: deadline})
+	p.slots = append(p.slots, slot{queue: s.queue, rule: s.rule, deadline: deadline, marks: s.marks, pin: s.pin})
+	return nil
 }
 
 // delay plans a topic's message that is not yet due.
 func (p *plan) delay(m *Message) error {
+	if p.broker.partition != hub {
+		return errElsewhere
+	}
 	q, err := p.broker.delays()
 	if err != nil {
 		return err
@@ -118,11 +149,11 @@ func (m *Message) prepare(e *errands) {
 	}
 }
 
-// route plans m for every address that the routes lead to, once each. The
-// queues among them share the message; each topic needs a copy with its own name.
-func (p *plan) route(m *Message, source *channel, e *errands) error {
+// route visits m for every address that the routes lead to, once each. The queues
+// among them share the message; each topic needs a copy with its own name, which may have to be delayed.
+func (b *Broker) route(m *Message, source *channel, e *errands, visit func(m *Message, ch *channel, routed []*channel, delayed bool) error) error {
 	delayed := m.Due > e.time()
-	keepers, err := p.broker.follow(m, source, delayed)
+	keepers, err := b.follow(m, source, delayed)
 	if err != nil {
 		return err
 	}
@@ -130,7 +161,7 @@ func (p *plan) route(m *Message, source *channel, e *errands) error {
 	if !slices.Contains(keepers, source) {
 		source = nil
 	}
-	if err := p.post(m, source, queues, e); err != nil {
+	if err := visit(m, source, queues, false); err != nil {
 		return err
 	}
 	for _, ch := range keepers {
@@ -139,12 +170,8 @@ func (p *plan) route(m *Message, source *channel, e *errands) error {
 		}
 		twin := m.Copy()
 		twin.To = ch.address
-		if twin.prepare(e); delayed {
-			err = p.delay(twin)
-		} else {
-			err = p.post(twin, ch, nil, e)
-		}
-		if err != nil {
+		twin.prepare(e)
+		if err := visit(twin, ch, nil, delayed); err != nil {
 			return err
 		}
 	}
@@ -205,7 +232,7 @@ func (p *plan) toQueue(post *post, ch *channel) error {
 	if q == nil {
 		var err error
 		if q, err = p.broker.namedQueue(ch.address.Name); errors.Is(err, ErrNotFound) {
-			p.broker.losses.countDropped(NoConsumers, 1) // a reply to a temporary queue that has ended
+			post.astray++
 			return nil
 		} else if err != nil {
 			return err
@@ -222,7 +249,7 @@ func (p *plan) toQueue(post *post, ch *channel) error {
 
 func (p *plan) toTopic(post *post, e *errands) error {
 	m, ch := post.message, post.channel
-	post.deadline, post.retain = ch.rule.deadline(m, e.time()), m.Retain
+	post.deadline, post.retain = ch.rule.deadline(m, e.time()), m.Retain && p.broker.partition == hub
 	for i := range ch.receivers {
 		r := &ch.receivers[i]
 		switch marks, ok := r.accepts(m); {
@@ -239,7 +266,7 @@ func (p *plan) toTopic(post *post, e *errands) error {
 		return nil
 	}
 	post.unheard = !ch.consumed && or(ch.rule.DeadIfNoConsumers, false)
-	if or(ch.rule.History, 0) == 0 {
+	if or(ch.rule.History, 0) == 0 || p.broker.partition != hub {
 		return nil
 	}
 	history := ch.queue.Load()

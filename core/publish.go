@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,8 +31,8 @@ func (c *Client) begin() *work {
 }
 
 // Publish routes a message. It returns nil once the message is accepted, without
-// waiting for the sync; ErrBlocked if it belongs in Park; or a refusal. It may
-// take up to a second if a subscriber's buffer is full.
+// waiting for the sync; ErrBlocked if it belongs in Park, as it does
+// on its way to another partition too; or a refusal. It may take up to a second if a subscriber's buffer is full.
 func (c *Client) Publish(m *Message) error {
 	c.workMu.Lock()
 	w := c.begin()
@@ -55,28 +56,58 @@ func (c *Client) Publish(m *Message) error {
 
 // Commit is Publish for a transaction: all of it takes effect or none.
 // Nobody sees its messages before they are synced.
-func (c *Client) Commit(tx *Tx) error { return c.try(tx, len(tx.sends) > 0 && c.parked.Load()) }
+func (c *Client) Commit(tx *Tx) error {
+	if tx.whole = true; len(tx.sends) == 0 {
+		return c.Try(tx) // in Park, its acks could wait behind a publish that waits for them
+	}
+	return c.try(tx, c.parked.Load())
+}
+
+// Try is Commit for a caller that does not Park. It waits for other
+// partitions itself, so ErrBlocked means that a limit or a failover is in the way.
+func (c *Client) Try(tx *Tx) error {
+	tx.whole = true
+	err := c.try(tx, false)
+	if errors.Is(err, errElsewhere) {
+		_, err = c.forward([]*Tx{tx}, true)
+	}
+	return err
+}
 
 // try commits a transaction, or only checks it if it must wait behind others.
 func (c *Client) try(tx *Tx, behind bool) error {
-	tx.keepSettlementsOf(c)
 	c.workMu.Lock()
 	w := c.begin()
-	for _, s := range tx.sends {
-		if s.queue == nil {
-			if _, err := c.check(w, s.message); err != nil {
-				return c.published(w, err)
-			}
-		}
+	if err := c.checkAll(w, tx); err != nil {
+		return c.published(w, err)
 	}
 	if behind {
 		return c.published(w, ErrBlocked)
 	}
 	err := c.commit(w, tx)
-	for i := 0; err == nil && i < len(tx.sends); i++ {
-		w.count(tx.sends[i].message)
+	if err == nil {
+		w.countAll(tx)
 	}
 	return c.published(w, err)
+}
+
+// checkAll is check for a transaction.
+func (c *Client) checkAll(w *work, tx *Tx) error {
+	tx.keepSettlementsOf(c)
+	for i := range tx.sends {
+		if s := &tx.sends[i]; !s.aimed() {
+			if _, err := c.check(w, s.message); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *work) countAll(tx *Tx) {
+	for i := range tx.sends {
+		w.count(tx.sends[i].message)
+	}
 }
 
 func (w *work) count(m *Message) {
@@ -180,6 +211,11 @@ func (c *Client) await(t ticket) {
 // Barrier makes the next confirmation wait for all that anybody has written so far.
 func (c *Client) Barrier() { c.await(c.broker.store.latest()) }
 
+// Sync returns once all that the client has done and flushed so far is synced, in every partition.
+func (c *Client) Sync(ctx context.Context) error {
+	return cmp.Or(c.syncElsewhere(), c.broker.Sync(ctx))
+}
+
 // Publish is for callers with no connection. It waits at a limit as any
 // publisher would, and returns once the message is synced. It counts as traffic of the sender's protocol.
 func (b *Broker) Publish(ctx context.Context, from ClientInfo, m *Message) error {
@@ -189,22 +225,28 @@ func (b *Broker) Publish(ctx context.Context, from ClientInfo, m *Message) error
 }
 
 // Commit is for the broker's own work. It checks no permissions, refuses where
-// a publisher would wait, and does not wait for the sync.
+// a publisher would wait, and does not wait for the sync: follow it with SyncAll.
 func (b *Broker) Commit(ctx context.Context, tx *Tx) error {
+	if len(tx.removals) > 0 && !b.IsHome(tx.removals[0].from) {
+		return b.delegate(ctx, tx)
+	}
+	tx.whole = true
 	return b.commitAs(ctx, ClientInfo{Trusted: true}, tx, false)
 }
 
 func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient bool) error {
-	c := &Client{broker: b, info: info, ctx: ctx, traffic: b.trafficOf(info.Protocol)}
+	c := &Client{broker: b, info: info, ctx: ctx, cancel: func(error) {}, traffic: b.trafficOf(info.Protocol)}
 	defer c.Flush()
-	err := c.Commit(tx)
+	err := c.try(tx, false)
+	if errors.Is(err, errElsewhere) {
+		_, err = c.forward([]*Tx{tx}, patient)
+	}
 	if !patient {
 		return refusalOf(err)
 	}
 	if errors.Is(err, ErrBlocked) {
-		b.blocked.Add(1)
-		err = c.persevere(ctx, tx, b.blockDeadline())
-		b.blocked.Add(-1)
+		_, err = c.persevere(ctx, []*Tx{tx}, b.blockDeadline(), true)
+		c.setStuck(false)
 	}
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ const (
 	logKind     queueKind = "log"     // likewise, for a filter
 	delayKind   queueKind = "delay"
 	bufferKind  queueKind = "buffer" // one consumer's, so that it can ack without a backlog
+	outboxKind  queueKind = "outbox" // the parcels for the partition that it is named after
 )
 
 // A Queue holds what nobody has taken yet. Each of its messages is ready,
@@ -28,30 +29,34 @@ type Queue struct {
 	owner      string
 	durable    bool
 	skipAbsent bool
+	autoDelete bool
 	buffer     *buffer // bounds a queue of bufferKind
+	mirror     *mirror // set if it only stands for another partition's
 	subscriber subscriber
 	table      Table
 	left       signal // fires when a message leaves
 
-	mu      sync.Mutex
-	policy  queuePolicy
-	keep    int64             // how many lines a log has
-	keys    map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
-	lanes   []*lane           // by falling priority
-	ready   int64
-	delayed int64
-	dues    dueHeap
-	pinned  []*Delivery // unacked, and waiting for their consumer to return
-	router  router
-	ledger  ledger
-	fence   uint64 // ids up to this one are purged
-	purge   PurgeRecord
-	dying   *sync.WaitGroup // counts deaths on their way to a dead store
-	alarm   *time.Timer
-	alarmAt Instant
-	ticking bool // the alarm is set again only when the tick is over
-	purging int  // purges under way; nothing is offered meanwhile
-	deleted bool
+	mu        sync.Mutex
+	policy    queuePolicy
+	keep      int64             // how many lines a log has
+	keys      map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
+	lanes     []*lane           // by falling priority
+	ready     int64
+	delayed   int64
+	dues      dueHeap
+	pinned    []*Delivery // unacked, and waiting for their consumer to return
+	router    router
+	ledger    ledger
+	reserved  tally        // room that exchanges hold
+	unclaimed partitionSet // those that do not need a backlog that lasts while it is claimed
+	fence     uint64       // ids up to this one are purged
+	purge     PurgeRecord
+	dying     *sync.WaitGroup // counts deaths on their way to a dead store
+	alarm     *time.Timer
+	alarmAt   Instant
+	ticking   bool // the alarm is set again only when the tick is over
+	purging   int  // purges under way; nothing is offered meanwhile
+	deleted   bool
 
 	enqueued, acked, purged, dead, dropped int64
 	leaving                                int64   // count as ready until it is known whether the dead store takes them
@@ -128,7 +133,7 @@ func (q *Queue) currentPolicy() queuePolicy {
 		return queuePolicy{Policy: Policy{WhenFull: DropOldest, MaxMessages: rules.policy(TopicAddress(q.name)).History}}
 	case logKind:
 		return queuePolicy{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.keep}}
-	case bufferKind:
+	case bufferKind, outboxKind:
 		return queuePolicy{Policy: Policy{WhenFull: DropOldest}}
 	default:
 		return rules.policy(QueueAddress(q.name))
@@ -145,7 +150,9 @@ func (q *Queue) refresh() {
 		q.trim(nil, e)
 		q.dispatch(e)
 	})
-	q.deleteIfSpent()
+	if !q.autoDelete { // or its end would need the lock that the caller holds
+		q.deleteIfSpent()
+	}
 }
 
 // The methods below need q.mu.

@@ -279,7 +279,7 @@ func TestBrowseResumesAfterAnID(t *testing.T) {
 		r.publish(jobs, texts...)
 		r.restart()
 		var rest []string
-		for m, err := range r.Queue("jobs").Browse(r.browse("jobs")[299].ID) {
+		for m, err := range r.Browse(t.Context(), "jobs", r.browse("jobs")[299].ID) {
 			r.must(err)
 			rest = append(rest, string(m.Body))
 		}
@@ -325,7 +325,7 @@ func TestRecallLetsNoMessageOvertakeAnother(t *testing.T) {
 			}
 			p.Flush()
 			go p.resume()
-			_, err := r.Queue("jobs").Remove(t.Context(), func(*core.Message) bool { return false })
+			_, _, err := r.Remove(t.Context(), "jobs", "absent = 'x'")
 			r.must(err)
 			p.expect(texts...)
 			p.Close(nil)

@@ -13,29 +13,35 @@ import (
 //	item/ID/KEY        a value in that queue's Table, as the adapter wrote it
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
+//	receipt/PARTITION  the id of the last parcel that was applied of another partition's, in decimal
 const (
 	queueRecords        = "queue"
 	subscriptionRecords = "sub"
 	itemRecords         = "item"
 	tableRecords        = "table"
 	ruleRecords         = "rule"
+	receiptRecords      = "receipt"
 )
 
 // retainedHolder stands in Hold.Queue for the retained messages. No queue's id is that low.
 const retainedHolder = 1
 
 type queueRecord struct {
-	Kind       queueKind   `json:"kind"`
-	Name       string      `json:"name"`
-	Owner      string      `json:"owner,omitempty"`
-	SkipAbsent bool        `json:"skip_absent,omitempty"`
-	Keep       int64       `json:"keep,omitempty"`
-	Fence      uint64      `json:"fence,omitempty"`
-	Purge      PurgeRecord `json:"purge,omitzero"`
+	Kind       queueKind    `json:"kind"`
+	Name       string       `json:"name"`
+	Owner      string       `json:"owner,omitempty"`
+	SkipAbsent bool         `json:"skip_absent,omitempty"`
+	Keep       int64        `json:"keep,omitempty"`
+	Fence      uint64       `json:"fence,omitempty"`
+	Purge      PurgeRecord  `json:"purge,omitzero"`
+	Unclaimed  partitionSet `json:"unclaimed,omitempty"`
+
+	autoDelete bool // such a queue is never stored
 }
 
-func queueKey(id uint64) string { return queueRecords + "/" + strconv.FormatUint(id, 10) }
-func ruleKey(on Address) string { return ruleRecords + "/" + on.String() }
+func queueKey(id uint64) string       { return queueRecords + "/" + strconv.FormatUint(id, 10) }
+func receiptKey(partition int) string { return receiptRecords + "/" + strconv.Itoa(partition) }
+func ruleKey(on Address) string       { return ruleRecords + "/" + on.String() }
 
 func subscriptionKey(queue uint64, key string) string {
 	return subscriptionRecords + "/" + strconv.FormatUint(queue, 10) + "/" + key
@@ -58,6 +64,7 @@ func (q *Queue) save() {
 	if q.durable && !q.deleted {
 		q.broker.store.write(nil, stateRecord(queueKey(q.id), queueRecord{
 			Kind: q.kind, Name: q.name, Owner: q.owner, SkipAbsent: q.skipAbsent, Keep: q.keep, Fence: q.fence, Purge: q.purge,
+			Unclaimed: q.unclaimed,
 		}))
 	}
 }

@@ -37,7 +37,7 @@ func (b *Broker) recover(purge bool) error {
 	}
 	// The clock keeps ids unique across restarts where nothing was stored; the
 	// store keeps them rising where the clock went back.
-	b.ids.Store(max(r.highest, retainedHolder, uint64(max(time.Now().UnixMicro(), 0))<<4))
+	b.raiseIDs(max(r.highest, retainedHolder, uint64(max(time.Now().UnixMicro(), 0))<<4))
 
 	b.store.write(nil, r.orphans...)
 	sweep := func(ctx context.Context) {
@@ -53,8 +53,10 @@ func (b *Broker) recover(purge bool) error {
 	if q := b.queues[delayQueue]; q != nil {
 		b.spawn(q.publishWhenDue)
 	}
-	b.adopt(b.rules.Load(), b.everyQueue())
-	return b.Sync(context.Background())
+	if b.mesh != nil {
+		b.mesh.openOutboxes()
+	}
+	return nil
 }
 
 func (r *recovery) readState() error {
@@ -88,6 +90,12 @@ func (r *recovery) readRecord(pass int, record State) error {
 		return r.readQueue(rest, record.Value)
 	case kind == ruleRecords || kind == queueRecords || pass < 2:
 		return nil
+	case kind == receiptRecords:
+		p, err := r.broker.mesh.peerNamed(rest)
+		if err == nil {
+			p.received, err = strconv.ParseUint(string(record.Value), 10, 64)
+		}
+		return err
 	case kind == tableRecords:
 		r.broker.table(owner).set(key, record.Value)
 		return nil
@@ -129,9 +137,16 @@ func (r *recovery) readQueue(decimal string, value []byte) error {
 		return err
 	}
 	r.queues[id] = r.broker.newQueue(id, record, true)
-	r.broker.list(r.queues[id])
 	r.highest = max(r.highest, id, record.Fence)
-	return nil
+	if record.Kind != outboxKind {
+		r.broker.list(r.queues[id])
+		return nil
+	}
+	p, err := r.broker.mesh.peerNamed(record.Name)
+	if err == nil {
+		p.outbox = r.queues[id]
+	}
+	return err
 }
 
 func (r *recovery) readSubscription(q *Queue, key string, value []byte) error {

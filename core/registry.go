@@ -11,14 +11,14 @@ import (
 	"strings"
 )
 
-// Queue returns a named queue or a backlog, or nil.
+// Queue returns a named queue or a backlog of this partition, or nil. Describe finds one in any.
 func (b *Broker) Queue(name string) *Queue {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.queues[name]
 }
 
-// Queues returns the named queues and the backlogs, in order of name.
+// Queues returns the named queues and the backlogs of this partition, in order of name. List has all.
 func (b *Broker) Queues() []*Queue {
 	b.mu.RLock()
 	queues := slices.Collect(maps.Values(b.queues))
@@ -39,7 +39,7 @@ func (b *Broker) everyQueue() []*Queue {
 func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 	q := &Queue{
 		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, durable: durable,
-		skipAbsent: r.SkipAbsent, keep: r.Keep, fence: r.Fence, purge: r.Purge,
+		skipAbsent: r.SkipAbsent, keep: r.Keep, fence: r.Fence, purge: r.Purge, unclaimed: r.Unclaimed, autoDelete: r.autoDelete,
 	}
 	q.subscriber = subscriber{id: id, queue: q, passive: q.kind == logKind}
 	q.table = Table{broker: b, queue: id, durable: durable}
@@ -100,7 +100,7 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 	if limit := rules.Limits.Queues; exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.isDeadStore(r.Name)) {
 		return nil, false, limitReached("limits.queues", limit)
 	}
-	q = b.newQueue(b.ids.Add(1), r, durable)
+	q = b.newQueue(b.nextID(), r, durable)
 	q.save()
 	b.list(q)
 	return q, false, nil
@@ -121,38 +121,68 @@ func (b *Broker) namedQueue(name string) (*Queue, error) {
 	return q, err
 }
 
-// BacklogOptions apply when OpenBacklog makes a backlog.
+// BacklogOptions apply when a backlog is made.
 type BacklogOptions struct {
 	Durable    bool
 	SkipAbsent bool // AtMostOnce messages are not kept while it has no consumer
+	AutoDelete bool // it ends with its last consumer; not with Durable
+	// Claim makes it last until each partition that has opened it so has called Broker.Release.
+	// Unlike the others, it applies each time.
+	Claim bool
 }
 
-// OpenBacklog returns the subscription backlog with a name such as "mqtt:CLIENT",
-// and makes it if there is none. It fails with ErrDenied if another user made it.
+// backlogTerms say who opens a backlog, and how.
+type backlogTerms struct {
+	BacklogOptions
+	User    string
+	Trusted bool
+}
+
+// OpenBacklog returns the subscription backlog with a name such as "mqtt:CLIENT", and makes it if
+// there is none. It fails with ErrDenied if another user made it. This partition must be its Home.
 func (c *Client) OpenBacklog(name string, o BacklogOptions) (q *Queue, existed bool, err error) {
-	if err := checkText("backlog", name, maxBacklogBytes); err != nil {
+	if err := checkBacklogName(name); err != nil {
 		return nil, false, err
+	}
+	if b := c.broker; !b.IsHome(name) {
+		return nil, false, fmt.Errorf("%w backlog %.200q: it lives in partition %d", ErrInvalid, name, b.home(name))
+	}
+	return c.openBacklog(name, backlogTerms{o, c.info.User, c.info.Trusted}, c.broker.partition)
+}
+
+func checkBacklogName(name string) error {
+	if err := checkText("backlog", name, maxBacklogBytes); err != nil {
+		return err
 	}
 	if backlogPrefix(name) == "" {
-		return nil, false, fmt.Errorf("%w backlog %.200q: its name lacks its protocol's prefix", ErrInvalid, name)
+		return fmt.Errorf("%w backlog %.200q: its name lacks its protocol's prefix", ErrInvalid, name)
 	}
+	return nil
+}
+
+func (c *Client) openBacklog(name string, t backlogTerms, claimant int) (q *Queue, existed bool, err error) {
 	b := c.broker
-	q, existed, err = b.open(queueRecord{Kind: backlogKind, Name: name, Owner: c.info.User, SkipAbsent: o.SkipAbsent}, o.Durable)
-	if err != nil {
-		return nil, false, err
+	r := queueRecord{Kind: backlogKind, Name: name, Owner: t.User, SkipAbsent: t.SkipAbsent, autoDelete: t.AutoDelete && !t.Durable}
+	if t.Claim {
+		r.Unclaimed = b.everyPartition() &^ only(claimant)
 	}
-	if err := c.owns(q); err != nil {
-		return nil, false, err
+	for q == nil || t.Claim && !q.claim(claimant) {
+		if q, existed, err = b.open(r, t.Durable); err == nil {
+			err = q.admits(t.User, t.Trusted)
+		}
+		if err != nil {
+			return nil, false, err
+		}
 	}
-	if !existed && o.Durable {
+	if t.Durable && (!existed || t.Claim) {
 		c.Barrier()
 	}
 	return q, existed, nil
 }
 
-// owns reports why the client may not use a backlog.
-func (c *Client) owns(q *Queue) error {
-	if !c.info.Trusted && !c.broker.MayTakeOver(c.info.User, q.owner) {
+// admits reports why a user may not use a backlog.
+func (q *Queue) admits(user string, trusted bool) error {
+	if !trusted && !q.broker.MayTakeOver(user, q.owner) {
 		return fmt.Errorf("%w: backlog %.200q belongs to another user", ErrDenied, q.name)
 	}
 	return nil
@@ -165,7 +195,11 @@ func (c *Client) Temporary(queue bool) (Address, error) {
 	if !queue {
 		return TopicAddress(c.replyPrefix() + rand.Text()), nil
 	}
-	q, _, err := c.broker.open(queueRecord{Kind: namedKind, Name: temporaryQueues + rand.Text(), Owner: c.info.User}, false)
+	name := temporaryQueues + rand.Text()
+	for !c.broker.IsHome(name) {
+		name = temporaryQueues + rand.Text()
+	}
+	q, _, err := c.broker.open(queueRecord{Kind: namedKind, Name: name, Owner: c.info.User}, false)
 	if err != nil {
 		return Address{}, err
 	}
@@ -187,10 +221,10 @@ func (c *Client) Temporary(queue bool) (Address, error) {
 
 func (c *Client) replyPrefix() string { return replyTopics + strconv.FormatUint(c.id, 36) + "/" }
 
-func (c *Client) made(q *Queue) bool {
+func (c *Client) made(queue string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Contains(c.temporary, q)
+	return slices.ContainsFunc(c.temporary, func(q *Queue) bool { return q.name == queue })
 }
 
 // Delete removes the queue with its messages, subscriptions, table and declared
@@ -198,10 +232,13 @@ func (c *Client) made(q *Queue) bool {
 // with Broker.Sync, or with Client.Barrier and Confirm.
 func (q *Queue) Delete() { q.deleteIf(func() bool { return true }) }
 
-// deleteIfSpent deletes a history that holds nothing, or that no rule asks for any more.
+// deleteIfSpent deletes a history that holds nothing or that no rule asks for any more, and a queue that ends with its consumers.
 func (q *Queue) deleteIfSpent() {
-	if q.kind == historyKind {
+	switch {
+	case q.kind == historyKind:
 		q.deleteIf(func() bool { return q.ledger.total.count == 0 || q.policy.MaxMessages == 0 })
+	case q.autoDelete:
+		q.deleteIf(func() bool { return len(q.router.consumers) == 0 })
 	}
 }
 

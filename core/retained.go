@@ -19,6 +19,7 @@ type retained struct {
 	mu      sync.RWMutex
 	topics  tree[*retainedMessage]
 	count   int64
+	watches []*watch
 	alarm   *time.Timer
 	alarmAt Instant
 }
@@ -118,43 +119,9 @@ func (r *retained) matching(filter string, allowed func(topic string) bool) []en
 func byID(a, b entry) int { return cmp.Compare(a.id, b.id) }
 
 // Retained returns the retained messages under a filter, oldest first.
+// Like histories and logs, they are all in partition 0.
 func (b *Broker) Retained(filter string) iter.Seq2[*Message, error] {
 	b.retained.mu.RLock()
 	defer b.retained.mu.RUnlock()
 	return b.messages(b.retained.matching(filter, func(string) bool { return true }))
-}
-
-// replay gives a new subscription its retained messages. retained.mu is held for reading.
-func (b *Broker) replay(to receiver, e *errands) {
-	s, rules := to.subs[0], b.rules.Load()
-	entries := b.retained.matching(s.Filter, func(topic string) bool {
-		return s.Trusted || rules.allows(s.User, ActionSubscribe, TopicAddress(topic))
-	})
-	if k := to.consumer; k != nil && k.buffer.overfull() {
-		k.lose(int64(len(entries))) // a replay may overfill a buffer once, but not again and again
-		return
-	}
-	var p plan
-	for en, err := range b.loaded(entries) {
-		if err != nil {
-			b.log.Error("cannot read a retained message", "error", err)
-			continue
-		}
-		if !s.selects(en.msg) {
-			continue
-		}
-		want := marks(min(s.Guarantee, en.marks.guarantee())) | markReplayed
-		if to.queue == nil {
-			// The writer loads it again, so that a large replay takes no memory while it waits.
-			to.consumer.push(entry{id: en.id, deadline: en.deadline, size: en.size, marks: want | markStored}, e)
-			continue
-		}
-		m := en.msg.Copy()
-		m.Deadline = en.deadline
-		tx := Tx{visible: true, sends: []send{{message: m, queue: to.queue, marks: want, rule: rules.topicRule(m.To.Name)}}}
-		if p.commit(b, &tx, bestEffort, e) != nil {
-			b.losses.countDropped(Overflowed, 1)
-		}
-		b.pace(b.tasks.ctx)
-	}
 }

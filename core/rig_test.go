@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -22,15 +23,16 @@ import (
 // is simulated and a goroutine that is left over fails the test.
 type rig struct {
 	*core.Broker
-	t        failer
-	dir      string
-	settings core.Settings
-	purge    bool
-	deposed  atomic.Bool
-	disk     *disk
-	temp     *disk
-	stores   []*store.Store
-	peers    []*peer
+	t                     failer
+	dir                   string
+	settings              core.Settings
+	purge                 bool
+	partition, partitions int
+	deposed               atomic.Bool
+	disk                  *disk
+	temp                  *disk
+	stores                []*store.Store
+	peers                 []*peer
 }
 
 type failer interface {
@@ -80,7 +82,7 @@ func (r *rig) start() {
 	r.stores, r.disk, r.temp = []*store.Store{durable, temp}, &disk{store: durable}, &disk{store: temp}
 	r.Broker, err = core.Open(core.Options{
 		Store: r.disk, Temp: r.temp, Settings: r.settings, PurgeOnStart: r.purge,
-		ParseSelector: selector.Parse, Letter: deadstore.Letter, Owned: r.owned,
+		ParseSelector: selector.Parse, Letter: deadstore.Letter, Owned: r.owned, Partition: r.partition, Partitions: r.partitions,
 	})
 	r.must(err)
 }
@@ -138,8 +140,8 @@ func (r *rig) stats(queue string) core.QueueStats {
 func (r *rig) browse(queue string) []*core.Message {
 	synctest.Wait()
 	var all []*core.Message
-	if q := r.Queue(queue); q != nil {
-		for m, err := range q.Browse(0) {
+	for m, err := range r.Browse(context.Background(), queue, 0) {
+		if !errors.Is(err, core.ErrNotFound) {
 			r.must(err)
 			all = append(all, m)
 		}

@@ -107,7 +107,14 @@ func (r *router) claimGroup(k *Consumer, m *Message) {
 }
 
 // dispatch offers ready messages to the consumers in turn until all decline. q.mu is held.
+// Every step that settles or stops ends in it, so here a mirror reports.
 func (q *Queue) dispatch(e *errands) {
+	if q.offerAll(e); q.mirror != nil {
+		q.mirror.report()
+	}
+}
+
+func (q *Queue) offerAll(e *errands) {
 	r := &q.router
 	consumers := r.consumers
 	if len(consumers) == 0 || q.purging > 0 {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// An outcome is how a delivery that was sent ends.
+// An outcome is how a delivery that was sent ends. Parcels store it: never renumber one.
 type outcome uint8
 
 const (
@@ -18,6 +18,8 @@ const (
 	late                  // the last gate found it expired
 	forbidden             // the last gate found that the user may no longer see it
 	unreadable            // the store could not give it back
+	unsent                // a mirror gave it back before its last gate
+	handedOver            // in a mirror: a transaction has settled it where it came from
 )
 
 type settlement struct {
@@ -60,7 +62,7 @@ func settleAll(all []settlement, e *errands) {
 		q.mu.Lock()
 		for ; len(all) > 0 && all[0].delivery.queue == q; all = all[1:] {
 			q.settle(all[0].delivery, all[0].outcome, e)
-			e.explain(all[0].delivery.entry.id, all[0].detail)
+			q.explain(all[0].delivery.entry.id, all[0].detail, e)
 		}
 		q.dispatch(e)
 		q.mu.Unlock()
@@ -74,26 +76,37 @@ func (q *Queue) settle(d *Delivery, o outcome, e *errands) {
 		return
 	}
 	q.unlink(d, e)
-	en := d.takeEntry()
+	switch en := d.takeEntry(); {
+	case q.mirror != nil:
+		q.mirror.end(d.class, en, o, e)
+	case o == unsent:
+		q.takeBack(d, en, false, e)
+	case o == cancelled || o == returned:
+		en.marks |= markDelivered
+		q.takeBack(d, en, o == cancelled, e)
+	default:
+		q.end(d.class, en, o, e)
+	}
+}
+
+// end takes an entry that is in no line out of the queue for good.
+func (q *Queue) end(c class, en entry, o outcome, e *errands) {
 	switch o {
 	case acked:
 		q.acked++
-		q.discard(d.class, &en, e)
+		q.discard(c, &en, e)
 	case rejected:
 		en.fail()
-		q.die(d.class, en, Rejected, e)
+		q.die(c, en, Rejected, e)
 	case undeliverable:
-		q.die(d.class, en, Undeliverable, e)
+		q.die(c, en, Undeliverable, e)
 	case late:
-		q.die(d.class, en, Expired, e)
+		q.die(c, en, Expired, e)
 	case forbidden:
-		q.drop(d.class, en, notPermitted, e)
-	case unreadable:
-		q.leave(d.class, &en) // its record stays, for whoever repairs the store
+		q.drop(c, en, notPermitted, e)
+	default:
+		q.leave(c, &en) // it is unreadable, and its record stays for whoever repairs the store
 		q.countDrop(damaged, e)
-	case cancelled, returned:
-		en.marks |= markDelivered
-		q.takeBack(d, en, o == cancelled, e)
 	}
 }
 
@@ -120,7 +133,9 @@ func (q *Queue) recallAll(k *Consumer, e *errands) {
 
 func (q *Queue) unlink(d *Delivery, e *errands) {
 	k := d.consumer
-	k.held.remove(d)
+	if k.held.remove(d); k.client.proxy != nil {
+		delete(k.client.proxy.held, d.entry.id)
+	}
 	if d.needsAck {
 		k.client.returnCredit(e)
 	}

@@ -13,6 +13,13 @@ type signal struct {
 	fired chan struct{}
 }
 
+// alreadyClosed stands for a wait that is over.
+var alreadyClosed = func() <-chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
 // next returns a channel that the next fire closes. Take it before checking
 // the condition, or a fire in between is missed.
 func (s *signal) next() <-chan struct{} {

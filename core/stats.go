@@ -13,7 +13,7 @@ type Gauge struct{ Used, Limit int64 }
 // Usage is how full the broker is.
 type Usage struct{ Memory, Store, Temp Gauge }
 
-// Usage returns how full the broker is. Free pages in a file count as room.
+// Usage returns how full this partition is. Free pages in a file count as room.
 func (b *Broker) Usage() Usage {
 	limits := b.Limits()
 	return Usage{
@@ -30,6 +30,7 @@ type traffic struct{ clients, received, receivedBytes, sent, sentBytes atomic.In
 
 // Stats describe the whole broker.
 type Stats struct {
+	Usage         Usage
 	Protocols     map[string]Traffic
 	Blocked       int64 // publishers that wait for room
 	Subscriptions int64
@@ -40,9 +41,38 @@ type Stats struct {
 	Dead, Dropped map[Reason]int64
 }
 
-// Stats returns the broker's counters.
+// Stats returns the sum of the counters of the partitions that can be reached.
 func (b *Broker) Stats() Stats {
+	all, _ := counting.poll(b, b.everyPartition(), nothing{})
+	sum := all[b.partition]
+	for _, s := range slices.Delete(all, b.partition, b.partition+1) {
+		sum.add(s)
+	}
+	return sum
+}
+
+func (s *Stats) add(more Stats) {
+	add := func(g *Gauge, more Gauge) { g.Used, g.Limit = g.Used+more.Used, g.Limit+more.Limit }
+	add(&s.Usage.Memory, more.Usage.Memory)
+	add(&s.Usage.Store, more.Usage.Store)
+	add(&s.Usage.Temp, more.Usage.Temp)
+	for protocol, t := range more.Protocols {
+		u := s.Protocols[protocol]
+		s.Protocols[protocol] = Traffic{u.Clients + t.Clients, u.Received + t.Received, u.ReceivedBytes + t.ReceivedBytes, u.Sent + t.Sent, u.SentBytes + t.SentBytes}
+	}
+	s.Blocked, s.Subscriptions, s.Retained = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions, s.Retained+more.Retained
+	s.Queues, s.Refused, s.Syncs = s.Queues+more.Queues, s.Refused+more.Refused, s.Syncs+more.Syncs
+	for reason, n := range more.Dead {
+		s.Dead[reason] += n
+	}
+	for reason, n := range more.Dropped {
+		s.Dropped[reason] += n
+	}
+}
+
+func (b *Broker) statsHere(caller, nothing) (Stats, error) {
 	s := Stats{
+		Usage:     b.Usage(),
 		Protocols: make(map[string]Traffic), Dead: make(map[Reason]int64), Dropped: make(map[Reason]int64),
 		Blocked: b.blocked.Load(), Refused: b.refused.Load(), Syncs: int64(b.store.synced.Load()),
 	}
@@ -68,7 +98,7 @@ func (b *Broker) Stats() Stats {
 			s.Dropped[reason] = n
 		}
 	}
-	return s
+	return s, nil
 }
 
 // losses count what died, by reason. The map itself never changes.
@@ -100,21 +130,26 @@ type ClientStatus struct {
 	Received, Sent, Dropped int64 // messages, as the broker sees them
 }
 
-// Clients returns the clients that are not hidden, oldest first.
+// Clients returns the clients that are not hidden, in order of id, of the partitions that can be reached.
 func (b *Broker) Clients() []ClientStatus {
-	var all []ClientStatus
+	each, _ := listingClients.poll(b, b.everyPartition(), nothing{}) // one that is away has none
+	all := slices.Concat(each...)
+	slices.SortFunc(all, func(a, b ClientStatus) int { return cmp.Compare(a.ID, b.ID) })
+	return all
+}
+
+func (b *Broker) clientsHere(caller, nothing) (all []ClientStatus, _ error) {
 	for _, c := range b.connected() {
 		if !c.info.Hidden {
 			all = append(all, c.status())
 		}
 	}
-	slices.SortFunc(all, func(a, b ClientStatus) int { return cmp.Compare(a.ID, b.ID) })
-	return all
+	return all, nil
 }
 
 func (c *Client) status() ClientStatus {
 	s := ClientStatus{
-		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.parked.Load(),
+		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.stuck.Load(),
 		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(),
 	}
 	c.mu.Lock()
@@ -124,7 +159,7 @@ func (c *Client) status() ClientStatus {
 	c.broker.topics.mu.RLock()
 	defer c.broker.topics.mu.RUnlock()
 	for _, k := range consumers {
-		if q := k.currentQueue(); q != nil && q.kind == namedKind {
+		if q := k.currentQueue(); q != nil && (q.kind == namedKind || q.mirror != nil) {
 			s.Subscriptions++
 		} else {
 			s.Subscriptions += len(k.subscriber.subs)

@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ type Subscription struct {
 	SkipOrigin string    `json:"skip_origin,omitempty"` // leaves out messages with this Origin
 	KeepRetain bool      `json:"keep_retain,omitempty"` // a live message keeps its retain flag
 	Tag        uint32    `json:"tag,omitempty"`         // the adapter's own
+	OnlyRaise  bool      `json:"-"`                     // if it replaces one with a higher Guarantee, it takes that
 }
 
 // A Replay says when a subscription gets the retained messages that it matches.
@@ -75,26 +77,92 @@ func (q *Queue) Unsubscribe(by *Client, key string) bool { return by.unsubscribe
 // Subscriptions returns the queue's subscriptions in order of key.
 func (q *Queue) Subscriptions() []Subscription { return q.broker.topics.list(&q.subscriber) }
 
-func (c *Client) subscribe(owner *subscriber, want Subscription, replay Replay) (existed bool, err error) {
-	b := c.broker
+func (c *Client) subscribe(owner *subscriber, want Subscription, when Replay) (existed bool, err error) {
 	s, err := c.compile(want)
 	if err != nil {
 		return false, err
 	}
 	s.owner = owner
+	return c.enter(s, when)
+}
 
+// enter makes a subscription take effect in every partition, and replays to it.
+func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
+	b := c.broker
 	var e errands
 	defer c.conclude(&e)
-	if replay != NoReplay {
+	r := &replay{broker: b, errands: &e}
+	var w *watch
+	switch {
+	case when == NoReplay:
+		r.to, existed, err = c.register(s, &e)
+	case b.partition == hub:
 		// Held until the replay is queued, so that no newer retained message overtakes it.
 		b.retained.mu.RLock()
-		defer b.retained.mu.RUnlock()
+		if r.to, existed, err = c.register(s, &e); err == nil && (when == ReplayAlways || !existed) {
+			r.run()
+		}
+		b.retained.mu.RUnlock()
+	default:
+		b.retained.mu.Lock()
+		if r.to, existed, err = c.register(s, &e); err == nil && (when == ReplayAlways || !existed) {
+			w = &watch{make(map[string]bool)}
+			b.retained.watches = append(b.retained.watches, w)
+			defer b.retained.endWatch(w)
+		}
+		b.retained.mu.Unlock()
 	}
-	to, existed, err := c.register(s, &e)
-	if err == nil && (replay == ReplayAlways || replay == ReplayIfNew && !existed) {
-		b.replay(to, &e)
+	if err != nil || b.mesh == nil {
+		return existed, err
+	}
+	if err = b.mesh.announce(c.ctx, w != nil); err == nil && w != nil {
+		err = r.fetch(c, w)
+	}
+	if err != nil {
+		c.Evict(err) // it is neither refused nor sure to hold
 	}
 	return existed, err
+}
+
+// A subscribeRequest is for a queue that a mirror stands for.
+type subscribeRequest struct {
+	To           queueKeyValue
+	Subscription Subscription
+	Replay       Replay
+	User         string
+	Trusted      bool
+}
+
+func (m *mirror) subscribe(want Subscription, when Replay) (existed bool, err error) {
+	s, err := m.consumer.client.compile(want)
+	if err != nil {
+		return false, err
+	}
+	if existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.User, s.Trusted}); errors.Is(err, ErrStopping) {
+		m.check(err)
+	}
+	return existed, err
+}
+
+func (b *Broker) subscribeHere(from caller, r subscribeRequest) (existed bool, err error) {
+	q, err := b.mirrored(r.To.Queue, r.To.ID)
+	if err != nil {
+		return false, err
+	}
+	s := &subscription{Subscription: r.Subscription, User: r.User, Trusted: r.Trusted, owner: &q.subscriber}
+	if s.selector, err = b.Selector(s.Selector); err != nil {
+		return false, err
+	}
+	existed, err = b.ownClient(nil).enter(s, r.Replay)
+	return existed, cmp.Or(err, b.Sync(from))
+}
+
+func (b *Broker) unsubscribeHere(from caller, r queueKeyValue) (existed bool, err error) {
+	q, err := b.mirrored(r.Queue, r.ID)
+	if err != nil {
+		return false, err
+	}
+	return q.Unsubscribe(b.ownClient(nil), r.Key), b.Sync(from)
 }
 
 func (c *Client) compile(s Subscription) (*subscription, error) {
@@ -132,6 +200,9 @@ func (c *Client) register(s *subscription, e *errands) (to receiver, existed boo
 		return to, false, fmt.Errorf("subscribing to %.80q: its queue or consumer is %w", s.Filter, ErrNotFound)
 	case owner.subs[s.Key] == nil && exceeds(count+1, limit):
 		return to, false, limitReached("limits.subscriptions", limit)
+	}
+	if old := owner.subs[s.Key]; old != nil && s.OnlyRaise {
+		s.Guarantee = max(s.Guarantee, old.Guarantee)
 	}
 	if existed = b.topics.add(s); !existed && owner.consumer != nil {
 		c.listening++

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bytes"
 	"iter"
 	"maps"
 	"net/url"
@@ -50,6 +51,13 @@ func (t *Table) All() iter.Seq2[string, []byte] {
 
 // Put stores a copy of value.
 func (t *Table) Put(key string, value []byte) { t.write(edit{t, key, append([]byte{}, value...)}) }
+
+// change is Put, unless the value is there already.
+func (t *Table) change(key string, value []byte) {
+	if old, ok := t.Get(key); !ok || !bytes.Equal(old, value) {
+		t.Put(key, value)
+	}
+}
 
 // Delete removes a key.
 func (t *Table) Delete(key string) { t.write(edit{table: t, key: key}) }

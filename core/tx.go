@@ -9,8 +9,12 @@ type Tx struct {
 	settlements []settlement
 	removals    []removal
 	edits       []edit
+	state       []State // the core's own records
 	size        int64
 	visible     bool // its one message needs no hiding until the sync
+	whole       bool // even one message must reach all its partitions or none
+	placed      bool // it is one partition's part of a split
+	reserved    bool // its deliveries are promised to it
 }
 
 type send struct {
@@ -19,12 +23,31 @@ type send struct {
 	marks   marks  // with a queue: how it enters
 	rule    *topicRule
 	pin     *pinning
+	into    string // or to the queue of this name
+	leg     leg    // or, in a placed Tx, there
 }
 
 type removal struct {
-	queue *Queue
-	id    uint64
+	from    string
+	id      uint64
+	outcome outcome // acked or rejected
+	lenient bool    // it is no error if the message has gone
+	queue   *Queue  // once it is found
 }
+
+// find returns the waiting entry. The queue is locked.
+func (r *removal) find() (class, entry, bool) {
+	if r.queue == nil {
+		return class{}, entry{}, false
+	}
+	return r.queue.find(r.id)
+}
+
+func (tx *Tx) retains() bool {
+	return slices.ContainsFunc(tx.sends, func(s send) bool { return s.message.Retain && !s.aimed() })
+}
+
+func (s *send) aimed() bool { return s.queue != nil || s.into != "" }
 
 type edit struct {
 	table *Table
@@ -50,21 +73,17 @@ func (tx *Tx) Publish(m *Message) {
 	tx.size += int64(m.Size()) + messageOverhead
 }
 
-// Enqueue adds a message for one queue, whatever its address and the routes say.
-// No permission is checked.
-func (tx *Tx) Enqueue(q *Queue, m *Message) {
-	s := send{message: m, queue: q, marks: marks(m.Guarantee)}
-	if q.kind == backlogKind && !m.To.Queue {
-		s.rule = q.broker.rules.Load().topicRule(m.To.Name)
-	}
-	tx.sends = append(tx.sends, s)
+// Enqueue adds a message for one named queue or backlog, whatever its address and the routes say.
+// No permission is checked. The commit fails with ErrNotFound if there is no such queue.
+func (tx *Tx) Enqueue(queue string, m *Message) {
+	tx.sends = append(tx.sends, send{message: m, into: queue})
 	tx.size += int64(m.Size()) + messageOverhead
 }
 
-// Remove takes a waiting message out of a queue, where it counts as acked.
-// The commit fails with ErrNotFound if it is no longer waiting.
-func (tx *Tx) Remove(q *Queue, id uint64) {
-	tx.removals = append(tx.removals, removal{q, id})
+// Remove takes a waiting message out of a queue, where it counts as acked. The commit fails with
+// ErrNotFound if it is no longer waiting. It is for Broker.Commit, and for one queue in each transaction.
+func (tx *Tx) Remove(queue string, id uint64) {
+	tx.removals = append(tx.removals, removal{from: queue, id: id})
 	tx.size += stepOverhead
 }
 
@@ -85,6 +104,9 @@ func (tx *Tx) settle(d *Delivery, o outcome) {
 
 // keepSettlementsOf leaves out the settlements that would change nothing, so that none seems to make room.
 func (tx *Tx) keepSettlementsOf(c *Client) {
+	if len(tx.settlements) == 0 {
+		return
+	}
 	seen := make(map[*Delivery]bool)
 	tx.settlements = slices.DeleteFunc(tx.settlements, func(s settlement) bool {
 		repeated := seen[s.delivery]

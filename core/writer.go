@@ -116,7 +116,9 @@ func (w *writer) drain(m *mail) {
 		it := &m.items[i]
 		switch {
 		case it.isFrame():
-			w.await(it.ticket)
+			if w.await(it.ticket); it.entry.id != 0 {
+				w.awaitElsewhere()
+			}
 			w.out.B, frames = append(w.out.B, frames[:it.entry.size]...), frames[it.entry.size:]
 			w.frameBytes += int64(it.entry.size)
 		case it.delivery != nil:
@@ -139,6 +141,17 @@ func (w *writer) await(t ticket) {
 	}
 	w.flush()
 	if err := store.wait(context.Background(), t); err != nil {
+		w.fail(err)
+	}
+}
+
+// awaitElsewhere is await for the acks that went to other partitions.
+func (w *writer) awaitElsewhere() {
+	if w.broken {
+		return
+	}
+	w.flush()
+	if err := w.client.syncElsewhere(); err != nil {
 		w.fail(err)
 	}
 }
@@ -364,13 +377,20 @@ func (c *Client) limitWrites() {
 // finishWriting waits for the writer to write what is left, and lets nothing follow.
 func (c *Client) finishWriting() {
 	c.limitWrites()
+	c.awaitIdle(func(o *outbox) { o.broken = true })
+}
+
+// awaitIdle waits until all that is queued has been written, and runs then before anything can follow.
+func (c *Client) awaitIdle(then func(*outbox)) {
 	for {
 		written := c.outbox.written.next()
 		c.wake()
 		c.mu.Lock()
 		o := &c.outbox
 		writing, done := o.writing, !o.writing && o.mail == nil
-		o.broken = o.broken || done
+		if done {
+			then(o)
+		}
 		c.mu.Unlock()
 		if done {
 			return

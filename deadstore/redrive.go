@@ -33,60 +33,79 @@ func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved
 	if err != nil {
 		return 0, err
 	}
-	from := b.Queue(name)
-	if from == nil {
-		return 0, fmt.Errorf("queue %.200q: %w", name, core.ErrNotFound)
+	if _, err := b.Describe(ctx, name); err != nil {
+		return 0, err
 	}
-	moved, err = redrive(ctx, b, from, match, o.To)
+	r := redrive{broker: b, from: name, to: o.To, exists: make(map[string]bool)}
+	moved, err = r.run(ctx, match)
 	b.Log().Info("queue redriven", "queue", name, "user", o.User, "selector", o.Selector, "to", o.To, "redriven", moved)
 	if err != nil {
 		err = fmt.Errorf("redriving queue %.200q stopped after %d messages: %w", name, moved, err)
 	}
-	return moved, errors.Join(err, b.Sync(ctx))
+	return moved, errors.Join(err, b.SyncAll(ctx))
 }
 
-func redrive(ctx context.Context, b *core.Broker, from *core.Queue, match core.Selector, to core.Address) (moved int64, err error) {
-	for m, err := range from.Browse(0) {
-		if ctx.Err() != nil {
+type redrive struct {
+	broker *core.Broker
+	from   string
+	to     core.Address
+	exists map[string]bool // the origins that have been looked up
+}
+
+func (r *redrive) run(ctx context.Context, match core.Selector) (moved int64, err error) {
+	for m, err := range r.broker.Browse(ctx, r.from, 0) {
+		switch {
+		case ctx.Err() != nil:
 			return moved, context.Cause(ctx)
-		}
-		if err != nil {
-			b.Log().Error("a redrive cannot read a letter, and leaves it", "queue", from.Name(), "error", err)
-			continue
-		}
-		var tx core.Tx
-		if match != nil && !match(m) || !sendBack(b, &tx, m, to) {
-			continue
-		}
-		tx.Remove(from, m.ID)
-		switch err := b.Commit(ctx, &tx); {
-		case err == nil:
-			moved++
-		case !errors.Is(err, core.ErrNotFound): // else a consumer took it meanwhile
+		case errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrStopping):
 			return moved, err
+		case err != nil:
+			r.broker.Log().Error("a redrive cannot read a letter, and leaves it", "queue", r.from, "error", err)
+		case match == nil || match(m):
+			switch err := r.move(ctx, m); {
+			case err == nil:
+				moved++
+			case !errors.Is(err, core.ErrNotFound): // else it has nowhere to go, or a consumer took it meanwhile
+				return moved, err
+			}
 		}
 	}
 	return moved, nil
 }
 
-// sendBack adds a message's way out of the dead store to tx, and reports whether it has one.
-func sendBack(b *core.Broker, tx *core.Tx, m *core.Message, to core.Address) bool {
-	if !to.IsZero() {
-		tx.Publish(revive(m, to))
-		return true
+func (r *redrive) move(ctx context.Context, m *core.Message) error {
+	var tx core.Tx
+	if err := r.sendBack(ctx, &tx, m); err != nil {
+		return err
+	}
+	tx.Remove(r.from, m.ID)
+	return r.broker.Commit(ctx, &tx)
+}
+
+// sendBack adds a message's way out of the dead store to tx. It fails with ErrNotFound if there is none.
+func (r *redrive) sendBack(ctx context.Context, tx *core.Tx, m *core.Message) error {
+	if !r.to.IsZero() {
+		tx.Publish(revive(m, r.to))
+		return nil
 	}
 	if m.Death == nil {
-		return false
+		return core.ErrNotFound
 	}
 	origin := m.Death.Origin
-	if q := b.Queue(origin.Name); origin.Queue && q != nil {
-		// Straight in: routes have already made their copies.
-		tx.Enqueue(q, revive(m, m.Death.To))
-		return true
+	if _, known := r.exists[origin.Name]; origin.Queue && !known {
+		_, err := r.broker.Describe(ctx, origin.Name)
+		if err != nil && !errors.Is(err, core.ErrNotFound) {
+			return err
+		}
+		r.exists[origin.Name] = err == nil
 	}
-	if origin.Check() != nil {
-		return false
+	switch {
+	case origin.Queue && r.exists[origin.Name]:
+		tx.Enqueue(origin.Name, revive(m, m.Death.To)) // straight in: routes have already made their copies
+	case origin.Check() == nil:
+		tx.Publish(revive(m, origin))
+	default:
+		return core.ErrNotFound
 	}
-	tx.Publish(revive(m, origin))
-	return true
+	return nil
 }

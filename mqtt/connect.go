@@ -69,22 +69,43 @@ func (c *conn) handshake() error {
 func (c *conn) readConnect() ([]byte, error) {
 	for {
 		b := c.reader.Buffered()
-		h, err := wire.ReadHeader(b, wire.V311)
-		switch {
-		case len(b) > 0 && b[0] != packets.Connect<<4:
-			return nil, errNotMQTT
-		case err != nil:
-			return nil, err
-		case h.Size > maxConnectBytes:
-			return nil, fmt.Errorf("CONNECT has %d bytes, and may have %d", h.Size, maxConnectBytes)
-		case h.Size > 0 && h.Size <= len(b):
+		h, whole, err := connectHeader(b)
+		if whole {
 			c.reader.Discard(h.Size)
 			return b[h.Body:h.Size], nil
 		}
-		if err := c.reader.Fill(); err != nil {
+		if err == nil {
+			err = c.reader.Fill()
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
+}
+
+// connectHeader reports whether a connection's first bytes hold a whole CONNECT, or why they never will.
+func connectHeader(b []byte) (h wire.Header, whole bool, err error) {
+	h, err = wire.ReadHeader(b, wire.V311)
+	switch {
+	case len(b) > 0 && b[0] != packets.Connect<<4:
+		err = errNotMQTT
+	case err == nil && h.Size > maxConnectBytes:
+		err = fmt.Errorf("CONNECT has %d bytes, and may have %d", h.Size, maxConnectBytes)
+	}
+	return h, err == nil && h.Size > 0 && h.Size <= len(b), err
+}
+
+// Session returns the backlog that a connection with these first bytes would have. In a cluster, the
+// Server of that backlog's core.Home must get the connection. If the name is empty, any may. If known is false, read more.
+func Session(first []byte) (backlog string, known bool) {
+	h, whole, err := connectHeader(first)
+	if !whole {
+		return "", err != nil
+	}
+	if p, err := wire.ParseConnect(first[h.Body:h.Size]); err == nil && p.ClientID != "" {
+		backlog = sessionPrefix + p.ClientID
+	}
+	return backlog, true
 }
 
 func (c *conn) identify(p *wire.Connect) error {
@@ -95,7 +116,11 @@ func (c *conn) identify(p *wire.Connect) error {
 	case id == "" && (p.Version == wire.V31 || p.Version == wire.V311 && !p.CleanStart):
 		return fmt.Errorf("%w: it is empty", packets.ErrClientIdentifierNotValid)
 	case id == "":
-		id = "auto-" + rand.Text()[:18] // 23 bytes, which every client takes
+		for id == "" || !c.server.broker.IsHome(sessionPrefix+id) {
+			id = "auto-" + rand.Text()[:18] // 23 bytes, which every client takes
+		}
+	case !c.server.broker.IsHome(sessionPrefix + id):
+		return fmt.Errorf("%w: this client id is served by another partition", packets.ErrUseAnotherServer)
 	}
 	c.name = sessionPrefix + id
 	return nil

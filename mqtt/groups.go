@@ -1,6 +1,8 @@
 package mqtt
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -9,13 +11,14 @@ import (
 	"bridge/mqtt/internal/wire"
 )
 
-// groups knows the sessions in each shared subscription. The group's backlog,
-// share:GROUP/FILTER, lasts for as long as it has one, connected or not.
+// groups knows this partition's sessions in each shared subscription. While there is one,
+// connected or not, it claims the group's backlog, share:GROUP/FILTER, which ends with the last claim.
 type groups struct {
 	broker *core.Broker
 
-	mu      sync.Mutex                        // held while a group's backlog is made or deleted
+	mu      sync.Mutex                        // held while a group's backlog is released
 	members map[string]map[string]*core.Queue // by filter and client id: the session's backlog, or nil
+	tidy    bool                              // no group is claimed that members lacks
 }
 
 func newGroups(broker *core.Broker) *groups {
@@ -26,31 +29,30 @@ func groupBacklog(filter string) string {
 	return groupPrefix + strings.TrimPrefix(filter, wire.SharePrefix)
 }
 
-// join adds c's session to the group of $share/GROUP/FILTER, and returns the group's backlog.
-func (g *groups) join(c *conn, f wire.Filter) (*core.Queue, error) {
+// join adds c's session to the group of $share/GROUP/FILTER, and returns its consumer. After an error, call leave.
+func (g *groups) join(c *conn, f wire.Filter, o core.ConsumerOptions) (*core.Consumer, error) {
 	group, filter, _ := strings.Cut(strings.TrimPrefix(f.Text, wire.SharePrefix), "/")
 	if group == "" || filter == "" || strings.ContainsAny(group, "+#") {
 		return nil, fmt.Errorf("%w filter %.80q: write $share/GROUP/FILTER, with no wildcard in GROUP", core.ErrInvalid, f.Text)
 	}
+	// Asked first, or whoever is refused would be offered the group's messages for a moment.
+	if err := cmp.Or(core.CheckFilter(filter), g.broker.Authorize(c.user, core.ActionSubscribe, core.TopicAddress(filter))); err != nil {
+		return nil, err
+	}
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	backlog, existed, err := c.client.OpenBacklog(groupBacklog(f.Text), core.BacklogOptions{Durable: true})
+	g.add(f.Text, c.clientID(), c.backlog)
+	g.mu.Unlock()
+	consumer, err := c.client.Join(groupBacklog(f.Text), core.BacklogOptions{Durable: true, Claim: true}, o)
 	if err != nil {
 		return nil, err
 	}
 	// The group takes what its most demanding member wants; each member's share trims that.
-	s := core.Subscription{Filter: filter, Guarantee: core.Guarantee(f.Options.QoS()), KeepRetain: true}
-	for _, old := range backlog.Subscriptions() {
-		s.Guarantee = max(s.Guarantee, old.Guarantee)
-	}
-	if _, err := backlog.Subscribe(c.client, s, core.NoReplay); err != nil {
-		if !existed {
-			backlog.Delete()
-		}
+	s := core.Subscription{Filter: filter, Guarantee: o.Guarantee, OnlyRaise: true, KeepRetain: true}
+	if _, err := consumer.Subscribe(s, core.NoReplay); err != nil {
+		consumer.Close()
 		return nil, err
 	}
-	g.add(f.Text, c.clientID(), c.backlog)
-	return backlog, nil
+	return consumer, nil
 }
 
 func (g *groups) add(filter, id string, session *core.Queue) {
@@ -73,12 +75,17 @@ func (g *groups) remove(filter, id string) {
 		return
 	}
 	delete(g.members, filter)
-	if backlog := g.broker.Queue(groupBacklog(filter)); backlog != nil {
-		backlog.Delete()
+	g.release(groupBacklog(filter))
+}
+
+// release leaves it to the next sweep if the backlog's partition cannot be reached.
+func (g *groups) release(backlog string) {
+	if g.broker.Release(context.Background(), backlog) != nil {
+		g.tidy = false
 	}
 }
 
-// sweep ends the groups whose last sessions an operator has deleted.
+// sweep releases the groups whose last sessions an operator has deleted, or ended with the last run.
 func (g *groups) sweep() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -90,6 +97,16 @@ func (g *groups) sweep() {
 			g.remove(filter, id)
 		}
 	}
+	if g.tidy {
+		return
+	}
+	backlogs, err := g.broker.List(groupPrefix)
+	g.tidy = err == nil
+	for q := range backlogs {
+		if g.members[wire.SharePrefix+strings.TrimPrefix(q.Name, groupPrefix)] == nil {
+			g.release(q.Name)
+		}
+	}
 }
 
 // restore notes the groups of a stored session.
@@ -99,17 +116,6 @@ func (g *groups) restore(id string, session *core.Queue) {
 	for _, f := range readState(session).shares {
 		if strings.HasPrefix(f.Text, wire.SharePrefix) {
 			g.add(f.Text, id, session)
-		}
-	}
-}
-
-// dropUnused deletes the backlogs of groups whose sessions all ended with the last run.
-func (g *groups) dropUnused(queues []*core.Queue) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, q := range queues {
-		if name, ok := strings.CutPrefix(q.Name(), groupPrefix); ok && g.members[wire.SharePrefix+name] == nil {
-			q.Delete()
 		}
 	}
 }

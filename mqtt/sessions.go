@@ -6,12 +6,16 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"bridge/core"
 )
 
 // takeoverGrace lets a connection read what its client sent before connecting
 // anew. Evicted at once, it could miss last messages, and the DISCONNECT that calls off its will.
 const takeoverGrace = 100 * time.Millisecond
+
+const willsAtOnce = 256
 
 var errForeignSession = fmt.Errorf("%w: this client id belongs to another user", core.ErrDenied)
 
@@ -39,18 +43,21 @@ func newSessions(s *Server) *sessions {
 // recover goes on from where the last run stopped, which ended all its connections.
 func (r *sessions) recover() {
 	ids := r.server.wills.clients()
-	queues := r.server.broker.Queues()
-	for _, q := range queues {
+	for _, q := range r.server.broker.Queues() {
 		if id, ok := strings.CutPrefix(q.Name(), sessionPrefix); ok {
 			ids = append(ids, id)
 			noteCrash(q)
 			r.server.groups.restore(id, q)
 		}
 	}
-	r.server.groups.dropUnused(queues)
+	r.server.groups.sweep()
+	// In a cluster each will waits for its sync, so many must share one.
+	var waking errgroup.Group
+	waking.SetLimit(willsAtOnce)
 	for _, id := range ids {
-		r.wake(id)
+		waking.Go(func() error { r.wake(id); return nil })
 	}
+	_ = waking.Wait() // none fails
 }
 
 // claim makes c the holder of its client id, in place of any connection of the same user.

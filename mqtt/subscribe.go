@@ -32,6 +32,7 @@ func isShare(filter string) bool {
 func (c *conn) onSubscribe(body []byte) error {
 	id, filters, err := wire.ParseSubscribe(body, c.peer.Version)
 	if err == nil {
+		c.client.AwaitForwarded()
 		c.client.Ahead(func() { err = c.subscribeAll(id, filters) })
 	}
 	return err
@@ -117,10 +118,7 @@ func (c *conn) openShare(f wire.Filter) (err error) {
 	s := &share{conn: c, filter: f}
 	options := core.ConsumerOptions{Encoder: s, Guarantee: core.Guarantee(f.Options.QoS())}
 	if s.inGroup() {
-		var backlog *core.Queue
-		if backlog, err = c.server.groups.join(c, f); err == nil {
-			s.consumer, err = c.client.Attach(backlog, options)
-		}
+		s.consumer, err = c.server.groups.join(c, f, options)
 	} else {
 		s.consumer, err = c.client.Consume(mapping.ParsePath(f.Text).Name, options)
 	}
@@ -141,6 +139,7 @@ func (c *conn) onUnsubscribe(body []byte) error {
 	if err != nil {
 		return err
 	}
+	c.client.AwaitForwarded()
 	codes := make([]byte, len(filters))
 	for i, filter := range filters {
 		if !c.unsubscribe(filter) {

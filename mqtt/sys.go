@@ -133,7 +133,7 @@ type activity struct {
 
 // holdings spares an idle broker the look at every queue.
 func (y *sys) holdings(stats core.Stats) holdings {
-	now := activity{Usage: y.server.broker.Usage(), queues: stats.Queues, syncs: stats.Syncs, losses: total(stats.Dead) + total(stats.Dropped)}
+	now := activity{Usage: stats.Usage, queues: stats.Queues, syncs: stats.Syncs, losses: total(stats.Dead) + total(stats.Dropped)}
 	for _, t := range stats.Protocols {
 		now.traffic += t.Received + t.Sent
 	}
@@ -151,8 +151,8 @@ func total(counts map[core.Reason]int64) (sum int64) {
 }
 
 func (y *sys) measureQueues() (h holdings) {
-	for _, q := range y.server.broker.Queues() {
-		stats := q.Stats()
+	queues, _ := y.server.broker.List("") // like the other figures, these are of the partitions that are there
+	for stats := range queues {
 		h.messages += stats.Ready + stats.Delayed + stats.Unacked
 		h.unacked += stats.Unacked
 		h.bytes += stats.Bytes

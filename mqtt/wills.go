@@ -114,7 +114,7 @@ func (w *wills) publish(id string, kept will, properties wire.Properties) error 
 	defer author.Close(nil)
 	tx := core.NewTx(m)
 	tx.Delete(w.table, id)
-	return author.Commit(tx)
+	return author.Try(tx)
 }
 
 func notPortable(topic string) error {

@@ -4,6 +4,7 @@ package purge
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"bridge/core"
@@ -29,20 +30,18 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 	if err := b.Authorize(o.User, core.ActionPurge, core.QueueAddress(name)); err != nil {
 		return Report{}, err
 	}
-	match, err := b.Selector(o.Selector)
+	_, err := b.Selector(o.Selector)
 	if err != nil {
 		return Report{}, err
 	}
-	q := b.Queue(name)
-	if q == nil {
-		return Report{}, fmt.Errorf("queue %.200q: %w", name, core.ErrNotFound)
-	}
 	var r Report
-	if match != nil {
-		r.Purged, err = q.Remove(ctx, match)
-		r.Unacked = q.Stats().Unacked
-	} else if r.Purged, r.Unacked, err = q.Fence(o.User); err == nil && !o.KeepDead {
+	if o.Selector != "" {
+		r.Purged, r.Unacked, err = b.Remove(ctx, name, o.Selector)
+	} else if r.Purged, r.Unacked, err = b.Fence(ctx, name, o.User); err == nil && !o.KeepDead {
 		r.DeadPurged, err = b.RemoveLetters(ctx, core.QueueAddress(name))
+	}
+	if errors.Is(err, core.ErrNotFound) {
+		return r, err
 	}
 	b.Log().Info("queue purged", "queue", name, "user", o.User, "selector", o.Selector,
 		"purged", r.Purged, "unacked", r.Unacked, "dead_purged", r.DeadPurged)

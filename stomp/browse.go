@@ -1,6 +1,8 @@
 package stomp
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -62,21 +64,22 @@ func (c *connection) browse(r *request) error {
 func (e *encoder) browse(from core.Address, wants core.Selector) error {
 	c := e.connection
 	var b []byte
-	if q := c.server.broker.Queue(from.Name); q != nil {
-		for m, err := range q.Browse(0) {
-			if err != nil || e.ended.Load() {
+	for m, err := range c.server.broker.Browse(context.Background(), from.Name, 0) {
+		if errors.Is(err, core.ErrNotFound) {
+			break
+		}
+		if err != nil || e.ended.Load() {
+			return err
+		}
+		if wants != nil && !wants(m) {
+			continue
+		}
+		b = stompframe.AppendMessageHeaders(e.appendCopyStart(b, from, m), c.version, m, m.Deadline)
+		if b = stompframe.Finish(b, m.Body); len(b) >= browseBatchBytes {
+			if err := c.browsers.send(c.client, b); err != nil {
 				return err
 			}
-			if wants != nil && !wants(m) {
-				continue
-			}
-			b = stompframe.AppendMessageHeaders(e.appendCopyStart(b, from, m), c.version, m, m.Deadline)
-			if b = stompframe.Finish(b, m.Body); len(b) >= browseBatchBytes {
-				if err := c.browsers.send(c.client, b); err != nil {
-					return err
-				}
-				b = b[:0]
-			}
+			b = b[:0]
 		}
 	}
 	b = append(e.appendCopyStart(b, from, &core.Message{To: from}), "browser:end\ncontent-length:0\n"...)

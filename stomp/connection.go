@@ -39,8 +39,7 @@ type connection struct {
 	refused  atomic.Pointer[error] // why one of them failed; no later frame may be confirmed
 
 	subscriptions map[string]*subscription
-	shared        []*core.Queue // backlogs that end with their last consumer
-	unnamed       int           // subscriptions so far that had no id
+	unnamed       int // subscriptions so far that had no id
 	temporaries   temporaries
 	browsers      browsers
 
@@ -73,7 +72,6 @@ func (c *connection) end(reason error) {
 	c.client.Close(reason)
 	c.browsers.running.Wait()
 	c.server.transactionBytes.Add(-c.transactionBytes)
-	c.dropUnusedBacklogs()
 	// The writer has ended, so nothing can follow the ERROR. The deadline that
 	// Close set stays: if it cut a frame short, it stops this write too.
 	c.complain(reason)

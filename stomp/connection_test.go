@@ -150,8 +150,10 @@ func TestStatedLimitsAreNamed(t *testing.T) {
 func TestEvictedClientIsToldWhy(t *testing.T) {
 	f := start(t)
 	kicked := f.connect("client-id:worker-1")
-	if clients := f.broker.Clients(); len(clients) != 1 || clients[0].Name != "worker-1" || !f.broker.Kick(clients[0].ID) {
+	if clients := f.broker.Clients(); len(clients) != 1 || clients[0].Name != "worker-1" {
 		t.Fatalf("the clients are %+v", clients)
+	} else if found, err := f.broker.Kick(t.Context(), clients[0].ID); !found {
+		t.Fatalf("the client was not found: %v", err)
 	}
 	kicked.Refused("disconnected by an operator")
 	stopped := f.connect()

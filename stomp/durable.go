@@ -2,6 +2,9 @@ package stomp
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -35,20 +38,6 @@ func readBoundQueue(f *stompframe.Frame) (core.Address, bool) {
 	return queue, durable && !queue.IsZero()
 }
 
-// unbind ends a named queue's subscriptions. Its messages stay, because others may be using it.
-func (c *connection) unbind(queue core.Address) error {
-	broker := c.server.broker
-	if err := cmp.Or(queue.Check(), broker.Authorize(c.user, core.ActionPublish, queue), broker.Authorize(c.user, core.ActionSubscribe, queue)); err != nil {
-		return err
-	}
-	if q := broker.Queue(queue.Name); q != nil {
-		for _, s := range q.Subscriptions() {
-			q.Unsubscribe(c.client, s.Key)
-		}
-	}
-	return nil
-}
-
 // resume attaches to a durable subscription's backlog, which it makes on first use.
 func (c *connection) resume(r *request, name durableName, filters []string) error {
 	c.server.backlogMu.Lock()
@@ -60,18 +49,15 @@ func (c *connection) resume(r *request, name durableName, filters []string) erro
 	if err != nil {
 		return err
 	}
-	q, _, err := c.client.OpenBacklog(backlog, core.BacklogOptions{Durable: true})
+	consumer, err := c.client.Join(backlog, core.BacklogOptions{Durable: true}, r.consumerOptions(""))
 	if err != nil {
 		return err
 	}
-	if err := c.declare(r.frame, core.QueueAddress(backlog)); err != nil {
-		return err
+	if err = c.declare(r.frame, core.QueueAddress(backlog)); err == nil {
+		err = consumer.Put(destinationKey, []byte(r.destination))
 	}
-	if destinationOf(q) != r.destination {
-		q.Table().Put(destinationKey, []byte(r.destination))
-	}
-	consumer, err := c.client.Attach(q, r.consumerOptions(""))
 	if err != nil {
+		consumer.Close()
 		return err
 	}
 	if err := r.follow(consumer, filters); err != nil {
@@ -100,16 +86,28 @@ func (c *connection) forget(name durableName, destination string) error {
 	c.server.backlogMu.Lock()
 	defer c.server.backlogMu.Unlock()
 	backlog, err := c.backlogName(name, destination)
-	if err != nil || c.server.broker.Queue(backlog) == nil {
-		return err
-	}
-	q, _, err := c.client.OpenBacklog(backlog, core.BacklogOptions{Durable: true}) // only its owner may
 	if err != nil {
 		return err
 	}
-	q.Delete()
-	c.client.Barrier()
-	return nil
+	q, exists, err := c.describe(backlog)
+	switch {
+	case !exists:
+		return err
+	case !c.server.broker.MayTakeOver(c.user, q.Owner):
+		return fmt.Errorf("%w: backlog %.200q belongs to another user", core.ErrDenied, backlog)
+	}
+	c.client.Flush()
+	if err = c.server.broker.Delete(context.Background(), backlog); errors.Is(err, core.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (c *connection) describe(backlog string) (q core.QueueInfo, exists bool, err error) {
+	if q, err = c.server.broker.Describe(context.Background(), backlog); errors.Is(err, core.ErrNotFound) {
+		return q, false, nil
+	}
+	return q, err == nil, err
 }
 
 // backlogName returns stomp:CLIENT/NAME, with @DESTINATION if that name serves another destination.
@@ -122,10 +120,14 @@ func (c *connection) backlogName(name durableName, destination string) (string, 
 		return backlog, nil
 	}
 	qualified := backlog + "@" + destination
-	if q := c.server.broker.Queue(backlog); q != nil && destinationOf(q) != destination || c.server.broker.Queue(qualified) != nil {
+	q, exists, err := c.describe(backlog)
+	if err != nil || exists && string(q.Table[destinationKey]) != destination {
+		return qualified, err
+	}
+	if _, exists, err = c.describe(qualified); exists {
 		return qualified, nil
 	}
-	return backlog, nil
+	return backlog, err
 }
 
 // clientEscaper keeps client a/b with name c apart from client a with name b/c.
@@ -135,8 +137,3 @@ const (
 	backlogPrefix  = "stomp:"
 	destinationKey = "destination"
 )
-
-func destinationOf(backlog *core.Queue) string {
-	destination, _ := backlog.Table().Get(destinationKey)
-	return string(destination)
-}

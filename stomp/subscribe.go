@@ -29,7 +29,7 @@ func (c *connection) subscribe(f *stompframe.Frame) error {
 	if err != nil {
 		return err
 	}
-	if isSet(f, "browser") {
+	if c.client.AwaitForwarded(); isSet(f, "browser") {
 		return c.browse(r)
 	}
 	if err := c.prepare(r); err != nil {

@@ -9,7 +9,7 @@ import (
 
 // unsubscribe takes a destination in place of an id, as 1.0 allows.
 func (c *connection) unsubscribe(f *stompframe.Frame) error {
-	defer c.dropUnusedBacklogs()
+	c.client.AwaitForwarded()
 	id, destination := f.Get("id"), f.Get("destination")
 	found := c.subscriptions[id] != nil
 	if found {
@@ -24,7 +24,7 @@ func (c *connection) unsubscribe(f *stompframe.Frame) error {
 		}
 	}
 	if queue, ok := readBoundQueue(f); ok {
-		return c.unbind(queue)
+		return c.client.Unbind(queue.Name) // its messages stay, because others may be using it
 	}
 	switch name, durable := readDurableName(f); {
 	case durable:

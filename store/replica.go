@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"bridge/core"
@@ -73,6 +74,9 @@ func (r *Replica) Lead(replicate func(records []Record, count uint64) error) cor
 	}
 	return l
 }
+
+// Backup is Store.Backup.
+func (r *Replica) Backup(w io.Writer, size func(int64)) error { return r.p.backup(w, size) }
 
 // Close syncs the file. After an error it cannot be trusted.
 func (r *Replica) Close() error {

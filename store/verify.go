@@ -31,9 +31,6 @@ const (
 // It fails only if it cannot look; damage is in the Report.
 func Verify(dir string) (Report, error) { return examine(dir, func(*core.Batch) error { return nil }) }
 
-// Copy is Verify, and hands what is whole to commit: first the state records, then the messages in order.
-func Copy(dir string, commit func(*core.Batch) error) (Report, error) { return examine(dir, commit) }
-
 // Salvage is Verify, and copies what is whole to a new store in another folder.
 func Salvage(dir, to string) (r Report, err error) {
 	if _, err := os.Stat(filepath.Join(to, FileName)); !errors.Is(err, os.ErrNotExist) {

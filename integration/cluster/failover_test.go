@@ -65,8 +65,10 @@ func TestOwnerThatIsCutOffConfirmsNothingAndIsNotReady(t *testing.T) {
 		t.Fatal("a minority confirmed a message")
 	}
 	harness.Eventually(t, "it is not ready", func() bool { return !owner.Ready() })
-	if health := owner.Partition().Health; health != "unavailable" {
-		t.Errorf("it finds the partition %s", health)
+	for _, p := range owner.Status().Partitions {
+		if p.Health != "unavailable" {
+			t.Errorf("it finds partition %d %s", p.Number, p.Health)
+		}
 	}
 	majority := c.Others(owner)[0]
 	peer.AwaitService(t, majority)

@@ -8,10 +8,10 @@ import (
 	"bridge/integration/internal/harness"
 )
 
-var onCluster = flag.Bool("cluster", false, "play every test through a standby of three nodes; those of purge_on_start then fail")
+var onCluster = flag.Bool("cluster", false, "play every test through one of three nodes; those of purge_on_start then fail")
 
 // A cluster takes seconds to form, so this plays one scenario of each rule. The flag plays all.
-func TestRulesHoldThroughAStandby(t *testing.T) {
+func TestRulesHoldAcrossPartitions(t *testing.T) {
 	t.Parallel()
 	for rule, test := range map[string]func(*testing.T){
 		"purge":      TestPurgeMidwaySparesOnlyWhatIsOnTheWire,
@@ -26,8 +26,8 @@ func TestRulesHoldThroughAStandby(t *testing.T) {
 
 func startBroker(t testing.TB, config string) *harness.Broker {
 	t.Helper()
-	if *onCluster || strings.HasPrefix(t.Name(), "TestRulesHoldThroughAStandby/") {
-		return harness.StartStandby(t, config)
+	if *onCluster || strings.HasPrefix(t.Name(), "TestRulesHoldAcrossPartitions/") {
+		return harness.StartAside(t, config)
 	}
 	return harness.Start(t, config)
 }

@@ -45,7 +45,13 @@ func (h *Handler) listClients(c *call) error {
 
 func (h *Handler) disconnect(c *call) error {
 	id, err := strconv.ParseUint(c.name, 10, 64)
-	if err != nil || !h.broker.Kick(id) {
+	found := false
+	if err == nil {
+		if found, err = h.broker.Kick(c.r.Context(), id); err != nil {
+			return err
+		}
+	}
+	if !found {
 		return fmt.Errorf("%w: no client has the id %.80q", core.ErrNotFound, c.name)
 	}
 	return c.done()

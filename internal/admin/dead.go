@@ -40,39 +40,46 @@ func (h *Handler) redrive(c *call) error {
 // and those that start with one: after a restart, no topic is known until it is used.
 func (h *Handler) listDeadStores(c *call) error {
 	named := map[core.Address]bool{core.QueueAddress("dead"): true}
-	for _, q := range h.broker.Queues() {
-		named[q.Policy().DeadStore] = true
+	all, err := h.broker.List("")
+	if err != nil {
+		return err
 	}
+	var stores []core.QueueInfo
+	for q := range all {
+		if named[q.Policy.DeadStore] = true; h.sees(c, core.QueueAddress(q.Name)) {
+			stores = append(stores, q)
+		}
+	}
+	slices.SortFunc(stores, byName)
 	for _, topic := range h.broker.Topics("#") {
 		named[h.broker.Explain(core.TopicAddress(topic)).Policy.DeadStore] = true
 	}
 	glances := 0
-	stores := slices.DeleteFunc(h.visibleQueues(c), func(q *core.Queue) bool {
-		a := core.QueueAddress(q.Name())
-		if named[a] || a.Check() != nil || q.Stats().Ready == 0 {
+	stores = slices.DeleteFunc(stores, func(q core.QueueInfo) bool {
+		a := core.QueueAddress(q.Name)
+		if named[a] || a.Check() != nil || q.Ready == 0 {
 			return !named[a]
 		}
 		glances++
-		return glances > mostGlances || !startsWithLetter(q)
+		return glances > mostGlances || !h.startsWithLetter(c, q.Name)
 	})
 	return c.reply(api.DeadStores{Queues: countersOfAll(stores[:min(len(stores), largestPage)])})
 }
 
-func startsWithLetter(q *core.Queue) bool {
-	for m, err := range q.Browse(0) {
+func (h *Handler) startsWithLetter(c *call, queue string) bool {
+	for m, err := range h.broker.Browse(c.r.Context(), queue, 0) {
 		return err == nil && m.Death != nil
 	}
 	return false
 }
 
 func (h *Handler) groupDeadLetters(c *call) error {
-	q, err := h.queue(c, core.ActionBrowse)
-	if err != nil {
+	if err := h.authorizeQueue(c, core.ActionBrowse); err != nil {
 		return err
 	}
 	answer, read := api.DeadGroups{Groups: []api.DeadGroup{}}, 0
 	index := map[[2]string]int{}
-	for m, err := range q.Browse(0) {
+	for m, err := range h.broker.Browse(c.r.Context(), c.name, 0) {
 		if err = cmp.Or(err, c.r.Context().Err()); err != nil {
 			return err
 		}

@@ -19,7 +19,7 @@ var answeredByEachNode = []string{"/healthz", "/readyz", "/api/v1/cluster", "/ap
 const certificateHeader = "Bridge-Client-Certificate"
 
 // NewFront returns the Handler for the admin listener of a cluster's node. It passes
-// most requests on to the owner, each over the connection that dial returns for it.
+// most requests on to the owner of partition 0, each over the connection that dial returns for it.
 func NewFront(o Options, dial func(*http.Request) (net.Conn, error)) *Handler {
 	h := NewHandler(nil, o)
 	h.owner = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -31,7 +31,7 @@ func NewFront(o Options, dial func(*http.Request) (net.Conn, error)) *Handler {
 			},
 			ErrorLog: slog.NewLogLogger(h.options.Log.Handler(), slog.LevelDebug),
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-				writeError(w, statusError{http.StatusServiceUnavailable, fmt.Errorf("no answer from the cluster's owner: %w", err)})
+				writeError(w, statusError{http.StatusServiceUnavailable, fmt.Errorf("no answer from the owner of partition 0: %w", err)})
 			},
 		}
 		proxy.ServeHTTP(w, r)

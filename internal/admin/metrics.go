@@ -21,9 +21,11 @@ const mostQueueSeries = 200
 func (h *Handler) metrics(c *call) error {
 	var s samples
 	s.gauge("build_info", "The broker's version.", 1, "version", h.options.Version)
-	s.addUsage(h.broker.Usage())
-	s.addStats(h.broker.Stats())
-	s.addQueues(h.visibleQueues(c))
+	stats := h.broker.Stats()
+	s.addUsage(stats.Usage)
+	s.addStats(stats)
+	queues, _ := h.visibleQueues(c, anyName) // a failover is when the rest is needed most, and cluster_partition_healthy shows it
+	s.addQueues(queues)
 	s.addLinks(h.visibleLinks(c))
 	s.addCluster(h.clusterStatus(c))
 
@@ -102,11 +104,11 @@ func (s *samples) addReasons(name, help string, counts map[core.Reason]int64) {
 	}
 }
 
-func (s *samples) addQueues(queues []*core.Queue) {
+func (s *samples) addQueues(queues []core.QueueInfo) {
 	stats := make([]core.QueueStats, len(queues))
 	var ready, delayed, unacked int64
 	for i, q := range queues {
-		stats[i] = q.Stats()
+		stats[i] = q.QueueStats
 		ready, delayed, unacked = ready+stats[i].Ready, delayed+stats[i].Delayed, unacked+stats[i].Unacked
 	}
 	for state, n := range map[string]int64{"ready": ready, "delayed": delayed, "unacked": unacked} {

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"bridge/core"
@@ -23,13 +22,14 @@ func (h *Handler) listQueues(c *call) error {
 		return err
 	}
 	glob, after := c.query.Get("match"), c.query.Get("after")
-	queues := slices.DeleteFunc(h.visibleQueues(c), func(q *core.Queue) bool {
-		return !listed(glob, q.Name()) || !c.finds(q.Name())
-	})
-	page, more := pageOf(queues, limit, func(q *core.Queue) bool { return q.Name() > after })
+	queues, err := h.visibleQueues(c, func(name string) bool { return listed(glob, name) && c.finds(name) })
+	if err != nil {
+		return err
+	}
+	page, more := pageOf(queues, limit, func(q core.QueueInfo) bool { return q.Name > after })
 	answer := api.QueuePage{Queues: countersOfAll(page), Total: len(queues)}
 	if more {
-		answer.Next = page[len(page)-1].Name()
+		answer.Next = page[len(page)-1].Name
 	}
 	return c.reply(answer)
 }
@@ -38,23 +38,25 @@ func (h *Handler) listQueues(c *call) error {
 // and the dead store, so both sides get a prefix that hides those from the core.
 func listed(glob, name string) bool { return glob == "" || core.MatchQueue("/"+glob, "/"+name) }
 
-func (h *Handler) visibleQueues(c *call) []*core.Queue {
-	return slices.DeleteFunc(h.broker.Queues(), func(q *core.Queue) bool { return !h.sees(c, core.QueueAddress(q.Name())) })
+// visibleQueues returns those that are wanted, in order of name. With an error, some partitions' are missing.
+func (h *Handler) visibleQueues(c *call, wanted func(name string) bool) (queues []core.QueueInfo, err error) {
+	all, err := h.broker.List("")
+	for q := range all {
+		if wanted(q.Name) && h.sees(c, core.QueueAddress(q.Name)) {
+			queues = append(queues, q)
+		}
+	}
+	slices.SortFunc(queues, byName)
+	return queues, err
 }
 
-// queue returns the queue that the path names. A refusal comes first, so that it does not tell which queues exist.
-func (h *Handler) queue(c *call, action core.Action) (*core.Queue, error) {
-	if err := h.broker.Authorize(c.user, action, core.QueueAddress(c.name)); err != nil {
-		return nil, err
-	}
-	return h.existingQueue(c.name)
-}
+func byName(a, b core.QueueInfo) int { return cmp.Compare(a.Name, b.Name) }
 
-func (h *Handler) existingQueue(name string) (*core.Queue, error) {
-	if q := h.broker.Queue(name); q != nil {
-		return q, nil
-	}
-	return nil, fmt.Errorf("%w: there is no queue %.200q", core.ErrNotFound, name)
+func anyName(string) bool { return true }
+
+// authorizeQueue is for the queue that the path names. It comes first, so that a refusal does not tell which queues exist.
+func (h *Handler) authorizeQueue(c *call, action core.Action) error {
+	return h.broker.Authorize(c.user, action, core.QueueAddress(c.name))
 }
 
 func (h *Handler) showQueue(c *call) error {
@@ -62,15 +64,13 @@ func (h *Handler) showQueue(c *call) error {
 	if !h.sees(c, address) {
 		return h.broker.Authorize(c.user, core.ActionBrowse, address)
 	}
-	q, err := h.existingQueue(address.Name)
+	q, err := h.broker.Describe(c.r.Context(), address.Name)
 	if err != nil {
 		return err
 	}
-	stats := q.Stats()
-	detail := api.QueueDetail{Queue: countersOf(stats, q.Policy()), Terms: h.terms(c, address, q.Policy()), Owner: q.Owner()}
-	detail.LastPurge = api.LastPurge{Time: stats.LastPurge.Time, User: stats.LastPurge.User}
-	subscriptions := q.Subscriptions()
-	for _, s := range subscriptions[:min(len(subscriptions), mostFilters)] {
+	detail := api.QueueDetail{Queue: countersOf(q), Terms: h.terms(c, address, q.Policy), Owner: q.Owner}
+	detail.LastPurge = api.LastPurge{Time: q.LastPurge.Time, User: q.LastPurge.User}
+	for _, s := range q.Subscriptions[:min(len(q.Subscriptions), mostFilters)] {
 		detail.Filters = append(detail.Filters, s.Filter)
 	}
 	return c.reply(detail)
@@ -84,12 +84,10 @@ func (h *Handler) declareQueue(c *call) error {
 }
 
 func (h *Handler) deleteQueue(c *call) error {
-	q, err := h.queue(c, core.ActionManage)
-	if err = cmp.Or(err, c.only()); err != nil {
+	if err := cmp.Or(h.authorizeQueue(c, core.ActionManage), c.only()); err != nil {
 		return err
 	}
-	q.Delete()
-	if err := h.broker.Sync(c.r.Context()); err != nil {
+	if err := h.broker.Delete(c.r.Context(), c.name); err != nil {
 		return err
 	}
 	return c.done()
@@ -112,8 +110,7 @@ func (h *Handler) purgeQueue(c *call) error {
 }
 
 func (h *Handler) browseQueue(c *call) error {
-	q, err := h.queue(c, core.ActionBrowse)
-	if err != nil {
+	if err := h.authorizeQueue(c, core.ActionBrowse); err != nil {
 		return err
 	}
 	b, err := h.parseBrowsing(c)
@@ -121,7 +118,7 @@ func (h *Handler) browseQueue(c *call) error {
 		return err
 	}
 	page, bytes := api.MessagePage{Messages: []api.Message{}}, 0
-	for m, err := range q.Browse(b.after) {
+	for m, err := range h.broker.Browse(c.r.Context(), c.name, b.after) {
 		if err = cmp.Or(err, c.r.Context().Err()); err != nil {
 			return err
 		}
@@ -154,7 +151,8 @@ func (h *Handler) parseBrowsing(c *call) (b browsing, err error) {
 	return b, cmp.Or(errs[:]...)
 }
 
-func countersOf(s core.QueueStats, p core.Policy) api.Queue {
+func countersOf(q core.QueueInfo) api.Queue {
+	s, p := q.QueueStats, q.Policy
 	return api.Queue{
 		Name: s.Name, Ready: s.Ready, Delayed: s.Delayed, Unacked: s.Unacked, Bytes: s.Bytes, Consumers: s.Consumers,
 		Enqueued: s.Enqueued, Acked: s.Acked, Purged: s.Purged, Dead: s.Dead, Dropped: s.Dropped,
@@ -169,10 +167,10 @@ func percentOf(used, limit int64) int64 {
 	return 100 * used / limit
 }
 
-func countersOfAll(queues []*core.Queue) []api.Queue {
+func countersOfAll(queues []core.QueueInfo) []api.Queue {
 	counters := make([]api.Queue, len(queues))
 	for i, q := range queues {
-		counters[i] = countersOf(q.Stats(), q.Policy())
+		counters[i] = countersOf(q)
 	}
 	return counters
 }

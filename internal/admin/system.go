@@ -49,7 +49,7 @@ func (h *Handler) identity(c *call) error {
 	return c.reply(api.Identity{User: c.user, Admin: c.admin, Version: h.options.Version})
 }
 
-func (h *Handler) usage(c *call) error { return c.reply(usageOf(h.broker.Usage())) }
+func (h *Handler) usage(c *call) error { return c.reply(usageOf(h.broker.Stats().Usage)) }
 
 func usageOf(u core.Usage) api.Usage {
 	return api.Usage{Memory: api.Gauge(u.Memory), Store: api.Gauge(u.Store), Temp: api.Gauge(u.Temp)}
@@ -62,7 +62,7 @@ func (h *Handler) stats(c *call) error {
 		protocols[name] = api.Traffic(traffic)
 	}
 	return c.reply(api.Stats{
-		Time: time.Now(), Started: h.started, Usage: usageOf(h.broker.Usage()), Protocols: protocols,
+		Time: time.Now(), Started: h.started, Usage: usageOf(s.Usage), Protocols: protocols,
 		Blocked: s.Blocked, Subscriptions: s.Subscriptions, Retained: s.Retained, Queues: s.Queues, Refused: s.Refused,
 		Dead: byReason(s.Dead), Dropped: byReason(s.Dropped),
 	})

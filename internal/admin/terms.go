@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -18,9 +19,11 @@ func (h *Handler) declare(c *call, on core.Address) error {
 	if err := h.broker.Authorize(c.user, core.ActionManage, on); err != nil {
 		return err
 	}
-	if on.Queue && strings.ContainsAny(on.Name, "*?") && h.broker.Queue(on.Name) == nil {
-		return fmt.Errorf("%w queue %.200q: a declared rule is for one queue; a glob goes under queues in the configuration file",
-			core.ErrInvalid, on.Name)
+	if on.Queue && strings.ContainsAny(on.Name, "*?") {
+		if _, err := h.broker.Describe(c.r.Context(), on.Name); errors.Is(err, core.ErrNotFound) {
+			return fmt.Errorf("%w queue %.200q: a declared rule is for one queue; a glob goes under queues in the configuration file",
+				core.ErrInvalid, on.Name)
+		}
 	}
 	text, err := c.body(ruleBytes)
 	if err != nil {

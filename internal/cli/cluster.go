@@ -25,7 +25,7 @@ import (
 func clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cluster",
-		Short: "Show a cluster's nodes, its partition and the replicas, as one node sees them",
+		Short: "Show a cluster's nodes, its partitions and their replicas, as one node sees them",
 		Args:  cobra.NoArgs,
 	}
 	newRemote(cmd, func(r *remote, _ []string) error {

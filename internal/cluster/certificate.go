@@ -28,12 +28,12 @@ func (n *Node) keepSharing() {
 
 // share makes one attempt. Whatever does not get through, the next one mends.
 func (n *Node) share() {
-	s := &n.sharing
+	s, bucket := &n.sharing, n.seats[0].lease.bucket
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(n.stopping, renewInterval)
 	defer cancel()
-	if entry, err := n.bucket.Get(ctx, certificateKey); err == nil && entry.Revision() > s.revision {
+	if entry, err := bucket.Get(ctx, certificateKey); err == nil && entry.Revision() > s.revision {
 		s.value, s.revision = entry.Value(), entry.Revision()
 	} else if err != nil && !errors.Is(err, jetstream.ErrKeyNotFound) {
 		return
@@ -45,7 +45,7 @@ func (n *Node) share() {
 	if s.failing = err != nil; own == nil || bytes.Equal(own, s.value) {
 		return
 	}
-	if revision, err := n.bucket.Update(ctx, certificateKey, own, s.revision); err == nil {
+	if revision, err := bucket.Update(ctx, certificateKey, own, s.revision); err == nil {
 		s.value, s.revision = own, revision
 	}
 }

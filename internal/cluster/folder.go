@@ -10,6 +10,9 @@ import (
 // Dir returns the folder in which a node keeps its replicas and its copy.
 func Dir(dataDir string) string { return filepath.Join(dataDir, "cluster") }
 
+func copyDir(dataDir string) string    { return filepath.Join(Dir(dataDir), "copy") }
+func scratchDir(dataDir string) string { return filepath.Join(Dir(dataDir), "scratch") }
+
 // removeDurably removes a file so that no crash brings it back.
 func removeDurably(file string) error {
 	if err := os.Remove(file); err != nil || runtime.GOOS == "windows" { // which cannot sync a folder

@@ -21,15 +21,25 @@ const (
 	renewInterval = 500 * time.Millisecond
 	watchInterval = 100 * time.Millisecond
 
-	bucketName = "bridge"
+	leaseKey = "lease"
 )
 
-// A claim is a lease's value. The zero claim is a lease that was given up.
+// A stage is how far a term has come.
+type stage int32
+
+const (
+	claimed stage = iota + 1
+	open          // to the other partitions' owners
+	serving       // clients
+)
+
+// A claim is a lease's value. One with no Term was given up.
 type claim struct {
-	Node    string        `json:"node,omitempty"`
-	Term    string        `json:"term,omitempty"`
-	Serving bool          `json:"serving,omitempty"`
-	Age     time.Duration `json:"age,omitempty"` // of the term when this was sent, by the owner's clock
+	Node  string        `json:"node,omitempty"`
+	Term  string        `json:"term,omitempty"`
+	Stage stage         `json:"stage,omitempty"`
+	Next  string        `json:"next,omitempty"` // the node that it was given up for
+	Age   time.Duration `json:"age,omitempty"`  // of the term when this was sent, by the owner's clock
 }
 
 // A sighting is what a node last learnt of a lease. No two nodes' clocks are ever compared.
@@ -40,39 +50,39 @@ type sighting struct {
 	renewed  bool      // an earlier one was seen too, so this is no leftover
 }
 
-func (s sighting) expired(grace time.Duration) bool { return time.Since(s.since) > leaseTime+grace }
-
-func (s sighting) serves() bool { return s.Serving && s.renewed && !s.expired(0) }
+// reached reports whether there is a term that lasts and has come that far.
+func (s sighting) reached(at stage) bool {
+	return s.Stage >= at && s.renewed && time.Since(s.since) <= leaseTime
+}
 
 // A lease says who owns a partition. It changes only by compare-and-swap, so a stale read does no harm.
+// Each has a bucket, and so a Raft group, of its own: an election then holds up no other partition's renewals.
 type lease struct {
 	bucket jetstream.KeyValue
-	key    string
 
 	mu   sync.Mutex
 	seen sighting
 }
 
-func openBucket(ctx context.Context, js jetstream.JetStream) (jetstream.KeyValue, error) {
-	bucket, err := js.KeyValue(ctx, bucketName)
+func bucketName(partition int) string { return "bridge-lease-" + strconv.Itoa(partition) }
+
+func openBucket(ctx context.Context, js jetstream.JetStream, partition int) (jetstream.KeyValue, error) {
+	name := bucketName(partition)
+	bucket, err := js.KeyValue(ctx, name)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: bucketName, Replicas: replicas})
+		bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, Replicas: replicas})
 	}
 	var status jetstream.KeyValueStatus
 	if err == nil {
 		status, err = bucket.Status(ctx)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("opening the bucket %s: %w", bucketName, err)
+		return nil, fmt.Errorf("opening the bucket %s: %w", name, err)
 	}
 	if s, ok := status.(*jetstream.KeyValueBucketStatus); ok {
 		err = checkKeeping(s.StreamInfo().Config)
 	}
 	return bucket, err
-}
-
-func newLease(bucket jetstream.KeyValue, partition int) *lease {
-	return &lease{bucket: bucket, key: "lease." + strconv.Itoa(partition)}
 }
 
 func (l *lease) last() sighting {
@@ -93,7 +103,7 @@ func (l *lease) note(c claim, revision uint64) {
 func (l *lease) look(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, renewInterval)
 	defer cancel()
-	entry, err := l.bucket.Get(ctx, l.key)
+	entry, err := l.bucket.Get(ctx, leaseKey)
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return nil
 	} else if err != nil {
@@ -112,7 +122,7 @@ func (l *lease) replace(ctx context.Context, seen sighting, c claim) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	value, _ := json.Marshal(c) // it has nothing that could fail
-	revision, err := l.bucket.Update(ctx, l.key, value, seen.revision)
+	revision, err := l.bucket.Update(ctx, leaseKey, value, seen.revision)
 	if err == nil {
 		l.note(c, revision)
 	}

@@ -1,41 +1,39 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"path/filepath"
-	"strings"
+	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
-	"bridge/internal/cluster/relay"
 	"bridge/store"
 )
 
-// onlyPartition is all that there is, because the core's rules span its queues.
-const onlyPartition = 0
-
 const (
-	// coldGrace lets a standby with a warm copy take the lease first.
-	coldGrace = time.Second
-	// restTime lets another node take over from one whose term has ended.
-	restTime     = time.Second
-	warnInterval = 10 * time.Second
+	// DefaultPartitions gives each of three nodes one.
+	DefaultPartitions = 3
+	// MostPartitions bounds the trunks, of which each pair of partitions has one.
+	MostPartitions = 16
 )
+
+const warnInterval = 10 * time.Second
 
 // Config says how a node reaches the others: through the NATS server that it
 // embeds, or through an existing cluster.
 type Config struct {
-	Name string
+	Name       string
+	Partitions int64
 
 	Listen, Advertise string
 	Peers             []string
@@ -54,8 +52,8 @@ type Options struct {
 
 // A Host is the broker on a node.
 type Host interface {
-	// Serve opens the core on t, listens at its doors and calls Announce.
-	// It closes all that, and returns, once t is done or the broker stops.
+	// Serve opens a core on t and calls Connect. Once the core has joined the others, it listens
+	// at the term's doors and calls Announce. It closes all that, and returns, when t is done.
 	Serve(t *Term) error
 	// Admits says why a client that reached some node's listener must not come in by that door.
 	Admits(door string, listener netip.AddrPort) error
@@ -82,27 +80,23 @@ type Node struct {
 	tasks    sync.WaitGroup
 	members  members
 	sharing  sharing
-
-	joined   atomic.Bool // the three below are set
-	bucket   jetstream.KeyValue
-	lease    *lease
-	follower *follower
-	terms    int
-	term     atomic.Pointer[Term]
-
-	mu          sync.Mutex
-	session     *relay.Session
-	sessionTerm string
+	seats    []*seat     // by partition
+	joined   atomic.Bool // the seats have their streams and leases
+	terms    atomic.Int64
+	turn     atomic.Uint64 // among the partitions that could serve a client
 }
 
 // Open locks the node's folder and connects it to NATS. It waits for no other node.
 func Open(o Options) (_ *Node, err error) {
 	n := &Node{options: o, log: o.Log, run: rand.Text()}
 	n.stopping, n.stop = context.WithCancel(context.Background())
-	if n.copies, err = store.Open(filepath.Join(Dir(o.DataDir), "copy"), store.Options{Log: o.Log}); err != nil {
+	for number := range int(o.Partitions) {
+		n.seats = append(n.seats, &seat{node: n, number: number, log: o.Log.With("partition", number)})
+	}
+	if n.copies, err = store.Open(copyDir(o.DataDir), store.Options{Log: o.Log}); err != nil {
 		return nil, err
 	}
-	if o.NATS == "" {
+	if err = os.RemoveAll(scratchDir(o.DataDir)); err == nil && o.NATS == "" {
 		n.server, err = startServer(o)
 	}
 	if err == nil {
@@ -114,10 +108,10 @@ func Open(o Options) (_ *Node, err error) {
 	return n, nil
 }
 
-// SetLimit tells the local copy what the broker lets the store grow to.
+// SetLimit tells the local copies what the broker lets each partition grow to.
 func (n *Node) SetLimit(limit int64) { n.copies.SetLimit(limit) }
 
-// Start makes the node stand by, and serve whenever it gets the lease.
+// Start makes the node stand by for every partition, and serve those whose lease it gets.
 func (n *Node) Start(host Host) error {
 	n.host = host
 	if err := n.hearMembers(); err != nil {
@@ -129,14 +123,15 @@ func (n *Node) Start(host Host) error {
 			return
 		}
 		n.tasks.Go(n.keepSharing)
-		for t := n.standBy(); t != nil; t = n.standBy() {
-			n.own(t)
+		n.tasks.Go(n.keepBalance)
+		for _, s := range n.seats {
+			n.tasks.Go(s.occupy)
 		}
 	})
 	return nil
 }
 
-// join waits until a majority is there, and finds or makes the stream and the lease.
+// join waits until a majority is there, and finds or makes the streams and the leases.
 func (n *Node) join(ctx context.Context) error {
 	for warned := time.Now().Add(leaseTime - warnInterval); ; {
 		err := n.tryJoin(ctx)
@@ -145,19 +140,22 @@ func (n *Node) join(ctx context.Context) error {
 			n.log.Info("joined the cluster", "node", n.options.Name)
 			return nil
 		}
-		if !pause(ctx, watchInterval) {
+		_, hopeless := errors.AsType[partitionsError](err)
+		if hopeless && n.host == nil || !pause(ctx, watchInterval) {
 			return fmt.Errorf("joining the cluster: %w", err)
 		}
 		if time.Since(warned) > warnInterval {
 			warned = time.Now()
-			n.log.Warn("waiting for the cluster; it needs three nodes at first, and a majority from then on", "error", err)
+			if hopeless {
+				n.log.Error("cannot join the cluster", "error", err)
+			} else {
+				n.log.Warn("waiting for the cluster; it needs three nodes at first, and a majority from then on", "error", err)
+			}
 		}
 	}
 }
 
 func (n *Node) tryJoin(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	js, err := jetstream.New(n.nc)
 	if err != nil {
 		return err
@@ -165,80 +163,16 @@ func (n *Node) tryJoin(ctx context.Context) error {
 	if most := n.nc.MaxPayload(); n.nc.IsConnected() && most < 2*partBytes {
 		return fmt.Errorf("NATS has a max_payload of %d, and must have %d or more", most, 2*partBytes)
 	}
-	stream, err := openStream(ctx, js, onlyPartition)
-	if err != nil {
+	// The first stream says how many there are, so a node that is wrong about that makes no other.
+	if err := n.seats[0].findStream(ctx, js); err != nil {
 		return err
 	}
-	if n.bucket, err = openBucket(ctx, js); err != nil {
-		return err
+	var finding errgroup.Group
+	for _, s := range n.seats {
+		finding.Go(func() error { return s.findStream(ctx, js) })
+		finding.Go(func() error { return s.findLease(ctx, js) })
 	}
-	n.lease = newLease(n.bucket, onlyPartition)
-	n.follower = &follower{
-		stream: stream, store: n.copies, partition: onlyPartition, log: n.log,
-		noteFile: filepath.Join(Dir(n.options.DataDir), "copy", stream.name+".json"),
-	}
-	return n.follower.resume()
-}
-
-// standBy follows the stream until the node gets the lease, or stops.
-func (n *Node) standBy() *Term {
-	ctx, cancel := context.WithCancel(n.stopping)
-	var following sync.WaitGroup
-	following.Go(func() { n.follower.follow(ctx) })
-	defer following.Wait()
-	defer cancel()
-
-	for ; ctx.Err() == nil; pause(ctx, watchInterval) {
-		_ = n.lease.look(ctx) // what was seen before serves as well, since it can only be swapped if it still stands
-		seen := n.lease.last()
-		n.dropSessionUnless(seen)
-		if n.mayClaim(seen) {
-			if t, err := n.claim(ctx, seen); err == nil {
-				return t
-			}
-		}
-	}
-	return nil
-}
-
-func (n *Node) mayClaim(seen sighting) bool {
-	warm := n.follower.warm.Load()
-	switch {
-	case seen.Term == "" || strings.HasPrefix(seen.Term, n.run): // nobody acts on it
-		return warm || time.Since(seen.since) > coldGrace
-	case warm:
-		return seen.expired(0)
-	default:
-		return seen.expired(coldGrace)
-	}
-}
-
-// own serves for one term.
-func (n *Node) own(t *Term) {
-	err := n.serve(t)
-	err = cmp.Or(t.close(), err)
-	t.release()
-	if n.stopping.Err() == nil {
-		n.log.Warn("this node is no longer the owner", "reason", err)
-		pause(n.stopping, restTime)
-	} else if err != nil {
-		n.log.Warn("the term did not end cleanly", "reason", err)
-	}
-}
-
-func (n *Node) serve(t *Term) error {
-	if err := t.takeOver(n.stopping); err != nil {
-		return err
-	}
-	n.share()
-	standbys, err := relay.Listen(n.nc, relayAddress(t.id), t.admitRelayed)
-	if err != nil {
-		return err
-	}
-	defer standbys.Close()
-	n.term.Store(t)
-	defer n.term.Store(nil)
-	return n.host.Serve(t)
+	return finding.Wait()
 }
 
 var (
@@ -246,37 +180,24 @@ var (
 	errNoOwner   = errors.New("this node knows of no owner; there is a failover, or it is cut off from the majority")
 )
 
-// Ready says why the node's clients would not be served now.
+// Ready says why none of the node's clients would be served now. One partition's failover is no such reason.
 func (n *Node) Ready() error {
 	if !n.joined.Load() {
 		return errNotJoined
 	}
-	if _, seen := n.owner(); !seen.serves() {
+	if !slices.ContainsFunc(n.seats, (*seat).served) {
 		return errNoOwner
 	}
 	return nil
 }
 
-// owner returns the lease, and its term if that is this node's.
-func (n *Node) owner() (*Term, sighting) {
-	if !n.joined.Load() {
-		return nil, sighting{}
-	}
-	seen, t := n.lease.last(), n.term.Load()
-	if !strings.HasPrefix(seen.Term, n.run) {
-		return nil, seen
-	}
-	if t == nil || t.id != seen.Term || t.Owned() != nil {
-		return nil, sighting{}
-	}
-	return t, seen
-}
-
-// Leave waits for the Host to end its term, gives up the lease and ends the relayed connections.
+// Leave waits for the Host to end its terms, gives up the leases and ends the relayed connections.
 func (n *Node) Leave() {
 	n.stop()
 	n.tasks.Wait()
-	n.dropSessionUnless(sighting{})
+	for _, s := range n.seats {
+		s.dropSessionUnless(sighting{})
+	}
 }
 
 // Close leaves, stops NATS and unlocks the folder.
@@ -289,8 +210,10 @@ func (n *Node) Close() (err error) {
 	if n.server != nil {
 		n.server.close()
 	}
-	if n.follower != nil {
-		err = n.follower.close()
+	for _, s := range n.seats {
+		if s.follower != nil {
+			err = errors.Join(err, s.follower.close())
+		}
 	}
 	return errors.Join(err, n.copies.Close())
 }

@@ -3,8 +3,8 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -58,48 +58,59 @@ const busyLag = 100
 
 // Status answers within a second, with what this node can learn.
 func (n *Node) Status(ctx context.Context) Status {
-	p := Partition{Number: onlyPartition, Health: Unavailable, Warm: []string{}, Replicas: []Replica{}}
-	p.describe(n.streamInfo(ctx))
-	if _, seen := n.owner(); seen.serves() {
+	s := Status{Node: n.options.Name, Partitions: make([]Partition, len(n.seats))}
+	var asking sync.WaitGroup
+	for i, seat := range n.seats {
+		asking.Go(func() { s.Partitions[i] = seat.status(ctx) })
+	}
+	asking.Wait()
+
+	members, fingerprint := n.presences(), n.host.Fingerprint()
+	for _, p := range s.Partitions {
+		for _, r := range p.Replicas {
+			if n.server != nil && !slices.ContainsFunc(members, func(m presence) bool { return m.Name == r.Name }) {
+				members = append(members, presence{Name: r.Name})
+			}
+		}
+	}
+	for _, m := range members {
+		up := time.Since(m.heard) < leaseTime
+		s.Nodes = append(s.Nodes, Member{Name: m.Name, Up: up, Version: m.Version, SameConfig: m.Fingerprint == fingerprint})
+		for i := range s.Partitions {
+			if p := &s.Partitions[i]; up && slices.Contains(m.Warm, i) {
+				p.Warm = append(p.Warm, m.Name)
+			}
+		}
+	}
+	slices.SortFunc(s.Nodes, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	return s
+}
+
+func (s *seat) status(ctx context.Context) Partition {
+	p := Partition{Number: s.number, Health: Unavailable, Warm: []string{}, Replicas: []Replica{}}
+	p.describe(s.streamInfo(ctx))
+	if _, seen := s.owner(); seen.reached(serving) {
 		p.Owner, p.Health = seen.Node, Healthy
 		if len(p.Replicas) < replicas || slices.ContainsFunc(p.Replicas, func(r Replica) bool { return !r.Current }) {
 			p.Health = Degraded
 		}
 	}
-
-	own, members := n.presence(), n.members.all()
-	members[own.Name] = own
-	for _, r := range p.Replicas {
-		if _, known := members[r.Name]; !known && n.server != nil {
-			members[r.Name] = presence{}
-		}
-	}
-	s := Status{Node: own.Name}
-	for _, name := range slices.Sorted(maps.Keys(members)) {
-		m := members[name]
-		up := time.Since(m.heard) < leaseTime
-		s.Nodes = append(s.Nodes, Member{Name: name, Up: up, Version: m.Version, SameConfig: m.Fingerprint == own.Fingerprint})
-		if up && slices.Contains(m.Warm, p.Number) {
-			p.Warm = append(p.Warm, name)
-		}
-	}
-	s.Partitions = []Partition{p}
-	return s
+	return p
 }
 
 // streamInfo returns nil if the stream's leader does not answer.
-func (n *Node) streamInfo(ctx context.Context) *jetstream.StreamInfo {
+func (s *seat) streamInfo(ctx context.Context) *jetstream.StreamInfo {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	js, err := jetstream.New(n.nc)
+	js, err := jetstream.New(s.node.nc)
 	if err != nil {
 		return nil
 	}
-	s, err := js.Stream(ctx, streamName(onlyPartition))
+	stream, err := js.Stream(ctx, streamName(s.number))
 	if err != nil {
 		return nil
 	}
-	return s.CachedInfo()
+	return stream.CachedInfo()
 }
 
 func (p *Partition) describe(info *jetstream.StreamInfo) {

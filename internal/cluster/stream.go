@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -38,7 +39,21 @@ const (
 	intentSubject = "intent"  // then a dot and the part's number
 )
 
-const identityKey = "bridge.identity"
+// The keys of a stream's metadata.
+const (
+	identityKey   = "bridge.identity"
+	partitionsKey = "bridge.partitions"
+)
+
+// A partitionsError says that a node's configuration is not that of the cluster which it has found.
+type partitionsError struct {
+	found string
+	own   int
+}
+
+func (e partitionsError) Error() string {
+	return fmt.Sprintf("cluster.partitions is %d, but the cluster was made with %s; to change that, import a backup into a new one", e.own, cmp.Or(e.found, "1"))
+}
 
 var errNewerFormat = errors.New("run a newer release")
 
@@ -80,14 +95,14 @@ func parseHead(data []byte) (h head, err error) {
 func streamName(partition int) string { return "bridge-partition-" + strconv.Itoa(partition) }
 
 // openStream finds a partition's stream, or makes it.
-func openStream(ctx context.Context, js jetstream.JetStream, partition int) (*stream, error) {
+func openStream(ctx context.Context, js jetstream.JetStream, partition, partitions int) (*stream, error) {
 	s := &stream{nc: js.Conn(), name: streamName(partition), prefix: fmt.Sprintf("bridge.partition.%d.", partition)}
 	var err error
 	if s.js, err = js.Stream(ctx, s.name); errors.Is(err, jetstream.ErrStreamNotFound) {
 		s.js, err = js.CreateStream(ctx, jetstream.StreamConfig{
 			Name: s.name, Subjects: []string{s.prefix + ">"}, Replicas: replicas, Storage: jetstream.FileStorage,
 			MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true, AllowDirect: true,
-			Metadata: map[string]string{identityKey: rand.Text()},
+			Metadata: map[string]string{identityKey: rand.Text(), partitionsKey: strconv.Itoa(partitions)},
 		})
 	}
 	if err != nil {
@@ -96,6 +111,9 @@ func openStream(ctx context.Context, js jetstream.JetStream, partition int) (*st
 	c := s.js.CachedInfo().Config
 	if !c.AllowAtomicPublish || !c.AllowMsgTTL {
 		return nil, fmt.Errorf("the stream %s takes no atomic batches or no TTL; NATS must be 2.12 or later", s.name)
+	}
+	if found := c.Metadata[partitionsKey]; cmp.Or(found, "1") != strconv.Itoa(partitions) {
+		return nil, partitionsError{found, partitions}
 	}
 	s.identity = c.Metadata[identityKey]
 	return s, checkKeeping(c)

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"bridge/core"
+	"bridge/store"
 )
 
 var (
@@ -22,48 +22,58 @@ var (
 
 // A Term is one node's time as the owner of a partition. It is a core.Store.
 type Term struct {
-	node    *Node
+	seat    *seat
 	id      string
 	began   time.Time
 	until   atomic.Int64 // how long after began the lease holds
-	serving atomic.Bool
+	stage   atomic.Int32
 	hurry   chan struct{} // asks for a renewal now
 	ctx     context.Context
 	end     context.CancelCauseFunc
+	leaving context.Context // ends before ctx if the node gives the partition up, and has yet to commit what is left
+	leave   context.CancelCauseFunc
 	tasks   sync.WaitGroup
 	writer  *writer
+	replica *store.Replica
 
 	mu    sync.Mutex
 	doors map[string]*door
 }
 
 // claim tries to begin a term, by replacing the lease that was seen.
-func (n *Node) claim(ctx context.Context, seen sighting) (*Term, error) {
-	n.terms++
+func (s *seat) claim(ctx context.Context, seen sighting) (*Term, error) {
+	n := s.node
 	t := &Term{
-		node: n, id: fmt.Sprint(n.run, "-", n.terms), began: time.Now(),
+		seat: s, id: fmt.Sprint(n.run, "-", n.terms.Add(1)), began: time.Now(),
 		hurry: make(chan struct{}, 1), doors: make(map[string]*door),
 	}
-	if err := n.lease.replace(ctx, seen, t.claim()); err != nil {
+	t.stage.Store(int32(claimed))
+	if err := s.lease.replace(ctx, seen, t.claim()); err != nil {
 		return nil, err
 	}
 	t.until.Store(int64(holdTime))
-	// Not from ctx: a node that stops has yet to commit what is left.
 	t.ctx, t.end = context.WithCancelCause(context.Background())
-	t.tasks.Go(t.renew)
+	t.leaving, t.leave = context.WithCancelCause(t.ctx)
+	t.tasks.Go(func() {
+		defer context.AfterFunc(n.stopping, func() { t.leave(core.ErrStopping) })()
+		t.renew()
+	})
 	t.tasks.Go(t.expire)
 	if n.server != nil {
-		t.tasks.Go(func() { n.server.attractLeaders(t.ctx, n.nc, n.follower.stream.name, "KV_"+bucketName) })
+		t.tasks.Go(func() { n.server.attractLeaders(t.ctx, n.nc, streamName(s.number), "KV_"+bucketName(s.number)) })
 	}
 	return t, nil
 }
 
 func (t *Term) claim() claim {
-	return claim{Node: t.node.options.Name, Term: t.id, Serving: t.serving.Load(), Age: time.Since(t.began)}
+	return claim{Node: t.seat.node.options.Name, Term: t.id, Stage: stage(t.stage.Load()), Age: time.Since(t.began)}
 }
 
+// Partition returns which partition the term is of, and how many there are.
+func (t *Term) Partition() (number, of int) { return t.seat.number, len(t.seat.node.seats) }
+
 func (t *Term) renew() {
-	lease := t.node.lease
+	lease := t.seat.lease
 	for wait := renewInterval; ; {
 		select {
 		case <-t.ctx.Done():
@@ -104,18 +114,21 @@ func (t *Term) Owned() error {
 	return nil
 }
 
-// Done returns a channel that is closed when the term is over.
-func (t *Term) Done() <-chan struct{} { return t.ctx.Done() }
+// Done returns a channel that is closed when the Host must stop serving. It may still be able to commit.
+func (t *Term) Done() <-chan struct{} { return t.leaving.Done() }
 
-// takeOver makes the node's copy the partition, unless ctx or the term ends first.
-func (t *Term) takeOver(ctx context.Context) (err error) {
-	both, cancel := context.WithCancelCause(t.ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(ctx, func() { cancel(core.ErrStopping) })()
-	if t.writer, err = t.node.follower.takeOver(both, t.id); err != nil {
+// takeOver makes the node's copy the partition, unless the term is done first.
+func (t *Term) takeOver() (err error) {
+	f := t.seat.follower
+	if t.writer, err = f.takeOver(t.leaving, t.id); err != nil {
 		return err
 	}
-	return t.use(undoImport)
+	t.replica = f.replica
+	p, err := t.Open(f.partition)
+	if err != nil {
+		return err
+	}
+	return errors.Join(t.seat.node.settleImport(t.leaving, p), p.Close())
 }
 
 // Open returns the partition. A commit that fails ends the term.
@@ -123,27 +136,20 @@ func (t *Term) Open(partition int) (core.Partition, error) {
 	if err := t.Owned(); err != nil {
 		return nil, err
 	}
-	if f := t.node.follower; partition == f.partition {
+	if f := t.seat.follower; partition == f.partition {
 		return f.lead(t.ctx, t.writer, t.end), nil
 	}
 	return nil, fmt.Errorf("partition %d: %w", partition, core.ErrNotFound)
 }
 
-func (t *Term) use(step func(core.Partition) error) error {
-	p, err := t.Open(t.node.follower.partition)
-	if err != nil {
-		return err
-	}
-	return errors.Join(step(p), p.Close())
-}
-
-// Backup writes a consistent copy of the partition, in the format of a single node.
-func (t *Term) Backup(w io.Writer, size func(int64)) error { return t.node.copies.Backup(w, size) }
-
 // Announce tells the nodes to bring their clients.
 func (t *Term) Announce() {
-	t.serving.Store(true)
-	t.node.log.Info("this node is the owner now")
+	t.seat.log.Info("this node is the owner now")
+	t.advance(serving)
+}
+
+func (t *Term) advance(to stage) {
+	t.stage.Store(int32(to))
 	select {
 	case t.hurry <- struct{}{}:
 	default:
@@ -159,10 +165,10 @@ func (t *Term) close() error {
 }
 
 // release spares the next owner the wait for the lease to run out.
-func (t *Term) release() {
-	lease, ctx := t.node.lease, context.Background()
+func (t *Term) release(next string) {
+	lease, ctx := t.seat.lease, context.Background()
 	for deadline := time.Now().Add(requestTimeout); time.Now().Before(deadline); pause(ctx, retryPause) {
-		if seen := lease.last(); seen.Term != t.id || lease.replace(ctx, seen, claim{}) == nil {
+		if seen := lease.last(); seen.Term != t.id || lease.replace(ctx, seen, claim{Next: next}) == nil {
 			return
 		}
 		_ = lease.look(ctx) // the last renewal may have been taken unseen

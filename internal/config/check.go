@@ -24,7 +24,7 @@ const (
 // check refuses the values that are well formed but cannot work.
 func (d *decoder) check(c *Config) {
 	d.checkListeners(c)
-	d.checkLimits(c.Limits)
+	d.checkLimits(c)
 	d.checkMQTT(c.MQTT)
 	d.checkDomains(c.XMPP)
 	d.checkComponent("xmpp.component", c.XMPP.Component)
@@ -39,16 +39,21 @@ func (d *decoder) check(c *Config) {
 	d.warnOfIdleKeys(c)
 }
 
-func (d *decoder) checkLimits(l Limits) {
-	d.atLeast("limits.memory", l.Memory, minMemory, FormatSize)
-	d.atLeast("limits.store", l.Store, minDisk, FormatSize)
-	d.atLeast("limits.temp", l.Temp, minDisk, FormatSize)
+func (d *decoder) checkLimits(c *Config) {
+	l, partitions := c.Limits, int64(c.Partitions())
+	d.atLeast("limits.memory", l.Memory, partitions*minMemory, FormatSize)
+	d.atLeast("limits.store", l.Store, partitions*minDisk, FormatSize)
+	d.atLeast("limits.temp", l.Temp, partitions*minDisk, FormatSize)
 	d.atLeast("limits.stanza_size", l.StanzaSize, minStanzaSize, FormatSize)
 	d.atLeast("limits.xml_depth", l.XMLDepth, minXMLDepth, FormatCount)
 	fitsIn := func(key string, limit int64) {
-		if limit > 0 && l.MessageSize > limit/2 && !d.refused(key) {
+		room := key
+		if partitions > 1 {
+			room = "a partition's share of " + key
+		}
+		if most := c.share(limit) / 2; limit > 0 && l.MessageSize > most && !d.refused(key) {
 			d.refuse("limits.message_size", "%s does not fit twice into %s; the largest that works is %s",
-				FormatSize(l.MessageSize), key, FormatSize(limit/2))
+				FormatSize(l.MessageSize), room, FormatSize(most))
 		}
 	}
 	fitsIn("limits.memory", l.Memory)

@@ -22,7 +22,8 @@ const minSecretBytes = 16
 
 // Cluster is the section cluster. It converts to cluster.Config.
 type Cluster struct {
-	Name string `key:"name"`
+	Name       string `key:"name"`
+	Partitions int64  `key:"partitions"`
 
 	Listen    string   `key:"listen"`
 	Advertise string   `key:"advertise"`
@@ -36,6 +37,17 @@ type Cluster struct {
 
 // Clustered reports whether the broker is one node of a cluster.
 func (c *Config) Clustered() bool { return c.Cluster.Listen != "" || c.Cluster.NATS != "" }
+
+// Partitions returns how many cores share the broker's work and its limits.
+func (c *Config) Partitions() int {
+	if !c.Clustered() {
+		return 1
+	}
+	return int(min(max(c.Cluster.Partitions, 1), cluster.MostPartitions))
+}
+
+// share returns a partition's part of a limit.
+func (c *Config) share(limit int64) int64 { return limit / int64(c.Partitions()) }
 
 // ClusterOptions returns what the broker's node is made of.
 func (c *Config) ClusterOptions(log *slog.Logger) cluster.Options {
@@ -92,6 +104,9 @@ func (d *decoder) checkCluster(c *Config) {
 	}
 	if c.PurgeOnStart {
 		d.refuse("purge_on_start", "cannot be used in a cluster, where one node's start would empty the queues of all")
+	}
+	if (s.Partitions < 1 || s.Partitions > cluster.MostPartitions) && !d.refused("cluster.partitions") {
+		d.refuse("cluster.partitions", "write a number from 1 to %d", cluster.MostPartitions)
 	}
 	if d.given("cluster.nats") {
 		d.checkExternalNATS(s)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/cluster"
 	"bridge/mapping"
 	"bridge/xmpp"
 )
@@ -263,9 +264,12 @@ func (d *decoder) complete(c *Config) {
 	c.XMPP.PubSubDomain = cmp.Or(c.XMPP.PubSubDomain, "pubsub."+c.XMPP.Domain)
 	c.XMPP.RoomsDomain = cmp.Or(c.XMPP.RoomsDomain, "rooms."+c.XMPP.Domain)
 
+	if c.Clustered() && !d.given("cluster.partitions") {
+		c.Cluster.Partitions = cluster.DefaultPartitions
+	}
 	l := &c.Limits
 	if !d.given("limits.message_size") {
-		for _, share := range []int64{l.Memory / 4, l.Store / 8, l.Temp / 8} {
+		for _, share := range []int64{c.share(l.Memory) / 4, c.share(l.Store) / 8, c.share(l.Temp) / 8} {
 			if share > 0 {
 				l.MessageSize = min(l.MessageSize, share)
 			}

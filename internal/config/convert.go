@@ -10,7 +10,13 @@ import (
 )
 
 // Settings returns the core's share of c, without the permissions.
-func (c *Config) Settings() core.Settings { return c.coreSettings(c.source) }
+// In a cluster they are each partition's, with its share of the room.
+func (c *Config) Settings() core.Settings {
+	s := c.coreSettings(c.source)
+	l := &s.Limits
+	l.Memory, l.Store, l.Temp = c.share(l.Memory), c.share(l.Store), c.share(l.Temp)
+	return s
+}
 
 // XMPPSettings returns the XMPP server's share of what can be reloaded.
 func (c *Config) XMPPSettings() xmpp.Settings {

@@ -140,7 +140,7 @@ func (ls *leases) own(b *batch) bool {
 
 // fill returns once the batch is sealed.
 func (b *batch) fill(ctx context.Context, wait time.Duration) error {
-	timeout := time.After(b.patience(wait))
+	timeout := time.After(b.patience(ctx, wait))
 	for {
 		select {
 		case <-b.sealed:
@@ -155,8 +155,8 @@ func (b *batch) fill(ctx context.Context, wait time.Duration) error {
 	}
 }
 
-func (b *batch) patience(wait time.Duration) time.Duration {
-	if q := b.leases.broker.Queue(b.queue.Name); q != nil && q.Stats().Ready > 0 {
+func (b *batch) patience(ctx context.Context, wait time.Duration) time.Duration {
+	if q, err := b.leases.broker.Describe(ctx, b.queue.Name); err == nil && q.Ready > 0 {
 		return max(wait, pagingTime)
 	}
 	return wait
@@ -211,10 +211,11 @@ func (b *batch) runOut() {
 // settle returns the endpoint that ends a lease in one of the core's ways.
 func (ls *leases) settle(how func(*core.Client, *core.Delivery)) endpoint {
 	return func(r *request) error {
-		if err := ls.settleNow(r, how); err != nil {
+		client, err := ls.settleNow(r, how)
+		if err != nil {
 			return err
 		}
-		if err := ls.broker.Sync(r.Context()); err != nil {
+		if err := client.Sync(r.Context()); err != nil {
 			return err
 		}
 		r.w.WriteHeader(http.StatusNoContent)
@@ -223,12 +224,12 @@ func (ls *leases) settle(how func(*core.Client, *core.Delivery)) endpoint {
 }
 
 // settleNow holds the lock throughout, so that the batch cannot run out in between.
-func (ls *leases) settleNow(r *request, how func(*core.Client, *core.Delivery)) error {
+func (ls *leases) settleNow(r *request, how func(*core.Client, *core.Delivery)) (*core.Client, error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	b := ls.byID[r.name]
 	if b == nil || b.user != r.user || b.ctx.Err() != nil {
-		return fmt.Errorf("%w: you hold no such lease; it was settled or has run out", core.ErrNotFound)
+		return nil, fmt.Errorf("%w: you hold no such lease; it was settled or has run out", core.ErrNotFound)
 	}
 	how(b.client, b.held[r.name])
 	b.client.Flush()
@@ -236,5 +237,5 @@ func (ls *leases) settleNow(r *request, how func(*core.Client, *core.Delivery)) 
 	if delete(b.held, r.name); len(b.held) == 0 {
 		b.end(nil)
 	}
-	return nil
+	return b.client, nil
 }

@@ -74,14 +74,17 @@ func (m *memory) declares(topic string, out routes) bool {
 }
 
 func (m *memory) othersWait() bool {
-	return slices.ContainsFunc(m.broker.Queues(), func(q *core.Queue) bool {
-		_, client, _ := strings.Cut(q.Name(), ":")
-		return strings.HasPrefix(client, clientIDPrefix) && waiting(q) > 0
-	})
+	queues, err := m.broker.List("")
+	for q := range queues {
+		if _, client, _ := strings.Cut(q.Name, ":"); strings.HasPrefix(client, clientIDPrefix) && waiting(q.QueueStats) > 0 {
+			return true
+		}
+	}
+	return err != nil
 }
 
 func retain(c *core.Client, topic string, body []byte) error {
-	return c.Publish(&core.Message{To: core.TopicAddress(topic), Body: body, Retain: true, Guarantee: core.AtLeastOnce})
+	return c.Try(core.NewTx(&core.Message{To: core.TopicAddress(topic), Body: body, Retain: true, Guarantee: core.AtLeastOnce}))
 }
 
 // A lookout spots the candidates among a broker's clients.

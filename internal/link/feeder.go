@@ -77,7 +77,7 @@ func (f *feeder) awaitRoom(backlog *core.Queue, m *core.Message) bool {
 func (f *feeder) move(d *core.Delivery, backlog *core.Queue, m *core.Message) {
 	tx := new(core.Tx)
 	tx.Ack(d)
-	tx.Enqueue(backlog, m)
+	tx.Enqueue(backlog.Name(), m)
 	if err := f.client.Commit(tx); errors.Is(err, core.ErrBlocked) {
 		f.client.Park(tx, false, f.check)
 	} else {

@@ -207,7 +207,7 @@ func (l *link) describe() Status {
 	s := l.status
 	l.mu.Unlock()
 	if q := l.broker.Queue(backlogPrefix + l.Name); q != nil {
-		s.Waiting = waiting(q)
+		s.Waiting = waiting(q.Stats())
 	}
 	s.Twins = l.twins.names()
 	s.Sent, s.Received, s.Refused = l.sent.Load(), l.received.Load(), l.refused.Load()

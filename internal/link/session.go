@@ -47,7 +47,7 @@ func runSession(stop context.Context, l *link, q *core.Queue, conn *connection) 
 	s := &session{link: l, conn: conn, backlog: q, cleared: make(chan struct{}, 1), replays: map[string]string{}}
 	s.ctx, s.end = context.WithCancelCause(context.WithoutCancel(stop))
 	defer s.end(nil)
-	if waiting(q) == 0 {
+	if waiting(q.Stats()) == 0 {
 		l.doubts.strikes = 0
 	}
 	if l.doubts.strikes == 0 {

@@ -134,7 +134,7 @@ func (s *Set) retireAllBut(plans []*plan) {
 			defer unsubscribeAllBut(c, q, nil)
 			return m.declare(c, nil)
 		})
-		switch left := waiting(q); {
+		switch left := waiting(q.Stats()); {
 		case err != nil:
 			s.log.Error("cannot retire a link", "link", name, "error", err)
 		case left > 0:
@@ -195,7 +195,4 @@ func withClient(b *core.Broker, use func(*core.Client) error) error {
 }
 
 // waiting returns how many messages q holds.
-func waiting(q *core.Queue) int64 {
-	stats := q.Stats()
-	return stats.Ready + stats.Delayed + stats.Unacked
-}
+func waiting(s core.QueueStats) int64 { return s.Ready + s.Delayed + s.Unacked }

@@ -14,6 +14,9 @@ const lingerTime = time.Second
 // Certificate returns the verified certificate that the peer of a TLS connection,
 // or of a WebSocket over TLS, has shown, or nil. Call it after the first read.
 func Certificate(conn net.Conn) *x509.Certificate {
+	if relayed, ok := conn.(interface{ Certificate() *x509.Certificate }); ok {
+		return relayed.Certificate()
+	}
 	if secure := tlsOf(conn); secure != nil {
 		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
 			return chains[0][0]

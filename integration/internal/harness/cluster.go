@@ -3,6 +3,7 @@ package harness
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -51,9 +52,9 @@ func NewCluster(t testing.TB, config string) *Cluster {
 	return c
 }
 
-// StartStandby returns a standby of a new cluster. Its Start, Stop, Kill, Write
+// StartAside returns a node of a new cluster that does not own partition 0. Its Start, Stop, Kill, Write
 // and Logs are those of all three nodes, so that it can stand in for a single one.
-func StartStandby(t testing.TB, config string) *Broker {
+func StartAside(t testing.TB, config string) *Broker {
 	t.Helper()
 	c := StartCluster(t, config)
 	b := c.Others(c.Owner())[0]
@@ -82,6 +83,26 @@ func startTogether(nodes []*Broker) {
 	for _, b := range nodes {
 		b.AwaitReady()
 	}
+	for _, b := range nodes {
+		b.awaitSpread(len(nodes))
+	}
+}
+
+// awaitSpread waits until no partition is going to move among so many nodes, unless the node asks for a login.
+func (b *Broker) awaitSpread(nodes int) {
+	b.t.Helper()
+	Eventually(b.t, "the partitions are spread", func() bool {
+		var s cluster.Status
+		if !b.get("/api/v1/cluster", &s) {
+			return b.Ready()
+		}
+		owned := make(map[string]int)
+		for _, p := range s.Partitions {
+			owned[p.Owner]++
+		}
+		counts := append(slices.Collect(maps.Values(owned)), make([]int, max(nodes-len(owned), 0))...)
+		return owned[""] == 0 && slices.Max(counts)-slices.Min(counts) < 2
+	})
 }
 
 func (c *Cluster) stopRunning() {
@@ -94,8 +115,14 @@ func (c *Cluster) stopRunning() {
 	stopping.Wait()
 }
 
-// Owner waits until one of the given nodes, or else of all, says that it is the owner.
-func (c *Cluster) Owner(among ...*Broker) (owner *Broker) {
+// Owner is OwnerOf partition 0.
+func (c *Cluster) Owner(among ...*Broker) *Broker {
+	c.t.Helper()
+	return c.OwnerOf(0, among...)
+}
+
+// OwnerOf waits until one of the given nodes, or else of all, says that it owns a partition.
+func (c *Cluster) OwnerOf(partition int, among ...*Broker) (owner *Broker) {
 	c.t.Helper()
 	if among == nil {
 		among = c.Nodes
@@ -103,19 +130,23 @@ func (c *Cluster) Owner(among ...*Broker) (owner *Broker) {
 	Eventually(c.t, "there is an owner", func() bool {
 		return slices.ContainsFunc(among, func(b *Broker) bool {
 			owner = b
-			return b.Partition().Owner == c.Name(b)
+			partitions := b.Status().Partitions
+			return partition < len(partitions) && partitions[partition].Owner == c.Name(b)
 		})
 	})
 	return owner
 }
 
-// AwaitHealthy waits until the cluster could lose any node again.
+// AwaitHealthy waits until the cluster could lose any node again, and each has its share of the partitions.
 func (c *Cluster) AwaitHealthy() {
 	c.t.Helper()
 	for _, b := range c.Nodes {
+		b.awaitSpread(len(c.Nodes))
 		Eventually(c.t, c.Name(b)+" finds the cluster healthy", func() bool {
-			p := b.Partition()
-			return p.Health == cluster.Healthy && len(p.Warm) == len(c.Nodes)
+			partitions := b.Status().Partitions
+			return len(partitions) > 0 && !slices.ContainsFunc(partitions, func(p cluster.Partition) bool {
+				return p.Health != cluster.Healthy || len(p.Warm) < len(c.Nodes)
+			})
 		})
 	}
 }
@@ -138,7 +169,7 @@ func (c *Cluster) Isolate(b *Broker) (heal func()) {
 // Ready reports whether /readyz says so.
 func (b *Broker) Ready() bool { return b.get("/readyz", nil) }
 
-// AwaitReady waits until a node has found the cluster's owner.
+// AwaitReady waits until a node has found some partition's owner.
 func (b *Broker) AwaitReady() {
 	b.t.Helper()
 	Eventually(b.t, "the node is ready", b.Ready)
@@ -153,11 +184,6 @@ func (b *Broker) Status() (s cluster.Status) {
 // Sees reports whether the node has lately heard from the one of that name.
 func (b *Broker) Sees(name string) bool {
 	return slices.ContainsFunc(b.Status().Nodes, func(m cluster.Member) bool { return m.Name == name && m.Up })
-}
-
-// Partition returns the one in Status.
-func (b *Broker) Partition() cluster.Partition {
-	return append(b.Status().Partitions, cluster.Partition{})[0]
 }
 
 func (b *Broker) get(path string, status *cluster.Status) bool {

@@ -209,6 +209,9 @@ func (p *Peer) Publish(m *core.Message, answer func(error) wire.XML) {
 	}
 	cost := int64(m.Size()) + parkingCost
 	if p.Relayed && !p.mayPark(cost) {
+		p.Client.AwaitForwarded() // in a cluster, they may only be on their way
+	}
+	if p.Relayed && !p.mayPark(cost) {
 		reply(p.Client.Send, fmt.Errorf("%w: too many of your messages are waiting for room", core.ErrFull))
 		return
 	}

@@ -73,9 +73,10 @@ func (s *Service) nodes(p *peer.Peer) []string {
 	for name := range s.created.All() {
 		names = append(names, name)
 	}
-	for _, q := range s.broker.Queues() {
+	queues, _ := s.broker.List("") // a client is better served by most nodes than by none
+	for q := range queues {
 		// Backlogs are no nodes, and the name of a temporary queue is its secret.
-		if node := core.QueueAddress(q.Name()); node.Check() == nil && q.Name()[0] != '$' {
+		if node := core.QueueAddress(q.Name); node.Check() == nil && q.Name[0] != '$' {
 			names = append(names, mapping.Path(node))
 		}
 	}

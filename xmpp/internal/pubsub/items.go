@@ -2,6 +2,8 @@ package pubsub
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"math"
 	"slices"
 	"strconv"
@@ -86,12 +88,11 @@ func (s *Service) browse(p *peer.Peer, node core.Address) (items []*core.Message
 	if err := s.broker.Authorize(p.User, core.ActionBrowse, node); err != nil {
 		return nil, err
 	}
-	q, size := s.broker.Queue(node.Name), 0
-	if q == nil {
-		return nil, nil
-	}
-	for m, err := range q.Browse(0) {
-		if err != nil {
+	size := 0
+	for m, err := range s.broker.Browse(context.Background(), node.Name, 0) {
+		if errors.Is(err, core.ErrNotFound) {
+			break
+		} else if err != nil {
 			return nil, err
 		}
 		items = append(items, m)

@@ -3,6 +3,7 @@ package pubsub
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -188,8 +189,12 @@ func (s *Service) delete(r request) error {
 	}
 	s.createdMu.Lock()
 	defer s.createdMu.Unlock()
-	queue := s.broker.Queue(node.Name)
-	if !node.Queue || queue != nil {
+	exists := true
+	if node.Queue {
+		_, err = s.broker.Describe(context.Background(), node.Name)
+		exists = !errors.Is(err, core.ErrNotFound)
+	}
+	if exists {
 		if err := s.purge(r.peer.User, node); err != nil {
 			return err
 		}
@@ -203,8 +208,10 @@ func (s *Service) delete(r request) error {
 			return err
 		}
 	}
-	if node.Queue && queue != nil {
-		queue.Delete()
+	if node.Queue {
+		if err := s.broker.Delete(context.Background(), node.Name); err != nil && !errors.Is(err, core.ErrNotFound) {
+			return err
+		}
 	}
 	if _, exists := s.created.Get(mapping.Path(node)); exists {
 		s.created.Delete(mapping.Path(node))

@@ -1,0 +1,182 @@
+package core
+
+import (
+	"errors"
+
+	"bridge/core/internal/wire"
+)
+
+// This file says how messages, transactions and errors look between partitions.
+// Outboxes store the first two, so a field may be added at the end of a parcel but never changed.
+
+func writeAddress(w *wire.Writer, a Address) {
+	w.Flags(a.Queue)
+	w.Text(a.Name)
+}
+
+func readAddress(r *wire.Reader) (a Address) {
+	r.Flags(&a.Queue)
+	a.Name = r.Text()
+	return a
+}
+
+func writeMessage(w *wire.Writer, m *Message) {
+	writeAddress(w, m.To)
+	w.Bytes(m.Body)
+	w.Flags(m.Retain, m.UTF8, m.Death != nil)
+	w.B = append(w.B, byte(m.Guarantee), byte(m.Priority))
+	for _, at := range [...]Instant{m.Time, m.Deadline, m.Due} {
+		w.Int(int64(at))
+	}
+	for _, text := range [...]string{m.ContentType, m.CorrelationID, m.Group, m.Key, m.Origin} {
+		w.Text(text)
+	}
+	writeAddress(w, m.ReplyTo)
+	w.Count(len(m.Headers))
+	for _, h := range m.Headers {
+		w.Text(h.Name)
+		w.Text(h.Value)
+	}
+	if d := m.Death; d != nil {
+		writeAddress(w, d.Origin)
+		writeAddress(w, d.To)
+		w.Count(len(d.Trail))
+		for _, a := range d.Trail {
+			writeAddress(w, a)
+		}
+	}
+}
+
+// readMessage returns an unpublished message, which keeps none of r's bytes.
+func readMessage(r *wire.Reader) *Message {
+	m := NewMessage(readAddress(r), r.Bytes())
+	var dead bool
+	r.Flags(&m.Retain, &m.UTF8, &dead)
+	m.Guarantee, m.Priority = min(Guarantee(r.Byte()), ExactlyOnce), int8(r.Byte())
+	m.Time, m.Deadline, m.Due = Instant(r.Int()), Instant(r.Int()), Instant(r.Int())
+	m.ContentType, m.CorrelationID, m.Group, m.Key, m.Origin = r.Text(), r.Text(), r.Text(), r.Text(), r.Text()
+	m.ReplyTo = readAddress(r)
+	for range r.Count() {
+		m.Headers = append(m.Headers, Header{r.Text(), r.Text()})
+	}
+	if dead {
+		m.Death = &Death{Origin: readAddress(r), To: readAddress(r)}
+		for range r.Count() {
+			m.Death.Trail = append(m.Death.Trail, readAddress(r))
+		}
+	}
+	m.cost = uint32(m.Size())
+	return m
+}
+
+// writePublished is writeMessage for one that has its id.
+func writePublished(w *wire.Writer, m *Message) {
+	w.Uint(m.ID)
+	writeMessage(w, m)
+}
+
+func readPublished(r *wire.Reader) *Message {
+	id := r.Uint()
+	m := readMessage(r)
+	m.ID = id
+	return m
+}
+
+// A foreignSettlement is a settlement as it comes from the partition of its client.
+type foreignSettlement struct {
+	proxy   uint64
+	queue   string
+	id      uint64
+	outcome outcome
+}
+
+// writeTx writes a transaction's sends and removals, and its settlements, which are all of mirrors.
+func writeTx(w *wire.Writer, tx *Tx) {
+	w.Count(len(tx.sends))
+	for _, s := range tx.sends {
+		writeMessage(w, s.message)
+		w.Text(s.into)
+		w.Flags(s.leg.source, s.leg.delayed)
+		w.Count(len(s.leg.queues))
+		for _, name := range s.leg.queues {
+			w.Text(name)
+		}
+	}
+	w.Count(len(tx.removals))
+	for _, r := range tx.removals {
+		w.Text(r.from)
+		w.Uint(r.id)
+	}
+	w.Count(len(tx.settlements))
+	for _, s := range tx.settlements {
+		q := s.delivery.queue
+		w.Uint(q.id)
+		w.Text(q.name)
+		w.Uint(s.delivery.entry.id)
+		w.Byte(byte(s.outcome))
+	}
+}
+
+func readTx(r *wire.Reader) (tx *Tx, settlements []foreignSettlement) {
+	tx = &Tx{placed: true}
+	for range r.Count() {
+		s := send{message: readMessage(r), into: r.Text()}
+		r.Flags(&s.leg.source, &s.leg.delayed)
+		for range r.Count() {
+			s.leg.queues = append(s.leg.queues, r.Text())
+		}
+		tx.sends = append(tx.sends, s)
+	}
+	for range r.Count() {
+		tx.removals = append(tx.removals, removal{from: r.Text(), id: r.Uint()})
+	}
+	for range r.Count() {
+		settlements = append(settlements, foreignSettlement{r.Uint(), r.Text(), r.Uint(), outcome(r.Byte())})
+	}
+	return tx, settlements
+}
+
+// errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.
+var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrStopping}
+
+// A foreignError is one that another partition has answered with.
+type foreignError struct {
+	kind error // or nil
+	text string
+}
+
+func (e foreignError) Error() string { return e.text }
+func (e foreignError) Unwrap() error { return e.kind }
+
+func writeError(w *wire.Writer, err error) {
+	w.Flags(err != nil, errors.Is(err, ErrBlocked))
+	if err == nil {
+		return
+	}
+	err = refusalOf(err)
+	kind := 0
+	for kind < len(errorKinds) && !errors.Is(err, errorKinds[kind]) {
+		kind++
+	}
+	w.Flags(kind < len(errorKinds))
+	w.Byte(byte(kind))
+	w.Text(err.Error())
+}
+
+// readError returns a blocked error without its room.
+func readError(r *wire.Reader) error {
+	var failed, waits, known bool
+	if r.Flags(&failed, &waits); !failed {
+		return r.Err()
+	}
+	r.Flags(&known)
+	kind := int(r.Byte())
+	err := foreignError{text: r.Text()}
+	if known && kind < len(errorKinds) {
+		err.kind = errorKinds[kind]
+	}
+	if waits {
+		return blocked{refusal: err}
+	}
+	return err
+}

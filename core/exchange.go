@@ -1,0 +1,289 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"bridge/core/internal/wire"
+)
+
+// An exchange commits a run of one client's transactions in all the partitions that they touch.
+//
+// First each partition reserves for them, in order, until one does not fit. So a
+// refusal reaches nobody, and capacities hold exactly. Then those that fitted everywhere are committed.
+// Mostly each partition is simply told to. But parts that must take effect together are
+// written here as parcels, in one commit with this partition's own part, and delivered from there.
+type exchange struct {
+	mesh    *mesh
+	id      uint64
+	urgency urgency // of the local parts
+	patient bool    // it waits until its parcels have been applied
+
+	plan      plan
+	errands   *errands
+	splits    []*split
+	byParcels bool
+	local     prepared
+	trunks    []*trunk // to the partitions that have been asked to reserve
+	over      func()   // is called once the transactions have arrived everywhere, or never will
+
+	accepted int    // how many transactions have fitted so far
+	obstacle error  // why the next one has not
+	blocker  *trunk // whose obstacle that is; nil for this partition's
+}
+
+// exchange returns how many of txs it has committed, or why not even the first.
+// If it is patient they are synced in the other partitions by then; here they are with e.ticket.
+// An error that is no refusal leaves open what became of them.
+func (m *mesh) exchange(ctx context.Context, txs []*Tx, u urgency, patient bool, e *errands) (int, error) {
+	b := m.broker
+	x := &exchange{mesh: m, id: b.nextID(), urgency: u, patient: patient, errands: e, local: prepared{broker: b}, over: func() {}}
+	if slices.ContainsFunc(txs, (*Tx).retains) {
+		x.over = m.beginRetaining()
+	}
+	x.split(txs)
+	x.prepare()
+	var applied <-chan struct{}
+	if x.byParcels {
+		applied = x.post()
+	} else {
+		defer x.over()
+		x.commit()
+	}
+	if err := x.conclude(ctx); err != nil {
+		return 0, err
+	}
+	if x.accepted == 0 {
+		return 0, x.refusal()
+	}
+	if applied != nil && patient {
+		select {
+		case <-applied:
+		case <-ctx.Done():
+			return 0, inDoubt(ctx)
+		}
+	}
+	return x.accepted, nil
+}
+
+// inDoubt keeps the end of a wait from passing for a refusal.
+func inDoubt(ctx context.Context) error {
+	return foreignError{ErrStopping, "the transaction is decided, but not yet applied: " + context.Cause(ctx).Error()}
+}
+
+// stopAt notes that the transaction with that index does not fit.
+func (x *exchange) stopAt(index int, why error, where *trunk) {
+	_, waits := errors.AsType[blocked](x.obstacle)
+	// Of two obstacles to the same one, a refusal goes before a wait.
+	if why != nil && (index < x.accepted || index == x.accepted && (x.obstacle == nil || waits)) {
+		x.accepted, x.obstacle, x.blocker = index, why, where
+	}
+}
+
+func (x *exchange) split(txs []*Tx) {
+	x.accepted = len(txs)
+	changed := x.mesh.changed.next()
+	for i, tx := range txs {
+		s, err := x.plan.split(x.mesh.broker, tx, x.errands)
+		if err != nil {
+			x.stopAt(i, err, nil)
+			return
+		}
+		if i == 0 {
+			x.byParcels = s.needsParcels()
+		} else if s.needsParcels() && !x.byParcels {
+			x.accepted = i
+			return
+		}
+		for partition := range (s.keep & x.mesh.others()).all {
+			if x.trunkTo(partition) == nil {
+				x.stopAt(i, blocked{unreachableError(partition), changed}, nil)
+				return
+			}
+		}
+		x.splits = append(x.splits, s)
+	}
+}
+
+func (x *exchange) trunkTo(partition int) *trunk {
+	if i := slices.IndexFunc(x.trunks, func(t *trunk) bool { return t.peer.number == partition }); i >= 0 {
+		return x.trunks[i]
+	}
+	t := x.mesh.current(partition)
+	if t != nil {
+		x.trunks = append(x.trunks, t)
+	}
+	return t
+}
+
+// firstFor returns the index of the first transaction with a part for t.
+func (x *exchange) firstFor(t *trunk) int {
+	return slices.IndexFunc(x.splits, func(s *split) bool { return s.parts[t.peer.number] != nil })
+}
+
+func (x *exchange) prepare() {
+	x.trunks = slices.DeleteFunc(x.trunks, func(t *trunk) bool { return x.firstFor(t) < 0 })
+	calls := make([]call, len(x.trunks))
+	for i, t := range x.trunks {
+		var parts wire.Writer // filled beforehand, so that the trunk is not locked meanwhile
+		parts.Uint(x.id)
+		for index, s := range x.splits {
+			if part := s.parts[t.peer.number]; part != nil {
+				parts.Count(index)
+				writeTx(&parts, part)
+			}
+		}
+		calls[i] = t.call(framePrepare, func(w *wire.Writer) { w.B = append(w.B, parts.B...) })
+	}
+	for index := 0; index < x.accepted; index++ {
+		if part := x.splits[index].parts[x.mesh.broker.partition]; part != nil {
+			x.stopAt(index, x.local.add(&x.plan, index, part, x.urgency, x.errands), nil)
+		}
+	}
+	for i, t := range x.trunks {
+		if r, err := calls[i].await(); err != nil {
+			x.stopAt(x.firstFor(t), blocked{refusal: refusalOf(err)}, nil) // nothing is decided, so it can wait for the next owner
+		} else {
+			x.stopAt(int(r.Uint()), readError(r), t)
+		}
+	}
+}
+
+// commit commits this partition's parts.
+func (x *exchange) commit() {
+	for _, r := range x.local.reservations {
+		if r.index < x.accepted {
+			x.stopAt(r.index, x.plan.commit(x.mesh.broker, r.tx, forced, x.errands), nil)
+		}
+	}
+}
+
+// post commits this partition's parts, with the others as parcels. It returns a channel that is closed when those are applied.
+func (x *exchange) post() <-chan struct{} {
+	done := make(chan struct{})
+	v := &verdict{pending: 1, then: func(bool, *errands) { x.over(); close(done) }}
+	p := &x.mesh.office
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer v.count(true, x.errands)
+	if p.pause != nil {
+		x.stopAt(0, blocked{errPaused, p.pause.over}, nil)
+	}
+	for _, t := range x.trunks {
+		// Its successor may have said already that nothing more was decided.
+		if t.ctx.Err() != nil {
+			x.stopAt(x.firstFor(t), blocked{refusal: t.lost()}, nil)
+		}
+	}
+	for index := 0; index < x.accepted; index++ {
+		x.stopAt(index, x.mesh.postParts(&x.plan, x.splits[index], parcel{kind: decisionParcel, exchange: x.id, index: index}, v, x.errands), nil)
+	}
+	return done
+}
+
+func (x *exchange) conclude(ctx context.Context) (failure error) {
+	b := x.mesh.broker
+	// Last, or a delivery that comes back here could do so before it is free where it came from.
+	defer x.local.release()
+	waits := x.accepted == 0 && x.patient && errors.Is(x.obstacle, ErrBlocked)
+	calls := make([]call, len(x.trunks))
+	for i, t := range x.trunks {
+		c := conclusion{exchange: x.id, accepted: x.accepted, byParcels: x.byParcels, awaitRoom: waits && t == x.blocker}
+		calls[i] = t.call(frameConclude, c.write)
+	}
+	if waits && x.blocker != nil {
+		x.releaseRoom()
+	}
+	b.letThrough(ctx, x.errands)
+	for i, t := range x.trunks {
+		if _, err := calls[i].await(); !x.byParcels && x.firstFor(t) < x.accepted {
+			failure = cmp.Or(failure, err)
+		}
+	}
+	for _, s := range x.splits[:x.accepted] {
+		s.nameMessages()
+	}
+	return cmp.Or(failure, b.Err())
+}
+
+// releaseRoom gives back this partition's room before a wait for another's.
+func (x *exchange) releaseRoom() {
+	if !slices.ContainsFunc(x.local.reservations, func(r *reservation) bool { return len(r.tx.settlements) > 0 }) {
+		x.local.cut(0).release()
+	}
+}
+
+// nameMessages gives an id to those that went only to other partitions, where each has its own.
+func (s *split) nameMessages() {
+	for _, part := range s.parts {
+		for i := 0; part != nil && i < len(part.sends); i++ {
+			if m := part.sends[i].message; m.ID == 0 {
+				m.ID = s.broker.nextID()
+			}
+		}
+	}
+}
+
+// refusal returns why the first transaction did not fit.
+func (x *exchange) refusal() error {
+	if wait, ok := errors.AsType[blocked](x.obstacle); ok && x.blocker != nil {
+		// The wait is over already. Two exchanges that each hold what the other needs must not try again in step.
+		time.Sleep(rand.N(time.Millisecond)) //nolint:gosec // it guards no secret
+		wait.room = alreadyClosed
+		return wait
+	}
+	return x.obstacle
+}
+
+// forward is try for a run of transactions, in a cluster.
+func (c *Client) forward(txs []*Tx, patient bool) (n int, err error) {
+	c.workMu.Lock()
+	w := c.begin()
+	for n < len(txs) && err == nil {
+		if err = c.checkAll(w, txs[n]); err == nil {
+			n++
+		}
+	}
+	c.catchUp(w) // earlier acks make room first
+	c.workMu.Unlock()
+
+	var e errands
+	if n > 0 {
+		n, err = c.broker.mesh.exchange(c.ctx, txs[:n], ordinary, patient, &e)
+	}
+	if errors.Is(err, ErrStopping) {
+		c.Evict(err) // the others of the run may have taken effect too, and must not be tried again
+	}
+	c.await(e.ticket)
+	c.workMu.Lock()
+	w = c.begin()
+	for _, tx := range txs[:n] {
+		w.countAll(tx)
+	}
+	return n, c.published(w, err)
+}
+
+// delegate has a transaction committed by the partition that it takes a message out of.
+func (b *Broker) delegate(ctx context.Context, tx *Tx) error {
+	if len(tx.settlements)+len(tx.edits) > 0 {
+		return fmt.Errorf("%w transaction: it removes messages in another partition", ErrInvalid)
+	}
+	var w wire.Writer
+	writeTx(&w, tx)
+	_, err := delegating.ask(ctx, b, b.home(tx.removals[0].from), w.B)
+	return err
+}
+
+func (b *Broker) commitHere(from caller, encoded []byte) (nothing, error) {
+	r := wire.NewReader(encoded)
+	tx, _ := readTx(r)
+	if tx.placed = false; r.Err() != nil {
+		return nothing{}, r.Err()
+	}
+	return nothing{}, b.Commit(from, tx)
+}

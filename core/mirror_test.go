@@ -1,0 +1,412 @@
+package core_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"bridge/core"
+	"bridge/deadstore"
+	"bridge/purge"
+	"bridge/store"
+)
+
+// In these tests the queue is in partition 1, and its dead store and its consumers are elsewhere.
+var (
+	work    = queueIn(1, "work")
+	morgue  = queueIn(2, "morgue")
+	toThere = core.Settings{Queues: []core.Rule{{Match: "work*", DeadStore: &morgue, MaxDeliveries: new(int64(2))}}}
+)
+
+func TestConsumersInOtherPartitionsTakeTurnsWithinTheirCredit(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		byPrefetch, byWindow := c.connect(0), c.connect(2)
+		k := byPrefetch.consume(work.Name, core.ConsumerOptions{AckAll: true, Prefetch: 1})
+		byWindow.SetWindow(1)
+		byWindow.consume(work.Name, acking)
+		c.publish(1, work, "a", "b", "c", "d", "e")
+		first := byPrefetch.expect("a")
+		byWindow.expect("b")
+		byPrefetch.settle(byPrefetch.Ack, first...)
+		byPrefetch.expect("c")
+		k.SetPrefetch(2)
+		byPrefetch.expect("d")
+		byWindow.SetWindow(2)
+		byWindow.expect("e")
+		c.checkNothingLeaks()
+	})
+}
+
+func TestStalledConsumerInAnotherPartitionLeavesTheBacklogWhereItIs(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p, texts := c.connect(0), numbered(1000, 10_000)
+		p.stall()
+		p.consume(work.Name, acking)
+		c.publish(1, work, texts...)
+		if used := c.rigs[0].Usage().Memory.Used; used == 0 || used > 2<<20 {
+			t.Fatalf("%d bytes wait in the consumer's partition", used)
+		}
+		p.resume()
+		p.expect(texts...)
+	})
+}
+
+func TestConfirmationOfAnAckWaitsForTheQueuesPartition(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		p.consume(work.Name, acking)
+		c.publish(1, work, "a")
+		c.rigs[1].disk.hold()
+		p.Ack(p.expect("a")[0].Delivery)
+		p.Confirm([]byte("+"))
+		p.Flush()
+		pass(time.Second)
+		p.wrote(".")
+		c.rigs[1].disk.release(nil)
+		p.wrote(".+")
+		c.crash(1)
+		c.holds(work.Name)
+	})
+}
+
+func TestOnlyWhatWasOnTheWireComesBackRedeliveredAndOnlyTheOldestCounts(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		c.publish(1, work, "poison", "sent")
+		for range 2 {
+			p := c.connect(0)
+			p.consume(work.Name, acking)
+			p.expect("poison", "sent")
+			p.Close(errors.New("lost"))
+		}
+		stalled, next := c.connect(0), c.connect(2)
+		stalled.stall()
+		k := stalled.consume(work.Name, acking)
+		c.publish(1, work, "waiting")
+		k.Close()
+		next.consume(work.Name, acking)
+		got := next.expect("sent", "waiting")
+		equal(t, "redelivered", [2]bool{got[0].redelivered, got[1].redelivered}, [2]bool{true, false})
+		c.holds(morgue.Name, "poison")
+	})
+}
+
+func TestLostPartitionEvictsItsConsumersAndCountsAgainstNoMessage(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		c.publish(1, work, "a")
+		bystander := c.connect(0)
+		bystander.consume(in(2, "other"), acking)
+		for range 3 {
+			p := c.connect(0)
+			p.consume(work.Name, acking)
+			p.expect("a")
+			c.cut(1)
+			refused(t, p.eviction(), core.ErrStopping)
+			p.Close(core.ErrStopping)
+			c.rejoin(1)
+		}
+		c.holds(work.Name, "a")
+		equal(t, "the bystander's eviction", bystander.eviction(), nil)
+	})
+}
+
+func TestPurgeReachesWhatWaitsInOtherPartitions(t *testing.T) {
+	for name, selector := range map[string]string{"whole": "", "by a selector": "kind = 'old'"} {
+		t.Run(name, func(t *testing.T) {
+			clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+				p, publisher := c.connect(0), c.connect(2)
+				p.consume(work.Name, acking)
+				c.publish(2, work, "on the wire")
+				held := p.expect("on the wire")
+				p.stall()
+				for _, text := range numbered(300, 10_000) { // more than the consumer has credit for
+					publisher.send(with(persistent(work, text), func(m *core.Message) { m.Headers = []core.Header{{"kind", "old"}} }))
+				}
+				publisher.confirmed(300)
+				report, err := purge.Queue(t.Context(), c.rigs[2].Broker, work.Name, purge.Options{Selector: selector})
+				c.rigs[2].must(err)
+				equal(t, "the report", report, purge.Report{Purged: 300, Unacked: 1})
+				p.resume()
+				c.publish(2, work, "after")
+				p.expect("after")
+				p.settle(p.Ack, held...)
+				equal(t, "the acks", c.stats(work.Name).Acked, 1)
+				c.checkNothingLeaks()
+			})
+		})
+	}
+}
+
+func TestPurgeClearsDeadLettersEverywhereOrNamesThePartitionThatItCouldNotReach(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		p.consume(work.Name, acking)
+		c.publish(1, work, "early", "on its way")
+		got := p.expect("early", "on its way")
+		p.settle(p.Reject, got[0])
+		c.holds(morgue.Name, "early")
+		c.cut(2)
+		p.settle(p.Reject, got[1])
+		pass(time.Second)
+
+		_, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, purge.Options{})
+		if err == nil || !strings.Contains(err.Error(), "partition 2 cannot be reached") {
+			t.Fatalf("got %v", err)
+		}
+		c.rejoin(2)
+		report, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, purge.Options{})
+		c.rigs[0].must(err)
+		equal(t, "the report", report, purge.Report{DeadPurged: 2})
+	})
+}
+
+func TestMessageThatExpiresInAnotherPartitionsBufferIsNotSentAndDiesAtHome(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		p.stall()
+		p.consume(work.Name, acking)
+		c.connect(2).send(with(persistent(work, "brief"), func(m *core.Message) { m.Deadline = core.Now().Add(time.Second) }))
+		pass(2 * time.Second)
+		letter := c.rigs[0].browse(morgue.Name)[0]
+		equal(t, "its fate", header(letter, "dead-reason")+" "+header(letter, "dead-origin"), "expired "+work.String())
+		p.resume()
+		p.expect()
+	})
+}
+
+func TestDeadLetterArrivesOnceWhicheverPartitionCrashes(t *testing.T) {
+	for name, victim := range map[string]int{"its queue's": 1, "its dead store's": 2} {
+		t.Run(name, func(t *testing.T) {
+			clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+				p := c.connect(0)
+				p.consume(work.Name, acking)
+				c.publish(1, work, "a")
+				c.rigs[2].disk.hold()
+				p.Refuse(p.expect("a")[0].Delivery, "no good")
+				p.Flush()
+				pass(time.Second)
+				if c.crash(victim); victim != 2 {
+					c.rigs[2].disk.release(nil)
+				}
+				c.rejoin(victim)
+				c.holds(work.Name)
+				c.holds(morgue.Name, "a")
+				equal(t, "the detail", header(c.rigs[2].browse(morgue.Name)[0], "dead-detail"), "no good")
+				c.checkNothingLeaks()
+			})
+		})
+	}
+}
+
+func TestLetterThatAnotherPartitionRefusesCountsAsDroppedAtItsQueue(t *testing.T) {
+	rules := core.Settings{Queues: append([]core.Rule{{Match: "morgue*", MaxMessages: new(int64(1))}}, toThere.Queues...)}
+	clusterScenario(t, rules, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		p.consume(work.Name, acking)
+		c.publish(1, work, "a", "b")
+		p.settle(p.Reject, p.expect("a", "b")...)
+		s := c.stats(work.Name)
+		equal(t, "dead and dropped", [2]int64{s.Dead, s.Dropped}, [2]int64{1, 1})
+	})
+}
+
+func TestRedriveReturnsLettersToAnotherPartitionUntilItIsFull(t *testing.T) {
+	rules := core.Settings{Queues: append([]core.Rule{{Match: "work*", MaxMessages: new(int64(3))}}, toThere.Queues...)}
+	clusterScenario(t, rules, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		k := p.consume(work.Name, acking)
+		c.publish(1, work, "a", "b", "c")
+		p.settle(p.Reject, p.expect("a", "b", "c")...)
+		k.Close()
+		c.publish(1, work, "new")
+		moved, err := deadstore.Redrive(t.Context(), c.rigs[0].Broker, morgue.Name, deadstore.Options{})
+		refused(t, err, core.ErrFull)
+		equal(t, "the number", moved, 2)
+		c.holds(work.Name, "new", "a", "b")
+		c.holds(morgue.Name, "c")
+	})
+}
+
+func TestNoConsumersCountsTheSubscribersOfAllPartitions(t *testing.T) {
+	rules := core.Settings{Topics: []core.Rule{{Match: "news/#", DeadIfNoConsumers: new(true), DeadStore: &morgue}}}
+	clusterScenario(t, rules, func(t *testing.T, c *cluster) {
+		c.connect(0).listen(core.ConsumerOptions{Passive: true}, core.Subscription{Filter: "#"})
+		c.publish(1, news, "unheard")
+		c.connect(2).listen(core.ConsumerOptions{}, core.Subscription{Filter: "#"})
+		c.publish(1, news, "heard")
+		c.holds(morgue.Name, "unheard")
+	})
+}
+
+func TestPinMovesADeliveryIntoTheSessionsPartitionExactlyOnce(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p, name := c.connect(2), in(2, "mqtt:")
+		p.backlog(name, "none")
+		session := p.attach(name)
+		p.encode = func(d *core.Delivery) (*core.Delivery, error) { return d.Pin(session, 7) }
+		c.publish(1, work, "once")
+		c.rigs[1].disk.hold()
+		p.consume(work.Name, acking)
+		p.expect("once")
+		for _, victim := range []int{1, 2} {
+			c.crash(victim)
+		}
+		c.rejoin(1)
+		c.rejoin(2)
+		c.holds(work.Name)
+		equal(t, "the pins", len(c.rigs[2].Queue(name).Pins()), 1)
+	})
+}
+
+func TestSharedBacklogLastsWhileAnyPartitionClaimsIt(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+		name := in(1, "share:")
+		for n, g := range map[int]core.Guarantee{0: core.AtLeastOnce, 2: core.AtMostOnce} {
+			p := c.connect(n)
+			k, err := p.Join(name, core.BacklogOptions{Durable: true, Claim: true}, core.ConsumerOptions{Encoder: p})
+			p.rig.must(err)
+			_, err = k.Subscribe(core.Subscription{Filter: "news/#", Guarantee: g, OnlyRaise: true}, core.NoReplay)
+			p.rig.must(err)
+			k.Close()
+		}
+		c.rigs[0].must(c.rigs[0].Release(t.Context(), name))
+		c.publish(0, news, "kept")
+		c.crash(1)
+		c.rejoin(1)
+		c.holds(name, "kept")
+		c.rigs[2].must(c.rigs[2].Release(t.Context(), name))
+		_, err := c.rigs[0].Describe(t.Context(), name)
+		refused(t, err, core.ErrNotFound)
+	})
+}
+
+func TestBacklogThatEndsWithItsConsumersEndsWithTheirPartitionToo(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+		name := in(1, "stomp:")
+		join := func(p *peer) *core.Consumer {
+			k, err := p.Join(name, core.BacklogOptions{AutoDelete: true}, core.ConsumerOptions{Encoder: p})
+			p.rig.must(err)
+			return k
+		}
+		first, _ := join(c.connect(0)), join(c.connect(2))
+		first.Close()
+		equal(t, "its consumers", c.stats(name).Consumers, 1)
+		c.cut(2)
+		equal(t, "the backlog", c.rigs[1].Queue(name), nil)
+	})
+}
+
+func TestOperatorsSeeAndEndTheClientsAndQueuesOfAllPartitions(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		hub, worker, idle := c.rigs[0], c.connect(2), c.connect(1)
+		worker.consume(work.Name, acking)
+		clients := hub.Clients()
+		equal(t, "the clients", len(clients), 2)
+		for _, s := range clients {
+			if s.Subscriptions == 0 {
+				_, err := hub.Kick(t.Context(), s.ID)
+				hub.must(err)
+			}
+		}
+		refused(t, idle.eviction(), core.ErrKicked)
+		hub.must(hub.Delete(t.Context(), work.Name))
+		refused(t, worker.eviction(), core.ErrDeleted)
+
+		c.publish(0, morgue, "x")
+		c.cut(1)
+		queues, err := hub.List("")
+		refused(t, err, core.ErrStopping)
+		var names []string
+		for q := range queues {
+			names = append(names, q.Name)
+		}
+		equal(t, "the queues that are left", brief(names), brief([]string{morgue.Name}))
+	})
+}
+
+func TestPauseHoldsBackWhatWouldCrossPartitions(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		p.consume(work.Name, acking)
+		c.publish(1, work, "dying")
+		resume, err := c.rigs[0].Pause(t.Context())
+		c.rigs[0].must(err)
+		p.settle(p.Reject, p.expect("dying")...)
+		p.submit(core.NewTx(persistent(morgue, "x"), persistent(queueIn(1, "q"), "x")))
+		pass(time.Second)
+		c.holds(morgue.Name)
+		c.rigs[0].must(resume())
+		pass(time.Second)
+		equal(t, "what has arrived", c.stats(morgue.Name).Ready, 2)
+
+		resume, err = c.rigs[0].Pause(t.Context())
+		c.rigs[0].must(err)
+		pass(time.Minute)
+		refused(t, resume(), core.ErrStopping)
+	})
+}
+
+func repartition(t *testing.T, from []string, to []string) {
+	open := func(dirs []string) (all []core.Partition) {
+		for n, dir := range dirs {
+			s, err := store.Open(dir+"/store", store.Options{})
+			equal(t, "the error", err, nil)
+			p, err := s.Open(n)
+			equal(t, "the error", err, nil)
+			all = append(all, closingStore{p, s})
+		}
+		return all
+	}
+	sources, targets := open(from), open(to)
+	equal(t, "the error", core.Repartition(sources, targets), nil)
+	for _, p := range append(sources, targets...) {
+		equal(t, "the error", p.Close(), nil)
+	}
+}
+
+type closingStore struct {
+	core.Partition
+	store *store.Store
+}
+
+func (c closingStore) Close() error { return errors.Join(c.Partition.Close(), c.store.Close()) }
+
+func TestRepartitionTakesASingleNodeToAClusterAndBack(t *testing.T) {
+	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
+		texts := numbered(600, 10_000)
+		for n := range partitions {
+			r.connect("").backlog(in(n, "mqtt:"), "news/#").Table().Put("key", []byte{byte(n)})
+		}
+		r.publish(news, texts...)
+		r.publishAll(with(persistent(core.TopicAddress("state"), "kept"), func(m *core.Message) { m.Retain = true }))
+		r.must(r.Declare(t.Context(), work, core.Rule{TTL: new(time.Hour)}))
+		r.Table("own").Put("key", []byte("value"))
+		r.stop()
+
+		dirs := []string{t.TempDir(), t.TempDir(), t.TempDir()}
+		repartition(t, []string{r.dir}, dirs)
+		c := newCluster(t, core.Settings{}, dirs...)
+		c.publish(1, news, "later")
+		c.connect(0).submit(core.NewTx(persistent(work, "x"), persistent(morgue, "x"))) // so that there are outboxes and receipts
+		for n, r := range c.rigs {
+			c.holds(in(n, "mqtt:"), append(texts, "later")...)
+			equal(t, "the rule", r.Explain(work).Policy.TTL, time.Hour)
+		}
+		c.stop()
+
+		r.dir = t.TempDir()
+		repartition(t, dirs, []string{r.dir})
+		r.start()
+		r.publish(news, "last")
+		for n := range partitions {
+			r.holds(in(n, "mqtt:"), append(texts, "later", "last")...)
+			value, _ := r.Queue(in(n, "mqtt:")).Table().Get("key")
+			equal(t, "its table", string(value), string([]byte{byte(n)}))
+		}
+		r.holds(work.Name, "x")
+		equal(t, "the rule", r.Explain(work).Policy.TTL, time.Hour)
+		equal(t, "the retained messages", r.Stats().Retained, 1)
+		value, _ := r.Table("own").Get("key")
+		equal(t, "the table", string(value), "value")
+	})
+}

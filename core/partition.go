@@ -1,0 +1,70 @@
+package core
+
+import (
+	"hash/crc32"
+	"math/bits"
+)
+
+// A cluster runs one Broker for each partition. Each queue lives in one of
+// them, and each client is connected to one. docs/architecture.md has the whole picture.
+
+// hub is the partition that keeps what belongs to no one queue: retained
+// messages, histories, logs, delayed topic messages and the topics' declared rules.
+const hub = 0
+
+// mostPartitions is what a partitionSet holds.
+const mostPartitions = 32
+
+// Home returns the partition, of so many, in which a named queue or a backlog lives.
+// Stored data depends on the result, so it never changes.
+func Home(queue string, partitions int) int {
+	switch backlogPrefix(queue) {
+	case "xmpp:", "link:", "delay:":
+		return hub
+	}
+	if partitions <= 1 {
+		return hub
+	}
+	return int(crc32.ChecksumIEEE([]byte(queue)) % uint32(partitions))
+}
+
+func (b *Broker) home(queue string) int { return Home(queue, b.partitions) }
+
+// IsHome reports whether a queue of that name would live in this partition, as all do on a single node.
+func (b *Broker) IsHome(queue string) bool { return b.home(queue) == b.partition }
+
+// ruleHome returns the partition that decides the declared rule for an address. All have a copy.
+func ruleHome(on Address, partitions int) int {
+	if on.Queue {
+		return Home(on.Name, partitions)
+	}
+	return hub
+}
+
+type partitionSet uint32
+
+func only(partition int) partitionSet { return 1 << partition }
+
+func (b *Broker) everyPartition() partitionSet { return 1<<b.partitions - 1 }
+
+func (s partitionSet) has(partition int) bool { return s&only(partition) != 0 }
+
+func (s partitionSet) count() int { return bits.OnesCount32(uint32(s)) }
+
+func (s partitionSet) all(yield func(int) bool) {
+	for ; s != 0 && yield(bits.TrailingZeros32(uint32(s))); s &= s - 1 {
+	}
+}
+
+// nextID returns an id for a message, a queue or a client. Its remainder
+// by the number of partitions is this partition, so it is unique in the cluster.
+func (b *Broker) nextID() uint64 { return b.ids.Add(uint64(b.partitions)) }
+
+// raiseIDs makes every later id higher than id.
+func (b *Broker) raiseIDs(id uint64) {
+	step := uint64(b.partitions)
+	id += (uint64(b.partition) + step - id%step) % step
+	for old := b.ids.Load(); old < id && !b.ids.CompareAndSwap(old, id); {
+		old = b.ids.Load()
+	}
+}

@@ -1,0 +1,215 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"bridge/core/internal/wire"
+)
+
+// A proxy consumes a queue for a consumer in another partition, whose mirror reports back.
+// Its deliveries count as on the wire, but a purge or the consumer's end still recalls those that are not.
+type proxy struct {
+	trunk    *trunk
+	number   uint64
+	client   *Client
+	consumer *Consumer
+	held     map[uint64]*Delivery // by message; the queue's lock guards it
+}
+
+// An attachment asks for a consumer of a queue.
+type attachment struct {
+	Queue   string
+	Backlog *backlogTerms // nil for a named queue
+
+	// For a proxy.
+	Credit    credit
+	Selector  string
+	Exclusive bool
+}
+
+// A credit is the most unsettled deliveries that a proxy may hold.
+type credit struct {
+	Proxy    uint64
+	Prefetch int
+}
+
+// attachProxy returns the id of the queue.
+func (b *Broker) attachProxy(from caller, a attachment) (uint64, error) {
+	t := from.trunk
+	p := &proxy{trunk: t, number: a.Credit.Proxy, held: make(map[uint64]*Delivery)}
+	var err error
+	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, t, p.evict); err != nil {
+		return 0, unreachableError(b.partition)
+	}
+	p.client.proxy = p
+	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, Exclusive: a.Exclusive}
+	p.client.Ahead(func() { // nothing may be sent before reports can find it
+		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
+			err = t.enrol(p)
+		}
+	})
+	if err == nil && a.Backlog != nil {
+		err = b.Sync(from)
+	}
+	if err != nil {
+		p.close()
+		return 0, err
+	}
+	return p.consumer.currentQueue().id, nil
+}
+
+func (t *trunk) enrol(p *proxy) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return t.lost()
+	}
+	t.proxies[p.number] = p
+	return nil
+}
+
+func (t *trunk) proxy(number uint64) *proxy {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.proxies[number]
+}
+
+func (b *Broker) tuneProxy(from caller, c credit) (nothing, error) {
+	if p := from.trunk.proxy(c.Proxy); p != nil {
+		p.consumer.SetPrefetch(c.Prefetch)
+	}
+	return nothing{}, nil
+}
+
+// Encode keeps the delivery's bytes counted against the proxy, until its mirror gives credit for them.
+func (p *proxy) Encode(out *Buffer, d *Delivery) error {
+	p.client.mu.Lock()
+	p.client.outbox.offeredBytes += int64(d.entry.size) + itemBytes
+	p.client.mu.Unlock()
+	w := wire.Writer{B: out.B}
+	w.Frame(frameDelivery, p.number, func(w *wire.Writer) {
+		w.Int(int64(d.entry.deadline))
+		w.Byte(byte(d.entry.marks))
+		w.Uint(uint64(d.entry.size))
+		writePublished(w, d.Message())
+	})
+	out.B = w.B
+	return nil
+}
+
+// delivery returns nil if the proxy, which may be nil too, holds none of that message.
+func (p *proxy) delivery(id uint64) *Delivery {
+	if p == nil {
+		return nil
+	}
+	q := p.consumer.currentQueue()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return p.held[id]
+}
+
+func (t *trunk) onReport(number uint64, r *wire.Reader) {
+	p, e := t.proxy(number), &t.errands
+	if p == nil {
+		return
+	}
+	var recalled, stopped, over bool
+	r.Flags(&recalled, &stopped, &over)
+	p.client.mu.Lock()
+	p.client.outbox.offeredBytes -= r.Int()
+	p.client.feed(e)
+	p.client.mu.Unlock()
+
+	k, q := p.consumer, p.consumer.currentQueue()
+	q.mu.Lock()
+	if stopped {
+		q.stop(k, e)
+	}
+	for range r.Count() {
+		id, o, detail := r.Uint(), outcome(r.Byte()), r.Text()
+		if d := p.held[id]; d != nil && o <= forbidden {
+			q.settle(d, o, e)
+			q.explain(id, detail, e)
+		}
+	}
+	if recalled {
+		p.takeBackAllBut(r, e)
+	}
+	q.dispatch(e)
+	q.mu.Unlock()
+	if stopped {
+		q.deleteIfSpent()
+	}
+	if over {
+		t.tasks.Go(p.close)
+	}
+}
+
+// takeBackAllBut ends the deliveries that the mirror does not hold on the wire. The queue's lock is held.
+func (p *proxy) takeBackAllBut(ids *wire.Reader, e *errands) {
+	onTheWire := make(map[uint64]bool)
+	for ids.More() {
+		onTheWire[ids.Uint()] = true
+	}
+	for d := range p.consumer.held.all {
+		if !onTheWire[d.entry.id] {
+			d.queue.settle(d, unsent, e)
+		}
+	}
+}
+
+// recallElsewhere returns once the queue's mirrors have given back all that is not on the wire.
+// The queue offers nothing meanwhile, and the caller holds no lock.
+func (q *Queue) recallElsewhere() (err error) {
+	var calls []call
+	q.mu.Lock()
+	consumers := slices.Clone(q.router.consumers)
+	q.mu.Unlock()
+	for _, k := range consumers {
+		if p := k.client.proxy; p != nil {
+			calls = append(calls, p.recall())
+		}
+	}
+	for _, c := range calls {
+		if _, failure := c.await(); failure != nil {
+			err = cmp.Or(err, fmt.Errorf("a consumer may still get what waited for it: %w", failure))
+		}
+	}
+	return err
+}
+
+// recall follows every delivery that has passed the proxy's last gate.
+func (p *proxy) recall() call {
+	p.client.awaitIdle(func(*outbox) {})
+	return p.trunk.call(frameRecall, func(w *wire.Writer) { w.Uint(p.number) })
+}
+
+func (p *proxy) evict(reason error) {
+	if reason == ErrStopping { //nolint:errorlint // Stop's own, which would mislead a client of another node
+		reason = unreachableError(p.trunk.broker.partition)
+	}
+	p.trunk.send(frameEvicted, p.number, func(w *wire.Writer) { writeError(w, reason) })
+}
+
+// close gives back what the proxy holds. None of it counts as a failure, as at a restart.
+func (p *proxy) close() {
+	p.trunk.mu.Lock()
+	delete(p.trunk.proxies, p.number)
+	p.trunk.mu.Unlock()
+	p.client.Close(nil)
+}
+
+func (t *trunk) endProxies() {
+	t.mu.Lock()
+	proxies := slices.Collect(maps.Values(t.proxies))
+	t.mu.Unlock()
+	for _, p := range proxies {
+		p.consumer.stop() // all first, or one's deliveries could go to the next
+	}
+	for _, p := range proxies {
+		p.close()
+	}
+}

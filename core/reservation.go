@@ -1,0 +1,271 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"bridge/core/internal/wire"
+)
+
+// This file is a partition's part in an exchange that another one leads, or it itself.
+
+// A reservation holds all that a transaction needs, so that it cannot be refused any more:
+// room in the queues and on disk, and its deliveries, which nobody else may settle.
+// It is in memory only. After a crash, the parcel that decided it goes in without one.
+type reservation struct {
+	index       int // in its exchange
+	tx          *Tx
+	claims      []claim
+	store, temp int64
+}
+
+// A claim is one message's room in a queue.
+type claim struct {
+	queue *Queue
+	size  uint32
+}
+
+// prepared is the transactions of one exchange that this partition has reserved for, in order.
+type prepared struct {
+	broker       *Broker
+	reservations []*reservation
+	room         <-chan struct{} // of the limit that has blocked the next one
+}
+
+// add reserves for a transaction.
+func (d *prepared) add(p *plan, index int, tx *Tx, u urgency, e *errands) error {
+	r := &reservation{index: index, tx: tx}
+	err := p.carryOut(d.broker, tx, u, r, e)
+	if err == nil {
+		d.reservations = append(d.reservations, r)
+	} else if wait, ok := err.(blocked); ok { //nolint:errorlint // a plan does not wrap it
+		d.room = wait.room
+	}
+	return err
+}
+
+// reserve is apply for a reservation.
+func (p *plan) reserve(r *reservation) {
+	for i := range p.posts {
+		size := p.posts[i].message.cost
+		for _, s := range p.slotsOf(&p.posts[i]) {
+			if s.queue != nil && s.queue.mayRefuse(s.rule) {
+				s.queue.reserved.add(size, +1)
+				r.claims = append(r.claims, claim{s.queue, size})
+			}
+		}
+	}
+	r.store, r.temp = p.store, p.temp
+	p.broker.store.reserved.Add(r.store)
+	p.broker.temp.reserved.Add(r.temp)
+	r.tx.settlements = slices.DeleteFunc(r.tx.settlements, func(s settlement) bool {
+		return !s.delivery.state.CompareAndSwap(sent, promised)
+	})
+	r.tx.reserved = true
+}
+
+// release gives back what is left of a reservation, whether its transaction was committed or not.
+func (r *reservation) release(b *Broker, e *errands) {
+	for _, c := range r.claims {
+		c.queue.mu.Lock()
+		c.queue.reserved.add(c.size, -1)
+		c.queue.left.fire()
+		c.queue.mu.Unlock()
+	}
+	b.store.reserved.Add(-r.store)
+	b.temp.reserved.Add(-r.temp)
+	for _, s := range r.tx.settlements {
+		d, q := s.delivery, s.delivery.queue
+		q.mu.Lock()
+		if d.state.CompareAndSwap(promised, sent) && d.consumer.gone {
+			q.settle(d, returned, e)
+			d.state.Store(withdrawn)
+			q.dispatch(e)
+		}
+		q.mu.Unlock()
+	}
+}
+
+// cut takes the reservations from an index on out of d.
+func (d *prepared) cut(index int) *prepared {
+	at := len(d.reservations)
+	for at > 0 && d.reservations[at-1].index >= index {
+		at--
+	}
+	rest := &prepared{broker: d.broker, reservations: d.reservations[at:]}
+	d.reservations = d.reservations[:at:at]
+	return rest
+}
+
+func (d *prepared) release() {
+	var e errands
+	for _, r := range d.reservations {
+		r.release(d.broker, &e)
+	}
+	d.broker.finish(&e)
+}
+
+// commitReserved commits what has been decided elsewhere, and so can no longer be refused.
+// What it cannot deliver after all, since a queue was deleted, say, is counted as dropped.
+func (b *Broker) commitReserved(p *plan, tx *Tx, e *errands) {
+	err := p.commit(b, tx, forced, e)
+	if err == nil || b.Err() != nil {
+		return
+	}
+	b.log.Warn("messages from another partition are dropped", "messages", len(tx.sends), "reason", err)
+	b.losses.countDropped(Undeliverable, int64(len(tx.sends)))
+	tx.sends = nil
+	_ = p.commit(b, tx, forced, e) // with no sends, only the store can fail
+}
+
+// onPrepare reserves for each transaction of an exchange until one does not fit,
+// and answers with the index of that one and why.
+func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
+	b := t.broker
+	if b.stopping.Load() {
+		return blocked{refusal: unreachableError(b.partition)}
+	}
+	exchange, d := r.Uint(), &prepared{broker: b}
+	var p plan
+	var e errands
+	var index int
+	var err error
+	for err == nil && r.More() {
+		index = int(r.Uint())
+		tx, settlements := readTx(r)
+		if err = r.Err(); err == nil {
+			err = t.findDeliveries(tx, settlements)
+		}
+		if err == nil {
+			err = d.add(&p, index, tx, ordinary, &e)
+		}
+	}
+	t.peer.keep(exchange, d)
+	w.Count(index)
+	writeError(w, err)
+	return nil
+}
+
+func (t *trunk) findDeliveries(tx *Tx, settlements []foreignSettlement) error {
+	for _, s := range settlements {
+		d := t.proxy(s.proxy).delivery(s.id)
+		if d == nil {
+			return fmt.Errorf("the delivery of message %d is %w: its consumer has closed", s.id, ErrNotFound)
+		}
+		tx.settlements = append(tx.settlements, settlement{delivery: d, outcome: s.outcome})
+	}
+	return nil
+}
+
+// A conclusion ends an exchange.
+type conclusion struct {
+	exchange  uint64
+	accepted  int  // the transactions from this index on are given up
+	byParcels bool // the others will be decided by parcels, rather than now
+	awaitRoom bool // the answer should come when it is worth trying again
+}
+
+func (c conclusion) write(w *wire.Writer) {
+	w.Uint(c.exchange)
+	w.Count(c.accepted)
+	w.Flags(c.byParcels, c.awaitRoom)
+}
+
+// onConclude answers once what it has committed is synced.
+func (t *trunk) onConclude(r *wire.Reader, _ *wire.Writer) error {
+	b, c := t.broker, conclusion{exchange: r.Uint(), accepted: int(r.Uint())}
+	if r.Flags(&c.byParcels, &c.awaitRoom); r.Err() != nil {
+		return r.Err()
+	}
+	now, never := t.peer.conclude(c)
+	if never == nil {
+		return nil
+	}
+	never.release()
+	if c.awaitRoom {
+		select {
+		case <-now.room:
+		case <-time.After(recheck):
+		}
+	}
+	var p plan
+	var e errands
+	for _, r := range now.reservations {
+		b.commitReserved(&p, r.tx, &e)
+	}
+	now.release()
+	b.letThrough(t.ctx, &e)
+	if err := b.Err(); err != nil {
+		return unreachableError(b.partition)
+	}
+	if b.store.wait(t.ctx, e.ticket) != nil {
+		return unreachableError(b.partition)
+	}
+	return nil
+}
+
+// letThrough finishes a publisher's errands, starts their sync, and slows it if it is too far ahead.
+func (b *Broker) letThrough(ctx context.Context, e *errands) {
+	b.catchUp(e)
+	full := slices.Clone(e.full)
+	e.demand = e.ticket
+	b.finish(e)
+	awaitBuffers(ctx, full)
+	b.pace(ctx)
+}
+
+func (p *peer) keep(exchange uint64, d *prepared) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.prepared[exchange] = d
+}
+
+// conclude returns what is to be committed now and what is given up, or nil twice if parcels have left nothing.
+func (p *peer) conclude(c conclusion) (now, never *prepared) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	d := p.prepared[c.exchange]
+	if d == nil {
+		return nil, nil
+	}
+	never = d.cut(c.accepted)
+	if c.byParcels && len(d.reservations) > 0 {
+		return &prepared{broker: d.broker}, never
+	}
+	delete(p.prepared, c.exchange)
+	return d, never
+}
+
+// decided takes out the reservation that a parcel names, or returns nil if an earlier owner made it.
+func (p *peer) decided(exchange uint64, index int) *reservation {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	d := p.prepared[exchange]
+	if d == nil || len(d.reservations) == 0 || d.reservations[0].index != index {
+		return nil
+	}
+	r := d.reservations[0]
+	if d.reservations = d.reservations[1:]; len(d.reservations) == 0 {
+		delete(p.prepared, exchange)
+	}
+	return r
+}
+
+func (p *peer) hasPrepared() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.prepared) > 0
+}
+
+func (p *peer) dropPrepared() {
+	p.mu.Lock()
+	all := slices.Collect(maps.Values(p.prepared))
+	clear(p.prepared)
+	p.mu.Unlock()
+	for _, d := range all {
+		d.release()
+	}
+}

@@ -1,0 +1,327 @@
+package core
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"bridge/core/internal/wire"
+)
+
+// The kinds of frame, and what their number is. Nodes of two releases meet in an upgrade: only append.
+const (
+	frameHello byte = iota + 1
+	frameFlushed
+	frameReady
+	frameInterest
+
+	frameReply    // a call; the payload starts with an error
+	frameAsk      // a call
+	framePrepare  // a call
+	frameConclude // a call
+	frameSync     // a call
+	frameRecall   // a call
+
+	frameParcel  // a parcel
+	frameReceipt // a parcel
+
+	frameDelivery // a proxy
+	frameReport   // a proxy
+	frameEvicted  // a proxy
+
+	frameArrival
+)
+
+// A trunk is one connection between two partitions. Frames take effect in the
+// order in which they were sent, except for calls that may wait, which each get a goroutine.
+// All that is sent is bounded by somebody's credit, so sending never blocks.
+type trunk struct {
+	broker *Broker
+	mesh   *mesh
+	peer   *peer
+	conn   io.ReadWriteCloser
+	in     *bufio.Reader
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	up     atomic.Bool
+	tasks  sync.WaitGroup
+	busy   atomic.Int32  // calls that are being answered
+	wanted chan struct{} // asks the writer to write
+
+	// These belong to the reader.
+	errands errands
+	filled  []*Queue // mirrors that have yet to offer what has come
+	client  *Client  // sends the outbox, and confirms for the peer
+
+	mu      sync.Mutex // taken last of all locks
+	out     wire.Writer
+	writing bool
+	calls   map[uint64]chan *wire.Reader
+	numbers uint64
+	mirrors map[uint64]*mirror
+	proxies map[uint64]*proxy
+	parcels map[uint64]*Delivery // that are on their way
+	replays map[uint64][]entry   // what is left of each
+}
+
+func newTrunk(m *mesh, p *peer, conn io.ReadWriteCloser) *trunk {
+	t := &trunk{
+		broker: m.broker, mesh: m, peer: p, conn: conn, in: bufio.NewReaderSize(conn, writeBytes), wanted: make(chan struct{}, 1),
+		calls: make(map[uint64]chan *wire.Reader), mirrors: make(map[uint64]*mirror), proxies: make(map[uint64]*proxy),
+		parcels: make(map[uint64]*Delivery), replays: make(map[uint64][]entry),
+	}
+	t.ctx, t.end = context.WithCancelCause(context.Background())
+	return t
+}
+
+func (t *trunk) lost() error { return unreachableError(t.peer.number) }
+
+// run returns why the trunk has ended, once nothing of it is left.
+func (t *trunk) run() error {
+	t.tasks.Go(t.write)
+	t.tasks.Go(func() {
+		<-t.ctx.Done()
+		_ = t.conn.Close() // which ends the reader and the writer
+	})
+	err := t.greet()
+	if err == nil {
+		err = t.serve()
+	}
+	t.end(err)
+	t.broker.topics.dismiss(t)
+	t.endMirrors()
+	t.endProxies()
+	t.tasks.Wait()
+	return context.Cause(t.ctx)
+}
+
+func (t *trunk) serve() error {
+	t.client = t.broker.ownClient(t)
+	defer t.client.Close(nil)
+	defer t.catchUp()
+	if _, err := t.client.join(t.peer.outbox, ConsumerOptions{Encoder: courier{t}, AckAll: true, Prefetch: parcelsUnderWay}, nil); err != nil {
+		return err
+	}
+	t.tasks.Go(t.flush)
+	for {
+		if !wire.Arrived(t.in) {
+			t.catchUp()
+		}
+		f, err := wire.ReadFrame(t.in)
+		if err == nil {
+			err = t.handle(f)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// ownClient returns a client that nobody sees, and that outlasts Stop.
+func (b *Broker) ownClient(w io.Writer) *Client {
+	c := &Client{broker: b, id: b.nextID(), info: ClientInfo{Name: "trunk", Trusted: true, Hidden: true}, w: w, traffic: new(traffic)}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	return c
+}
+
+// catchUp does what the reader has gathered since it last had to wait.
+func (t *trunk) catchUp() {
+	for _, q := range t.filled {
+		q.mu.Lock()
+		q.dispatch(&t.errands)
+		q.mu.Unlock()
+	}
+	clear(t.filled)
+	t.filled = t.filled[:0]
+	t.broker.finish(&t.errands)
+	t.client.Flush()
+}
+
+func (t *trunk) handle(f wire.Frame) (err error) {
+	r := wire.NewReader(f.Payload)
+	switch f.Kind {
+	case frameFlushed:
+		t.onFlushed()
+	case frameReady:
+		t.onReady()
+	case frameInterest:
+		t.broker.topics.learn(t.peer, r, false)
+	case frameReply:
+		t.onReply(f.Number, wire.NewReader(f.Payload))
+	case frameAsk:
+		t.answerAside(f, t.onAsk)
+	case framePrepare:
+		t.answerAside(f, t.onPrepare)
+	case frameConclude:
+		t.answerAside(f, t.onConclude)
+	case frameSync:
+		t.confirm(frameReply, f.Number, func(w *wire.Writer) { writeError(w, nil) })
+	case frameRecall:
+		t.onRecall(f.Number, r)
+	case frameParcel:
+		err = t.onParcel(f.Number, r)
+	case frameReceipt:
+		t.onReceipt(f.Number, r)
+	case frameDelivery:
+		t.onDelivery(f.Number, r)
+	case frameReport:
+		t.onReport(f.Number, r)
+	case frameEvicted:
+		t.onEvicted(f.Number, r)
+	case frameArrival:
+		t.onArrival(r)
+	default:
+		err = fmt.Errorf("%w frame of kind %d", ErrInvalid, f.Kind)
+	}
+	if err != nil {
+		return err
+	}
+	return r.Err()
+}
+
+// confirm sends a frame once all that the reader has done is synced.
+func (t *trunk) confirm(kind byte, number uint64, fill func(*wire.Writer)) {
+	var w wire.Writer
+	w.Frame(kind, number, fill)
+	t.broker.catchUp(&t.errands)
+	t.client.Barrier()
+	t.client.Answer(w.B)
+}
+
+// answerAside answers a call with what answer writes, or else with its error.
+func (t *trunk) answerAside(f wire.Frame, answer func(*wire.Reader, *wire.Writer) error) {
+	t.broker.catchUp(&t.errands) // earlier acks make room first
+	t.busy.Add(1)
+	t.tasks.Go(func() {
+		defer t.busy.Add(-1)
+		var result wire.Writer
+		err := answer(wire.NewReader(f.Payload), &result)
+		t.send(frameReply, f.Number, func(w *wire.Writer) {
+			writeError(w, err)
+			w.B = append(w.B, result.B...)
+		})
+	})
+}
+
+// send queues a frame. fill may take no lock.
+func (t *trunk) send(kind byte, number uint64, fill func(*wire.Writer)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() == nil {
+		t.out.Frame(kind, number, fill)
+		t.wake()
+	}
+}
+
+// Write queues whole frames, for the writers of the trunk's clients.
+func (t *trunk) Write(frames []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return 0, t.lost()
+	}
+	t.out.B = append(t.out.B, frames...)
+	t.wake()
+	return len(frames), nil
+}
+
+func (t *trunk) wake() {
+	select {
+	case t.wanted <- struct{}{}:
+	default:
+	}
+}
+
+func (t *trunk) write() {
+	var frames []byte
+	for {
+		t.mu.Lock()
+		frames, t.out.B = t.out.B, frames[:0]
+		t.writing = len(frames) > 0
+		t.mu.Unlock()
+		if len(frames) == 0 {
+			select {
+			case <-t.wanted:
+				continue
+			case <-t.ctx.Done():
+				return
+			}
+		}
+		err := t.broker.checkOwned()
+		if err == nil {
+			_, err = t.conn.Write(frames)
+		}
+		if err != nil {
+			t.end(err)
+			return
+		}
+		if cap(frames) > 32*writeBytes {
+			frames = nil
+		}
+	}
+}
+
+// A call is a frame whose reply is yet to come.
+type call struct {
+	trunk  *trunk
+	number uint64
+	reply  chan *wire.Reader
+}
+
+func (t *trunk) newCall() call {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.numbers++
+	c := call{t, t.numbers, make(chan *wire.Reader, 1)}
+	t.calls[c.number] = c.reply
+	return c
+}
+
+func (t *trunk) call(kind byte, fill func(*wire.Writer)) call {
+	c := t.newCall()
+	t.send(kind, c.number, fill)
+	return c
+}
+
+// await returns the rest of the reply. Only the trunk's end cuts it short, so
+// that the caller either knows what became of the call or has lost the trunk.
+func (c call) await() (*wire.Reader, error) {
+	select {
+	case r := <-c.reply:
+		return r, readError(r)
+	case <-c.trunk.ctx.Done():
+	}
+	select {
+	case r := <-c.reply:
+		return r, readError(r)
+	default:
+		return nil, c.trunk.lost()
+	}
+}
+
+func (t *trunk) onReply(number uint64, r *wire.Reader) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if reply := t.calls[number]; reply != nil {
+		reply <- r
+		delete(t.calls, number)
+	}
+}
+
+// awaitQuiet returns once the trunk owes the peer nothing, or has ended.
+func (t *trunk) awaitQuiet(ctx context.Context) {
+	for ctx.Err() == nil && t.ctx.Err() == nil {
+		idle := t.busy.Load() == 0 && !t.peer.hasPrepared()
+		t.mu.Lock()
+		idle = idle && !t.writing && len(t.out.B)+len(t.parcels) == 0
+		t.mu.Unlock()
+		if idle {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+}

@@ -1,0 +1,142 @@
+package cluster
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sync/errgroup"
+
+	"bridge/core"
+	"bridge/store"
+)
+
+// A Pause is core.Broker.Pause.
+type Pause func(context.Context) (resume func() error, err error)
+
+// Backup writes a consistent copy of all partitions, in the format of a single node. It calls size first.
+func (t *Term) Backup(pause Pause, w io.Writer, size func(int64)) (err error) {
+	n := t.seat.node
+	if len(n.seats) == 1 {
+		return t.replica.Backup(w, size)
+	}
+	scratch, err := n.newScratch()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, scratch.close()) }()
+	if err := t.fetchCopies(pause, scratch); err != nil {
+		return fmt.Errorf("copying the partitions: %w", err)
+	}
+	var copies []core.Partition
+	for _, s := range n.seats {
+		_, p, err := scratch.open(strconv.Itoa(s.number))
+		if err != nil {
+			return err
+		}
+		copies = append(copies, p)
+	}
+	whole, p, err := scratch.open("whole")
+	if err != nil {
+		return err
+	}
+	if err := core.Repartition(copies, []core.Partition{p}); err != nil {
+		return err
+	}
+	return whole.Backup(w, size)
+}
+
+// fetchCopies pauses only until each owner has taken its snapshot.
+func (t *Term) fetchCopies(pause Pause, into *scratch) error {
+	resume, err := pause(t.leaving)
+	if err != nil {
+		return err
+	}
+	seats := t.seat.node.seats
+	conns, sizes := make([]net.Conn, len(seats)), make([]int64, len(seats))
+	var fetching errgroup.Group
+	for i, s := range seats {
+		fetching.Go(func() (err error) {
+			if conns[i], err = s.dial(t.leaving, Arrival{Door: backupDoor}, open); err != nil {
+				return err
+			}
+			return binary.Read(conns[i], binary.BigEndian, &sizes[i])
+		})
+	}
+	err = fetching.Wait()
+	for _, conn := range conns {
+		if conn != nil {
+			defer conn.Close()
+		}
+	}
+	if err = errors.Join(err, resume()); err != nil {
+		return err
+	}
+	for i, conn := range conns {
+		fetching.Go(func() error { return into.save(strconv.Itoa(i), conn, sizes[i]) })
+	}
+	return fetching.Wait()
+}
+
+// sendBackup sends the size of a copy of the partition, and then the copy.
+func (t *Term) sendBackup(g *guest) {
+	defer g.Close()
+	defer context.AfterFunc(t.leaving, func() { _ = g.Close() })()
+	// Whoever asked finds it short if a write fails.
+	_ = t.replica.Backup(g, func(size int64) { _ = binary.Write(g, binary.BigEndian, size) })
+}
+
+// A scratch is a folder of single nodes' stores that are needed for a while.
+type scratch struct {
+	dir    string
+	opened []io.Closer // the last first
+}
+
+func (n *Node) newScratch() (*scratch, error) {
+	parent := scratchDir(n.options.DataDir)
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(parent, "")
+	return &scratch{dir: dir}, err
+}
+
+func (s *scratch) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *scratch) save(name string, from io.Reader, size int64) error {
+	if err := os.Mkdir(s.path(name), 0o700); err != nil {
+		return err
+	}
+	file, err := os.Create(filepath.Join(s.path(name), store.FileName))
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyN(file, from, size)
+	return errors.Join(err, file.Close())
+}
+
+func (s *scratch) open(name string) (*store.Store, core.Partition, error) {
+	folder, err := store.Open(s.path(name), store.Options{})
+	if err != nil {
+		return nil, nil, err
+	}
+	s.opened = append([]io.Closer{folder}, s.opened...)
+	p, err := folder.Open(0)
+	if err == nil {
+		s.opened = append([]io.Closer{p}, s.opened...)
+	}
+	return folder, p, err
+}
+
+func (s *scratch) close() (err error) {
+	for _, c := range s.opened {
+		err = errors.Join(err, c.Close())
+	}
+	return errors.Join(err, os.RemoveAll(s.dir))
+}
