@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"bridge/core"
 )
@@ -58,6 +59,8 @@ func (b *Broker) Subscribe(ctx context.Context, from core.Address, handle func(*
 	return nil
 }
 
+const retryPause = 100 * time.Millisecond
+
 type subscription struct {
 	ctx    context.Context
 	from   core.Address
@@ -72,8 +75,19 @@ func (t *term) resubscribe() {
 	b.subscriptions = slices.DeleteFunc(b.subscriptions, subscription.ended)
 	for _, s := range b.subscriptions {
 		if err := t.subscribe(s); err != nil {
-			b.log.Error("cannot subscribe for the embedding program", "to", s.from, "error", err)
+			t.workers.Go(func() { t.retry(s) })
 		}
+	}
+}
+
+// retry subscribes once the partition that s needs is back.
+func (t *term) retry(s subscription) {
+	err := core.ErrUnavailable
+	for ; errors.Is(err, core.ErrUnavailable) && !s.ended(); err = t.subscribe(s) {
+		time.Sleep(retryPause)
+	}
+	if err != nil && !errors.Is(err, core.ErrStopping) && !s.ended() {
+		t.broker.log.Error("cannot subscribe for the embedding program", "to", s.from, "error", err)
 	}
 }
 
@@ -92,7 +106,9 @@ func (t *term) subscribe(s subscription) error {
 	t.workers.Go(func() {
 		select {
 		case reason := <-evicted:
-			client.Close(reason)
+			if client.Close(reason); errors.Is(reason, core.ErrUnavailable) {
+				t.retry(s)
+			}
 		case <-s.ctx.Done():
 			client.Close(nil)
 		}

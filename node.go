@@ -176,25 +176,28 @@ func (h host) Serve(lease *cluster.Term) error {
 	select {
 	case <-t.core.Joined():
 		err = h.serve(t, lease, c)
-	case <-lease.Done():
+	case <-lease.Context().Done():
 	case <-t.core.Failed():
 	}
 	return errors.Join(err, t.close())
 }
 
 func (h host) serve(t *term, lease *cluster.Term, c *config.Config) error {
-	// Not under the lock: an adapter that starts may have to wait for another partition.
-	if err := t.openAdapters(c); err != nil {
-		return err
+	// An adapter that starts may have to wait for another partition. So it does that
+	// without the lock, and no longer than the term lasts.
+	stop := context.AfterFunc(lease.Context(), t.core.Stop)
+	err := t.openAdapters(c)
+	if err == nil {
+		err = h.begin(t, c)
 	}
-	if err := h.begin(t, c); err != nil {
+	if stop(); err != nil {
 		return err
 	}
 	defer h.end(t)
 	t.serve(t.doors(lease))
 	lease.Announce()
 	select {
-	case <-lease.Done():
+	case <-lease.Context().Done():
 	case <-t.core.Failed():
 	}
 	return nil

@@ -243,7 +243,7 @@ func (c *Client) Close(reason error) {
 	}
 	c.awaitParked(context.Background())
 	c.Flush()
-	c.closeConsumers(reason != nil && !c.broker.stopping.Load())
+	c.closeConsumers(reason != nil && !errors.Is(context.Cause(c.ctx), ErrUnavailable) && !c.broker.stopping.Load())
 	for _, q := range temporary {
 		q.Delete()
 	}

@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"fmt"
 
 	"bridge/core/internal/wire"
 )
@@ -137,7 +138,7 @@ func readTx(r *wire.Reader) (tx *Tx, settlements []foreignSettlement) {
 }
 
 // errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.
-var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrStopping}
+var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable}
 
 // A foreignError is one that another partition has answered with.
 type foreignError struct {
@@ -153,7 +154,9 @@ func writeError(w *wire.Writer, err error) {
 	if err == nil {
 		return
 	}
-	err = refusalOf(err)
+	if err = refusalOf(err); errors.Is(err, ErrStopping) {
+		err = fmt.Errorf("its partition is %w, because the owner is stopping", ErrUnavailable)
+	}
 	kind := 0
 	for kind < len(errorKinds) && !errors.Is(err, errorKinds[kind]) {
 		kind++

@@ -25,6 +25,10 @@ var (
 	ErrStopping = errors.New("the broker is stopping")
 )
 
+// ErrUnavailable means that a partition which a request or a consumer needs has no owner, or has lost it.
+// What was asked may have happened or not. The client should come back.
+var ErrUnavailable = errors.New("unavailable")
+
 // ErrFenced is a Partition's answer to a commit once another node owns it.
 var ErrFenced = errors.New("the partition has another owner")
 

@@ -65,15 +65,11 @@ func (m *mesh) exchange(ctx context.Context, txs []*Tx, u urgency, patient bool,
 		select {
 		case <-applied:
 		case <-ctx.Done():
-			return 0, inDoubt(ctx)
+			// The cause is not wrapped, since it could pass for a refusal.
+			return 0, fmt.Errorf("a partition is %w, and will apply the transaction when it is back (%s)", ErrUnavailable, context.Cause(ctx).Error())
 		}
 	}
 	return x.accepted, nil
-}
-
-// inDoubt keeps the end of a wait from passing for a refusal.
-func inDoubt(ctx context.Context) error {
-	return foreignError{ErrStopping, "the transaction is decided, but not yet applied: " + context.Cause(ctx).Error()}
 }
 
 // stopAt notes that the transaction with that index does not fit.
@@ -256,7 +252,7 @@ func (c *Client) forward(txs []*Tx, patient bool) (n int, err error) {
 	if n > 0 {
 		n, err = c.broker.mesh.exchange(c.ctx, txs[:n], ordinary, patient, &e)
 	}
-	if errors.Is(err, ErrStopping) {
+	if errors.Is(err, ErrUnavailable) {
 		c.Evict(err) // the others of the run may have taken effect too, and must not be tried again
 	}
 	c.await(e.ticket)

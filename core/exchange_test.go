@@ -189,7 +189,7 @@ func TestPublisherIsEvictedRatherThanAnsweredWhenTheOutcomeIsUnknown(t *testing.
 		}
 		pass(time.Second)
 		c.cut(1)
-		refused(t, p.eviction(), core.ErrStopping)
+		refused(t, p.eviction(), core.ErrUnavailable)
 		c.rigs[1].disk.release(nil)
 		c.rejoin(1)
 		got := bodies(c.rigs[1].browse(q.Name))

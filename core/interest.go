@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -142,7 +143,7 @@ func (b *Broker) hear(from caller, replays bool) (nothing, error) {
 		select {
 		case <-over:
 		case <-timeout:
-			return nothing{}, foreignError{ErrStopping, "a retained message waits for a partition that cannot be reached"}
+			return nothing{}, fmt.Errorf("a retained message waits for a partition that is %w", ErrUnavailable)
 		case <-from.Done():
 			return nothing{}, context.Cause(from)
 		}

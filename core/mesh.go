@@ -91,13 +91,12 @@ func newMesh(b *Broker) *mesh {
 func (m *mesh) others() partitionSet { return m.broker.everyPartition() &^ only(m.broker.partition) }
 
 // An unreachableError names a partition that has no owner, or whose owner does not answer.
-// To a client that is as if the broker were stopping: it should come back.
 type unreachableError int
 
 func (e unreachableError) Error() string {
-	return fmt.Sprintf("partition %d cannot be reached", int(e))
+	return fmt.Sprintf("partition %d is unavailable", int(e))
 }
-func (unreachableError) Is(target error) bool { return target == ErrStopping }
+func (unreachableError) Is(target error) bool { return target == ErrUnavailable }
 
 // Joined returns a channel that is closed once the broker may take clients: it
 // knows what the other partitions subscribe to, and has all that they owed it.
@@ -206,7 +205,7 @@ func (m *mesh) reach(ctx context.Context, partition int) (*trunk, error) {
 		return t, nil
 	}
 	timeout := time.After(failoverPatience)
-	for !m.broker.stopping.Load() {
+	for !m.broker.stopping.Load() && m.broker.checkOwned() == nil {
 		changed := m.changed.next()
 		if t := m.current(partition); t != nil {
 			return t, nil

@@ -101,8 +101,8 @@ func TestLostPartitionEvictsItsConsumersAndCountsAgainstNoMessage(t *testing.T) 
 			p.consume(work.Name, acking)
 			p.expect("a")
 			c.cut(1)
-			refused(t, p.eviction(), core.ErrStopping)
-			p.Close(core.ErrStopping)
+			refused(t, p.eviction(), core.ErrUnavailable)
+			p.Close(core.ErrUnavailable)
 			c.rejoin(1)
 		}
 		c.holds(work.Name, "a")
@@ -150,7 +150,7 @@ func TestPurgeClearsDeadLettersEverywhereOrNamesThePartitionThatItCouldNotReach(
 		pass(time.Second)
 
 		_, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, purge.Options{})
-		if err == nil || !strings.Contains(err.Error(), "partition 2 cannot be reached") {
+		if err == nil || !strings.Contains(err.Error(), "partition 2 is unavailable") {
 			t.Fatalf("got %v", err)
 		}
 		c.rejoin(2)
@@ -315,7 +315,7 @@ func TestOperatorsSeeAndEndTheClientsAndQueuesOfAllPartitions(t *testing.T) {
 		c.publish(0, morgue, "x")
 		c.cut(1)
 		queues, err := hub.List("")
-		refused(t, err, core.ErrStopping)
+		refused(t, err, core.ErrUnavailable)
 		var names []string
 		for q := range queues {
 			names = append(names, q.Name)
@@ -342,7 +342,7 @@ func TestPauseHoldsBackWhatWouldCrossPartitions(t *testing.T) {
 		resume, err = c.rigs[0].Pause(t.Context())
 		c.rigs[0].must(err)
 		pass(time.Minute)
-		refused(t, resume(), core.ErrStopping)
+		refused(t, resume(), core.ErrUnavailable)
 	})
 }
 

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -52,7 +53,7 @@ func (b *Broker) pauseHere(_ caller, id uint64) (nothing, error) {
 			b.spawn(func(ctx context.Context) { _, _ = b.resumeHere(caller{Context: ctx}, id) })
 		})
 	case p.pause.id != id:
-		return nothing{}, foreignError{ErrFull, "another backup is just beginning"}
+		return nothing{}, fmt.Errorf("%w: another backup is just beginning", ErrUnavailable)
 	}
 	return nothing{}, nil
 }
@@ -60,7 +61,7 @@ func (b *Broker) pauseHere(_ caller, id uint64) (nothing, error) {
 func (b *Broker) resumeHere(_ caller, id uint64) (nothing, error) {
 	ended := b.mesh.office.resume(id)
 	if ended == nil {
-		return nothing{}, foreignError{ErrStopping, "a partition has moved, or the pause has run out"}
+		return nothing{}, fmt.Errorf("partition %d was %w for a while, or its pause has run out", b.partition, ErrUnavailable)
 	}
 	b.finish(&errands{deaths: ended.deaths})
 	return nothing{}, nil

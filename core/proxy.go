@@ -188,9 +188,6 @@ func (p *proxy) recall() call {
 }
 
 func (p *proxy) evict(reason error) {
-	if reason == ErrStopping { //nolint:errorlint // Stop's own, which would mislead a client of another node
-		reason = unreachableError(p.trunk.broker.partition)
-	}
 	p.trunk.send(frameEvicted, p.number, func(w *wire.Writer) { writeError(w, reason) })
 }
 

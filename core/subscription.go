@@ -115,7 +115,11 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	if err != nil || b.mesh == nil {
 		return existed, err
 	}
-	if err = b.mesh.announce(c.ctx, w != nil); err == nil && w != nil {
+	err = b.mesh.announce(c.ctx, w != nil)
+	for s.Trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) { // the broker's own parts have nowhere else to go
+		err = b.mesh.announce(c.ctx, w != nil)
+	}
+	if err == nil && w != nil {
 		err = r.fetch(c, w)
 	}
 	if err != nil {
@@ -138,7 +142,8 @@ func (m *mirror) subscribe(want Subscription, when Replay) (existed bool, err er
 	if err != nil {
 		return false, err
 	}
-	if existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.User, s.Trusted}); errors.Is(err, ErrStopping) {
+	existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.User, s.Trusted})
+	if errors.Is(err, ErrUnavailable) {
 		m.check(err)
 	}
 	return existed, err

@@ -312,12 +312,12 @@ func (t *trunk) onReply(number uint64, r *wire.Reader) {
 	}
 }
 
-// awaitQuiet returns once the trunk owes the peer nothing, or has ended.
+// awaitQuiet returns once the trunk owes the peer nothing and its consumers' last acks are in, or it has ended.
 func (t *trunk) awaitQuiet(ctx context.Context) {
 	for ctx.Err() == nil && t.ctx.Err() == nil {
 		idle := t.busy.Load() == 0 && !t.peer.hasPrepared()
 		t.mu.Lock()
-		idle = idle && !t.writing && len(t.out.B)+len(t.parcels) == 0
+		idle = idle && !t.writing && len(t.out.B)+len(t.parcels)+len(t.proxies) == 0
 		t.mu.Unlock()
 		if idle {
 			return

@@ -57,7 +57,7 @@ func (r *redrive) run(ctx context.Context, match core.Selector) (moved int64, er
 		switch {
 		case ctx.Err() != nil:
 			return moved, context.Cause(ctx)
-		case errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrStopping):
+		case errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrStopping):
 			return moved, err
 		case err != nil:
 			r.broker.Log().Error("a redrive cannot read a letter, and leaves it", "queue", r.from, "error", err)

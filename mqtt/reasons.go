@@ -44,7 +44,7 @@ func reasonCode(err error) byte {
 		code = packets.ErrTopicNameInvalid
 	case errors.Is(err, core.ErrKicked), errors.Is(err, core.ErrDeleted):
 		code = packets.ErrAdministrativeAction
-	case errors.Is(err, core.ErrStopping):
+	case errors.Is(err, core.ErrStopping), errors.Is(err, core.ErrUnavailable): // DISCONNECT has no code for the latter
 		code = packets.ErrServerShuttingDown
 	default:
 		code = packets.ErrUnspecifiedError

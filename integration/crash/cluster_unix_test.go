@@ -12,6 +12,7 @@ import (
 
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
+	"bridge/internal/cluster"
 )
 
 var rounds = flag.Int("rounds", 1, "how often the cluster's ledger goes through all its faults")
@@ -21,10 +22,9 @@ func TestClusterLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.
 	t.Parallel()
 	c := new(trio)
 	keepLedger(t, c, func(r *run) {
-		owner := func() *harness.Broker { return c.Owner() }
-		standby := func() *harness.Broker { return c.Others(c.Owner())[0] }
-		faults := []fault{c.strike(owner, pause), c.strike(owner, c.Isolate), c.strike(standby, c.Isolate), c.restartAll}
-		for _, b := range c.Nodes { // the owner is among them
+		anyOwner := func() *harness.Broker { return c.OwnerOf(rand.N(cluster.DefaultPartitions)) }
+		faults := []fault{c.strike(anyOwner, pause), c.strike(anyOwner, c.Isolate), c.restartAll}
+		for _, b := range c.Nodes { // each owns a partition, and is handed one when it is back
 			faults = append(faults, c.strike(func() *harness.Broker { return b }, kill))
 		}
 		for _, f := range slices.Repeat(faults, *rounds) {

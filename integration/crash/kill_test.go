@@ -234,7 +234,9 @@ func (r *run) awaitEmpty() (twins int) {
 	var last []peer.QueueStats
 	defer func() {
 		if r.Failed() {
-			r.Logf("the queues stand at %+v", last)
+			for _, q := range last {
+				r.Logf("%s: %d ready, %d unacked, %d consumers, %d enqueued", q.Name, q.Ready, q.Unacked, q.Consumers, q.Enqueued)
+			}
 		}
 	}()
 	harness.Eventually(r, "the backlogs are empty", func() bool {

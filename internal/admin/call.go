@@ -175,7 +175,7 @@ func statusOf(err error) int {
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, core.ErrFull):
 		return http.StatusInsufficientStorage
-	case errors.Is(err, core.ErrStopping), errors.Is(err, context.Canceled):
+	case errors.Is(err, core.ErrStopping), errors.Is(err, core.ErrUnavailable), errors.Is(err, context.Canceled):
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusInternalServerError

@@ -114,8 +114,8 @@ func (t *Term) Owned() error {
 	return nil
 }
 
-// Done returns a channel that is closed when the Host must stop serving. It may still be able to commit.
-func (t *Term) Done() <-chan struct{} { return t.leaving.Done() }
+// Context is done when the Host must stop serving. It may still be able to commit.
+func (t *Term) Context() context.Context { return t.leaving }
 
 // takeOver makes the node's copy the partition, unless the term is done first.
 func (t *Term) takeOver() (err error) {

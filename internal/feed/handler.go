@@ -201,7 +201,7 @@ func statusOf(err error, user string) int {
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, core.ErrFull):
 		return http.StatusInsufficientStorage
-	case errors.Is(err, core.ErrStopping), errors.Is(err, core.ErrKicked), errors.Is(err, core.ErrSlow):
+	case errors.Is(err, core.ErrStopping), errors.Is(err, core.ErrUnavailable), errors.Is(err, core.ErrKicked), errors.Is(err, core.ErrSlow):
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusInternalServerError

@@ -94,10 +94,10 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return "refused with " + r.Code + ": " + r.Text }
 
-// Unavailable reports whether the broker said that it is going away.
+// Unavailable reports whether the broker said that it, or a partition, is going away.
 func (r *Refusal) Unavailable() bool {
 	return slices.Contains([]string{"0x03", "0x88", "0x8B", "503", "system-shutdown", "service-unavailable"}, r.Code) ||
-		r.Code == "ERROR" && strings.Contains(r.Text, "stopping")
+		r.Code == "ERROR" && (strings.Contains(r.Text, "stopping") || strings.Contains(r.Text, "unavailable"))
 }
 
 // The errors that are not the broker's words.

@@ -146,7 +146,7 @@ func streamError(reason error) *wire.StreamError {
 	switch {
 	case errors.Is(reason, os.ErrDeadlineExceeded):
 		fault.Condition, fault.Text = "connection-timeout", "logging in took longer than limits.login_timeout"
-	case errors.Is(reason, core.ErrStopping):
+	case errors.Is(reason, core.ErrStopping), errors.Is(reason, core.ErrUnavailable):
 		fault.Condition = "system-shutdown"
 	case errors.Is(reason, core.ErrDenied):
 		fault.Condition = "not-authorized"

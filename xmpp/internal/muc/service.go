@@ -161,7 +161,7 @@ func (s *Service) Leave(p *peer.Peer, reason error) {
 		switch {
 		case reason == nil:
 			o.leave("")
-		case errors.Is(reason, core.ErrStopping):
+		case errors.Is(reason, core.ErrStopping), errors.Is(reason, core.ErrUnavailable):
 			o.remove(statusShutdown, rejoin)
 		default:
 			o.remove(statusFault, reason.Error())

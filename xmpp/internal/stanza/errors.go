@@ -67,7 +67,7 @@ func errorFor(err error) *Error {
 		condition = BadRequest
 	case errors.Is(err, core.ErrNotFound):
 		condition = ItemNotFound
-	case errors.Is(err, core.ErrStopping):
+	case errors.Is(err, core.ErrStopping), errors.Is(err, core.ErrUnavailable):
 		condition = ServiceUnavailable
 	}
 	return &Error{Condition: condition, Text: err.Error()}
