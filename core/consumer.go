@@ -75,7 +75,11 @@ func (c *Client) find(a attachment, o ConsumerOptions) (*Consumer, error) {
 	if c.broker.IsHome(a.Queue) {
 		return c.consume(a, c.broker.partition, o)
 	}
-	return c.attach(a, o)
+	k, err := c.attach(a, o)
+	if errors.Is(err, ErrUnavailable) {
+		c.Evict(err) // as it would be a moment later; an adapter that resumes a stored subscription has nobody to tell
+	}
+	return k, err
 }
 
 // consume returns a consumer of one of this partition's queues, for a client of any.

@@ -106,6 +106,11 @@ func TestLostPartitionEvictsItsConsumersAndCountsAgainstNoMessage(t *testing.T) 
 			c.rejoin(1)
 		}
 		c.holds(work.Name, "a")
+		c.cut(1)
+		late := c.connect(0)
+		_, err := late.Consume(work.Name, acking)
+		refused(t, err, core.ErrUnavailable)
+		refused(t, late.eviction(), core.ErrUnavailable)
 		equal(t, "the bystander's eviction", bystander.eviction(), nil)
 	})
 }

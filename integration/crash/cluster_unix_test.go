@@ -29,8 +29,11 @@ func TestClusterLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.
 		}
 		for _, f := range slices.Repeat(faults, *rounds) {
 			r.awaitProgress()
+			// A partition that has just moved may take seconds over a commit, so acks count only once all have synced.
+			settled := time.Now()
+			peer.AwaitService(t, c.Nodes[0])
 			time.Sleep(rand.N(ackSettles))
-			r.suffer(f)
+			r.suffer(f, settled)
 			c.AwaitHealthy()
 		}
 	})

@@ -156,7 +156,7 @@ func TestCrashLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.T)
 				span = rand.N(5 * time.Millisecond)
 			}
 			time.Sleep(span)
-			r.suffer(node.crash)
+			r.suffer(node.crash, time.Now())
 		}
 	})
 	t.Logf("%d kills, %d of them in a compaction", *kills, node.compacting)
@@ -185,9 +185,8 @@ func keepLedger(t *testing.T, target target, ordeal func(*run)) {
 	t.Logf("%d purges, %d transactions", r.purges.Load(), r.transactions.Load())
 }
 
-// suffer brings about a fault, and enters it in the ledgers.
-func (r *run) suffer(f fault) {
-	before := time.Now()
+// suffer brings about a fault, and enters it in the ledgers as if it came at the given time.
+func (r *run) suffer(f fault, before time.Time) {
 	f(func() {
 		for _, f := range r.flows {
 			f.crash(before)

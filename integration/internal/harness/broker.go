@@ -27,7 +27,7 @@ type Broker struct {
 
 	t      testing.TB
 	log    transcript // standard error of all runs
-	others []*Broker  // the nodes for which it stands too; see StartStandby
+	others []*Broker  // the nodes for which it stands too; see StartAside
 
 	mu      sync.Mutex
 	process *process            // the latest run
