@@ -60,7 +60,7 @@ func (p *partition) open() (err error) {
 	if err := os.Remove(p.path + copySuffix); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	if _, err := os.Stat(p.path); p.store.scratch || errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Stat(p.path); errors.Is(err, os.ErrNotExist) {
 		if err := p.create(); err != nil {
 			return err
 		}
@@ -270,5 +270,8 @@ func (p *partition) Close() error {
 			err = p.describe(checkpoint(p.db, p.census))
 		}
 	}
-	return errors.Join(err, p.describe(errors.Join(p.closeWAL(), p.db.Close())))
+	if err = errors.Join(err, p.describe(errors.Join(p.closeWAL(), p.db.Close()))); p.store.scratch {
+		err = errors.Join(err, os.Remove(p.path))
+	}
+	return err
 }

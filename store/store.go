@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -29,8 +30,8 @@ type Options struct {
 	// Limit is what the broker lets the files grow to, or 0. The store grows in
 	// steps that suit it, and compacts only when the copy fits.
 	Limit int64
-	// Scratch is for what need not survive a restart: opening empties a
-	// partition, and nothing is synced.
+	// Scratch is for what need not survive a restart: a partition's
+	// file lasts only while it is open, and nothing is synced.
 	Scratch bool
 	Log     *slog.Logger
 }
@@ -57,6 +58,11 @@ func Open(dir string, o Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.Scratch {
+		if err := removePartitions(dir); err != nil {
+			return nil, errors.Join(err, lock.Close())
+		}
+	}
 	folder, err := os.Open(filepath.Clean(dir))
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
@@ -67,6 +73,15 @@ func Open(dir string, o Options) (*Store, error) {
 	}
 	s.limit.Store(o.Limit)
 	return s, nil
+}
+
+// removePartitions removes what a crash has left, also of partitions that will not be opened again.
+func removePartitions(dir string) error {
+	files, err := fs.Glob(os.DirFS(dir), "bridge*.db*")
+	for _, file := range files {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, file)))
+	}
+	return err
 }
 
 func lockFolder(dir string) (*flock.Flock, error) {

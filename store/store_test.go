@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -343,4 +344,29 @@ func TestPagesThatABackupHeldAreRoomOnceItEnds(t *testing.T) {
 		}
 		return nil
 	}))
+}
+
+func TestScratchKeepsNoFileOfAPartitionThatIsNotOpen(t *testing.T) {
+	dir := t.TempDir()
+	expectNone := func() {
+		t.Helper()
+		if files, _ := filepath.Glob(filepath.Join(dir, "*.db")); len(files) > 0 {
+			t.Fatalf("%s are left", files)
+		}
+	}
+	err := os.WriteFile(filepath.Join(dir, "bridge-2.db"), []byte("left by a crash"), 0o600)
+	s, openErr := Open(dir, Options{Scratch: true})
+	if err = errors.Join(err, openErr); err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	expectNone()
+	p, err := s.Open(1)
+	if err == nil {
+		err = p.Close()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	expectNone()
 }

@@ -173,11 +173,11 @@ func TestConsoleShowsBlockedProducersAndALostBroker(t *testing.T) {
 func TestConsoleShowsAClusterAndItsLossOfANode(t *testing.T) {
 	t.Parallel()
 	nodes := harness.StartCluster(t, "")
-	standbys := nodes.Others(nodes.Owner())
-	p := caller{t: t, broker: standbys[0]}.open("cluster")
-	p.shows("Partition 0 healthy", "3 of 3", nodes.Name(nodes.Owner())+" owner", nodes.Name(standbys[1])+" standby")
-	standbys[1].Kill()
-	p.shows("Partition 0 degraded", "2 of 3", nodes.Name(standbys[1])+" down")
+	hub, lost := nodes.Name(nodes.Owner()), nodes.OwnerOf(2)
+	p := caller{t: t, broker: nodes.OwnerOf(1)}.open("cluster")
+	p.shows("0 healthy "+hub, "2 healthy "+nodes.Name(lost), hub+" up 0", nodes.Name(lost)+" up 2")
+	lost.Kill()
+	p.shows("0 degraded "+hub, nodes.Name(lost)+" behind", nodes.Name(lost)+" down")
 }
 
 func TestEveryViewFitsANarrowScreenInBothThemes(t *testing.T) {

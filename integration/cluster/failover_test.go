@@ -98,9 +98,9 @@ func TestClusterCommandShowsWhoOwnsWhoIsDownAndWhoseFileDiffers(t *testing.T) {
 	down.Kill()
 	differing.Reload("limits: {memory: 100 mb}")
 	harness.Eventually(t, "the command shows it", func() bool {
-		owner := c.Name(c.Owner(asked, differing)) // it may change, if the lost node led JetStream
+		owner := c.Name(c.Owner(asked, differing))
 		shown := strings.Join(strings.Fields(asked.Run("cluster").Stdout), " ")
-		for _, want := range []string{owner + " owner", "n2 down", "differs from n1", "0 degraded " + owner} {
+		for _, want := range []string{owner + " up 0", "n2 down", "differs from n1", "0 degraded " + owner, "1 degraded", "2 degraded"} {
 			if !strings.Contains(shown, want) {
 				return false
 			}

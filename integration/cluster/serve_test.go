@@ -13,6 +13,7 @@ import (
 
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
+	"bridge/internal/cluster"
 )
 
 // The tests mostly wait for elections, so more of them can run at once than there are cores.
@@ -107,6 +108,14 @@ func TestThreeNodesActAsOneBroker(t *testing.T) {
 		peer.Connect(t, b, peer.MQTT5, device).Expect(t, sent...)
 		harness.Eventually(t, "the old connection ends", func() bool { return old.Err() != nil })
 	})
+	t.Run("a will, from a session in each partition", func(t *testing.T) {
+		heir := peer.Listen(t, z, peer.MQTT5, peer.Options{Name: "heir"}, peer.Subscription{From: peer.Topic("wills")})
+		for partition := range cluster.DefaultPartitions {
+			will := text(peer.Topic("wills"), nameIn(partition, "mqtt:", "testator"))
+			peer.Connect(t, a, peer.MQTT3, peer.Options{Name: string(will.Body), Will: &will}).Drop()
+			heir.Expect(t, will)
+		}
+	})
 	t.Run("a declared rule", func(t *testing.T) {
 		peer.Check(t, peer.AdminOf(a).Declare("small", `{"max_messages": 1, "when_full": "reject"}`))
 		publish(t, b, text(peer.Queue("small"), "fits"))
@@ -121,7 +130,16 @@ func TestLoginsAndOneCertificateHoldOnEveryNode(t *testing.T) {
 	c := harness.StartCluster(t, `
 stomp: {listen: "tls://127.0.0.1:0"}
 users: [{name: dev, password: secret, allow: [{actions: [publish], queue: mine}]}]`)
-	owner := c.Nodes[slices.IndexFunc(c.Nodes, func(b *harness.Broker) bool { return strings.Contains(b.Logs(), "is the owner now") })]
+	const ownsHub = `is the owner now" partition=0`
+	var owner *harness.Broker
+	harness.Eventually(t, "every partition is served", func() bool {
+		for _, b := range c.Nodes {
+			if strings.Contains(b.Logs(), ownsHub) {
+				owner = b
+			}
+		}
+		return owner != nil && !slices.ContainsFunc(c.Nodes, func(b *harness.Broker) bool { return !strings.Contains(b.Logs(), "is the owner now") })
+	})
 	certificate, err := os.ReadFile(owner.CertFile())
 	peer.Check(t, err)
 	trust := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "localhost"}
@@ -144,7 +162,7 @@ users: [{name: dev, password: secret, allow: [{actions: [publish], queue: mine}]
 	}
 	owner.Stop()
 	others := c.Others(owner)
-	harness.Eventually(t, "there is a successor", func() bool { return strings.Contains(others[0].Logs()+others[1].Logs(), "is the owner now") })
+	harness.Eventually(t, "there is a successor", func() bool { return strings.Contains(others[0].Logs()+others[1].Logs(), ownsHub) })
 	ask(others[0], "secret", "mine", "RECEIPT")
 }
 

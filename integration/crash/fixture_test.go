@@ -18,7 +18,7 @@ import (
 )
 
 // A fixture is never written again: a release that changes the format adds its own.
-var newFixture = flag.String("new-fixture", "", "keep the store's folder that this checkout writes as testdata/NAME.zip")
+var newFixture = flag.String("new-fixture", "", "keep what this checkout writes as testdata/NAME.zip, and for a cluster as testdata/cluster/NAME.zip")
 
 const century = 99 * 365 * 24 * time.Hour
 

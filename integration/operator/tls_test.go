@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"fmt"
 	"testing"
 	"time"
 
@@ -102,6 +103,33 @@ users: [{name: dev, allow: [{actions: [publish, browse], queue: "in.{user}"}]}]`
 	secureTalk(t, b, "http", showing(own)).say("POST /queues/in.dev HTTP/1.0\r\nContent-Length: 0\r\n\r\n").await("HTTP/1.0 2")
 	secureTalk(t, b, "admin", showing(own)).say("GET /api/v1/queues/in.dev HTTP/1.0\r\n\r\n").await(`"ready":4`)
 	mustExit(t, b.Run("queues", "--json", "--ca", b.CertFile(), "--cert", "dev.pem", "--key", "dev.key"), 0, `"ready":4`)
+}
+
+// The node that an MQTT client comes to ends its TLS, and must pass the certificate on to the session's partition.
+func TestClientCertificateStandsForAUserInEveryPartitionOfACluster(t *testing.T) {
+	t.Parallel()
+	files := harness.New(t, "")
+	authority := issue(t, files, "ca", nil)
+	own := issue(t, files, "dev", authority)
+	issue(t, files, "localhost", authority)
+	c := harness.StartCluster(t, fmt.Sprintf(`
+mqtt: {listen: "tls://127.0.0.1:0"}
+http: {listen: "tls://127.0.0.1:0"}
+tls: {client_ca: "%[1]s/ca.pem", cert: "%[1]s/localhost.pem", key: "%[1]s/localhost.key"}
+users: [{name: dev, allow: [{actions: [publish], queue: "in.{user}"}]}]`, files.Dir))
+	b, stranger, known := c.Nodes[1], trusting(t, files.Dir+"/ca.pem"), trusting(t, files.Dir+"/ca.pem")
+	known.Certificates = []tls.Certificate{*own}
+	for _, url := range []string{"tls://" + b.TLSAddr("mqtt"), "wss://" + b.TLSAddr("http") + "/mqtt"} {
+		if _, err := pahoClient(t, paho.NewClientOptions().AddBroker(url).SetUsername("dev").SetTLSConfig(stranger)); err == nil {
+			t.Errorf("%s let in a client without the user's certificate", url)
+		}
+		for _, id := range []string{"", "a", "b", "c", "d", "e", "f", "g"} {
+			client, err := pahoClient(t, paho.NewClientOptions().AddBroker(url).SetClientID(id).SetTLSConfig(known))
+			peer.Check(t, err)
+			peer.Check(t, outcome(client.Publish("$queue/in.dev", 1, false, "x")))
+			client.Disconnect(100)
+		}
+	}
 }
 
 func TestReloadTakesARenewedCertificateAndKeepsConnections(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"bridge/integration/internal/harness"
+	"bridge/internal/cluster"
 )
 
 var onCluster = flag.Bool("cluster", false, "play every test through one of three nodes; those of purge_on_start then fail")
@@ -24,9 +25,17 @@ func TestRulesHoldAcrossPartitions(t *testing.T) {
 	}
 }
 
+// shares returns among how many partitions the test's broker divides its limits.
+func shares(t testing.TB) int {
+	if *onCluster || strings.HasPrefix(t.Name(), "TestRulesHoldAcrossPartitions/") {
+		return cluster.DefaultPartitions
+	}
+	return 1
+}
+
 func startBroker(t testing.TB, config string) *harness.Broker {
 	t.Helper()
-	if *onCluster || strings.HasPrefix(t.Name(), "TestRulesHoldAcrossPartitions/") {
+	if shares(t) > 1 {
 		return harness.StartAside(t, config)
 	}
 	return harness.Start(t, config)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -50,7 +51,7 @@ func (bu budget) watch(t testing.TB, b *harness.Broker, size int) {
 	stop := peer.Every(func() { peak.Store(max(peak.Load(), peer.FolderSize(b, bu.folder))) })
 	t.Cleanup(func() {
 		stop()
-		if got := peak.Load(); got > int64(size+size/10) || got < int64(size/4) {
+		if got := peak.Load(); got > int64(size+size/10) || got < int64(size/4/shares(t)) {
 			t.Errorf("the files of %s peaked at %d bytes, under a limit of %d", bu.folder, got, size)
 		}
 	})
@@ -81,7 +82,8 @@ func flood(t testing.TB, admin peer.Admin, c *peer.Client, messages []peer.Messa
 		}
 		usage, err := admin.Usage()
 		peer.Check(t, err)
-		return still > 10 && (usage.Store.Used > usage.Store.Limit/2 || usage.Temp.Used > usage.Temp.Limit/2)
+		half := 2 * shares(t)
+		return still > 10 && (int(usage.Store.Used) > int(usage.Store.Limit)/half || int(usage.Temp.Used) > int(usage.Temp.Limit)/half)
 	})
 	return done
 }
@@ -232,7 +234,8 @@ func TestFilesShrinkWhileTrafficFlowsThoughOneOldMessageIsLeft(t *testing.T) {
 }
 
 func TestSmallestLimitsPageAndSpoolInOrder(t *testing.T) {
-	scenario{alone: true, config: "limits: {memory: 400 kb, store: 10 mb, temp: 64 mb}", play: func(s *scene) {
+	memory := 400 * kb * shares(t)
+	scenario{alone: true, config: fmt.Sprintf("limits: {memory: %d, store: 10 mb, temp: 64 mb}", memory), play: func(s *scene) {
 		sent := s.numbered(0, 150)
 		for i, m := range sent {
 			sent[i].Body = slices.Concat(m.Body, bytes.Repeat([]byte{' '}, 8*kb))
@@ -241,7 +244,7 @@ func TestSmallestLimitsPageAndSpoolInOrder(t *testing.T) {
 		s.publishThrough(peer.STOMP, sent...)
 		usage, err := s.admin.Usage()
 		s.must(err)
-		if usage.Memory.Used > 400*kb {
+		if int(usage.Memory.Used) > memory {
 			s.Errorf("memory stands at %+v", usage.Memory)
 		}
 		s.expectOnly(s.consume(), sent...)
@@ -252,8 +255,10 @@ func TestLimitTooSmallToWorkIsRefusedWithOneThatWorks(t *testing.T) {
 	t.Parallel()
 	for _, key := range []string{"memory", "store", "temp"} {
 		complaint := expectRefusedAtLoad(t, "limits: {"+key+": 17}", "limits."+key)
-		smallest := regexp.MustCompile(`(?i)\d+ ?[km]i?b`).FindString(complaint)
-		b, _ := start(t, "limits: {"+key+": "+smallest+"}")
+		smallest := regexp.MustCompile(`(?i)(\d+) ?([km]i?b)`).FindStringSubmatch(complaint)
+		number, err := strconv.Atoi(smallest[1])
+		peer.Check(t, err)
+		b, _ := start(t, fmt.Sprintf("limits: {%s: %d %s}", key, number*shares(t), smallest[2]))
 		sent := peer.Numbered(peer.Queue("work"), 0, 2000)
 		for i := range sent {
 			sent[i].Transient = i%2 == 0

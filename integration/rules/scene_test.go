@@ -257,5 +257,8 @@ func (s *scene) purge() peer.PurgeReport {
 // expectDead waits until the dead store holds those messages and no others, and returns the letters.
 func (s *scene) expectDead(reason string, want ...peer.Message) []peer.Message {
 	s.Helper()
-	return expectLetters(s.T, s.admin, s.dead, reason, "queue:"+s.queue, want...)
+	letters := expectLetters(s.T, s.admin, s.dead, reason, "queue:"+s.queue, want...)
+	// A queue counts a letter only once its dead store has said that it took it.
+	s.await("the letters are counted", func(q peer.QueueStats) bool { return q.Dead >= len(want) || q.Enqueued < len(want) })
+	return letters
 }

@@ -14,7 +14,7 @@ func TestMessageExpiresWhereverItStandsInLine(t *testing.T) {
 	scenario{play: func(s *scene) {
 		sent := s.publishThrough(peer.HTTP, withTTL(s.message("A"), time.Hour), withTTL(s.message("B"), 100*time.Millisecond))
 		s.expectDead("expired", sent[1])
-		equal(s, "messages held", s.stats().Held(), 1)
+		s.await("only the other is held", func(q peer.QueueStats) bool { return q.Held() == 1 })
 		s.expectOnly(s.consume(), sent[0])
 	}}.run(t)
 }

@@ -44,15 +44,15 @@ func writeCluster(w io.Writer, s cluster.Status) {
 		fmt.Fprintln(w, "This is a single node.")
 		return
 	}
-	nodes := newTable("NODE", "STATE", "VERSION", "CONFIGURATION")
+	nodes := newTable("NODE", "STATE", "OWNS", "VERSION", "CONFIGURATION")
 	for _, n := range s.Nodes {
-		switch {
+		switch state, owns := roleOf(n.Name, s.Partitions); {
 		case !n.Up:
-			nodes.add(n.Name, "down", "-", "-")
+			nodes.add(n.Name, "down", "-", "-", "-")
 		case n.SameConfig:
-			nodes.add(n.Name, roleOf(n.Name, s.Partitions), n.Version, "same")
+			nodes.add(n.Name, state, owns, n.Version, "same")
 		default:
-			nodes.add(n.Name, roleOf(n.Name, s.Partitions), n.Version, "differs from "+s.Node)
+			nodes.add(n.Name, state, owns, n.Version, "differs from "+s.Node)
 		}
 	}
 	nodes.write(w)
@@ -64,14 +64,18 @@ func writeCluster(w io.Writer, s cluster.Status) {
 	partitions.write(w)
 }
 
-func roleOf(node string, partitions []cluster.Partition) string {
-	switch {
-	case slices.ContainsFunc(partitions, func(p cluster.Partition) bool { return p.Owner == node }):
-		return "owner"
-	case slices.ContainsFunc(partitions, func(p cluster.Partition) bool { return !slices.Contains(p.Warm, node) }):
-		return "catching up"
+func roleOf(node string, partitions []cluster.Partition) (state, owns string) {
+	state = "up"
+	var numbers []string
+	for _, p := range partitions {
+		if p.Owner == node {
+			numbers = append(numbers, strconv.Itoa(p.Number))
+		}
+		if !slices.Contains(p.Warm, node) {
+			state = "catching up"
+		}
 	}
-	return "standby"
+	return state, cmp.Or(strings.Join(numbers, ", "), "-")
 }
 
 func describeReplicas(replicas []cluster.Replica) string {

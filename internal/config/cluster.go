@@ -23,7 +23,7 @@ const minSecretBytes = 16
 // Cluster is the section cluster. It converts to cluster.Config.
 type Cluster struct {
 	Name       string `key:"name"`
-	Partitions int64  `key:"partitions"`
+	Partitions int64  `key:"partitions,omitzero"`
 
 	Listen    string   `key:"listen"`
 	Advertise string   `key:"advertise"`

@@ -11,18 +11,21 @@ const embeddedKeys = "name: n1, listen: 'a:1', peers: ['a:1', 'b:1', 'c:1'], sec
 func TestClusterBlockIsRefusedUnlessItCanWork(t *testing.T) {
 	changed := func(old, next string) string { return "cluster: {" + strings.Replace(embeddedKeys, old, next, 1) + "}" }
 	for text, want := range map[string]string{
-		changed("name: n1, ", ""):                        "cluster.name: is missing",
-		changed("n1", "'n 1'"):                           "is not a node's name",
-		changed("listen: 'a:1', ", ""):                   "cluster.listen: is missing",
-		changed("'b:1'", "'b:0'"):                        "needs a port that the other nodes can know",
-		changed(", 'c:1'", ""):                           "cluster.peers: needs the addresses of two other nodes",
-		changed("'c:1'", "'b:1'"):                        "cluster.peers[2]",
-		changed("sixteen-", ""):                          "cluster.secret: needs 16 characters",
-		changed("n1", "n1, ca: ca.pem"):                  "cluster.ca: is for cluster.nats",
-		changed("n1", "n1, nats: 'nats://a:4222'"):       "cluster.listen: is for the embedded server",
-		changed("", "") + "\npurge_on_start: true":       "purge_on_start: cannot be used in a cluster",
-		"cluster: {name: n1, nats: 'http://u:hush@a:1'}": "cluster.nats: write nats://HOST:PORT",
-		"cluster: {}":                                    "cluster.name: is missing",
+		changed("name: n1, ", ""):                                         "cluster.name: is missing",
+		changed("n1", "'n 1'"):                                            "is not a node's name",
+		changed("listen: 'a:1', ", ""):                                    "cluster.listen: is missing",
+		changed("'b:1'", "'b:0'"):                                         "needs a port that the other nodes can know",
+		changed(", 'c:1'", ""):                                            "cluster.peers: needs the addresses of two other nodes",
+		changed("'c:1'", "'b:1'"):                                         "cluster.peers[2]",
+		changed("sixteen-", ""):                                           "cluster.secret: needs 16 characters",
+		changed("n1", "n1, ca: ca.pem"):                                   "cluster.ca: is for cluster.nats",
+		changed("n1", "n1, nats: 'nats://a:4222'"):                        "cluster.listen: is for the embedded server",
+		changed("", "") + "\npurge_on_start: true":                        "purge_on_start: cannot be used in a cluster",
+		"cluster: {name: n1, nats: 'http://u:hush@a:1'}":                  "cluster.nats: write nats://HOST:PORT",
+		changed("n1", "n1, partitions: 17"):                               "cluster.partitions: write a number from 1 to 16",
+		changed("", "") + "\nlimits: {memory: 512 kb}":                    "the smallest that works is 768 kb",
+		changed("", "") + "\nlimits: {store: 60 mb, message_size: 16 mb}": "a partition's share of limits.store",
+		"cluster: {}":                                                     "cluster.name: is missing",
 	} {
 		if _, err := Parse("bridge.yaml", []byte(text), nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%s: got %v, want %s", text, err, want)

@@ -35,7 +35,7 @@ func render(f field, masked bool) *yaml.Node {
 		return renderSection(v, masked)
 	case v.Kind() == reflect.Slice:
 		return renderList(f, masked)
-	case v.Kind() == reflect.String && v.Len() == 0:
+	case v.Kind() == reflect.String && v.Len() == 0, f.is("omitzero") && v.IsZero():
 		return nil
 	}
 	n := &yaml.Node{Kind: yaml.ScalarNode, Value: strings.ReplaceAll(format(f), "${", "$${")}

@@ -84,13 +84,7 @@ func (b *Broker) Folders(name string) []string {
 // takes the same ports and data as before.
 func (b *Broker) Start() {
 	b.t.Helper()
-	startTogether(b.others)
-	if err := b.TryStart(); err != nil {
-		b.t.Fatal(err)
-	}
-	if b.others != nil {
-		b.AwaitReady()
-	}
+	startTogether(append([]*Broker{b}, b.others...))
 }
 
 // TryStart is Start for a broker that may refuse to. The error holds what it printed.

@@ -78,12 +78,13 @@ func (c *Cluster) Start() {
 
 func startTogether(nodes []*Broker) {
 	for _, b := range nodes {
-		b.Start()
+		if err := b.TryStart(); err != nil {
+			b.t.Fatal(err)
+		}
 	}
-	for _, b := range nodes {
+	for i := 0; len(nodes) > 1 && i < len(nodes); i++ {
+		b := nodes[i]
 		b.AwaitReady()
-	}
-	for _, b := range nodes {
 		b.awaitSpread(len(nodes))
 	}
 }
