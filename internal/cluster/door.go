@@ -117,7 +117,7 @@ func (s *seat) sessionWith(term string) (_ *relay.Session, err error) {
 		}
 		s.session.Close()
 	}
-	s.session, err = relay.Dial(s.node.nc, relayAddress(term))
+	s.session, err = relay.Dial(s.node.relays, relayAddress(term))
 	s.sessionTerm = term
 	return s.session, err
 }

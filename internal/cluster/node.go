@@ -74,6 +74,7 @@ type Node struct {
 	copies   *store.Store
 	server   *embedded // nil with an external NATS
 	nc       *nats.Conn
+	relays   *nats.Conn // a connection of their own, so that no frame waits behind a commit
 	host     Host
 	stopping context.Context
 	stop     context.CancelFunc
@@ -101,6 +102,9 @@ func Open(o Options) (_ *Node, err error) {
 	}
 	if err == nil {
 		n.nc, err = connect(o, n.server)
+	}
+	if err == nil {
+		n.relays, err = connect(o, n.server)
 	}
 	if err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -203,9 +207,11 @@ func (n *Node) Leave() {
 // Close leaves, stops NATS and unlocks the folder.
 func (n *Node) Close() (err error) {
 	n.Leave()
-	if n.nc != nil {
-		_ = n.nc.FlushTimeout(requestTimeout) // the last frames are a courtesy
-		n.nc.Close()
+	for _, nc := range []*nats.Conn{n.relays, n.nc} {
+		if nc != nil {
+			_ = nc.FlushTimeout(requestTimeout) // the last frames are a courtesy
+			nc.Close()
+		}
 	}
 	if n.server != nil {
 		n.server.close()

@@ -131,7 +131,7 @@ func (s *seat) serve(t *Term) error {
 		return err
 	}
 	n.share()
-	others, err := relay.Listen(n.nc, relayAddress(t.id), t.admitRelayed)
+	others, err := relay.Listen(n.relays, relayAddress(t.id), t.admitRelayed)
 	if err != nil {
 		return err
 	}
