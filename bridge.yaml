@@ -99,3 +99,4 @@ rooms:
 #  listen: 10.0.0.1:6222
 #  peers: [10.0.0.2:6222, 10.0.0.3:6222]
 #  secret: "${CLUSTER_SECRET}"
+#  partitions: 3                       # at least as many as there will be nodes; fixed from the first start

@@ -111,21 +111,19 @@ func (b *Broker) prepare(c *config.Config) (apply func() error, err error) {
 
 // prepare does the same for the adapters.
 func (t *term) prepare(c *config.Config) (apply func() error, err error) {
-	configure := func() error {
-		t.mqtt.Configure(t.broker.mqttOptions(c))
-		t.stomp.Configure(t.broker.stompOptions(c))
-		return nil
-	}
-	if t.partition != hub {
-		return configure, nil
-	}
-	applyLinks, err := t.links.Prepare(c.LinkConfigs())
-	if err != nil {
-		return nil, err
+	var applyLinks func()
+	if t.partition == hub {
+		if applyLinks, err = t.links.Prepare(c.LinkConfigs()); err != nil {
+			return nil, err
+		}
 	}
 	return func() error {
+		t.mqtt.Configure(t.broker.mqttOptions(c))
+		if t.stomp.Configure(t.broker.stompOptions(c)); t.partition != hub {
+			return nil
+		}
 		applyLinks()
-		return errors.Join(configure(), t.xmpp.Configure(c.XMPPSettings()))
+		return t.xmpp.Configure(c.XMPPSettings())
 	}, nil
 }
 

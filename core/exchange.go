@@ -136,8 +136,8 @@ func (x *exchange) prepare() {
 		}
 		calls[i] = t.call(framePrepare, func(w *wire.Writer) { w.B = append(w.B, parts.B...) })
 	}
-	for index := 0; index < x.accepted; index++ {
-		if part := x.splits[index].parts[x.mesh.broker.partition]; part != nil {
+	for index, s := range x.splits {
+		if part := s.parts[x.mesh.broker.partition]; part != nil && index < x.accepted {
 			x.stopAt(index, x.local.add(&x.plan, index, part, x.urgency, x.errands), nil)
 		}
 	}
@@ -176,8 +176,10 @@ func (x *exchange) post() <-chan struct{} {
 			x.stopAt(x.firstFor(t), blocked{refusal: t.lost()}, nil)
 		}
 	}
-	for index := 0; index < x.accepted; index++ {
-		x.stopAt(index, x.mesh.postParts(&x.plan, x.splits[index], parcel{kind: decisionParcel, exchange: x.id, index: index}, v, x.errands), nil)
+	for index, s := range x.splits {
+		if index < x.accepted {
+			x.stopAt(index, x.mesh.postParts(&x.plan, s, parcel{decisionParcel, x.id, index}, v, x.errands), nil)
+		}
 	}
 	return done
 }

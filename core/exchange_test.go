@@ -90,7 +90,7 @@ func TestTopicGoesOnlyToPartitionsWithAnInterest(t *testing.T) {
 
 func TestRefusalInOnePartitionReachesNoSubscriberInAny(t *testing.T) {
 	rules := core.Settings{Topics: []core.Rule{{Match: "news/#", MaxMessages: new(int64(2)), WhenFull: new(core.Reject)}}}
-	clusterScenario(t, rules, func(t *testing.T, c *cluster) {
+	clusterScenario(t, rules, func(_ *testing.T, c *cluster) {
 		c.connect(2).backlog(in(2, "mqtt:"), "news/#")
 		near, far := c.connect(0), c.connect(1)
 		near.listen(core.ConsumerOptions{}, core.Subscription{Filter: "#"})
@@ -160,7 +160,7 @@ func TestPublisherBlockedByAnotherPartitionGoesOnOnceThereIsRoom(t *testing.T) {
 }
 
 func TestPublishWaitsOutAFailoverOnlyIfItNeedsThatPartition(t *testing.T) {
-	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		c.connect(2).backlog(in(2, "mqtt:"), "news/#")
 		pass(time.Second)
 		c.crash(2)
@@ -201,7 +201,7 @@ func TestPublisherIsEvictedRatherThanAnsweredWhenTheOutcomeIsUnknown(t *testing.
 func TestTransactionAcrossPartitionsIsAllOrNothingWhicheverCrashes(t *testing.T) {
 	for victim, happens := range []bool{false, true, true} {
 		t.Run(fmt.Sprint("partition ", victim), func(t *testing.T) {
-			clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+			clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 				source, near, far := queueIn(1, "source"), queueIn(1, "near"), queueIn(2, "far")
 				c.publish(0, source, "job")
 				worker := c.connect(0)
@@ -238,7 +238,7 @@ func TestTransactionAcrossPartitionsIsAllOrNothingWhicheverCrashes(t *testing.T)
 }
 
 func TestParcelWhoseReceiptIsLostIsNotAppliedTwice(t *testing.T) {
-	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		p := c.connect(0)
 		p.submit(core.NewTx(persistent(queueIn(1, "q"), "once"), persistent(queueIn(2, "q"), "once")))
 		p.wrote("+")
@@ -275,7 +275,7 @@ func TestRefusedTransactionLeavesItsDeliveriesAndItsRoomAsTheyWere(t *testing.T)
 func TestRoutesAndDelaysCrossPartitions(t *testing.T) {
 	from, kept := queueIn(1, "from"), queueIn(2, "kept")
 	routes := core.Settings{Routes: []core.Route{{From: from, To: []core.Address{kept, news}, Move: true}}}
-	clusterScenario(t, routes, func(t *testing.T, c *cluster) {
+	clusterScenario(t, routes, func(_ *testing.T, c *cluster) {
 		listener := c.connect(1)
 		listener.listen(core.ConsumerOptions{}, core.Subscription{Filter: "news/#"})
 		c.publish(2, from, "routed")
@@ -292,7 +292,7 @@ func TestRoutesAndDelaysCrossPartitions(t *testing.T) {
 }
 
 func TestWhatWasPublishedBeforeAConnectionEndsIsStillForwarded(t *testing.T) {
-	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		p, texts := c.connect(0), numbered(500, 1)
 		for _, text := range texts {
 			p.send(core.NewMessage(queueIn(1, "q"), []byte(text)))

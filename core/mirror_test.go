@@ -20,7 +20,7 @@ var (
 )
 
 func TestConsumersInOtherPartitionsTakeTurnsWithinTheirCredit(t *testing.T) {
-	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+	clusterScenario(t, toThere, func(_ *testing.T, c *cluster) {
 		byPrefetch, byWindow := c.connect(0), c.connect(2)
 		k := byPrefetch.consume(work.Name, core.ConsumerOptions{AckAll: true, Prefetch: 1})
 		byWindow.SetWindow(1)
@@ -53,7 +53,7 @@ func TestStalledConsumerInAnotherPartitionLeavesTheBacklogWhereItIs(t *testing.T
 }
 
 func TestConfirmationOfAnAckWaitsForTheQueuesPartition(t *testing.T) {
-	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+	clusterScenario(t, toThere, func(_ *testing.T, c *cluster) {
 		p := c.connect(0)
 		p.consume(work.Name, acking)
 		c.publish(1, work, "a")
@@ -234,7 +234,7 @@ func TestRedriveReturnsLettersToAnotherPartitionUntilItIsFull(t *testing.T) {
 
 func TestNoConsumersCountsTheSubscribersOfAllPartitions(t *testing.T) {
 	rules := core.Settings{Topics: []core.Rule{{Match: "news/#", DeadIfNoConsumers: new(true), DeadStore: &morgue}}}
-	clusterScenario(t, rules, func(t *testing.T, c *cluster) {
+	clusterScenario(t, rules, func(_ *testing.T, c *cluster) {
 		c.connect(0).listen(core.ConsumerOptions{Passive: true}, core.Subscription{Filter: "#"})
 		c.publish(1, news, "unheard")
 		c.connect(2).listen(core.ConsumerOptions{}, core.Subscription{Filter: "#"})

@@ -160,10 +160,10 @@ func (t *trunk) applyParcel(kind parcelKind, r *wire.Reader, receipt State) (tak
 	case r.Err() != nil:
 		return false, r.Err()
 	case kind == letterParcel:
-		if p.commit(b, tx, bestEffort, e) != nil {
+		if taken = p.commit(b, tx, bestEffort, e) == nil; !taken {
 			b.store.write(nil, receipt)
-			return false, nil
 		}
+		return taken, nil
 	case kind == decisionParcel:
 		// This partition has restarted since it reserved, so the deliveries are waiting again.
 		for _, s := range settlements {
@@ -172,10 +172,9 @@ func (t *trunk) applyParcel(kind parcelKind, r *wire.Reader, receipt State) (tak
 			}
 		}
 		b.commitReserved(&p, tx, e)
-	default:
-		return false, fmt.Errorf("%w kind %d", ErrInvalid, kind)
+		return true, nil
 	}
-	return true, nil
+	return false, fmt.Errorf("%w kind %d", ErrInvalid, kind)
 }
 
 func (t *trunk) onReceipt(id uint64, r *wire.Reader) {

@@ -52,7 +52,8 @@ func (s partitionSet) has(partition int) bool { return s&only(partition) != 0 }
 func (s partitionSet) count() int { return bits.OnesCount32(uint32(s)) }
 
 func (s partitionSet) all(yield func(int) bool) {
-	for ; s != 0 && yield(bits.TrailingZeros32(uint32(s))); s &= s - 1 {
+	for s != 0 && yield(bits.TrailingZeros32(uint32(s))) {
+		s &= s - 1
 	}
 }
 

@@ -160,21 +160,21 @@ func checkBacklogName(name string) error {
 	return nil
 }
 
-func (c *Client) openBacklog(name string, t backlogTerms, claimant int) (q *Queue, existed bool, err error) {
+func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *Queue, existed bool, err error) {
 	b := c.broker
-	r := queueRecord{Kind: backlogKind, Name: name, Owner: t.User, SkipAbsent: t.SkipAbsent, autoDelete: t.AutoDelete && !t.Durable}
-	if t.Claim {
+	r := queueRecord{Kind: backlogKind, Name: name, Owner: terms.User, SkipAbsent: terms.SkipAbsent, autoDelete: terms.AutoDelete && !terms.Durable}
+	if terms.Claim {
 		r.Unclaimed = b.everyPartition() &^ only(claimant)
 	}
-	for q == nil || t.Claim && !q.claim(claimant) {
-		if q, existed, err = b.open(r, t.Durable); err == nil {
-			err = q.admits(t.User, t.Trusted)
+	for q == nil || terms.Claim && !q.claim(claimant) {
+		if q, existed, err = b.open(r, terms.Durable); err == nil {
+			err = q.admits(terms.User, terms.Trusted)
 		}
 		if err != nil {
 			return nil, false, err
 		}
 	}
-	if t.Durable && (!existed || t.Claim) {
+	if terms.Durable && (!existed || terms.Claim) {
 		c.Barrier()
 	}
 	return q, existed, nil

@@ -102,7 +102,7 @@ func (n *Node) allServed() bool {
 }
 
 // A successor is the reason for which a term ends in a handover.
-type successor string //nolint:errname // it is an error only to be a context's cause
+type successor string
 
 func (s successor) Error() string { return "the partition is handed to " + string(s) }
 
