@@ -64,7 +64,7 @@ type Broker struct {
 	stop     context.CancelFunc
 	close    func() error
 
-	mu            sync.Mutex // held through a reload, so that neither Close nor a term's start or end overtakes one
+	mu            sync.Mutex // held through a reload, so that neither Close nor a term's start overtakes one
 	terms         []*term
 	subscriptions []subscription
 }
@@ -176,10 +176,7 @@ func (b *Broker) Close() error { return b.close() }
 
 func (b *Broker) shutDown() (err error) {
 	b.log.Info("stopping")
-	b.mu.Lock()
 	b.stop()
-	b.mu.Unlock()
-
 	b.listeners.stopAccepting()
 	b.gate.Close()
 	if b.node != nil {
@@ -188,6 +185,8 @@ func (b *Broker) shutDown() (err error) {
 	} else {
 		err = b.hub.Load().close()
 	}
+	b.mu.Lock() // only now, since a reload may have been waiting for a partition
+	defer b.mu.Unlock()
 	if err = errors.Join(err, b.opened.close()); err == nil {
 		b.log.Info("stopped")
 	}

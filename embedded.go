@@ -49,7 +49,7 @@ func (b *Broker) Subscribe(ctx context.Context, from core.Address, handle func(*
 	}
 	s := subscription{ctx, from, handle}
 	if t := b.hub.Load(); t != nil {
-		if err := t.subscribe(s); err != nil {
+		if err := t.change(func() error { return t.subscribe(s) }); err != nil {
 			return err
 		}
 	}

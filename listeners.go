@@ -101,7 +101,11 @@ func (t *term) serve(ls listeners) {
 func (t *term) httpHandler() http.Handler {
 	serveMQTT := t.mqtt.ServeConn
 	if b := t.broker; b.node != nil {
-		serveMQTT = func(conn net.Conn) { b.bringMQTT(conn.LocalAddr(), conn) }
+		serveMQTT = func(conn net.Conn) {
+			// Its session may be in another partition, which sees no reason to end it.
+			defer context.AfterFunc(t.stopped, func() { _ = conn.SetReadDeadline(time.Now()) })()
+			b.bringMQTT(conn.LocalAddr(), conn)
+		}
 	}
 	sockets := map[string]transport.WebSocket{
 		"/mqtt":  {Subprotocols: []string{"mqtt", "mqttv3.1"}, Serve: serveMQTT},

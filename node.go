@@ -172,6 +172,7 @@ func (h host) Serve(lease *cluster.Term) error {
 		return err
 	}
 	t.backup = func(w io.Writer, size func(int64)) error { return lease.Backup(t.core.Pause, w, size) }
+	defer func() { go h.forget(t) }() // by itself, since a reload may be waiting for this partition's next owner
 	defer lease.Connect(t.core.Trunk)()
 	select {
 	case <-t.core.Joined():
@@ -193,7 +194,7 @@ func (h host) serve(t *term, lease *cluster.Term, c *config.Config) error {
 	if stop(); err != nil {
 		return err
 	}
-	defer h.end(t)
+	defer h.hub.CompareAndSwap(t, nil)
 	t.serve(t.doors(lease))
 	lease.Announce()
 	select {
@@ -223,11 +224,10 @@ func (h host) begin(t *term, c *config.Config) error {
 	return nil
 }
 
-func (h host) end(t *term) {
+func (h host) forget(t *term) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.terms = slices.DeleteFunc(h.terms, func(other *term) bool { return other == t })
-	h.hub.CompareAndSwap(t, nil)
 }
 
 // Admits keeps an open owner from serving the public listener of a node whose file has users.
@@ -245,7 +245,9 @@ func (h host) Reload(by string) {
 }
 
 func (h host) Certificate(shared []byte) ([]byte, error) {
-	h.mu.Lock()
+	if !h.mu.TryLock() {
+		return shared, nil // a reload may be waiting for the very partition that asks; the next round catches up
+	}
 	defer h.mu.Unlock()
 	c := h.config.Load()
 	if c.TLS.Certificate != nil {

@@ -48,10 +48,14 @@ func (b *Broker) reload() (changed, needsRestart []string, err error) {
 	}
 	steps := []func() error{apply}
 	for _, t := range b.terms {
-		if apply, err = t.prepare(next); err != nil {
+		err := t.change(func() error {
+			apply, err := t.prepare(next)
+			steps = append(steps, func() error { return t.change(apply) })
+			return err
+		})
+		if err != nil {
 			return nil, nil, err
 		}
-		steps = append(steps, apply)
 	}
 	// The cores first drop those whose logins are stale, and readmit their names
 	// only once the gate asks for the new passwords.
@@ -73,7 +77,7 @@ func (b *Broker) reload() (changed, needsRestart []string, err error) {
 func (t *term) configure(c *config.Config, permissions core.Permissions) error {
 	settings := c.Settings()
 	settings.Permissions = permissions
-	return t.core.Configure(settings)
+	return t.change(func() error { return t.core.Configure(settings) })
 }
 
 func (b *Broker) configure(c *config.Config) error {

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,11 @@ type term struct {
 	feed  *feed.Handler
 	links *link.Set
 
+	mu      sync.Mutex // held while it is changed from outside, which may have to wait for another partition
+	closed  bool
+	stopped context.Context // ends when its clients have been told to go
+	stop    context.CancelFunc
+
 	listeners listeners
 	opened    parts
 	workers   sync.WaitGroup
@@ -45,6 +51,7 @@ func (b *Broker) openTerm(c *config.Config, o core.Options) (t *term, err error)
 	if t.core, err = core.Open(o); err != nil {
 		return nil, err
 	}
+	t.stopped, t.stop = context.WithCancel(context.Background())
 	t.opened = append(t.opened, t.core.Close)
 	return t, nil
 }
@@ -96,12 +103,30 @@ func (b *Broker) xmppOptions(c *config.Config) xmpp.Options {
 	}
 }
 
+// change runs step, unless the term is closed.
+func (t *term) change(step func() error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return nil
+	}
+	return step()
+}
+
 // close says goodbye to the clients and commits what is left.
 func (t *term) close() (err error) {
+	if !t.mu.TryLock() {
+		t.core.Stop() // which ends any wait for a partition, whose start may need this one's successor
+		t.mu.Lock()
+	}
+	t.closed = true
+	t.mu.Unlock()
+
 	if t.listeners.stopAccepting(); t.links != nil {
 		err = t.links.Close()
 	}
 	t.core.Stop()
+	t.stop()
 	t.listeners.awaitHandlers()
 	t.workers.Wait()
 	err = errors.Join(err, t.opened.close())

@@ -45,6 +45,7 @@ type Client struct {
 	stuck                   atomic.Bool   // a limit holds those back, rather than their way to other partitions
 	received, sent, dropped atomic.Int64
 	listening               int64  // subscriptions with no backlog; topicIndex.mu guards it
+	abandoning              bool   // the parking goroutine's: nothing more that is parked may take effect
 	pinTicket               ticket // the writer's: what must be synced before its next write
 
 	workMu    sync.Mutex

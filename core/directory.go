@@ -105,8 +105,9 @@ func (b *Broker) deleteHere(from caller, name string) (nothing, error) {
 }
 
 // Release gives up this partition's claim on a backlog, which ends with the last one. See BacklogOptions.Claim.
-func (b *Broker) Release(ctx context.Context, name string) error {
-	_, err := releasing.insist(ctx, b, b.home(name), name)
+// It waits for no failover.
+func (b *Broker) Release(name string) error {
+	_, err := releasing.poll(b, only(b.home(name)), name)
 	return err
 }
 

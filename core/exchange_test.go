@@ -294,11 +294,30 @@ func TestRoutesAndDelaysCrossPartitions(t *testing.T) {
 func TestWhatWasPublishedBeforeAConnectionEndsIsStillForwarded(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		p, texts := c.connect(0), numbered(500, 1)
-		for _, text := range texts {
-			p.send(core.NewMessage(queueIn(1, "q"), []byte(text)))
+		for i, text := range texts {
+			if p.send(core.NewMessage(queueIn(1, "q"), []byte(text))); i == 100 {
+				p.Evict(errors.New("a write has failed"))
+			}
 		}
 		p.Close(errors.New("the socket was closed"))
 		c.holds(in(1, "q"), texts...)
+	})
+}
+
+func TestNothingFollowsARefusalThatEndsTheConnection(t *testing.T) {
+	rules := core.Settings{Queues: []core.Rule{{Match: "small*", MaxMessages: new(int64(1)), WhenFull: new(core.Reject)}}}
+	clusterScenario(t, rules, func(_ *testing.T, c *cluster) {
+		p := c.connect(0)
+		for _, to := range []core.Address{queueIn(1, "small"), queueIn(1, "small"), queueIn(2, "q")} {
+			p.Park(core.NewTx(persistent(to, "x")), true, func(err error) {
+				if err != nil {
+					p.Evict(err)
+				}
+			})
+		}
+		p.Close(nil)
+		c.holds(in(1, "small"), "x")
+		c.holds(in(2, "q"))
 	})
 }
 

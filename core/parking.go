@@ -175,7 +175,12 @@ func (c *Client) process(ctx context.Context, run []parkedItem) (n int) {
 		}
 		return 1
 	}
-	err := context.Cause(c.ctx)
+	// The end of a connection abandons what a limit holds back, and all that follows a failure.
+	// What is only on its way to another partition would have arrived on a single node.
+	var err error
+	if c.stuck.Load() || c.abandoning {
+		err = context.Cause(c.ctx)
+	}
 	if err == nil {
 		txs := make([]*Tx, len(run))
 		for i, item := range run {
@@ -193,6 +198,7 @@ func (c *Client) process(ctx context.Context, run []parkedItem) (n int) {
 		}
 		item.done(err)
 	}
+	c.abandoning = c.abandoning || err != nil && c.ctx.Err() != nil
 	return n
 }
 
@@ -257,7 +263,7 @@ func (c *Client) noteStuck() {
 func (c *Client) AwaitForwarded() {
 	if c.broker.mesh != nil && c.parked.Load() {
 		c.Flush()
-		c.awaitParking(c.ctx, c.stuck.Load)
+		c.awaitParking(context.Background(), c.stuck.Load)
 	}
 }
 

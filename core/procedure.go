@@ -161,7 +161,7 @@ func (p *procedure[A, R]) askAll(ctx context.Context, b *Broker, partitions part
 	return inEach(b, partitions, func(partition int) (R, error) { return p.insist(ctx, b, partition, a) })
 }
 
-// poll is askAll for every partition, and waits for no failover.
+// poll is askAll, but waits for no failover.
 func (p *procedure[A, R]) poll(b *Broker, partitions partitionSet, a A) ([]R, error) {
 	return inEach(b, partitions, func(partition int) (result R, err error) {
 		if partition == b.partition {

@@ -2,7 +2,6 @@ package mqtt
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -80,7 +79,7 @@ func (g *groups) remove(filter, id string) {
 
 // release leaves it to the next sweep if the backlog's partition cannot be reached.
 func (g *groups) release(backlog string) {
-	if g.broker.Release(context.Background(), backlog) != nil {
+	if g.broker.Release(backlog) != nil {
 		g.tidy = false
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 
@@ -38,10 +39,16 @@ func readBoundQueue(f *stompframe.Frame) (core.Address, bool) {
 	return queue, durable && !queue.IsZero()
 }
 
+// lockBacklogs holds up few other clients, since it may be held while another partition syncs.
+func (c *connection) lockBacklogs() (unlock func()) {
+	mu := &c.server.backlogLocks[uint8(crc32.ChecksumIEEE([]byte(cmp.Or(c.clientID, c.user))))]
+	mu.Lock()
+	return mu.Unlock
+}
+
 // resume attaches to a durable subscription's backlog, which it makes on first use.
 func (c *connection) resume(r *request, name durableName, filters []string) error {
-	c.server.backlogMu.Lock()
-	defer c.server.backlogMu.Unlock()
+	defer c.lockBacklogs()()
 	if err := c.checkAhead(r, filters); err != nil {
 		return err
 	}
@@ -83,8 +90,7 @@ func (c *connection) checkAhead(r *request, filters []string) error {
 
 // forget deletes a durable subscription, if there is one, with its backlog.
 func (c *connection) forget(name durableName, destination string) error {
-	c.server.backlogMu.Lock()
-	defer c.server.backlogMu.Unlock()
+	defer c.lockBacklogs()()
 	backlog, err := c.backlogName(name, destination)
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ type Server struct {
 
 	transactionBytes atomic.Int64 // of all open transactions
 
-	backlogMu sync.Mutex // held while a subscription's backlog is chosen, changed or deleted
+	backlogLocks [256]sync.Mutex // by client; held while a durable subscription's backlog is chosen, changed or deleted
 
 	mu          sync.Mutex
 	connections map[*connection]struct{} // nil once closed

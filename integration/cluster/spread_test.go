@@ -51,6 +51,28 @@ func TestPartitionMovesWhenItsNodeDiesAndReturnsAndTheOthersClientsStay(t *testi
 	consume(t, other, moving).Expect(t, sent...)
 }
 
+// A link's start waits for every partition, while the node that reloads is the first to claim the lost one.
+func TestReloadDuringAFailoverHoldsUpNoTakeover(t *testing.T) {
+	t.Parallel()
+	remote, err := peer.NewRemote()
+	peer.Check(t, err)
+	defer remote.Close()
+	c := start(t, "")
+	hub, other := c.OwnerOf(0), c.OwnerOf(1)
+	c.OwnerOf(2).Kill()
+	hub.Reload(fmt.Sprintf(`
+queues: [{match: "link:up", max_messages: 2}]
+links: [{name: up, url: %q, out: [{local: "$queue/%s", remote: jobs}]}]`, remote.URL(), nameIn(1, "", "jobs")))
+	peer.AwaitService(t, hub)
+
+	// The queue is in another partition, and keeps what the link's backlog has no room for.
+	sent := publish(t, other, peer.Numbered(peer.Queue(nameIn(1, "", "jobs")), 0, 50)...)
+	link, err := remote.Accept(1)
+	peer.Check(t, err)
+	defer link.Drop()
+	link.Expect(t, sent...)
+}
+
 func TestBackupIsConsistentWhileTransactionsCrossPartitions(t *testing.T) {
 	t.Parallel()
 	const tokens = 20

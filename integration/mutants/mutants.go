@@ -62,7 +62,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a purge sets no fence",
-		file: "core/fence.go", old: "q.fence = max(q.fence, q.broker.ids.Load())", new: "",
+		file: "core/fence.go", old: "q.fence = max(q.fence, b.ids.Load())", new: "",
 		caughtBy: []check{{"core", "TestCoreAgreesWithTheModel", `\[rapid\] failed`}, ledgerCounts("resurrected")},
 	},
 	{
@@ -72,6 +72,21 @@ var mutants = []mutant{
 			{"integration/rules", "TestPurgeHoldsAcrossAKillJustAfterItAnswers", "messages held: got [1-9]"},
 			ledgerCounts("resurrected"),
 		},
+	},
+	{
+		name: "a partition answers another before its sync",
+		file: "core/reservation.go", old: "b.store.wait(t.ctx, e.ticket) != nil", new: "false",
+		caughtBy: []check{{"core", "TestConfirmationWaitsForTheSyncOfEveryPartition", `the socket got "\+"`}},
+	},
+	{
+		name: "a parcel is applied each time that it comes",
+		file: "core/parcel.go", old: "id > t.peer.received", new: "true",
+		caughtBy: []check{{"core", "TestParcelWhoseReceiptIsLostIsNotAppliedTwice", "holds 2"}},
+	},
+	{
+		name: "a purge does not reach other partitions' buffers",
+		file: "core/fence.go", old: "err = q.recallElsewhere()", new: "",
+		caughtBy: []check{{"core", "TestPurgeReachesWhatWaitsInOtherPartitions", "the report is"}},
 	},
 	{
 		name: "a purge answers before its sync",

@@ -46,10 +46,23 @@ func (t *Term) Backup(pause Pause, w io.Writer, size func(int64)) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := core.Repartition(copies, []core.Partition{p}); err != nil {
+	if err := core.Repartition(copies, []core.Partition{interruptible{p, t.leaving}}); err != nil {
 		return err
 	}
 	return whole.Backup(w, size)
+}
+
+// An interruptible partition keeps a long merge from holding up the end of a term.
+type interruptible struct {
+	core.Partition
+	ctx context.Context
+}
+
+func (p interruptible) Commit(b *core.Batch) error {
+	if err := context.Cause(p.ctx); err != nil {
+		return err
+	}
+	return p.Partition.Commit(b)
 }
 
 // fetchCopies pauses only until each owner has taken its snapshot.

@@ -30,9 +30,10 @@ func (s *session) receive(e event) {
 		s.acknowledge(e, err, s.client.Confirm)
 		return
 	}
+	var note *retainedNote
 	if m.Retain && !there.Queue {
-		// Noted afterwards, for a crash in between must not leave us thinking that we have it.
-		defer s.memory.noteRetained(there.Name, retainedDigest(m))
+		note = s.memory.newNote(m)
+		defer note.write()
 	}
 	// What a queue hands out has no other copy, wherever it has been before.
 	if looped := s.stamp(m, there) != nil; !there.Queue && (looped || s.isReplay(m) || s.twins.push(there, here) || s.echoes.take(m)) {
@@ -40,7 +41,7 @@ func (s *session) receive(e event) {
 		s.pass(e)
 		return
 	}
-	s.publish(e, here)
+	s.publish(e, here, note)
 }
 
 // pass acknowledges a message that nobody here is to get.
@@ -50,14 +51,20 @@ func (s *session) pass(e event) {
 	}
 }
 
-func (s *session) publish(e event, here core.Address) {
+func (s *session) publish(e event, here core.Address, note *retainedNote) {
 	m := e.message
 	m.To, m.Origin, m.Retain, m.ReplyTo = here, s.twins.origin(), m.Retain && !here.Queue, s.out.replyTo(m.ReplyTo)
 	if err := s.client.Publish(m); !errors.Is(err, core.ErrBlocked) {
 		s.acknowledge(e, err, s.client.Confirm)
 		return
 	}
-	s.client.Park(core.NewTx(m), e.ack != nil, func(err error) { s.acknowledge(e, err, s.client.Answer) })
+	arrived := note.postpone()
+	s.client.Park(core.NewTx(m), e.ack != nil, func(err error) {
+		if err == nil {
+			arrived()
+		}
+		s.acknowledge(e, err, s.client.Answer)
+	})
 }
 
 // acknowledge tells the remote what became of a message. If there is no room

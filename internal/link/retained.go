@@ -129,7 +129,8 @@ func (s *session) adopt(m *core.Message, known string) {
 	if s.parting || s.memory.get(keyRetained+there.Name) != known {
 		return
 	}
-	defer s.memory.noteRetained(there.Name, retainedDigest(m))
+	note := s.memory.newNote(m)
+	defer note.write()
 	here, err := s.in.translate(there)
 	if err != nil || here.Queue || s.twins.push(there, here) {
 		return
@@ -145,5 +146,38 @@ func (s *session) adopt(m *core.Message, known string) {
 		return
 	}
 	m.Guarantee = core.AtLeastOnce
-	s.publish(event{message: m}, here)
+	s.publish(event{message: m}, here, note)
+}
+
+// A retainedNote records what the remote retains. It is written only after
+// the message is here, for a crash in between must not leave us thinking that we have it.
+type retainedNote struct {
+	memory        *memory
+	topic, digest string
+	postponed     bool
+}
+
+func (m *memory) newNote(retained *core.Message) *retainedNote {
+	return &retainedNote{memory: m, topic: retained.To.Name, digest: retainedDigest(retained)}
+}
+
+func (n *retainedNote) write() {
+	if !n.postponed {
+		n.memory.noteRetained(n.topic, n.digest)
+	}
+}
+
+// postpone is for a message that is parked. Until it has arrived, the topic has a digest that matches nothing. n may be nil.
+func (n *retainedNote) postpone() (arrived func()) {
+	if n == nil {
+		return func() {}
+	}
+	meanwhile := "parked " + n.digest
+	n.postponed = true
+	n.memory.noteRetained(n.topic, meanwhile)
+	return func() {
+		if n.memory.get(keyRetained+n.topic) == meanwhile { // else there has been news since
+			n.memory.noteRetained(n.topic, n.digest)
+		}
+	}
 }

@@ -15,7 +15,9 @@ import (
 const maxStatusBytes = 4 << 10
 
 func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) error {
-	p.Client.Flush() // this can wait for a slow consumer, which must not happen under the lock
+	// These can wait, for a slow consumer or another partition, which must not happen under the lock.
+	p.Client.Flush()
+	p.Client.AwaitForwarded()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o, nick := s.occupant(p, st.To), st.To.Resource

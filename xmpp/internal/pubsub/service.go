@@ -107,6 +107,9 @@ func (s *Service) dispatch(r request) error {
 	if r.verb == nil {
 		return stanza.Errorf(stanza.BadRequest, "the request is empty")
 	}
+	if r.verb.Name != "publish" {
+		r.peer.Client.AwaitForwarded()
+	}
 	type action struct {
 		owner      bool
 		kind, verb string
