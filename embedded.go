@@ -34,7 +34,7 @@ func (b *Broker) Publish(ctx context.Context, m *core.Message) error {
 	if err != nil || m.Guarantee == core.AtMostOnce {
 		return err
 	}
-	return owner.Sync(ctx)
+	return client.Sync(ctx)
 }
 
 // Subscribe calls handle for each message of a topic filter or a queue, one at

@@ -55,14 +55,14 @@ type Client struct {
 
 	syncMu sync.Mutex // held by syncElsewhere
 
-	mu            sync.Mutex // never held while writing to the socket
-	outbox        outbox
-	parking       *parking
-	consumers     map[*Consumer]struct{}
-	temporary     []*Queue
-	unsynced      []*trunk // have carried its acks since its last confirmation
-	acksElsewhere bool     // any ever has
-	closing       bool
+	mu        sync.Mutex // never held while writing to the socket
+	outbox    outbox
+	parking   *parking
+	consumers map[*Consumer]struct{}
+	temporary []*Queue
+	debts     []debt
+	indebted  bool // it has ever had one
+	closing   bool
 }
 
 // Connect registers a connection. Its frames are gathered and written to w by a

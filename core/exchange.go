@@ -20,6 +20,7 @@ import (
 // written here as parcels, in one commit with this partition's own part, and delivered from there.
 type exchange struct {
 	mesh    *mesh
+	client  *Client
 	id      uint64
 	urgency urgency // of the local parts
 	patient bool    // it waits until its parcels have been applied
@@ -38,11 +39,11 @@ type exchange struct {
 }
 
 // exchange returns how many of txs it has committed, or why not even the first.
-// If it is patient they are synced in the other partitions by then; here they are with e.ticket.
+// They are synced with e.ticket and the client's debts, or in their parcels.
 // An error that is no refusal leaves open what became of them.
-func (m *mesh) exchange(ctx context.Context, txs []*Tx, u urgency, patient bool, e *errands) (int, error) {
-	b := m.broker
-	x := &exchange{mesh: m, id: b.nextID(), urgency: u, patient: patient, errands: e, local: prepared{broker: b}, over: func() {}}
+func (c *Client) exchange(txs []*Tx, u urgency, patient bool, e *errands) (int, error) {
+	ctx, b, m := c.ctx, c.broker, c.broker.mesh
+	x := &exchange{mesh: m, client: c, id: b.nextID(), urgency: u, patient: patient, errands: e, local: prepared{broker: b}, over: func() {}}
 	if slices.ContainsFunc(txs, (*Tx).retains) {
 		x.over = m.beginRetaining()
 	}
@@ -199,8 +200,14 @@ func (x *exchange) conclude(ctx context.Context) (failure error) {
 	}
 	b.letThrough(ctx, x.errands)
 	for i, t := range x.trunks {
-		if _, err := calls[i].await(); !x.byParcels && x.firstFor(t) < x.accepted {
+		switch r, err := calls[i].await(); {
+		case x.byParcels || x.firstFor(t) >= x.accepted:
+		case err != nil:
 			failure = cmp.Or(failure, err)
+		default:
+			if owed := ticket(r.Uint()); owed != 0 {
+				x.client.owe(debt{t, owed})
+			}
 		}
 	}
 	for _, s := range x.splits[:x.accepted] {
@@ -252,7 +259,7 @@ func (c *Client) forward(txs []*Tx, patient bool) (n int, err error) {
 
 	var e errands
 	if n > 0 {
-		n, err = c.broker.mesh.exchange(c.ctx, txs[:n], ordinary, patient, &e)
+		n, err = c.exchange(txs[:n], ordinary, patient, &e)
 	}
 	if errors.Is(err, ErrUnavailable) {
 		c.Evict(err) // the others of the run may have taken effect too, and must not be tried again

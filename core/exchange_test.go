@@ -181,19 +181,15 @@ func TestPublisherIsEvictedRatherThanAnsweredWhenTheOutcomeIsUnknown(t *testing.
 		q, p := queueIn(1, "q"), c.connect(0)
 		c.rigs[1].disk.hold()
 		for _, text := range []string{"a", "b", "c"} {
-			p.Park(core.NewTx(persistent(q, text)), true, func(err error) {
-				if err == nil {
-					t.Error("it is confirmed")
-				}
-			})
+			p.send(persistent(q, text))
+			pass(time.Second)
 		}
-		pass(time.Second)
+		c.holds(q.Name, "a", "b", "c") // none has waited for the sync of the one before
 		c.cut(1)
 		refused(t, p.eviction(), core.ErrUnavailable)
 		c.rigs[1].disk.release(nil)
 		c.rejoin(1)
-		got := bodies(c.rigs[1].browse(q.Name))
-		c.holds(q.Name, []string{"a", "b", "c"}[:len(got)]...)
+		p.wrote("")
 	})
 }
 

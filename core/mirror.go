@@ -1,7 +1,6 @@
 package core
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -196,7 +195,7 @@ func (m *mirror) report() {
 		}
 	})
 	if len(m.settled) > 0 || k.stopped {
-		k.client.owes(t)
+		k.client.owe(debt{t, everything})
 	}
 	m.settled, m.recalled, m.ended = m.settled[:0], false, over
 	if over {
@@ -204,34 +203,4 @@ func (m *mirror) report() {
 		delete(t.mirrors, m.queue.id)
 		t.mu.Unlock()
 	}
-}
-
-// owes makes the client's next confirmation wait until what was sent over t is synced.
-func (c *Client) owes(t *trunk) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.acksElsewhere = true; !slices.Contains(c.unsynced, t) {
-		c.unsynced = append(c.unsynced, t)
-	}
-}
-
-// syncElsewhere returns once the other partitions have synced the client's acks.
-func (c *Client) syncElsewhere() (err error) {
-	c.syncMu.Lock() // or a second caller would find nothing left to wait for
-	defer c.syncMu.Unlock()
-	c.mu.Lock()
-	trunks := c.unsynced
-	c.unsynced = nil
-	c.mu.Unlock()
-	calls := make([]call, len(trunks))
-	for i, t := range trunks {
-		calls[i] = t.call(frameSync, nil)
-	}
-	for _, call := range calls {
-		if _, failure := call.await(); failure != nil {
-			c.owes(call.trunk)
-			err = errors.Join(err, failure)
-		}
-	}
-	return err
 }

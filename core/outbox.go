@@ -100,7 +100,7 @@ func (c *Client) queueFrame(frame []byte, t ticket, confirms bool, e *errands) {
 		m.items = append(m.items, item{ticket: t})
 	}
 	en := &m.items[len(m.items)-1].entry
-	if en.size += uint32(len(frame)); confirms && c.acksElsewhere {
+	if en.size += uint32(len(frame)); confirms && c.indebted {
 		en.id = 1
 	}
 	e.demand = max(e.demand, t)

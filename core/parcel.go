@@ -139,10 +139,12 @@ func (t *trunk) onParcel(id uint64, r *wire.Reader) (err error) {
 		}
 		t.peer.received = id
 	}
-	t.confirm(frameReceipt, id, func(w *wire.Writer) { w.Flags(taken) })
-	if t.broker.paceLetters(&t.errands); len(t.errands.full) > 0 {
-		strainBuffers(t.errands.full)
-	}
+	var receipt wire.Writer
+	receipt.Frame(frameReceipt, id, func(w *wire.Writer) { w.Flags(taken) })
+	t.broker.catchUp(&t.errands)
+	t.client.Barrier()
+	t.client.Answer(receipt.B)
+	t.broker.paceLetters(&t.errands)
 	return nil
 }
 

@@ -61,7 +61,7 @@ func (c *Client) force(tx *Tx, e *errands) error {
 		if !errors.Is(err, errElsewhere) {
 			time.Sleep(recheck) // for a backup
 		}
-		if _, err = c.broker.mesh.exchange(c.ctx, []*Tx{tx}, forced, false, e); err != nil && !errors.Is(err, ErrBlocked) {
+		if _, err = c.exchange([]*Tx{tx}, forced, false, e); err != nil && !errors.Is(err, ErrBlocked) {
 			c.Evict(err)
 		}
 	}

@@ -252,7 +252,7 @@ func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient 
 		return err
 	}
 	c.Flush()
-	return b.store.wait(ctx, ticket(c.ticket.Load()))
+	return cmp.Or(c.syncElsewhere(), b.store.wait(ctx, ticket(c.ticket.Load())))
 }
 
 // trafficOf returns a protocol's counters. Those of "" count for nothing.

@@ -174,14 +174,15 @@ func (c conclusion) write(w *wire.Writer) {
 	w.Flags(c.byParcels, c.awaitRoom)
 }
 
-// onConclude answers once what it has committed is synced.
-func (t *trunk) onConclude(r *wire.Reader, _ *wire.Writer) error {
+// onConclude answers with the ticket that covers what it has committed.
+func (t *trunk) onConclude(r *wire.Reader, w *wire.Writer) error {
 	b, c := t.broker, conclusion{exchange: r.Uint(), accepted: int(r.Uint())}
 	if r.Flags(&c.byParcels, &c.awaitRoom); r.Err() != nil {
 		return r.Err()
 	}
 	now, never := t.peer.conclude(c)
 	if never == nil {
+		w.Uint(0)
 		return nil
 	}
 	never.release()
@@ -198,12 +199,10 @@ func (t *trunk) onConclude(r *wire.Reader, _ *wire.Writer) error {
 	}
 	now.release()
 	b.letThrough(t.ctx, &e)
-	if err := b.Err(); err != nil {
+	if b.Err() != nil {
 		return unreachableError(b.partition)
 	}
-	if b.store.wait(t.ctx, e.ticket) != nil {
-		return unreachableError(b.partition)
-	}
+	w.Uint(uint64(e.ticket))
 	return nil
 }
 

@@ -55,7 +55,7 @@ type trunk struct {
 	// These belong to the reader.
 	errands errands
 	filled  []*Queue // mirrors that have yet to offer what has come
-	client  *Client  // sends the outbox, and confirms for the peer
+	client  *Client  // sends the outbox, and the receipts for the peer's
 
 	mu      sync.Mutex // taken last of all locks
 	out     wire.Writer
@@ -159,7 +159,7 @@ func (t *trunk) handle(f wire.Frame) (err error) {
 	case frameConclude:
 		t.answerAside(f, t.onConclude)
 	case frameSync:
-		t.confirm(frameReply, f.Number, func(w *wire.Writer) { writeError(w, nil) })
+		t.answerAside(f, t.onSync)
 	case frameRecall:
 		t.onRecall(f.Number, r)
 	case frameParcel:
@@ -181,15 +181,6 @@ func (t *trunk) handle(f wire.Frame) (err error) {
 		return err
 	}
 	return r.Err()
-}
-
-// confirm sends a frame once all that the reader has done is synced.
-func (t *trunk) confirm(kind byte, number uint64, fill func(*wire.Writer)) {
-	var w wire.Writer
-	w.Frame(kind, number, fill)
-	t.broker.catchUp(&t.errands)
-	t.client.Barrier()
-	t.client.Answer(w.B)
 }
 
 // answerAside answers a call with what answer writes, or else with its error.

@@ -145,7 +145,7 @@ func (w *writer) await(t ticket) {
 	}
 }
 
-// awaitElsewhere is await for the acks that went to other partitions.
+// awaitElsewhere is await for what went to other partitions.
 func (w *writer) awaitElsewhere() {
 	if w.broken {
 		return

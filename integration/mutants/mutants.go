@@ -74,8 +74,8 @@ var mutants = []mutant{
 		},
 	},
 	{
-		name: "a partition answers another before its sync",
-		file: "core/reservation.go", old: "b.store.wait(t.ctx, e.ticket) != nil", new: "false",
+		name: "nobody waits for another partition's sync",
+		file: "core/exchange.go", old: "owed != 0", new: "false && owed != 0",
 		caughtBy: []check{{"core", "TestConfirmationWaitsForTheSyncOfEveryPartition", `the socket got "\+"`}},
 	},
 	{

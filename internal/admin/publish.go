@@ -52,7 +52,7 @@ func (h *Handler) publish(c *call) error {
 			break
 		}
 	}
-	if err := h.broker.Sync(c.r.Context()); err != nil {
+	if err := f.Sync(c.r.Context()); err != nil {
 		return err
 	}
 	if err != nil {

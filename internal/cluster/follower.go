@@ -20,6 +20,8 @@ import (
 const (
 	// followInterval lets a standby skip the records that do not live that long.
 	followInterval = 100 * time.Millisecond
+	// quietInterval is for a stream that had nothing new.
+	quietInterval = time.Second
 
 	// mostDoubts is how often in a row the copy's count may be wrong. Reads from
 	// replicas that are not equally far can make it so for a moment.
@@ -103,7 +105,7 @@ func (f *follower) discard(why error) {
 // follow keeps the copy warm until ctx ends.
 func (f *follower) follow(ctx context.Context) {
 	for {
-		wait := followInterval
+		wait, before := followInterval, f.at.Sequence
 		switch err := f.step(ctx); {
 		case errors.Is(err, errUnheard):
 		case err != nil:
@@ -112,7 +114,9 @@ func (f *follower) follow(ctx context.Context) {
 		case !f.warm.Load():
 			wait = 0
 		case f.checkCount() == nil:
-			f.doubts = 0
+			if f.doubts = 0; f.at.Sequence == before {
+				wait = quietInterval
+			}
 		case f.doubts < mostDoubts:
 			f.doubts++
 		default:

@@ -96,11 +96,11 @@ func (n *Node) presence() presence {
 	return p
 }
 
-// announce tells of each change at once, and of the node's end.
+// announce tells of each change, and of the node's end.
 func (n *Node) announce() {
 	var last []byte
 	var sent time.Time
-	for going := true; ; going = pause(n.stopping, watchInterval) {
+	for going := true; ; going = pause(n.stopping, renewInterval/2) {
 		data, _ := json.Marshal(n.presence()) // it has nothing that could fail
 		if !bytes.Equal(data, last) || time.Since(sent) >= renewInterval {
 			last, sent = data, time.Now()

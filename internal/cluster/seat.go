@@ -82,11 +82,13 @@ func (s *seat) standBy() *Term {
 	defer following.Wait()
 	defer cancel()
 
-	for began := time.Now(); ctx.Err() == nil; pause(ctx, watchInterval) {
+	for began, wait := time.Now(), watchInterval; ctx.Err() == nil; pause(ctx, wait) {
 		_ = s.lease.look(ctx) // what was seen before serves as well, since it can only be swapped if it still stands
 		seen := s.lease.last()
 		s.dropSessionUnless(seen)
-		if seen.revision == 0 {
+		if wait = watchInterval; seen.reached(serving) {
+			wait = renewInterval * 2 / 3
+		} else if seen.revision == 0 {
 			seen.since = began
 		}
 		if s.mayClaim(seen) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"bridge/internal/cluster"
 )
@@ -188,6 +189,7 @@ func (b *Broker) Sees(name string) bool {
 }
 
 func (b *Broker) get(path string, status *cluster.Status) bool {
+	time.Sleep(5 * pollInterval) // each answer costs all three nodes work, and what is waited for takes seconds
 	request, err := http.NewRequestWithContext(b.t.Context(), http.MethodGet, b.URL("admin")+path, nil)
 	if err != nil {
 		return false

@@ -23,6 +23,7 @@ type Conn struct {
 	credit, owed int
 	accepted     bool
 	finished     bool // nothing will follow what is unread
+	lost         bool // which is not because the other side said so
 	closed       bool
 
 	reading, writing deadline
@@ -81,6 +82,8 @@ func (c *Conn) awaitData() error {
 			return os.ErrDeadlineExceeded
 		case len(c.unread) > 0:
 			return nil
+		case c.lost:
+			return &net.OpError{Op: "read", Net: "relay", Err: errLost} // an EOF would pass for a client that has only half closed
 		case c.finished:
 			return io.EOF
 		}

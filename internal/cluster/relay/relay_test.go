@@ -67,7 +67,7 @@ func TestSessionEndsRatherThanSkipsAFrameOrTakesOneLate(t *testing.T) {
 			unlockNear()
 			_, _ = near.Write([]byte("out of turn")) // a heartbeat may have ended the session already
 			for _, c := range []*Conn{far, near} {
-				if got, err := io.ReadAll(c); len(got) > 0 || err != nil {
+				if got, err := io.ReadAll(c); len(got) > 0 || !errors.Is(err, errLost) {
 					t.Errorf("read %q, %v", got, err)
 				}
 			}

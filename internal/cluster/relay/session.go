@@ -218,6 +218,7 @@ func (s *Session) end() {
 	close(s.ended)
 	sendEnd(s.nc, s.peer)
 	for _, c := range s.conns {
+		c.lost = !c.finished
 		c.receive(kindClose, nil)
 	}
 }

@@ -142,6 +142,7 @@ func (p *Peer) Tell(element wire.XML) { p.queue(p.Client.Confirm, streamFrame, e
 
 // End sends the last element of the stream. An orderly end waits for the confirmations before it.
 func (p *Peer) End(orderly bool, elements ...wire.XML) {
+	p.Client.AwaitForwarded() // or its next connection could overtake this one
 	send := p.Client.Send
 	if orderly {
 		send = p.Client.Confirm
