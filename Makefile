@@ -12,6 +12,8 @@ FUZZTIME ?= 2m
 # The tests and the linter compile as a release does, so that each package is compiled once for all of them.
 export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS 2>/dev/null)) -trimpath
 export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
+# The cluster's tests mostly wait for elections, so one package more than there are cores can run, if not under the race detector.
+OVERLAP := $(if $(findstring -race,$(TESTFLAGS)),,-p $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X bridge/internal/version.release=$(VERSION)'
 
 .PHONY: build run cluster test test-all lint lint-console portable soak fuzz mutants bench install uninstall dist clean help
@@ -26,7 +28,7 @@ cluster: build ## Run three nodes on loopback, with their files in data-cluster/
 	examples/cluster/run bin/bridge data-cluster
 
 test: ## Run the tests that need only Go; TESTFLAGS=-race adds the race detector
-	go test $(TESTFLAGS) $(PACKAGES)
+	go test $(OVERLAP) $(TESTFLAGS) $(PACKAGES)
 
 test-all: ## Also run those that drive real clients and servers
 	@missing=$$(.ci/missing); [ -z "$$missing" ] || \

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 	"io"
 )
 
@@ -47,7 +48,10 @@ func (r republisher) Encode(_ *Buffer, d *Delivery) error {
 	tx := NewTx(m)
 	tx.Ack(d)
 	defer c.Flush()
-	_, err := c.persevere(c.ctx, []*Tx{tx}, c.broker.blockDeadline(), false)
+	err := ErrUnavailable
+	for errors.Is(err, ErrUnavailable) && c.ctx.Err() == nil { // a failover is no reason to give up, however long it takes
+		_, err = c.persevere(c.ctx, []*Tx{tx}, c.broker.blockDeadline(), false)
+	}
 	c.setStuck(false)
 	if err != nil && !c.evicted.Load() && !c.broker.stopping.Load() {
 		return err

@@ -148,7 +148,8 @@ func (c *Client) Unbind(queue string) error {
 
 func (b *Broker) unbindHere(from caller, name string) (nothing, error) {
 	if q := b.Queue(name); q != nil {
-		c := b.ownClient(nil)
+		c := b.ownClient(from, nil)
+		defer c.cancel(nil)
 		for _, s := range q.Subscriptions() {
 			q.Unsubscribe(c, s.Key)
 		}

@@ -43,6 +43,9 @@ type exchange struct {
 // An error that is no refusal leaves open what became of them.
 func (c *Client) exchange(txs []*Tx, u urgency, patient bool, e *errands) (int, error) {
 	ctx, b, m := c.ctx, c.broker, c.broker.mesh
+	if err := b.Err(); err != nil {
+		return 0, err
+	}
 	x := &exchange{mesh: m, client: c, id: b.nextID(), urgency: u, patient: patient, errands: e, local: prepared{broker: b}, over: func() {}}
 	if slices.ContainsFunc(txs, (*Tx).retains) {
 		x.over = m.beginRetaining()
@@ -213,7 +216,7 @@ func (x *exchange) conclude(ctx context.Context) (failure error) {
 	for _, s := range x.splits[:x.accepted] {
 		s.nameMessages()
 	}
-	return cmp.Or(failure, b.Err())
+	return failure
 }
 
 // releaseRoom gives back this partition's room before a wait for another's.

@@ -398,3 +398,37 @@ func TestTrunkRefusesAPartitionOfAnotherCluster(t *testing.T) {
 		}
 	})
 }
+
+// fail makes a partition's store fail, while its trunks go on.
+func (c *cluster) fail(n int) {
+	c.rigs[n].disk.release(errDisk)
+	c.rigs[n].Table("doomed").Put("key", []byte("value"))
+	pass(time.Second)
+}
+
+func TestPartitionWhoseStoreHasFailedForwardsNothing(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		c.fail(0)
+		for _, text := range []string{"a", "b", "c"} {
+			p.Park(core.NewTx(persistent(queueIn(1, "q"), text)), false, func(err error) { refused(t, err, errDisk) })
+		}
+		p.Drain()
+		c.holds(in(1, "q"))
+	})
+}
+
+func TestDelayedMessageOutlastsAFailoverWhateverTheBlockTimeout(t *testing.T) {
+	clusterScenario(t, core.Settings{Limits: limits(func(l *core.Limits) { l.BlockTimeout = time.Second })}, func(_ *testing.T, c *cluster) {
+		c.connect(2).backlog(in(2, "mqtt:"), "news/#")
+		c.connect(1).send(with(persistent(news, "late"), func(m *core.Message) { m.Due = core.Now().Add(time.Minute) }))
+		pass(time.Second)
+		c.fail(2)
+		pass(2 * time.Minute)
+		c.crash(2)
+		pass(time.Minute)
+		c.rejoin(2)
+		pass(time.Second)
+		c.holds(in(2, "mqtt:"), "late")
+	})
+}

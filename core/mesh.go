@@ -227,6 +227,7 @@ func (m *mesh) close() {
 	m.mu.Lock()
 	m.closed = true
 	m.mu.Unlock()
+	m.resume(func(*pause) bool { return true }) // a purge may be waiting for its letters
 	ctx, cancel := context.WithTimeout(context.Background(), farewell)
 	defer cancel()
 	for number := range m.others().all {

@@ -17,6 +17,8 @@ type mirror struct {
 	consumer *Consumer
 	origin   uint64 // the id of the queue that it stands for
 
+	attached bool // only from then on is the proxy sure to hear a report
+
 	// These are yet to be reported.
 	settled  []ending
 	owed     int64 // bytes of credit
@@ -54,7 +56,12 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	t.mu.Lock()
 	t.mirrors[q.id] = q.mirror
 	t.mu.Unlock()
-	if q.mirror.origin, err = attaching.over(t, a); err != nil {
+	q.mirror.origin, err = attaching.over(t, a)
+	q.locked(func(*errands) {
+		q.mirror.attached = true
+		q.mirror.report()
+	})
+	if err != nil {
 		k.Close()
 		return nil, err
 	}
@@ -112,7 +119,7 @@ func (t *trunk) onDelivery(number uint64, r *wire.Reader) {
 		return // the proxy takes it back when it hears of that
 	}
 	t.broker.memory.hold(en.msg)
-	m.owed += int64(en.size) + itemBytes
+	m.owed += en.offeredBytes()
 	q.admit(c, &en, &t.errands)
 	q.place(c, en, 0, &t.errands)
 	if n := len(t.filled); n == 0 || t.filled[n-1] != q {
@@ -126,6 +133,7 @@ func (t *trunk) onRecall(call uint64, r *wire.Reader) {
 		m.queue.locked(func(e *errands) {
 			m.queue.recallAll(m.consumer, e)
 			m.giveBack(e)
+			m.attached = true // or its proxy could not have asked
 			m.report()
 		})
 	}
@@ -172,13 +180,16 @@ func (m *mirror) giveBack(e *errands) {
 
 // report tells the proxy what has happened since the last time, all in one frame.
 func (m *mirror) report() {
+	if !m.attached || m.ended {
+		return
+	}
 	k, t := m.consumer, m.trunk
 	var credit int64
 	if m.queue.ready == 0 {
 		credit, m.owed = m.owed, 0
 	}
 	over := k.stopped && k.held.length == 0
-	if m.ended || credit == 0 && len(m.settled) == 0 && !m.recalled && !over {
+	if credit == 0 && len(m.settled) == 0 && !m.recalled && !over {
 		return
 	}
 	t.send(frameReport, m.queue.id, func(w *wire.Writer) {

@@ -2,7 +2,9 @@ package core_test
 
 import (
 	"errors"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -413,5 +415,71 @@ func TestRepartitionTakesASingleNodeToAClusterAndBack(t *testing.T) {
 		equal(t, "the retained messages", r.Stats().Retained, 1)
 		value, _ := r.Table("own").Get("key")
 		equal(t, "the table", string(value), "value")
+	})
+}
+
+func TestConsumerThatClosesWhileItAttachesLeavesNoProxy(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		c.publish(1, work, "a")
+		for i := range 500 {
+			p := c.connect(0)
+			var racing sync.WaitGroup
+			racing.Go(func() { _, _ = p.Consume(work.Name, core.ConsumerOptions{Encoder: p, AckAll: true}) })
+			for range i % 20 {
+				runtime.Gosched()
+			}
+			p.Close(nil)
+			racing.Wait()
+		}
+		s := c.stats(work.Name)
+		equal(t, "consumers and ready", [2]int64{s.Consumers, s.Ready}, [2]int64{0, 1})
+	})
+}
+
+func TestSubscriptionThatWaitsForAPartitionKeepsNoTrunkFromBeingReplaced(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+		p := c.connect(0)
+		k, err := p.Join(in(1, "share:"), core.BacklogOptions{}, core.ConsumerOptions{Encoder: p})
+		p.rig.must(err)
+		c.cut(2)
+		c.running.Go(func() { _, _ = k.Subscribe(core.Subscription{Filter: "#"}, core.NoReplay) })
+		pass(time.Second)
+		c.cut(0)
+		c.rejoin(0)
+		began := time.Now()
+		c.publish(0, work, "a")
+		equal(t, "the wait", time.Since(began), 0)
+	})
+}
+
+func TestPartitionClosesWhileAPurgeWaitsForAPausedLetter(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p := c.connect(1)
+		p.consume(work.Name, acking)
+		c.publish(1, work, "dying")
+		_, err := c.rigs[0].Pause(t.Context())
+		c.rigs[0].must(err)
+		p.settle(p.Reject, p.expect("dying")...)
+		c.running.Go(func() { _, _, _ = c.rigs[0].Fence(t.Context(), work.Name, "") })
+		pass(time.Second)
+		c.rigs[1].restart()
+		c.cut(1)
+		c.rejoin(1)
+		c.holds(morgue.Name, "dying")
+	})
+}
+
+func TestLettersGoToAnotherPartitionNoFasterThanItSyncsThem(t *testing.T) {
+	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
+		p, texts := c.connect(1), numbered(30, 100_000)
+		p.consume(work.Name, acking)
+		c.publish(1, work, texts...)
+		c.rigs[2].disk.hold()
+		p.settle(p.Reject, p.expect(texts...)...)
+		if sent := c.sent(1, 2); sent > 1<<20 {
+			t.Fatalf("%d bytes are under way", sent)
+		}
+		c.rigs[2].disk.release(nil)
+		c.holds(morgue.Name, texts...)
 	})
 }

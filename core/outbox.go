@@ -195,6 +195,23 @@ func (c *Client) deliver(d *Delivery, m *Message, e *errands) {
 	c.add(it, e)
 }
 
+// offeredBytes is what an entry from a queue counts for in an outbox.
+func (en *entry) offeredBytes() int64 { return int64(en.size) + itemBytes }
+
+// withhold keeps bytes counted after they are written to a trunk, which takes any amount, until repay.
+func (c *Client) withhold(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outbox.offeredBytes += bytes
+}
+
+func (c *Client) repay(bytes int64, e *errands) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outbox.offeredBytes -= bytes
+	c.feed(e)
+}
+
 // takeCredit counts an unacked delivery that needed no reservation.
 func (c *Client) takeCredit() {
 	c.mu.Lock()

@@ -29,9 +29,6 @@ const (
 	ruleParcel                           // a declared rule, or its end
 )
 
-// parcelsUnderWay bounds those that await their receipt.
-const parcelsUnderWay = 4096
-
 // An office orders the writing of parcels.
 type office struct {
 	mu    sync.Mutex
@@ -116,6 +113,7 @@ func (m *mesh) commitParcels(p *plan, tx *Tx, to partitionSet, u urgency, v *ver
 type courier struct{ trunk *trunk }
 
 func (c courier) Encode(out *Buffer, d *Delivery) error {
+	c.trunk.client.withhold(d.entry.offeredBytes())
 	c.trunk.mu.Lock()
 	c.trunk.parcels[d.ID()] = d
 	c.trunk.mu.Unlock()
@@ -193,7 +191,10 @@ func (t *trunk) onReceipt(id uint64, r *wire.Reader) {
 		v.count(taken, &t.errands)
 	}
 	t.mesh.office.mu.Unlock()
-	t.client.Ack(d)
+	if d != nil {
+		t.client.repay(d.entry.offeredBytes(), &t.errands)
+		t.client.Ack(d)
+	}
 }
 
 // drain returns once p has applied every parcel that was written so far.
@@ -248,8 +249,9 @@ func (m *mesh) postLetter(p *plan, d death, s *split, e *errands) {
 		return
 	}
 	defer d.done()
-	v := &verdict{pending: 1, then: func(taken bool, e *errands) { d.count(b, taken, e) }}
 	d.forget(b, e)
+	d.entry.msg = nil // the verdict may take a whole failover
+	v := &verdict{pending: 1, then: func(taken bool, e *errands) { d.count(b, taken, e) }}
 	err := m.postParts(p, s, parcel{kind: letterParcel}, v, e)
 	v.count(err == nil && s.keep.has(b.partition), e)
 }

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -10,7 +9,7 @@ import (
 // longestPause ends a pause whose caller has died.
 const longestPause = 10 * time.Second
 
-var errPaused = errors.New("a backup is beginning")
+var errPaused = fmt.Errorf("%w while a backup begins", ErrUnavailable)
 
 // A pause keeps a partition from writing parcels.
 type pause struct {
@@ -47,6 +46,8 @@ func (b *Broker) pauseHere(_ caller, id uint64) (nothing, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
+	case b.stopping.Load():
+		return nothing{}, ErrStopping
 	case p.pause == nil:
 		p.pause = &pause{id: id, over: make(chan struct{})}
 		p.pause.timer = time.AfterFunc(longestPause, func() {
@@ -59,24 +60,25 @@ func (b *Broker) pauseHere(_ caller, id uint64) (nothing, error) {
 }
 
 func (b *Broker) resumeHere(_ caller, id uint64) (nothing, error) {
-	ended := b.mesh.office.resume(id)
-	if ended == nil {
+	if !b.mesh.resume(func(p *pause) bool { return p.id == id }) {
 		return nothing{}, fmt.Errorf("partition %d was %w for a while, or its pause has run out", b.partition, ErrUnavailable)
 	}
-	b.finish(&errands{deaths: ended.deaths})
 	return nothing{}, nil
 }
 
-// resume ends the pause with that id, and returns it.
-func (p *office) resume(id uint64) *pause {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	ended := p.pause
-	if ended == nil || ended.id != id {
-		return nil
+// resume ends the pause if there is one and it is meant, and reports whether it has.
+func (m *mesh) resume(meant func(*pause) bool) bool {
+	m.office.mu.Lock()
+	p := m.office.pause
+	ends := p != nil && meant(p)
+	if ends {
+		m.office.pause = nil
 	}
-	p.pause = nil
-	ended.timer.Stop()
-	close(ended.over)
-	return ended
+	m.office.mu.Unlock()
+	if ends {
+		p.timer.Stop()
+		close(p.over)
+		m.broker.finish(&errands{deaths: p.deaths})
+	}
+	return ends
 }

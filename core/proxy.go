@@ -84,11 +84,8 @@ func (b *Broker) tuneProxy(from caller, c credit) (nothing, error) {
 	return nothing{}, nil
 }
 
-// Encode keeps the delivery's bytes counted against the proxy, until its mirror gives credit for them.
 func (p *proxy) Encode(out *Buffer, d *Delivery) error {
-	p.client.mu.Lock()
-	p.client.outbox.offeredBytes += int64(d.entry.size) + itemBytes
-	p.client.mu.Unlock()
+	p.client.withhold(d.entry.offeredBytes())
 	w := wire.Writer{B: out.B}
 	w.Frame(frameDelivery, p.number, func(w *wire.Writer) {
 		w.Int(int64(d.entry.deadline))
@@ -118,10 +115,7 @@ func (t *trunk) onReport(number uint64, r *wire.Reader) {
 	}
 	var recalled, stopped, over bool
 	r.Flags(&recalled, &stopped, &over)
-	p.client.mu.Lock()
-	p.client.outbox.offeredBytes -= r.Int()
-	p.client.feed(e)
-	p.client.mu.Unlock()
+	p.client.repay(r.Int(), e)
 
 	k, q := p.consumer, p.consumer.currentQueue()
 	q.mu.Lock()

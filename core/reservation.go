@@ -143,7 +143,9 @@ func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
 			err = d.add(&p, index, tx, ordinary, &e)
 		}
 	}
-	t.peer.keep(exchange, d)
+	if t.peer.keep(exchange, d); b.Err() != nil {
+		return blocked{refusal: unreachableError(b.partition)} // its next owner may well take them
+	}
 	w.Count(index)
 	writeError(w, err)
 	return nil

@@ -116,7 +116,7 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 		return existed, err
 	}
 	err = b.mesh.announce(c.ctx, w != nil)
-	for s.Trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) { // the broker's own parts have nowhere else to go
+	for s.Trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) && c.ctx.Err() == nil { // the broker's own parts have nowhere else to go
 		err = b.mesh.announce(c.ctx, w != nil)
 	}
 	if err == nil && w != nil {
@@ -158,7 +158,9 @@ func (b *Broker) subscribeHere(from caller, r subscribeRequest) (existed bool, e
 	if s.selector, err = b.Selector(s.Selector); err != nil {
 		return false, err
 	}
-	existed, err = b.ownClient(nil).enter(s, r.Replay)
+	c := b.ownClient(from, nil) // its waits end with the trunk, whose successor would otherwise wait for them
+	defer c.cancel(nil)
+	existed, err = c.enter(s, r.Replay)
 	return existed, cmp.Or(err, b.Sync(from))
 }
 
@@ -167,7 +169,9 @@ func (b *Broker) unsubscribeHere(from caller, r queueKeyValue) (existed bool, er
 	if err != nil {
 		return false, err
 	}
-	return q.Unsubscribe(b.ownClient(nil), r.Key), b.Sync(from)
+	c := b.ownClient(from, nil)
+	defer c.cancel(nil)
+	return q.Unsubscribe(c, r.Key), b.Sync(from)
 }
 
 func (c *Client) compile(s Subscription) (*subscription, error) {

@@ -100,10 +100,10 @@ func (t *trunk) run() error {
 }
 
 func (t *trunk) serve() error {
-	t.client = t.broker.ownClient(t)
+	t.client = t.broker.ownClient(t.ctx, t)
 	defer t.client.Close(nil)
 	defer t.catchUp()
-	if _, err := t.client.join(t.peer.outbox, ConsumerOptions{Encoder: courier{t}, AckAll: true, Prefetch: parcelsUnderWay}, nil); err != nil {
+	if _, err := t.client.join(t.peer.outbox, ConsumerOptions{Encoder: courier{t}, AckAll: true}, nil); err != nil {
 		return err
 	}
 	t.tasks.Go(t.flush)
@@ -122,9 +122,9 @@ func (t *trunk) serve() error {
 }
 
 // ownClient returns a client that nobody sees, and that outlasts Stop.
-func (b *Broker) ownClient(w io.Writer) *Client {
+func (b *Broker) ownClient(ctx context.Context, w io.Writer) *Client {
 	c := &Client{broker: b, id: b.nextID(), info: ClientInfo{Name: "trunk", Trusted: true, Hidden: true}, w: w, traffic: new(traffic)}
-	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	return c
 }
 

@@ -192,7 +192,7 @@ func (w *writer) load(items []item) {
 // recalled it while it waited; from here on it is on the wire.
 func (w *writer) fromQueue(it *item, m *Message) {
 	d := it.delivery
-	w.offeredBytes += int64(it.entry.size) + itemBytes
+	w.offeredBytes += it.entry.offeredBytes()
 	if w.broken || !d.state.CompareAndSwap(offered, sent) {
 		return
 	}
