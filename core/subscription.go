@@ -128,52 +128,6 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	return existed, err
 }
 
-// A subscribeRequest is for a queue that a mirror stands for.
-type subscribeRequest struct {
-	To           queueKeyValue
-	Subscription Subscription
-	Replay       Replay
-	User         string
-	Trusted      bool
-}
-
-func (m *mirror) subscribe(want Subscription, when Replay) (existed bool, err error) {
-	s, err := m.consumer.client.compile(want)
-	if err != nil {
-		return false, err
-	}
-	existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.User, s.Trusted})
-	if errors.Is(err, ErrUnavailable) {
-		m.check(err)
-	}
-	return existed, err
-}
-
-func (b *Broker) subscribeHere(from caller, r subscribeRequest) (existed bool, err error) {
-	q, err := b.mirrored(r.To.Queue, r.To.ID)
-	if err != nil {
-		return false, err
-	}
-	s := &subscription{Subscription: r.Subscription, User: r.User, Trusted: r.Trusted, owner: &q.subscriber}
-	if s.selector, err = b.Selector(s.Selector); err != nil {
-		return false, err
-	}
-	c := b.ownClient(from, nil) // its waits end with the trunk, whose successor would otherwise wait for them
-	defer c.cancel(nil)
-	existed, err = c.enter(s, r.Replay)
-	return existed, cmp.Or(err, b.Sync(from))
-}
-
-func (b *Broker) unsubscribeHere(from caller, r queueKeyValue) (existed bool, err error) {
-	q, err := b.mirrored(r.Queue, r.ID)
-	if err != nil {
-		return false, err
-	}
-	c := b.ownClient(from, nil)
-	defer c.cancel(nil)
-	return q.Unsubscribe(c, r.Key), b.Sync(from)
-}
-
 func (c *Client) compile(s Subscription) (*subscription, error) {
 	if err := CheckFilter(s.Filter); err != nil {
 		return nil, err

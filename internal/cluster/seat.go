@@ -82,7 +82,8 @@ func (s *seat) standBy() *Term {
 	defer following.Wait()
 	defer cancel()
 
-	for began, wait := time.Now(), watchInterval; ctx.Err() == nil; pause(ctx, wait) {
+	var wait time.Duration
+	for began := time.Now(); ctx.Err() == nil; pause(ctx, wait) {
 		_ = s.lease.look(ctx) // what was seen before serves as well, since it can only be swapped if it still stands
 		seen := s.lease.last()
 		s.dropSessionUnless(seen)

@@ -1,0 +1,99 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+)
+
+// This file gives a client a consumer of a queue, in whichever partition that lives.
+
+// Consume returns a consumer of a named queue, which is made on first use.
+func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
+	if err := checkQueueName(queue); err != nil {
+		return nil, err
+	}
+	if err := c.authorize(ActionSubscribe, QueueAddress(queue)); err != nil {
+		return nil, err
+	}
+	if QueueAddress(queue).temporary() && !c.made(queue) {
+		return nil, fmt.Errorf("%w: temporary queue %q belongs to another connection, or has ended", ErrDenied, queue)
+	}
+	return c.find(attachment{Queue: queue}, o)
+}
+
+// Join is OpenBacklog and Attach in one step, for a backlog in any partition.
+func (c *Client) Join(backlog string, terms BacklogOptions, o ConsumerOptions) (*Consumer, error) {
+	if err := checkBacklogName(backlog); err != nil {
+		return nil, err
+	}
+	return c.find(attachment{Queue: backlog, Backlog: &backlogTerms{terms, c.info.User, c.info.Trusted}}, o)
+}
+
+func (c *Client) find(a attachment, o ConsumerOptions) (*Consumer, error) {
+	if c.broker.IsHome(a.Queue) {
+		return c.consume(a, c.broker.partition, o)
+	}
+	k, err := c.attach(a, o)
+	if errors.Is(err, ErrUnavailable) {
+		c.Evict(err) // as it would be a moment later; an adapter that resumes a stored subscription has nobody to tell
+	}
+	return k, err
+}
+
+// consume returns a consumer of one of this partition's queues, for a client of any.
+func (c *Client) consume(a attachment, claimant int, o ConsumerOptions) (k *Consumer, err error) {
+	b := c.broker
+	selector, err := b.Selector(o.Selector)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		var q *Queue
+		if a.Backlog == nil {
+			q, err = b.namedQueue(a.Queue)
+		} else {
+			q, _, err = c.openBacklog(a.Queue, *a.Backlog, claimant)
+		}
+		if err != nil {
+			return nil, err
+		}
+		// One that was deleted meanwhile is made again.
+		if k, err = c.join(q, o, selector); !errors.Is(err, ErrNotFound) {
+			q.deleteIfSpent()
+			return k, err
+		}
+	}
+}
+
+// Attach returns a consumer of a backlog.
+func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
+	if q.kind == namedKind {
+		return c.Consume(q.name, o)
+	}
+	if err := q.admits(c.info.User, c.info.Trusted); err != nil {
+		return nil, err
+	}
+	selector, err := c.broker.Selector(o.Selector)
+	if err != nil {
+		return nil, err
+	}
+	return c.join(q, o, selector)
+}
+
+func (c *Client) join(q *Queue, o ConsumerOptions, selector Selector) (*Consumer, error) {
+	k := &Consumer{client: c, options: o, selector: selector, subscriber: &q.subscriber}
+	k.queue.Store(q)
+	var err error
+	q.locked(func(e *errands) {
+		if q.deleted {
+			err = fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
+		} else if err = c.remember(k); err == nil {
+			q.router.add(k)
+			q.dispatch(e)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return k, nil
+}

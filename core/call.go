@@ -1,0 +1,65 @@
+package core
+
+import "bridge/core/internal/wire"
+
+// A call is a frame whose reply is yet to come.
+type call struct {
+	trunk  *trunk
+	number uint64
+	reply  chan *wire.Reader
+}
+
+func (t *trunk) newCall() call {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.numbers++
+	c := call{t, t.numbers, make(chan *wire.Reader, 1)}
+	t.calls[c.number] = c.reply
+	return c
+}
+
+func (t *trunk) call(kind byte, fill func(*wire.Writer)) call {
+	c := t.newCall()
+	t.send(kind, c.number, fill)
+	return c
+}
+
+// await returns the rest of the reply. Only the trunk's end cuts it short, so
+// that the caller either knows what became of the call or has lost the trunk.
+func (c call) await() (*wire.Reader, error) {
+	select {
+	case r := <-c.reply:
+		return r, readError(r)
+	case <-c.trunk.ctx.Done():
+	}
+	select {
+	case r := <-c.reply:
+		return r, readError(r)
+	default:
+		return nil, c.trunk.lost()
+	}
+}
+
+func (t *trunk) onReply(number uint64, r *wire.Reader) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if reply := t.calls[number]; reply != nil {
+		reply <- r
+		delete(t.calls, number)
+	}
+}
+
+// answerAside answers a call with what answer writes, or else with its error.
+func (t *trunk) answerAside(f wire.Frame, answer func(*wire.Reader, *wire.Writer) error) {
+	t.broker.catchUp(&t.errands) // earlier acks make room first
+	t.busy.Add(1)
+	t.tasks.Go(func() {
+		defer t.busy.Add(-1)
+		var result wire.Writer
+		err := answer(wire.NewReader(f.Payload), &result)
+		t.send(frameReply, f.Number, func(w *wire.Writer) {
+			writeError(w, err)
+			w.B = append(w.B, result.B...)
+		})
+	})
+}
