@@ -258,7 +258,7 @@ func (s *scene) purge() peer.PurgeReport {
 func (s *scene) expectDead(reason string, want ...peer.Message) []peer.Message {
 	s.Helper()
 	letters := expectLetters(s.T, s.admin, s.dead, reason, "queue:"+s.queue, want...)
-	// A queue counts a letter only once its dead store has said that it took it.
-	s.await("the letters are counted", func(q peer.QueueStats) bool { return q.Dead >= len(want) || q.Enqueued < len(want) })
+	// A queue counts a letter only once its dead store has said that it took it, and holds it until then.
+	s.await("the letters are counted", func(q peer.QueueStats) bool { return q.Dead >= len(want) || q.Held() == 0 })
 	return letters
 }
