@@ -117,7 +117,7 @@ func TestFullFilesBlockTheProducerUntilAPurge(t *testing.T) {
 			},
 			play: func(s *scene) {
 				bu.watch(s, s.broker, size)
-				sent := bu.bulk(s.to, size)
+				sent := bu.bulk(s.to, size/shares(s)) // so that one purge makes room for the rest
 				done := flood(s, s.admin, s.connect(peer.STOMP), sent)
 				report := s.purge()
 				s.must(<-done)
