@@ -81,7 +81,7 @@ var mutants = []mutant{
 	{
 		name: "a parcel is applied each time that it comes",
 		file: "core/parcel.go", old: "id > t.peer.received", new: "true",
-		caughtBy: []check{{"core", "TestParcelWhoseReceiptIsLostIsNotAppliedTwice", "holds 2"}},
+		caughtBy: []check{{"core", "TestParcelWhoseReceiptIsLostIsNotAppliedTwice", "holds [2-9]"}},
 	},
 	{
 		name: "a purge does not reach other partitions' buffers",
