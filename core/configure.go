@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 )
 
@@ -60,8 +59,8 @@ type declaration struct {
 }
 
 func (b *Broker) declareHere(from caller, d declaration) (nothing, error) {
-	r := Rule{Source: declaredSource}
-	if err := json.Unmarshal(d.Rule, &r); err != nil {
+	r, err := parseRule(d.Rule)
+	if err != nil {
 		return nothing{}, err
 	}
 	if err := b.declare(d.On, r); err != nil {

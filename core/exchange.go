@@ -279,7 +279,7 @@ func (c *Client) forward(txs []*Tx, patient bool) (n int, err error) {
 // delegate has a transaction committed by the partition that it takes a message out of.
 func (b *Broker) delegate(ctx context.Context, tx *Tx) error {
 	if len(tx.settlements)+len(tx.edits) > 0 {
-		return fmt.Errorf("%w transaction: it removes messages in another partition", ErrInvalid)
+		return errRemovesElsewhere
 	}
 	var w wire.Writer
 	writeTx(&w, tx)

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"sync"
@@ -279,10 +278,11 @@ func (b *Broker) copyRule(r *wire.Reader, receipt State) error {
 	record := State{Key: ruleKey(on)}
 	var rule *Rule
 	if len(value) > 0 {
-		record.Value, rule = value, &Rule{Source: declaredSource}
-		if err := json.Unmarshal(value, rule); err != nil {
+		parsed, err := parseRule(value)
+		if err != nil {
 			return err
 		}
+		record.Value, rule = value, &parsed
 	}
 	if r.Err() != nil {
 		return r.Err()

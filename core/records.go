@@ -59,6 +59,13 @@ func stateRecord[T queueRecord | Rule | *subscription](key string, v T) State {
 	return State{Key: key, Value: value}
 }
 
+// parseRule reads a declared rule as stateRecord wrote it.
+func parseRule(value []byte) (Rule, error) {
+	r := Rule{Source: declaredSource}
+	err := json.Unmarshal(value, &r)
+	return r, err
+}
+
 // save writes a durable queue's record. q.mu is held, or q is new.
 func (q *Queue) save() {
 	if q.durable && !q.deleted {

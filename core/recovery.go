@@ -121,8 +121,7 @@ func (r *recovery) readRule(address string, value []byte) error {
 	if err := on.UnmarshalText([]byte(address)); err != nil {
 		return err
 	}
-	rule := Rule{Source: declaredSource}
-	err := json.Unmarshal(value, &rule)
+	rule, err := parseRule(value)
 	r.declared[on] = rule
 	return err
 }

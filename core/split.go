@@ -14,6 +14,8 @@ type elsewhereError struct{}
 func (elsewhereError) Error() string        { return "it involves other partitions" }
 func (elsewhereError) Is(target error) bool { return target == ErrBlocked }
 
+var errRemovesElsewhere = fmt.Errorf("%w transaction: it removes messages in another partition", ErrInvalid)
+
 // A leg is one partition's share in a message whose routes have been followed.
 type leg struct {
 	source  bool     // the channel of its own address
@@ -73,7 +75,7 @@ func (p *plan) split(b *Broker, tx *Tx, e *errands) (*split, error) {
 		part.settlements, s.whole = append(part.settlements, one), true
 	}
 	if slices.ContainsFunc(tx.removals, func(r removal) bool { return !b.IsHome(r.from) }) {
-		return nil, fmt.Errorf("%w transaction: it removes messages in another partition", ErrInvalid)
+		return nil, errRemovesElsewhere
 	}
 	if len(tx.removals)+len(tx.edits) > 0 {
 		part := s.in(b.partition)
