@@ -1,7 +1,10 @@
 package link_test
 
 import (
+	"bufio"
 	"bytes"
+	"io"
+	"net"
 	"strings"
 	"testing"
 
@@ -95,4 +98,28 @@ func TestInboundMessageThatIsTooLargeBlocksNothing(t *testing.T) {
 		equal(t, statuses(t, s.Broker)[0].Refused, 2)
 		contains(t, s.Logs(), "limits.message_size")
 	})
+}
+
+// A remote may read nothing until it has written a whole frame, and nothing at all once a write has failed.
+func TestRefusalReachesARemoteThatIsStillWriting(t *testing.T) {
+	t.Parallel()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	peer.Check(t, err)
+	defer listener.Close()
+	harness.Start(t, stomp.config(listener.Addr().String(), "in: [{remote: down}]")+"limits: {message_size: 1kb}")
+	conn, err := listener.Accept()
+	peer.Check(t, err)
+	defer conn.Close()
+	frames := bufio.NewReader(conn)
+	exchange := func(ours, theirs string) {
+		t.Helper()
+		_, err := io.WriteString(conn, ours)
+		peer.Check(t, err)
+		frame, err := frames.ReadString(0)
+		peer.Check(t, err)
+		contains(t, frame, theirs)
+	}
+	exchange("", "CONNECT\n")
+	exchange("CONNECTED\nversion:1.2\n\n\x00", "SUBSCRIBE\n")
+	exchange("MESSAGE\ndestination:/topic/down\nack:7\n\n"+strings.Repeat("x", 16<<20)+"\x00", "NACK\nid:7\n")
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/transport"
 )
 
 // partingTime is how long a session that is told to stop waits for each step of an orderly goodbye.
@@ -71,11 +72,15 @@ func runSession(stop context.Context, l *link, q *core.Queue, conn *connection) 
 	s.end(s.readAll())
 	reason := context.Cause(s.ctx)
 	s.blame(reason)
+	listening := !isClosed(reason) && !errors.Is(reason, os.ErrDeadlineExceeded)
 	if reason = explain(reason); stop.Err() != nil {
-		reason = nil
+		reason, listening = nil, false // part has waited for it already
 	}
 	s.client.Close(reason)
 	workers.Wait()
+	if listening { // a reset could take our last acks with it
+		transport.Linger(conn.Conn)
+	}
 	return reason
 }
 
