@@ -130,6 +130,18 @@ func (m *mesh) announce(ctx context.Context, replays bool) error {
 	return err
 }
 
+// Reach waits out a failover of the partitions that a subscription to a topic or a queue needs.
+// Call it before subscribing under a lock that other clients need.
+func (c *Client) Reach(a Address) error {
+	b := c.broker
+	needed := b.everyPartition()
+	if a.Queue {
+		needed = only(b.home(a.Name))
+	}
+	_, err := hearing.askAll(c.ctx, b, needed, false)
+	return err
+}
+
 // hear answers announce. The changes of interest came before it on the trunk.
 func (b *Broker) hear(from caller, replays bool) (nothing, error) {
 	if !replays {

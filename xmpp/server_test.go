@@ -48,7 +48,14 @@ func start(t testing.TB) (*core.Broker, *xmpp.Server) {
 	return b, s
 }
 
-func startIn(t testing.TB, dir string) (_ *core.Broker, _ *xmpp.Server, stop func()) {
+func startIn(t testing.TB, dir string) (*core.Broker, *xmpp.Server, func()) {
+	t.Helper()
+	b, closeBroker := openPartition(t, dir, 0, 1)
+	s, stop := serve(t, b, closeBroker)
+	return b, s, stop
+}
+
+func openPartition(t testing.TB, dir string, partition, of int) (_ *core.Broker, closeBroker func()) {
 	t.Helper()
 	log := slog.New(slog.DiscardHandler)
 	durable, err := store.Open(dir, store.Options{Log: log})
@@ -57,18 +64,24 @@ func startIn(t testing.TB, dir string) (_ *core.Broker, _ *xmpp.Server, stop fun
 	check(t, err)
 	b, err := core.Open(core.Options{
 		Store: durable, Temp: temp, Log: log, Settings: core.Settings{Limits: core.DefaultLimits()},
-		ParseSelector: selector.Parse, Letter: deadstore.Letter,
+		ParseSelector: selector.Parse, Letter: deadstore.Letter, Partition: partition, Partitions: of,
 	})
 	check(t, err)
+	return b, func() { check(t, errors.Join(b.Close(), durable.Close(), temp.Close())) }
+}
+
+func serve(t testing.TB, b *core.Broker, closeBroker func()) (_ *xmpp.Server, stop func()) {
+	t.Helper()
 	gate := auth.NewGate(nil)
 	s, err := xmpp.NewServer(b, xmpp.Options{Auth: gate, Users: gate, Settings: xmpp.DefaultSettings()})
 	check(t, err)
 	stop = sync.OnceFunc(func() {
 		b.Stop()
-		check(t, errors.Join(s.Close(), b.Close(), durable.Close(), temp.Close()))
+		defer closeBroker()
+		check(t, s.Close())
 	})
 	t.Cleanup(stop)
-	return b, s, stop
+	return s, stop
 }
 
 // A client records all that the server writes. It answers nothing.

@@ -18,6 +18,11 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) error {
 	// These can wait, for a slow consumer or another partition, which must not happen under the lock.
 	p.Client.Flush()
 	p.Client.AwaitForwarded()
+	if st.Type == "" && !s.seated(p, st.To) {
+		if err := p.Client.Reach(core.TopicAddress("#")); err != nil {
+			return err
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o, nick := s.occupant(p, st.To), st.To.Resource
@@ -43,6 +48,12 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) error {
 		o.announce()
 	}
 	return nil
+}
+
+func (s *Service) seated(p *peer.Peer, in stanza.JID) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.occupant(p, in) != nil
 }
 
 // statusOf returns what others may see of a presence.

@@ -86,6 +86,9 @@ func (s *Service) followFeed(p *peer.Peer, filter string) (string, error) {
 	if mapping.ParsePath(filter).Queue {
 		return "", errors.New("only topics can be followed: reading a queue would take its messages from its consumers")
 	}
+	if err := p.Client.Reach(core.TopicAddress(filter)); err != nil {
+		return "", err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := s.member(p)

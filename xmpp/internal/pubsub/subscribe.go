@@ -38,6 +38,9 @@ func (s *Service) subscribe(r request) error {
 	if err != nil {
 		return err
 	}
+	if err := r.peer.Client.Reach(node); err != nil {
+		return err
+	}
 	replay := core.ReplayIfNew
 	if last != nil {
 		replay = core.NoReplay
