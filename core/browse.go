@@ -7,7 +7,7 @@ import (
 	"iter"
 	"slices"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // Messages are loaded in runs of this many, or this large.

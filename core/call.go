@@ -1,6 +1,6 @@
 package core
 
-import "bridge/core/internal/wire"
+import "bridge/internal/wire"
 
 // A call is a frame whose reply is yet to come.
 type call struct {

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // ClientInfo says who is at the other end of a connection.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // This file says how messages, transactions and errors look between partitions.

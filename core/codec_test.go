@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 func FuzzTransactionFromAnotherPartition(f *testing.F) {

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // A debt is a sync in another partition that a client's next confirmation must wait for.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // An exchange commits a run of one client's transactions in all the partitions that they touch.

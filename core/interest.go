@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // Each partition tells the others which filters it has subscriptions to, and a

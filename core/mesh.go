@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // failoverPatience is how long a request waits for a partition to have an owner again.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // A mirror stands for another partition's queue before one consumer. There a proxy takes

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"sync"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // A parcel is work for another partition that is committed here first, together with

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"sync"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // A procedure is work that one partition asks of another, off the hot path.

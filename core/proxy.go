@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // A proxy consumes a queue for a consumer in another partition, whose mirror reports back.

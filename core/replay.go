@@ -3,7 +3,7 @@ package core
 import (
 	"slices"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // A replay gives a new subscription its retained messages.

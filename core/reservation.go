@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // This file is a partition's part in an exchange that another one leads, or it itself.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bridge/core/internal/wire"
+	"bridge/internal/wire"
 )
 
 // The kinds of frame, and what their number is. Nodes of two releases meet in an upgrade: only append.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"bridge/core"
+	"bridge/internal/wire"
 )
 
 // appendBatch writes a batch as the log keeps it. Each id and hold is written as it differs from the one before.
@@ -33,37 +34,37 @@ func appendBatch(b []byte, batch *core.Batch) []byte {
 	return b
 }
 
-func readBatch(r *reader) (*core.Batch, error) {
+func readBatch(r *wire.Reader) (*core.Batch, error) {
 	batch := new(core.Batch)
 	var id uint64
 	var h core.Hold
-	for range r.count() {
-		id += r.uvarint()
-		m, err := readMessage(r.take(uint64(r.uint32())), id)
+	for range r.Count() {
+		id += r.Uint()
+		m, err := readMessage(r.Take(uint64(readUint32(r))), id)
 		if err != nil {
 			return nil, err
 		}
 		s := core.Stored{Message: m}
-		for range r.count() {
-			h = r.hold(h)
+		for range r.Count() {
+			h = readHold(r, h)
 			s.Holds = append(s.Holds, h)
 		}
 		batch.Messages = append(batch.Messages, s)
 	}
-	for range r.count() {
-		id += uint64(r.varint())
-		release := r.byte() != 0
-		h = r.hold(h)
+	for range r.Count() {
+		id += uint64(r.Int())
+		release := r.Byte() != 0
+		h = readHold(r, h)
 		batch.Changes = append(batch.Changes, core.Change{ID: id, Hold: h, Release: release})
 	}
-	for range r.count() {
-		s := core.State{Key: r.text(), Value: append([]byte{}, r.bytes()...)}
-		if r.byte() != 0 {
+	for range r.Count() {
+		s := core.State{Key: r.Text(), Value: append([]byte{}, r.Bytes()...)}
+		if r.Byte() != 0 {
 			s.Value = nil
 		}
 		batch.State = append(batch.State, s)
 	}
-	return batch, r.err
+	return batch, damage(r)
 }
 
 // weight estimates what a batch takes in the log and, until it reaches bbolt, in memory.

@@ -10,6 +10,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"bridge/core"
+	"bridge/internal/wire"
 )
 
 // Messages are kept in blocks, because a key of its own for each would cost
@@ -125,25 +126,24 @@ var unread = make([]core.Hold, 1)
 
 // readLayout decodes where the members are. It skips the checksum, which would
 // cost as much as all the holds; a message's own checksum shows a wrong layout.
-func (b *block) readLayout(key, record []byte) (reader, error) {
+func (b *block) readLayout(key, record []byte) (wire.Reader, error) {
 	if len(key) != idBytes || len(record) < checksumBytes {
-		return reader{}, fmt.Errorf("index record %x is %w", key[:min(len(key), 16)], errMalformed)
+		return wire.Reader{}, fmt.Errorf("index record %x is %w", key[:min(len(key), 16)], errMalformed)
 	}
 	const longest = 1 << 31
 	b.reset(binary.BigEndian.Uint64(key))
-	r := reader{rest: record[checksumBytes:]}
+	r := *wire.NewReader(record[checksumBytes:])
 	m := member{id: b.id}
-	for range r.count() {
-		m.id += r.uvarint()
-		length := r.uvarint()
+	for range r.Count() {
+		m.id += r.Uint()
+		length := r.Uint()
 		if m.offset += m.length; uint64(m.offset)+length>>1 >= longest {
-			r.fail()
-			break
+			return r, b.fault(errMalformed)
 		}
 		m.length, m.holds = int(length>>1), unread[:length&1]
 		b.members = append(b.members, m)
 	}
-	return r, b.fault(r.err)
+	return r, b.fault(damage(&r))
 }
 
 func (b *block) read(key, record []byte) error {
@@ -161,18 +161,18 @@ func (b *block) read(key, record []byte) error {
 		if len(m.holds) == 0 {
 			continue
 		}
-		size := r.uvarint()
-		if m.size, m.priority = uint32(size>>1), int8(r.byte()); size&1 != 0 {
-			topic = r.text()
+		size := r.Uint()
+		if m.size, m.priority = uint32(size>>1), int8(r.Byte()); size&1 != 0 {
+			topic = r.Text()
 		}
 		start := len(b.holds)
-		for range r.count() {
-			h = r.hold(h)
+		for range r.Count() {
+			h = readHold(&r, h)
 			b.holds = append(b.holds, h)
 		}
 		m.topic, m.holds = topic, b.holds[start:]
 	}
-	return b.fault(r.err)
+	return b.fault(damage(&r))
 }
 
 func (b *block) fault(err error) error {

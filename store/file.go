@@ -60,10 +60,10 @@ func readCensus(tx *bolt.Tx) (census, error) {
 	if err != nil {
 		return census{}, fmt.Errorf("the count of records is %w", err)
 	}
-	c := census{states: r.uvarint(), blocks: r.uvarint(), freelistOmitted: r.byte() != 0}
-	copy(c.term.mark[:], r.take(markBytes))
-	c.term.size = r.varint()
-	return c, r.err
+	c := census{states: r.Uint(), blocks: r.Uint(), freelistOmitted: r.Byte() != 0}
+	copy(c.term.mark[:], r.Take(markBytes))
+	c.term.size = r.Int()
+	return c, damage(&r)
 }
 
 // guard turns the panics and faults with which bbolt meets a damaged file into errors.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/internal/wire"
 )
 
 // appendHold writes h as it differs from the hold before it.
@@ -16,13 +17,13 @@ func appendHold(b []byte, h, prev core.Hold) []byte {
 	return binary.AppendUvarint(b, uint64(h.Pin)<<24|uint64(h.Failures)<<8|uint64(h.Marks))
 }
 
-func (r *reader) hold(prev core.Hold) core.Hold {
+func readHold(r *wire.Reader, prev core.Hold) core.Hold {
 	h := core.Hold{
-		Queue:    prev.Queue + uint64(r.varint()),
-		Deadline: prev.Deadline + core.Instant(r.varint()),
-		Due:      prev.Due + core.Instant(r.varint()),
+		Queue:    prev.Queue + uint64(r.Int()),
+		Deadline: prev.Deadline + core.Instant(r.Int()),
+		Due:      prev.Due + core.Instant(r.Int()),
 	}
-	rest := r.uvarint()
+	rest := r.Uint()
 	h.Pin, h.Failures, h.Marks = uint16(rest>>24), uint16(rest>>8), uint8(rest)
 	return h
 }

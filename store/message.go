@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"bridge/core"
+	"bridge/internal/wire"
 )
 
 // The bits of a message's first byte. The lowest two are its Guarantee.
@@ -51,28 +52,28 @@ func readMessage(record []byte, id uint64) (*core.Message, error) {
 	if err != nil {
 		return nil, fmt.Errorf("message %d is %w", id, err)
 	}
-	bits := r.byte()
+	bits := r.Byte()
 	m := &core.Message{
 		ID: id, Guarantee: core.Guarantee(bits & guaranteeBits), Retain: bits&retainBit != 0, UTF8: bits&utf8Bit != 0,
-		Priority: int8(r.byte()), Time: core.Instant(r.varint()), To: r.address(), Origin: r.text(), ContentType: r.text(),
+		Priority: int8(r.Byte()), Time: core.Instant(r.Int()), To: readAddress(&r), Origin: r.Text(), ContentType: r.Text(),
 	}
-	for range r.count() {
-		m.Headers = append(m.Headers, core.Header{Name: r.text(), Value: r.text()})
+	for range r.Count() {
+		m.Headers = append(m.Headers, core.Header{Name: r.Text(), Value: r.Text()})
 	}
 	if bits&extrasBit != 0 {
-		m.Deadline, m.Due = core.Instant(r.varint()), core.Instant(r.varint())
-		m.ReplyTo, m.CorrelationID, m.Group, m.Key = r.address(), r.text(), r.text(), r.text()
+		m.Deadline, m.Due = core.Instant(r.Int()), core.Instant(r.Int())
+		m.ReplyTo, m.CorrelationID, m.Group, m.Key = readAddress(&r), r.Text(), r.Text(), r.Text()
 	}
 	if bits&deathBit != 0 {
-		m.Death = &core.Death{Origin: r.address(), To: r.address()}
-		for range r.count() {
-			m.Death.Trail = append(m.Death.Trail, r.address())
+		m.Death = &core.Death{Origin: readAddress(&r), To: readAddress(&r)}
+		for range r.Count() {
+			m.Death.Trail = append(m.Death.Trail, readAddress(&r))
 		}
 	}
-	if r.err != nil {
-		return nil, fmt.Errorf("message %d is %w", id, r.err)
+	if err := damage(&r); err != nil {
+		return nil, fmt.Errorf("message %d is %w", id, err)
 	}
-	m.Body = append([]byte{}, r.rest...)
+	m.Body = append([]byte{}, r.Rest()...)
 	return m, nil
 }
 
@@ -80,4 +81,6 @@ func appendAddress(b []byte, a core.Address) []byte {
 	return appendText(append(b, flag(a.Queue, 1)), a.Name)
 }
 
-func (r *reader) address() core.Address { return core.Address{Queue: r.byte() != 0, Name: r.text()} }
+func readAddress(r *wire.Reader) core.Address {
+	return core.Address{Queue: r.Byte() != 0, Name: r.Text()}
+}

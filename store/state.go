@@ -24,8 +24,8 @@ func appendState(b, key []byte, s core.State) []byte {
 func readState(key, record []byte) (core.State, error) {
 	r, err := unseal(record, key)
 	if err == nil {
-		s := core.State{Key: r.text(), Value: append([]byte{}, r.rest...)}
-		if err = r.err; err == nil {
+		s := core.State{Key: r.Text(), Value: append([]byte{}, r.Rest()...)}
+		if err = damage(&r); err == nil {
 			return s, nil
 		}
 	}

@@ -1,15 +1,13 @@
-// Package wire holds the fields and frames in which partitions speak to each other.
+// Package wire holds the fields of which the store's records are made, and the frames in which partitions speak.
 package wire
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
-	"io"
 )
 
 // ErrMalformed means that a field did not fit in what was left.
-var ErrMalformed = errors.New("malformed data from another partition")
+var ErrMalformed = errors.New("malformed data")
 
 // A Writer appends fields to B.
 type Writer struct{ B []byte }
@@ -65,9 +63,10 @@ func (r *Reader) Err() error { return r.err }
 func (r *Reader) More() bool { return len(r.rest) > 0 }
 
 // Rest returns all that is left.
-func (r *Reader) Rest() []byte { return r.take(uint64(len(r.rest))) }
+func (r *Reader) Rest() []byte { return r.Take(uint64(len(r.rest))) }
 
-func (r *Reader) take(n uint64) []byte {
+// Take returns the next n bytes, as a part of the reader's own slice.
+func (r *Reader) Take(n uint64) []byte {
 	if n > uint64(len(r.rest)) {
 		r.rest, r.err = nil, ErrMalformed
 		return nil
@@ -79,7 +78,7 @@ func (r *Reader) take(n uint64) []byte {
 
 // Byte takes one byte.
 func (r *Reader) Byte() byte {
-	if b := r.take(1); b != nil {
+	if b := r.Take(1); b != nil {
 		return b[0]
 	}
 	return 0
@@ -112,8 +111,8 @@ func (r *Reader) Count() int {
 	return int(n)
 }
 
-// Bytes returns a part of the reader's own slice.
-func (r *Reader) Bytes() []byte { return r.take(r.Uint()) }
+// Bytes is Take, after a length.
+func (r *Reader) Bytes() []byte { return r.Take(r.Uint()) }
 
 // Text is Bytes as a string.
 func (r *Reader) Text() string { return string(r.Bytes()) }
@@ -124,45 +123,4 @@ func (r *Reader) Flags(flags ...*bool) {
 	for i, flag := range flags {
 		*flag = bits&(1<<i) != 0
 	}
-}
-
-// A frame is the length of its payload, its kind and a number, and then the payload.
-const headerBytes = 4 + 1 + 8
-
-// A Frame is one thing that is said. What Number counts depends on Kind.
-type Frame struct {
-	Kind    byte
-	Number  uint64
-	Payload []byte
-}
-
-// Frame appends a frame whose payload is what fill appends, if fill is not nil.
-func (w *Writer) Frame(kind byte, number uint64, fill func(*Writer)) {
-	start := len(w.B)
-	w.B = binary.BigEndian.AppendUint64(append(w.B, 0, 0, 0, 0, kind), number)
-	if fill != nil {
-		fill(w)
-	}
-	binary.BigEndian.PutUint32(w.B[start:], uint32(len(w.B)-start-headerBytes))
-}
-
-// ReadFrame returns the next frame, with a payload of its own.
-func ReadFrame(in *bufio.Reader) (Frame, error) {
-	header, err := in.Peek(headerBytes)
-	if err != nil {
-		return Frame{}, err
-	}
-	f := Frame{Kind: header[4], Number: binary.BigEndian.Uint64(header[5:]), Payload: make([]byte, binary.BigEndian.Uint32(header))}
-	_, _ = in.Discard(headerBytes) // it is buffered
-	_, err = io.ReadFull(in, f.Payload)
-	return f, err
-}
-
-// Arrived reports whether ReadFrame would not have to wait.
-func Arrived(in *bufio.Reader) bool {
-	if in.Buffered() < headerBytes {
-		return false
-	}
-	header, _ := in.Peek(headerBytes) // it is buffered
-	return int64(in.Buffered()-headerBytes) >= int64(binary.BigEndian.Uint32(header))
 }

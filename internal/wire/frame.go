@@ -1,0 +1,48 @@
+package wire
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+)
+
+// A frame is the length of its payload, its kind and a number, and then the payload.
+const headerBytes = 4 + 1 + 8
+
+// A Frame is one thing that is said. What Number counts depends on Kind.
+type Frame struct {
+	Kind    byte
+	Number  uint64
+	Payload []byte
+}
+
+// Frame appends a frame whose payload is what fill appends, if fill is not nil.
+func (w *Writer) Frame(kind byte, number uint64, fill func(*Writer)) {
+	start := len(w.B)
+	w.B = binary.BigEndian.AppendUint64(append(w.B, 0, 0, 0, 0, kind), number)
+	if fill != nil {
+		fill(w)
+	}
+	binary.BigEndian.PutUint32(w.B[start:], uint32(len(w.B)-start-headerBytes))
+}
+
+// ReadFrame returns the next frame, with a payload of its own.
+func ReadFrame(in *bufio.Reader) (Frame, error) {
+	header, err := in.Peek(headerBytes)
+	if err != nil {
+		return Frame{}, err
+	}
+	f := Frame{Kind: header[4], Number: binary.BigEndian.Uint64(header[5:]), Payload: make([]byte, binary.BigEndian.Uint32(header))}
+	_, _ = in.Discard(headerBytes) // it is buffered
+	_, err = io.ReadFull(in, f.Payload)
+	return f, err
+}
+
+// Arrived reports whether ReadFrame would not have to wait.
+func Arrived(in *bufio.Reader) bool {
+	if in.Buffered() < headerBytes {
+		return false
+	}
+	header, _ := in.Peek(headerBytes) // it is buffered
+	return int64(in.Buffered()-headerBytes) >= int64(binary.BigEndian.Uint32(header))
+}
