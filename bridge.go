@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -146,7 +147,8 @@ func (b *Broker) serve(c *config.Config) error {
 	if err := t.openAdapters(c); err != nil {
 		return errors.Join(err, t.opened.close())
 	}
-	t.backup, b.terms = b.store.Backup, []*term{t}
+	t.backup = func(_ context.Context, w io.Writer, size func(int64)) error { return b.store.Backup(w, size) }
+	b.terms = []*term{t}
 	b.hub.Store(t)
 	t.serve(b.listeners)
 	return nil
@@ -162,13 +164,16 @@ func (b *Broker) Core() *core.Broker {
 }
 
 // Failed returns a channel that is closed when the store has failed; close the
-// Broker then. In a cluster that never happens: the node gives the partition up.
+// Broker then. In a cluster that is the node's own NATS: a partition that fails is only given up.
 func (b *Broker) Failed() <-chan struct{} {
 	if b.node != nil {
-		return nil
+		return b.node.Failed()
 	}
 	return b.Core().Failed()
 }
+
+// MemoryLimit returns limits.memory as it is now, for all partitions together. Zero is no limit.
+func (b *Broker) MemoryLimit() int64 { return b.config.Load().Limits.Memory }
 
 // Close says goodbye to the clients, syncs the store and gives up the ports and
 // the data folder. It returns an error if the store has failed.

@@ -57,7 +57,7 @@ func (b *Broker) serveCluster() error {
 		door, partition := l.name, hub
 		switch l.name {
 		case "admin":
-			front := admin.NewFront(b.adminOptions(), func(r *http.Request) (net.Conn, error) {
+			front := admin.NewFront(b.adminOptions(), func() bool { return b.Core() != nil }, func(r *http.Request) (net.Conn, error) {
 				return b.node.Dial(r.Context(), hub, arrival(door, l.Addr().String(), r.RemoteAddr))
 			})
 			b.serveWeb(l, b.adminOrigins.Guard(l.Addr(), front))
@@ -149,17 +149,6 @@ func (b *Broker) guardEach(next http.Handler) http.Handler {
 	})
 }
 
-// reloadCluster reloads the other nodes too, once this one has taken its file.
-func (b *Broker) reloadCluster(by string) (changed, needsRestart []string, err error) {
-	if changed, needsRestart, err = b.Reload(by); err != nil {
-		return nil, nil, err
-	}
-	if err := b.node.ReloadOthers(by); err != nil {
-		b.log.Warn("cannot ask the other nodes to reload", "error", err)
-	}
-	return changed, needsRestart, nil
-}
-
 // A host is a Broker as its cluster.Node sees it.
 type host struct{ *Broker }
 
@@ -171,7 +160,9 @@ func (h host) Serve(lease *cluster.Term) error {
 	if err != nil {
 		return err
 	}
-	t.backup = func(w io.Writer, size func(int64)) error { return lease.Backup(t.core.Pause, w, size) }
+	t.backup = func(ctx context.Context, w io.Writer, size func(int64)) error {
+		return lease.Backup(ctx, t.core.Pause, w, size)
+	}
 	defer func() { go h.forget(t) }() // by itself, since a reload may be waiting for this partition's next owner
 	defer lease.Connect(t.core.Trunk)()
 	select {
@@ -239,10 +230,6 @@ func (h host) Admits(door string, listener netip.AddrPort) error {
 }
 
 func (h host) Fingerprint() string { return h.config.Load().Fingerprint() }
-
-func (h host) Reload(by string) {
-	_, _, _ = h.Broker.Reload(by) // the log has the outcome
-}
 
 func (h host) Certificate(shared []byte) ([]byte, error) {
 	if !h.mu.TryLock() {

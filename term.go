@@ -23,7 +23,7 @@ import (
 type term struct {
 	broker    *Broker
 	partition int
-	backup    func(w io.Writer, size func(int64)) error
+	backup    func(ctx context.Context, w io.Writer, size func(int64)) error
 	core      *core.Broker
 	mqtt      *mqtt.Server
 	stomp     *stomp.Server

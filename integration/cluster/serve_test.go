@@ -123,6 +123,26 @@ func TestThreeNodesActAsOneBroker(t *testing.T) {
 			t.Errorf("got %v, want the refusal 0x97", err)
 		}
 	})
+	t.Run("metrics add up over the nodes", func(t *testing.T) {
+		var all string
+		for _, node := range c.Nodes {
+			own, err := peer.AdminOf(node).Do("GET", "/metrics", "")
+			peer.Check(t, err)
+			all += string(own)
+		}
+		for series, want := range map[string]int{"\nbridge_queues ": 1, "\ngo_goroutines ": 3, `bridge_cluster_node_up{node="n2"} 1`: 3} {
+			if got := strings.Count(all, series); got != want {
+				t.Errorf("%d nodes show %q, want %d", got, series, want)
+			}
+		}
+	})
+	t.Run("a reload tells of every node", func(t *testing.T) {
+		edited := c.Others(c.Owner())[0]
+		edited.Write("bridge.yaml", "queus: []")
+		expectExit(t, a.Run("reload"), 1, c.Name(edited)+" refuses")
+		edited.Write("bridge.yaml", "limits: {subscriptions: 7}")
+		expectExit(t, a.Run("reload"), 0, "limits.subscriptions")
+	})
 }
 
 func TestLoginsAndOneCertificateHoldOnEveryNode(t *testing.T) {

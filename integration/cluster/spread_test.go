@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -49,6 +50,23 @@ func TestPartitionMovesWhenItsNodeDiesAndReturnsAndTheOthersClientsStay(t *testi
 	c.AwaitHealthy()
 	c.OwnerOf(2, victim)
 	consume(t, other, moving).Expect(t, sent...)
+}
+
+func TestNodeThatCannotServeLeavesThePartitionToTheOthers(t *testing.T) {
+	t.Parallel()
+	c := start(t, "")
+	unfit := c.OwnerOf(2)
+	unfit.Stop()
+	heal := c.Isolate(unfit)
+	unfit.Start()
+	for _, file := range []string{"bridge.db", "bridge-1.db", "bridge-2.db"} {
+		peer.Check(t, os.MkdirAll(filepath.Join(unfit.DataDir(), "temp", file, "in the way"), 0o700))
+	}
+	heal()
+	unfit.AwaitLog("no longer the owner")
+	for partition := range cluster.DefaultPartitions {
+		c.OwnerOf(partition, c.Others(unfit)...)
+	}
 }
 
 // A link's start waits for every partition, while the node that reloads is the first to claim the lost one.

@@ -60,7 +60,7 @@ func (r *run) dial(p peer.Protocol, o peer.Options) (*peer.Client, error) {
 
 func (r *run) admin() (peer.Admin, error) {
 	addr, err := r.addr("admin")
-	return peer.Admin(addr), err
+	return peer.Admin{Addr: addr}, err
 }
 
 var errOccupied = errors.New("the backlog still has its last consumer")

@@ -25,7 +25,7 @@ invalid destination "/nowhere": write /queue/NAME or /topic/NAME
 func TestRealClientsTakeTheTour(t *testing.T) {
 	t.Parallel()
 	b := harness.Start(t, `users: [{name: tourist, password: "pa:ss", admin: true}]`)
-	admin := peer.Admin("tourist:pa%3Ass@" + b.Addr("admin"))
+	admin := peer.Admin{Addr: "tourist:pa%3Ass@" + b.Addr("admin")}
 	all := []string{"1.0", "1.1", "1.2"}
 	for _, client := range []struct {
 		name, listener string

@@ -119,14 +119,14 @@ func TestMicroblogExample(t *testing.T) {
 	first.prints("sms", "")
 	second := m.startWorker("php worker.php sms")
 	for posted := 1; posted < 3; posted++ {
-		awaitQueue(t, adminOf(m.broker), "sms", func(s peer.QueueStats) bool { return s.Consumers == 2 && s.Acked == posted })
+		awaitQueue(t, peer.AdminOf(m.broker), "sms", func(s peer.QueueStats) bool { return s.Consumers == 2 && s.Acked == posted })
 		m.post()
 	}
 	first.prints("sms", "")
 	second.prints("sms", "")
 
-	awaitQueue(t, adminOf(m.broker), "jabber", func(s peer.QueueStats) bool { return s.Acked == 3 })
-	awaitQueue(t, adminOf(m.broker), "public", func(s peer.QueueStats) bool { return s.Ready == 3 })
+	awaitQueue(t, peer.AdminOf(m.broker), "jabber", func(s peer.QueueStats) bool { return s.Acked == 3 })
+	awaitQueue(t, peer.AdminOf(m.broker), "public", func(s peer.QueueStats) bool { return s.Ready == 3 })
 
 	m.broker.Kill()
 	if err := first.cmd.Wait(); first.cmd.ProcessState.ExitCode() != 1 {

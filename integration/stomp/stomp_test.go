@@ -26,8 +26,6 @@ func connect(t *testing.T, b *harness.Broker, headers ...string) *stomptest.Clie
 	return stomptest.Dial(t, b.Addr("stomp")).Connect(headers...)
 }
 
-func adminOf(b *harness.Broker) peer.Admin { return peer.Admin(b.Addr("admin")) }
-
 func awaitQueue(t *testing.T, admin peer.Admin, name string, holds func(peer.QueueStats) bool) {
 	t.Helper()
 	harness.Eventually(t, "the counts of "+name+" are right", func() bool {
@@ -67,7 +65,7 @@ queues:
 	refused.Raw(stomptest.Encode("SEND", "flood", "destination:/queue/notices", "urgent:yes"))
 	refused.Refused("max_messages")
 	for queue, want := range map[string]string{"/queue/notices": "calm", "/queue/sms": "fire"} {
-		awaitQueue(t, adminOf(b), strings.TrimPrefix(queue, "/queue/"), func(s peer.QueueStats) bool { return s.Enqueued == 1 })
+		awaitQueue(t, peer.AdminOf(b), strings.TrimPrefix(queue, "/queue/"), func(s peer.QueueStats) bool { return s.Enqueued == 1 })
 		c.Subscribe(queue, "id:"+queue).Expect(want)
 	}
 }
@@ -161,7 +159,7 @@ func TestSubscriptionsAndFieldsSurviveAKill(t *testing.T) {
 			t.Errorf("%q lacks %s", urgent, field)
 		}
 	}
-	if stats, err := adminOf(b).Queue("stomp:app/deleted"); err == nil {
+	if stats, err := peer.AdminOf(b).Queue("stomp:app/deleted"); err == nil {
 		t.Errorf("the deleted subscription is back: %+v", stats)
 	}
 }

@@ -18,8 +18,8 @@ func (h *Handler) showCluster(c *call) error { return c.reply(h.clusterStatus(c)
 
 func (s *samples) addCluster(status cluster.Status) {
 	for _, n := range status.Nodes {
-		s.gauge("cluster_node_up", "1 while the owner of partition 0 hears from a node.", one(n.Up), "node", n.Name)
-		s.gauge("cluster_node_same_config", "1 if a node's configuration agrees with that owner's.", one(n.SameConfig), "node", n.Name)
+		s.gauge("cluster_node_up", "1 while this node hears from that one.", one(n.Up), "node", n.Name)
+		s.gauge("cluster_node_same_config", "1 if a node's configuration agrees with this one's.", one(n.SameConfig), "node", n.Name)
 	}
 	for _, p := range status.Partitions {
 		number := strconv.Itoa(p.Number)

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 )
 
 // answeredByEachNode are the routes that must work while a cluster has no owner.
@@ -20,8 +21,9 @@ const certificateHeader = "Bridge-Client-Certificate"
 
 // NewFront returns the Handler for the admin listener of a cluster's node. It passes
 // most requests on to the owner of partition 0, each over the connection that dial returns for it.
-func NewFront(o Options, dial func(*http.Request) (net.Conn, error)) *Handler {
+func NewFront(o Options, isOwner func() bool, dial func(*http.Request) (net.Conn, error)) *Handler {
 	h := NewHandler(nil, o)
+	h.isOwner = isOwner
 	h.owner = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		proxy := httputil.ReverseProxy{
 			Rewrite: toOwner,
@@ -37,6 +39,12 @@ func NewFront(o Options, dial func(*http.Request) (net.Conn, error)) *Handler {
 		proxy.ServeHTTP(w, r)
 	})
 	return h
+}
+
+// forwards reports whether a route is the owner's to answer. Of the metrics, only
+// the owner's node shows the whole broker's, so that they add up over all nodes.
+func (h *Handler) forwards(path string) bool {
+	return h.owner != nil && !slices.Contains(answeredByEachNode, path) && (path != "/metrics" || h.isOwner())
 }
 
 func (h *Handler) forward(c *call) error {

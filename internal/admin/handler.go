@@ -33,10 +33,13 @@ type Options struct {
 
 	// Ready says why the broker does not serve yet, or no longer. It may be nil.
 	Ready func() error
-	// Reload applies the configuration file for the caller named by. After an error nothing has changed.
+	// Failed is closed once only a restart helps. It may be nil.
+	Failed <-chan struct{}
+	// Reload applies the configuration file for the caller named by. After an error
+	// nothing has changed, unless it is cluster.ErrPartlyReloaded.
 	Reload func(by string) (changed, needsRestart []string, err error)
 	// Backup tells size how long a consistent copy of the store is, and writes it to w.
-	Backup func(w io.Writer, size func(int64)) error
+	Backup func(ctx context.Context, w io.Writer, size func(int64)) error
 	// Links returns the state of the links. It may be nil.
 	Links func() []link.Status
 	// Rooms returns the JIDs of the rooms that show a topic. It may be nil.
@@ -49,6 +52,7 @@ type Options struct {
 type Handler struct {
 	broker  *core.Broker
 	owner   http.Handler // of a front, which has no broker
+	isOwner func() bool  // whether the front's own node is that owner
 	options Options
 	started time.Time
 }

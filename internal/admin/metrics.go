@@ -21,12 +21,14 @@ const mostQueueSeries = 200
 func (h *Handler) metrics(c *call) error {
 	var s samples
 	s.gauge("build_info", "The broker's version.", 1, "version", h.options.Version)
-	stats := h.broker.Stats()
-	s.addUsage(stats.Usage)
-	s.addStats(stats)
-	queues, _ := h.visibleQueues(c, anyName) // a failover is when the rest is needed most, and cluster_partition_healthy shows it
-	s.addQueues(queues)
-	s.addLinks(h.visibleLinks(c))
+	if h.broker != nil {
+		stats := h.broker.Stats()
+		s.addUsage(stats.Usage)
+		s.addStats(stats)
+		queues, _ := h.visibleQueues(c, anyName) // a failover is when the rest is needed most, and cluster_partition_healthy shows it
+		s.addQueues(queues)
+		s.addLinks(h.visibleLinks(c))
+	}
 	s.addCluster(h.clusterStatus(c))
 
 	registry := prometheus.NewRegistry()

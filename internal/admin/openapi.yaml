@@ -255,7 +255,7 @@ paths:
   /api/v1/reload:
     post:
       operationId: reload
-      summary: Apply the configuration file, all of it or nothing. A 422 says why nothing changed. Admins only.
+      summary: Apply the configuration file, all of it or nothing. A 422 says why nothing changed, and a 502 which nodes of a cluster have not reloaded. Admins only.
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Reload"}}}}
         default: {$ref: "#/components/responses/Failure"}

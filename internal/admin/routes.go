@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"bridge/core"
@@ -96,7 +95,7 @@ func (h *Handler) serve(c *call) error {
 	if err != nil {
 		return err
 	}
-	if h.owner != nil && !slices.Contains(answeredByEachNode, r.path) {
+	if h.forwards(r.path) {
 		return h.forward(c)
 	}
 	c.name = name

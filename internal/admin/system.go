@@ -12,6 +12,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/admin/api"
+	"bridge/internal/cluster"
 )
 
 //go:embed openapi.yaml
@@ -25,8 +26,10 @@ func (h *Handler) description(c *call) error {
 
 // health fails only when a restart is the cure. A broker at its limits is healthy.
 func (h *Handler) health(c *call) error {
-	if h.broker != nil && h.broker.Err() != nil {
+	select {
+	case <-h.options.Failed:
 		return statusError{http.StatusServiceUnavailable, errStoreFailed}
+	default:
 	}
 	c.begin("text/plain; charset=utf-8")
 	_, err := io.WriteString(c.w, "ok\n")
@@ -78,14 +81,16 @@ func byReason(counts map[core.Reason]int64) map[string]int64 {
 
 func (h *Handler) reload(c *call) error {
 	changed, needsRestart, err := h.options.Reload(cmp.Or(c.user, "an anonymous caller"))
-	if err != nil {
+	if errors.Is(err, cluster.ErrPartlyReloaded) {
+		return statusError{http.StatusBadGateway, err}
+	} else if err != nil {
 		return statusError{http.StatusUnprocessableEntity, fmt.Errorf("nothing changed: %w", err)}
 	}
 	return c.reply(api.Reload{Changed: append([]string{}, changed...), NeedsRestart: append([]string{}, needsRestart...)})
 }
 
 func (h *Handler) backup(c *call) error {
-	return h.options.Backup(download{newStream(c.w)}, func(size int64) {
+	return h.options.Backup(c.r.Context(), download{newStream(c.w)}, func(size int64) {
 		c.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 		c.w.Header().Set("Content-Disposition", `attachment; filename="bridge-backup.db"`)
 		c.begin("application/octet-stream")

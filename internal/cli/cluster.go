@@ -2,13 +2,11 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +17,6 @@ import (
 	"bridge/internal/admin/api"
 	"bridge/internal/cluster"
 	"bridge/internal/config"
-	"bridge/store"
 )
 
 func clusterCommand() *cobra.Command {
@@ -130,24 +127,6 @@ others running. If DATA_DIR is that node's own, its store is renamed to store.im
 		return setAside(source, config.StoreDir(c.DataDir))
 	}
 	return cmd
-}
-
-// storeOf returns the folder of the store in a data folder, or makes one around a backup.
-func storeOf(path string) (dir string, cleanUp func(), err error) {
-	info, err := os.Stat(path)
-	if err != nil || info.IsDir() {
-		return config.StoreDir(path), func() {}, err
-	}
-	if path, err = filepath.Abs(path); err != nil {
-		return "", nil, err
-	}
-	if dir, err = os.MkdirTemp("", "bridge-import-"); err != nil {
-		return "", nil, err
-	}
-	if err := os.Symlink(path, filepath.Join(dir, store.FileName)); err != nil {
-		return "", nil, errors.Join(err, os.Remove(dir))
-	}
-	return dir, func() { _ = os.RemoveAll(dir) }, nil
 }
 
 // setAside renames the imported store if it is the node's own, which would keep the node from starting.

@@ -46,12 +46,7 @@ func serve(cmd *cobra.Command, file string) error {
 	if err != nil {
 		return err
 	}
-	defer paceCollector(func() int64 {
-		if owner := b.Core(); owner != nil {
-			return owner.Limits().Memory
-		}
-		return 0
-	})()
+	defer paceCollector(b.MemoryLimit)()
 	fmt.Fprintln(cmd.OutOrStdout(), readyLine(b))
 
 	for {

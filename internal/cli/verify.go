@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -63,30 +64,34 @@ func examine(path, salvage string) (store.Report, error) {
 	if salvage != "" {
 		read = func(dir string) (store.Report, error) { return store.Salvage(dir, config.StoreDir(salvage)) }
 	}
-	info, err := os.Stat(path)
+	dir, cleanUp, err := storeOf(path)
 	if err != nil {
 		return store.Report{}, err
 	}
-	if info.IsDir() {
-		return read(config.StoreDir(path))
-	}
-
-	// A backup is a store's file without its folder, so it is lent one.
-	target, err := filepath.Abs(path)
-	if err != nil {
-		return store.Report{}, err
-	}
-	dir, err := os.MkdirTemp("", "bridge-verify")
-	if err != nil {
-		return store.Report{}, err
-	}
-	defer os.RemoveAll(dir)
-	if err := os.Symlink(target, filepath.Join(dir, store.FileName)); err != nil {
-		return store.Report{}, err
-	}
+	defer cleanUp()
 	report, err := read(dir)
-	report.File = path
+	if dir != config.StoreDir(path) {
+		report.File = path
+	}
 	return report, err
+}
+
+// storeOf returns the folder of the store in a data folder, or lends one to a backup, which is a store's file alone.
+func storeOf(path string) (dir string, cleanUp func(), err error) {
+	info, err := os.Stat(path)
+	if err != nil || info.IsDir() {
+		return config.StoreDir(path), func() {}, err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return "", nil, err
+	}
+	if dir, err = os.MkdirTemp("", "bridge-backup-"); err != nil {
+		return "", nil, err
+	}
+	if err := os.Symlink(path, filepath.Join(dir, store.FileName)); err != nil {
+		return "", nil, errors.Join(err, os.Remove(dir))
+	}
+	return dir, func() { _ = os.RemoveAll(dir) }, nil
 }
 
 func (v verdict) write(w io.Writer, salvage string) {

@@ -21,17 +21,20 @@ import (
 type Pause func(context.Context) (resume func() error, err error)
 
 // Backup writes a consistent copy of all partitions, in the format of a single node. It calls size first.
-func (t *Term) Backup(pause Pause, w io.Writer, size func(int64)) (err error) {
+func (t *Term) Backup(ctx context.Context, pause Pause, w io.Writer, size func(int64)) (err error) {
 	n := t.seat.node
 	if len(n.seats) == 1 {
 		return t.replica.Backup(w, size)
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(t.leaving, func() { cancel(context.Cause(t.leaving)) })()
 	scratch, err := n.newScratch()
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, scratch.close()) }()
-	if err := t.fetchCopies(pause, scratch); err != nil {
+	if err := t.fetchCopies(ctx, pause, scratch); err != nil {
 		return fmt.Errorf("copying the partitions: %w", err)
 	}
 	var copies []core.Partition
@@ -46,7 +49,7 @@ func (t *Term) Backup(pause Pause, w io.Writer, size func(int64)) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := core.Repartition(copies, []core.Partition{interruptible{p, t.leaving}}); err != nil {
+	if err := core.Repartition(copies, []core.Partition{interruptible{p, ctx}}); err != nil {
 		return err
 	}
 	return whole.Backup(w, size)
@@ -66,8 +69,8 @@ func (p interruptible) Commit(b *core.Batch) error {
 }
 
 // fetchCopies pauses only until each owner has taken its snapshot.
-func (t *Term) fetchCopies(pause Pause, into *scratch) error {
-	resume, err := pause(t.leaving)
+func (t *Term) fetchCopies(ctx context.Context, pause Pause, into *scratch) error {
+	resume, err := pause(ctx)
 	if err != nil {
 		return err
 	}
@@ -76,7 +79,7 @@ func (t *Term) fetchCopies(pause Pause, into *scratch) error {
 	var fetching errgroup.Group
 	for i, s := range seats {
 		fetching.Go(func() (err error) {
-			if conns[i], err = s.dial(t.leaving, Arrival{Door: backupDoor}, open); err != nil {
+			if conns[i], err = s.dial(ctx, Arrival{Door: backupDoor}, open); err != nil {
 				return err
 			}
 			return binary.Read(conns[i], binary.BigEndian, &sizes[i])
@@ -92,7 +95,7 @@ func (t *Term) fetchCopies(pause Pause, into *scratch) error {
 		return err
 	}
 	for i, conn := range conns {
-		fetching.Go(func() error { return into.save(strconv.Itoa(i), conn, sizes[i]) })
+		fetching.Go(func() error { return into.save(ctx, strconv.Itoa(i), conn, sizes[i]) })
 	}
 	return fetching.Wait()
 }
@@ -122,7 +125,8 @@ func (n *Node) newScratch() (*scratch, error) {
 
 func (s *scratch) path(name string) string { return filepath.Join(s.dir, name) }
 
-func (s *scratch) save(name string, from io.Reader, size int64) error {
+func (s *scratch) save(ctx context.Context, name string, from io.ReadCloser, size int64) error {
+	defer context.AfterFunc(ctx, func() { _ = from.Close() })()
 	if err := os.Mkdir(s.path(name), 0o700); err != nil {
 		return err
 	}

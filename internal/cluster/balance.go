@@ -62,8 +62,8 @@ func claimants(loads []load, partition int, next string) []load {
 func (n *Node) deference(s *seat, next string) time.Duration {
 	order := claimants(n.loads(), s.number, next)
 	ahead := slices.IndexFunc(order, func(l load) bool { return l.Name == n.options.Name })
-	if !s.follower.warm.Load() {
-		ahead = len(order) // it would have to read the stream first
+	if s.failed || !s.follower.warm.Load() {
+		ahead = len(order) // it may well fail again, or would have to read the stream first
 	}
 	return time.Duration(ahead) * claimGrace
 }

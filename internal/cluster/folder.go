@@ -24,3 +24,16 @@ func removeDurably(file string) error {
 	}
 	return errors.Join(folder.Sync(), folder.Close())
 }
+
+// writeWhole writes a file that a crash leaves whole or absent.
+func writeWhole(file string, content []byte) error {
+	partial, err := os.Create(file + ".partial")
+	if err != nil {
+		return err
+	}
+	_, err = partial.Write(content)
+	if err = errors.Join(err, partial.Sync(), partial.Close()); err != nil {
+		return err
+	}
+	return os.Rename(partial.Name(), file)
+}

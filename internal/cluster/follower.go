@@ -39,6 +39,7 @@ type follower struct {
 	partition int
 	noteFile  string
 	log       *slog.Logger
+	unheard   func(error) // is told why a read has failed
 	warm      atomic.Bool // the last read reached the stream's end
 
 	replica *store.Replica // nil if it must be rebuilt
@@ -141,7 +142,9 @@ func (f *follower) step(ctx context.Context) (err error) {
 		return err
 	}
 	if unheard != nil {
-		return fmt.Errorf("%w: %w", errUnheard, unheard)
+		err = fmt.Errorf("%w: %w", errUnheard, unheard)
+		f.unheard(err)
+		return err
 	}
 	f.warm.Store(all)
 	return nil

@@ -14,7 +14,6 @@ import (
 
 const (
 	presenceSubject = "bridge.nodes.presence"
-	reloadSubject   = "bridge.nodes.reload"
 
 	// forgetAfter keeps the names of nodes that were retired from piling up.
 	forgetAfter = 24 * time.Hour
@@ -32,6 +31,8 @@ type presence struct {
 	heard time.Time
 	since time.Time // from when it has been heard without a gap
 }
+
+func (p presence) up() bool { return time.Since(p.heard) < leaseTime }
 
 type members struct {
 	mu     sync.Mutex
@@ -58,26 +59,12 @@ func (n *Node) presences() []presence {
 	return slices.SortedFunc(maps.Values(all), func(a, b presence) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-type reloadRequest struct {
-	Run string `json:"run"`
-	By  string `json:"by"`
-}
-
 func (n *Node) hearMembers() error {
 	n.members.byName = make(map[string]presence)
 	_, err := n.nc.Subscribe(presenceSubject, func(m *nats.Msg) {
 		var p presence
 		if json.Unmarshal(m.Data, &p) == nil {
 			n.members.note(p)
-		}
-	})
-	if err != nil {
-		return err
-	}
-	_, err = n.nc.Subscribe(reloadSubject, func(m *nats.Msg) {
-		var r reloadRequest
-		if json.Unmarshal(m.Data, &r) == nil && r.Run != n.run {
-			n.host.Reload(r.By)
 		}
 	})
 	return err
@@ -110,10 +97,4 @@ func (n *Node) announce() {
 			return
 		}
 	}
-}
-
-// ReloadOthers asks the other nodes to apply their own files. Status shows which then differ.
-func (n *Node) ReloadOthers(by string) error {
-	data, _ := json.Marshal(reloadRequest{n.run, by}) // it has nothing that could fail
-	return n.nc.Publish(reloadSubject, data)
 }

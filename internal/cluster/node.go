@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,7 +62,7 @@ type Host interface {
 	// and returns the one that the cluster should have, or nil.
 	Certificate(shared []byte) ([]byte, error)
 	// Reload applies the node's own configuration file.
-	Reload(by string)
+	Reload(by string) (changed, needsRestart []string, err error)
 }
 
 // A Node is one process's part in a cluster.
@@ -78,6 +77,7 @@ type Node struct {
 	host     Host
 	stopping context.Context
 	stop     context.CancelFunc
+	failed   chan struct{}
 	tasks    sync.WaitGroup
 	members  members
 	sharing  sharing
@@ -89,7 +89,7 @@ type Node struct {
 
 // Open locks the node's folder and connects it to NATS. It waits for no other node.
 func Open(o Options) (_ *Node, err error) {
-	n := &Node{options: o, log: o.Log, run: rand.Text()}
+	n := &Node{options: o, log: o.Log, run: rand.Text(), failed: make(chan struct{})}
 	n.stopping, n.stop = context.WithCancel(context.Background())
 	for number := range int(o.Partitions) {
 		n.seats = append(n.seats, &seat{node: n, number: number, log: o.Log.With("partition", number)})
@@ -97,8 +97,10 @@ func Open(o Options) (_ *Node, err error) {
 	if n.copies, err = store.Open(copyDir(o.DataDir), store.Options{Log: o.Log}); err != nil {
 		return nil, err
 	}
-	if err = os.RemoveAll(scratchDir(o.DataDir)); err == nil && o.NATS == "" {
-		n.server, err = startServer(o)
+	if err = errors.Join(keepIdentity(o), os.RemoveAll(scratchDir(o.DataDir))); err == nil && o.NATS == "" {
+		if n.server, err = startServer(o); err == nil {
+			n.tasks.Go(n.watchServer)
+		}
 	}
 	if err == nil {
 		n.nc, err = connect(o, n.server)
@@ -118,7 +120,7 @@ func (n *Node) SetLimit(limit int64) { n.copies.SetLimit(limit) }
 // Start makes the node stand by for every partition, and serve those whose lease it gets.
 func (n *Node) Start(host Host) error {
 	n.host = host
-	if err := n.hearMembers(); err != nil {
+	if err := errors.Join(n.hearMembers(), n.hearReloads()); err != nil {
 		return err
 	}
 	n.tasks.Go(n.announce)
@@ -128,6 +130,7 @@ func (n *Node) Start(host Host) error {
 		}
 		n.tasks.Go(n.keepSharing)
 		n.tasks.Go(n.keepBalance)
+		n.tasks.Go(n.warnOfOutages)
 		for _, s := range n.seats {
 			n.tasks.Go(s.occupy)
 		}
@@ -179,22 +182,6 @@ func (n *Node) tryJoin(ctx context.Context) error {
 	return finding.Wait()
 }
 
-var (
-	errNotJoined = errors.New("this node has not joined the cluster yet")
-	errNoOwner   = errors.New("this node knows of no owner; there is a failover, or it is cut off from the majority")
-)
-
-// Ready says why none of the node's clients would be served now. One partition's failover is no such reason.
-func (n *Node) Ready() error {
-	if !n.joined.Load() {
-		return errNotJoined
-	}
-	if !slices.ContainsFunc(n.seats, (*seat).served) {
-		return errNoOwner
-	}
-	return nil
-}
-
 // Leave waits for the Host to end its terms, gives up the leases and ends the relayed connections.
 func (n *Node) Leave() {
 	n.stop()
@@ -204,9 +191,14 @@ func (n *Node) Leave() {
 	}
 }
 
-// Close leaves, stops NATS and unlocks the folder.
+// Close leaves, stops NATS and unlocks the folder. It returns an error if the node has failed.
 func (n *Node) Close() (err error) {
 	n.Leave()
+	select {
+	case <-n.failed:
+		err = errJetStreamOff
+	default:
+	}
 	for _, nc := range []*nats.Conn{n.relays, n.nc} {
 		if nc != nil {
 			_ = nc.FlushTimeout(requestTimeout) // the last frames are a courtesy

@@ -27,6 +27,8 @@ type seat struct {
 	lease    *lease
 	follower *follower
 	term     atomic.Pointer[Term]
+	trouble  atomic.Pointer[error]
+	failed   bool // its last term ended for a reason of this node's own, and no other node has served since
 
 	mu          sync.Mutex
 	session     *relay.Session // with the owner, if that is another node
@@ -45,7 +47,7 @@ func (s *seat) findStream(ctx context.Context, js jetstream.JetStream) error {
 		return err
 	}
 	f := &follower{
-		stream: stream, store: n.copies, partition: s.number, log: s.log,
+		stream: stream, store: n.copies, partition: s.number, log: s.log, unheard: s.noteTrouble,
 		noteFile: filepath.Join(copyDir(n.options.DataDir), stream.name+".json"),
 	}
 	if err = f.resume(); err == nil {
@@ -84,16 +86,17 @@ func (s *seat) standBy() *Term {
 
 	var wait time.Duration
 	for began := time.Now(); ctx.Err() == nil; pause(ctx, wait) {
-		_ = s.lease.look(ctx) // what was seen before serves as well, since it can only be swapped if it still stands
+		s.noteTrouble(s.lease.look(ctx)) // what was seen before serves as well, since it can only be swapped if it still stands
 		seen := s.lease.last()
 		s.dropSessionUnless(seen)
 		if wait = watchInterval; seen.reached(serving) {
-			wait = renewInterval * 2 / 3
+			wait, s.failed = renewInterval*2/3, s.failed && s.isOwn(seen)
 		} else if seen.revision == 0 {
 			seen.since = began
 		}
 		if s.mayClaim(seen) {
-			if t, err := s.claim(ctx, seen); err == nil {
+			t, err := s.claim(ctx, seen)
+			if s.noteTrouble(err); err == nil {
 				return t
 			}
 		}
@@ -114,6 +117,7 @@ func (s *seat) isOwn(seen sighting) bool { return strings.HasPrefix(seen.Term, s
 // own serves for one term.
 func (s *seat) own(t *Term) {
 	err := s.serve(t)
+	s.failed = err != nil && t.ctx.Err() == nil
 	err = cmp.Or(t.close(), err)
 	next, handedOver := errors.AsType[successor](context.Cause(t.leaving))
 	t.release(string(next))

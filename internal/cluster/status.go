@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -74,10 +73,9 @@ func (n *Node) Status(ctx context.Context) Status {
 		}
 	}
 	for _, m := range members {
-		up := time.Since(m.heard) < leaseTime
-		s.Nodes = append(s.Nodes, Member{Name: m.Name, Up: up, Version: m.Version, SameConfig: m.Fingerprint == fingerprint})
+		s.Nodes = append(s.Nodes, Member{Name: m.Name, Up: m.up(), Version: m.Version, SameConfig: m.Fingerprint == fingerprint})
 		for i := range s.Partitions {
-			if p := &s.Partitions[i]; up && slices.Contains(m.Warm, i) {
+			if p := &s.Partitions[i]; m.up() && slices.Contains(m.Warm, i) {
 				p.Warm = append(p.Warm, m.Name)
 			}
 		}

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -52,7 +51,7 @@ type partitionsError struct {
 }
 
 func (e partitionsError) Error() string {
-	return fmt.Sprintf("cluster.partitions is %d, but the cluster was made with %s; to change that, import a backup into a new one", e.own, cmp.Or(e.found, "1"))
+	return fmt.Sprintf("cluster.partitions is %d, but the cluster was made with %s; to change that, import a backup into a new one", e.own, e.found)
 }
 
 var errNewerFormat = errors.New("run a newer release")
@@ -112,7 +111,7 @@ func openStream(ctx context.Context, js jetstream.JetStream, partition, partitio
 	if !c.AllowAtomicPublish || !c.AllowMsgTTL {
 		return nil, fmt.Errorf("the stream %s takes no atomic batches or no TTL; NATS must be 2.12 or later", s.name)
 	}
-	if found := c.Metadata[partitionsKey]; cmp.Or(found, "1") != strconv.Itoa(partitions) {
+	if found := c.Metadata[partitionsKey]; found != strconv.Itoa(partitions) {
 		return nil, partitionsError{found, partitions}
 	}
 	s.identity = c.Metadata[identityKey]

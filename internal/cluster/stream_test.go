@@ -54,7 +54,7 @@ func newFollower(t *testing.T, of *stream) *follower {
 	dir := t.TempDir()
 	copies, err := store.Open(dir, store.Options{})
 	must(t, err)
-	f := &follower{stream: of, store: copies, noteFile: filepath.Join(dir, "note"), log: slog.New(slog.DiscardHandler)}
+	f := &follower{stream: of, store: copies, noteFile: filepath.Join(dir, "note"), log: slog.New(slog.DiscardHandler), unheard: func(error) {}}
 	t.Cleanup(func() { must(t, errors.Join(f.close(), copies.Close())) })
 	return f
 }

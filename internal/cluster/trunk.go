@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -19,6 +20,7 @@ func (t *Term) Connect(trunk func(partition int, conn io.ReadWriteCloser) error)
 	var running sync.WaitGroup
 	run := func(partition int, conn net.Conn) {
 		err := trunk(partition, conn)
+		t.seat.noteTrouble(fmt.Errorf("the trunk to partition %d has ended: %w", partition, err))
 		t.seat.log.Debug("a trunk has ended", "to", partition, "reason", err)
 	}
 	trunks, backups := t.Listen(trunkDoor), t.Listen(backupDoor)

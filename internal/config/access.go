@@ -131,6 +131,7 @@ func (d *decoder) loadTLS(t *TLS) {
 		var err error
 		t.Authorities, err = auth.LoadAuthorities(t.ClientCA)
 		d.refuseIf("tls.client_ca", err)
+		t.authorities, _ = os.ReadFile(t.ClientCA) // its failure has just been reported
 	}
 	if !d.given("tls.cert") && !d.given("tls.key") {
 		return

@@ -69,6 +69,7 @@ func (c *Config) Fingerprint() string { return c.fingerprint() }
 
 func (c *Config) sumUp() string {
 	sum := sha256.New()
+	sum.Write(c.TLS.authorities)
 	for _, f := range c.settings() {
 		section, _, _ := strings.Cut(f.key, ".")
 		own := slices.Contains([]string{"data_dir", "log", "tls", "cluster"}, section) || strings.HasSuffix(f.key, ".listen")

@@ -1,9 +1,12 @@
 package config
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"bridge/internal/auth"
 )
 
 const embeddedKeys = "name: n1, listen: 'a:1', peers: ['a:1', 'b:1', 'c:1'], secret: sixteen-characters"
@@ -50,5 +53,15 @@ func TestNodesMayShareAListOfPeersAndDifferOnlyInWhatIsTheirOwn(t *testing.T) {
 	}
 	if parse("users: [{name: a, password: two}]").Fingerprint() == c.Fingerprint() {
 		t.Error("a password does not change the fingerprint")
+	}
+	trusting := func() string {
+		dir := t.TempDir()
+		if _, err := auth.SelfSigned(dir, []string{"localhost"}); err != nil {
+			t.Fatal(err)
+		}
+		return parse("tls: {client_ca: '" + filepath.Join(dir, "cert.pem") + "'}").Fingerprint()
+	}
+	if one, other := trusting(), trusting(); one == other {
+		t.Error("the clients' authority does not change the fingerprint")
 	}
 }

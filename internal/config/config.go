@@ -64,6 +64,8 @@ type TLS struct {
 	// What the files held; nil for those not given.
 	Certificate *tls.Certificate
 	Authorities *x509.CertPool
+
+	authorities []byte // as text, since a pool cannot be summed up
 }
 
 // MQTT is the section mqtt.

@@ -63,6 +63,14 @@ func StartAside(t testing.TB, config string) *Broker {
 	return b
 }
 
+// OthersAddrs returns a listener's address on each further node for which the broker stands.
+func (b *Broker) OthersAddrs(listener string) (addrs []string) {
+	for _, other := range b.others {
+		addrs = append(addrs, other.Addr(listener))
+	}
+	return addrs
+}
+
 // Name returns a node's name.
 func (c *Cluster) Name(b *Broker) string { return fmt.Sprint("n", 1+slices.Index(c.Nodes, b)) }
 

@@ -12,8 +12,11 @@ import (
 	"time"
 )
 
-// Admin is the address of an admin listener that asks for no login.
-type Admin string
+// Admin is an admin listener. If it asks for a login, Addr starts with that.
+type Admin struct {
+	Addr   string
+	others []string // the nodes whose metrics count too
+}
 
 // QueueStats are a queue's counters.
 type QueueStats struct {
@@ -101,9 +104,13 @@ func (a Admin) Usage() (Usage, error) { return call[Usage](a, http.MethodGet, "/
 
 // Metric returns the sum of the series whose name and labels start with prefix.
 func (a Admin) Metric(prefix string) (float64, error) {
-	text, err := a.Do(http.MethodGet, "/metrics", "")
-	if err != nil {
-		return 0, err
+	var text []byte
+	for _, addr := range append([]string{a.Addr}, a.others...) {
+		own, err := Admin{Addr: addr}.Do(http.MethodGet, "/metrics", "")
+		if err != nil {
+			return 0, err
+		}
+		text = append(text, own...)
 	}
 	sum, err := 0.0, fmt.Errorf("no metric starts with %s", prefix)
 	for line := range strings.Lines(string(text)) {
@@ -118,7 +125,7 @@ func (a Admin) Metric(prefix string) (float64, error) {
 
 // Do makes any request and returns the answer's body. A status above 299 is a *Refusal.
 func (a Admin) Do(method, path, body string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(context.Background(), method, "http://"+string(a)+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(context.Background(), method, "http://"+a.Addr+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

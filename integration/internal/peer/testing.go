@@ -31,7 +31,7 @@ func AwaitService(t testing.TB, b *harness.Broker) {
 }
 
 // AdminOf returns the broker's admin API.
-func AdminOf(b *harness.Broker) Admin { return Admin(b.Addr("admin")) }
+func AdminOf(b *harness.Broker) Admin { return Admin{b.Addr("admin"), b.OthersAddrs("admin")} }
 
 // Check fails the test on an error.
 func Check(t testing.TB, err error) {

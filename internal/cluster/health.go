@@ -1,0 +1,76 @@
+package cluster
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+var (
+	errNotJoined    = errors.New("this node has not joined the cluster yet")
+	errNoOwner      = errors.New("this node knows of no owner; there is a failover, or it is cut off from the majority")
+	errJetStreamOff = errors.New("JetStream has stopped, as it does on a full disk; free some space, and start the node again")
+)
+
+// Ready says why none of the node's clients would be served now. One partition's failover is no such reason.
+func (n *Node) Ready() error {
+	if !n.joined.Load() {
+		return errNotJoined
+	}
+	if !slices.ContainsFunc(n.seats, (*seat).served) {
+		return errNoOwner
+	}
+	return nil
+}
+
+// Failed returns a channel that is closed once the node keeps no replica any more, which only a restart mends.
+func (n *Node) Failed() <-chan struct{} { return n.failed }
+
+func (n *Node) watchServer() {
+	for pause(n.stopping, renewInterval) {
+		if !n.server.JetStreamEnabled() {
+			n.log.Error("this node has failed", "error", errJetStreamOff)
+			close(n.failed)
+			return
+		}
+	}
+}
+
+// noteTrouble keeps an error that is retried, in case the partition stays unserved.
+func (s *seat) noteTrouble(err error) {
+	if err != nil {
+		s.trouble.Store(&err)
+	}
+}
+
+// warnOfOutages logs each partition that stays unserved for longer than a failover takes.
+func (n *Node) warnOfOutages() {
+	quiet := slices.Repeat([]time.Time{time.Now()}, len(n.seats))
+	for pause(n.stopping, time.Second) {
+		for i, s := range n.seats {
+			if s.served() {
+				s.trouble.Store(nil)
+			} else if time.Since(quiet[i]) >= warnInterval {
+				s.warn()
+			} else {
+				continue
+			}
+			quiet[i] = time.Now()
+		}
+	}
+}
+
+func (s *seat) warn() {
+	log, seen := s.log, s.lease.last()
+	if err := s.trouble.Swap(nil); err != nil {
+		log = log.With("last_error", *err)
+	}
+	switch {
+	case seen.reached(open):
+		log.Warn("the partition is not served: its owner waits for the other partitions", "owner", seen.Node)
+	case seen.reached(claimed):
+		log.Warn("the partition is not served: its owner is still reading it", "owner", seen.Node)
+	default:
+		log.Warn("the partition is not served: this node knows of no owner")
+	}
+}
