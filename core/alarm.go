@@ -72,6 +72,13 @@ func (q *Queue) wakeAt(at Instant) {
 	}
 }
 
+// stopAlarm lets go of a queue that has ended. q.mu is held.
+func (q *Queue) stopAlarm() {
+	if q.alarmAt = 0; q.alarm != nil {
+		q.alarm.Stop()
+	}
+}
+
 // tick expires messages wherever they stand, and readies those that are due.
 // One runs at a time, so that expiry does not outrun the dead store.
 func (q *Queue) tick(ctx context.Context) {

@@ -168,7 +168,9 @@ func (b *Broker) fail(err error) {
 // Stop evicts every client with ErrStopping and refuses new ones.
 // Their unacked deliveries do not count as failures.
 func (b *Broker) Stop() {
-	b.stopping.Store(true)
+	if b.stopping.Store(true); b.mesh != nil {
+		b.mesh.resume(anyPause) // clients and purges may be waiting for its end
+	}
 	for _, c := range b.connected() {
 		c.Evict(ErrStopping)
 	}

@@ -91,7 +91,7 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 
 // tellArrival reaches the hub before anything that the client publishes.
 func (m *mesh) tellArrival(info ClientInfo) {
-	if t := m.peers[hub].trunk.Load(); t != nil && t.up.Load() {
+	if t := m.current(hub); t != nil {
 		t.send(frameArrival, 0, func(w *wire.Writer) {
 			for _, text := range [...]string{info.Protocol, info.Name, info.User, info.Remote} {
 				w.Text(text)

@@ -27,12 +27,24 @@ type pipe struct {
 	net.Conn
 	mu    sync.Mutex
 	bytes int
+	held  chan struct{}
+}
+
+// hold keeps back what is written, until release.
+func (p *pipe) hold() (release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held = make(chan struct{})
+	return sync.OnceFunc(func() { close(p.held) })
 }
 
 func (p *pipe) Write(b []byte) (int, error) {
 	p.mu.Lock()
 	p.bytes += len(b)
-	p.mu.Unlock()
+	held := p.held
+	if p.mu.Unlock(); held != nil {
+		<-held
+	}
 	return p.Conn.Write(b)
 }
 

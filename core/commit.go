@@ -100,7 +100,7 @@ func (p *plan) lock(tx *Tx) {
 
 func (p *plan) admit(tx *Tx, u urgency) error {
 	for _, s := range tx.settlements {
-		if d := s.delivery; d.state.Load() == withdrawn && len(tx.sends) > 0 {
+		if d := s.delivery; d.state.Load() == withdrawn && (len(tx.sends) > 0 || tx.joint) {
 			return fmt.Errorf("the delivery of message %d is %w: its consumer has closed", d.ID(), ErrNotFound)
 		}
 	}

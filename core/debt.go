@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"time"
 
 	"bridge/internal/wire"
 )
@@ -13,19 +14,58 @@ import (
 type debt struct {
 	trunk  *trunk
 	ticket ticket
+	round  uint64 // of the trunk's settling
 }
 
 // everything stands for the ticket that covers all that was sent over a trunk before.
 const everything = ticket(math.MaxUint64)
+
+// settleTime is how long a trunk lets debts gather before it asks for their sync by itself.
+const settleTime = 4 * lazyCommit
+
+func (t *trunk) newDebt(owed ticket) debt {
+	d := debt{t, owed, t.round.Load()}
+	select {
+	case t.owed <- struct{}{}:
+	default:
+	}
+	return d
+}
+
+func (d debt) settled() bool { return d.round < d.trunk.settled.Load() }
+
+// settleDebts keeps those that no confirmation has asked about from failing one long after, when the trunk has ended.
+func (t *trunk) settleDebts() {
+	for {
+		select {
+		case <-t.owed:
+		case <-t.ctx.Done():
+			return
+		}
+		select {
+		case <-time.After(settleTime):
+		case <-t.ctx.Done():
+			return
+		}
+		next := t.round.Add(1)
+		if _, err := t.sync(everything).await(); err == nil {
+			t.settled.Store(next)
+		}
+	}
+}
+
+func (t *trunk) sync(owed ticket) call {
+	return t.call(frameSync, func(w *wire.Writer) { w.Uint(uint64(owed)) })
+}
 
 func (c *Client) owe(d debt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.indebted = true
 	if i := slices.IndexFunc(c.debts, func(other debt) bool { return other.trunk == d.trunk }); i >= 0 {
-		c.debts[i].ticket = max(c.debts[i].ticket, d.ticket)
+		c.debts[i] = debt{d.trunk, max(c.debts[i].ticket, d.ticket), max(c.debts[i].round, d.round)}
 	} else {
-		c.debts = append(c.debts, d)
+		c.debts = append(slices.DeleteFunc(c.debts, debt.settled), d)
 	}
 }
 
@@ -34,12 +74,12 @@ func (c *Client) syncElsewhere() (err error) {
 	c.syncMu.Lock() // or a second caller would find nothing left to wait for
 	defer c.syncMu.Unlock()
 	c.mu.Lock()
-	debts := c.debts
+	debts := slices.DeleteFunc(c.debts, debt.settled)
 	c.debts = nil
 	c.mu.Unlock()
 	calls := make([]call, len(debts))
 	for i, d := range debts {
-		calls[i] = d.trunk.call(frameSync, func(w *wire.Writer) { w.Uint(uint64(d.ticket)) })
+		calls[i] = d.trunk.sync(d.ticket)
 	}
 	for i, call := range calls {
 		if _, failure := call.await(); failure != nil {

@@ -66,14 +66,31 @@ func (c *Client) exchange(txs []*Tx, u urgency, patient bool, e *errands) (int, 
 		return 0, x.refusal()
 	}
 	if applied != nil && patient {
-		select {
-		case <-applied:
-		case <-ctx.Done():
-			// The cause is not wrapped, since it could pass for a refusal.
-			return 0, fmt.Errorf("a partition is %w, and will apply the transaction when it is back (%s)", ErrUnavailable, context.Cause(ctx).Error())
+		if err := x.await(applied); err != nil {
+			return 0, err
 		}
 	}
 	return x.accepted, nil
+}
+
+// await outlasts the client unless a partition is lost, or its next connection could overtake the parcels.
+func (x *exchange) await(applied <-chan struct{}) error {
+	c, b := x.client, x.mesh.broker
+	for {
+		select {
+		case <-applied:
+			return nil
+		case <-time.After(recheck):
+		}
+		lost := slices.ContainsFunc(x.trunks, func(t *trunk) bool { return t.ctx.Err() != nil })
+		if lost {
+			c.noteStuck()
+		}
+		if c.ctx.Err() != nil && (lost || b.stopping.Load() || b.Err() != nil) {
+			// The cause is not wrapped, since it could pass for a refusal.
+			return fmt.Errorf("a partition is %w, and will apply the transaction when it is back (%s)", ErrUnavailable, context.Cause(c.ctx).Error())
+		}
+	}
 }
 
 // stopAt notes that the transaction with that index does not fit.
@@ -132,6 +149,7 @@ func (x *exchange) prepare() {
 	for i, t := range x.trunks {
 		var parts wire.Writer // filled beforehand, so that the trunk is not locked meanwhile
 		parts.Uint(x.id)
+		parts.Flags(x.byParcels)
 		for index, s := range x.splits {
 			if part := s.parts[t.peer.number]; part != nil {
 				parts.Count(index)
@@ -195,7 +213,7 @@ func (x *exchange) conclude(ctx context.Context) (failure error) {
 	waits := x.accepted == 0 && x.patient && errors.Is(x.obstacle, ErrBlocked)
 	calls := make([]call, len(x.trunks))
 	for i, t := range x.trunks {
-		c := conclusion{exchange: x.id, accepted: x.accepted, byParcels: x.byParcels, awaitRoom: waits && t == x.blocker}
+		c := conclusion{exchange: x.id, accepted: x.accepted, awaitRoom: waits && t == x.blocker}
 		calls[i] = t.call(frameConclude, c.write)
 	}
 	if waits && x.blocker != nil {
@@ -209,7 +227,7 @@ func (x *exchange) conclude(ctx context.Context) (failure error) {
 			failure = cmp.Or(failure, err)
 		default:
 			if owed := ticket(r.Uint()); owed != 0 {
-				x.client.owe(debt{t, owed})
+				x.client.owe(t.newDebt(owed))
 			}
 		}
 	}
@@ -239,7 +257,7 @@ func (s *split) nameMessages() {
 
 // refusal returns why the first transaction did not fit.
 func (x *exchange) refusal() error {
-	if wait, ok := errors.AsType[blocked](x.obstacle); ok && x.blocker != nil {
+	if wait, ok := errors.AsType[blocked](x.obstacle); ok && x.blocker != nil && x.patient {
 		// The wait is over already. Two exchanges that each hold what the other needs must not try again in step.
 		time.Sleep(rand.N(time.Millisecond)) //nolint:gosec // it guards no secret
 		wait.room = alreadyClosed

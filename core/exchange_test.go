@@ -432,3 +432,45 @@ func TestDelayedMessageOutlastsAFailoverWhateverTheBlockTimeout(t *testing.T) {
 		c.holds(in(2, "mqtt:"), "late")
 	})
 }
+
+func TestTransactionWhoseConsumerHasClosedSendsNothingToAnotherPartition(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
+		source, far, p := queueIn(0, "source"), queueIn(2, "far"), c.connect(0)
+		c.publish(0, source, "job")
+		k := p.consume(source.Name, acking)
+		tx := core.NewTx(persistent(far, "result"))
+		tx.Ack(p.expect("job")[0].Delivery)
+		k.Close()
+		p.submit(tx)
+		p.wrote(".!")
+		c.holds(far.Name)
+	})
+}
+
+func TestDelayedMessageWaitsQuietlyForRoomInAnotherPartition(t *testing.T) {
+	tight := core.Settings{Queues: []core.Rule{{Match: "mqtt:*", MaxMessages: new(int64(1)), WhenFull: new(core.Block)}}}
+	clusterScenario(t, tight, func(t *testing.T, c *cluster) {
+		c.connect(2).backlog(in(2, "mqtt:"), "news/#")
+		c.publish(2, news, "fills it")
+		c.connect(0).send(with(persistent(news, strings.Repeat("x", 10_000)), func(m *core.Message) { m.Due = core.Now().Add(time.Second) }))
+		pass(3 * time.Second)
+		if sent := c.sent(0, 2); sent > 1<<20 {
+			t.Errorf("%d bytes were sent", sent)
+		}
+	})
+}
+
+func TestSubscriberWhomParcelsOverfillHoldsUpNoOtherCall(t *testing.T) {
+	settings := core.Settings{Limits: limits(func(l *core.Limits) { l.Memory = 1 << 20 })}
+	clusterScenario(t, settings, func(t *testing.T, c *cluster) {
+		slow, p := c.connect(1), c.connect(0)
+		slow.listen(core.ConsumerOptions{}, core.Subscription{Filter: "news/#"})
+		slow.stall()
+		for _, text := range numbered(3, 100_000) {
+			p.submit(core.NewTx(persistent(queueIn(0, "q"), "x"), persistent(news, text)))
+		}
+		before := time.Now()
+		c.publish(0, work, "unhindered")
+		equal(t, "the wait", time.Since(before), 0)
+	})
+}

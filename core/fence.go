@@ -31,7 +31,7 @@ func (b *Broker) Fence(ctx context.Context, queue, user string) (purged, unacked
 }
 
 // fenceHere sets the fence at an id, because two messages can share a clock tick.
-func (b *Broker) fenceHere(_ caller, request purgeRequest) (r purgeResult, err error) {
+func (b *Broker) fenceHere(from caller, request purgeRequest) (r purgeResult, err error) {
 	q, err := b.existing(request.Queue)
 	if err != nil {
 		return r, err
@@ -55,7 +55,19 @@ func (b *Broker) fenceHere(_ caller, request purgeRequest) (r purgeResult, err e
 	if dying != nil {
 		dying.Wait() // so that RemoveLetters finds the letters of all that died before the fence
 	}
-	return r, err
+	if err != nil {
+		return r, err
+	}
+	return r, b.awaitStrays(from)
+}
+
+// awaitStrays waits until each partition has a trunk again. Until then one that was cut off may
+// serve its mirrors, though their proxies are gone.
+func (b *Broker) awaitStrays(ctx context.Context) error {
+	if _, err := hearing.askAll(ctx, b, b.everyPartition(), false); err != nil {
+		return fmt.Errorf("a consumer may still get what waited for it: %w", err)
+	}
+	return nil
 }
 
 // endPurge lets the queue offer again, once what was removed cannot come back:
@@ -140,8 +152,10 @@ func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, e
 		return r, err
 	}
 	r.Purged, err = q.remove(from, 0, match)
-	r.Unacked = q.Stats().Unacked
-	return r, err
+	if r.Unacked = q.Stats().Unacked; err != nil {
+		return r, err
+	}
+	return r, b.awaitStrays(from)
 }
 
 // remove looks only at entries that have all of the marks. For an archive, the caller syncs.

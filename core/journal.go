@@ -35,6 +35,7 @@ type journal struct {
 	shedding atomic.Bool   // backlogs are being asked to give way
 	advanced signal
 	wanted   chan struct{} // asks the committer to take the open batch
+	turn     chan struct{} // full during a commit, or while a pause allows none
 	stop     chan struct{}
 	stopped  chan struct{}
 
@@ -54,7 +55,7 @@ type batch struct {
 func newJournal(b *Broker, p Partition, key string) *journal {
 	j := &journal{
 		broker: b, partition: p, key: key, open: &batch{ticket: 1},
-		wanted: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
+		wanted: make(chan struct{}, 1), turn: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	j.lazy = time.AfterFunc(lazyCommit, j.hurry)
 	go j.run()
@@ -183,20 +184,29 @@ func (j *journal) run() {
 		case <-j.stop:
 			last = true
 		}
-		b := j.seal(spare)
-		if b == nil {
-			continue
-		}
-		if j.broker.Err() != nil {
+		if spare = j.commit(spare); spare == nil {
 			return
 		}
-		if err := j.partition.Commit(&b.Batch); err != nil {
-			j.broker.fail(fmt.Errorf("committing to the %s: %w", j.key, err))
-			return
-		}
-		j.retire(b)
-		spare = b
 	}
+}
+
+// commit writes the open batch. It returns one to use next, or nil after a failure.
+func (j *journal) commit(spare *batch) *batch {
+	j.turn <- struct{}{}
+	defer func() { <-j.turn }()
+	b := j.seal(spare)
+	if b == nil {
+		return spare
+	}
+	if j.broker.Err() != nil {
+		return nil
+	}
+	if err := j.partition.Commit(&b.Batch); err != nil {
+		j.broker.fail(fmt.Errorf("committing to the %s: %w", j.key, err))
+		return nil
+	}
+	j.retire(b)
+	return b
 }
 
 // seal replaces the open batch with next and returns it, or nil if it is empty.

@@ -173,7 +173,7 @@ func (t *trunk) flush() {
 }
 
 func (t *trunk) onFlushed() {
-	t.peer.dropPrepared()
+	t.peer.dropPrepared(false)
 	t.tasks.Go(func() {
 		if t.mesh.flushed.pass(t.peer, t.broker.begin); t.mesh.flushed.await(t.ctx) == nil {
 			t.send(frameReady, 0, nil)
@@ -227,7 +227,6 @@ func (m *mesh) close() {
 	m.mu.Lock()
 	m.closed = true
 	m.mu.Unlock()
-	m.resume(func(*pause) bool { return true }) // a purge may be waiting for its letters
 	ctx, cancel := context.WithTimeout(context.Background(), farewell)
 	defer cancel()
 	for number := range m.others().all {

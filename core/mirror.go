@@ -53,6 +53,9 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 		return nil, err
 	}
 	a.Credit, a.Selector, a.Exclusive = k.credit(), o.Selector, o.Exclusive
+	c.mu.Lock()
+	a.Siblings = len(c.consumers) - 1
+	c.mu.Unlock()
 	t.mu.Lock()
 	t.mirrors[q.id] = q.mirror
 	t.mu.Unlock()
@@ -206,10 +209,11 @@ func (m *mirror) report() {
 		}
 	})
 	if len(m.settled) > 0 || k.stopped {
-		k.client.owe(debt{t, everything})
+		k.client.owe(t.newDebt(everything))
 	}
 	m.settled, m.recalled, m.ended = m.settled[:0], false, over
 	if over {
+		m.queue.stopAlarm()
 		t.mu.Lock()
 		delete(t.mirrors, m.queue.id)
 		t.mu.Unlock()

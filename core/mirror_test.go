@@ -2,16 +2,17 @@ package core_test
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+	"weak"
 
 	"bridge/core"
 	"bridge/deadstore"
 	"bridge/purge"
-	"bridge/store"
 )
 
 // In these tests the queue is in partition 1, and its dead store and its consumers are elsewhere.
@@ -331,93 +332,6 @@ func TestOperatorsSeeAndEndTheClientsAndQueuesOfAllPartitions(t *testing.T) {
 	})
 }
 
-func TestPauseHoldsBackWhatWouldCrossPartitions(t *testing.T) {
-	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
-		p := c.connect(0)
-		p.consume(work.Name, acking)
-		c.publish(1, work, "dying")
-		resume, err := c.rigs[0].Pause(t.Context())
-		c.rigs[0].must(err)
-		p.settle(p.Reject, p.expect("dying")...)
-		p.submit(core.NewTx(persistent(morgue, "x"), persistent(queueIn(1, "q"), "x")))
-		pass(time.Second)
-		c.holds(morgue.Name)
-		c.rigs[0].must(resume())
-		pass(time.Second)
-		equal(t, "what has arrived", c.stats(morgue.Name).Ready, 2)
-
-		resume, err = c.rigs[0].Pause(t.Context())
-		c.rigs[0].must(err)
-		pass(time.Minute)
-		refused(t, resume(), core.ErrUnavailable)
-	})
-}
-
-func repartition(t *testing.T, from []string, to []string) {
-	open := func(dirs []string) (all []core.Partition) {
-		for n, dir := range dirs {
-			s, err := store.Open(dir+"/store", store.Options{})
-			equal(t, "the error", err, nil)
-			p, err := s.Open(n)
-			equal(t, "the error", err, nil)
-			all = append(all, closingStore{p, s})
-		}
-		return all
-	}
-	sources, targets := open(from), open(to)
-	equal(t, "the error", core.Repartition(sources, targets), nil)
-	for _, p := range append(sources, targets...) {
-		equal(t, "the error", p.Close(), nil)
-	}
-}
-
-type closingStore struct {
-	core.Partition
-	store *store.Store
-}
-
-func (c closingStore) Close() error { return errors.Join(c.Partition.Close(), c.store.Close()) }
-
-func TestRepartitionTakesASingleNodeToAClusterAndBack(t *testing.T) {
-	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
-		texts := numbered(600, 10_000)
-		for n := range partitions {
-			r.connect("").backlog(in(n, "mqtt:"), "news/#").Table().Put("key", []byte{byte(n)})
-		}
-		r.publish(news, texts...)
-		r.publishAll(with(persistent(core.TopicAddress("state"), "kept"), func(m *core.Message) { m.Retain = true }))
-		r.must(r.Declare(t.Context(), work, core.Rule{TTL: new(time.Hour)}))
-		r.Table("own").Put("key", []byte("value"))
-		r.stop()
-
-		dirs := []string{t.TempDir(), t.TempDir(), t.TempDir()}
-		repartition(t, []string{r.dir}, dirs)
-		c := newCluster(t, core.Settings{}, dirs...)
-		c.publish(1, news, "later")
-		c.connect(0).submit(core.NewTx(persistent(work, "x"), persistent(morgue, "x"))) // so that there are outboxes and receipts
-		for n, r := range c.rigs {
-			c.holds(in(n, "mqtt:"), append(texts, "later")...)
-			equal(t, "the rule", r.Explain(work).Policy.TTL, time.Hour)
-		}
-		c.stop()
-
-		r.dir = t.TempDir()
-		repartition(t, dirs, []string{r.dir})
-		r.start()
-		r.publish(news, "last")
-		for n := range partitions {
-			r.holds(in(n, "mqtt:"), append(texts, "later", "last")...)
-			value, _ := r.Queue(in(n, "mqtt:")).Table().Get("key")
-			equal(t, "its table", string(value), string([]byte{byte(n)}))
-		}
-		r.holds(work.Name, "x")
-		equal(t, "the rule", r.Explain(work).Policy.TTL, time.Hour)
-		equal(t, "the retained messages", r.Stats().Retained, 1)
-		value, _ := r.Table("own").Get("key")
-		equal(t, "the table", string(value), "value")
-	})
-}
-
 func TestConsumerThatClosesWhileItAttachesLeavesNoProxy(t *testing.T) {
 	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
 		c.publish(1, work, "a")
@@ -452,23 +366,6 @@ func TestSubscriptionThatWaitsForAPartitionKeepsNoTrunkFromBeingReplaced(t *test
 	})
 }
 
-func TestPartitionClosesWhileAPurgeWaitsForAPausedLetter(t *testing.T) {
-	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
-		p := c.connect(1)
-		p.consume(work.Name, acking)
-		c.publish(1, work, "dying")
-		_, err := c.rigs[0].Pause(t.Context())
-		c.rigs[0].must(err)
-		p.settle(p.Reject, p.expect("dying")...)
-		c.running.Go(func() { _, _, _ = c.rigs[0].Fence(t.Context(), work.Name, "") })
-		pass(time.Second)
-		c.rigs[1].restart()
-		c.cut(1)
-		c.rejoin(1)
-		c.holds(morgue.Name, "dying")
-	})
-}
-
 func TestLettersGoToAnotherPartitionNoFasterThanItSyncsThem(t *testing.T) {
 	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
 		p, texts := c.connect(1), numbered(30, 100_000)
@@ -481,5 +378,38 @@ func TestLettersGoToAnotherPartitionNoFasterThanItSyncsThem(t *testing.T) {
 		}
 		c.rigs[2].disk.release(nil)
 		c.holds(morgue.Name, texts...)
+	})
+}
+
+func TestClosedConsumerIsNotKeptUntilItsMessagesDeadline(t *testing.T) {
+	clusterScenario(t, core.Settings{Queues: []core.Rule{{Match: "work*", TTL: new(24 * time.Hour)}}}, func(t *testing.T, c *cluster) {
+		c.publish(1, work, "job")
+		p := c.connect(0)
+		k := weak.Make(p.consume(work.Name, acking))
+		p.settle(p.Ack, p.expect("job")...)
+		k.Value().Close()
+		pass(time.Minute)
+		for range 3 { // pools let go in steps
+			runtime.GC()
+		}
+		if k.Value() != nil {
+			t.Error("it is still in memory")
+		}
+	})
+}
+
+func TestStalledClientsManyConsumersHoldLittleMoreThanOne(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+		const queues = 40
+		p := c.connect(0)
+		p.stall()
+		for n := range queues {
+			q := queueIn(1, fmt.Sprint("q", n, "-"))
+			c.publish(1, q, numbered(60, 10_000)...)
+			p.consume(q.Name, acking)
+		}
+		if sent := c.sent(1, 0); sent > 4<<20 {
+			t.Errorf("%d bytes wait for it", sent)
+		}
 	})
 }

@@ -24,6 +24,7 @@ type outbox struct {
 
 	frameBytes   int64
 	offeredBytes int64
+	sharers      int64 // other outboxes with which it divides the bound on that
 	window       int
 	unacked      int
 
@@ -184,7 +185,9 @@ func (c *Client) reserve(k *Consumer, size uint32, needsAck bool) bool {
 func (o *outbox) windowOpen() bool { return o.window == 0 || o.unacked < o.window }
 
 // takesBytes reports whether queues may offer the client more. c.mu is held.
-func (c *Client) takesBytes() bool { return c.outbox.offeredBytes < c.broker.rules.Load().outboxBytes }
+func (c *Client) takesBytes() bool {
+	return c.outbox.offeredBytes*(1+c.outbox.sharers) < c.broker.rules.Load().outboxBytes
+}
 
 // deliver queues a delivery for which there is a reservation. m is its message, if that is at hand.
 func (c *Client) deliver(d *Delivery, m *Message, e *errands) {

@@ -136,13 +136,28 @@ func (t *trunk) onParcel(id uint64, r *wire.Reader) (err error) {
 		}
 		t.peer.received = id
 	}
+	t.sendReceipt(id, taken)
+	t.broker.paceLetters(&t.errands)
+	return nil
+}
+
+// sendReceipt slows the sender, rather than the reader, for a subscriber who is behind: that may be waiting for a reply.
+func (t *trunk) sendReceipt(id uint64, taken bool) {
 	var receipt wire.Writer
 	receipt.Frame(frameReceipt, id, func(w *wire.Writer) { w.Flags(taken) })
 	t.broker.catchUp(&t.errands)
 	t.client.Barrier()
-	t.client.Answer(receipt.B)
-	t.broker.paceLetters(&t.errands)
-	return nil
+	if len(t.errands.full) == 0 {
+		t.client.Answer(receipt.B)
+		return
+	}
+	full := t.errands.full
+	t.errands.full = nil
+	t.tasks.Go(func() {
+		awaitBuffers(t.ctx, full)
+		t.client.Answer(receipt.B)
+		t.client.Flush()
+	})
 }
 
 func (t *trunk) applyParcel(kind parcelKind, r *wire.Reader, receipt State) (taken bool, err error) {

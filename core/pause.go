@@ -6,22 +6,23 @@ import (
 	"time"
 )
 
-// longestPause ends a pause whose caller has died.
+// longestPause ends a pause whose caller hangs.
 const longestPause = 10 * time.Second
 
 var errPaused = fmt.Errorf("%w while a backup begins", ErrUnavailable)
 
-// A pause keeps a partition from writing parcels.
+// A pause keeps a partition from writing parcels, and once those have arrived, from committing at all.
 type pause struct {
 	id     uint64
 	over   chan struct{}
 	timer  *time.Timer
 	deaths []death // their letters wait for its end
+	frozen bool    // it has the committer's turn
 }
 
-// Pause returns once nothing is on its way from one partition to another, and
-// keeps it so, so that copies of their stores fit together. Work that spans partitions waits meanwhile.
-// Call resume soon. It fails if the pause has not held throughout.
+// Pause returns once nothing is on its way from one partition to another and none commits,
+// so that copies of their stores show one moment. Confirmations wait meanwhile, so call
+// resume soon. It fails if the pause has not held throughout.
 func (b *Broker) Pause(ctx context.Context) (resume func() error, err error) {
 	if b.mesh == nil {
 		return func() error { return nil }, nil
@@ -33,6 +34,9 @@ func (b *Broker) Pause(ctx context.Context) (resume func() error, err error) {
 	}
 	if _, err = pausing.askAll(ctx, b, b.everyPartition(), id); err == nil {
 		err = b.SyncAll(ctx)
+	}
+	if err == nil {
+		_, err = freezing.poll(b, b.everyPartition(), id)
 	}
 	if err != nil {
 		_ = resume() // it would only repeat err
@@ -59,12 +63,35 @@ func (b *Broker) pauseHere(_ caller, id uint64) (nothing, error) {
 	return nothing{}, nil
 }
 
+func (b *Broker) freezeHere(from caller, id uint64) (nothing, error) {
+	select {
+	case b.store.turn <- struct{}{}:
+	case <-from.Done():
+		return nothing{}, context.Cause(from)
+	}
+	p := &b.mesh.office
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.pause == nil || p.pause.id != id {
+		<-b.store.turn
+		return nothing{}, b.pauseBroken()
+	}
+	p.pause.frozen = true
+	return nothing{}, nil
+}
+
 func (b *Broker) resumeHere(_ caller, id uint64) (nothing, error) {
 	if !b.mesh.resume(func(p *pause) bool { return p.id == id }) {
-		return nothing{}, fmt.Errorf("partition %d was %w for a while, or its pause has run out", b.partition, ErrUnavailable)
+		return nothing{}, b.pauseBroken()
 	}
 	return nothing{}, nil
 }
+
+func (b *Broker) pauseBroken() error {
+	return fmt.Errorf("partition %d was %w for a while, or its pause has run out", b.partition, ErrUnavailable)
+}
+
+func anyPause(*pause) bool { return true }
 
 // resume ends the pause if there is one and it is meant, and reports whether it has.
 func (m *mesh) resume(meant func(*pause) bool) bool {
@@ -76,7 +103,9 @@ func (m *mesh) resume(meant func(*pause) bool) bool {
 	}
 	m.office.mu.Unlock()
 	if ends {
-		p.timer.Stop()
+		if p.timer.Stop(); p.frozen {
+			<-m.broker.store.turn
+		}
 		close(p.over)
 		m.broker.finish(&errands{deaths: p.deaths})
 	}

@@ -55,6 +55,7 @@ var (
 
 	syncing  procedure[nothing, nothing]
 	pausing  procedure[uint64, nothing]
+	freezing procedure[uint64, nothing]
 	resuming procedure[uint64, nothing]
 )
 
@@ -87,6 +88,7 @@ func init() {
 
 	syncing.define("sync", (*Broker).syncHere)
 	pausing.define("pause", (*Broker).pauseHere)
+	freezing.define("freeze", (*Broker).freezeHere)
 	resuming.define("resume", (*Broker).resumeHere)
 }
 

@@ -19,6 +19,10 @@ type proxy struct {
 	held     map[uint64]*Delivery // by message; the queue's lock guards it
 }
 
+// mostSharers bounds how far a proxy's credit in bytes shrinks. Each has an outbox of its own, and
+// nothing pages what waits in a mirror, so each further one of a client gets a smaller part.
+const mostSharers = 31
+
 // An attachment asks for a consumer of a queue.
 type attachment struct {
 	Queue   string
@@ -28,6 +32,7 @@ type attachment struct {
 	Credit    credit
 	Selector  string
 	Exclusive bool
+	Siblings  int // the other consumers that its client has
 }
 
 // A credit is the most unsettled deliveries that a proxy may hold.
@@ -44,7 +49,7 @@ func (b *Broker) attachProxy(from caller, a attachment) (uint64, error) {
 	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, t, p.evict); err != nil {
 		return 0, unreachableError(b.partition)
 	}
-	p.client.proxy = p
+	p.client.proxy, p.client.outbox.sharers = p, int64(min(a.Siblings, mostSharers))
 	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, Exclusive: a.Exclusive}
 	p.client.Ahead(func() { // nothing may be sent before reports can find it
 		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {

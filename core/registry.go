@@ -288,7 +288,5 @@ func (q *Queue) empty(e *errands) {
 	}
 	q.pinned = nil
 	q.detach(e)
-	if q.alarm != nil {
-		q.alarm.Stop()
-	}
+	q.stopAlarm()
 }

@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -31,6 +30,7 @@ type claim struct {
 // prepared is the transactions of one exchange that this partition has reserved for, in order.
 type prepared struct {
 	broker       *Broker
+	byParcels    bool // they decide, even after the leader is lost; else its conclusion does
 	reservations []*reservation
 	room         <-chan struct{} // of the limit that has blocked the next one
 }
@@ -129,6 +129,7 @@ func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
 		return blocked{refusal: unreachableError(b.partition)}
 	}
 	exchange, d := r.Uint(), &prepared{broker: b}
+	r.Flags(&d.byParcels)
 	var p plan
 	var e errands
 	var index int
@@ -152,6 +153,7 @@ func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
 }
 
 func (t *trunk) findDeliveries(tx *Tx, settlements []foreignSettlement) error {
+	tx.joint = true
 	for _, s := range settlements {
 		d := t.proxy(s.proxy).delivery(s.id)
 		if d == nil {
@@ -166,20 +168,19 @@ func (t *trunk) findDeliveries(tx *Tx, settlements []foreignSettlement) error {
 type conclusion struct {
 	exchange  uint64
 	accepted  int  // the transactions from this index on are given up
-	byParcels bool // the others will be decided by parcels, rather than now
 	awaitRoom bool // the answer should come when it is worth trying again
 }
 
 func (c conclusion) write(w *wire.Writer) {
 	w.Uint(c.exchange)
 	w.Count(c.accepted)
-	w.Flags(c.byParcels, c.awaitRoom)
+	w.Flags(c.awaitRoom)
 }
 
 // onConclude answers with the ticket that covers what it has committed.
 func (t *trunk) onConclude(r *wire.Reader, w *wire.Writer) error {
 	b, c := t.broker, conclusion{exchange: r.Uint(), accepted: int(r.Uint())}
-	if r.Flags(&c.byParcels, &c.awaitRoom); r.Err() != nil {
+	if r.Flags(&c.awaitRoom); r.Err() != nil {
 		return r.Err()
 	}
 	now, never := t.peer.conclude(c)
@@ -233,7 +234,7 @@ func (p *peer) conclude(c conclusion) (now, never *prepared) {
 		return nil, nil
 	}
 	never = d.cut(c.accepted)
-	if c.byParcels && len(d.reservations) > 0 {
+	if d.byParcels && len(d.reservations) > 0 {
 		return &prepared{broker: d.broker}, never
 	}
 	delete(p.prepared, c.exchange)
@@ -261,12 +262,18 @@ func (p *peer) hasPrepared() bool {
 	return len(p.prepared) > 0
 }
 
-func (p *peer) dropPrepared() {
+// dropPrepared gives up the exchanges that nothing will decide any more.
+func (p *peer) dropPrepared(parcelsMayCome bool) {
+	var dropped []*prepared
 	p.mu.Lock()
-	all := slices.Collect(maps.Values(p.prepared))
-	clear(p.prepared)
+	for exchange, d := range p.prepared {
+		if !d.byParcels || !parcelsMayCome {
+			dropped = append(dropped, d)
+			delete(p.prepared, exchange)
+		}
+	}
 	p.mu.Unlock()
-	for _, d := range all {
+	for _, d := range dropped {
 		d.release()
 	}
 }

@@ -74,6 +74,9 @@ func (p *plan) split(b *Broker, tx *Tx, e *errands) (*split, error) {
 		part := s.in(home)
 		part.settlements, s.whole = append(part.settlements, one), true
 	}
+	if local := s.parts[b.partition]; local != nil {
+		local.joint = len(tx.sends) > 0
+	}
 	if slices.ContainsFunc(tx.removals, func(r removal) bool { return !b.IsHome(r.from) }) {
 		return nil, errRemovesElsewhere
 	}

@@ -52,6 +52,9 @@ type trunk struct {
 	busy   atomic.Int32  // calls that are being answered
 	wanted chan struct{} // asks the writer to write
 
+	owed           chan struct{} // says that there is a new debt
+	round, settled atomic.Uint64 // the debts of the rounds before settled are synced
+
 	// These belong to the reader.
 	errands errands
 	filled  []*Queue // mirrors that have yet to offer what has come
@@ -72,7 +75,7 @@ func newTrunk(m *mesh, p *peer, conn io.ReadWriteCloser) *trunk {
 	t := &trunk{
 		broker: m.broker, mesh: m, peer: p, conn: conn, in: bufio.NewReaderSize(conn, writeBytes), wanted: make(chan struct{}, 1),
 		calls: make(map[uint64]chan *wire.Reader), mirrors: make(map[uint64]*mirror), proxies: make(map[uint64]*proxy),
-		parcels: make(map[uint64]*Delivery), replays: make(map[uint64][]entry),
+		parcels: make(map[uint64]*Delivery), replays: make(map[uint64][]entry), owed: make(chan struct{}, 1),
 	}
 	t.ctx, t.end = context.WithCancelCause(context.Background())
 	return t
@@ -96,6 +99,7 @@ func (t *trunk) run() error {
 	t.endMirrors()
 	t.endProxies()
 	t.tasks.Wait()
+	t.peer.dropPrepared(true)
 	return context.Cause(t.ctx)
 }
 
@@ -103,10 +107,12 @@ func (t *trunk) serve() error {
 	t.client = t.broker.ownClient(t.ctx, t)
 	defer t.client.Close(nil)
 	defer t.catchUp()
+	defer t.mesh.resume(anyPause) // whoever would end it may be gone
 	if _, err := t.client.join(t.peer.outbox, ConsumerOptions{Encoder: courier{t}, AckAll: true}, nil); err != nil {
 		return err
 	}
 	t.tasks.Go(t.flush)
+	t.tasks.Go(t.settleDebts)
 	for {
 		if !wire.Arrived(t.in) {
 			t.catchUp()

@@ -14,6 +14,7 @@ type Tx struct {
 	visible     bool // its one message needs no hiding until the sync
 	whole       bool // even one message must reach all its partitions or none
 	placed      bool // it is one partition's part of a split
+	joint       bool // other parts may send, so it must not lose an ack
 	reserved    bool // its deliveries are promised to it
 }
 
