@@ -52,6 +52,8 @@ func (c *trio) start(t *testing.T, config string) {
 	c.AwaitHealthy()
 }
 
+func (*trio) spread() bool { return true }
+
 // excuses lets a node say that it cannot serve.
 func (*trio) excuses(r *peer.Refusal) bool { return r.Unavailable() }
 

@@ -88,6 +88,7 @@ func (f *flow) publish(r *run) error {
 		for n, receipt := range receipts {
 			if failure := receipt.Wait(); failure != nil {
 				err = failure
+				f.doubt(r, n, f.in)
 			} else {
 				f.confirm(n)
 			}
@@ -97,6 +98,13 @@ func (f *flow) publish(r *run) error {
 		}
 	}
 	return c.Err()
+}
+
+// doubt notes a message that went unanswered. In a cluster only an MQTT client's next connection waits for its last.
+func (f *flow) doubt(r *run, n int, over peer.Protocol) {
+	if r.spread() && over.Listener() != "mqtt" {
+		f.setAdrift(n)
+	}
 }
 
 func (f *flow) attach(r *run) (*peer.Client, error) {
@@ -181,7 +189,10 @@ func (f *flow) move(r *run) error {
 			return err
 		}
 		stamped := body(n, int(r.transactions.Add(1)))
-		return c.Commit([]peer.Delivery{d}, []peer.Message{{To: f.from.From, Body: stamped}, {To: twin, Body: stamped}}).Wait()
+		if err = c.Commit([]peer.Delivery{d}, []peer.Message{{To: f.from.From, Body: stamped}, {To: twin, Body: stamped}}).Wait(); err != nil {
+			f.doubt(r, n, peer.STOMP)
+		}
+		return err
 	})
 }
 

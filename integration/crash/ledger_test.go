@@ -20,6 +20,8 @@ type entry struct {
 	confirmed bool
 	delivered bool
 	skipped   bool      // later ones came, and no purge could explain it
+	adrift    bool      // it was lost sight of in a cluster, where it may yet arrive at any time
+	late      bool      // and it did so behind later ones
 	stamp     int       // tells two sendings of the same number apart
 	acked     time.Time // when the broker was known to have read its ack
 }
@@ -72,6 +74,11 @@ func (l *ledger) confirm(n int) {
 	l.confirmed = max(l.confirmed, n+1)
 }
 
+func (l *ledger) setAdrift(n int) {
+	defer l.lock()()
+	l.entries[n].adrift = true
+}
+
 // outstanding returns about how many messages wait in the broker.
 func (l *ledger) outstanding() int {
 	defer l.lock()()
@@ -103,6 +110,13 @@ func (l *ledger) visit() *visit {
 func (l *ledger) deliver(v *visit, n, stamp int) {
 	defer l.lock()()
 	e := &l.entries[n]
+	if e.late = e.late || e.adrift && !e.delivered && n < max(l.next, v.gone); e.late {
+		if e.delivered && e.stamp != stamp {
+			l.fault(&l.faults.repeated, "%d came twice", n)
+		}
+		e.delivered, e.stamp = true, stamp
+		return
+	}
 	switch {
 	case n < v.gone:
 		l.fault(&l.faults.resurrected, "%d came, though all below %d were gone", n, v.gone)
@@ -171,6 +185,7 @@ func TestLedgerCountsEachKindOfFault(t *testing.T) {
 		"a gap, then purged": {func(l *ledger) { receive(l, 0, 2); purge(l, nil) }, tally{lost: 1}},
 		"a missing end":      {func(l *ledger) { receive(l, 0) }, tally{lost: 2}},
 		"a swap":             {func(l *ledger) { receive(l, 0, 2, 1) }, tally{reordered: 1}},
+		"one adrift":         {func(l *ledger) { l.setAdrift(1); receive(l, 0, 2, 1); receive(l, 2, 1) }, tally{}},
 		"a purged one":       {func(l *ledger) { purge(l, nil); receive(l, 2) }, tally{resurrected: 1}},
 		"QoS 2 twice":        {func(l *ledger) { l.exactlyOnce = true; receive(l, 0, 1, 2); receive(l, 2) }, tally{repeated: 1}},
 		"a torn transaction": {func(l *ledger) { receive(l, 0, 1, 2); l.deliver(l.visit(), 2, 1) }, tally{repeated: 1}},

@@ -21,6 +21,8 @@ type target interface {
 	addr(listener string) (string, error)
 	// excuses reports whether a fault can explain a refusal.
 	excuses(*peer.Refusal) bool
+	// spread reports whether two connections may be served by different partitions.
+	spread() bool
 }
 
 // A fault strikes a target, calls down once what it struck takes no more acks, and mends it.
@@ -40,6 +42,8 @@ func (s *single) start(t *testing.T, config string) {
 }
 
 func (*single) excuses(*peer.Refusal) bool { return false }
+
+func (*single) spread() bool { return false }
 
 func (s *single) addr(listener string) (string, error) {
 	if s.down.Load() {
