@@ -49,13 +49,12 @@ func (n *Node) warnOfOutages() {
 	for pause(n.stopping, time.Second) {
 		for i, s := range n.seats {
 			if s.served() {
+				quiet[i] = time.Now()
 				s.trouble.Store(nil)
 			} else if time.Since(quiet[i]) >= warnInterval {
+				quiet[i] = time.Now()
 				s.warn()
-			} else {
-				continue
 			}
-			quiet[i] = time.Now()
 		}
 	}
 }
