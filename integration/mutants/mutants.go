@@ -91,6 +91,6 @@ var mutants = []mutant{
 	{
 		name: "a purge answers before its sync",
 		file: "core/broker.go", old: "return b.store.sync(ctx)", new: "return nil",
-		caughtBy: []check{{"core", "TestPurgeAnswersOnlyOnceItsFenceIsSynced", "the number of answers"}, realSync, ledgerCounts("resurrected")},
+		caughtBy: []check{{"core", "TestPurgeAnswersOnlyOnceItsFenceIsSynced", "the number of answers"}, realSync}, // the ledger would need a kill before anybody else's sync
 	},
 }
