@@ -97,7 +97,7 @@ func Open(o Options) (*Broker, error) {
 	if b.tasks.init(); b.partitions > 1 {
 		b.mesh = newMesh(b)
 	}
-	b.rules.Store(newRulebook(o.Settings, nil, routes))
+	b.rules.Store(newRulebook(o.Settings, new(declarations), routes))
 	b.store, b.temp = newJournal(b, store, "store"), newJournal(b, temp, "temp")
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())

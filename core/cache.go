@@ -8,6 +8,9 @@ import (
 
 const fewestCacheSlots = 64
 
+// leaverWeight is about what a connection weighs that only stale channels still lead to.
+const leaverWeight = 128
+
 var cacheSeed = maphash.MakeSeed()
 
 // A channelCache is a hash table that is read with no lock. With 100,000 topics,
@@ -60,6 +63,13 @@ func (c *channelCache) put(ch *channel, most int64) {
 	}
 	slots.set(ch)
 	c.slots.Store(slots)
+}
+
+// burden counts what stale channels may be keeping in memory, until the cache next forgets them.
+func (c *channelCache) burden(weight int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.weight += weight
 }
 
 func (s cacheSlots) set(ch *channel) {

@@ -1,6 +1,9 @@
 package core
 
-import "fmt"
+import (
+	"fmt"
+	"iter"
+)
 
 type tally struct{ count, bytes int64 }
 
@@ -173,7 +176,10 @@ func (q *Queue) trim(rule *topicRule, e *errands) {
 	for i := range 2 {
 		for {
 			c := q.capacities(rule)[i]
-			if key, _ := c.exceeded(tally{}); key == "" || c.whenFull != DropOldest || !q.dropOldest(c.covers, e) {
+			yields := func(r *topicRule) bool {
+				return c.covers(r) && (r == rule || q.capacities(r)[i].whenFull == DropOldest)
+			}
+			if key, _ := c.exceeded(tally{}); key == "" || c.whenFull != DropOldest || !q.dropOldest(yields, e) {
 				break
 			}
 		}
@@ -183,24 +189,41 @@ func (q *Queue) trim(rule *topicRule, e *errands) {
 // dropOldest lets the oldest ready message among those covered die, or failing
 // that the oldest delayed one. It reports whether there was any. q.mu is held.
 func (q *Queue) dropOldest(covers func(*topicRule) bool, e *errands) bool {
-	var ready, delayed uint64
-	oldest := func(id *uint64, l *line) {
-		if en, ok := l.after(0); ok && (*id == 0 || en.id < *id) {
-			*id = en.id
+	for en := range q.oldestFirst(covers) {
+		q.overflow(en.id, e)
+		return true
+	}
+	return false
+}
+
+func (q *Queue) overflow(id uint64, e *errands) {
+	c, en, _ := q.take(id)
+	q.die(c, en, Overflowed, e)
+}
+
+// oldestFirst visits the ready messages among those covered, and then the delayed ones.
+// The visitor may take them. q.mu is held.
+func (q *Queue) oldestFirst(covers func(*topicRule) bool) iter.Seq[entry] {
+	return func(yield func(entry) bool) {
+		for _, delayed := range [...]bool{false, true} {
+			for en := q.nextOldest(covers, delayed, 0); en.id != 0; en = q.nextOldest(covers, delayed, en.id) {
+				if !yield(en) {
+					return
+				}
+			}
 		}
 	}
+}
+
+func (q *Queue) nextOldest(covers func(*topicRule) bool, delayed bool, after uint64) (oldest entry) {
 	for _, l := range q.lanes {
-		if covers(l.rule) {
-			oldest(&ready, &l.ready)
-			oldest(&delayed, &l.delayed)
+		from := &l.ready
+		if delayed {
+			from = &l.delayed
+		}
+		if en, ok := from.after(after); ok && (oldest.id == 0 || en.id < oldest.id) && covers(l.rule) {
+			oldest = en
 		}
 	}
-	if ready == 0 {
-		ready = delayed
-	}
-	c, en, ok := q.take(ready)
-	if ok {
-		q.die(c, en, Overflowed, e)
-	}
-	return ok
+	return oldest
 }

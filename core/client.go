@@ -249,6 +249,9 @@ func (c *Client) Close(reason error) {
 		q.Delete()
 	}
 	c.finishWriting()
+	c.workMu.Lock()
+	c.recent, c.permitted = nil, nil // they lead to other clients, and from each of those to earlier ones
+	c.workMu.Unlock()
 
 	b := c.broker
 	b.clientsMu.Lock()

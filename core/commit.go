@@ -125,6 +125,7 @@ func (p *plan) admit(tx *Tx, u urgency) error {
 
 // apply cannot fail.
 func (p *plan) apply(tx *Tx, e *errands) {
+	earlierDeaths := len(e.deaths)
 	for _, s := range tx.settlements {
 		if tx.reserved {
 			s.delivery.state.CompareAndSwap(promised, sent)
@@ -136,6 +137,9 @@ func (p *plan) apply(tx *Tx, e *errands) {
 			r.queue.take(r.id)
 			r.queue.end(c, en, r.outcome, e)
 		}
+	}
+	for _, d := range e.deaths[earlierDeaths:] {
+		d.doom(e)
 	}
 	for i := range p.posts {
 		p.displace(&p.posts[i], e)

@@ -30,7 +30,9 @@ func (b *Broker) Configure(s Settings) error {
 
 // adopt makes rules current and applies them to queues. b.configureMu is held.
 func (b *Broker) adopt(rules *rulebook, queues []*Queue) {
-	b.rules.Store(rules)
+	if b.rules.Swap(rules) != rules {
+		b.topics.cache.burden(int64(len(rules.topicRules) / 8))
+	}
 	if b.topics.invalidate(); !b.begun {
 		return
 	}
@@ -41,8 +43,18 @@ func (b *Broker) adopt(rules *rulebook, queues []*Queue) {
 	b.watchDisk(b.temp)
 }
 
+// adoptRule is adopt for one declared rule, or for its end if rule is nil.
+func (b *Broker) adoptRule(on Address, rule *Rule, queues []*Queue) {
+	rules := b.rules.Load()
+	if rules.declared.set(on, rule); !on.Queue {
+		rules = newRulebook(rules.Settings, rules.declared, rules.routes)
+	}
+	b.adopt(rules, queues)
+}
+
 // Declare stores a rule for one queue or one topic filter. It wins over the
 // settings, and replaces what was declared before. A named queue is created.
+// For a topic filter, a rule with no key only removes that.
 func (b *Broker) Declare(ctx context.Context, on Address, r Rule) error {
 	r.Match, r.Source = on.Name, declaredSource
 	if err := r.check(on); err != nil {
@@ -82,7 +94,10 @@ func (b *Broker) declare(on Address, r Rule) error {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	rules := b.rules.Load()
-	if _, known := rules.declared[on]; !known && exceeds(len(rules.declared)+1, rules.Limits.Queues) {
+	rule, record := &r, stateRecord(ruleKey(on), r)
+	if !on.Queue && r == (Rule{Match: r.Match, Source: r.Source}) {
+		rule, record.Value = nil, nil
+	} else if _, known := rules.declared.get(on); !known && exceeds(rules.declared.count()+1, rules.Limits.Queues) {
 		return limitReached("limits.queues", rules.Limits.Queues)
 	}
 	var affected []*Queue
@@ -100,18 +115,15 @@ func (b *Broker) declare(on Address, r Rule) error {
 		}
 		affected = []*Queue{q}
 	}
-	if err := b.storeRule(on, stateRecord(ruleKey(on), r)); err != nil {
+	if err := b.storeRule(on, record); err != nil {
 		return err
 	}
-	b.adopt(rules.declaring(on, &r), affected)
+	b.adoptRule(on, rule, affected)
 	return nil
 }
 
 // Declared returns the rule that Declare stored for an address.
-func (b *Broker) Declared(on Address) (Rule, bool) {
-	r, ok := b.rules.Load().declared[on]
-	return r, ok
-}
+func (b *Broker) Declared(on Address) (Rule, bool) { return b.rules.Load().declared.get(on) }
 
 func (b *Broker) undeclare(on Address) {
 	if _, ok := b.Declared(on); !ok {
@@ -120,7 +132,7 @@ func (b *Broker) undeclare(on Address) {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	_ = b.storeRule(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
-	b.adopt(b.rules.Load().declaring(on, nil), nil)
+	b.adoptRule(on, nil, nil)
 }
 
 // Limits returns the current limits, which the caller must not change.

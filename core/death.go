@@ -179,6 +179,16 @@ func (d death) casualty(m *Message, e *errands) Casualty {
 	return c
 }
 
+// doom makes a death hold with the next commit, which may come before its letter's.
+// After a crash between the two, the message expires rather than return.
+func (d death) doom(e *errands) {
+	if !d.deadStore.IsZero() {
+		hold := d.entry.hold(d.queue.id)
+		hold.Deadline = e.time()
+		e.change(d.entry.marks, Change{ID: d.entry.id, Hold: hold})
+	}
+}
+
 func (d death) forget(b *Broker, e *errands) {
 	var holder uint64
 	if d.queue != nil {

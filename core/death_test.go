@@ -1,7 +1,9 @@
 package core_test
 
 import (
+	"fmt"
 	"math"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -266,5 +268,54 @@ func TestDeadStoreIsMadeEvenAtTheLimitOnQueues(t *testing.T) {
 		r.publishAll(expiring(jobs, "a", time.Second))
 		pass(2 * time.Second)
 		r.holds("late", "a")
+	})
+}
+
+func TestLettersOnATopicDoNotMultiplyAmongItsBacklogs(t *testing.T) {
+	rules := core.Settings{Queues: []core.Rule{{Match: "mqtt:*", TTL: new(time.Second), DeadStore: new(core.TopicAddress("dead/all"))}}}
+	scenario(t, rules, func(t *testing.T, r *rig) {
+		const sessions = 5
+		for n := range sessions {
+			r.connect("").backlog(fmt.Sprint("mqtt:", n), "#")
+		}
+		r.publish(news, "once")
+		pass(time.Minute)
+		equal(t, "the message and the others' letters", r.stats("mqtt:0").Enqueued, sessions)
+	})
+}
+
+func TestRedrivenLetterKeepsToItsSubscriptionsGuarantee(t *testing.T) {
+	rules := core.Settings{Queues: []core.Rule{{Match: "mqtt:*", TTL: new(time.Second), DeadStore: new(core.QueueAddress("dead"))}}}
+	scenario(t, rules, func(t *testing.T, r *rig) {
+		p := r.connect("")
+		_, err := p.backlog("mqtt:device", "news/#").Subscribe(p.Client, core.Subscription{Filter: "news/#", Guarantee: core.AtLeastOnce}, core.NoReplay)
+		r.must(err)
+		r.publishAll(with(persistent(news, "x"), func(m *core.Message) { m.Guarantee = core.ExactlyOnce }))
+		pass(time.Minute)
+		_, err = deadstore.Redrive(t.Context(), r.Broker, "dead", deadstore.Options{})
+		r.must(err)
+		p.attach("mqtt:device")
+		equal(t, "the guarantee", p.expect("x")[0].Guarantee(), core.AtLeastOnce)
+	})
+}
+
+func TestRejectInATransactionOutlastsACrashBeforeItsLetter(t *testing.T) {
+	scenario(t, core.Settings{}, func(_ *testing.T, r *rig) {
+		r.publish(jobs, "job")
+		p := r.connect("")
+		p.consume(jobs.Name, acking)
+		tx := core.NewTx(persistent(core.QueueAddress("results"), "it failed"))
+		tx.Reject(p.expect("job")[0].Delivery)
+		r.onLetter = sync.OnceFunc(func() {
+			time.Sleep(time.Second)
+			r.disk.release(errDisk)
+		})
+		_ = p.Commit(tx) // the store fails under it
+		p.Flush()
+		r.crash()
+		pass(time.Second)
+		r.holds("results", "it failed")
+		r.holds(jobs.Name)
+		r.holds("dead", "job")
 	})
 }

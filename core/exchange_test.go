@@ -332,8 +332,7 @@ func TestRetainedMessagesAreReplayedInEveryPartition(t *testing.T) {
 				equal(t, "its retain flag", late.expect(want...)[0].retained, true)
 			}
 		}
-		history, err := c.rigs[0].History("news/#")
-		c.rigs[0].must(err)
+		history := c.rigs[0].history("news/#")
 		equal(t, "the history", brief(bodies(history)), brief([]string{"history"}))
 		equal(t, "the retained messages", c.rigs[2].Stats().Retained, int64(len(texts)))
 	})

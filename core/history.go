@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -23,11 +22,8 @@ func (b *Broker) historiesOf(filter string) []*Queue {
 	return queues
 }
 
-// History returns what history rules have kept of the topics under a filter, oldest first.
-func (b *Broker) History(filter string) ([]*Message, error) { return collect(b.historiesOf(filter)...) }
-
 // HistoryBefore returns the history under a filter with ids below before, newest
-// first. Unlike History, it loads messages only as they are asked for.
+// first. It loads messages only as they are asked for.
 func (b *Broker) HistoryBefore(filter string, before uint64) iter.Seq2[*Message, error] {
 	var entries []entry
 	now := Now()
@@ -38,20 +34,6 @@ func (b *Broker) HistoryBefore(filter string, before uint64) iter.Seq2[*Message,
 	}
 	slices.SortFunc(entries, func(a, b entry) int { return byID(b, a) })
 	return b.messages(entries)
-}
-
-func collect(queues ...*Queue) ([]*Message, error) {
-	var messages []*Message
-	for _, q := range queues {
-		for m, err := range q.browse(0) {
-			if err != nil {
-				return nil, err
-			}
-			messages = append(messages, m)
-		}
-	}
-	slices.SortFunc(messages, func(a, b *Message) int { return cmp.Compare(a.ID, b.ID) })
-	return messages, nil
 }
 
 // removeKey takes the message with that key out of a history. q.mu is held.

@@ -279,3 +279,32 @@ func TestRepeatedAckInATransactionMakesRoomOnce(t *testing.T) {
 		refused(t, p.Commit(tx), core.ErrFull)
 	})
 }
+
+func TestDropOldestSparesMessagesWhoseTopicRuleForbidsIt(t *testing.T) {
+	rules := core.Settings{
+		Queues: []core.Rule{{Match: "mqtt:*", MaxMessages: new(int64(2))}},
+		Topics: []core.Rule{{Match: "orders", WhenFull: new(core.Block)}},
+	}
+	scenario(t, rules, func(_ *testing.T, r *rig) {
+		r.connect("").backlog("mqtt:absent", "#")
+		r.publish(core.TopicAddress("orders"), "order")
+		r.publish(news, "a", "b", "c")
+		r.holds("mqtt:absent", "order", "c")
+	})
+}
+
+func TestFullTempCostsABacklogNoPersistentMessage(t *testing.T) {
+	scenario(t, core.Settings{Limits: limits(func(l *core.Limits) { l.Memory, l.Temp = 1<<20, 4<<20 })}, func(t *testing.T, r *rig) {
+		p := r.connect("")
+		p.backlog("stomp:absent/all", "#")
+		r.publish(news, "confirmed")
+		for _, text := range numbered(600, 10_000) {
+			p.send(core.NewMessage(news, []byte(text)))
+			pass(10 * time.Millisecond)
+		}
+		if r.stats("stomp:absent/all").Dropped == 0 {
+			t.Fatal("nothing had to give way")
+		}
+		equal(t, "the oldest", string(r.browse("stomp:absent/all")[0].Body), "confirmed")
+	})
+}

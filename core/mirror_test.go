@@ -8,7 +8,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-	"weak"
 
 	"bridge/core"
 	"bridge/deadstore"
@@ -378,23 +377,6 @@ func TestLettersGoToAnotherPartitionNoFasterThanItSyncsThem(t *testing.T) {
 		}
 		c.rigs[2].disk.release(nil)
 		c.holds(morgue.Name, texts...)
-	})
-}
-
-func TestClosedConsumerIsNotKeptUntilItsMessagesDeadline(t *testing.T) {
-	clusterScenario(t, core.Settings{Queues: []core.Rule{{Match: "work*", TTL: new(24 * time.Hour)}}}, func(t *testing.T, c *cluster) {
-		c.publish(1, work, "job")
-		p := c.connect(0)
-		k := weak.Make(p.consume(work.Name, acking))
-		p.settle(p.Ack, p.expect("job")...)
-		k.Value().Close()
-		pass(time.Minute)
-		for range 3 { // pools let go in steps
-			runtime.GC()
-		}
-		if k.Value() != nil {
-			t.Error("it is still in memory")
-		}
 	})
 }
 

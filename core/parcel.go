@@ -305,6 +305,6 @@ func (b *Broker) copyRule(r *wire.Reader, receipt State) error {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	b.store.write(nil, record, receipt)
-	b.adopt(b.rules.Load().declaring(on, rule), nil)
+	b.adoptRule(on, rule, nil)
 	return nil
 }

@@ -117,7 +117,7 @@ func (p *plan) aim(s send, e *errands) (err error) {
 			return err
 		}
 		if s.marks = marks(m.Guarantee); s.queue.kind == backlogKind && !m.To.Queue {
-			s.rule = p.rules.topicRule(m.To.Name)
+			s.rule, s.marks = p.rules.topicRule(m.To.Name), marks(p.broker.topics.granted(&s.queue.subscriber, m))
 		}
 	}
 	deadline := s.rule.deadline(m, e.time())

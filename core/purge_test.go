@@ -106,8 +106,7 @@ func (r *rig) archives() (retained, history, lines []string) {
 		r.must(err)
 		retained = append(retained, string(m.Body))
 	}
-	kept, err := r.History("#")
-	r.must(err)
+	kept := r.history("#")
 	log, err := r.OpenLog("room", "#", 200)
 	r.must(err)
 	var logged []*core.Message

@@ -14,7 +14,6 @@ type recovery struct {
 	broker   *Broker
 	purge    bool
 	queues   map[uint64]*Queue
-	declared map[Address]Rule
 	orphans  []State          // records of queues that were deleted
 	unwanted map[uint64]*line // holds to release, by queue id
 	highest  uint64
@@ -27,7 +26,7 @@ type recovery struct {
 func (b *Broker) recover(purge bool) error {
 	r := &recovery{
 		broker: b, purge: purge,
-		queues: make(map[uint64]*Queue), declared: make(map[Address]Rule), unwanted: make(map[uint64]*line),
+		queues: make(map[uint64]*Queue), unwanted: make(map[uint64]*line),
 	}
 	if err := r.readState(); err != nil {
 		return err
@@ -74,7 +73,7 @@ func (r *recovery) readState() error {
 		}
 		if pass == 0 {
 			rules := b.rules.Load()
-			b.rules.Store(newRulebook(rules.Settings, r.declared, rules.routes))
+			b.rules.Store(newRulebook(rules.Settings, rules.declared, rules.routes))
 		}
 	}
 	return nil
@@ -122,7 +121,7 @@ func (r *recovery) readRule(address string, value []byte) error {
 		return err
 	}
 	rule, err := parseRule(value)
-	r.declared[on] = rule
+	r.broker.rules.Load().declared.set(on, &rule)
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -27,6 +28,7 @@ type rig struct {
 	dir                   string
 	settings              core.Settings
 	purge                 bool
+	onLetter              func() // optional
 	partition, partitions int
 	deposed               atomic.Bool
 	disk                  *disk
@@ -82,9 +84,26 @@ func (r *rig) start() {
 	r.stores, r.disk, r.temp = []*store.Store{durable, temp}, &disk{store: durable}, &disk{store: temp}
 	r.Broker, err = core.Open(core.Options{
 		Store: r.disk, Temp: r.temp, Settings: r.settings, PurgeOnStart: r.purge,
-		ParseSelector: selector.Parse, Letter: deadstore.Letter, Owned: r.owned, Partition: r.partition, Partitions: r.partitions,
+		ParseSelector: selector.Parse, Letter: r.letter, Owned: r.owned, Partition: r.partition, Partitions: r.partitions,
 	})
 	r.must(err)
+}
+
+func (r *rig) letter(c core.Casualty) *core.Message {
+	if r.onLetter != nil {
+		r.onLetter()
+	}
+	return deadstore.Letter(c)
+}
+
+func (r *rig) history(filter string) []*core.Message {
+	var all []*core.Message
+	for m, err := range r.HistoryBefore(filter, math.MaxUint64) {
+		r.must(err)
+		all = append(all, m)
+	}
+	slices.Reverse(all)
+	return all
 }
 
 func (r *rig) owned() error {

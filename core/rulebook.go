@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"encoding/binary"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -16,12 +15,12 @@ const (
 	defaultDeadTTL       = 14 * 24 * time.Hour
 )
 
-// A rulebook is one immutable version of the settings and the declared rules.
+// A rulebook is one immutable version of the settings and the topics' declared rules.
 type rulebook struct {
 	Settings
 	budgets
-	declared   map[Address]Rule
-	topicRules []Rule // the file's, then the declared ones
+	declared   *declarations
+	topicRules []*Rule // the file's, then the declared ones
 	routes     []route
 
 	merged sync.Map // the indexes of matching topicRules → *topicRule
@@ -39,27 +38,13 @@ type topicRule struct {
 	quota string // the Match of the rule that gave it a capacity, whose messages share that
 }
 
-func newRulebook(s Settings, declared map[Address]Rule, routes []route) *rulebook {
+func newRulebook(s Settings, declared *declarations, routes []route) *rulebook {
 	r := &rulebook{Settings: s, budgets: divideMemory(s.Limits.Memory), declared: declared, routes: routes}
-	r.topicRules = slices.Clone(s.Topics)
-	for a, rule := range declared {
-		if !a.Queue {
-			r.topicRules = append(r.topicRules, rule)
-		}
+	for _, rule := range s.Topics {
+		r.topicRules = append(r.topicRules, &rule)
 	}
-	// Declared rules have no order of their own. By name, # and + come before what they cover.
-	slices.SortFunc(r.topicRules[len(s.Topics):], func(a, b Rule) int { return cmp.Compare(a.Match, b.Match) })
+	r.topicRules = append(r.topicRules, declared.ofTopics()...)
 	return r
-}
-
-// declaring returns a rulebook with the declared rule for an address replaced, or removed if rule is nil.
-func (r *rulebook) declaring(on Address, rule *Rule) *rulebook {
-	declared := make(map[Address]Rule, len(r.declared)+1)
-	maps.Copy(declared, r.declared)
-	if delete(declared, on); rule != nil {
-		declared[on] = *rule
-	}
-	return newRulebook(r.Settings, declared, r.routes)
 }
 
 // appliesTo reports whether the rule, from the list for a's kind, holds for a.
@@ -78,18 +63,21 @@ func matches(pattern, a Address) bool {
 	return !pattern.Queue && MatchFilter(pattern.Name, a.Name)
 }
 
-func (r *rulebook) rulesFor(a Address) []Rule {
-	all := r.topicRules
-	if a.Queue {
-		all = r.Queues
+func (r *rulebook) rulesFor(a Address) (rules []Rule) {
+	if !a.Queue {
+		for _, rule := range r.topicRules {
+			if rule.appliesTo(a) {
+				rules = append(rules, *rule)
+			}
+		}
+		return rules
 	}
-	var rules []Rule
-	for i := range all {
-		if all[i].appliesTo(a) {
-			rules = append(rules, all[i])
+	for i := range r.Queues {
+		if r.Queues[i].appliesTo(a) {
+			rules = append(rules, r.Queues[i])
 		}
 	}
-	if rule, ok := r.declared[a]; ok && a.Queue {
+	if rule, ok := r.declared.get(a); ok {
 		rules = append(rules, rule)
 	}
 	return rules
@@ -98,8 +86,8 @@ func (r *rulebook) rulesFor(a Address) []Rule {
 // isDeadStore reports whether a named queue is the default dead store, or some rule's.
 func (r *rulebook) isDeadStore(queue string) bool {
 	names := func(rule Rule) bool { return or(rule.DeadStore, Address{}) == QueueAddress(queue) }
-	for _, rule := range r.declared {
-		if names(rule) {
+	for _, rule := range r.declared.all {
+		if names(*rule) {
 			return true
 		}
 	}
@@ -233,7 +221,9 @@ type Explanation struct {
 }
 
 // Explain returns what the settings say about an address.
-func (s Settings) Explain(a Address) Explanation { return newRulebook(s, nil, nil).explain(a) }
+func (s Settings) Explain(a Address) Explanation {
+	return newRulebook(s, new(declarations), nil).explain(a)
+}
 
 // Explain returns what the settings and the declared rules say about an address.
 func (b *Broker) Explain(a Address) Explanation { return b.rules.Load().explain(a) }

@@ -107,11 +107,17 @@ func (q *Queue) bytesIn(j *journal) int64 {
 	return q.ledger.spooled
 }
 
-// shedStep drops some of the oldest messages and returns their number. q.mu is held.
+// shedStep drops some of the oldest messages in a journal's file and returns their number. q.mu is held.
 func (q *Queue) shedStep(j *journal, level int64, e *errands) (dropped int) {
 	yields := func(rule *topicRule) bool { return rule == nil || or(rule.WhenFull, DropOldest) == DropOldest }
-	for dropped < workStep && q.bytesIn(j) > level && q.dropOldest(yields, e) {
-		dropped++
+	for en := range q.oldestFirst(yields) {
+		if dropped == workStep || q.bytesIn(j) <= level {
+			break
+		}
+		if q.broker.journalOf(en.marks) == j {
+			q.overflow(en.id, e)
+			dropped++
+		}
 	}
 	return dropped
 }

@@ -197,6 +197,7 @@ func (x *topicIndex) close(owner *subscriber) (keys []string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	owner.closed = true
+	x.cache.burden(leaverWeight)
 	for key := range owner.subs {
 		x.remove(owner, key)
 		keys = append(keys, key)
@@ -242,6 +243,15 @@ func (x *topicIndex) matching(owner *subscriber, m *Message) []Subscription {
 		}
 	})
 	return sortedByKey(subs)
+}
+
+// granted returns m's guarantee, but no more than the subscriptions that select it want, if any does.
+func (x *topicIndex) granted(owner *subscriber, m *Message) Guarantee {
+	subs := x.matching(owner, m)
+	if len(subs) == 0 {
+		return m.Guarantee
+	}
+	return min(m.Guarantee, slices.MaxFunc(subs, func(a, b Subscription) int { return cmp.Compare(a.Guarantee, b.Guarantee) }).Guarantee)
 }
 
 func sortedByKey(subs []Subscription) []Subscription {

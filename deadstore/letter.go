@@ -29,8 +29,10 @@ const (
 func Letter(c core.Casualty) *core.Message {
 	var trail []core.Address
 	if !c.Delivered {
-		if c.Message.Death != nil {
-			trail = c.Message.Death.Trail
+		if m := c.Message; m.Death != nil {
+			if trail = m.Death.Trail; !m.To.Queue && m.To != c.Origin { // else each backlog's letter would go to all the others
+				trail = append(slices.Clip(trail), m.To)
+			}
 		}
 		trail = append(slices.Clip(trail), c.Origin)
 	}
