@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
@@ -110,6 +111,7 @@ func TestRefusalReachesARemoteThatIsStillWriting(t *testing.T) {
 	conn, err := listener.Accept()
 	peer.Check(t, err)
 	defer conn.Close()
+	peer.Check(t, conn.SetDeadline(time.Now().Add(peer.Patience)))
 	frames := bufio.NewReader(conn)
 	exchange := func(ours, theirs string) {
 		t.Helper()

@@ -19,6 +19,9 @@ import (
 // partingTime is how long a session that is told to stop waits for each step of an orderly goodbye.
 const partingTime = time.Second
 
+// longestFrameTime is how long a remote may go on writing a message that has been refused as too large.
+const longestFrameTime = time.Minute
+
 var errHungUp = errors.New("the remote closed the connection")
 
 // A session is a link's life on one connection.
@@ -79,7 +82,12 @@ func runSession(stop context.Context, l *link, q *core.Queue, conn *connection) 
 	s.client.Close(reason)
 	workers.Wait()
 	if listening { // a reset could take our last acks with it
-		transport.Linger(conn.Conn)
+		defer context.AfterFunc(stop, func() { _ = conn.Close() })()
+		patience := partingTime
+		if errors.Is(reason, core.ErrTooLarge) {
+			patience = longestFrameTime
+		}
+		transport.LingerFor(conn.Conn, patience)
 	}
 	return reason
 }
