@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,16 +47,16 @@ func (n *Node) hearReloads() error {
 }
 
 // Reload has each node apply its own file, this one first. It returns the keys that changed on any.
-func (n *Node) Reload(by string) (changed, needsRestart []string, err error) {
+func (n *Node) Reload(ctx context.Context, by string) (changed, needsRestart []string, err error) {
 	if changed, needsRestart, err = n.host.Reload(by); err != nil {
 		return nil, nil, err
 	}
 	// One that has stopped will read its file when it starts.
-	others := slices.DeleteFunc(n.presences(), func(p presence) bool { return p.Run == n.run || p.Leaving })
+	others := slices.DeleteFunc(n.withReplicas(n.presences(), n.Status(ctx).Partitions), func(p presence) bool { return p.Run == n.run || p.Leaving })
 	outcomes := make([]reloadOutcome, len(others))
 	var asking sync.WaitGroup
 	for i, p := range others {
-		asking.Go(func() { outcomes[i] = n.askToReload(p, by) })
+		asking.Go(func() { outcomes[i] = n.askToReload(ctx, p, by) })
 	}
 	asking.Wait()
 
@@ -66,18 +68,20 @@ func (n *Node) Reload(by string) (changed, needsRestart []string, err error) {
 		}
 	}
 	if faults != nil {
-		return nil, nil, fmt.Errorf("%s; %w", strings.Join(faults, "; "), ErrPartlyReloaded)
+		return nil, nil, fmt.Errorf("%s; %w (changed: %v, needs a restart: %v)", strings.Join(faults, "; "), ErrPartlyReloaded, changed, needsRestart)
 	}
 	return changed, needsRestart, nil
 }
 
-func (n *Node) askToReload(p presence, by string) (o reloadOutcome) {
+func (n *Node) askToReload(ctx context.Context, p presence, by string) (o reloadOutcome) {
 	patience := requestTimeout
 	if p.up() {
 		patience += failoverWait // which a reload may have to sit out
 	}
 	request, _ := json.Marshal(reloadRequest{by}) // it has nothing that could fail
-	answer, err := n.nc.Request(reloadSubject+p.Run, request, patience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	answer, err := n.nc.RequestWithContext(ctx, reloadSubject+cmp.Or(p.Run, "unknown"), request)
 	if err != nil || json.Unmarshal(answer.Data, &o) != nil {
 		return reloadOutcome{Fault: "has not answered"}
 	}

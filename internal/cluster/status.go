@@ -64,14 +64,7 @@ func (n *Node) Status(ctx context.Context) Status {
 	}
 	asking.Wait()
 
-	members, fingerprint := n.presences(), n.host.Fingerprint()
-	for _, p := range s.Partitions {
-		for _, r := range p.Replicas {
-			if n.server != nil && !slices.ContainsFunc(members, func(m presence) bool { return m.Name == r.Name }) {
-				members = append(members, presence{Name: r.Name})
-			}
-		}
-	}
+	members, fingerprint := n.withReplicas(n.presences(), s.Partitions), n.host.Fingerprint()
 	for _, m := range members {
 		s.Nodes = append(s.Nodes, Member{Name: m.Name, Up: m.up(), Version: m.Version, SameConfig: m.Fingerprint == fingerprint})
 		for i := range s.Partitions {
@@ -82,6 +75,18 @@ func (n *Node) Status(ctx context.Context) Status {
 	}
 	slices.SortFunc(s.Nodes, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	return s
+}
+
+// withReplicas adds the nodes that this one knows only by their replicas.
+func (n *Node) withReplicas(members []presence, partitions []Partition) []presence {
+	for _, p := range partitions {
+		for _, r := range p.Replicas {
+			if n.server != nil && !slices.ContainsFunc(members, func(m presence) bool { return m.Name == r.Name }) {
+				members = append(members, presence{Name: r.Name})
+			}
+		}
+	}
+	return members
 }
 
 func (s *seat) status(ctx context.Context) Partition {
