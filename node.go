@@ -209,8 +209,8 @@ func (h host) begin(t *term, c *config.Config) error {
 		}
 	}
 	if h.terms = append(h.terms, t); t.partition == hub {
+		h.hub.Store(t) // first, since a handler may publish
 		t.resubscribe()
-		h.hub.Store(t)
 	}
 	return nil
 }

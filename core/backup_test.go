@@ -2,7 +2,9 @@ package core_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"bridge/core"
@@ -125,3 +127,32 @@ type closingStore struct {
 }
 
 func (c closingStore) Close() error { return errors.Join(c.Partition.Close(), c.store.Close()) }
+
+func TestPauseEndsAtOnceWithItsCallerOrWithTheBroker(t *testing.T) {
+	for name, end := range map[string]func(*cluster){"caller": func(c *cluster) { c.cut(0) }, "broker": func(c *cluster) { c.rigs[1].Stop() }} {
+		t.Run(name, func(t *testing.T) {
+			clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+				_, err := c.rigs[0].Pause(t.Context())
+				c.rigs[0].must(err)
+				p := c.connect(1)
+				p.send(persistent(work, "held"))
+				end(c)
+				p.confirmed(1)
+			})
+		})
+	}
+}
+
+func TestDeathInAPausedPartitionKeepsNoResumeFromBeingRead(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+		c.publish(1, work, "dying")
+		p := c.connect(0)
+		p.consume(work.Name, acking)
+		resume, err := c.rigs[0].Pause(t.Context())
+		c.rigs[0].must(err)
+		c.running.Go(func() { c.rigs[1].publish(queueIn(1, "q"), strings.Repeat("congesting", 1<<20)) })
+		p.settle(p.Reject, p.expect("dying")...)
+		synctest.Wait()
+		c.rigs[0].must(resume())
+	})
+}

@@ -87,7 +87,9 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 	if err := a.Check(); err != nil {
 		return nil, err
 	}
-	ch.routes = ch.rules.routesFrom(a)
+	if a.Queue || b.partition == hub || !brokerOnly(a.Name) { // or each partition would route its copy of the figures
+		ch.routes = ch.rules.routesFrom(a)
+	}
 	if a.Queue {
 		ch.partitions = only(b.home(a.Name))
 		return ch, nil

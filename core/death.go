@@ -131,7 +131,8 @@ func (b *Broker) paceLetters(e *errands) {
 		e.full, e.now = e.full[:0], 0
 	}
 	for _, j := range [...]*journal{b.store, b.temp} {
-		if j.congested() || exceeds(j.pending.Load()*100, j.limit()) && exceeds(j.used(), j.limit()) {
+		// During a pause the caller may be the trunk's reader, which has yet to read its end.
+		if (j.congested() || exceeds(j.pending.Load()*100, j.limit()) && exceeds(j.used(), j.limit())) && b.currentPause() == nil {
 			e.wakeWriters()
 			_ = j.sync(context.Background()) // even while the broker closes; a failure reaches everybody through Err
 			e.now = 0

@@ -84,7 +84,7 @@ func (x *exchange) await(applied <-chan struct{}) error {
 		}
 		lost := slices.ContainsFunc(x.trunks, func(t *trunk) bool { return t.ctx.Err() != nil })
 		if lost {
-			c.noteStuck()
+			c.noteParkedStuck()
 		}
 		if c.ctx.Err() != nil && (lost || b.stopping.Load() || b.Err() != nil) {
 			// The cause is not wrapped, since it could pass for a refusal.

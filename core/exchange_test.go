@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"bridge/core"
@@ -311,7 +312,10 @@ func TestNothingFollowsARefusalThatEndsTheConnection(t *testing.T) {
 				}
 			})
 		}
+		synctest.Wait()
+		p.send(persistent(queueIn(0, "q"), "read before the eviction was noticed"))
 		p.Close(nil)
+		c.holds(in(0, "q"))
 		c.holds(in(1, "small"), "x")
 		c.holds(in(2, "q"))
 	})

@@ -78,10 +78,27 @@ func TestEveryPurgeNamesAPartitionWhoseConsumersMayStillBeServed(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
 		c.connect(2).consume(work.Name, acking)
 		c.cut(2)
-		for _, o := range []purge.Options{{KeepDead: true}, {Selector: "kind = 'old'"}} {
-			if _, err := purge.Queue(t.Context(), c.rigs[1].Broker, work.Name, o); err == nil || !strings.Contains(err.Error(), "partition 2 is unavailable") {
-				t.Errorf("with %+v: got %v", o, err)
+		for _, o := range []purge.Options{{KeepDead: true}, {Selector: "JMSPriority >= 0"}} {
+			c.publish(1, work, "doomed")
+			report, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, o)
+			if report.Purged != 1 || err == nil || !strings.Contains(err.Error(), "partition 2 is unavailable") {
+				t.Errorf("with %+v: got %+v and %v", o, report, err)
 			}
 		}
+	})
+}
+
+func TestPublisherWithNoConnectionDoesNotStayCountedAsBlocked(t *testing.T) {
+	routes := core.Settings{Routes: []core.Route{{From: queueIn(0, "q"), To: []core.Address{work}}}}
+	clusterScenario(t, routes, func(t *testing.T, c *cluster) {
+		c.rigs[1].disk.hold()
+		c.running.Go(func() { _ = c.rigs[0].Publish(t.Context(), core.ClientInfo{}, persistent(queueIn(0, "q"), "x")) })
+		synctest.Wait()
+		c.cut(1)
+		pass(time.Second)
+		c.rigs[1].disk.release(nil)
+		c.rejoin(1)
+		pass(time.Second)
+		equal(t, "the blocked clients", c.rigs[0].Stats().Blocked, 0)
 	})
 }

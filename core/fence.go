@@ -20,14 +20,24 @@ type PurgeRecord struct {
 
 type purgeRequest struct{ Queue, User, Selector string }
 
-type purgeResult struct{ Purged, Unacked int64 }
+type purgeResult struct {
+	Purged, Unacked int64
+	Unreached       string // why some partition may not know of it yet
+}
+
+func (r purgeResult) unpack(err error) (purged, unacked int64, _ error) {
+	if err == nil && r.Unreached != "" {
+		err = foreignError{ErrUnavailable, r.Unreached}
+	}
+	return r.Purged, r.Unacked, err
+}
 
 // Fence purges every message of a queue that is not on the wire, syncs that, and returns how
 // many it was and how many remain unacked. Its cost does not grow with the backlog.
 // In a cluster it has reached every node's buffers by then, or the error names the partition that it has not.
 func (b *Broker) Fence(ctx context.Context, queue, user string) (purged, unacked int64, err error) {
 	r, err := fencing.ask(ctx, b, b.home(queue), purgeRequest{Queue: queue, User: user})
-	return r.Purged, r.Unacked, err
+	return r.unpack(err)
 }
 
 // fenceHere sets the fence at an id, because two messages can share a clock tick.
@@ -43,31 +53,31 @@ func (b *Broker) fenceHere(from caller, request purgeRequest) (r purgeResult, er
 		q.fence = max(q.fence, b.ids.Load())
 		q.purge = PurgeRecord{Time: time.Now(), User: request.User}
 		q.save()
-		r = purgeResult{q.detach(e), q.ledger.total.count}
+		r = purgeResult{Purged: q.detach(e), Unacked: q.ledger.total.count}
 		dying, q.dying, counted = q.dying, nil, q.purged
 	})
 	if b.mesh != nil {
 		err = q.recallElsewhere()
 		recalled := min(q.Stats().Purged-counted, r.Unacked)
-		r = purgeResult{r.Purged + recalled, r.Unacked - recalled}
+		r.Purged, r.Unacked = r.Purged+recalled, r.Unacked-recalled
 	}
 	err = cmp.Or(q.endPurge(true), err)
 	if dying != nil {
 		dying.Wait() // so that RemoveLetters finds the letters of all that died before the fence
 	}
-	if err != nil {
-		return r, err
+	if err == nil {
+		r.Unreached = b.awaitStrays(from)
 	}
-	return r, b.awaitStrays(from)
+	return r, err
 }
 
 // awaitStrays waits until each partition has a trunk again. Until then one that was cut off may
 // serve its mirrors, though their proxies are gone.
-func (b *Broker) awaitStrays(ctx context.Context) error {
+func (b *Broker) awaitStrays(ctx context.Context) (unreached string) {
 	if _, err := hearing.askAll(ctx, b, b.everyPartition(), false); err != nil {
-		return fmt.Errorf("a consumer may still get what waited for it: %w", err)
+		return "a consumer may still get what waited for it: " + err.Error()
 	}
-	return nil
+	return ""
 }
 
 // endPurge lets the queue offer again, once what was removed cannot come back:
@@ -136,7 +146,7 @@ func (b *Broker) sweep(ctx context.Context, queue uint64, l *line) {
 // Remove is Fence for the messages that match a selector. It reads the whole queue, which offers nothing meanwhile.
 func (b *Broker) Remove(ctx context.Context, queue, selector string) (purged, unacked int64, err error) {
 	r, err := removing.ask(ctx, b, b.home(queue), purgeRequest{Queue: queue, Selector: selector})
-	return r.Purged, r.Unacked, err
+	return r.unpack(err)
 }
 
 func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, err error) {
@@ -152,10 +162,10 @@ func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, e
 		return r, err
 	}
 	r.Purged, err = q.remove(from, 0, match)
-	if r.Unacked = q.Stats().Unacked; err != nil {
-		return r, err
+	if r.Unacked = q.Stats().Unacked; err == nil {
+		r.Unreached = b.awaitStrays(from)
 	}
-	return r, b.awaitStrays(from)
+	return r, err
 }
 
 // remove looks only at entries that have all of the marks. For an archive, the caller syncs.

@@ -53,9 +53,11 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 		return nil, err
 	}
 	a.Credit, a.Selector, a.Exclusive = k.credit(), o.Selector, o.Exclusive
-	c.mu.Lock()
-	a.Siblings = len(c.consumers) - 1
-	c.mu.Unlock()
+	for _, other := range c.openConsumers() {
+		if other != k && other.mirror() != nil {
+			a.Siblings++
+		}
+	}
 	t.mu.Lock()
 	t.mirrors[q.id] = q.mirror
 	t.mu.Unlock()

@@ -157,8 +157,11 @@ func TestPurgeClearsDeadLettersEverywhereOrNamesThePartitionThatItCouldNotReach(
 		pass(time.Second)
 
 		_, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, purge.Options{})
-		if err == nil || !strings.Contains(err.Error(), "partition 2 is unavailable") {
-			t.Fatalf("got %v", err)
+		_, second := c.rigs[0].RemoveLetters(t.Context(), work)
+		for _, err := range []error{err, second} {
+			if text := fmt.Sprint(err); !strings.Contains(text, "partition 2 is unavailable") || !strings.Contains(text, "dead letters") {
+				t.Fatalf("got %v", err)
+			}
 		}
 		c.rejoin(2)
 		report, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, purge.Options{})

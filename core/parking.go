@@ -138,7 +138,7 @@ func (c *Client) unpark(p *parking) {
 		p.drop(n)
 		if more = len(p.waiting) > 0; !more {
 			c.parking = nil
-			c.parked.Store(false)
+			c.parked.Store(c.abandoning) // what the reader has left must not overtake what was abandoned
 			c.setStuck(false)
 		}
 		c.mu.Unlock()
@@ -254,6 +254,16 @@ func (c *Client) noteStuck() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.setStuck(true); c.parking != nil {
+		c.parking.moved.fire()
+	}
+}
+
+// noteParkedStuck is noteStuck for a caller that will not take it back, as the end of the parking does.
+func (c *Client) noteParkedStuck() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.parking != nil {
+		c.setStuck(true)
 		c.parking.moved.fire()
 	}
 }

@@ -17,7 +17,6 @@ type pause struct {
 	over   chan struct{}
 	timer  *time.Timer
 	deaths []death // their letters wait for its end
-	frozen bool    // it has the committer's turn
 }
 
 // Pause returns once nothing is on its way from one partition to another and none commits,
@@ -63,21 +62,34 @@ func (b *Broker) pauseHere(_ caller, id uint64) (nothing, error) {
 	return nothing{}, nil
 }
 
+// freezeHere takes the committer's turn, and no lock after that: its holder might be waiting for a sync.
 func (b *Broker) freezeHere(from caller, id uint64) (nothing, error) {
+	p := b.currentPause()
+	if p == nil || p.id != id {
+		return nothing{}, b.pauseBroken()
+	}
 	select {
 	case b.store.turn <- struct{}{}:
+		go func() {
+			<-p.over
+			<-b.store.turn
+		}()
+		return nothing{}, nil
+	case <-p.over:
+		return nothing{}, b.pauseBroken()
 	case <-from.Done():
 		return nothing{}, context.Cause(from)
 	}
-	p := &b.mesh.office
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.pause == nil || p.pause.id != id {
-		<-b.store.turn
-		return nothing{}, b.pauseBroken()
+}
+
+// currentPause returns nil if there is none.
+func (b *Broker) currentPause() *pause {
+	if b.mesh == nil {
+		return nil
 	}
-	p.pause.frozen = true
-	return nothing{}, nil
+	b.mesh.office.mu.Lock()
+	defer b.mesh.office.mu.Unlock()
+	return b.mesh.office.pause
 }
 
 func (b *Broker) resumeHere(_ caller, id uint64) (nothing, error) {
@@ -103,9 +115,7 @@ func (m *mesh) resume(meant func(*pause) bool) bool {
 	}
 	m.office.mu.Unlock()
 	if ends {
-		if p.timer.Stop(); p.frozen {
-			<-m.broker.store.turn
-		}
+		p.timer.Stop()
 		close(p.over)
 		m.broker.finish(&errands{deaths: p.deaths})
 	}

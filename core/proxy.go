@@ -32,7 +32,7 @@ type attachment struct {
 	Credit    credit
 	Selector  string
 	Exclusive bool
-	Siblings  int // the other consumers that its client has
+	Siblings  int // the other mirrors that its client has
 }
 
 // A credit is the most unsettled deliveries that a proxy may hold.

@@ -26,6 +26,8 @@ type inbound struct {
 	received map[uint16]bool // QoS 2 ids until their PUBREL: whether it is accepted yet
 }
 
+func (in *inbound) full() bool { return in.most > 0 && int(in.owed.Load()) >= in.most }
+
 // A topic is a Topic Name that has been checked.
 type topic struct {
 	name     string
@@ -60,8 +62,10 @@ func (c *conn) onPublish(first byte, body []byte) error {
 	if r.qos == 2 && c.repeated(r) {
 		return nil
 	}
-	if r.qos > 0 && c.in.most > 0 && int(c.in.owed.Load()) >= c.in.most {
-		return fmt.Errorf("%w: mqtt.receive_maximum is %d", packets.ErrReceiveMaximum, c.in.most)
+	if r.qos > 0 && c.in.full() {
+		if c.client.AwaitForwarded(); c.in.full() { // in a cluster, they may only have been on their way
+			return fmt.Errorf("%w: mqtt.receive_maximum is %d", packets.ErrReceiveMaximum, c.in.most)
+		}
 	}
 	m, err := c.message(&p)
 	switch {

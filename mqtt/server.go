@@ -8,8 +8,6 @@ package mqtt
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"sync"
@@ -26,7 +24,6 @@ type Server struct {
 	broker  *core.Broker
 	log     *slog.Logger
 	options atomic.Pointer[Options]
-	self    *core.Client // publishes $SYS
 
 	sessions *sessions
 	groups   *groups
@@ -43,21 +40,15 @@ func NewServer(broker *core.Broker, o Options) (*Server, error) {
 	s.options.Store(o.withDefaults())
 	s.wills = &wills{server: s, table: broker.Table(willTable)}
 	s.sessions, s.groups, s.sys = newSessions(s), newGroups(broker), newSys(s)
-
-	info := core.ClientInfo{Protocol: protocol, Name: "$SYS", Trusted: true, Hidden: true}
-	var err error
-	if s.self, err = broker.Connect(info, io.Discard, nil); err != nil {
-		return nil, fmt.Errorf("starting the MQTT server: %w", err)
-	}
 	s.sessions.recover()
-	s.sys.update()
 
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
+	s.sys.update(ctx)
 	s.ticker.Go(func() {
 		for s.sys.wait(ctx) {
 			s.groups.sweep()
-			s.sys.update()
+			s.sys.update(ctx)
 		}
 	})
 	return s, nil
@@ -85,6 +76,5 @@ func (s *Server) Close() error {
 	s.stop()
 	s.ticker.Wait()
 	s.sessions.close()
-	s.self.Close(nil)
 	return nil
 }

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -44,6 +45,9 @@ func (c *conn) subscribeAll(id uint16, filters []wire.Filter) error {
 	codes := make([]byte, len(filters))
 	for i, f := range filters {
 		existed, err := c.subscribe(f)
+		if errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrStopping) || errors.Is(err, errTakenOver) {
+			return err // it is not refused, and may even hold
+		}
 		if err != nil {
 			if why == "" {
 				c.server.log.Info("subscription refused", "client", c.clientID(), "reason", err)

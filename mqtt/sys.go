@@ -68,7 +68,7 @@ func (y *sys) wake() {
 }
 
 // update publishes the figures that have changed since the last time.
-func (y *sys) update() {
+func (y *sys) update(ctx context.Context) {
 	figures := y.measure()
 	before := y.latest.Swap(&figures)
 	if before == nil {
@@ -77,10 +77,9 @@ func (y *sys) update() {
 	for i, f := range figures {
 		if f != (*before)[i] {
 			// One that a limit turns away is no loss: a newer one follows.
-			_ = y.server.self.Publish(core.NewMessage(core.TopicAddress(f.topic), []byte(f.value)))
+			_ = y.server.broker.Commit(ctx, core.NewTx(core.NewMessage(core.TopicAddress(f.topic), []byte(f.value))))
 		}
 	}
-	y.server.self.Flush()
 }
 
 // measure returns the same topics every time, in the same order.

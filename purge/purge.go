@@ -39,6 +39,8 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 		r.Purged, r.Unacked, err = b.Remove(ctx, name, o.Selector)
 	} else if r.Purged, r.Unacked, err = b.Fence(ctx, name, o.User); err == nil && !o.KeepDead {
 		r.DeadPurged, err = b.RemoveLetters(ctx, core.QueueAddress(name))
+	} else if errors.Is(err, core.ErrUnavailable) && !o.KeepDead {
+		err = fmt.Errorf("%w; its dead letters are left", err)
 	}
 	if errors.Is(err, core.ErrNotFound) {
 		return r, err

@@ -1,50 +1,19 @@
 package xmpp_test
 
 import (
-	"fmt"
-	"net"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
+	"bridge/internal/coretest"
 	"bridge/xmpp"
 )
 
-// A slowTrunk holds back what is written to it on request.
-type slowTrunk struct {
-	net.Conn
-	held atomic.Pointer[chan struct{}]
-}
-
-func (s *slowTrunk) Write(p []byte) (int, error) {
-	if held := s.held.Load(); held != nil {
-		<-*held
-	}
-	return s.Conn.Write(p)
-}
-
-func (s *slowTrunk) hold() (release func()) {
-	held := make(chan struct{})
-	s.held.Store(&held)
-	return func() { close(held) }
-}
-
-// startBeside returns the server of partition 0, its trunk to the only other, and a queue that lives there.
-func startBeside(t *testing.T) (_ *xmpp.Server, _ *slowTrunk, queue string) {
-	hub, closeHub := openPartition(t, t.TempDir(), 0, 2)
-	other, closeOther := openPartition(t, t.TempDir(), 1, 2)
-	t.Cleanup(closeOther)
-	near, far := net.Pipe()
-	trunk := &slowTrunk{Conn: near}
-	go hub.Trunk(1, trunk) //nolint:errcheck // it ends with the brokers
-	go other.Trunk(0, far) //nolint:errcheck // likewise
-	<-hub.Joined()
-	s, _ := serve(t, hub, closeHub)
-	for n := 0; queue == "" || hub.IsHome(queue); n++ {
-		queue = fmt.Sprint("work", n)
-	}
-	return s, trunk, queue
+// startBeside returns the server of a pair's partition 0.
+func startBeside(t *testing.T) (*xmpp.Server, *coretest.Pair) {
+	pair := coretest.OpenPair(t)
+	s, _ := serve(t, pair.Broker)
+	return s, pair
 }
 
 func subscribeTo(node, jid string) string {
@@ -60,9 +29,10 @@ func TestRequestThatWaitsForAnotherPartitionHoldsUpNobodyElse(t *testing.T) {
 		{join, "<subject"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s, trunk, queue := startBeside(t)
+			s, pair := startBeside(t)
+			queue := pair.FarQueue()
 			waiting, other := connect(t, s), connectAs(t, s, "phone")
-			release := trunk.hold()
+			release := pair.Hold()
 			early := waiting.exchange(strings.Replace(tc.request, "QUEUE", queue, 1))
 			if got := other.exchange(list + rooms); strings.Count(got, "type='result'") != 2 {
 				t.Errorf("%s: the other client got %q", tc.request, got)
@@ -77,9 +47,10 @@ func TestRequestThatWaitsForAnotherPartitionHoldsUpNobodyElse(t *testing.T) {
 
 func TestRequestDoesNotOvertakeAPublishToAnotherPartition(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, trunk, queue := startBeside(t)
+		s, pair := startBeside(t)
+		queue := pair.FarQueue()
 		c := connect(t, s)
-		release := trunk.hold()
+		release := pair.Hold()
 		c.exchange(pubsub + "<publish node='$queue/" + queue + "'><item><job xmlns='urn:job'/></item></publish></pubsub></iq>" +
 			"<iq type='get' id='2' to='pubsub.localhost'><pubsub xmlns='http://jabber.org/protocol/pubsub'><items node='$queue/" + queue + "'/></pubsub></iq>")
 		release()

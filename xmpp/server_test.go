@@ -3,9 +3,7 @@ package xmpp_test
 import (
 	"encoding/base64"
 	"encoding/xml"
-	"errors"
 	"io"
-	"log/slog"
 	"net"
 	"regexp"
 	"slices"
@@ -16,11 +14,9 @@ import (
 	"time"
 
 	"bridge/core"
-	"bridge/deadstore"
 	"bridge/internal/auth"
-	"bridge/internal/selector"
+	"bridge/internal/coretest"
 	"bridge/mapping"
-	"bridge/store"
 	"bridge/xmpp"
 )
 
@@ -50,34 +46,18 @@ func start(t testing.TB) (*core.Broker, *xmpp.Server) {
 
 func startIn(t testing.TB, dir string) (*core.Broker, *xmpp.Server, func()) {
 	t.Helper()
-	b, closeBroker := openPartition(t, dir, 0, 1)
-	s, stop := serve(t, b, closeBroker)
-	return b, s, stop
+	b, closeCore := coretest.Open(t, dir)
+	s, stop := serve(t, b)
+	return b, s, func() { stop(); closeCore() }
 }
 
-func openPartition(t testing.TB, dir string, partition, of int) (_ *core.Broker, closeBroker func()) {
-	t.Helper()
-	log := slog.New(slog.DiscardHandler)
-	durable, err := store.Open(dir, store.Options{Log: log})
-	check(t, err)
-	temp, err := store.Open(t.TempDir(), store.Options{Log: log, Scratch: true})
-	check(t, err)
-	b, err := core.Open(core.Options{
-		Store: durable, Temp: temp, Log: log, Settings: core.Settings{Limits: core.DefaultLimits()},
-		ParseSelector: selector.Parse, Letter: deadstore.Letter, Partition: partition, Partitions: of,
-	})
-	check(t, err)
-	return b, func() { check(t, errors.Join(b.Close(), durable.Close(), temp.Close())) }
-}
-
-func serve(t testing.TB, b *core.Broker, closeBroker func()) (_ *xmpp.Server, stop func()) {
+func serve(t testing.TB, b *core.Broker) (_ *xmpp.Server, stop func()) {
 	t.Helper()
 	gate := auth.NewGate(nil)
 	s, err := xmpp.NewServer(b, xmpp.Options{Auth: gate, Users: gate, Settings: xmpp.DefaultSettings()})
 	check(t, err)
 	stop = sync.OnceFunc(func() {
 		b.Stop()
-		defer closeBroker()
 		check(t, s.Close())
 	})
 	t.Cleanup(stop)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"flag"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -58,7 +59,10 @@ func join(t *testing.T, b *harness.Broker, nick string) peer.Raw {
 
 func TestThreeNodesActAsOneBroker(t *testing.T) {
 	t.Parallel()
-	c := start(t, `topics: [{match: "kept/#", history: 5}]`)
+	c := start(t, `
+mqtt: {receive_maximum: 8, sys_interval: 1s}
+topics: [{match: "kept/#", history: 5}]
+routes: [{from: "topic:$SYS/broker/uptime", to: ["queue:uptimes"]}]`)
 	a, b, z := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 
 	t.Run("each protocol reaches the next on each other node", func(t *testing.T) {
@@ -121,6 +125,30 @@ func TestThreeNodesActAsOneBroker(t *testing.T) {
 		publish(t, b, text(peer.Queue("small"), "fits"))
 		if err := connect(t, z, peer.MQTT5, "second").Publish(text(peer.Queue("small"), "does not")); err == nil || !strings.Contains(err.Error(), "0x97") {
 			t.Errorf("got %v, want the refusal 0x97", err)
+		}
+	})
+	t.Run("an MQTT client that ignores the Receive Maximum", func(t *testing.T) {
+		const connect, last = "\x10\x0d\x00\x04MQTT\x05\x02\x00\x00\x00\x00\x00", 100
+		var publishes string
+		for id := 1; id <= last; id++ {
+			topic := fmt.Sprint("$queue/", nameIn(id%cluster.DefaultPartitions, "", "burst"))
+			publishes += fmt.Sprintf("\x32%c\x00%c%s\x00%c\x00", len(topic)+5, len(topic), topic, id)
+		}
+		peer.Say(t, a, "mqtt", connect+publishes).Hear(t, fmt.Sprintf("\x40\x02\x00%c", last))
+	})
+	t.Run("a lease that does not wait", func(t *testing.T) {
+		queue := peer.Queue(nameIn(1, "", "leased"))
+		for _, m := range peer.Numbered(queue, 0, 30) {
+			publish(t, a, m)
+			heard := peer.Say(t, b, "http", "POST /leases?for=1h&queue="+queue.Name+" HTTP/1.0\r\nHost: localhost\r\n\r\n").Hear(t, "]}")
+			if !strings.Contains(heard, `"lease"`) {
+				t.Fatalf("got %q", heard)
+			}
+		}
+	})
+	t.Run("a route from the broker's figures", func(t *testing.T) {
+		if got := consume(t, a, peer.Queue("uptimes")).Take(t).Body; !strings.HasSuffix(string(got), " seconds") {
+			t.Errorf("got %q", got)
 		}
 	})
 	t.Run("metrics add up over the nodes", func(t *testing.T) {

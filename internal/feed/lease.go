@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -82,6 +83,13 @@ func (ls *leases) take(r *request) error {
 	if _, err := r.body(writeStep); err != nil {
 		return err
 	}
+	// Asked first, since what another partition has sent for this batch no longer counts as ready.
+	switch q, err := ls.broker.Describe(r.Context(), queue.Name); {
+	case errors.Is(err, core.ErrUnavailable):
+		return err
+	case q.Ready > 0:
+		wait = max(wait, pagingTime)
+	}
 	b, err := ls.open(r, queue, options)
 	if err != nil {
 		return err
@@ -140,7 +148,7 @@ func (ls *leases) own(b *batch) bool {
 
 // fill returns once the batch is sealed.
 func (b *batch) fill(ctx context.Context, wait time.Duration) error {
-	timeout := time.After(b.patience(ctx, wait))
+	timeout := time.After(wait)
 	for {
 		select {
 		case <-b.sealed:
@@ -153,13 +161,6 @@ func (b *batch) fill(ctx context.Context, wait time.Duration) error {
 			return context.Cause(ctx)
 		}
 	}
-}
-
-func (b *batch) patience(ctx context.Context, wait time.Duration) time.Duration {
-	if q, err := b.leases.broker.Describe(ctx, b.queue.Name); err == nil && q.Ready > 0 {
-		return max(wait, pagingTime)
-	}
-	return wait
 }
 
 // Encode leases a message.
@@ -181,8 +182,9 @@ func (b *batch) Encode(out *core.Buffer, d *core.Delivery) error {
 // write's worth. Only on the writer's goroutine is no delivery between the gate and Encode.
 func (b *batch) Write(p []byte) (int, error) {
 	b.seal.Do(func() {
-		<-b.attached
-		b.consumer.Stop()
+		if <-b.attached; b.consumer != nil { // another partition may deliver, and be lost before it answers
+			b.consumer.Stop()
+		}
 		close(b.sealed)
 	})
 	return len(p), nil

@@ -27,9 +27,10 @@ const (
 // so that a client that comes back with a cursor has missed nothing.
 // Its fields after id are guarded by tails.mu.
 type tail struct {
-	tails *tails
-	key   tailKey
-	id    string // tells its cursors from those of an earlier tail
+	tails      *tails
+	key        tailKey
+	subscribed chan struct{} // closed once that has been tried; ctx has ended if it failed
+	id         string        // tells its cursors from those of an earlier tail
 
 	events  []event
 	first   uint64 // the position of events[0]
@@ -56,54 +57,55 @@ type tails struct {
 	broker  *core.Broker
 	running sync.WaitGroup
 
-	opening sync.Mutex // held while a tail subscribes; taken before mu
-	mu      sync.Mutex
-	byKey   map[tailKey]*tail
-	bytes   int64
-	closed  bool
+	mu     sync.Mutex
+	byKey  map[tailKey]*tail
+	bytes  int64
+	closed bool
 }
 
 func newTails(b *core.Broker) *tails { return &tails{broker: b, byKey: map[tailKey]*tail{}} }
 
 // join returns the tail for key, which stays at least until leave.
 func (ts *tails) join(key tailKey, remote string) (*tail, error) {
-	ts.opening.Lock()
-	defer ts.opening.Unlock()
-	t, fresh, err := ts.findOrAdd(key)
-	if err != nil || !fresh {
-		return t, err
+	t, err := ts.findOrAdd(key, remote)
+	if err != nil {
+		return nil, err
 	}
+	<-t.subscribed
+	return t, context.Cause(t.ctx)
+}
+
+// follow runs from a tail's subscription, which may wait out a failover, to its end.
+func (t *tail) follow(remote string) {
 	client, err := t.subscribe(remote)
 	if err != nil {
 		t.end(err)
-		ts.remove(t)
-		return nil, err
 	}
-	ts.running.Go(func() {
-		<-t.ctx.Done()
-		ts.remove(t)
+	close(t.subscribed)
+	<-t.ctx.Done()
+	if t.tails.remove(t); err == nil {
 		client.Close(reasonFor(t.ctx))
-	})
-	return t, nil
+	}
 }
 
-func (ts *tails) findOrAdd(key tailKey) (t *tail, fresh bool, err error) {
+func (ts *tails) findOrAdd(key tailKey, remote string) (t *tail, err error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	switch t = ts.byKey[key]; {
 	case ts.closed:
-		return nil, false, core.ErrStopping
+		return nil, core.ErrStopping
 	case t != nil && t.ctx.Err() == nil:
 		t.readers++
-		return t, false, nil
+		return t, nil
 	case len(ts.byKey) >= maxTails:
-		return nil, false, refusal(http.StatusServiceUnavailable, "%d filters are being followed over HTTP, and that is the limit", maxTails)
+		return nil, refusal(http.StatusServiceUnavailable, "%d filters are being followed over HTTP, and that is the limit", maxTails)
 	}
-	t = &tail{tails: ts, key: key, id: rand.Text()[:10], readers: 1}
+	t = &tail{tails: ts, key: key, id: rand.Text()[:10], readers: 1, subscribed: make(chan struct{})}
 	t.ctx, t.end = context.WithCancelCause(context.Background())
 	t.idle = time.AfterFunc(tailLinger, t.endIfIdle)
 	ts.byKey[key] = t
-	return t, true, nil
+	ts.running.Go(func() { t.follow(remote) })
+	return t, nil
 }
 
 func (t *tail) subscribe(remote string) (*core.Client, error) {
@@ -223,14 +225,12 @@ func (ts *tails) remove(t *tail) {
 }
 
 func (ts *tails) close() {
-	ts.opening.Lock()
 	ts.mu.Lock()
 	ts.closed = true
 	for _, t := range ts.byKey {
 		t.end(core.ErrStopping)
 	}
 	ts.mu.Unlock()
-	ts.opening.Unlock()
 	ts.running.Wait()
 }
 

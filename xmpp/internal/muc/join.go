@@ -18,7 +18,7 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) error {
 	// These can wait, for a slow consumer or another partition, which must not happen under the lock.
 	p.Client.Flush()
 	p.Client.AwaitForwarded()
-	if st.Type == "" && !s.seated(p, st.To) {
+	if st.Type == "" && st.To.Local != "" && !s.seated(p, st.To) {
 		if err := p.Client.Reach(core.TopicAddress("#")); err != nil {
 			return err
 		}
