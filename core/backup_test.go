@@ -156,3 +156,24 @@ func TestDeathInAPausedPartitionKeepsNoResumeFromBeingRead(t *testing.T) {
 		c.rigs[0].must(resume())
 	})
 }
+
+func TestLettersOfAPausedPartitionDoNotPileUpInMemory(t *testing.T) {
+	here := queueIn(1, "morgue")
+	settings := core.Settings{
+		Limits: limits(func(l *core.Limits) { l.Memory = 2 << 20 }),
+		Queues: []core.Rule{{Match: "work*", TTL: new(time.Minute), DeadStore: &here}},
+	}
+	clusterScenario(t, settings, func(t *testing.T, c *cluster) {
+		texts := numbered(100, 100_000)
+		c.publish(1, work, texts...)
+		pass(59 * time.Second)
+		resume, err := c.rigs[0].Pause(t.Context())
+		c.rigs[0].must(err)
+		pass(5 * time.Second)
+		if used := c.rigs[1].Usage().Memory; used.Used > 2<<20 {
+			t.Errorf("the memory is %+v", used)
+		}
+		c.rigs[0].must(resume())
+		c.holds(here.Name, texts...)
+	})
+}

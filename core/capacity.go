@@ -2,7 +2,6 @@ package core
 
 import (
 	"fmt"
-	"iter"
 )
 
 type tally struct{ count, bytes int64 }
@@ -189,11 +188,11 @@ func (q *Queue) trim(rule *topicRule, e *errands) {
 // dropOldest lets the oldest ready message among those covered die, or failing
 // that the oldest delayed one. It reports whether there was any. q.mu is held.
 func (q *Queue) dropOldest(covers func(*topicRule) bool, e *errands) bool {
-	for en := range q.oldestFirst(covers) {
+	en, ok := q.nextOldest(covers, new(spot))
+	if ok {
 		q.overflow(en.id, e)
-		return true
 	}
-	return false
+	return ok
 }
 
 func (q *Queue) overflow(id uint64, e *errands) {
@@ -201,29 +200,26 @@ func (q *Queue) overflow(id uint64, e *errands) {
 	q.die(c, en, Overflowed, e)
 }
 
-// oldestFirst visits the ready messages among those covered, and then the delayed ones.
-// The visitor may take them. q.mu is held.
-func (q *Queue) oldestFirst(covers func(*topicRule) bool) iter.Seq[entry] {
-	return func(yield func(entry) bool) {
-		for _, delayed := range [...]bool{false, true} {
-			for en := q.nextOldest(covers, delayed, 0); en.id != 0; en = q.nextOldest(covers, delayed, en.id) {
-				if !yield(en) {
-					return
-				}
-			}
-		}
-	}
+// A spot is how far a walk has come that goes through the ready messages and then the delayed ones, oldest first.
+type spot struct {
+	delayed bool
+	id      uint64
 }
 
-func (q *Queue) nextOldest(covers func(*topicRule) bool, delayed bool, after uint64) (oldest entry) {
+// nextOldest moves on to the next message among those covered. q.mu is held.
+func (q *Queue) nextOldest(covers func(*topicRule) bool, at *spot) (oldest entry, found bool) {
 	for _, l := range q.lanes {
 		from := &l.ready
-		if delayed {
+		if at.delayed {
 			from = &l.delayed
 		}
-		if en, ok := from.after(after); ok && (oldest.id == 0 || en.id < oldest.id) && covers(l.rule) {
-			oldest = en
+		if en, ok := from.after(at.id); ok && (!found || en.id < oldest.id) && covers(l.rule) {
+			oldest, found = en, true
 		}
 	}
-	return oldest
+	if at.id = oldest.id; !found && !at.delayed {
+		at.delayed = true
+		return q.nextOldest(covers, at)
+	}
+	return oldest, found
 }

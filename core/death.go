@@ -107,13 +107,16 @@ func (b *Broker) lose(m *Message, why Reason, deadStore Address, e *errands) {
 // bury moves each death to its dead store. The caller holds no lock.
 func (b *Broker) bury(deaths []death, e *errands) {
 	var p *plan
-	for _, d := range deaths {
+	for i, d := range deaths {
 		if d.deadStore.IsZero() {
 			b.log.Warn("queue is dropping messages", "queue", d.queue.name, "reason", d.reason, "dropped", d.queue.Stats().Dropped)
 			continue
 		}
 		if p == nil {
 			p = new(plan)
+		}
+		if b.store.behind() && b.postpone(deaths[i:]) {
+			return
 		}
 		b.paceLetters(e)
 		b.move(p, d, e)
@@ -132,12 +135,17 @@ func (b *Broker) paceLetters(e *errands) {
 	}
 	for _, j := range [...]*journal{b.store, b.temp} {
 		// During a pause the caller may be the trunk's reader, which has yet to read its end.
-		if (j.congested() || exceeds(j.pending.Load()*100, j.limit()) && exceeds(j.used(), j.limit())) && b.currentPause() == nil {
+		if j.behind() && b.currentPause() == nil {
 			e.wakeWriters()
 			_ = j.sync(context.Background()) // even while the broker closes; a failure reaches everybody through Err
 			e.now = 0
 		}
 	}
+}
+
+// behind reports whether the next letter should wait for a sync.
+func (j *journal) behind() bool {
+	return j.congested() || exceeds(j.pending.Load()*100, j.limit()) && exceeds(j.used(), j.limit())
 }
 
 // move writes a death's letter and releases its record in one commit, and counts it.

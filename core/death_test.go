@@ -272,11 +272,12 @@ func TestDeadStoreIsMadeEvenAtTheLimitOnQueues(t *testing.T) {
 }
 
 func TestLettersOnATopicDoNotMultiplyAmongItsBacklogs(t *testing.T) {
-	rules := core.Settings{Queues: []core.Rule{{Match: "mqtt:*", TTL: new(time.Second), DeadStore: new(core.TopicAddress("dead/all"))}}}
+	rules := core.Settings{Queues: []core.Rule{{Match: "mqtt:*", TTL: new(time.Second), DeadStore: new(core.TopicAddress("dead"))}}}
+	rules.Routes = []core.Route{{From: core.TopicAddress("dead"), To: []core.Address{core.TopicAddress("news/dead")}}}
 	scenario(t, rules, func(t *testing.T, r *rig) {
 		const sessions = 5
 		for n := range sessions {
-			r.connect("").backlog(fmt.Sprint("mqtt:", n), "#")
+			r.connect("").backlog(fmt.Sprint("mqtt:", n), "news/#")
 		}
 		r.publish(news, "once")
 		pass(time.Minute)

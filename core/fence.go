@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -23,6 +24,14 @@ type purgeRequest struct{ Queue, User, Selector string }
 type purgeResult struct {
 	Purged, Unacked int64
 	Unreached       string // why some partition may not know of it yet
+}
+
+// pack keeps the counts, which an error would not carry to another partition.
+func (r purgeResult) pack(err error) (purgeResult, error) {
+	if errors.Is(err, ErrUnavailable) {
+		r.Unreached, err = err.Error(), nil
+	}
+	return r, err
 }
 
 func (r purgeResult) unpack(err error) (purged, unacked int64, _ error) {
@@ -65,19 +74,16 @@ func (b *Broker) fenceHere(from caller, request purgeRequest) (r purgeResult, er
 	if dying != nil {
 		dying.Wait() // so that RemoveLetters finds the letters of all that died before the fence
 	}
-	if err == nil {
-		r.Unreached = b.awaitStrays(from)
-	}
-	return r, err
+	return r.pack(cmp.Or(err, b.awaitStrays(from)))
 }
 
 // awaitStrays waits until each partition has a trunk again. Until then one that was cut off may
 // serve its mirrors, though their proxies are gone.
-func (b *Broker) awaitStrays(ctx context.Context) (unreached string) {
+func (b *Broker) awaitStrays(ctx context.Context) error {
 	if _, err := hearing.askAll(ctx, b, b.everyPartition(), false); err != nil {
-		return "a consumer may still get what waited for it: " + err.Error()
+		return fmt.Errorf("a consumer may still get what waited for it: %w", err)
 	}
-	return ""
+	return nil
 }
 
 // endPurge lets the queue offer again, once what was removed cannot come back:
@@ -162,10 +168,8 @@ func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, e
 		return r, err
 	}
 	r.Purged, err = q.remove(from, 0, match)
-	if r.Unacked = q.Stats().Unacked; err == nil {
-		r.Unreached = b.awaitStrays(from)
-	}
-	return r, err
+	r.Unacked = q.Stats().Unacked
+	return r.pack(cmp.Or(err, b.awaitStrays(from)))
 }
 
 // remove looks only at entries that have all of the marks. For an archive, the caller syncs.

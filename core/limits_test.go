@@ -308,3 +308,20 @@ func TestFullTempCostsABacklogNoPersistentMessage(t *testing.T) {
 		equal(t, "the oldest", string(r.browse("stomp:absent/all")[0].Body), "confirmed")
 	})
 }
+
+func TestBacklogNeverDropsWhatCameFromANamedQueue(t *testing.T) {
+	scenario(t, core.Settings{Queues: []core.Rule{{Match: "link:*", MaxMessages: new(int64(2))}}}, func(t *testing.T, r *rig) {
+		r.connect("").backlog("link:up", "news/#")
+		move := func(text string) error {
+			var tx core.Tx
+			tx.Enqueue("link:up", persistent(jobs, text))
+			return r.Commit(t.Context(), &tx)
+		}
+		r.must(move("order"))
+		r.publish(news, "a", "b")
+		r.restart()
+		r.publish(news, "c")
+		refused(t, move("it waits in its queue"), core.ErrFull)
+		r.holds("link:up", "order", "c")
+	})
+}

@@ -82,6 +82,20 @@ func (b *Broker) freezeHere(from caller, id uint64) (nothing, error) {
 	}
 }
 
+// postpone leaves deaths to the end of the pause, and reports whether there is one.
+func (b *Broker) postpone(deaths []death) bool {
+	if b.mesh == nil {
+		return false
+	}
+	o := &b.mesh.office
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.pause != nil {
+		o.pause.deaths = append(o.pause.deaths, deaths...)
+	}
+	return o.pause != nil
+}
+
 // currentPause returns nil if there is none.
 func (b *Broker) currentPause() *pause {
 	if b.mesh == nil {

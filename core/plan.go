@@ -116,7 +116,11 @@ func (p *plan) aim(s send, e *errands) (err error) {
 		if s.queue, err = p.broker.existing(s.into); err != nil {
 			return err
 		}
-		if s.marks = marks(m.Guarantee); s.queue.kind == backlogKind && !m.To.Queue {
+		switch s.marks = marks(m.Guarantee); {
+		case s.queue.kind != backlogKind:
+		case m.To.Queue:
+			s.rule = fromNamedQueue
+		default:
 			s.rule, s.marks = p.rules.topicRule(m.To.Name), marks(p.broker.topics.granted(&s.queue.subscriber, m))
 		}
 	}

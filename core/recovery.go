@@ -184,7 +184,11 @@ func (r *recovery) readMessage(s *Summary) {
 
 func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entry) {
 	c := class{priority: s.Priority}
-	if q.kind == backlogKind && s.Topic != "" {
+	switch {
+	case q.kind != backlogKind:
+	case s.Topic == "":
+		c.rule = fromNamedQueue
+	default:
 		if s.Topic != r.topic {
 			r.topic, r.rule = s.Topic, r.broker.rules.Load().topicRule(s.Topic)
 		}

@@ -38,6 +38,9 @@ type topicRule struct {
 	quota string // the Match of the rule that gave it a capacity, whose messages share that
 }
 
+// fromNamedQueue goes with a named queue's message into a backlog, which must not lose what that would have kept.
+var fromNamedQueue = &topicRule{Rule: Rule{WhenFull: new(Block)}}
+
 func newRulebook(s Settings, declared *declarations, routes []route) *rulebook {
 	r := &rulebook{Settings: s, budgets: divideMemory(s.Limits.Memory), declared: declared, routes: routes}
 	for _, rule := range s.Topics {

@@ -76,10 +76,11 @@ func (b *Broker) shed(j *journal) bool {
 	level := levelAfter(backlogs, int64(float64(excess)*float64(theirs)/float64(share)))
 	shed := false
 	for _, w := range backlogs {
-		for more := w.bytes > level; more; {
+		for at, more := new(spot), w.bytes > level; more; {
 			w.queue.locked(func(e *errands) {
-				dropped := w.queue.shedStep(j, level, e)
-				shed, more = shed || dropped > 0, dropped == workStep
+				before := w.queue.bytesIn(j)
+				more = w.queue.shedStep(j, level, at, e)
+				shed = shed || w.queue.bytesIn(j) < before
 			})
 		}
 	}
@@ -107,17 +108,17 @@ func (q *Queue) bytesIn(j *journal) int64 {
 	return q.ledger.spooled
 }
 
-// shedStep drops some of the oldest messages in a journal's file and returns their number. q.mu is held.
-func (q *Queue) shedStep(j *journal, level int64, e *errands) (dropped int) {
+// shedStep drops some of the oldest messages in a journal's file, and reports whether it should go on. q.mu is held.
+func (q *Queue) shedStep(j *journal, level int64, at *spot, e *errands) (more bool) {
 	yields := func(rule *topicRule) bool { return rule == nil || or(rule.WhenFull, DropOldest) == DropOldest }
-	for en := range q.oldestFirst(yields) {
-		if dropped == workStep || q.bytesIn(j) <= level {
-			break
+	for range workStep {
+		en, ok := q.nextOldest(yields, at)
+		if !ok || q.bytesIn(j) <= level {
+			return false
 		}
 		if q.broker.journalOf(en.marks) == j {
 			q.overflow(en.id, e)
-			dropped++
 		}
 	}
-	return dropped
+	return true
 }

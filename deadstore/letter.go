@@ -29,15 +29,16 @@ const (
 func Letter(c core.Casualty) *core.Message {
 	var trail []core.Address
 	if !c.Delivered {
-		if m := c.Message; m.Death != nil {
-			if trail = m.Death.Trail; !m.To.Queue && m.To != c.Origin { // else each backlog's letter would go to all the others
-				trail = append(slices.Clip(trail), m.To)
-			}
+		if c.Message.Death != nil {
+			trail = c.Message.Death.Trail
 		}
 		trail = append(slices.Clip(trail), c.Origin)
 	}
 	if slices.Contains(trail, c.DeadStore) {
 		return nil
+	}
+	if !c.DeadStore.Queue { // or each backlog that loses the letter would send another to all the rest
+		trail = append(trail, c.DeadStore)
 	}
 	letter := revive(c.Message, c.DeadStore)
 	letter.Death = &core.Death{Origin: c.Origin, To: c.Message.To, Trail: trail}

@@ -40,7 +40,7 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 	} else if r.Purged, r.Unacked, err = b.Fence(ctx, name, o.User); err == nil && !o.KeepDead {
 		r.DeadPurged, err = b.RemoveLetters(ctx, core.QueueAddress(name))
 	} else if errors.Is(err, core.ErrUnavailable) && !o.KeepDead {
-		err = fmt.Errorf("%w; its dead letters are left", err)
+		err = fmt.Errorf("%w; none of its dead letters was removed", err)
 	}
 	if errors.Is(err, core.ErrNotFound) {
 		return r, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"bridge/core"
@@ -19,8 +18,6 @@ type feeder struct {
 	client *core.Client
 	ctx    context.Context
 	end    context.CancelCauseFunc
-
-	parked, parkedBytes atomic.Int64 // moves that the backlog does not count yet
 }
 
 func (l *link) feedFrom(ctx context.Context, queue string) {
@@ -63,18 +60,10 @@ func (f *feeder) Encode(_ *core.Buffer, d *core.Delivery) error {
 	backlog := f.broker.Queue(backlogPrefix + f.Name)
 	if backlog == nil {
 		f.end(core.ErrDeleted)
-	} else if f.awaitRoom(backlog, m) {
+	} else if f.ctx.Err() == nil {
 		f.move(d, backlog, m)
 	}
 	return nil
-}
-
-// awaitRoom reports whether the feeder is to go on.
-func (f *feeder) awaitRoom(backlog *core.Queue, m *core.Message) bool {
-	for pause := pollEvery; f.ctx.Err() == nil && f.wouldDestroy(backlog, m); pause = min(2*pause, time.Second) {
-		sleep(f.ctx, pause)
-	}
-	return f.ctx.Err() == nil
 }
 
 func (f *feeder) move(d *core.Delivery, backlog *core.Queue, m *core.Message) {
@@ -82,14 +71,7 @@ func (f *feeder) move(d *core.Delivery, backlog *core.Queue, m *core.Message) {
 	tx.Ack(d)
 	tx.Enqueue(backlog.Name(), m)
 	if err := f.client.Commit(tx); errors.Is(err, core.ErrBlocked) {
-		size := int64(m.Size())
-		f.parked.Add(1)
-		f.parkedBytes.Add(size)
-		f.client.Park(tx, false, func(err error) {
-			f.parked.Add(-1)
-			f.parkedBytes.Add(-size)
-			f.check(err)
-		})
+		f.client.Park(tx, false, f.check)
 	} else {
 		f.check(err)
 	}
@@ -100,18 +82,4 @@ func (f *feeder) check(err error) {
 	if err != nil {
 		f.end(err)
 	}
-}
-
-// wouldDestroy reports whether making room for m would drop a message for good.
-// A named queue does not lose its messages that way, so they had better wait in it.
-func (f *feeder) wouldDestroy(backlog *core.Queue, m *core.Message) bool {
-	policy := backlog.Policy()
-	if policy.WhenFull != core.DropOldest || !policy.DeadStore.IsZero() {
-		return false
-	}
-	held, bytes := f.parked.Load(), f.parkedBytes.Load() // first, so that a move is counted twice rather than not at all
-	stats := backlog.Stats()
-	held, bytes = held+waiting(stats), bytes+stats.Bytes
-	return policy.MaxMessages > 0 && held >= policy.MaxMessages ||
-		policy.MaxBytes > 0 && held > 0 && bytes+int64(m.Size()) > policy.MaxBytes
 }
