@@ -104,24 +104,29 @@ func TestFirstSubscriptionNeitherRevivesNorRepeatsRetainedMessages(t *testing.T)
 	})
 }
 
-func TestRetainedMessageThatWasBlockedWhenTheLineBrokeIsFetchedAgain(t *testing.T) {
+func TestRetainedMessageThatFoundNoRoomIsFetchedAgain(t *testing.T) {
 	t.Parallel()
-	s, remote := linked(t, mqtt5, "in: [{remote: 't/#'}]", "queues: [{match: 'mqtt:*', max_messages: 1, when_full: block}]")
-	here, admin := at(t, s.Broker), peer.AdminOf(s.Broker)
-	peer.Listen(t, s.Broker, peer.MQTT5, peer.Options{Name: "absent", Durable: true}, peer.Subscription{From: peer.Topic("t/#")}).Close()
-	here.publish(say("t/filler", "fills its backlog"))
-	s.cut()
-	at(t, remote).publish(atQoS0(retain("t/a", "news")))
-	s.restore(remote)
-	harness.Eventually(t, "the link is blocked", func() bool {
-		blocked, err := admin.Metric("bridge_blocked")
-		return err == nil && blocked == 1
-	})
-	s.cut()
-	_, err := admin.Purge("mqtt:absent", nil)
-	peer.Check(t, err)
-	s.restore(remote)
-	here.awaitRetained("t/a", "news")
+	for whenFull, metric := range map[string]string{"block": "bridge_blocked", "reject": "bridge_refused"} {
+		t.Run(whenFull, func(t *testing.T) {
+			t.Parallel()
+			s, remote := linked(t, mqtt5, "in: [{remote: 't/#'}]", "queues: [{match: 'mqtt:*', max_messages: 1, when_full: "+whenFull+"}]")
+			here, admin := at(t, s.Broker), peer.AdminOf(s.Broker)
+			peer.Listen(t, s.Broker, peer.MQTT5, peer.Options{Name: "absent", Durable: true}, peer.Subscription{From: peer.Topic("t/#")}).Close()
+			here.publish(say("t/filler", "fills its backlog"))
+			s.cut()
+			at(t, remote).publish(atQoS0(retain("t/a", "news")))
+			s.restore(remote)
+			harness.Eventually(t, "the link has met the limit", func() bool {
+				n, err := admin.Metric(metric)
+				return err == nil && n > 0
+			})
+			s.cut()
+			_, err := admin.Purge("mqtt:absent", nil)
+			peer.Check(t, err)
+			s.restore(remote)
+			here.awaitRetained("t/a", "news")
+		})
+	}
 }
 
 func TestRemoteThatLostEverythingClearsNothingHere(t *testing.T) {

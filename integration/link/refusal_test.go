@@ -125,3 +125,18 @@ func TestRefusalReachesARemoteThatIsStillWriting(t *testing.T) {
 	exchange("CONNECTED\nversion:1.2\n\n\x00", "SUBSCRIBE\n")
 	exchange("MESSAGE\ndestination:/topic/down\nack:7\n\n"+strings.Repeat("x", 16<<20)+"\x00", "NACK\nid:7\n")
 }
+
+func TestFullRemoteGetsNothingAgainThatItHasTaken(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, mqtt5, "out: [{local: up, remote: 'queue:small'}, {local: other, remote: 'queue:other'}]")
+	remote := harness.Start(t, "queues: [{match: small, max_messages: 1, when_full: reject}]")
+	at(t, remote).publish(peer.Message{To: peer.Queue("small")})
+	at(t, s.Broker).publish(append([]peer.Message{say("up", "refused")}, peer.Numbered(peer.Topic("other"), 0, 5)...)...)
+	s.line.connect(remote.Addr("mqtt"))
+	s.await("it has tried twice more", func(st status) bool { return st.Connects >= 3 })
+	stats, err := peer.AdminOf(remote).Queue("other")
+	peer.Check(t, err)
+	if stats.Enqueued > 5 {
+		t.Errorf("5 messages came %d times", stats.Enqueued)
+	}
+}

@@ -136,10 +136,11 @@ func (d *decoder) checkRooms(c *Config) {
 }
 
 func (d *decoder) checkLinks(c *Config) {
-	names := map[string]string{}
+	names, sessions := map[string]string{}, map[string]string{}
 	for i, l := range c.Links {
 		path := indexed("links", i)
 		d.unique(names, l.Name, path+".name", "")
+		d.unique(sessions, l.config().Session(), path+".client_id", " at the same remote, so each link would disconnect the other")
 		if l.KeepAlive != nil && *l.KeepAlive == 0 {
 			d.refuse(path+".keepalive", "cannot be none; write a duration such as 30s")
 		}

@@ -56,6 +56,15 @@ func (c Config) Check() error {
 	return err
 }
 
+// Session names what c occupies at its remote, which no other link may. It is "" unless c is right and has a client id of its own choice.
+func (c Config) Session() string {
+	p, err := c.plan()
+	if err != nil || c.ClientID == "" {
+		return ""
+	}
+	return p.hostPort() + "/" + c.ClientID
+}
+
 type scheme struct {
 	port                     string
 	stomp, secure, websocket bool

@@ -55,6 +55,9 @@ func (s *session) publish(e event, here core.Address, note *retainedNote) {
 	m := e.message
 	m.To, m.Origin, m.Retain, m.ReplyTo = here, s.twins.origin(), m.Retain && !here.Queue, s.out.replyTo(m.ReplyTo)
 	if err := s.client.Publish(m); !errors.Is(err, core.ErrBlocked) {
+		if errors.Is(err, core.ErrFull) {
+			note.postpone() // until a survey finds it again
+		}
 		s.acknowledge(e, err, s.client.Confirm)
 		return
 	}

@@ -89,7 +89,7 @@ func (s *session) answer(id uint16, no *refusal) {
 	case no.kind == final, no.kind == doubtful && s.doubts.refused[r.delivery.ID()], no.kind == full && s.hasDeadStore(r.from):
 		s.giveUp(r, no.why)
 	case no.kind == full:
-		s.end(fmt.Errorf("the remote has no room for %.100q: %s", r.to, no.why))
+		s.windDown(fmt.Errorf("the remote has no room for %.100q: %s", r.to, no.why))
 	default:
 		s.doubt(r, no)
 	}
@@ -123,14 +123,18 @@ func (s *session) clear(r request) {
 	}
 }
 
-// doubt leaves a message for a new connection to ask about. This one ends once
-// the others on the wire have their answers, so that none of them is sent twice.
+// doubt leaves a message for a new connection to ask about.
 func (s *session) doubt(r request, no *refusal) {
 	if s.doubts.refused == nil || len(s.doubts.refused) > 4*usualWindow { // purged ones would pile up
 		s.doubts.refused = map[uint64]bool{}
 	}
 	s.doubts.refused[r.delivery.ID()] = true
-	s.doubting = fmt.Errorf("the remote refused %.100q, which will be tried once more: %s", r.to, no.why)
+	s.windDown(fmt.Errorf("the remote refused %.100q, which will be tried once more: %s", r.to, no.why))
+}
+
+// windDown ends the session once the others on the wire have their answers, so that none of them is sent twice.
+func (s *session) windDown(reason error) {
+	s.doubting = reason
 	s.consumer.Stop()
 }
 

@@ -167,7 +167,7 @@ func (n *retainedNote) write() {
 	}
 }
 
-// postpone is for a message that is parked. Until it has arrived, the topic has a digest that matches nothing. n may be nil.
+// postpone is for a message that has found no room. Until it has arrived, the topic has a digest that matches nothing. n may be nil.
 func (n *retainedNote) postpone() (arrived func()) {
 	if n == nil {
 		return func() {}

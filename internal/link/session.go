@@ -83,6 +83,7 @@ func runSession(stop context.Context, l *link, q *core.Queue, conn *connection) 
 	workers.Wait()
 	if listening { // a reset could take our last acks with it
 		defer context.AfterFunc(stop, func() { _ = conn.Close() })()
+		l.enter(Disconnected)
 		patience := partingTime
 		if errors.Is(reason, core.ErrTooLarge) {
 			patience = longestFrameTime

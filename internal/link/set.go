@@ -48,10 +48,7 @@ func (s *Set) Prepare(configs []Config) (apply func(), err error) {
 	var errs []error
 	plans := make([]*plan, len(configs))
 	for i, c := range configs {
-		if plans[i], err = c.plan(); err == nil {
-			err = plans[i].checkAgainst(plans[:i])
-		}
-		if err != nil {
+		if plans[i], err = c.plan(); err != nil {
 			errs = append(errs, fmt.Errorf("link %q: %w", c.Name, err))
 		}
 	}
@@ -59,18 +56,6 @@ func (s *Set) Prepare(configs []Config) (apply func(), err error) {
 		return nil, errors.Join(errs...)
 	}
 	return func() { s.apply(plans) }, nil
-}
-
-func (p *plan) checkAgainst(earlier []*plan) error {
-	for _, other := range earlier {
-		switch {
-		case other.Name == p.Name:
-			return errors.New("an earlier link has that name")
-		case p.ClientID != "" && other.ClientID == p.ClientID && other.hostPort() == p.hostPort():
-			return fmt.Errorf("link %q has the same remote and client_id, so each would disconnect the other", other.Name)
-		}
-	}
-	return nil
 }
 
 func (s *Set) apply(plans []*plan) {
