@@ -129,9 +129,8 @@ func (t *term) adminHandler() http.Handler {
 
 func (b *Broker) adminOptions() admin.Options {
 	o := admin.Options{
-		Access: b.gate, Log: b.log, Version: version.String(), Ready: b.ready, Failed: b.Failed(),
-		Reload: func(_ context.Context, by string) ([]string, []string, error) { return b.Reload(by) },
-		Rooms:  func(topic string) []string { return b.config.Load().RoomsShowing(topic) },
+		Access: b.gate, Log: b.log, Version: version.String(), Reload: b.Reload, Ready: b.ready, Failed: b.Failed(),
+		Rooms: func(topic string) []string { return b.config.Load().RoomsShowing(topic) },
 	}
 	if b.node != nil {
 		o.Cluster, o.Reload = b.node.Status, b.node.Reload

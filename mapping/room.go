@@ -45,9 +45,6 @@ func (r Rate) String() string {
 	return fmt.Sprintf("%d/%s", r.Lines, r.Per)
 }
 
-// MarshalText returns what String does.
-func (r Rate) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
-
 // UnmarshalText reads "none", or a rate such as "5/s", "30/m" or "10/30s". A bare number counts per second.
 func (r *Rate) UnmarshalText(text []byte) error {
 	count, period, found := strings.Cut(strings.ToLower(strings.ReplaceAll(string(text), " ", "")), "/")

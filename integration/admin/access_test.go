@@ -88,6 +88,15 @@ func TestDeadStoreIsNoWayAroundPublish(t *testing.T) {
 	holds(t, cleaner.want(403, `PUT queues/orders {"dead_store": "queue:payroll"}`), "may not publish")
 }
 
+func TestFilterIsNoWayToTheMessagesOfADeniedTopic(t *testing.T) {
+	keeper := start(t, withUsers+`
+  - {name: keeper, password: keeper-secret, allow: [{actions: [manage, subscribe], topic: "site/#"}], deny: [{actions: [subscribe], topic: site/secret}]}
+topics: [{match: "site/#", dead_store: "queue:shared"}, {match: site/secret, dead_store: "queue:vault"}]`).as("keeper")
+	keeper.want(200, `PUT topics/site%2F%23 {"ttl": "1h"}`)
+	keeper.want(403, `PUT topics/site%2F%23 {"dead_store": "queue:shared"}`)
+	keeper.want(403, `PUT topics/site%2F%23 {"dead_if_no_consumers": true}`)
+}
+
 func TestTailHoldsBackDeniedTopicsAndEndsWithThePermission(t *testing.T) {
 	c := start(t, withUsers)
 	response, err := http.DefaultClient.Do(c.as("viewer").request("GET", "/api/v1/tail?filter=site/%23", ""))
@@ -115,9 +124,10 @@ func TestChangesAreLoggedWithWhoMadeThem(t *testing.T) {
 	c.as("cleaner").want(200, "POST queues/orders/purge")
 	c.as("cleaner").want(204, "DELETE queues/orders")
 	ops.want(200, "POST reload")
+	c.want(401, "GET backup")
 	for _, entry := range []string{
 		`action="declare queue" user=ops`, "action=redrive user=ops", `WARN msg=audit action="purge queue" user=viewer`,
-		`INFO msg=audit action="purge queue" user=cleaner`, `action="delete queue" user=cleaner`, "action=reload user=ops",
+		`INFO msg=audit action="purge queue" user=cleaner`, `action="delete queue" user=cleaner`, "action=reload user=ops", `action=backup user=""`,
 	} {
 		c.broker.AwaitLog(entry)
 	}

@@ -147,9 +147,18 @@ routes: [{from: "topic:$SYS/broker/uptime", to: ["queue:uptimes"]}]`)
 		}
 	})
 	t.Run("a route from the broker's figures", func(t *testing.T) {
-		if got := consume(t, a, peer.Queue("uptimes")).Take(t).Body; !strings.HasSuffix(string(got), " seconds") {
-			t.Errorf("got %q", got)
+		worker, seen := consume(t, a, peer.Queue("uptimes")), map[string]bool{}
+		for range 3 {
+			got := string(worker.Take(t).Body)
+			if seen[got] || !strings.HasSuffix(got, " seconds") {
+				t.Errorf("got %q after %v", got, seen)
+			}
+			seen[got] = true
 		}
+	})
+	t.Run("a consumer through the API, whose request stays open", func(t *testing.T) {
+		publish(t, a, text(peer.Queue("streamed"), "payload"))
+		peer.Say(t, b, "admin", "POST /api/v1/queues/streamed/consume HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n").Hear(t, "payload")
 	})
 	t.Run("metrics add up over the nodes", func(t *testing.T) {
 		var all string

@@ -26,7 +26,11 @@ func (h *Handler) redrive(c *call) error {
 		return err
 	}
 	options := deadstore.Options{User: c.user, Selector: c.query.Get("selector")}
-	if to := c.query.Get("to"); to != "" {
+	switch to := c.query.Get("to"); to {
+	case "":
+	case "queue:", "topic:", "$queue/":
+		return fmt.Errorf("%w to: %q has no name", core.ErrInvalid, to)
+	default:
 		options.To = api.ParseAddress(to, core.QueueAddress)
 	}
 	redriven, err := deadstore.Redrive(c.r.Context(), h.broker, c.name, options)

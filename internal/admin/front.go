@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"slices"
+	"strings"
 )
 
 // answeredByEachNode are the routes that must work while a cluster has no owner.
@@ -49,6 +50,9 @@ func (h *Handler) forwards(path string) bool {
 
 func (h *Handler) forward(c *call) error {
 	clear(c.w.Header()) // the owner sets them
+	if strings.HasSuffix(c.r.URL.EscapedPath(), "/consume") {
+		c.converse()
+	}
 	h.owner.ServeHTTP(c.w, c.r)
 	return nil
 }

@@ -37,7 +37,7 @@ type Options struct {
 	Failed <-chan struct{}
 	// Reload applies the configuration file for the caller named by. After an error
 	// nothing has changed, unless it is cluster.ErrPartlyReloaded.
-	Reload func(ctx context.Context, by string) (changed, needsRestart []string, err error)
+	Reload func(by string) (changed, needsRestart []string, err error)
 	// Backup tells size how long a consistent copy of the store is, and writes it to w.
 	Backup func(ctx context.Context, w io.Writer, size func(int64)) error
 	// Links returns the state of the links. It may be nil.

@@ -100,11 +100,11 @@ func (h *Handler) serve(c *call) error {
 	}
 	c.name = name
 	if r.audience != anyone {
-		if err := h.login(c); err != nil {
-			return err
-		}
+		err = h.login(c)
 	}
-	err = h.run(r, c)
+	if err == nil {
+		err = h.run(r, c)
+	}
 	if r.audit != "" {
 		h.audit(r.audit, c, err)
 	}

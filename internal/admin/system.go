@@ -80,7 +80,7 @@ func byReason(counts map[core.Reason]int64) map[string]int64 {
 }
 
 func (h *Handler) reload(c *call) error {
-	changed, needsRestart, err := h.options.Reload(c.r.Context(), cmp.Or(c.user, "an anonymous caller"))
+	changed, needsRestart, err := h.options.Reload(cmp.Or(c.user, "an anonymous caller"))
 	if errors.Is(err, cluster.ErrPartlyReloaded) {
 		return statusError{http.StatusBadGateway, err}
 	} else if err != nil {

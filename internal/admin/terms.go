@@ -56,18 +56,36 @@ func asYAML(text []byte) []byte {
 // checkDeadStore keeps a rule from being a way around the permissions. Naming a dead store
 // moves messages, so the caller must be allowed to read them here and to publish them there.
 func (h *Handler) checkDeadStore(c *call, on core.Address, rule core.Rule) error {
-	if rule.DeadStore == nil || rule.DeadStore.IsZero() || *rule.DeadStore == h.broker.Explain(on).Policy.DeadStore {
+	before := h.broker.Explain(on).Policy
+	wild := !on.Queue && strings.ContainsAny(on.Name, "+#")
+	if wild { // what holds for it need not hold for the topics under it
+		declared, _ := h.broker.Declared(on)
+		before = core.Policy{DeadStore: orZero(declared.DeadStore), DeadIfNoConsumers: orZero(declared.DeadIfNoConsumers)}
+	}
+	store := orZero(rule.DeadStore)
+	names := !store.IsZero() && store != before.DeadStore
+	if mourns := orZero(rule.DeadIfNoConsumers) && !before.DeadIfNoConsumers; !names && !mourns {
 		return nil
 	}
-	if !on.Queue && !c.admin && strings.ContainsAny(on.Name, "+#") {
-		return fmt.Errorf("%w: only an admin may name a dead store for a filter, which may cover denied topics", core.ErrDenied)
+	if wild && !c.admin {
+		return fmt.Errorf("%w: only an admin may send a filter's messages to a dead store, since it may cover denied topics", core.ErrDenied)
 	}
 	if !h.may(c, core.ActionSubscribe, on) {
 		if err := h.broker.Authorize(c.user, core.ActionBrowse, on); err != nil {
 			return err
 		}
 	}
-	return h.broker.Authorize(c.user, core.ActionPublish, *rule.DeadStore)
+	if !names {
+		return nil
+	}
+	return h.broker.Authorize(c.user, core.ActionPublish, store)
+}
+
+func orZero[T any](key *T) (value T) {
+	if key != nil {
+		value = *key
+	}
+	return value
 }
 
 func (h *Handler) terms(c *call, a core.Address, p core.Policy) api.Terms {

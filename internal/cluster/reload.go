@@ -47,16 +47,16 @@ func (n *Node) hearReloads() error {
 }
 
 // Reload has each node apply its own file, this one first. It returns the keys that changed on any.
-func (n *Node) Reload(ctx context.Context, by string) (changed, needsRestart []string, err error) {
+func (n *Node) Reload(by string) (changed, needsRestart []string, err error) {
 	if changed, needsRestart, err = n.host.Reload(by); err != nil {
 		return nil, nil, err
 	}
 	// One that has stopped will read its file when it starts.
-	others := slices.DeleteFunc(n.withReplicas(n.presences(), n.Status(ctx).Partitions), func(p presence) bool { return p.Run == n.run || p.Leaving })
+	others := slices.DeleteFunc(n.withReplicas(n.presences(), n.Status(n.stopping).Partitions), func(p presence) bool { return p.Run == n.run || p.Leaving })
 	outcomes := make([]reloadOutcome, len(others))
 	var asking sync.WaitGroup
 	for i, p := range others {
-		asking.Go(func() { outcomes[i] = n.askToReload(ctx, p, by) })
+		asking.Go(func() { outcomes[i] = n.askToReload(p, by) })
 	}
 	asking.Wait()
 
@@ -73,13 +73,13 @@ func (n *Node) Reload(ctx context.Context, by string) (changed, needsRestart []s
 	return changed, needsRestart, nil
 }
 
-func (n *Node) askToReload(ctx context.Context, p presence, by string) (o reloadOutcome) {
+func (n *Node) askToReload(p presence, by string) (o reloadOutcome) {
 	patience := requestTimeout
 	if p.up() {
 		patience += failoverWait // which a reload may have to sit out
 	}
 	request, _ := json.Marshal(reloadRequest{by}) // it has nothing that could fail
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(n.stopping, patience)
 	defer cancel()
 	answer, err := n.nc.RequestWithContext(ctx, reloadSubject+cmp.Or(p.Run, "unknown"), request)
 	if err != nil || json.Unmarshal(answer.Data, &o) != nil {
