@@ -71,4 +71,7 @@ type Users interface {
 	// Attempted records the outcome of a SCRAM login before the client learns it.
 	// It may wait, or refuse even a proved one, to slow an address that keeps failing.
 	Attempted(remote net.Addr, proved bool) error
+	// Watch is called before a login, which takes several steps. What it returns reports
+	// afterwards whether the user's proof has outlasted the changes to the accounts since.
+	Watch() (holds func(user string) bool)
 }

@@ -1,6 +1,7 @@
 package xmpp_test
 
 import (
+	"bufio"
 	"encoding/base64"
 	"encoding/xml"
 	"io"
@@ -53,7 +54,11 @@ func startIn(t testing.TB, dir string) (*core.Broker, *xmpp.Server, func()) {
 
 func serve(t testing.TB, b *core.Broker) (_ *xmpp.Server, stop func()) {
 	t.Helper()
-	gate := auth.NewGate(nil)
+	return serveBehind(t, b, auth.NewGate(nil))
+}
+
+func serveBehind(t testing.TB, b *core.Broker, gate *auth.Gate) (_ *xmpp.Server, stop func()) {
+	t.Helper()
 	s, err := xmpp.NewServer(b, xmpp.Options{Auth: gate, Users: gate, Settings: xmpp.DefaultSettings()})
 	check(t, err)
 	stop = sync.OnceFunc(func() {
@@ -81,6 +86,12 @@ func (c *client) Write(p []byte) (int, error) {
 func connect(t *testing.T, s *xmpp.Server) *client { return connectAs(t, s, "desk") }
 
 func connectAs(t *testing.T, s *xmpp.Server, resource string) *client {
+	c := dial(t, s)
+	c.exchange(strings.Replace(logIn, "desk", resource, 1))
+	return c
+}
+
+func dial(t *testing.T, s *xmpp.Server) *client {
 	near, far := net.Pipe()
 	c := &client{conn: near}
 	var running sync.WaitGroup
@@ -90,7 +101,6 @@ func connectAs(t *testing.T, s *xmpp.Server, resource string) *client {
 		_ = near.Close()
 		running.Wait()
 	})
-	c.exchange(strings.Replace(logIn, "desk", resource, 1))
 	return c
 }
 
@@ -215,6 +225,47 @@ func TestTemplatedRoomEndsAfterThirtyEmptyDays(t *testing.T) {
 		time.Sleep(time.Hour + time.Minute)
 		if got := c.exchange(rooms); !strings.Contains(got, "type='result'") || strings.Contains(got, "a@rooms.localhost") {
 			t.Errorf("it is still there: %s", got)
+		}
+	})
+}
+
+func TestLoginThatAReloadHasOvertakenBindsNoResource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := coretest.Open(t, t.TempDir())
+		gate := auth.NewGate(nil)
+		s, _ := serveBehind(t, b, gate)
+		c := dial(t, s)
+		c.exchange(strings.TrimSuffix(logIn, bind))
+		policy, err := auth.NewPolicy([]auth.User{{Name: "ann", Password: "not what she gave"}})
+		check(t, err)
+		gate.Follow(policy)
+		if got := c.exchange(bind); strings.Contains(got, "<jid>") || !strings.Contains(got, "not-authorized") {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+func TestFloodOfPresenceEvictsNoSlowOccupant(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, s := start(t)
+		check(t, b.Configure(core.Settings{Limits: core.Limits{MessageSize: 10 << 10}}))
+		slow, far := net.Pipe()
+		defer slow.Close()
+		go s.ServeConn(far)
+		go io.WriteString(slow, strings.Replace(logIn, "desk", "slow", 1)+join) //nolint:errcheck // the reads below show a failure
+		for heard, lines := "", bufio.NewReader(slow); !strings.Contains(heard, "<subject"); {
+			var err error
+			heard, err = lines.ReadString('>')
+			check(t, err)
+		}
+		loud := connect(t, s)
+		loud.exchange(join)
+		for range 30 {
+			loud.exchange(strings.Repeat("<presence to='a@rooms.localhost/ann'><status>"+strings.Repeat("x", 4000)+"</status></presence>", 100))
+		}
+		time.Sleep(5 * time.Second)
+		if clients := b.Stats().Protocols["xmpp"].Clients; clients != 2 {
+			t.Errorf("%d clients are left", clients)
 		}
 	})
 }

@@ -122,6 +122,14 @@ func mirrorRejoins(t *testing.T, s *site) {
 	})
 	s.publish(t, "alerts/disk", "fine")
 	c.expectLines("on it", "alerts/disk: fine")
+
+	s.Reload(s.component + mirrored + "anonymous: {allow: [{actions: [publish, subscribe], topic: 'alerts/#'}]}")
+	defer s.Reload(s.component + mirrored)
+	device = s.device(t, "alerts/chat")
+	c.send("<message type='groupchat' to='%s'><body>answer there</body><headers xmlns='http://jabber.org/protocol/shim'>"+
+		"<header name='Reply-To'>$queue/forbidden</header></headers></message>", ops)
+	c.say("groupchat", ops, "allowed")
+	equal(t, string(device.Take(t).Body), "allowed")
 }
 
 func killJustAfterAJoinLeavesNoGhost(t *testing.T, s *site) {

@@ -51,6 +51,15 @@ func (g *Gate) Policy() *Policy { return g.policy.Load() }
 // Follow replaces the policy.
 func (g *Gate) Follow(p *Policy) { g.policy.Store(p) }
 
+// Watch returns a function that reports whether a login that was proved from now on has outlasted the reloads since.
+func (g *Gate) Watch() (holds func(user string) bool) {
+	then := g.Policy()
+	return func(user string) bool {
+		now := g.Policy()
+		return now == then || now == nil || now.Replacing(then).Admits(user)
+	}
+}
+
 // Close refuses the logins that are waiting.
 func (g *Gate) Close() { g.close() }
 

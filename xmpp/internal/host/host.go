@@ -23,6 +23,7 @@ type Users interface {
 	Named(name string) (user string, ok bool)
 	SCRAM(user string, hash crypto.Hash) (salt []byte, iterations int, storedKey, serverKey []byte)
 	Attempted(remote net.Addr, proved bool) error
+	Watch() (holds func(user string) bool)
 }
 
 // A Service is a domain besides the host's own.

@@ -44,8 +44,7 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) error {
 		o.status = statusOf(st)
 		return o.welcome(st, func() error { return nil })
 	default:
-		o.status = statusOf(st)
-		o.announce()
+		o.update(statusOf(st))
 	}
 	return nil
 }

@@ -174,7 +174,9 @@ func (s *Service) setSubject(p *peer.Peer, st *stanza.Stanza) error {
 	}
 	r.save()
 	for _, other := range r.occupants {
-		other.sendSubject(0)
+		if other == o || !other.Congested() {
+			other.sendSubject(0)
+		}
 	}
 	return nil
 }

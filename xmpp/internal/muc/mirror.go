@@ -208,13 +208,23 @@ func (m *mirror) heard(st *stanza.Stanza) *core.Message {
 	if shown && !known {
 		err = core.ErrDenied
 	} else if err == nil {
-		err = s.broker.Authorize(user, core.ActionPublish, line.To)
+		err = s.authorize(user, line)
 	}
 	if err != nil {
 		s.Log.Info("a line from a mirrored room was refused", "room", v.jid, "jid", sender, "error", err)
 		return nil
 	}
 	return line
+}
+
+// authorize does for a line what the core would, if it did not come from the trusted link.
+func (s *Service) authorize(user string, line *core.Message) error {
+	if to := line.ReplyTo; !to.IsZero() && s.broker.Authorize(user, core.ActionSubscribe, to) != nil {
+		if err := s.broker.Authorize(user, core.ActionPublish, to); err != nil {
+			return err
+		}
+	}
+	return s.broker.Authorize(user, core.ActionPublish, line.To)
 }
 
 type mirrorEncoder struct {

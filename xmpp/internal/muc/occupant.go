@@ -149,6 +149,16 @@ func (o *occupant) announce() {
 	}
 }
 
+// update is announce for a mere change of status, which those who are behind can do without.
+func (o *occupant) update(status wire.XML) {
+	o.status = status
+	for _, to := range o.room.occupants {
+		if to == o || !to.Congested() {
+			o.tell(to, change{})
+		}
+	}
+}
+
 // leave takes o out of the room at its own wish.
 func (o *occupant) leave(status wire.XML) {
 	o.status = status

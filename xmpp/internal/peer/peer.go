@@ -173,14 +173,16 @@ func (p *Peer) Pace() {
 }
 
 // Fits reports whether a stanza with that content can reach p.
-func (p *Peer) Fits(content wire.XML) bool { return p.StanzaSize == 0 || len(content) <= p.Budget() }
+func (p *Peer) Fits(content wire.XML) bool { return p.StanzaSize == 0 || len(content) <= p.room() }
+
+func (p *Peer) room() int { return max(p.StanzaSize-envelopeBytes, p.StanzaSize/2) }
 
 // Budget returns the bytes of content that one answer to p should stay within.
 func (p *Peer) Budget() int {
 	if p.StanzaSize == 0 {
 		return ReplyBytes
 	}
-	return min(max(p.StanzaSize-envelopeBytes, p.StanzaSize/2), ReplyBytes)
+	return min(p.room(), ReplyBytes)
 }
 
 // Pass forwards somebody else's stanza to p, or says why it cannot.
