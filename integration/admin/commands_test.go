@@ -29,7 +29,7 @@ func TestQueueCommandsWorkFromDeclareToDelete(t *testing.T) {
 	holds(t, c.run(0, "__complete", "purge", "or"), "orders :4")
 	holds(t, c.run(0, "__complete", "purge", ""), "dead orders :4")
 
-	holds(t, c.run(1, "redrive", "dead", "--to", "queue:"), "has no name")
+	holds(t, c.run(2, "redrive", "dead", "--to", "queue:"), "has no name")
 	holds(t, c.run(0, "redrive", "dead", "--to", "again"), "Redrove 1 dead letter")
 	equal(t, "redriven", bodies(t, c.run(0, "browse", "again", "--json")), "a")
 	holds(t, c.run(0, "purge", "orders", "--json"), `{"purged":2,"unacked":0,"dead_purged":0}`)

@@ -175,6 +175,21 @@ func TestHangUpCostsTheBridgeBitOnlyIfItIsRepeated(t *testing.T) {
 	checkOneCopyEach(t, at(t, s.Broker), at(t, remote))
 }
 
+func TestLongQueueAndATopicShareALinkAndLoseNothing(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, mqtt5, "out: [{local: 'queue:orders'}, {local: news, remote: 'queue:news'}]", "queues: [{match: 'link:up', max_messages: 30, max_bytes: 100kb}]")
+	remote, here := harness.Start(t, ""), at(t, s.Broker)
+	orders, news := peer.Numbered(peer.Queue("orders"), 0, 100), peer.Numbered(peer.Topic("news"), 0, 10)
+	oversized := peer.Message{To: peer.Queue("orders"), Body: make([]byte, 200<<10)}
+	here.publish(append([]peer.Message{oversized}, orders...)...)
+	s.await("it has taken its share", func(st status) bool { return st.Waiting >= 15 })
+	here.publish(news...)
+	s.restore(remote)
+	at(t, remote).watch(peer.Queue("orders")).Expect(t, orders...)
+	at(t, remote).watch(peer.Queue("news")).Expect(t, news...)
+	contains(t, here.watch(peer.Queue("dead")).Take(t).Headers["dead-detail"], "max_bytes")
+}
+
 func TestQueuesCrossBothWays(t *testing.T) {
 	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
 		s := newSite(t, d, "out: [{local: 'queue:orders', remote: 'queue:all'}], in: [{remote: '$queue/work'}]",
@@ -183,7 +198,7 @@ func TestQueuesCrossBothWays(t *testing.T) {
 		orders, work := peer.Numbered(peer.Queue("orders"), 0, 100), peer.Numbered(peer.Queue("work"), 0, 100)
 		at(t, s.Broker).publish(orders...)
 		at(t, remote).publish(work...)
-		s.await("its queue is full", func(st status) bool { return st.Waiting == 30 })
+		s.await("its queue is half full", func(st status) bool { return st.Waiting == 15 })
 		s.restore(remote)
 		at(t, remote).watch(peer.Queue("all")).Expect(t, orders...)
 		at(t, s.Broker).watch(peer.Queue("work")).Expect(t, work...)

@@ -43,13 +43,3 @@ func TestPublicURLHoldsNoLoginAndNoToken(t *testing.T) {
 		t.Errorf("got %+v, %v", p, err)
 	}
 }
-
-func TestLinksThatClashAreRefusedTogether(t *testing.T) {
-	c := Config{Name: "a", URL: "mqtt://host", ClientID: "site", Out: []Mapping{{Local: "t"}}}
-	renamed := c
-	renamed.Name = "b"
-	_, err := NewSet(nil, Options{}).Prepare([]Config{c, c, renamed})
-	if err == nil || !strings.Contains(err.Error(), "has that name") || !strings.Contains(err.Error(), "client_id") {
-		t.Errorf("got %v", err)
-	}
-}

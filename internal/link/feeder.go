@@ -4,13 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"bridge/core"
 )
 
-// feederPrefetch is small, because a purge of the named queue spares what its consumers hold.
-const feederPrefetch = 16
+const (
+	// feederPrefetch is small, because a purge of the named queue spares what its consumers hold.
+	feederPrefetch = 16
+
+	// A feeder adds nothing to a backlog that holds this much. The rest is as well off in its queue.
+	fedMessages = 16 * usualWindow
+	fedBytes    = 16 << 20
+)
 
 // A feeder moves a named queue's messages into a link's backlog, each in one commit.
 type feeder struct {
@@ -18,6 +25,8 @@ type feeder struct {
 	client *core.Client
 	ctx    context.Context
 	end    context.CancelCauseFunc
+
+	parked, parkedBytes atomic.Int64 // moves that the backlog does not count yet
 }
 
 func (l *link) feedFrom(ctx context.Context, queue string) {
@@ -60,10 +69,33 @@ func (f *feeder) Encode(_ *core.Buffer, d *core.Delivery) error {
 	backlog := f.broker.Queue(backlogPrefix + f.Name)
 	if backlog == nil {
 		f.end(core.ErrDeleted)
-	} else if f.ctx.Err() == nil {
+	} else if f.awaitRoom(backlog, m) {
 		f.move(d, backlog, m)
 	}
 	return nil
+}
+
+// awaitRoom reports whether the feeder is to go on.
+func (f *feeder) awaitRoom(backlog *core.Queue, m *core.Message) bool {
+	for pause := pollEvery; f.ctx.Err() == nil && !f.hasRoom(backlog, m); pause = min(2*pause, time.Second) {
+		sleep(f.ctx, pause)
+	}
+	return f.ctx.Err() == nil
+}
+
+// hasRoom leaves half of the backlog to the topics, whose messages have nowhere else to wait.
+func (f *feeder) hasRoom(backlog *core.Queue, m *core.Message) bool {
+	held, bytes := f.parked.Load(), f.parkedBytes.Load() // first, so that a move is counted twice rather than not at all
+	stats, policy := backlog.Stats(), backlog.Policy()
+	held, bytes = held+waiting(stats), bytes+stats.Bytes+int64(m.Size())
+	return held == 0 || held < share(policy.MaxMessages, fedMessages) && bytes <= share(policy.MaxBytes, fedBytes)
+}
+
+func share(capacity, most int64) int64 {
+	if capacity == 0 {
+		return most
+	}
+	return min(capacity/2, most)
 }
 
 func (f *feeder) move(d *core.Delivery, backlog *core.Queue, m *core.Message) {
@@ -71,15 +103,25 @@ func (f *feeder) move(d *core.Delivery, backlog *core.Queue, m *core.Message) {
 	tx.Ack(d)
 	tx.Enqueue(backlog.Name(), m)
 	if err := f.client.Commit(tx); errors.Is(err, core.ErrBlocked) {
-		f.client.Park(tx, false, f.check)
+		size := int64(m.Size())
+		f.parked.Add(1)
+		f.parkedBytes.Add(size)
+		f.client.Park(tx, false, func(err error) {
+			f.parked.Add(-1)
+			f.parkedBytes.Add(-size)
+			f.check(d, err)
+		})
 	} else {
-		f.check(err)
+		f.check(d, err)
 	}
 	f.client.Flush()
 }
 
-func (f *feeder) check(err error) {
-	if err != nil {
+func (f *feeder) check(d *core.Delivery, err error) {
+	if errors.Is(err, core.ErrTooLarge) {
+		f.client.Refuse(d, err.Error())
+	} else if err != nil {
 		f.end(err)
+		f.client.Evict(err) // so that no move that is parked overtakes this one
 	}
 }

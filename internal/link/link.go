@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 
 const (
 	firstPause   = 100 * time.Millisecond
+	noRoomPause  = 500 * time.Millisecond
 	longestPause = 15 * time.Second
 	steadyAfter  = 10 * time.Second // a session that lasts this long resets the pause
 )
@@ -121,6 +123,9 @@ func (l *link) run(ctx context.Context) {
 		l.report("link is down", err)
 		if wasUp && time.Since(began) > steadyAfter || l.sent.Load()+l.refused.Load() > settled {
 			pause = 0
+		}
+		if errors.Is(err, errNoRoom) { // the other messages get through, but that is no reason to hurry
+			pause = max(pause, backoff(noRoomPause))
 		}
 		// A link that has just come in may be the remote's, which would mean that the line is back.
 		if !pause.wait(ctx, l.twins.news) {

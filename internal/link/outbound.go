@@ -15,6 +15,8 @@ const (
 	strikes    = 5
 )
 
+var errNoRoom = errors.New("the remote has no room")
+
 // doubts are the messages that earlier sessions could not get across.
 type doubts struct {
 	refused map[uint64]bool // once, by a remote that may only have been shutting down
@@ -89,7 +91,7 @@ func (s *session) answer(id uint16, no *refusal) {
 	case no.kind == final, no.kind == doubtful && s.doubts.refused[r.delivery.ID()], no.kind == full && s.hasDeadStore(r.from):
 		s.giveUp(r, no.why)
 	case no.kind == full:
-		s.windDown(fmt.Errorf("the remote has no room for %.100q: %s", r.to, no.why))
+		s.windDown(fmt.Errorf("%w for %.100q: %s", errNoRoom, r.to, no.why))
 	default:
 		s.doubt(r, no)
 	}
