@@ -2,14 +2,52 @@ package cluster
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 )
 
-// connect returns a connection that is made again for as long as it takes.
-func connect(o Options, server *embedded) (*nats.Conn, error) {
+// connect gives the leases, the relays and each stream a connection of their own. A server takes a connection's
+// requests in turn, so on a shared one a long read or a large commit would cost the node its leases.
+func (n *Node) connect() error {
+	if n.server == nil {
+		n.log.Info("a confirmation means synced only if every NATS server has sync_interval: always, which a client cannot check")
+	}
+	// All try the servers in one order, so that a server which is cut off from its peers takes few nodes with it.
+	urls := strings.Split(n.options.NATS, ",")
+	rand.Shuffle(len(urls), func(i, j int) { urls[i], urls[j] = urls[j], urls[i] })
+	options := append(connectOptions(n.options, n.server), nats.DontRandomize())
+	for range 2 + len(n.seats) {
+		nc, err := nats.Connect(strings.Join(urls, ","), options...)
+		if err != nil {
+			return fmt.Errorf("connecting to NATS: %w", err)
+		}
+		n.conns = append(n.conns, nc)
+	}
+	n.nc, n.relays = n.conns[0], n.conns[1]
+	for i, s := range n.seats {
+		s.nc = n.conns[2+i]
+	}
+	return nil
+}
+
+func (n *Node) disconnect() {
+	var closing sync.WaitGroup
+	for _, nc := range n.conns {
+		closing.Go(func() {
+			_ = nc.FlushTimeout(requestTimeout) // the last frames are a courtesy
+			nc.Close()
+		})
+	}
+	closing.Wait()
+}
+
+// connectOptions are for connections that are made again for as long as it takes.
+func connectOptions(o Options, server *embedded) []nats.Option {
 	var warned atomic.Int64
 	warn := func(_ *nats.Conn, err error) {
 		if now := time.Now().UnixNano(); err != nil && now-warned.Load() > int64(warnInterval) {
@@ -28,7 +66,6 @@ func connect(o Options, server *embedded) (*nats.Conn, error) {
 		options = append(options, nats.InProcessServer(server))
 	} else {
 		options = append(options, nats.PingInterval(time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(leaseTime))
-		o.Log.Info("a confirmation means synced only if every NATS server has sync_interval: always, which a client cannot check")
 	}
 	if o.CA != "" {
 		options = append(options, nats.RootCAs(o.CA))
@@ -36,9 +73,5 @@ func connect(o Options, server *embedded) (*nats.Conn, error) {
 	if o.Credentials != "" {
 		options = append(options, nats.UserCredentials(o.Credentials))
 	}
-	nc, err := nats.Connect(o.NATS, options...)
-	if err != nil {
-		return nil, fmt.Errorf("connecting to NATS: %w", err)
-	}
-	return nc, nil
+	return options
 }

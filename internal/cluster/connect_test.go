@@ -1,18 +1,26 @@
 package cluster
 
 import (
+	"bufio"
+	"context"
 	"crypto/tls"
+	"errors"
+	"io"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
 	"bridge/internal/auth"
+	"bridge/internal/natstest"
 )
 
 // guarded starts a NATS server that asks for TLS and for credentials, and returns what a node needs to reach it.
@@ -61,11 +69,69 @@ func TestExistingNATSIsReachedOnlyWithItsAuthorityAndCredentials(t *testing.T) {
 	t.Parallel()
 	c := guarded(t)
 	for i, config := range []Config{c, {NATS: c.NATS, CA: c.CA}, {NATS: c.NATS, Credentials: c.Credentials}} {
-		nc, err := connect(Options{Config: config, Log: slog.New(slog.DiscardHandler)}, nil)
+		nc, err := nats.Connect(config.NATS, connectOptions(Options{Config: config, Log: slog.New(slog.DiscardHandler)}, nil)...)
 		must(t, err) // it has tried once by now, and would go on
 		if want := i == 0; nc.IsConnected() != want {
 			t.Errorf("with %+v, connected is %t", config, !want)
 		}
 		nc.Close()
 	}
+}
+
+// stallingAt returns the URL of a proxy that passes on nothing more from the first client that says word.
+// Then it closes stalled, and takes no further client.
+func stallingAt(t *testing.T, word, urls string) (url string, stalled <-chan struct{}) {
+	t.Helper()
+	target, _, _ := strings.Cut(strings.TrimPrefix(urls, "nats://"), ",")
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	accepting, stall := context.WithCancel(t.Context())
+	context.AfterFunc(accepting, func() { _ = listener.Close() })
+	pass := func(client net.Conn) {
+		defer client.Close()
+		nats, err := net.Dial("tcp", target)
+		if err != nil {
+			return
+		}
+		defer nats.Close()
+		go func() { _, _ = io.Copy(client, nats) }()
+		for from, to := bufio.NewReader(client), io.Writer(nats); err == nil; {
+			var line string
+			if line, err = from.ReadString('\n'); strings.Contains(line, word) {
+				to = io.Discard
+				stall()
+			}
+			_, _ = io.WriteString(to, line)
+		}
+	}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go pass(client)
+		}
+	}()
+	return "nats://" + listener.Addr().String(), accepting.Done()
+}
+
+func TestSlowReadOfOneStreamHoldsUpNoLeaseAndNoOtherStream(t *testing.T) {
+	t.Parallel()
+	url, stalled := stallingAt(t, "DIRECT.GET."+streamName(1), natstest.Cluster(t))
+	n, err := Open(Options{Config: Config{Name: "n", Partitions: 2, NATS: url}, DataDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	defer func() { must(t, n.Close()) }()
+	ctx := t.Context()
+	must(t, n.join(ctx))
+
+	owned, followed := n.seats[0], n.seats[1]
+	if _, _, err = followed.follower.stream.read(ctx, 0); err == nil {
+		t.Fatal("the read has not stalled")
+	}
+	<-stalled
+	for range 20 { // the first answers may wait for an election
+		_, _, err = owned.follower.stream.read(ctx, 0)
+		if err = errors.Join(err, owned.lease.look(ctx), owned.lease.replace(ctx, owned.lease.last(), claim{})); err == nil {
+			return
+		}
+		pause(ctx, renewInterval)
+	}
+	t.Fatalf("partition 0 got %v", err)
 }

@@ -72,8 +72,9 @@ type Node struct {
 	run      string // tells this process from any other
 	copies   *store.Store
 	server   *embedded // nil with an external NATS
-	nc       *nats.Conn
-	relays   *nats.Conn // a connection of their own, so that no frame waits behind a commit
+	conns    []*nats.Conn
+	nc       *nats.Conn // for the leases, and for what the nodes tell each other
+	relays   *nats.Conn
 	host     Host
 	stopping context.Context
 	stop     context.CancelFunc
@@ -103,10 +104,7 @@ func Open(o Options) (_ *Node, err error) {
 		}
 	}
 	if err == nil {
-		n.nc, err = connect(o, n.server)
-	}
-	if err == nil {
-		n.relays, err = connect(o, n.server)
+		err = n.connect()
 	}
 	if err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -171,12 +169,12 @@ func (n *Node) tryJoin(ctx context.Context) error {
 		return fmt.Errorf("NATS has a max_payload of %d, and must have %d or more", most, 2*partBytes)
 	}
 	// The first stream says how many there are, so a node that is wrong about that makes no other.
-	if err := n.seats[0].findStream(ctx, js); err != nil {
+	if err := n.seats[0].findStream(ctx); err != nil {
 		return err
 	}
 	var finding errgroup.Group
 	for _, s := range n.seats {
-		finding.Go(func() error { return s.findStream(ctx, js) })
+		finding.Go(func() error { return s.findStream(ctx) })
 		finding.Go(func() error { return s.findLease(ctx, js) })
 	}
 	return finding.Wait()
@@ -199,12 +197,7 @@ func (n *Node) Close() (err error) {
 		err = errJetStreamOff
 	default:
 	}
-	for _, nc := range []*nats.Conn{n.relays, n.nc} {
-		if nc != nil {
-			_ = nc.FlushTimeout(requestTimeout) // the last frames are a courtesy
-			nc.Close()
-		}
-	}
+	n.disconnect()
 	if n.server != nil {
 		n.server.close()
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"bridge/internal/cluster/relay"
@@ -24,6 +25,7 @@ type seat struct {
 	node     *Node
 	number   int
 	log      *slog.Logger
+	nc       *nats.Conn // for the stream alone
 	lease    *lease
 	follower *follower
 	term     atomic.Pointer[Term]
@@ -35,9 +37,13 @@ type seat struct {
 	sessionTerm string
 }
 
-func (s *seat) findStream(ctx context.Context, js jetstream.JetStream) error {
+func (s *seat) findStream(ctx context.Context) error {
 	if s.follower != nil {
 		return nil
+	}
+	js, err := jetstream.New(s.nc)
+	if err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -31,7 +31,7 @@ func Cluster(t *testing.T) string {
 		s, err := server.NewServer(&server.Options{
 			ServerName: fmt.Sprint("nats", n), Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true,
 			JetStream: true, StoreDir: t.TempDir(), Routes: slices.Clone(routes),
-			Cluster: server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: server.RANDOM_PORT},
+			Cluster: server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: server.RANDOM_PORT, NoAdvertise: true},
 		})
 		if err != nil {
 			t.Fatal(err)
