@@ -91,7 +91,7 @@ func (p page) await(format string, args ...string) {
 	held = true
 }
 
-const pageText = `document.body.innerText.replace(/\s+/g, " ")`
+const pageText = `(document.body?.innerText ?? "").replace(/\s+/g, " ")`
 
 func (p page) text() string { return evaluate[string](p, pageText) }
 
@@ -119,10 +119,16 @@ func (p page) press(label string) {
 	p.keys("\r")
 }
 
+// focus waits for what a CSS selector finds, and puts the keyboard there.
+func (p page) focus(selector string) {
+	p.t.Helper()
+	p.await("((e) => e && (e.focus(), e.select?.(), e === document.activeElement))(document.querySelector(%s))", selector)
+}
+
 // fill replaces the text of the field that a CSS selector finds.
 func (p page) fill(selector, text string) {
 	p.t.Helper()
-	p.await("((e) => e && (e.focus(), e.select(), e === document.activeElement))(document.querySelector(%s))", selector)
+	p.focus(selector)
 	p.keys(text)
 }
 

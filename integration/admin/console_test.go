@@ -110,7 +110,7 @@ func TestConsoleRedrivesOneGroupOfDeadLetters(t *testing.T) {
 	p.await(`document.querySelectorAll(".message").length === 3`)
 	p.visit("dead")
 	p.shows("Origin")
-	p.await(`(document.querySelector("tbody button").focus(), true)`)
+	p.focus("tbody button")
 	p.keys("\r")
 	p.shows("Redrive 3 dead letters?")
 	p.press("Redrive")
@@ -128,7 +128,7 @@ func TestConsoleTailsAndPublishesAndShowsMarkupAsText(t *testing.T) {
 
 	c.publish(peer.Message{To: peer.Topic("site/" + markup), Body: []byte("body" + markup), Headers: map[string]string{"h" + markup: "v" + markup}})
 	p.shows("site/"+markup, "body"+markup)
-	p.await(`(document.querySelector("summary").focus(), true)`)
+	p.focus("summary")
 	p.keys("\r")
 	p.shows("h"+markup+" v"+markup, "paused")
 	p.await(`!document.querySelector("#made, main img")`)
@@ -195,7 +195,7 @@ func TestEveryViewFitsANarrowScreenInBothThemes(t *testing.T) {
 		"dead": long, "clients": long, "links": "connection refused", "cluster": "single node",
 	} {
 		p.visit(route)
-		p.await(`document.querySelector(".sidebar [aria-current]").dataset.section === %s`, strings.Split(route, "/")[0])
+		p.await(`document.querySelector(".sidebar [aria-current]")?.dataset.section === %s`, strings.Split(route, "/")[0])
 		p.shows(text)
 		const overflowing = `[document.documentElement, ...document.querySelectorAll(".card, .table")].filter((e) => e.scrollWidth > e.clientWidth).length`
 		equal(t, "boxes that overflow in "+route, evaluate[int](p, overflowing), 0)
