@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [external]
+  build-tags: [external, long]
 
 issues:
   max-issues-per-linter: 0

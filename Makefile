@@ -30,14 +30,14 @@ cluster: build ## Run three nodes on loopback, with their files in data-cluster/
 test: ## Run the tests that need only Go; TESTFLAGS=-race adds the race detector
 	go test $(OVERLAP) $(TESTFLAGS) $(PACKAGES)
 
-test-all: ## Also run those that drive real clients and servers
+test-all: ## Also run those that drive real clients and servers, and the cluster's crash ledger
 	@missing=$$(.ci/missing); [ -z "$$missing" ] || \
 	  { echo "These tests need outside programs. On Debian: sudo apt-get install $$missing" >&2; exit 1; }
-	go test -tags external $(TESTFLAGS) $(PACKAGES)
+	go test -tags external,long $(TESTFLAGS) $(PACKAGES)
 
 lint: ## Run golangci-lint and go vet
 	.ci/golangci-lint run $(PACKAGES)
-	go vet -tags external $(PACKAGES)
+	go vet -tags external,long $(PACKAGES)
 
 lint-console: ## Check the types of the console's JavaScript; needs npm
 	npx --yes --package typescript@5.9.3 tsc -p internal/admin/jsconfig.json
@@ -48,7 +48,7 @@ portable: ## Check that it compiles for macOS and Windows
 	GOOS=windows GOARCH=amd64 $(BUILD) $(UNOPTIMIZED) -o /dev/null ./cmd/bridge
 
 soak: ## Kill the broker 1,000 times, put a cluster through its faults and all rules, and churn clients for ten minutes
-	go test ./integration/crash -count=1 -timeout 0 -v -run Ledger -kills 1000 -rounds 10
+	go test -tags long ./integration/crash -count=1 -timeout 0 -v -run Ledger -kills 1000 -rounds 10
 	go test ./integration/rules -count=1 -timeout 0 -cluster -skip PurgeOnStart
 	go test ./integration/soak -count=1 -timeout 0 -v -length 10m
 
