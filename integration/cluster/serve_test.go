@@ -78,7 +78,11 @@ routes: [{from: "topic:$SYS/broker/uptime", to: ["queue:uptimes"]}]`)
 		}
 	})
 	t.Run("a message larger than NATS takes", func(t *testing.T) {
-		sent := publish(t, a, text(peer.Queue("large"), strings.Repeat("0123456789", 1_000_000)))
+		size := 10_000_000 // more than one batch
+		if harness.RaceDetector() {
+			size = 1_500_000 // it makes a full batch take the cores for longer than a lease lasts
+		}
+		sent := publish(t, a, text(peer.Queue("large"), strings.Repeat("0123456789", size/10)))
 		consume(t, b, sent[0].To).Expect(t, sent...)
 	})
 	t.Run("retained messages and history", func(t *testing.T) {

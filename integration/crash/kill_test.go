@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -238,24 +239,34 @@ func (r *run) awaitEmpty() (twins int) {
 			}
 		}
 	}()
-	harness.Eventually(r, "the backlogs are empty", func() bool {
-		queues, err := admin.Queues()
-		peer.Check(r, err)
-		settled := slices.Equal(queues, last) // or a message may have been between two queues
-		last = queues
-		for _, q := range queues {
-			if !q.AddsUp() {
-				r.Fatalf("the counters do not add up: %+v", q)
-			}
-			if q.Name == twin.Name {
-				twins = q.Held()
-			} else if q.Name != anchor.Name && q.Name != "dead" && q.Held() > 0 {
-				settled = false
-			}
-		}
-		return settled
-	})
+	for least, empty := math.MaxInt, false; !empty; { // a slow machine may take its time, as long as it gets on
+		harness.Eventually(r, "the backlogs shrink", func() bool {
+			queues, err := admin.Queues()
+			peer.Check(r, err)
+			var held int
+			held, twins = r.count(queues)
+			empty = held == 0 && slices.Equal(queues, last) // or a message may have been between two queues
+			shrunk := held < least
+			last, least = queues, min(least, held)
+			return empty || shrunk
+		})
+	}
 	return twins
+}
+
+// count returns how many messages still wait for a consumer, and how many twin holds.
+func (r *run) count(queues []peer.QueueStats) (held, twins int) {
+	for _, q := range queues {
+		if !q.AddsUp() {
+			r.Fatalf("the counters do not add up: %+v", q)
+		}
+		if q.Name == twin.Name {
+			twins = q.Held()
+		} else if q.Name != anchor.Name && q.Name != "dead" {
+			held += q.Held()
+		}
+	}
+	return held, twins
 }
 
 func (r *run) audit(twins int) {

@@ -61,7 +61,7 @@ var build = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	dir, args := filepath.Join(root, "bin", "test"), []string{"build", "-buildvcs=false"}
-	if raceDetector() {
+	if RaceDetector() {
 		dir, args = dir+"-race", append(args, "-race")
 	}
 	if err := errors.Join(os.MkdirAll(dir, 0o750), listSources(root)); err != nil {
@@ -85,7 +85,8 @@ var build = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
-func raceDetector() bool {
+// RaceDetector reports whether the tests, and so the broker, have it.
+func RaceDetector() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
