@@ -30,10 +30,12 @@ func TestClusterLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.
 		for _, f := range slices.Repeat(faults, *rounds) {
 			r.awaitProgress()
 			// A partition that has just moved may take seconds over a commit, so acks count only once all have synced.
-			settled := time.Now()
+			time.Sleep(ackSettles)
+			p := probe{began: time.Now()}
 			peer.AwaitService(t, c.Nodes[0])
-			time.Sleep(rand.N(ackSettles))
-			r.suffer(f, settled)
+			p.ended = time.Now()
+			time.Sleep(ackSettles/2 + rand.N(ackSettles/2))
+			r.suffer(f, p)
 			c.AwaitHealthy()
 		}
 	})

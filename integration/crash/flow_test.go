@@ -88,7 +88,7 @@ func (f *flow) publish(r *run) error {
 		for n, receipt := range receipts {
 			if failure := receipt.Wait(); failure != nil {
 				err = failure
-				f.doubt(r, n, f.in)
+				f.doubt(n, f.in)
 			} else {
 				f.confirm(n)
 			}
@@ -101,8 +101,8 @@ func (f *flow) publish(r *run) error {
 }
 
 // doubt notes a message that went unanswered. In a cluster only an MQTT client's next connection waits for its last.
-func (f *flow) doubt(r *run, n int, over peer.Protocol) {
-	if r.spread() && over.Listener() != "mqtt" {
+func (f *flow) doubt(n int, over peer.Protocol) {
+	if f.spread && over.Listener() != "mqtt" {
 		f.setAdrift(n)
 	}
 }
@@ -148,8 +148,10 @@ func (f *flow) consume(r *run) error {
 		switch err := c.Ack(d); {
 		case err != nil && f.out == peer.HTTP:
 			return peer.ErrClosed // with no connection to lose, this is how it learns of a crash
-		case err == nil && n%16 == 0 && f.remote == nil && c.Ping() == nil:
-			f.acknowledge(n, time.Now())
+		case err == nil && n%8 == 0 && f.remote == nil:
+			if pinged := time.Now(); c.Ping() == nil {
+				f.acknowledge(v, n, pinged)
+			}
 		}
 		return nil
 	})
@@ -190,7 +192,7 @@ func (f *flow) move(r *run) error {
 		}
 		stamped := body(n, int(r.transactions.Add(1)))
 		if err = c.Commit([]peer.Delivery{d}, []peer.Message{{To: f.from.From, Body: stamped}, {To: twin, Body: stamped}}).Wait(); err != nil {
-			f.doubt(r, n, peer.STOMP)
+			f.doubt(n, peer.STOMP)
 		}
 		return err
 	})

@@ -157,7 +157,7 @@ func TestCrashLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.T)
 				span = rand.N(5 * time.Millisecond)
 			}
 			time.Sleep(span)
-			r.suffer(node.crash, time.Now())
+			r.suffer(node.crash, probe{began: time.Now()})
 		}
 	})
 	t.Logf("%d kills, %d of them in a compaction", *kills, node.compacting)
@@ -186,8 +186,8 @@ func keepLedger(t *testing.T, target target, ordeal func(*run)) {
 	t.Logf("%d purges, %d transactions", r.purges.Load(), r.transactions.Load())
 }
 
-// suffer brings about a fault, and enters it in the ledgers as if it came at the given time.
-func (r *run) suffer(f fault, before time.Time) {
+// suffer brings about a fault, and enters it in the ledgers.
+func (r *run) suffer(f fault, before probe) {
 	f(func() {
 		for _, f := range r.flows {
 			f.crash(before)
@@ -197,6 +197,7 @@ func (r *run) suffer(f fault, before time.Time) {
 
 func (r *run) begin() {
 	for _, f := range r.flows {
+		f.spread = r.spread()
 		if f.remote == nil { // the subscription must be there before the first message
 			c, err := r.dial(f.out, f.receiver)
 			peer.Check(r, err)

@@ -24,6 +24,7 @@ type entry struct {
 	late      bool      // and it did so behind later ones
 	stamp     int       // tells two sendings of the same number apart
 	acked     time.Time // when the broker was known to have read its ack
+	ackedBy   *visit
 }
 
 // A ledger follows one publisher's numbered messages to one consumer. It knows
@@ -31,6 +32,7 @@ type entry struct {
 type ledger struct {
 	exactlyOnce bool
 	unordered   bool
+	spread      bool // the backlog's owner may change at any time, and outlive the consumer's connection
 
 	mu      sync.Mutex
 	entries []entry // by number
@@ -46,8 +48,9 @@ type ledger struct {
 
 // A visit is one connection of the consumer.
 type visit struct {
-	gone int // as it stood before the connection began
-	last int // the number delivered last, or -1
+	gone  int       // as it stood before the connection began
+	last  int       // the number delivered last, or -1
+	alive time.Time // it is known to have lasted until then
 }
 
 func (l *ledger) lock() func() {
@@ -125,8 +128,12 @@ func (l *ledger) deliver(v *visit, n, stamp int) {
 	case !l.unordered && (n < v.last || !e.delivered && n < l.next):
 		l.fault(&l.faults.reordered, "%d came after %d", n, max(v.last, l.next-1))
 	}
-	if v.last < 0 && !l.unordered {
-		l.gone = max(l.gone, n) // a backlog starts with the oldest that it has
+	switch { // a backlog starts with the oldest that it has
+	case v.last >= 0 || l.unordered || n == 0:
+	case l.spread: // where the acks before it need not be synced yet
+		l.entries[n-1].acked, l.entries[n-1].ackedBy = time.Now(), v
+	default:
+		l.gone = max(l.gone, n)
 	}
 	e.delivered, e.stamp, v.last = true, stamp, n
 	l.passOver(n + 1)
@@ -138,20 +145,24 @@ func (l *ledger) passOver(next int) {
 	}
 }
 
-// acknowledge records that the broker has read the acks up to n.
-func (l *ledger) acknowledge(n int, at time.Time) {
+// acknowledge records that the broker has read the acks up to n, since it has answered the ping that followed them.
+func (l *ledger) acknowledge(v *visit, n int, pinged time.Time) {
 	defer l.lock()()
-	l.entries[n].acked = at
+	l.entries[n].acked, l.entries[n].ackedBy, v.alive = time.Now(), v, pinged
 }
 
-// crash records a crash: what was acked well before it must not come again.
-func (l *ledger) crash(at time.Time) {
+// A probe is a span in which every partition has synced. A single node needs none, and its probe has no end.
+type probe struct{ began, ended time.Time }
+
+// crash records a crash: what was acked well before the probe must not come again. That holds only
+// if the connection outlasted the probe, because otherwise a new owner may have answered it.
+func (l *ledger) crash(p probe) {
 	defer l.lock()()
 	for n := l.gone; n < l.next && !l.unordered; n++ {
-		if acked := l.entries[n].acked; !acked.IsZero() && at.Sub(acked) > ackSettles {
+		if e := l.entries[n]; e.ackedBy != nil && p.began.Sub(e.acked) > ackSettles && !e.ackedBy.alive.Before(p.ended) {
 			l.gone = n + 1
 		}
-		l.entries[n].acked = time.Time{} // a later ack may have been lost
+		l.entries[n].ackedBy = nil // a later ack may have been lost
 	}
 }
 
@@ -168,12 +179,22 @@ func (l *ledger) close() tally {
 }
 
 func TestLedgerCountsEachKindOfFault(t *testing.T) {
-	receive := func(l *ledger, numbers ...int) {
+	receive := func(l *ledger, numbers ...int) *visit {
 		v := l.visit()
 		for _, n := range numbers {
 			l.deliver(v, n, 0)
 		}
+		return v
 	}
+	later := time.Now().Add(time.Hour)
+	ackAndCrash := func(pinged time.Time, p probe) func(*ledger) {
+		return func(l *ledger) {
+			l.acknowledge(receive(l, 0, 1, 2), 1, pinged)
+			l.crash(p)
+			receive(l, 1, 2)
+		}
+	}
+	stepBack := func(l *ledger) { receive(l, 0, 1); receive(l, 2); receive(l, 1, 2) }
 	purge := func(l *ledger, err error) { _ = l.purge(func() error { return err }) }
 	for name, c := range map[string]struct {
 		story func(*ledger)
@@ -189,12 +210,12 @@ func TestLedgerCountsEachKindOfFault(t *testing.T) {
 		"a purged one":       {func(l *ledger) { purge(l, nil); receive(l, 2) }, tally{resurrected: 1}},
 		"QoS 2 twice":        {func(l *ledger) { l.exactlyOnce = true; receive(l, 0, 1, 2); receive(l, 2) }, tally{repeated: 1}},
 		"a torn transaction": {func(l *ledger) { receive(l, 0, 1, 2); l.deliver(l.visit(), 2, 1) }, tally{repeated: 1}},
-		"an old ack": {func(l *ledger) {
-			receive(l, 0, 1, 2)
-			l.acknowledge(1, time.Now())
-			l.crash(time.Now().Add(2 * ackSettles))
-			receive(l, 1, 2)
-		}, tally{resurrected: 1}},
+
+		"an old ack":                   {ackAndCrash(time.Now(), probe{began: later}), tally{resurrected: 1}},
+		"an ack that a probe followed": {ackAndCrash(later, probe{later, later}), tally{resurrected: 1}},
+		"an ack to a former owner":     {ackAndCrash(time.Now(), probe{later, later}), tally{}},
+		"a step back":                  {stepBack, tally{resurrected: 1}},
+		"a step back before a sync":    {func(l *ledger) { l.spread = true; stepBack(l) }, tally{}},
 	} {
 		l := new(ledger)
 		for range 3 {
