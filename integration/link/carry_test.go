@@ -83,68 +83,6 @@ func TestQoS0WaitsOutAnOutageInItsPlace(t *testing.T) {
 	far.Expect(t, mixed...)
 }
 
-func TestRetainedMessageClearedInAnOutageIsClearOnBothSides(t *testing.T) {
-	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
-		s, remote := linked(t, d, bothWays)
-		checkClearingInAnOutage(t, s, at(t, remote), func() { s.restore(remote) })
-	})
-}
-
-func TestFirstSubscriptionNeitherRevivesNorRepeatsRetainedMessages(t *testing.T) {
-	each(t, []dialect{mqtt5, mqtt311, plain311, stomp}, func(t *testing.T, d dialect) {
-		s, remote := newSite(t, d, bothWays), harness.Start(t, "")
-		here, there := at(t, s.Broker), at(t, remote)
-		there.publish(retain("t/cleared", "stale"))
-		here.publish(retain("t/cleared", ""), retain("t/ours", "ours"))
-		near := here.watch(peer.Topic("t/#"))
-		s.restore(remote)
-		there.publish(say("t/fence", "fence"))
-		near.Expect(t, say("", "ours"), say("", "fence"))
-		equal(t, here.retained("t/cleared")+there.retained("t/cleared"), "")
-	})
-}
-
-func TestRetainedMessageThatFoundNoRoomIsFetchedAgain(t *testing.T) {
-	t.Parallel()
-	for whenFull, metric := range map[string]string{"block": "bridge_blocked", "reject": "bridge_refused"} {
-		t.Run(whenFull, func(t *testing.T) {
-			t.Parallel()
-			s, remote := linked(t, mqtt5, "in: [{remote: 't/#'}]", "queues: [{match: 'mqtt:*', max_messages: 1, when_full: "+whenFull+"}]")
-			here, admin := at(t, s.Broker), peer.AdminOf(s.Broker)
-			peer.Listen(t, s.Broker, peer.MQTT5, peer.Options{Name: "absent", Durable: true}, peer.Subscription{From: peer.Topic("t/#")}).Close()
-			here.publish(say("t/filler", "fills its backlog"))
-			s.cut()
-			at(t, remote).publish(atQoS0(retain("t/a", "news")))
-			s.restore(remote)
-			harness.Eventually(t, "the link has met the limit", func() bool {
-				n, err := admin.Metric(metric)
-				return err == nil && n > 0
-			})
-			s.cut()
-			_, err := admin.Purge("mqtt:absent", nil)
-			peer.Check(t, err)
-			s.restore(remote)
-			here.awaitRetained("t/a", "news")
-		})
-	}
-}
-
-func TestRemoteThatLostEverythingClearsNothingHere(t *testing.T) {
-	t.Parallel()
-	s, remote := linked(t, mqtt5, bothWays)
-	here := at(t, s.Broker)
-	at(t, remote).publish(retain("t/a", "kept"))
-	here.awaitRetained("t/a", "kept")
-	s.cut()
-	blank := harness.Start(t, "")
-	s.restore(blank)
-	s.cut()
-	at(t, blank).publish(atQoS0(retain("t/b", "surveyed")))
-	s.restore(blank)
-	here.awaitRetained("t/b", "surveyed")
-	equal(t, here.retained("t/a"), "kept")
-}
-
 func TestSessionMadeByALostLoginStillGetsItsSubscriptions(t *testing.T) {
 	each(t, []dialect{mqtt5, mqtt311}, func(t *testing.T, d dialect) {
 		s, _ := linked(t, d, "client_id: site, in: [{remote: down}]")

@@ -1,6 +1,7 @@
 package link_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -74,6 +75,27 @@ func checkClearingInAnOutage(t *testing.T, s *site, there end, restore func()) {
 		there.awaitRetained(topic, body)
 	}
 	equal(t, here.retained("t/stays")+there.retained("t/stays"), "xx")
+}
+
+// checkOursWinsAfterAnOutage changes so many topics on both sides that some changes come in before ours is confirmed, and some after.
+func checkOursWinsAfterAnOutage(t *testing.T, s *site, there end, restore func()) {
+	t.Helper()
+	var ours, theirs []peer.Message
+	for i := range 40 {
+		topic := fmt.Sprint("t/", i)
+		ours = append(ours, retain(topic, []string{"ours", "", "ours"}[i%3]))
+		theirs = append(theirs, retain(topic, []string{"theirs", "theirs", ""}[i%3]))
+	}
+	here := at(t, s.Broker)
+	s.cut()
+	here.publish(ours...)
+	there.publish(theirs...)
+	restore()
+	s.await("all have crossed", func(st status) bool { return st.Waiting == 0 && st.Received >= len(theirs) })
+	for _, m := range ours {
+		here.awaitRetained(m.To.Name, string(m.Body))
+		equal(t, there.retained(m.To.Name), string(m.Body))
+	}
 }
 
 // checkAllArriveInOrder lets a message come again after a crash, but never early.

@@ -54,6 +54,14 @@ func TestMosquittoRetainedMessageClearedInAnOutage(t *testing.T) {
 	})
 }
 
+func TestMosquittoRetainedMessageChangedOnBothSidesInAnOutage(t *testing.T) {
+	each(t, []dialect{mqtt5, mqtt311}, func(t *testing.T, d dialect) {
+		remote := startMosquitto(t, "")
+		local := remote.link(t, d, bothWays)
+		checkOursWinsAfterAnOutage(t, local, remote.end, func() { remote.restore(local) })
+	})
+}
+
 // Mosquitto refuses what exceeds its Receive Maximum.
 func TestMosquittoWithReceiveMaximumFiveGetsAllInOrder(t *testing.T) {
 	t.Parallel()

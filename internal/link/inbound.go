@@ -53,6 +53,11 @@ func (s *session) pass(e event) {
 
 func (s *session) publish(e event, here core.Address, note *retainedNote) {
 	m := e.message
+	if m.Retain && !here.Queue {
+		if _, goesOut := s.out.find(here); goesOut {
+			defer s.crossings.hear(m.To.Name, s.backlog)
+		}
+	}
 	m.To, m.Origin, m.Retain, m.ReplyTo = here, s.twins.origin(), m.Retain && !here.Queue, s.out.replyTo(m.ReplyTo)
 	if err := s.client.Publish(m); !errors.Is(err, core.ErrBlocked) {
 		if errors.Is(err, core.ErrFull) {

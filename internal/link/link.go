@@ -31,6 +31,7 @@ type link struct {
 	ownOrigin string
 	twins     *twins
 	echoes    echoes
+	crossings crossings
 
 	stop    context.CancelFunc
 	running sync.WaitGroup

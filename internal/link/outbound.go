@@ -102,10 +102,11 @@ func (s *session) answer(id uint16, no *refusal) {
 
 func (s *session) confirm(r request) {
 	s.sent.Add(1)
-	s.client.Ack(r.delivery)
-	if r.retains {
+	// After a crossing the note goes on naming the message that is here, so that a survey replaces it.
+	if r.retains && !s.crossings.confirm(r.to.Name, s.backlog) {
 		s.memory.noteRetained(r.to.Name, r.retained)
 	}
+	s.client.Ack(r.delivery)
 	s.clear(r)
 }
 

@@ -16,17 +16,9 @@ const (
 	implausibleClearing = 10
 )
 
-// retainedDigest stands for what a topic retains after m: "" if m clears it.
-func retainedDigest(m *core.Message) string {
-	if len(m.Body) == 0 {
-		return ""
-	}
-	return messageDigest(m)
-}
-
-// catchUp makes up for what a resumed session lacks.
-func (s *session) catchUp() {
-	if !s.conn.resumed || len(s.in) == 0 || !s.awaitLull() {
+// followRetained makes up for what a resumed session lacks, and then mends crossings.
+func (s *session) followRetained() {
+	if len(s.in) == 0 || !s.awaitLull() {
 		return
 	}
 	if s.renewsLater() {
@@ -34,7 +26,13 @@ func (s *session) catchUp() {
 			return
 		}
 	}
-	s.surveyRetained()
+	if s.conn.resumed {
+		s.surveyRetained()
+	}
+	if s.ctx.Err() == nil && s.conn.retains && len(s.out) > 0 {
+		s.crossings.endHandOver()
+		s.uncross()
+	}
 }
 
 // surveyRetained fetches the changes to the remote's retained messages that the
@@ -52,19 +50,21 @@ func (s *session) surveyRetained() {
 		s.skipSurvey = false
 		return
 	}
-	known := maps.Collect(s.memory.under(keyRetained))
-	changes, err := s.findChanges(filters, known)
+	v := newSurvey(maps.Collect(s.memory.under(keyRetained)))
+	err := s.peek(s.ctx, "retained", filters, v.see)
+	if err == nil {
+		err = s.probe(v) // a broker may drop part of a long replay
+	}
 	// A remote that allows each user one connection has just closed the session's.
 	s.skipSurvey = s.ctx.Err() != nil
-	if err != nil && !s.skipSurvey {
-		s.log.Warn("cannot compare retained messages with the remote's", "error", explain(err))
-	}
-	if err == nil {
-		for _, m := range changes {
-			s.adopt(m, known[m.To.Name])
+	if err == nil && len(v.missing) == len(v.known) && len(v.known) >= implausibleClearing {
+		s.log.Warn("the remote has none of its retained messages left; ours stay", "topics", len(v.known))
+		for name := range v.missing {
+			s.memory.noteRetained(name, "")
 		}
-		s.client.Flush()
+		clear(v.missing)
 	}
+	s.conclude(v, err)
 }
 
 // awaitLull lets the remote hand over what it has kept for us, which is older than what it retains now.
@@ -81,21 +81,28 @@ func (s *session) awaitLull() bool {
 	return true
 }
 
-// findChanges returns what the remote retains other than is known, and an empty message for what it no longer does.
-func (s *session) findChanges(filters []core.Address, known map[string]string) ([]*core.Message, error) {
-	missing, changes, size := maps.Clone(known), map[string]*core.Message{}, 0
-	see := func(m *core.Message) bool {
-		delete(missing, m.To.Name)
-		if retainedDigest(m) != known[m.To.Name] && size < surveyBytes {
-			changes[m.To.Name], size = m, size+m.Size()
-		}
-		return true
+// A survey compares what the remote retains with what is known of it.
+type survey struct {
+	known, missing map[string]string // digests, by remote topic
+	changes        map[string]*core.Message
+	size           int
+}
+
+func newSurvey(known map[string]string) *survey {
+	return &survey{known: known, missing: maps.Clone(known), changes: map[string]*core.Message{}}
+}
+
+func (v *survey) see(m *core.Message) (goOn bool) {
+	delete(v.missing, m.To.Name)
+	if retainedDigest(m) != v.known[m.To.Name] && v.size < surveyBytes {
+		v.changes[m.To.Name], v.size = m, v.size+m.Size()
 	}
-	if err := s.peek(s.ctx, "retained", filters, see); err != nil {
-		return nil, err
-	}
-	// A broker may drop part of a long replay, so each absence is checked by name.
-	for names := range slices.Chunk(slices.Collect(maps.Keys(missing)), probeBatch) {
+	return true
+}
+
+// probe asks by name for each topic that v has not seen.
+func (s *session) probe(v *survey) error {
+	for names := range slices.Chunk(slices.Collect(maps.Keys(v.missing)), probeBatch) {
 		var topics []core.Address
 		for _, name := range names {
 			if _, mapped := s.in.find(core.TopicAddress(name)); mapped {
@@ -103,22 +110,29 @@ func (s *session) findChanges(filters []core.Address, known map[string]string) (
 			}
 		}
 		if len(topics) > 0 {
-			if err := s.peek(s.ctx, "retained", topics, see); err != nil {
-				return nil, err
+			if err := s.peek(s.ctx, "retained", topics, v.see); err != nil {
+				return err
 			}
 		}
 	}
-	if len(missing) == len(known) && len(known) >= implausibleClearing {
-		s.log.Warn("the remote has none of its retained messages left; ours stay", "topics", len(known))
-		for name := range missing {
-			s.memory.noteRetained(name, "")
+	return nil
+}
+
+// conclude adopts what v has found and clears what it has not, unless it ended with an error.
+func (s *session) conclude(v *survey, err error) {
+	if err != nil {
+		if s.ctx.Err() == nil {
+			s.log.Warn("cannot compare retained messages with the remote's", "error", explain(err))
 		}
-		clear(missing)
+		return
 	}
-	for name := range missing {
-		changes[name] = &core.Message{To: core.TopicAddress(name), Retain: true}
+	for name := range v.missing {
+		v.changes[name] = &core.Message{To: core.TopicAddress(name), Retain: true}
 	}
-	return slices.Collect(maps.Values(changes)), nil
+	for name, m := range v.changes {
+		s.adopt(m, v.known[name])
+	}
+	s.client.Flush()
 }
 
 // adopt makes m retained here, unless its topic has changed on this side too, or the session has brought news of it.
@@ -142,42 +156,13 @@ func (s *session) adopt(m *core.Message, known string) {
 		}
 		ours = digest(there.Name, local.Body)
 	}
-	if _, goesOut := s.out.find(here); ours == retainedDigest(m) || goesOut && ours != known || s.stamp(m, there) != nil {
+	_, goesOut := s.out.find(here)
+	if ours == retainedDigest(m) || goesOut && ours != known {
+		return
+	}
+	if s.stamp(m, there) != nil && !goesOut { // after a crossing it is our own message that we need back
 		return
 	}
 	m.Guarantee = core.AtLeastOnce
 	s.publish(event{message: m}, here, note)
-}
-
-// A retainedNote records what the remote retains. It is written only after
-// the message is here, for a crash in between must not leave us thinking that we have it.
-type retainedNote struct {
-	memory        *memory
-	topic, digest string
-	postponed     bool
-}
-
-func (m *memory) newNote(retained *core.Message) *retainedNote {
-	return &retainedNote{memory: m, topic: retained.To.Name, digest: retainedDigest(retained)}
-}
-
-func (n *retainedNote) write() {
-	if !n.postponed {
-		n.memory.noteRetained(n.topic, n.digest)
-	}
-}
-
-// postpone is for a message that has found no room. Until it has arrived, the topic has a digest that matches nothing. n may be nil.
-func (n *retainedNote) postpone() (arrived func()) {
-	if n == nil {
-		return func() {}
-	}
-	meanwhile := "parked " + n.digest
-	n.postponed = true
-	n.memory.noteRetained(n.topic, meanwhile)
-	return func() {
-		if n.memory.get(keyRetained+n.topic) == meanwhile { // else there has been news since
-			n.memory.noteRetained(n.topic, n.digest)
-		}
-	}
 }

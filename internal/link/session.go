@@ -60,7 +60,9 @@ func runSession(stop context.Context, l *link, q *core.Queue, conn *connection) 
 	if !conn.resumed {
 		l.twins.reconsider()
 	}
-	if !conn.resumed && !l.stomp { // STOMP never says
+	if conn.resumed || l.stomp { // STOMP never says
+		l.crossings.beginHandOver()
+	} else {
 		l.memory.deleteUnder(keySource)
 		l.memory.forgetRetained()
 	}
@@ -180,9 +182,9 @@ func (s *session) tend(twinsKnown <-chan struct{}) {
 	s.enter(Connected)
 	s.log.Info("link is up", "url", s.publicURL(), "protocol", s.conn.dialect, "client_id", s.clientID)
 
-	var catchingUp sync.WaitGroup
-	defer catchingUp.Wait()
-	catchingUp.Go(s.catchUp)
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(s.followRetained)
 	for retry := time.Tick(resubscribeEvery); ; {
 		select {
 		case <-twinsKnown:

@@ -181,3 +181,6 @@ func withClient(b *core.Broker, use func(*core.Client) error) error {
 
 // waiting returns how many messages q holds.
 func waiting(s core.QueueStats) int64 { return s.Ready + s.Delayed + s.Unacked }
+
+// departed returns how many of the messages that q has taken are no longer in line.
+func departed(s core.QueueStats) int64 { return s.Enqueued - s.Ready - s.Unacked }

@@ -107,7 +107,7 @@ func (s *session) awaitBacklog() {
 	ctx, cancel := context.WithTimeout(s.ctx, longestHeadStart)
 	defer cancel()
 	for goal := s.backlog.Stats().Enqueued; ; {
-		if now := s.backlog.Stats(); now.Enqueued-now.Ready-now.Unacked >= goal || !sleep(ctx, pollEvery) {
+		if departed(s.backlog.Stats()) >= goal || !sleep(ctx, pollEvery) {
 			return
 		}
 	}
