@@ -119,7 +119,7 @@ routes: [{from: "topic:$SYS/broker/uptime", to: ["queue:uptimes"]}]`)
 	t.Run("a will, from a session in each partition", func(t *testing.T) {
 		heir := peer.Listen(t, z, peer.MQTT5, peer.Options{Name: "heir"}, peer.Subscription{From: peer.Topic("wills")})
 		for partition := range cluster.DefaultPartitions {
-			will := text(peer.Topic("wills"), nameIn(partition, "mqtt:", "testator"))
+			will := text(peer.Topic("wills"), harness.NameIn(partition, "mqtt:", "testator"))
 			peer.Connect(t, a, peer.MQTT3, peer.Options{Name: string(will.Body), Will: &will}).Drop()
 			heir.Expect(t, will)
 		}
@@ -135,13 +135,13 @@ routes: [{from: "topic:$SYS/broker/uptime", to: ["queue:uptimes"]}]`)
 		const connect, last = "\x10\x0d\x00\x04MQTT\x05\x02\x00\x00\x00\x00\x00", 100
 		var publishes string
 		for id := 1; id <= last; id++ {
-			topic := fmt.Sprint("$queue/", nameIn(id%cluster.DefaultPartitions, "", "burst"))
+			topic := fmt.Sprint("$queue/", harness.NameIn(id%cluster.DefaultPartitions, "", "burst"))
 			publishes += fmt.Sprintf("\x32%c\x00%c%s\x00%c\x00", len(topic)+5, len(topic), topic, id)
 		}
 		peer.Say(t, a, "mqtt", connect+publishes).Hear(t, fmt.Sprintf("\x40\x02\x00%c", last))
 	})
 	t.Run("a lease that does not wait", func(t *testing.T) {
-		queue := peer.Queue(nameIn(1, "", "leased"))
+		queue := peer.Queue(harness.NameIn(1, "", "leased"))
 		for _, m := range peer.Numbered(queue, 0, 30) {
 			publish(t, a, m)
 			heard := peer.Say(t, b, "http", "POST /leases?for=1h&queue="+queue.Name+" HTTP/1.0\r\nHost: localhost\r\n\r\n").Hear(t, "]}")

@@ -6,22 +6,12 @@ import (
 	"path/filepath"
 	"testing"
 
-	"bridge/core"
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
 	"bridge/internal/cluster"
 	"bridge/internal/config"
 	"bridge/store"
 )
-
-// nameIn returns a name that, behind a backlog's prefix or none, lives in a partition.
-func nameIn(partition int, prefix, stem string) string {
-	for n := 0; ; n++ {
-		if name := fmt.Sprint(stem, n); core.Home(prefix+name, cluster.DefaultPartitions) == partition {
-			return name
-		}
-	}
-}
 
 func TestPartitionMovesWhenItsNodeDiesAndReturnsAndTheOthersClientsStay(t *testing.T) {
 	t.Parallel()
@@ -30,8 +20,8 @@ func TestPartitionMovesWhenItsNodeDiesAndReturnsAndTheOthersClientsStay(t *testi
 	if hub == other || hub == victim || other == victim {
 		t.Fatalf("the owners are %s, %s and %s", c.Name(hub), c.Name(other), c.Name(victim))
 	}
-	spared, moving := peer.Queue(nameIn(1, "", "spared")), peer.Queue(nameIn(2, "", "moving"))
-	device := peer.Listen(t, hub, peer.MQTT5, peer.Options{Name: nameIn(1, "mqtt:", "device")}, peer.Subscription{From: peer.Topic("news")})
+	spared, moving := peer.Queue(harness.NameIn(1, "", "spared")), peer.Queue(harness.NameIn(2, "", "moving"))
+	device := peer.Listen(t, hub, peer.MQTT5, peer.Options{Name: harness.NameIn(1, "mqtt:", "device")}, peer.Subscription{From: peer.Topic("news")})
 	worker, sender := consume(t, hub, spared), connect(t, other, peer.STOMP, "sender")
 	sent := publish(t, hub, text(moving, "before"))
 
@@ -80,11 +70,11 @@ func TestReloadDuringAFailoverHoldsUpNoTakeover(t *testing.T) {
 	c.OwnerOf(2).Kill()
 	hub.Reload(fmt.Sprintf(`
 queues: [{match: "link:up", max_messages: 2}]
-links: [{name: up, url: %q, out: [{local: "$queue/%s", remote: jobs}]}]`, remote.URL(), nameIn(1, "", "jobs")))
+links: [{name: up, url: %q, out: [{local: "$queue/%s", remote: jobs}]}]`, remote.URL(), harness.NameIn(1, "", "jobs")))
 	peer.AwaitService(t, hub)
 
 	// The queue is in another partition, and keeps what the link's backlog has no room for.
-	sent := publish(t, other, peer.Numbered(peer.Queue(nameIn(1, "", "jobs")), 0, 50)...)
+	sent := publish(t, other, peer.Numbered(peer.Queue(harness.NameIn(1, "", "jobs")), 0, 50)...)
 	link, err := remote.Accept(1)
 	peer.Check(t, err)
 	defer link.Drop()
@@ -97,7 +87,7 @@ func TestBackupIsConsistentWhileTransactionsCrossPartitions(t *testing.T) {
 	c := start(t, "")
 	var ring []peer.Address
 	for partition := range cluster.DefaultPartitions {
-		ring = append(ring, peer.Queue(nameIn(partition, "", "ring")))
+		ring = append(ring, peer.Queue(harness.NameIn(partition, "", "ring")))
 	}
 	publish(t, c.Nodes[0], peer.Numbered(ring[0], 0, tokens)...)
 	for i, from := range ring {

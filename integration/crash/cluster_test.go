@@ -56,6 +56,14 @@ func (c *trio) start(t *testing.T, config string) {
 
 func (*trio) spread() bool { return true }
 
+// awaitTransit declares a queue in each partition, which answers once all that it owed the others has arrived.
+func (c *trio) awaitTransit() {
+	for partition := range cluster.DefaultPartitions {
+		name := harness.NameIn(partition, "", "probe")
+		harness.Eventually(c.t, "the outboxes are empty", func() bool { return peer.AdminOf(c.Nodes[0]).Declare(name, "{}") == nil })
+	}
+}
+
 // excuses lets a node say that it cannot serve.
 func (*trio) excuses(r *peer.Refusal) bool { return r.Unavailable() }
 

@@ -246,7 +246,9 @@ func (r *run) awaitEmpty() (twins int) {
 			peer.Check(r, err)
 			var held int
 			held, twins = r.count(queues)
-			empty = held == 0 && slices.Equal(queues, last) // or a message may have been between two queues
+			if empty = held == 0 && slices.Equal(queues, last); held == 0 && !empty {
+				r.awaitTransit()
+			}
 			shrunk := held < least
 			last, least = queues, min(least, held)
 			return empty || shrunk

@@ -23,6 +23,8 @@ type target interface {
 	excuses(*peer.Refusal) bool
 	// spread reports whether two connections may be served by different partitions.
 	spread() bool
+	// awaitTransit waits for the messages that are between two queues, where no counter shows them.
+	awaitTransit()
 }
 
 // A fault strikes a target, calls down once what it struck takes no more acks, and mends it.
@@ -44,6 +46,8 @@ func (s *single) start(t *testing.T, config string) {
 func (*single) excuses(*peer.Refusal) bool { return false }
 
 func (*single) spread() bool { return false }
+
+func (*single) awaitTransit() {}
 
 func (s *single) addr(listener string) (string, error) {
 	if s.down.Load() {

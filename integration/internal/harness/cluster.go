@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"bridge/core"
 	"bridge/internal/cluster"
 )
 
@@ -209,4 +210,13 @@ func (b *Broker) get(path string, status *cluster.Status) bool {
 	}
 	defer response.Body.Close()
 	return response.StatusCode == http.StatusOK && (status == nil || json.NewDecoder(response.Body).Decode(status) == nil)
+}
+
+// NameIn returns a name that, behind a backlog's prefix or none, lives in a partition.
+func NameIn(partition int, prefix, stem string) string {
+	for n := 0; ; n++ {
+		if name := fmt.Sprint(stem, n); core.Home(prefix+name, cluster.DefaultPartitions) == partition {
+			return name
+		}
+	}
 }
