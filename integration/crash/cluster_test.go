@@ -59,8 +59,7 @@ func (*trio) spread() bool { return true }
 // awaitTransit declares a queue in each partition, which answers once all that it owed the others has arrived.
 func (c *trio) awaitTransit() {
 	for partition := range cluster.DefaultPartitions {
-		name := harness.NameIn(partition, "", "probe")
-		harness.Eventually(c.t, "the outboxes are empty", func() bool { return peer.AdminOf(c.Nodes[0]).Declare(name, "{}") == nil })
+		peer.AwaitDeclared(c.t, c.Nodes[0], harness.NameIn(partition, "", "probe"))
 	}
 }
 

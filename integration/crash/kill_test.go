@@ -246,8 +246,9 @@ func (r *run) awaitEmpty() (twins int) {
 			peer.Check(r, err)
 			var held int
 			held, twins = r.count(queues)
-			if empty = held == 0 && slices.Equal(queues, last); held == 0 && !empty {
-				r.awaitTransit()
+			empty = held == 0 && slices.Equal(queues, last)
+			if held == 0 && !empty {
+				r.awaitTransit() // so that the next look shows what was between two queues
 			}
 			shrunk := held < least
 			last, least = queues, min(least, held)

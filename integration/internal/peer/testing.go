@@ -27,7 +27,13 @@ func Listen(t testing.TB, b *harness.Broker, p Protocol, o Options, s Subscripti
 // AwaitService waits until a node of a cluster has had something synced.
 func AwaitService(t testing.TB, b *harness.Broker) {
 	t.Helper()
-	harness.Eventually(t, "the cluster serves", func() bool { return AdminOf(b).Declare("probe", "{}") == nil })
+	AwaitDeclared(t, b, "probe")
+}
+
+// AwaitDeclared declares a queue, and tries again while the cluster cannot serve.
+func AwaitDeclared(t testing.TB, b *harness.Broker, queue string) {
+	t.Helper()
+	harness.Eventually(t, "the cluster declares "+queue, func() bool { return AdminOf(b).Declare(queue, "{}") == nil })
 }
 
 // AdminOf returns the broker's admin API.
