@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/pprof"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,6 +64,15 @@ func expectJobs(t *testing.T, b *bridge.Broker, want ...string) {
 		case <-time.After(time.Minute):
 			t.Fatalf("%q did not come", body)
 		}
+	}
+}
+
+func TestSingleNodeRunsNothingOfNATS(t *testing.T) {
+	start(t, t.TempDir(), "")
+	var stacks strings.Builder
+	check(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+	if strings.Contains(stacks.String(), "github.com/nats-io/") {
+		t.Errorf("these goroutines run:\n%s", &stacks)
 	}
 }
 

@@ -41,6 +41,19 @@ func TestFolderServesOnlyTheNodeThatItWasMadeFor(t *testing.T) {
 	}
 }
 
+func TestEmbeddedServerHasNoPortForClientsAndSyncsEveryWrite(t *testing.T) {
+	t.Parallel()
+	n, err := Open(lone(t, "n1", t.TempDir()))
+	must(t, err)
+	defer func() { must(t, n.Close()) }()
+	if addr := n.server.Addr(); addr != nil {
+		t.Errorf("it takes clients on %v", addr)
+	}
+	if !n.server.JetStreamConfig().SyncAlways {
+		t.Error("it answers before it has synced")
+	}
+}
+
 func TestNodeFailsWhenJetStreamStops(t *testing.T) {
 	t.Parallel()
 	n, err := Open(lone(t, "n1", t.TempDir()))
