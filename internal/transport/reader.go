@@ -25,15 +25,16 @@ type Reader struct {
 	// BeforeRead, if set, runs whenever the reader is about to wait for the peer.
 	BeforeRead func()
 
-	conn     net.Conn
-	socket   socket
-	buffer   *[]byte // nil while nothing is buffered
-	unread   []byte
-	class    int // the size of the next buffer, as a power of two
-	most     int // bytes that were unread at once in this buffer
-	idle     time.Duration
-	deadline time.Time
-	first    [1]byte
+	conn    net.Conn
+	socket  socket
+	buffer  *[]byte // nil while nothing is buffered
+	unread  []byte
+	class   int // the size of the next buffer, as a power of two
+	most    int // bytes that were unread at once in this buffer
+	idle    time.Duration
+	timeout *Timeout // apart from the Reader, which its timer must not keep in memory
+	timeOut func()   // ends the read in progress
+	first   [1]byte
 
 	interrupted atomic.Pointer[error]
 }
@@ -47,16 +48,20 @@ func NewReader(conn net.Conn) *Reader {
 
 // SetDeadline makes reads fail with os.ErrDeadlineExceeded from t on. It replaces the idle timeout.
 func (r *Reader) SetDeadline(t time.Time) {
-	r.idle, r.deadline = 0, t
+	r.idle = 0
 	_ = r.conn.SetReadDeadline(t) // on a closed connection the next read fails
 }
 
 // SetIdleTimeout makes a read fail with os.ErrDeadlineExceeded once it has waited
-// for d, or up to a sixteenth longer. Zero waits for ever. Time spent outside a
-// read does not count, so a blocked publisher is not taken for a dead one.
+// for d. Zero waits for ever. Time spent outside a read does not count, so a blocked
+// publisher is not taken for a dead one. Nor does time in which the process did not run.
 func (r *Reader) SetIdleTimeout(d time.Duration) {
 	r.SetDeadline(time.Time{})
 	r.idle = d
+	if d > 0 && r.timeout == nil {
+		r.timeout = new(Timeout)
+		r.timeOut = func() { _ = r.conn.SetReadDeadline(time.Unix(1, 0)) }
+	}
 }
 
 // Interrupt makes the read in progress, and every later one, fail with reason.
@@ -88,27 +93,30 @@ func (r *Reader) Fill() error {
 	if r.BeforeRead != nil {
 		r.BeforeRead()
 	}
-	r.extendDeadline()
-	// This check follows the deadline, which could have undone an Interrupt's.
+	// A change of the deadline since the last read could have undone an Interrupt's.
 	if reason := r.interrupted.Load(); reason != nil {
 		return *reason
 	}
-	err := r.socket.read()
+	err := r.readInTime()
 	if reason := r.interrupted.Load(); reason != nil {
 		return *reason
 	}
 	return err
 }
 
-// extendDeadline moves the deadline in steps, because each move costs a timer update.
-func (r *Reader) extendDeadline() {
+// readInTime sets the connection's deadline only once the idle timeout has
+// expired, because a WebSocket cannot be read again after a deadline has passed.
+func (r *Reader) readInTime() error {
 	if r.idle == 0 {
-		return
+		return r.socket.read()
 	}
-	if due := time.Now().Add(r.idle); due.After(r.deadline) {
-		r.deadline = due.Add(r.idle / 16)
-		_ = r.conn.SetReadDeadline(r.deadline)
+	r.timeout.Start(r.idle, r.timeOut)
+	err := r.socket.read()
+	expired := r.timeout.Stop()
+	if expired {
+		_ = r.conn.SetReadDeadline(time.Time{}) // bytes may have come at the last moment
 	}
+	return err
 }
 
 // readStream reads from a connection that cannot be polled, such as TLS or WebSocket.
