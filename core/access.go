@@ -75,8 +75,13 @@ func (r *rulebook) allows(user string, action Action, on Address) bool {
 	return r.Permissions == nil || r.Permissions.Allows(user, action, on)
 }
 
-// brokerOnly reports whether topic carries the broker's own figures.
+// brokerOnly reports whether topic carries the broker's own figures or events.
 // Other brokers that link to this one announce their state under connection/.
 func brokerOnly(topic string) bool {
 	return strings.HasPrefix(topic, "$SYS/") && !strings.HasPrefix(topic, "$SYS/broker/connection/")
+}
+
+// partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.
+func partitionLocal(topic string) bool {
+	return brokerOnly(topic) && !strings.HasPrefix(topic, eventPrefix)
 }

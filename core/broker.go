@@ -46,6 +46,7 @@ type Broker struct {
 	topics   topicIndex
 	retained retained
 	losses   losses
+	events   eventQueue
 	blocked  atomic.Int64
 	refused  atomic.Int64
 	stopping atomic.Bool

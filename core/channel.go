@@ -87,7 +87,7 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 	if err := a.Check(); err != nil {
 		return nil, err
 	}
-	if a.Queue || b.partition == hub || !brokerOnly(a.Name) { // or each partition would route its copy of the figures
+	if a.Queue || b.partition == hub || !partitionLocal(a.Name) { // or each partition would route its copy of the figures
 		ch.routes = ch.rules.routesFrom(a)
 	}
 	if a.Queue {
@@ -106,7 +106,7 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 		ch.direct = ch.direct && r.queue == nil
 	}
 	// Each partition publishes the broker's figures to its own subscribers.
-	if b.mesh != nil && !brokerOnly(a.Name) {
+	if b.mesh != nil && !partitionLocal(a.Name) {
 		others := b.topics.interestIn(a.Name)
 		ch.partitions, ch.consumed = others.heeding, ch.consumed || others.consuming != 0
 		if policy.History > 0 {
