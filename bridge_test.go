@@ -55,16 +55,7 @@ func expectJobs(t *testing.T, b *bridge.Broker, want ...string) {
 	t.Helper()
 	bodies := make(chan string, 10)
 	check(t, b.Subscribe(t.Context(), core.QueueAddress("jobs"), func(m *core.Message) { bodies <- string(m.Body) }))
-	for _, body := range want {
-		select {
-		case got := <-bodies:
-			if got != body {
-				t.Fatalf("got %q, want %q", got, body)
-			}
-		case <-time.After(time.Minute):
-			t.Fatalf("%q did not come", body)
-		}
-	}
+	receive(t, bodies, want...)
 }
 
 func TestSingleNodeRunsNothingOfNATS(t *testing.T) {
@@ -92,6 +83,55 @@ func TestQueueOutlivesAnEmbeddedBrokerWhateverItsUsersMay(t *testing.T) {
 	third := start(t, dir, "")
 	check(t, third.Publish(t.Context(), job("b")))
 	expectJobs(t, third, "b")
+}
+
+func receive(t *testing.T, bodies <-chan string, want ...string) {
+	t.Helper()
+	for _, body := range want {
+		select {
+		case got := <-bodies:
+			if got != body {
+				t.Fatalf("got %q, want %q", got, body)
+			}
+		case <-time.After(time.Minute):
+			t.Fatalf("%q did not come", body)
+		}
+	}
+}
+
+func TestSubscriptionOutlivesItsQueueAndAKick(t *testing.T) {
+	t.Parallel()
+	b := start(t, t.TempDir(), "")
+	bodies := make(chan string, 10)
+	check(t, b.Subscribe(t.Context(), core.QueueAddress("jobs"), func(m *core.Message) { bodies <- string(m.Body) }))
+	b.Core().Queue("jobs").Delete()
+	check(t, b.Publish(t.Context(), job("a")))
+	receive(t, bodies, "a")
+	_, err := b.Core().Kick(t.Context(), b.Core().Clients()[0].ID)
+	check(t, err)
+	check(t, b.Publish(t.Context(), job("b")))
+	receive(t, bodies, "b")
+}
+
+func TestSubscriptionOutlivesAPanic(t *testing.T) {
+	t.Parallel()
+	b := start(t, t.TempDir(), "")
+	for from, want := range map[core.Address]string{core.QueueAddress("jobs"): "first", core.TopicAddress("news"): "second"} {
+		bodies, panicked := make(chan string, 10), false
+		check(t, b.Subscribe(t.Context(), from, func(m *core.Message) {
+			bodies <- string(m.Body)
+			if !panicked {
+				panicked = true
+				panic("once")
+			}
+		}))
+		check(t, b.Publish(t.Context(), core.NewMessage(from, []byte("first"))))
+		receive(t, bodies, "first")
+		if !from.Queue {
+			check(t, b.Publish(t.Context(), core.NewMessage(from, []byte("second"))))
+		}
+		receive(t, bodies, want)
+	}
 }
 
 func TestPublishWaitsForRoomUntilItsContextEnds(t *testing.T) {

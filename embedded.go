@@ -3,7 +3,10 @@ package bridge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"log/slog"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -40,6 +43,8 @@ func (b *Broker) Publish(ctx context.Context, m *core.Message) error {
 // Subscribe calls handle for each message of a topic filter or a queue, one at
 // a time, until ctx ends or the broker closes. It returns once it is subscribed.
 // A message leaves its queue when handle has returned; handle must not change it.
+// A panic in handle is logged, and counts as a nack if the message came from a queue.
+// If an operator deletes the queue or disconnects the subscriber, it subscribes again.
 // In a cluster the subscription holds whenever this node owns partition 0.
 func (b *Broker) Subscribe(ctx context.Context, from core.Address, handle func(*core.Message)) error {
 	b.mu.Lock()
@@ -59,12 +64,16 @@ func (b *Broker) Subscribe(ctx context.Context, from core.Address, handle func(*
 	return nil
 }
 
-const retryPause = 100 * time.Millisecond
+const (
+	shortestPause = 100 * time.Millisecond
+	longestPause  = 2 * time.Second
+	prefetch      = 100 // of a queue's messages, so that its other consumers get their share
+)
 
 type subscription struct {
 	ctx    context.Context
 	from   core.Address
-	handle handler
+	handle func(*core.Message)
 }
 
 func (s subscription) ended() bool { return s.ctx.Err() != nil }
@@ -80,14 +89,23 @@ func (t *term) resubscribe() {
 	}
 }
 
-// retry subscribes once the partition that s needs is back.
+// retry subscribes as soon as that is possible: a partition may have to come back, or a limit to make room.
 func (t *term) retry(s subscription) {
-	err := core.ErrUnavailable
-	for ; errors.Is(err, core.ErrUnavailable) && !s.ended(); err = t.subscribe(s) {
-		time.Sleep(retryPause)
-	}
-	if err != nil && !errors.Is(err, core.ErrStopping) && !s.ended() {
-		t.broker.log.Error("cannot subscribe for the embedding program", "to", s.from, "error", err)
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		select {
+		case <-time.After(pause):
+		case <-s.ctx.Done():
+			return
+		case <-t.stopped.Done():
+			return
+		}
+		err := t.subscribe(s)
+		if err == nil || errors.Is(err, core.ErrStopping) {
+			return
+		}
+		if !errors.Is(err, core.ErrUnavailable) {
+			t.broker.log.Error("cannot subscribe for the embedding program; trying again", "to", s.from, "error", err)
+		}
 	}
 }
 
@@ -98,7 +116,7 @@ func (t *term) subscribe(s subscription) error {
 	if err != nil {
 		return err
 	}
-	if err := subscribe(client, s.from, core.ConsumerOptions{Encoder: s.handle}); err != nil {
+	if err := subscribe(client, s.from, &handler{s, client, t.broker.log}); err != nil {
 		client.Close(err)
 		return err
 	}
@@ -106,7 +124,8 @@ func (t *term) subscribe(s subscription) error {
 	t.workers.Go(func() {
 		select {
 		case reason := <-evicted:
-			if client.Close(reason); errors.Is(reason, core.ErrUnavailable) {
+			client.Close(reason)
+			if !errors.Is(reason, core.ErrStopping) {
 				t.retry(s)
 			}
 		case <-s.ctx.Done():
@@ -116,21 +135,46 @@ func (t *term) subscribe(s subscription) error {
 	return nil
 }
 
-func subscribe(client *core.Client, from core.Address, options core.ConsumerOptions) error {
+func subscribe(client *core.Client, from core.Address, h *handler) error {
 	if from.Queue {
-		_, err := client.Consume(from.Name, options)
+		_, err := client.Consume(from.Name, core.ConsumerOptions{Encoder: h, AckAll: true, Prefetch: prefetch})
 		return err
 	}
-	consumer, err := client.Listen(options)
+	consumer, err := client.Listen(core.ConsumerOptions{Encoder: h})
 	if err == nil {
 		_, err = consumer.Subscribe(core.Subscription{Filter: from.Name}, core.ReplayAlways)
 	}
 	return err
 }
 
-type handler func(*core.Message)
+// A handler hands a client's deliveries to the embedding program, and settles them.
+type handler struct {
+	subscription
+	client *core.Client
+	log    *slog.Logger
+}
 
-func (h handler) Encode(_ *core.Buffer, d *core.Delivery) error {
-	h(d.Message())
+func (h *handler) Encode(_ *core.Buffer, d *core.Delivery) error {
+	err := h.call(d.Message())
+	switch {
+	case !d.NeedsAck():
+		return err
+	case err != nil:
+		h.client.Cancel(d)
+	default:
+		h.client.Ack(d)
+	}
+	h.client.Flush()
+	return nil
+}
+
+func (h *handler) call(m *core.Message) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			h.log.Error("the embedding program's handler panicked", "from", h.from, "cause", cause, "stack", string(debug.Stack()))
+			err = fmt.Errorf("the handler panicked: %v", cause)
+		}
+	}()
+	h.handle(m)
 	return nil
 }

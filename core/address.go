@@ -73,6 +73,9 @@ func (a Address) Check() error {
 	if hasWildcard(a.Name) {
 		return fmt.Errorf("%w topic %.80q: only a filter may hold + or #", ErrInvalid, a.Name)
 	}
+	if strings.HasPrefix(a.Name, "$share/") {
+		return fmt.Errorf("%w topic %.80q: $share/GROUP/ is for subscribing; publish to the topic that follows it", ErrInvalid, a.Name)
+	}
 	return nil
 }
 

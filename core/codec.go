@@ -24,7 +24,7 @@ func readAddress(r *wire.Reader) (a Address) {
 func writeMessage(w *wire.Writer, m *Message) {
 	writeAddress(w, m.To)
 	w.Bytes(m.Body)
-	w.Flags(m.Retain, m.UTF8, m.Death != nil)
+	w.Flags(m.Retain, m.UTF8, m.Death != nil, m.Blanks.Has(BlankUTF8), m.Blanks.Has(BlankContentType), m.Blanks.Has(BlankCorrelationID))
 	w.B = append(w.B, byte(m.Guarantee), byte(m.Priority))
 	for _, at := range [...]Instant{m.Time, m.Deadline, m.Due} {
 		w.Int(int64(at))
@@ -51,8 +51,11 @@ func writeMessage(w *wire.Writer, m *Message) {
 // readMessage returns an unpublished message, which keeps none of r's bytes.
 func readMessage(r *wire.Reader) *Message {
 	m := NewMessage(readAddress(r), r.Bytes())
-	var dead bool
-	r.Flags(&m.Retain, &m.UTF8, &dead)
+	var dead, blankUTF8, blankContentType, blankCorrelationID bool
+	r.Flags(&m.Retain, &m.UTF8, &dead, &blankUTF8, &blankContentType, &blankCorrelationID)
+	m.Blanks.Set(BlankUTF8, blankUTF8)
+	m.Blanks.Set(BlankContentType, blankContentType)
+	m.Blanks.Set(BlankCorrelationID, blankCorrelationID)
 	m.Guarantee, m.Priority = min(Guarantee(r.Byte()), ExactlyOnce), int8(r.Byte())
 	m.Time, m.Deadline, m.Due = Instant(r.Int()), Instant(r.Int()), Instant(r.Int())
 	m.ContentType, m.CorrelationID, m.Group, m.Key, m.Origin = r.Text(), r.Text(), r.Text(), r.Text(), r.Text()

@@ -7,6 +7,16 @@ import (
 	"bridge/internal/wire"
 )
 
+func TestBlanksCrossPartitions(t *testing.T) {
+	for blanks := range BlankCorrelationID << 1 {
+		var w wire.Writer
+		writeMessage(&w, (&Message{Blanks: blanks}).Copy())
+		if got := readMessage(wire.NewReader(w.B)).Blanks; got != blanks {
+			t.Errorf("%03b became %03b", blanks, got)
+		}
+	}
+}
+
 func FuzzTransactionFromAnotherPartition(f *testing.F) {
 	var seed wire.Writer
 	writeTx(&seed, &Tx{

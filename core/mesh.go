@@ -26,6 +26,7 @@ type mesh struct {
 	changed signal  // fires when a trunk comes up
 	trunks  sync.WaitGroup
 	office  office
+	totals  *peerTotals
 
 	greeted, flushed, joined milestone
 
@@ -79,6 +80,7 @@ func (m *milestone) await(ctx context.Context) error {
 
 func newMesh(b *Broker) *mesh {
 	m := &mesh{broker: b, peers: make([]*peer, b.partitions), retaining: make(map[chan struct{}]struct{})}
+	m.totals = newPeerTotals(b.partitions)
 	for number := range m.others().all {
 		m.peers[number] = &peer{number: number, awaited: make(map[uint64]*verdict), prepared: make(map[uint64]*prepared)}
 	}

@@ -49,6 +49,28 @@ func earlier(a, b Instant) Instant {
 // A Header is one name and value. Names may repeat, and their order is kept.
 type Header struct{ Name, Value string }
 
+// Blanks name the fields of a Message that its sender gave with their zero value.
+// MQTT 5 tells those from absent ones, and must pass them on.
+type Blanks uint8
+
+// The fields that can be blank.
+const (
+	BlankUTF8 Blanks = 1 << iota
+	BlankContentType
+	BlankCorrelationID
+)
+
+// Has reports whether field is among them.
+func (b Blanks) Has(field Blanks) bool { return b&field != 0 }
+
+// Set notes whether field is blank.
+func (b *Blanks) Set(field Blanks, blank bool) {
+	*b &^= field
+	if blank {
+		*b |= field
+	}
+}
+
 // A Message is shared by all who receive it. Whoever builds one publishes it
 // once and must not change it afterwards; Copy gives one that may be changed.
 type Message struct {
@@ -75,6 +97,7 @@ type Message struct {
 	Priority  int8 // from -4 to 5; higher goes first
 	Retain    bool // becomes its topic's retained message, or clears it if Body is empty
 	UTF8      bool // the sender says that Body is text
+	Blanks    Blanks
 
 	holders atomic.Int32 // the places that keep it in memory
 	cost    uint32       // Size, worked out once
@@ -113,7 +136,7 @@ func (m *Message) Copy() *Message {
 		To: m.To, Body: m.Body, ContentType: m.ContentType, Headers: slices.Clip(m.Headers),
 		ReplyTo: m.ReplyTo, CorrelationID: m.CorrelationID, Group: m.Group, Key: m.Key, Origin: m.Origin,
 		Death: m.Death, Time: m.Time, Deadline: m.Deadline, Due: m.Due,
-		Guarantee: m.Guarantee, Priority: m.Priority, Retain: m.Retain, UTF8: m.UTF8,
+		Guarantee: m.Guarantee, Priority: m.Priority, Retain: m.Retain, UTF8: m.UTF8, Blanks: m.Blanks,
 	}
 }
 

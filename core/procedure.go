@@ -48,7 +48,7 @@ var (
 	replaying     procedure[replayRequest, page]
 	hearing       procedure[bool, nothing]
 
-	counting       procedure[nothing, Stats]
+	counting       procedure[nothing, statsReport]
 	listingClients procedure[nothing, []ClientStatus]
 	listingTopics  procedure[string, []string]
 	kicking        procedure[uint64, bool]

@@ -127,14 +127,32 @@ func (c *Client) check(w *work, m *Message) (*channel, error) {
 		}
 		c.permitted = ch
 	}
+	return ch, c.checkContent(m, &ch.rules.Limits)
+}
+
+// CheckPublish reports why the client could not publish m as things are now, however much room there is. It changes nothing.
+func (c *Client) CheckPublish(m *Message) error {
+	limits := c.broker.Limits()
+	if err := cmp.Or(m.To.Check(), c.authorize(ActionPublish, m.To)); err != nil {
+		return err
+	}
+	if !m.To.Queue {
+		if err := limits.checkDepth(m.To.Name); err != nil {
+			return err
+		}
+	}
+	return c.checkContent(m, limits)
+}
+
+func (c *Client) checkContent(m *Message, limits *Limits) error {
 	if m.Retain && !m.To.Queue && m.To.forReplies() {
-		return nil, fmt.Errorf("%w: a temporary topic retains nothing", ErrDenied)
+		return fmt.Errorf("%w: a temporary topic retains nothing", ErrDenied)
 	}
 	// Else a responder could be made to write where the asker has no business.
 	if to := m.ReplyTo; !to.IsZero() && c.authorize(ActionSubscribe, to) != nil && c.authorize(ActionPublish, to) != nil {
-		return nil, fmt.Errorf("%w: the sender may neither read nor write its reply address %.200q", ErrDenied, to)
+		return fmt.Errorf("%w: the sender may neither read nor write its reply address %.200q", ErrDenied, to)
 	}
-	return ch, ch.rules.Limits.checkMessage(m)
+	return limits.checkMessage(m)
 }
 
 func (c *Client) commit(w *work, tx *Tx) error {

@@ -59,6 +59,7 @@ type Queue struct {
 	deleted   bool
 
 	enqueued, acked, purged, dead, dropped int64
+	recovered                              int64
 	leaving                                int64   // count as ready until it is known whether the dead store takes them
 	reported                               Instant // when a drop was last logged
 }
@@ -82,6 +83,7 @@ type QueueStats struct {
 	Ready, Delayed, Unacked                int64
 	Bytes, Consumers                       int64
 	Enqueued, Acked, Purged, Dead, Dropped int64
+	Recovered                              int64 // the part of Enqueued that was in the store at the start
 	LastPurge                              PurgeRecord
 }
 
@@ -109,7 +111,7 @@ func (q *Queue) Stats() QueueStats {
 		Name: q.name, Ready: q.ready + q.leaving, Delayed: q.delayed, Unacked: q.ledger.total.count - q.ready - q.delayed,
 		Bytes: q.ledger.total.bytes, Consumers: int64(len(q.router.consumers)),
 		Enqueued: q.enqueued, Acked: q.acked, Purged: q.purged, Dead: q.dead, Dropped: q.dropped,
-		LastPurge: q.purge,
+		Recovered: q.recovered, LastPurge: q.purge,
 	}
 }
 

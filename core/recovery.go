@@ -195,6 +195,7 @@ func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entry) {
 		c.rule = r.rule
 	}
 	q.admit(c, &en, &r.errands)
+	q.recovered++
 	if h.Pin != 0 {
 		q.keepPinned(c, en, h.Pin)
 	} else {

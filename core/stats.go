@@ -41,41 +41,58 @@ type Stats struct {
 	Dead, Dropped map[Reason]int64
 }
 
-// Stats returns the sum of the counters of the partitions that can be reached.
+// Stats returns the sum over the partitions. Its gauges are of those that can be reached.
+// Its counters start at zero with this broker, and do not fall when another partition restarts.
 func (b *Broker) Stats() Stats {
-	all, _ := counting.poll(b, b.everyPartition(), nothing{})
-	sum := all[b.partition]
-	for _, s := range slices.Delete(all, b.partition, b.partition+1) {
-		sum.add(s)
+	sum := b.localStats()
+	if b.mesh != nil {
+		b.mesh.totals.addTo(&sum, b)
 	}
 	return sum
 }
 
-func (s *Stats) add(more Stats) {
+func (s *Stats) addGauges(more Stats) {
 	add := func(g *Gauge, more Gauge) { g.Used, g.Limit = g.Used+more.Used, g.Limit+more.Limit }
 	add(&s.Usage.Memory, more.Usage.Memory)
 	add(&s.Usage.Store, more.Usage.Store)
 	add(&s.Usage.Temp, more.Usage.Temp)
 	for protocol, t := range more.Protocols {
-		u := s.Protocols[protocol]
-		s.Protocols[protocol] = Traffic{u.Clients + t.Clients, u.Received + t.Received, u.ReceivedBytes + t.ReceivedBytes, u.Sent + t.Sent, u.SentBytes + t.SentBytes}
+		sum := s.Protocols[protocol]
+		sum.Clients += t.Clients
+		s.Protocols[protocol] = sum
 	}
-	s.Blocked, s.Subscriptions, s.Retained = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions, s.Retained+more.Retained
-	s.Queues, s.Refused, s.Syncs = s.Queues+more.Queues, s.Refused+more.Refused, s.Syncs+more.Syncs
-	for reason, n := range more.Dead {
-		s.Dead[reason] += n
+	s.Blocked, s.Subscriptions = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions
+	s.Retained, s.Queues = s.Retained+more.Retained, s.Queues+more.Queues
+}
+
+// addGrowth adds what each counter has gained from before to now.
+func (s *Stats) addGrowth(before, now Stats) {
+	grow := func(sum *int64, before, now int64) { *sum += max(now-before, 0) }
+	for protocol, t := range now.Protocols {
+		sum, old := s.Protocols[protocol], before.Protocols[protocol]
+		grow(&sum.Received, old.Received, t.Received)
+		grow(&sum.ReceivedBytes, old.ReceivedBytes, t.ReceivedBytes)
+		grow(&sum.Sent, old.Sent, t.Sent)
+		grow(&sum.SentBytes, old.SentBytes, t.SentBytes)
+		s.Protocols[protocol] = sum
 	}
-	for reason, n := range more.Dropped {
-		s.Dropped[reason] += n
+	grow(&s.Refused, before.Refused, now.Refused)
+	grow(&s.Syncs, before.Syncs, now.Syncs)
+	for reason, n := range now.Dead {
+		s.Dead[reason] += max(n-before.Dead[reason], 0)
+	}
+	for reason, n := range now.Dropped {
+		s.Dropped[reason] += max(n-before.Dropped[reason], 0)
 	}
 }
 
-func (b *Broker) statsHere(caller, nothing) (Stats, error) {
-	s := Stats{
-		Usage:     b.Usage(),
-		Protocols: make(map[string]Traffic), Dead: make(map[Reason]int64), Dropped: make(map[Reason]int64),
-		Blocked: b.blocked.Load(), Refused: b.refused.Load(), Syncs: int64(b.store.synced.Load()),
-	}
+func newStats() Stats {
+	return Stats{Protocols: make(map[string]Traffic), Dead: make(map[Reason]int64), Dropped: make(map[Reason]int64)}
+}
+
+func (b *Broker) localStats() Stats {
+	s := newStats()
+	s.Usage, s.Blocked, s.Refused, s.Syncs = b.Usage(), b.blocked.Load(), b.refused.Load(), int64(b.store.synced.Load())
 	b.clientsMu.Lock()
 	for protocol, t := range b.traffic {
 		s.Protocols[protocol] = Traffic{t.clients.Load(), t.received.Load(), t.receivedBytes.Load(), t.sent.Load(), t.sentBytes.Load()}
@@ -98,7 +115,7 @@ func (b *Broker) statsHere(caller, nothing) (Stats, error) {
 			s.Dropped[reason] = n
 		}
 	}
-	return s, nil
+	return s
 }
 
 // losses count what died, by reason. The map itself never changes.

@@ -52,6 +52,8 @@ type trunk struct {
 	busy   atomic.Int32  // calls that are being answered
 	wanted chan struct{} // asks the writer to write
 
+	statsAtConnect Stats
+
 	owed           chan struct{} // says that there is a new debt
 	round, settled atomic.Uint64 // the debts of the rounds before settled are synced
 
@@ -77,6 +79,7 @@ func newTrunk(m *mesh, p *peer, conn io.ReadWriteCloser) *trunk {
 		calls: make(map[uint64]chan *wire.Reader), mirrors: make(map[uint64]*mirror), proxies: make(map[uint64]*proxy),
 		parcels: make(map[uint64]*Delivery), replays: make(map[uint64][]entry), owed: make(chan struct{}, 1),
 	}
+	t.statsAtConnect = m.broker.localStats()
 	t.ctx, t.end = context.WithCancelCause(context.Background())
 	return t
 }

@@ -35,13 +35,13 @@ func (c *conn) handshake() error {
 	if limits.LoginTimeout > 0 {
 		c.reader.SetDeadline(time.Now().Add(limits.LoginTimeout))
 	}
-	body, err := c.readConnect()
+	first, body, err := c.readConnect()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return errLoginTimeout
 	} else if err != nil {
 		return err
 	}
-	p, err := wire.ParseConnect(body)
+	p, err := wire.ParseConnect(first, body)
 	if c.peer = p.Peer(); err != nil {
 		return err
 	}
@@ -50,6 +50,11 @@ func (c *conn) handshake() error {
 	}
 	if err := c.login(&p, options.Auth); err != nil {
 		return err
+	}
+	if p.Will != nil {
+		if err := c.checkWill(p.Will); err != nil {
+			return fmt.Errorf("the will is refused: %w", err)
+		}
 	}
 	terms := c.negotiate(&p, options, limits)
 	resumed, err := c.openSession(&p)
@@ -66,19 +71,19 @@ func (c *conn) handshake() error {
 	return err
 }
 
-func (c *conn) readConnect() ([]byte, error) {
+func (c *conn) readConnect() (first byte, body []byte, err error) {
 	for {
 		b := c.reader.Buffered()
 		h, whole, err := connectHeader(b)
 		if whole {
 			c.reader.Discard(h.Size)
-			return b[h.Body:h.Size], nil
+			return b[0], b[h.Body:h.Size], nil
 		}
 		if err == nil {
 			err = c.reader.Fill()
 		}
 		if err != nil {
-			return nil, err
+			return 0, nil, err
 		}
 	}
 }
@@ -87,7 +92,7 @@ func (c *conn) readConnect() ([]byte, error) {
 func connectHeader(b []byte) (h wire.Header, whole bool, err error) {
 	h, err = wire.ReadHeader(b, wire.V311)
 	switch {
-	case len(b) > 0 && b[0] != packets.Connect<<4:
+	case len(b) > 0 && b[0]>>4 != packets.Connect:
 		err = errNotMQTT
 	case err == nil && h.Size > maxConnectBytes:
 		err = fmt.Errorf("CONNECT has %d bytes, and may have %d", h.Size, maxConnectBytes)
@@ -102,7 +107,7 @@ func Session(first []byte) (backlog string, known bool) {
 	if !whole {
 		return "", err != nil
 	}
-	if p, err := wire.ParseConnect(first[h.Body:h.Size]); err == nil && p.ClientID != "" {
+	if p, err := wire.ParseConnect(first[0], first[h.Body:h.Size]); err == nil && p.ClientID != "" {
 		backlog = sessionPrefix + p.ClientID
 	}
 	return backlog, true
@@ -201,8 +206,11 @@ func (c *conn) openSession(p *wire.Connect) (resumed bool, err error) {
 		return false, err
 	}
 	resumed = old != nil && !p.CleanStart
-	if !resumed && s.sessions.finish(id, old) != 0 {
-		s.log.Warn("a will that a limit has blocked is dropped, because its client is back", "client", id)
+	if !resumed {
+		s.sessions.finish(id, old)
+	}
+	if s.wills.overdue(id, !resumed) {
+		s.sessions.setWillAside(id)
 	}
 	s.wills.discard(id)
 	if resumed || c.expiry > 0 {
@@ -239,7 +247,7 @@ func (c *conn) accept(p *wire.Connect, resumed bool, terms *packets.Properties) 
 		}
 	}
 	if p.Will != nil {
-		c.server.wills.keep(c.clientID(), c.user, p.Will)
+		c.server.wills.save(c.clientID(), newWill(c.user, p.Will))
 	}
 	c.client.Send(connack)
 	c.accepted = true

@@ -85,6 +85,17 @@ func TestUnusualButValidConnectsAreAccepted(t *testing.T) {
 	})
 }
 
+func TestBitsThatMQTT31LeavesUnusedArePassedOver(t *testing.T) {
+	run(t, func(r *rig) {
+		c := r.dial(3)
+		c.send(packet(0x1f, field("MQIsdp"), "\x03\x3b", u16(0), field("c")), pingreq)
+		c.expect("CONNACK 00", "PINGRESP")
+		c = r.dial(4)
+		c.send(packet(0x12, field("MQTT"), "\x04\x02", u16(0), field("c")))
+		c.expect("closed")
+	})
+}
+
 func TestPacketsMayComeByteByByte(t *testing.T) {
 	run(t, func(r *rig) {
 		s, c := r.subscriber("t", 0), r.dial(5)

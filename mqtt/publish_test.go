@@ -11,6 +11,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"bridge/core"
+	"bridge/mqtt/internal/wire"
 )
 
 func TestDeliveryHasTheLowerOfTheTwoQoS(t *testing.T) {
@@ -41,6 +42,30 @@ func TestPropertiesArriveUnaltered(t *testing.T) {
 			User: []packets.UserProperty{{Key: "b", Val: "1"}, {Key: "a"}, {Key: "b", Val: "\ufeff2"}},
 		})
 		old.expect("t=x")
+	})
+}
+
+func TestBlankPropertiesArriveAsSentAfterARestartToo(t *testing.T) {
+	run(t, func(r *rig) {
+		all := []string{"", "\x01\x00", "\x03" + field(""), "\x09" + field(""), "\x01\x00\x03" + field("") + "\x09" + field("")}
+		for _, properties := range all {
+			r.publish(message{topic: "$queue/q", qos: 1, properties: properties}, "x")
+		}
+		r.restart()
+		var got []string
+		for m, err := range r.broker.Browse(r.Context(), "q", 0) {
+			r.check(err)
+			got = append(got, string(wire.AppendProperties(nil, m, 0)))
+		}
+		expectEqual(r, "properties", got, all)
+	})
+}
+
+func TestPublishToASharedSubscriptionsNameIsRefused(t *testing.T) {
+	run(t, func(r *rig) {
+		c := r.connect(hello{})
+		c.publish(message{topic: "$share/g/t", qos: 1, id: 1})
+		c.expect("PUBACK 90")
 	})
 }
 

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -171,6 +172,29 @@ func (r *sessions) finish(id string, backlog *core.Queue) core.Instant {
 		backlog.Delete()
 	}
 	return r.server.wills.advance(id, true)
+}
+
+// setWillAside lets a blocked will wait on although its client is back, as that of a session that has ended.
+func (r *sessions) setWillAside(id string) {
+	for n := range willsAside {
+		if key := id + asideMark + strconv.Itoa(n); r.occupyIfUnused(key) {
+			r.server.wills.setAside(id, key)
+			r.vacate(key, core.Now().Add(willRetry))
+			return
+		}
+	}
+	r.server.log.Warn("a blocked will is dropped, because too many of this client's wait already", "client", id, "waiting", willsAside)
+}
+
+// occupyIfUnused takes an id that has neither a holder nor anything that will be due.
+func (r *sessions) occupyIfUnused(id string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, held := r.seats[id]; held || r.timers[id] != nil {
+		return false
+	}
+	r.occupy(id, nil)
+	return true
 }
 
 func (r *sessions) close() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -17,6 +18,10 @@ import (
 const (
 	willTable = "mqtt.wills"
 	willRetry = time.Second // while a limit blocks it
+
+	// A blocked will whose client is back waits on under the client id, asideMark and a number below willsAside.
+	asideMark  = "\x00" // which no client id holds
+	willsAside = 16
 )
 
 // wills keeps every will in the store, by client id. So a broker that stops or
@@ -37,8 +42,28 @@ type will struct {
 	Due        core.Instant `json:"due,omitempty"` // unset while its connection lasts
 }
 
-func (w *wills) keep(id, user string, p *wire.Will) {
-	w.save(id, will{User: user, Topic: p.Topic, Payload: p.Payload, Properties: p.Properties.Encoded, QoS: p.QoS, Retain: p.Retain})
+func newWill(user string, p *wire.Will) will {
+	return will{User: user, Topic: p.Topic, Payload: p.Payload, Properties: p.Properties.Encoded, QoS: p.QoS, Retain: p.Retain}
+}
+
+func (kept *will) message(id string, properties wire.Properties) (*core.Message, error) {
+	if !wire.Portable(kept.Topic) {
+		return nil, notPortable(kept.Topic)
+	}
+	m := core.NewMessage(mapping.ParsePath(kept.Topic), kept.Payload)
+	m.Origin, m.Guarantee, m.Retain = sessionPrefix+id, core.Guarantee(kept.QoS), kept.Retain
+	properties.Describe(m)
+	return m, nil
+}
+
+// checkWill reports why a will could not be published now. Later, nobody would be there to be told.
+func (c *conn) checkWill(p *wire.Will) error {
+	kept := newWill(c.user, p)
+	m, err := kept.message(c.clientID(), p.Properties)
+	if err != nil {
+		return err
+	}
+	return c.client.CheckPublish(m)
 }
 
 func (w *wills) save(id string, kept will) {
@@ -46,10 +71,33 @@ func (w *wills) save(id string, kept will) {
 	w.table.Put(id, record)
 }
 
+func (w *wills) has(id string) bool {
+	_, ok := w.table.Get(id)
+	return ok
+}
+
 func (w *wills) discard(id string) {
-	if _, ok := w.table.Get(id); ok {
+	if w.has(id) {
 		w.table.Delete(id)
 	}
+}
+
+// overdue reports whether advance has left a will whose time has come.
+func (w *wills) overdue(id string, sessionEnded bool) bool {
+	record, ok := w.table.Get(id)
+	if !ok {
+		return false
+	}
+	kept, _, err := readWill(record)
+	return err == nil && (sessionEnded || kept.Due <= core.Now())
+}
+
+// setAside copies a will to another key.
+func (w *wills) setAside(id, key string) {
+	record, _ := w.table.Get(id)
+	kept, _, _ := readWill(record) // overdue has read it
+	kept.Retain = false            // it must not replace what its client has retained since
+	w.save(key, kept)
 }
 
 func (w *wills) clients() (ids []string) {
@@ -80,7 +128,7 @@ func (w *wills) advance(id string, sessionEnded bool) core.Instant {
 		return kept.Due
 	}
 	switch err := w.publish(id, kept, properties); {
-	case errors.Is(err, core.ErrBlocked):
+	case errors.Is(err, core.ErrBlocked), errors.Is(err, core.ErrUnavailable):
 		return now.Add(willRetry)
 	case refusal(err):
 		w.server.log.Warn("a will is refused", "client", id, "reason", err)
@@ -98,13 +146,12 @@ func readWill(record []byte) (kept will, properties wire.Properties, err error) 
 
 // publish sends the will and removes it in one commit, under its user's permissions as they are now.
 // A broker that is stopping takes no client, which leaves the will for its next run.
-func (w *wills) publish(id string, kept will, properties wire.Properties) error {
-	if !wire.Portable(kept.Topic) {
-		return notPortable(kept.Topic)
+func (w *wills) publish(key string, kept will, properties wire.Properties) error {
+	id, _, _ := strings.Cut(key, asideMark)
+	m, err := kept.message(id, properties)
+	if err != nil {
+		return err
 	}
-	m := core.NewMessage(mapping.ParsePath(kept.Topic), kept.Payload)
-	m.Origin, m.Guarantee, m.Retain = sessionPrefix+id, core.Guarantee(kept.QoS), kept.Retain
-	properties.Describe(m)
 	author, err := w.server.broker.Connect(core.ClientInfo{Protocol: protocol, Name: id, User: kept.User, Hidden: true}, io.Discard, nil)
 	if errors.Is(err, core.ErrFull) {
 		return core.ErrBlocked
@@ -113,7 +160,7 @@ func (w *wills) publish(id string, kept will, properties wire.Properties) error 
 	}
 	defer author.Close(nil)
 	tx := core.NewTx(m)
-	tx.Delete(w.table, id)
+	tx.Delete(w.table, key)
 	return author.Try(tx)
 }
 

@@ -2,6 +2,7 @@ package mqtt_test
 
 import (
 	"net"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"bridge/core"
 	"bridge/purge"
 )
 
@@ -138,4 +140,45 @@ func TestBlockedWillWaitsForRoom(t *testing.T) {
 		r.connect(hello{will: &message{topic: "$queue/small", payload: "will"}}).drop()
 		r.subscriber("$queue/small", 0).expect("$queue/small=first", "$queue/small=will")
 	}, capacity("block"))
+}
+
+func TestBlockedWillWaitsOnWhenItsClientIsBack(t *testing.T) {
+	for _, resume := range []bool{false, true} {
+		run(t, func(r *rig) {
+			r.publish(message{topic: "$queue/small", qos: 1}, "first")
+			h := hello{id: "c", resume: resume, properties: sessionExpiry(60), will: &message{topic: "$queue/small", payload: "will", qos: 1}}
+			for range 2 {
+				c := r.try(h)
+				c.next()
+				c.drop()
+			}
+			h.will = nil
+			r.try(h).next()
+			time.Sleep(time.Second)
+			r.crash()
+			c := r.subscriber("$queue/small", 0)
+			c.expect("$queue/small=first", "$queue/small=will", "$queue/small=will")
+			time.Sleep(time.Minute)
+			c.expectQuiet()
+		}, capacity("block"))
+	}
+}
+
+func TestWillThatWouldBeRefusedIsRefusedAtConnect(t *testing.T) {
+	run(t, func(r *rig) {
+		present := r.connect(as("ann", hello{id: "c"}))
+		for will, want := range map[message]string{
+			{topic: "secret"}:                   "CONNACK 87",
+			{topic: "$SYS/x"}:                   "CONNACK 87",
+			{topic: "$share/g/t"}:               "CONNACK 90",
+			{topic: "$queue/mqtt:c"}:            "CONNACK 90",
+			{topic: "a\x01"}:                    "CONNACK 90",
+			{topic: strings.Repeat("a/", 5000)}: "CONNACK 95",
+			{topic: "open", properties: "\x08" + field("secret")}: "CONNACK 87",
+		} {
+			r.try(as("ann", hello{id: "c", will: &will})).expect(want, "closed")
+		}
+		r.try(as("ann", hello{level: 4, id: "c", will: &message{topic: "secret"}})).expect("CONNACK 05", "closed")
+		present.expectQuiet()
+	}, policy{{"ann", core.ActionPublish, "secret"}, {"ann", core.ActionSubscribe, "secret"}}.install)
 }

@@ -15,13 +15,26 @@ const (
 	utf8Bit       = 1 << 3
 	extrasBit     = 1 << 4 // it has one of the fields that most messages lack
 	deathBit      = 1 << 5
+	blankUTF8Bit  = 1 << 6
+	moreBit       = 1 << 7 // a second byte of bits follows the priority
+)
+
+// The bits of that second byte, which few messages have.
+const (
+	blankContentTypeBit = 1 << iota
+	blankCorrelationIDBit
 )
 
 func appendMessage(b []byte, m *core.Message) []byte {
 	start := len(b)
 	extras := m.Deadline != 0 || m.Due != 0 || !m.ReplyTo.IsZero() || m.CorrelationID != "" || m.Group != "" || m.Key != ""
 	bits := byte(m.Guarantee) | flag(m.Retain, retainBit) | flag(m.UTF8, utf8Bit) | flag(extras, extrasBit) | flag(m.Death != nil, deathBit)
+	more := flag(m.Blanks.Has(core.BlankContentType), blankContentTypeBit) | flag(m.Blanks.Has(core.BlankCorrelationID), blankCorrelationIDBit)
+	bits |= flag(m.Blanks.Has(core.BlankUTF8), blankUTF8Bit) | flag(more != 0, moreBit)
 	b = append(reserveChecksum(b), bits, byte(m.Priority))
+	if more != 0 {
+		b = append(b, more)
+	}
 	b = binary.AppendVarint(b, int64(m.Time))
 	b = appendText(appendText(appendAddress(b, m.To), m.Origin), m.ContentType)
 	b = binary.AppendUvarint(b, uint64(len(m.Headers)))
@@ -52,11 +65,18 @@ func readMessage(record []byte, id uint64) (*core.Message, error) {
 	if err != nil {
 		return nil, fmt.Errorf("message %d is %w", id, err)
 	}
-	bits := r.Byte()
+	bits, priority := r.Byte(), int8(r.Byte())
+	var more byte
+	if bits&moreBit != 0 {
+		more = r.Byte()
+	}
 	m := &core.Message{
 		ID: id, Guarantee: core.Guarantee(bits & guaranteeBits), Retain: bits&retainBit != 0, UTF8: bits&utf8Bit != 0,
-		Priority: int8(r.Byte()), Time: core.Instant(r.Int()), To: readAddress(&r), Origin: r.Text(), ContentType: r.Text(),
+		Priority: priority, Time: core.Instant(r.Int()), To: readAddress(&r), Origin: r.Text(), ContentType: r.Text(),
 	}
+	m.Blanks.Set(core.BlankUTF8, bits&blankUTF8Bit != 0)
+	m.Blanks.Set(core.BlankContentType, more&blankContentTypeBit != 0)
+	m.Blanks.Set(core.BlankCorrelationID, more&blankCorrelationIDBit != 0)
 	for range r.Count() {
 		m.Headers = append(m.Headers, core.Header{Name: r.Text(), Value: r.Text()})
 	}

@@ -134,7 +134,7 @@ func (s *samples) addQueue(q core.QueueStats) {
 	for outcome, n := range map[string]int64{"acked": q.Acked, "purged": q.Purged, "dead": q.Dead, "dropped": q.Dropped} {
 		s.counter("queue_left_total", "Messages that have left a queue.", n, "queue", q.Name, "outcome", outcome)
 	}
-	s.counter("queue_enqueued_total", "Messages that have entered a queue.", q.Enqueued, "queue", q.Name)
+	s.counter("queue_enqueued_total", "Messages that have entered a queue.", q.Enqueued-q.Recovered, "queue", q.Name)
 	s.gauge("queue_bytes", "Bytes in a queue.", q.Bytes, "queue", q.Name)
 	s.gauge("queue_consumers", "Consumers of a queue.", q.Consumers, "queue", q.Name)
 }

@@ -114,6 +114,7 @@ func arrival5(p *packets.Publish) event {
 	m, props := e.message, p.Properties
 	m.ContentType, m.CorrelationID, m.ReplyTo = props.ContentType, string(props.CorrelationData), mapping.ParsePath(props.ResponseTopic)
 	m.UTF8 = props.PayloadFormat != nil && *props.PayloadFormat == 1
+	m.Blanks.Set(core.BlankUTF8, props.PayloadFormat != nil && !m.UTF8)
 	if props.MessageExpiry != nil {
 		// Brokers count whole seconds, so one that says 0 may have most of a second left.
 		m.Deadline = core.Now().Add(time.Duration(max(*props.MessageExpiry, 1)) * time.Second)
@@ -185,6 +186,8 @@ func properties(m *core.Message) (*packets.Properties, error) {
 	}
 	if m.UTF8 {
 		props.PayloadFormat = new(byte(1))
+	} else if m.Blanks.Has(core.BlankUTF8) {
+		props.PayloadFormat = new(byte(0))
 	}
 	if m.Deadline != 0 {
 		seconds := (m.Deadline - core.Now() + 999) / 1000

@@ -57,6 +57,7 @@ func FullMessage(id uint64) *core.Message {
 		CorrelationID: "\xff", Group: "g", Key: "item", Origin: "mqtt:a", Time: 1, Deadline: 2, Due: 3,
 		Death:     &core.Death{Origin: core.QueueAddress("q"), To: core.TopicAddress("t"), Trail: []core.Address{core.QueueAddress("q")}},
 		Guarantee: core.ExactlyOnce, Priority: -4, Retain: true, UTF8: true,
+		Blanks: core.BlankUTF8 | core.BlankContentType | core.BlankCorrelationID,
 	}
 }
 

@@ -43,11 +43,14 @@ type Will struct {
 
 // ParseConnect reads a CONNECT. With an error, Version is the one
 // in which to answer, or 0 if the peer does not speak MQTT.
-func ParseConnect(body []byte) (Connect, error) {
+func ParseConnect(first byte, body []byte) (Connect, error) {
 	var c Connect
 	d := decoder{rest: body}
 	if err := c.readProtocol(&d); err != nil {
 		return c, err
+	}
+	if c.Version != V31 && first != packets.Connect<<4 {
+		return c, malformed("reserved flags are set in the fixed header")
 	}
 	flags := d.byte()
 	if err := checkConnectFlags(flags, c.Version); err != nil {
@@ -88,13 +91,14 @@ func (c *Connect) readProtocol(d *decoder) error {
 }
 
 func checkConnectFlags(flags byte, v Version) error {
+	hasWill := flags&connectWill != 0
 	switch {
-	case flags&connectReserved != 0:
+	case v != V31 && flags&connectReserved != 0: // MQTT 3.1 calls the bit unused, and asks for no value
 		return malformed("the reserved connect flag is set")
-	case flags&connectWillQoS == connectWillQoS:
-		return malformed("the will's QoS is 3")
-	case v != V31 && flags&connectWill == 0 && flags&(connectWillQoS|connectWillRetain) != 0:
+	case v != V31 && !hasWill && flags&(connectWillQoS|connectWillRetain) != 0:
 		return malformed("there are flags for a will, but no will")
+	case hasWill && flags&connectWillQoS == connectWillQoS:
+		return malformed("the will's QoS is 3")
 	case v != V5 && flags&(connectUser|connectPassword) == connectPassword:
 		return malformed("there is a password, but no user name")
 	}

@@ -148,16 +148,19 @@ func (all Properties) Describe(m *core.Message) {
 		switch p.id {
 		case packets.PropPayloadFormat:
 			m.UTF8 = p.number == 1
+			m.Blanks.Set(core.BlankUTF8, !m.UTF8)
 		case packets.PropMessageExpiryInterval:
 			if p.number > 0 { // some clients write 0 for none, and Mosquitto takes it so
 				m.Deadline = core.Now() + 1000*core.Instant(p.number)
 			}
 		case packets.PropContentType:
 			m.ContentType = block[end-len(p.data) : end]
+			m.Blanks.Set(core.BlankContentType, len(p.data) == 0)
 		case packets.PropResponseTopic:
 			m.ReplyTo = mapping.ParsePath(block[end-len(p.data) : end])
 		case packets.PropCorrelationData:
 			m.CorrelationID = block[end-len(p.data) : end]
+			m.Blanks.Set(core.BlankCorrelationID, len(p.data) == 0)
 		case packets.PropUser:
 			value := end - len(p.value)
 			m.Headers = append(m.Headers, core.Header{Name: block[value-2-len(p.data) : value-2], Value: block[value:end]})

@@ -107,18 +107,20 @@ func (e *Envelope) Append(b []byte, v Version, payload int) []byte {
 func AppendProperties(b []byte, m *core.Message, deadline core.Instant) []byte {
 	if m.UTF8 {
 		b = append(b, packets.PropPayloadFormat, 1)
+	} else if m.Blanks.Has(core.BlankUTF8) {
+		b = append(b, packets.PropPayloadFormat, 0)
 	}
 	if deadline != 0 {
 		seconds := min(max((deadline-core.Now()+999)/1000, 1), math.MaxUint32)
 		b = binary.BigEndian.AppendUint32(append(b, packets.PropMessageExpiryInterval), uint32(seconds))
 	}
-	if m.ContentType != "" {
+	if m.ContentType != "" || m.Blanks.Has(core.BlankContentType) {
 		b = appendProperty(b, packets.PropContentType, asText(m.ContentType))
 	}
 	if !m.ReplyTo.IsZero() && !strings.ContainsAny(m.ReplyTo.Name, "+#") {
 		b = appendProperty(b, packets.PropResponseTopic, asText(mapping.Path(m.ReplyTo)))
 	}
-	if m.CorrelationID != "" {
+	if m.CorrelationID != "" || m.Blanks.Has(core.BlankCorrelationID) {
 		b = appendProperty(b, packets.PropCorrelationData, m.CorrelationID)
 	}
 	for _, h := range m.Headers {

@@ -104,7 +104,7 @@ func parse(t *testing.T, h Header, body []byte, v Version) (err error) {
 	switch h.Type() {
 	case packets.Connect:
 		var c Connect
-		if c, err = ParseConnect(body); c.Will != nil && err == nil {
+		if c, err = ParseConnect(packets.Connect<<4, body); c.Will != nil && err == nil {
 			c.Will.Properties.Describe(new(core.Message))
 		}
 		c.Peer().Refusal(0x81, string(body))
