@@ -141,7 +141,6 @@ func TestFilesAsPeopleSaveThemReadAlike(t *testing.T) {
 		"CRLF":                  replaced("\n", "\r\n"),
 		"UTF-16":                utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16, big-endian":    utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 with no mark":   utf16(unicode.LittleEndian, unicode.IgnoreBOM),
 		"document markers":      "---\n" + sample + "...\n",
 		"other letter case":     replaced("limits", "Limits", "ttl", "TTL", "reject", "REJECT", "queue:", "Queue:", "true", "Yes", "1h", "1H"),
 		"size without a space":  replaced("200 mb", "200MB"),
@@ -211,7 +210,8 @@ func TestMistakesNameTheirLineKeyAndCure(t *testing.T) {
 		"limits:\n  temp: 1 gb\n  Temp: 2 gb":        `3: the key "Temp" is repeated; it is on line 2 too`,
 		"data_dir:\u00a0a\nlog: {}":                  "1: this line holds a no-break space",
 		"data_dir: a\n---\ndata_dir: b":              "2: a second document starts here",
-		"data_dir: a\n# caf\xe9":                     "2: this line holds a control character or is not UTF-8",
+		"data_dir: a\n# caf\xe9":                     " it holds a control character or is not UTF-8",
+		"a\x00:\x00 \x00b\x00":                       " it holds a control character or is not UTF-8",
 		"x-a: &a [*a]":                               " it is nested too deeply",
 
 		"links:\n- {name: a, url: 'mqtt://h', client_id: x, out: [{local: a}]}\n- {name: b, url: 'mqtt://h:1883', client_id: x, out: [{local: a}]}": "3: links[1].client_id: is the same as",
@@ -408,9 +408,9 @@ func FuzzParse(f *testing.F) {
 	for section := range strings.SplitSeq(example, "\n\n") {
 		f.Add(regexp.MustCompile(`(?m)^#(\w|  )`).ReplaceAllString(section, "$1"))
 	}
-	namesFile := regexp.MustCompile(`(?i)\b(cert|key|ca|client_ca|credentials)\W*:`)
+	namesFile := regexp.MustCompile(`(?i)\b(cert|key|ca|client_ca|credentials|include|jwks)\W*:`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if namesFile.Match(toUTF8([]byte(text))) {
+		if namesFile.MatchString(strings.ReplaceAll(text, "\x00", "")) {
 			return // the fuzzer must not open files of its own choosing
 		}
 		c, err := Parse("f", []byte(text), nil)

@@ -9,10 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
 )
 
 const (
@@ -45,22 +43,17 @@ type node struct {
 }
 
 // parse returns the tree of a YAML text, or nil if it is empty or unreadable.
+// The parser itself reads UTF-8, and UTF-16 that has a byte-order mark.
 func (d *decoder) parse(name string, data []byte) *node {
-	text := toUTF8(data)
-	if at := firstUnreadable(text); at >= 0 {
-		line := 1 + bytes.Count(text[:at], []byte("\n"))
-		d.report(place{name, line}, "", "this line holds a control character or is not UTF-8; save the file as UTF-8")
-		return nil
-	}
 	var root *node
-	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		err := stream.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF):
 			return root
 		case err != nil:
-			line, reason := explainSyntax(err, string(text))
+			line, reason := explainSyntax(err, string(data))
 			d.report(place{name, line}, "", "%s", reason)
 			return nil
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
@@ -75,39 +68,9 @@ func (d *decoder) parse(name string, data []byte) *node {
 	}
 }
 
-// toUTF8 undoes what Windows programs do to text.
-func toUTF8(data []byte) []byte {
-	order := unicode.LittleEndian
-	switch {
-	case len(data) < 2:
-		return data
-	case data[0] == 0 || data[0] == 0xFE && data[1] == 0xFF:
-		order = unicode.BigEndian
-	case data[1] == 0 || data[0] == 0xFF && data[1] == 0xFE:
-	default:
-		return bytes.TrimPrefix(data, []byte("\uFEFF"))
-	}
-	text, err := unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data)
-	if err != nil {
-		return data
-	}
-	return text
-}
-
-// firstUnreadable returns the offset of the first byte that YAML forbids, or -1.
-func firstUnreadable(text []byte) int {
-	for at := 0; at < len(text); {
-		r, size := utf8.DecodeRune(text[at:])
-		if r == utf8.RuneError && size == 1 || r == 0x7F || r < ' ' && r != '\t' && r != '\n' && r != '\r' {
-			return at
-		}
-		at += size
-	}
-	return -1
-}
-
 var (
 	syntaxError  = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	badEncoding  = regexp.MustCompile(`control characters are not allowed|UTF-8|UTF-16|surrogate|invalid Unicode character$`)
 	unknownAlias = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 
 	// The usual causes of a syntax error, which are hard to see in an editor.
@@ -125,6 +88,9 @@ var (
 func explainSyntax(err error, text string) (line int, reason string) {
 	parts := syntaxError.FindStringSubmatch(err.Error())
 	line, _ = strconv.Atoi(parts[1]) // the parser leaves out line 1
+	if badEncoding.MatchString(parts[2]) {
+		return 0, "it holds a control character or is not UTF-8; save the file as UTF-8"
+	}
 	lines := strings.Split(text, "\n")
 	if alias := unknownAlias.FindStringSubmatch(parts[2]); alias != nil {
 		// The name is not repeated: it may be a password that starts with a star.

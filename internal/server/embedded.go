@@ -1,4 +1,4 @@
-package bridge
+package server
 
 import (
 	"context"
@@ -13,11 +13,9 @@ import (
 	"bridge/core"
 )
 
-// Publish sends m, which must not be used again. It waits while a limit blocks
-// it and, if m has a Guarantee, until m is safe. It needs no permission.
-// In a cluster it fails with core.ErrFenced unless this node owns partition 0.
-func (b *Broker) Publish(ctx context.Context, m *core.Message) error {
-	owner := b.Core()
+// Publish does the work of bridge.Broker.Publish, which describes it.
+func (s *Server) Publish(ctx context.Context, m *core.Message) error {
+	owner := s.Core()
 	if owner == nil {
 		return core.ErrFenced
 	}
@@ -40,26 +38,21 @@ func (b *Broker) Publish(ctx context.Context, m *core.Message) error {
 	return client.Sync(ctx)
 }
 
-// Subscribe calls handle for each message of a topic filter or a queue, one at
-// a time, until ctx ends or the broker closes. It returns once it is subscribed.
-// A message leaves its queue when handle has returned; handle must not change it.
-// A panic in handle is logged, and counts as a nack if the message came from a queue.
-// If an operator deletes the queue or disconnects the subscriber, it subscribes again.
-// In a cluster the subscription holds whenever this node owns partition 0.
-func (b *Broker) Subscribe(ctx context.Context, from core.Address, handle func(*core.Message)) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.stopping.Err() != nil {
+// Subscribe does the work of bridge.Broker.Subscribe, which describes it.
+func (s *Server) Subscribe(ctx context.Context, from core.Address, handle func(*core.Message)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping.Err() != nil {
 		return core.ErrStopping
 	}
-	s := subscription{ctx, from, handle}
-	if t := b.hub.Load(); t != nil {
-		if err := t.change(func() error { return t.subscribe(s) }); err != nil {
+	sub := subscription{ctx, from, handle}
+	if p := s.primary.Load(); p != nil {
+		if err := p.change(func() error { return p.subscribe(sub) }); err != nil {
 			return err
 		}
 	}
-	if b.node != nil {
-		b.subscriptions = append(slices.DeleteFunc(b.subscriptions, subscription.ended), s)
+	if s.node != nil {
+		s.subscriptions = append(slices.DeleteFunc(s.subscriptions, subscription.ended), sub)
 	}
 	return nil
 }
@@ -76,59 +69,59 @@ type subscription struct {
 	handle func(*core.Message)
 }
 
-func (s subscription) ended() bool { return s.ctx.Err() != nil }
+func (sub subscription) ended() bool { return sub.ctx.Err() != nil }
 
-// resubscribe gives a new term the subscriptions that were made before it. Broker.mu is held.
-func (t *term) resubscribe() {
-	b := t.broker
-	b.subscriptions = slices.DeleteFunc(b.subscriptions, subscription.ended)
-	for _, s := range b.subscriptions {
-		if err := t.subscribe(s); err != nil {
-			t.workers.Go(func() { t.retry(s) })
+// resubscribeLocked gives a new partition the subscriptions that were made before it.
+func (p *partition) resubscribeLocked() {
+	s := p.server
+	s.subscriptions = slices.DeleteFunc(s.subscriptions, subscription.ended)
+	for _, sub := range s.subscriptions {
+		if err := p.subscribe(sub); err != nil {
+			p.workers.Go(func() { p.retry(sub) })
 		}
 	}
 }
 
 // retry subscribes as soon as that is possible: a partition may have to come back, or a limit to make room.
-func (t *term) retry(s subscription) {
+func (p *partition) retry(sub subscription) {
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		select {
 		case <-time.After(pause):
-		case <-s.ctx.Done():
+		case <-sub.ctx.Done():
 			return
-		case <-t.stopped.Done():
+		case <-p.stopped.Done():
 			return
 		}
-		err := t.subscribe(s)
+		err := p.subscribe(sub)
 		if err == nil || errors.Is(err, core.ErrStopping) {
 			return
 		}
 		if !errors.Is(err, core.ErrUnavailable) {
-			t.broker.log.Error("cannot subscribe for the embedding program; trying again", "to", s.from, "error", err)
+			p.server.log.Error("cannot subscribe for the embedding program; trying again", "to", sub.from, "error", err)
 		}
 	}
 }
 
-func (t *term) subscribe(s subscription) error {
+func (p *partition) subscribe(sub subscription) error {
 	evicted := make(chan error, 1)
-	info := core.ClientInfo{Protocol: "embedded", Name: s.from.String(), Trusted: true}
-	client, err := t.core.Connect(info, io.Discard, func(reason error) { evicted <- reason })
+	info := core.ClientInfo{Protocol: "embedded", Name: sub.from.String(), Trusted: true}
+	client, err := p.core.Connect(info, io.Discard, func(reason error) { evicted <- reason })
 	if err != nil {
 		return err
 	}
-	if err := subscribe(client, s.from, &handler{s, client, t.broker.log}); err != nil {
+	if err := subscribe(client, sub.from, &handler{sub, client, p.server.log}); err != nil {
 		client.Close(err)
 		return err
 	}
 	client.Flush()
-	t.workers.Go(func() {
+	p.workers.Go(func() {
 		select {
 		case reason := <-evicted:
 			client.Close(reason)
 			if !errors.Is(reason, core.ErrStopping) {
-				t.retry(s)
+				p.retry(sub)
 			}
-		case <-s.ctx.Done():
+		case <-sub.ctx.Done():
 			client.Close(nil)
 		}
 	})

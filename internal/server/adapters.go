@@ -1,0 +1,125 @@
+package server
+
+import (
+	"net"
+	"net/http"
+
+	"bridge/internal/config"
+	"bridge/internal/feed"
+	"bridge/internal/version"
+	"bridge/mqtt"
+	"bridge/stomp"
+	"bridge/xmpp"
+)
+
+// adapters has a row for each protocol, in the order in which they open.
+var adapters = []adapter{
+	{name: "mqtt", open: openMQTT, everyPartition: true, session: mqtt.Session, subprotocols: []string{"mqtt", "mqttv3.1"}},
+	{name: "stomp", open: openSTOMP, everyPartition: true, subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}, textFrames: true},
+	{name: "xmpp", open: openXMPP, subprotocols: []string{"xmpp"}, textFrames: true},
+	{name: "http", open: openHTTP},
+}
+
+// An adapter is all that the wiring knows of a protocol.
+type adapter struct {
+	// name is the section of the configuration that has its listeners, and the path of its WebSocket.
+	name string
+	// open starts it on a partition's core.
+	open func(*partition, *config.Config) (instance, error)
+
+	// everyPartition is false if all its clients must meet in the primary partition.
+	everyPartition bool
+	// session, if set, reads the name of a client's backlog from its first bytes,
+	// so that a cluster can forward the client to the partition that has the backlog.
+	session func(first []byte) (backlog string, known bool)
+
+	subprotocols []string // of its WebSocket, the preferred one first
+	textFrames   bool     // whether its WebSocket sends what is UTF-8 as text
+}
+
+// An instance is an adapter that is open on one partition. It has either serveConn or handler.
+type instance struct {
+	serveConn      func(net.Conn)
+	handler        http.Handler
+	serveWebSocket func(net.Conn)             // nil if it has no WebSocket
+	configure      func(*config.Config) error // nil if a reload changes nothing of it
+	close          func() error
+}
+
+type runningAdapter struct {
+	adapter
+	instance
+}
+
+// adapterNamed returns the zero adapter for a listener that has none.
+func adapterNamed(name string) adapter {
+	for _, a := range adapters {
+		if a.name == name {
+			return a
+		}
+	}
+	return adapter{}
+}
+
+// adapter is adapterNamed among those that run in p.
+func (p *partition) adapter(name string) runningAdapter {
+	for _, a := range p.adapters {
+		if a.name == name {
+			return a
+		}
+	}
+	return runningAdapter{}
+}
+
+func openMQTT(p *partition, c *config.Config) (instance, error) {
+	options := func(c *config.Config) mqtt.Options {
+		return mqtt.Options{
+			Auth: p.server.auth, Log: p.server.log, Version: version.String(),
+			MaxKeepAlive: c.MQTT.MaxKeepAlive, SessionExpiry: c.MQTT.SessionExpiry, SysInterval: c.MQTT.SysInterval,
+			ReceiveMaximum: uint16(c.MQTT.ReceiveMaximum), MaxInflight: uint16(c.MQTT.MaxInflight),
+		}
+	}
+	server, err := mqtt.NewServer(p.core, options(c))
+	if err != nil {
+		return instance{}, err
+	}
+	configure := func(c *config.Config) error {
+		server.Configure(options(c))
+		return nil
+	}
+	return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
+}
+
+func openSTOMP(p *partition, c *config.Config) (instance, error) {
+	options := func(c *config.Config) stomp.Options {
+		return stomp.Options{Auth: p.server.auth, Log: p.server.log, Version: version.String(), NackDead: c.STOMP.Nack == "dead"}
+	}
+	server, err := stomp.NewServer(p.core, options(c))
+	if err != nil {
+		return instance{}, err
+	}
+	configure := func(c *config.Config) error {
+		server.Configure(options(c))
+		return nil
+	}
+	return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
+}
+
+func openXMPP(p *partition, c *config.Config) (instance, error) {
+	s := p.server
+	server, err := xmpp.NewServer(p.core, xmpp.Options{
+		Auth: s.auth, Users: s.auth, Log: s.log, TLS: s.serverTLS(),
+		Domain: c.XMPP.Domain, PubSubDomain: c.XMPP.PubSubDomain, RoomsDomain: c.XMPP.RoomsDomain,
+		Component: xmpp.Component(c.XMPP.Component), Settings: c.XMPPSettings(),
+	})
+	if err != nil {
+		return instance{}, err
+	}
+	configure := func(c *config.Config) error { return server.Configure(c.XMPPSettings()) }
+	return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeWebSocket, configure: configure, close: server.Close}, nil
+}
+
+func openHTTP(p *partition, _ *config.Config) (instance, error) {
+	handler := feed.NewHandler(p.core, feed.Options{Auth: p.server.auth, Log: p.server.log})
+	return instance{handler: handler, close: handler.Close}, nil
+}
