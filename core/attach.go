@@ -77,6 +77,9 @@ func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.Match != nil {
+		selector = o.Match
+	}
 	return c.join(q, o, selector)
 }
 

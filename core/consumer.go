@@ -15,6 +15,9 @@ type ConsumerOptions struct {
 	Selector  string // on a queue; on a topic, use Subscription.Selector
 	Exclusive bool   // on a queue: the first such consumer gets everything
 	Passive   bool   // with Listen: it does not count against no_consumers
+
+	// Match, with Attach to a backlog, takes the place of Selector. It runs under the queue's lock.
+	Match Selector
 }
 
 // A Consumer receives messages for a client, from one queue or straight from topics.
