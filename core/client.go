@@ -23,6 +23,10 @@ type ClientInfo struct {
 	Remote   string
 	Trusted  bool // the broker's own: no permissions are checked
 	Hidden   bool // not listed, counted or logged
+
+	// SharesBodies says that its encoders pass each body to Buffer.Share. Other
+	// clients take turns with large messages, because each needs a copy.
+	SharesBodies bool
 }
 
 // A Client is one connection's presence in the core. It owns the order of all

@@ -45,37 +45,3 @@ func (b *Broker) journalOf(m marks) *journal {
 	}
 	return nil
 }
-
-// load fills in the messages of entries that are on disk. One that is gone or
-// damaged stays nil.
-func (b *Broker) load(entries []entry) error {
-	var failure error
-	for _, j := range [...]*journal{b.store, b.temp} {
-		var ids []uint64
-		for i := range entries {
-			if entries[i].msg == nil && b.journalOf(entries[i].marks) == j {
-				ids = append(ids, entries[i].id)
-			}
-		}
-		if len(ids) == 0 {
-			continue
-		}
-		loaded := make([]*Message, len(ids))
-		if err := j.load(ids, loaded); err != nil {
-			failure = err
-		}
-		for i := range entries {
-			if entries[i].msg == nil && b.journalOf(entries[i].marks) == j {
-				entries[i].msg, loaded = loaded[0], loaded[1:]
-			}
-		}
-	}
-	return failure
-}
-
-// loadOne returns en's message, or nil if it is gone or damaged.
-func (b *Broker) loadOne(en entry) (*Message, error) {
-	one := [1]entry{en}
-	err := b.load(one[:])
-	return one[0].msg, err
-}

@@ -201,7 +201,10 @@ func (j *journal) commit(spare *batch) *batch {
 	if j.broker.Err() != nil {
 		return nil
 	}
-	if err := j.partition.Commit(&b.Batch); err != nil {
+	j.broker.memory.used.Add(b.bytes) // the store makes a copy to write
+	err := j.partition.Commit(&b.Batch)
+	j.broker.memory.free(b.bytes)
+	if err != nil {
 		j.broker.fail(fmt.Errorf("committing to the %s: %w", j.key, err))
 		return nil
 	}
@@ -265,6 +268,18 @@ func (j *journal) load(ids []uint64, into []*Message) error {
 		into[i] = m
 	}
 	return err
+}
+
+// readBody is Partition.ReadBody for a message that may still be on its way there.
+func (j *journal) readBody(id uint64, fromEnd int, into []byte) error {
+	j.mu.Lock()
+	m := cmp.Or(j.open.find(id), j.writing.find(id))
+	j.mu.Unlock()
+	if m == nil {
+		return j.partition.ReadBody(id, fromEnd, into)
+	}
+	copy(into, m.Body[len(m.Body)-fromEnd:])
+	return nil
 }
 
 func (b *batch) find(id uint64) *Message {

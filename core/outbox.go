@@ -2,6 +2,7 @@ package core
 
 import (
 	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -9,7 +10,15 @@ const (
 	// besides one that carries a message. They are never dropped, so past it the client is evicted.
 	maxFrameBytes = 8 << 20
 
-	itemBytes = 64 // what an item takes in memory
+	// What an item and a Delivery take in memory.
+	itemBytes     = 64
+	deliveryBytes = 112
+
+	// A mail's own memory is counted in steps of this many items, so that most deliveries update no counter.
+	countStep = 32
+
+	// pooledMailBytes bounds a mail that is kept for reuse.
+	pooledMailBytes = 1 << 20
 )
 
 // An outbox is all that waits for one client's writer, in order. Client.mu guards it.
@@ -22,6 +31,11 @@ type outbox struct {
 	broken   bool   // nothing more can be written
 	written  signal // fires when frames have been written, and when the writer ends
 
+	// These need no lock.
+	writes    atomic.Uint32 // odd during a write, and different after each piece of one
+	copyBytes atomic.Int64  // its part of memory.copies
+
+	topicBytes   int64 // of the messages that came through no queue
 	frameBytes   int64
 	offeredBytes int64
 	sharers      int64 // other outboxes with which it divides the bound on that
@@ -35,6 +49,30 @@ type outbox struct {
 type mail struct {
 	items  []item
 	frames []byte // of the control items, back to back
+
+	deliveries int64
+	counted    int64 // what its slices add to the memory in use
+}
+
+func (m *mail) size() int64 { return int64(cap(m.items))*itemBytes + int64(cap(m.frames)) }
+
+// count brings the memory in use up to date after the mail has grown.
+func (m *mail) count(mem *memory) {
+	if size := m.size(); size > m.counted+countStep*itemBytes {
+		mem.used.Add(size - m.counted)
+		m.counted = size
+	}
+}
+
+// recycle ends a mail that has been written.
+func (m *mail) recycle(mem *memory) {
+	mem.free(m.counted)
+	mem.addWriting(-m.deliveries / countStep * countStep * deliveryBytes)
+	if m.size() <= pooledMailBytes {
+		clear(m.items)
+		*m = mail{items: m.items[:0], frames: m.frames[:0]}
+		mails.Put(m)
+	}
 }
 
 var mails = sync.Pool{New: func() any { return new(mail) }}
@@ -59,13 +97,31 @@ func (o *outbox) open() *mail {
 // add queues a message and sees to it that the writer will be woken. c.mu is held.
 func (c *Client) add(it item, e *errands) {
 	o := &c.outbox
+	if it.delivery == nil {
+		o.topicBytes += it.entry.heldBytes()
+	}
 	if o.ahead > 0 {
 		o.withheld = append(o.withheld, it)
 		return
 	}
-	m := o.open()
+	mem, m := &c.broker.memory, o.open()
 	m.items = append(m.items, it)
+	m.count(mem)
+	if it.delivery != nil {
+		m.deliveries++
+		if m.deliveries%countStep == 0 {
+			mem.addWriting(countStep * deliveryBytes)
+		}
+	}
 	c.promise(e)
+}
+
+// heldBytes returns the memory that an entry keeps in use.
+func (en *entry) heldBytes() int64 {
+	if en.msg == nil {
+		return 0
+	}
+	return int64(en.size) + messageOverhead
 }
 
 func (c *Client) promise(e *errands) {
@@ -104,6 +160,7 @@ func (c *Client) queueFrame(frame []byte, t ticket, confirms bool, e *errands) {
 	if en.size += uint32(len(frame)); confirms && c.indebted {
 		en.id = 1
 	}
+	m.count(&c.broker.memory)
 	e.demand = max(e.demand, t)
 	c.promise(e)
 }
@@ -121,6 +178,7 @@ func (c *Client) Ahead(f func()) {
 		if release {
 			m := o.open()
 			m.items, o.withheld = append(m.items, o.withheld...), nil
+			m.count(&c.broker.memory)
 		}
 		c.mu.Unlock()
 		if release {
@@ -186,13 +244,17 @@ func (o *outbox) windowOpen() bool { return o.window == 0 || o.unacked < o.windo
 
 // takesBytes reports whether queues may offer the client more. c.mu is held.
 func (c *Client) takesBytes() bool {
-	return c.outbox.offeredBytes*(1+c.outbox.sharers) < c.broker.rules.Load().outboxBytes
+	rules := c.broker.rules.Load()
+	return c.outbox.offeredBytes*(1+c.outbox.sharers) < c.broker.memory.perClient(rules.outboxBytes, rules)
 }
 
-// deliver queues a delivery for which there is a reservation. m is its message, if that is at hand.
-func (c *Client) deliver(d *Delivery, m *Message, e *errands) {
+// deliver queues a delivery for which there is a reservation. The item has a hold
+// of its own on the message, which it keeps in memory even if the delivery is recalled.
+func (c *Client) deliver(d *Delivery, e *errands) {
 	it := item{delivery: d, entry: d.entry}
-	it.entry.msg = m
+	if m := it.entry.msg; m != nil {
+		c.broker.memory.hold(m)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.add(it, e)

@@ -117,7 +117,7 @@ func (q *Queue) offerPinned(k *Consumer, e *errands) bool {
 		q.pinned[0], q.pinned = nil, q.pinned[1:]
 		d := newDelivery(q, k, waiting.class, waiting.entry)
 		d.pin = waiting.pin
-		k.client.deliver(d, d.entry.msg, e)
+		k.client.deliver(d, e)
 	}
 	return true
 }

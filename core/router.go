@@ -178,7 +178,7 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 	if en.marks.has(markGrouped) && first.msg != nil {
 		q.router.claimGroup(k, first.msg)
 	}
-	k.client.deliver(newDelivery(q, k, from.class, en), first.msg, e)
+	k.client.deliver(newDelivery(q, k, from.class, en), e)
 	return true
 }
 

@@ -21,6 +21,9 @@ type Partition interface {
 	// damaged; the error names the damage. It may run beside a Commit.
 	// A message that has lost its last hold may linger until the partition is closed.
 	Load(ids []uint64, into []*Message) error
+	// ReadBody fills into from a message's body, starting fromEnd bytes before the body's end.
+	// It checks no checksum, so Load the message first. It fails with ErrNotFound if that is gone.
+	ReadBody(id uint64, fromEnd int, into []byte) error
 	// Used returns the bytes on disk that are not free for new records. It is
 	// asked for every message, and may fall between commits.
 	Used() int64

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -14,8 +14,8 @@ const (
 	// writeBytes is about the most that one write carries. What is in that write counts as on the wire.
 	writeBytes = 128 << 10
 
-	// shareBytes is the size from which a body is worth its own part of a vectored write.
-	shareBytes = 16 << 10
+	// pooledBufferBytes bounds a buffer that is kept for the next write.
+	pooledBufferBytes = 2 * writeBytes
 
 	// farewell is how long a closing client's writes may take.
 	farewell = time.Second
@@ -29,28 +29,6 @@ type Encoder interface {
 	Encode(out *Buffer, d *Delivery) error
 }
 
-// A Buffer gathers the frames of one write.
-type Buffer struct {
-	B []byte // append to it
-
-	vectored bool
-	shared   []sharedPart
-}
-
-type sharedPart struct {
-	at   int // its place in B
-	data []byte
-}
-
-// Share appends p, which must never change, without copying it if it is large.
-func (b *Buffer) Share(p []byte) {
-	if b.vectored && len(p) >= shareBytes {
-		b.shared = append(b.shared, sharedPart{len(b.B), p})
-	} else {
-		b.B = append(b.B, p...)
-	}
-}
-
 // A writer empties one client's outbox.
 type writer struct {
 	errands
@@ -60,6 +38,9 @@ type writer struct {
 	direct Delivery // stands for each message that came through no queue
 	paged  []entry  // loaded for the items that come next
 	seen   visibility
+	most   int // the bytes at which it writes what it has gathered
+
+	pagedBytes int64 // what the last load adds to memory.writing
 
 	// These are due once the buffer is written.
 	gathered     int
@@ -67,7 +48,9 @@ type writer struct {
 	refused      []settlement
 	buffer       *buffer // the last one that a message came from, and its bytes
 	bufferBytes  int64
+	held         []*Message // whose bodies the buffer may share
 	memory       int64
+	topicBytes   int64
 	offeredBytes int64
 	frameBytes   int64
 	messages     int64
@@ -85,12 +68,9 @@ var writers = sync.Pool{New: func() any { return new(writer) }}
 func (c *Client) write() {
 	w, _ := writers.Get().(*writer)
 	w.client = c
-	_, w.out.vectored = c.w.(*net.TCPConn)
 	for m := w.next(); m != nil; m = w.next() {
 		w.drain(m)
-		clear(m.items)
-		m.items, m.frames = m.items[:0], m.frames[:0]
-		mails.Put(m)
+		m.recycle(&c.broker.memory)
 	}
 	w.client, w.direct, w.seen, w.ticket = nil, Delivery{}, visibility{}, 0
 	writers.Put(w)
@@ -112,25 +92,73 @@ func (w *writer) next() *mail {
 
 func (w *writer) drain(m *mail) {
 	frames := m.frames
+	w.adapt()
 	for i := range m.items {
 		it := &m.items[i]
-		switch {
-		case it.isFrame():
+		if it.isFrame() {
 			if w.await(it.ticket); it.entry.id != 0 {
 				w.awaitElsewhere()
 			}
 			w.out.B, frames = append(w.out.B, frames[:it.entry.size]...), frames[it.entry.size:]
 			w.frameBytes += int64(it.entry.size)
-		case it.delivery != nil:
-			w.fromQueue(it, w.message(m.items[i:]))
-		default:
-			w.fromTopic(it, w.message(m.items[i:]))
+		} else {
+			w.gather(m.items[i:])
 		}
-		if w.gathered += int(it.entry.size); w.gathered >= writeBytes || len(w.out.B) >= writeBytes {
+		w.gathered += int(it.entry.size)
+		if w.gathered >= w.most || len(w.out.B) >= w.most {
 			w.flush()
+			w.adapt()
 		}
 	}
 	w.flush()
+	w.countPaged(0)
+}
+
+// adapt sets the size of the next write.
+func (w *writer) adapt() {
+	b := w.client.broker
+	w.most = int(b.memory.perClient(writeBytes, b.rules.Load()))
+	if len(w.out.B) == 0 && cap(w.out.B) > 2*w.most {
+		w.out.B = nil
+	}
+}
+
+// gather encodes the first item's message.
+func (w *writer) gather(items []item) {
+	b, it := w.client.broker, &items[0]
+	large := it.entry.size >= largeBytes
+	if c := w.client; large && !c.info.SharesBodies && c.w != io.Discard {
+		w.reserveCopy(int64(it.entry.size))
+	}
+	m := w.message(items)
+	loaded := it.entry.msg == nil
+	if m != nil && loaded && large {
+		b.memory.hold(m)
+	}
+	if it.delivery != nil {
+		w.fromQueue(it, m)
+	} else {
+		w.topicBytes += it.entry.heldBytes()
+		w.fromTopic(it, m)
+	}
+	it.entry.msg = nil
+	switch {
+	case m == nil || loaded && !large:
+	case len(m.Body) < shareBytes:
+		w.memory += m.letGo()
+	case loaded && !b.memory.fits(0, b.rules.Load().loadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.marks)):
+		b.memory.release(m)
+	default:
+		w.held = append(w.held, m)
+	}
+}
+
+// reserveCopy makes room for a large message that the encoder is going to copy.
+func (w *writer) reserveCopy(bytes int64) {
+	w.flush() // or it could wait for its own last copy
+	c := w.client
+	c.broker.reserveCopy(c.ctx, bytes)
+	c.outbox.copyBytes.Store(bytes)
 }
 
 // await writes what is ready, and then waits for a sync.
@@ -173,19 +201,34 @@ func (w *writer) message(items []item) *Message {
 }
 
 func (w *writer) load(items []item) {
-	var size uint32
-	w.paged = make([]entry, 0, min(len(items), loadEntries))
-	for i := 0; i < len(items) && len(w.paged) < loadEntries && size < loadBytes; i++ {
-		if it := &items[i]; !it.isFrame() && it.entry.msg == nil {
-			w.paged, size = append(w.paged, it.entry), size+it.entry.size
+	var size int64
+	w.paged = make([]entry, 0, min(len(items), loadEntries, w.most/messageOverhead))
+	for i := 0; i < len(items) && len(w.paged) < cap(w.paged) && size < int64(w.most); i++ {
+		it := &items[i]
+		if it.isFrame() || it.entry.msg != nil {
+			continue
 		}
+		if it.entry.size >= largeBytes { // it is loaded and counted by itself
+			if len(w.paged) == 0 {
+				w.paged = append(w.paged, it.entry)
+			}
+			break
+		}
+		w.paged = append(w.paged, it.entry)
+		size += int64(it.entry.size) + messageOverhead
 	}
 	if w.broken {
 		return
 	}
+	w.countPaged(size)
 	if err := w.client.broker.load(w.paged); err != nil {
 		w.client.broker.log.Error("cannot read a message", "client", w.client.info.Name, "error", err)
 	}
+}
+
+func (w *writer) countPaged(bytes int64) {
+	w.client.broker.memory.addWriting(bytes - w.pagedBytes)
+	w.pagedBytes = bytes
 }
 
 // fromQueue is the last gate for a delivery. A purge, or its expiry, may have
@@ -238,12 +281,10 @@ func (w *writer) fromTopic(it *item, m *Message) {
 		if w.encode(&w.direct, m) != nil {
 			reason = Undeliverable
 		}
+		w.direct.entry.msg = nil
 	}
 	if b := w.client.broker; reason != "" {
 		b.lose(m, reason, b.rules.Load().topicRule(m.To.Name).over(Policy{}).DeadStore, &w.errands)
-	}
-	if it.entry.msg != nil {
-		w.memory += m.letGo()
 	}
 }
 
@@ -297,12 +338,25 @@ func (w *writer) fail(err error) {
 func (w *writer) flush() {
 	c, b := w.client, w.client.broker
 	if !w.broken && len(w.out.B)+len(w.out.shared) > 0 {
-		if err := w.send(); err != nil {
+		bytes := int64(cap(w.out.B))
+		b.memory.addWriting(bytes)
+		err := w.send()
+		b.memory.addWriting(-bytes)
+		if err != nil {
 			w.fail(err)
 		}
 	}
+	if bytes := c.outbox.copyBytes.Load(); bytes > 0 {
+		c.outbox.copyBytes.Store(0)
+		b.memory.copies.Add(-bytes)
+	}
+	for _, m := range w.held {
+		w.memory += m.letGo()
+	}
+	clear(w.held)
 	clear(w.out.shared)
-	if w.out.B, w.out.shared = w.out.B[:0], w.out.shared[:0]; cap(w.out.B) > 32*writeBytes {
+	w.out.B, w.out.shared, w.held = w.out.B[:0], w.out.shared[:0], w.held[:0]
+	if cap(w.out.B) > pooledBufferBytes {
 		w.out.B = nil
 	}
 	for i := 0; w.broken && i < len(w.written); i++ {
@@ -315,8 +369,9 @@ func (w *writer) flush() {
 	w.relieve()
 	b.memory.free(w.memory)
 
-	if w.frameBytes+w.offeredBytes > 0 {
+	if w.frameBytes+w.offeredBytes+w.topicBytes > 0 {
 		c.mu.Lock()
+		c.outbox.topicBytes -= w.topicBytes
 		c.outbox.frameBytes -= w.frameBytes
 		if c.outbox.offeredBytes -= w.offeredBytes; w.offeredBytes > 0 {
 			c.feed(&w.errands)
@@ -331,7 +386,7 @@ func (w *writer) flush() {
 	}
 	b.finish(&w.errands)
 	w.written, w.refused = w.written[:0], w.refused[:0]
-	w.gathered, w.memory, w.offeredBytes, w.frameBytes, w.messages, w.bytes = 0, 0, 0, 0, 0, 0
+	w.gathered, w.memory, w.offeredBytes, w.frameBytes, w.messages, w.bytes, w.topicBytes = 0, 0, 0, 0, 0, 0, 0
 }
 
 func (w *writer) relieve() {
@@ -339,32 +394,6 @@ func (w *writer) relieve() {
 		w.buffer.empty(w.bufferBytes)
 		w.buffer, w.bufferBytes = nil, 0
 	}
-}
-
-func (w *writer) send() error {
-	c := w.client
-	if store := c.broker.store; !store.safe(c.pinTicket) {
-		if err := store.wait(context.Background(), c.pinTicket); err != nil {
-			return err
-		}
-	}
-	if err := c.broker.checkOwned(); err != nil {
-		return err
-	}
-	if c.evicted.Load() {
-		c.limitWrites()
-	}
-	if len(w.out.shared) == 0 {
-		_, err := c.w.Write(w.out.B)
-		return err
-	}
-	parts, from := make(net.Buffers, 0, 2*len(w.out.shared)+1), 0
-	for _, s := range w.out.shared {
-		parts, from = append(parts, w.out.B[from:s.at], s.data), s.at
-	}
-	parts = append(parts, w.out.B[from:])
-	_, err := parts.WriteTo(c.w)
-	return err
 }
 
 // limitWrites keeps a peer that does not read from holding up a client's end.

@@ -56,7 +56,7 @@ func (c *conn) serve() error {
 		case h.Size > c.maxPacket:
 			err = packetTooLarge(h.Size, c.maxPacket)
 		case h.Size == 0 || h.Size > len(b):
-			if err = c.reader.Fill(); err != nil {
+			if err = c.reader.FillFrame(h.Size); err != nil {
 				err = c.readFailed(err)
 			}
 		default:
@@ -173,6 +173,7 @@ func (c *conn) evicted(reason error) {
 
 // end tells the client why, gives up the session, and closes the connection.
 func (c *conn) end(reason error) {
+	c.reader.Release()
 	silent := errors.Is(reason, errGoodbye) || hungUp(reason)
 	var farewell []byte
 	if !silent {

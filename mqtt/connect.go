@@ -66,7 +66,7 @@ func (c *conn) handshake() error {
 			c.stopConsumers()
 		}
 	})
-	c.reader.BeforeRead = c.client.Flush
+	c.reader.BeforeRead, c.reader.Memory = c.client.Flush, c.client
 	c.reader.SetIdleTimeout(time.Duration(c.keepAlive) * 1500 * time.Millisecond)
 	return err
 }
@@ -80,7 +80,7 @@ func (c *conn) readConnect() (first byte, body []byte, err error) {
 			return b[0], b[h.Body:h.Size], nil
 		}
 		if err == nil {
-			err = c.reader.Fill()
+			err = c.reader.FillFrame(h.Size)
 		}
 		if err != nil {
 			return 0, nil, err
@@ -144,7 +144,7 @@ func (c *conn) login(p *wire.Connect, auth core.Authenticator) (err error) {
 			return err
 		}
 	}
-	info := core.ClientInfo{Protocol: protocol, Name: c.clientID(), User: c.user, Remote: remote.String()}
+	info := core.ClientInfo{Protocol: protocol, Name: c.clientID(), User: c.user, Remote: remote.String(), SharesBodies: true}
 	c.client, err = c.server.broker.Connect(info, c.socket, c.evicted)
 	return err
 }

@@ -123,7 +123,12 @@ func (c *conn) message(p *wire.Publish) (*core.Message, error) {
 			return nil, fmt.Errorf("%w: there are %d user properties, and limits.headers is %d", core.ErrTooLarge, users, most)
 		}
 	}
-	m := core.NewMessage(c.in.last.address, p.Payload)
+	var m *core.Message
+	if c.reader.Keep(p.Payload) {
+		m = &core.Message{To: c.in.last.address, Body: p.Payload}
+	} else {
+		m = core.NewMessage(c.in.last.address, p.Payload)
+	}
 	m.Origin, m.Guarantee, m.Retain = c.name, core.Guarantee(p.QoS), p.Retain
 	if len(p.Properties.Encoded) > 0 {
 		p.Properties.Describe(m)

@@ -64,6 +64,7 @@ func (s *Server) Configure(o Options) {
 // ServeConn serves socket until it ends, and closes it.
 func (s *Server) ServeConn(socket net.Conn) {
 	c := &conn{server: s, socket: socket, reader: transport.NewReader(socket)}
+	c.reader.Memory = s.broker
 	reason := errPanicked
 	defer func() { c.end(reason) }()
 	if reason = aside(c.handshake); reason == nil {

@@ -56,11 +56,13 @@ func newConnection(s *Server, conn net.Conn) *connection {
 
 func (c *connection) serve() {
 	defer transport.Linger(c.conn)
+	c.reader.Memory = c.server.broker
+	defer c.reader.Release()
 	if err := c.logIn(); err != nil {
 		c.turnAway(err)
 		return
 	}
-	c.reader.BeforeRead = c.client.Flush
+	c.reader.BeforeRead, c.reader.Memory = c.client.Flush, c.client
 	reason := errPanicked
 	defer func() { c.end(reason) }()
 	reason = c.readFrames()
@@ -69,9 +71,10 @@ func (c *connection) serve() {
 // end gives back all that the client holds. A nil reason is an orderly goodbye.
 func (c *connection) end(reason error) {
 	c.pulse.stop()
+	c.reader.Release()
 	c.client.Close(reason)
 	c.browsers.running.Wait()
-	c.server.transactionBytes.Add(-c.transactionBytes)
+	c.countStaged(-c.transactionBytes)
 	// The writer has ended, so nothing can follow the ERROR. The deadline that
 	// Close set stays: if it cut a frame short, it stops this write too.
 	c.complain(reason)

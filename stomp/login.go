@@ -113,7 +113,7 @@ func (c *connection) identify(login, passcode, clientID string) (err error) {
 }
 
 func (c *connection) join() error {
-	info := core.ClientInfo{Protocol: "stomp", Name: c.clientID, User: c.user, Remote: c.conn.RemoteAddr().String()}
+	info := core.ClientInfo{Protocol: "stomp", Name: c.clientID, User: c.user, Remote: c.conn.RemoteAddr().String(), SharesBodies: true}
 	if info.Name == "" {
 		info.Name = c.session
 	}

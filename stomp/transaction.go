@@ -80,8 +80,7 @@ func (c *connection) stageSettlement(t *transaction, s settlement) error {
 // charge bounds the open transactions of the connection, and those of all connections.
 func (c *connection) charge(t *transaction, bytes int64) error {
 	t.bytes += bytes
-	c.transactionBytes += bytes
-	all, limits := c.server.transactionBytes.Add(bytes), c.server.broker.Limits()
+	all, limits := c.countStaged(bytes), c.server.broker.Limits()
 	switch {
 	case limits.TransactionSize > 0 && c.transactionBytes > limits.TransactionSize:
 		return fmt.Errorf("%w: the open transactions hold %d bytes, and limits.transaction_size is %d", core.ErrTooLarge, c.transactionBytes, limits.TransactionSize)
@@ -89,6 +88,13 @@ func (c *connection) charge(t *transaction, bytes int64) error {
 		return fmt.Errorf("%w: all clients' open transactions hold %d bytes, and may take a quarter of limits.memory, which is %d", core.ErrFull, all, limits.Memory)
 	}
 	return nil
+}
+
+// countStaged adds to what the connection's open transactions hold, and returns what those of all connections do.
+func (c *connection) countStaged(bytes int64) int64 {
+	c.transactionBytes += bytes
+	c.server.broker.CountMemory(bytes)
+	return c.server.transactionBytes.Add(bytes)
 }
 
 func (c *connection) commit(f *stompframe.Frame) error {
@@ -121,8 +127,7 @@ func (c *connection) endTransaction(f *stompframe.Frame) (*transaction, error) {
 		return nil, err
 	}
 	delete(c.transactions, string(name))
-	c.transactionBytes -= t.bytes
-	c.server.transactionBytes.Add(-t.bytes)
+	c.countStaged(-t.bytes)
 	return t, nil
 }
 

@@ -211,6 +211,28 @@ type bodyReader struct {
 	piece  []byte
 }
 
+// message reads a member. It takes scratch space, and returns it for the next call.
+func (r *bodyReader) message(scratch []byte, block uint64, m *member) (*core.Message, []byte, error) {
+	if m.length >= blockBytes {
+		// Allocated only once the last piece has shown that the length is true.
+		if _, err := r.append(scratch[:0], block, &member{id: m.id, offset: m.offset + m.length - 1, length: 1}); err != nil {
+			return nil, scratch, err
+		}
+		record, err := r.append(make([]byte, 0, m.length), block, m)
+		if err != nil {
+			return nil, scratch, err
+		}
+		message, err := readMessageInPlace(record, m.id)
+		return message, scratch, err
+	}
+	record, err := r.append(scratch[:0], block, m)
+	if err != nil {
+		return nil, record, err
+	}
+	message, err := readMessage(record, m.id)
+	return message, record, err
+}
+
 func (r *bodyReader) append(out []byte, block uint64, m *member) ([]byte, error) {
 	for at, end := m.offset, m.offset+m.length; at < end; {
 		if number := at / pieceBytes; r.piece == nil || r.block != block || r.number != number {

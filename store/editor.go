@@ -115,14 +115,15 @@ func (e *editor) add(messages []core.Stored, changes []core.Change) error {
 	for len(messages) > 0 {
 		b.reset(0)
 		start := len(e.arena)
-		for len(messages) > 0 && len(b.holds) < blockHolds {
+		var tail []byte
+		for len(messages) > 0 && len(b.holds) < blockHolds && tail == nil {
 			m := messages[0].Message
 			if len(b.members) > 0 && len(e.arena)-start+len(m.Body) > blockBytes {
 				break
 			}
 			var own []core.Change
 			own, changes = cut(changes, m.ID)
-			e.addMember(messages[0], own, start)
+			tail = e.addMember(messages[0], own, start)
 			messages = messages[1:]
 		}
 		if len(b.members) == 0 {
@@ -132,14 +133,16 @@ func (e *editor) add(messages []core.Stored, changes []core.Change) error {
 		if e.buckets[indexBucket].Get(idKey(b.id)) == nil {
 			e.census.blocks++
 		}
-		if err := errors.Join(e.putBodies(e.arena[start:], 0), e.putIndex()); err != nil {
+		if err := errors.Join(e.putBodies(e.arena[start:], 0), e.putTail(tail, pieces(len(e.arena)-start)), e.putIndex()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *editor) addMember(s core.Stored, changes []core.Change, blockStart int) {
+// addMember appends a message to the current block. Of a large one, which has the block to
+// itself, the arena gets whole pieces up to the start of the body; it returns the rest, which needs no copy.
+func (e *editor) addMember(s core.Stored, changes []core.Change, blockStart int) (tail []byte) {
 	b, m := &e.block, s.Message
 	first := len(b.holds)
 	b.holds = append(b.holds, s.Holds...)
@@ -147,13 +150,33 @@ func (e *editor) addMember(s core.Stored, changes []core.Change, blockStart int)
 	sortHolds(holds)
 	holds = changed(holds, changes)
 	if b.holds = b.holds[:first+len(holds)]; len(holds) == 0 {
-		return
+		return nil
 	}
 	added := newMember(m, holds)
 	added.offset = len(e.arena) - blockStart
-	e.arena = appendMessage(e.arena, m)
-	added.length = len(e.arena) - blockStart - added.offset
+	if len(m.Body) > blockBytes && e.replicate == nil { // a replicated record is in one piece
+		e.arena = appendMessageHead(e.arena, m)
+		head := len(e.arena) - blockStart
+		gap := pieces(head)*pieceBytes - head
+		e.arena, tail = append(e.arena, m.Body[:gap]...), m.Body[gap:]
+	} else {
+		e.arena = appendMessage(e.arena, m)
+	}
+	added.length = len(e.arena) - blockStart - added.offset + len(tail)
 	b.members = append(b.members, added)
+	return tail
+}
+
+// putTail adds pieces to the current block, from that number on.
+func (e *editor) putTail(tail []byte, number int) error {
+	var key [pieceKeyBytes]byte
+	for piece := range slices.Chunk(tail, pieceBytes) {
+		if err := e.set(bodyBucket, appendPieceKey(key[:0], e.block.id, number), piece); err != nil {
+			return err
+		}
+		number++
+	}
+	return nil
 }
 
 // change applies sorted changes to blocks that were written earlier.

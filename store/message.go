@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 
 	"bridge/core"
 	"bridge/internal/wire"
@@ -27,6 +28,24 @@ const (
 
 func appendMessage(b []byte, m *core.Message) []byte {
 	start := len(b)
+	b = append(appendEnvelope(b, m), m.Body...)
+	// The id is sealed from the spare end of b, because a key of its own would be allocated.
+	b = binary.BigEndian.AppendUint64(b, m.ID)
+	end := len(b) - idBytes
+	seal(b[start:end], b[end:])
+	return b[:end]
+}
+
+// appendMessageHead appends all of m's record but the body, which must follow it.
+func appendMessageHead(b []byte, m *core.Message) []byte {
+	start := len(b)
+	b = appendEnvelope(b, m)
+	binary.BigEndian.PutUint32(b[start:], crc32.Update(checksum(b[start:], idKey(m.ID)), castagnoli, m.Body))
+	return b
+}
+
+// appendEnvelope appends what comes before the body, with no checksum yet.
+func appendEnvelope(b []byte, m *core.Message) []byte {
 	extras := m.Deadline != 0 || m.Due != 0 || !m.ReplyTo.IsZero() || m.CorrelationID != "" || m.Group != "" || m.Key != ""
 	bits := byte(m.Guarantee) | flag(m.Retain, retainBit) | flag(m.UTF8, utf8Bit) | flag(extras, extrasBit) | flag(m.Death != nil, deathBit)
 	more := flag(m.Blanks.Has(core.BlankContentType), blankContentTypeBit) | flag(m.Blanks.Has(core.BlankCorrelationID), blankCorrelationIDBit)
@@ -51,16 +70,20 @@ func appendMessage(b []byte, m *core.Message) []byte {
 			b = appendAddress(b, a)
 		}
 	}
-	b = append(b, m.Body...)
-	// The id is sealed from the spare end of b, because a key of its own would be allocated.
-	b = binary.BigEndian.AppendUint64(b, m.ID)
-	end := len(b) - idBytes
-	seal(b[start:end], b[end:])
-	return b[:end]
+	return b
 }
 
 // readMessage decodes a record. The message keeps none of it.
 func readMessage(record []byte, id uint64) (*core.Message, error) {
+	m, err := readMessageInPlace(record, id)
+	if err == nil {
+		m.Body = append([]byte{}, m.Body...)
+	}
+	return m, err
+}
+
+// readMessageInPlace is readMessage for a record whose end becomes the message's body.
+func readMessageInPlace(record []byte, id uint64) (*core.Message, error) {
 	r, err := unseal(record, idKey(id))
 	if err != nil {
 		return nil, fmt.Errorf("message %d is %w", id, err)
@@ -93,7 +116,7 @@ func readMessage(record []byte, id uint64) (*core.Message, error) {
 	if err := damage(&r); err != nil {
 		return nil, fmt.Errorf("message %d is %w", id, err)
 	}
-	m.Body = append([]byte{}, r.Rest()...)
+	m.Body = r.Rest()
 	return m, nil
 }
 

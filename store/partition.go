@@ -218,15 +218,39 @@ func (p *partition) Load(ids []uint64, into []*core.Message) error {
 				}
 			}
 			if m := b.find(id); err == nil && m != nil {
-				if record, err = bodies.append(record[:0], b.id, m); err == nil {
-					into[i], err = readMessage(record, id)
-				}
+				into[i], record, err = bodies.message(record, b.id, m)
 			}
 			if err != nil {
 				failure = err
 			}
 		}
 		return failure
+	})
+}
+
+func (p *partition) ReadBody(id uint64, fromEnd int, into []byte) error {
+	var recent [1]*core.Message
+	p.recent.load([]uint64{id}, recent[:])
+	if m := recent[0]; m != nil {
+		copy(into, m.Body[len(m.Body)-fromEnd:])
+		return nil
+	}
+	return p.read(func(tx *bolt.Tx) error {
+		var b block
+		if key, layout := seekBlock(tx.Bucket(bucketNames[indexBucket]).Cursor(), id); key != nil {
+			if _, err := b.readLayout(key, layout); err != nil {
+				return err
+			}
+		}
+		m := b.find(id)
+		if m == nil {
+			return fmt.Errorf("message %d: %w", id, core.ErrNotFound)
+		}
+		// The body is the end of the record.
+		part := member{id: id, offset: m.offset + m.length - fromEnd, length: len(into)}
+		bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket])}
+		_, err := bodies.append(into[:0], b.id, &part)
+		return err
 	})
 }
 

@@ -117,16 +117,33 @@ func (c *call) finds(texts ...string) bool {
 
 // body reads the request's body, of at most limit bytes.
 func (c *call) body(limit int64) ([]byte, error) {
-	control := http.NewResponseController(c.w)
-	_ = control.SetReadDeadline(time.Now().Add(stallTimeout)) // without one, the read still works
+	c.extendReadDeadline()
 	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
+	return body, c.bodyRead(err, limit)
+}
+
+// Read reads the body from a caller that must not stall.
+func (c *call) Read(p []byte) (int, error) {
+	c.extendReadDeadline()
+	return c.r.Body.Read(p)
+}
+
+func (c *call) extendReadDeadline() {
+	_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(stallTimeout)) // without one, the read still works
+}
+
+// bodyRead ends the reading of the body, and turns its error into a refusal.
+func (c *call) bodyRead(err error, limit int64) error {
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, fmt.Errorf("%w: the request's body is over %d bytes", core.ErrTooLarge, limit)
-	} else if err != nil {
-		return nil, fmt.Errorf("%w body: %w", core.ErrInvalid, err)
+		return fmt.Errorf("%w: the request's body is over %d bytes", core.ErrTooLarge, limit)
 	}
-	_ = control.SetReadDeadline(time.Time{})
-	return body, nil
+	if err != nil && !errors.Is(err, core.ErrFull) {
+		return fmt.Errorf("%w body: %w", core.ErrInvalid, err)
+	}
+	if err == nil {
+		_ = http.NewResponseController(c.w).SetReadDeadline(time.Time{})
+	}
+	return err
 }
 
 // begin starts an answer that is written piece by piece.

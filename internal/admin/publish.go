@@ -16,6 +16,7 @@ import (
 	"bridge/core"
 	"bridge/internal/admin/api"
 	"bridge/internal/config"
+	"bridge/internal/transport"
 )
 
 // A partialError is a refusal that came after some of a request's messages were published.
@@ -31,9 +32,17 @@ func (h *Handler) publish(c *call) error {
 	if err := c.onlyParameters(); err != nil {
 		return err
 	}
-	body, err := c.body(draftBytes(h.broker.Limits()))
-	if err != nil {
+	limit := draftBytes(h.broker.Limits())
+	body, allowance, err := transport.ReadBody(h.broker, c.w, c.r, c, limit)
+	defer allowance.Release()
+	if err := c.bodyRead(err, limit); err != nil {
 		return err
+	}
+	if len(body) > transport.LargeBytes {
+		// The JSON decoder's buffer doubles until it holds a whole draft, and then there is the message.
+		if err := allowance.Grow(c.r.Context(), 4*int64(len(body))); err != nil {
+			return err
+		}
 	}
 	messages, err := parseDrafts(body)
 	if err != nil {

@@ -80,7 +80,7 @@ func (ls *leases) take(r *request) error {
 		return err
 	}
 	// The server notices a client that leaves only once its body has been read.
-	if _, err := r.body(writeStep); err != nil {
+	if _, err := r.body(ls.broker, writeStep); err != nil {
 		return err
 	}
 	// Asked first, since what another partition has sent for this batch no longer counts as ready.

@@ -74,7 +74,7 @@ func (h *Handler) readMessage(r *request, to core.Address) (*core.Message, error
 	if err != nil {
 		return nil, err
 	}
-	if m.Body, err = r.body(h.broker.Limits().MessageSize); err != nil {
+	if m.Body, err = r.body(h.broker, h.broker.Limits().MessageSize); err != nil {
 		return nil, err
 	}
 	if ttl > 0 {

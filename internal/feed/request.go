@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"mime"
 	"net/http"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/transport"
 )
 
 const (
@@ -36,6 +36,8 @@ type request struct {
 	name  string // of the topic, filter, queue or lease in the path
 	query url.Values
 	errs  []error // of the parameters read so far
+
+	allowance *core.Allowance // the memory of its body, once that has been read
 }
 
 // client returns how the core is to know the request's sender.
@@ -149,7 +151,7 @@ func (r *request) duration(name string, otherwise, least, most time.Duration) ti
 }
 
 // body reads up to limit bytes. A length that is only claimed takes no memory.
-func (r *request) body(limit int64) ([]byte, error) {
+func (r *request) body(b *core.Broker, limit int64) ([]byte, error) {
 	if limit == 0 {
 		limit = math.MaxInt64
 	}
@@ -157,19 +159,28 @@ func (r *request) body(limit int64) ([]byte, error) {
 	if r.ContentLength > limit {
 		return nil, tooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(r.w, io.NopCloser(r), limit))
+	body, allowance, err := transport.ReadBody(b, r.w, r.Request, r, limit)
+	r.allowance = allowance
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, refusal(http.StatusRequestTimeout, "no more of the body arrived for %v", stallTimeout)
+	case errors.Is(err, core.ErrFull):
+		return nil, err
 	case err != nil:
 		return nil, fmt.Errorf("%w body: %w", core.ErrInvalid, err)
 	}
 	// The server goes on reading, to notice a client that leaves while its publish is blocked.
 	_ = http.NewResponseController(r.w).SetReadDeadline(time.Time{})
 	return body, nil
+}
+
+func (r *request) release() {
+	if r.allowance != nil {
+		r.allowance.Release()
+	}
 }
 
 // Read reads the body from a client that must not stall.

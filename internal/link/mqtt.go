@@ -67,10 +67,14 @@ func (f mqttFramer) next() (packet []byte, skipped event, err error) {
 		skipped, err = f.skip(head, length)
 		return nil, skipped, err
 	}
-	if packet, err = f.reader.Peek(head + length); err == nil {
-		f.reader.Discard(len(packet))
+	if packet, err = f.reader.Peek(head + length); err != nil {
+		return nil, event{}, err
 	}
-	return packet, event{}, err
+	if err := f.reader.Reserve(3 * len(packet)); err != nil { // the decoder copies it twice
+		return nil, event{}, err
+	}
+	f.reader.Discard(len(packet))
+	return packet, event{}, nil
 }
 
 func (f mqttFramer) longest() int {

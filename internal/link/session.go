@@ -100,7 +100,7 @@ func (s *session) attach() (err error) {
 	if s.client, err = s.broker.Connect(info, s.conn.Conn, s.end); err != nil {
 		return err
 	}
-	s.conn.reader.BeforeRead = s.client.Flush
+	s.conn.reader.BeforeRead, s.conn.reader.Memory = s.client.Flush, s.client
 	if s.client.SetWindow(s.conn.window); s.doubts.strikes > 1 {
 		s.client.SetWindow(1)
 	}
@@ -113,6 +113,7 @@ func (s *session) attach() (err error) {
 }
 
 func (s *session) readAll() error {
+	defer s.conn.reader.Release()
 	for s.ctx.Err() == nil {
 		e, err := s.conn.read()
 		switch {

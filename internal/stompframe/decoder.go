@@ -20,7 +20,8 @@ const (
 type Source interface {
 	Buffered() []byte
 	Discard(n int)
-	Fill() error
+	FillFrame(size int) error
+	Keep(body []byte) bool
 }
 
 // A Decoder parses frames in place. However they are cut up on the way, it
@@ -63,21 +64,22 @@ func (d *Decoder) read(src Source) error {
 	}
 	d.frame.Body = b[head:end]
 	src.Discard(end + 1)
+	d.frame.ownsBody = src.Keep(d.frame.Body)
 	if d.Version >= V11 && bytes.IndexByte(b[:head], '\\') >= 0 {
 		return d.unescapeHeaders()
 	}
 	return nil
 }
 
-// fill waits for more bytes, and lets go of the buffer meanwhile.
-func (d *Decoder) fill(src Source) error {
+// fill waits for more bytes, and lets go of the buffer meanwhile. The frame has at most size bytes, or 0 if that is not known.
+func (d *Decoder) fill(src Source, size int) error {
 	headers := d.frame.Headers[:0]
 	if cap(headers) > usualHeaders {
 		headers = nil
 	}
 	clear(headers[:cap(headers)])
 	d.frame = Frame{Headers: headers}
-	return src.Fill()
+	return src.FillFrame(size)
 }
 
 func (d *Decoder) skipHeartBeats(src Source) error {
@@ -92,7 +94,7 @@ func (d *Decoder) skipHeartBeats(src Source) error {
 		if n < len(b) {
 			return nil
 		}
-		if err := d.fill(src); err != nil {
+		if err := d.fill(src, 0); err != nil {
 			return err
 		}
 	}
@@ -178,7 +180,7 @@ func (d *Decoder) checkHeadSize(size int) error {
 func (d *Decoder) awaitHead(src Source) error {
 	for {
 		seen := len(src.Buffered())
-		if err := d.fill(src); err != nil {
+		if err := d.fill(src, 0); err != nil {
 			return err
 		}
 		b := src.Buffered()
@@ -204,6 +206,12 @@ func (d *Decoder) awaitBody(src Source, head int) (end int, waited bool, err err
 	if err != nil {
 		return 0, false, err
 	}
+	size := 0
+	if counted {
+		size = head + length + 1
+	} else if l := d.Limits; l != nil && l.MessageSize > 0 {
+		size = head + int(min(l.MessageSize, math.MaxInt/2)) + 1
+	}
 	for end = head + length; ; waited = true {
 		b := src.Buffered()
 		if end < len(b) && b[end] != 0 {
@@ -222,7 +230,7 @@ func (d *Decoder) awaitBody(src Source, head int) (end int, waited bool, err err
 		if end < len(b) {
 			return end, waited, nil
 		}
-		if err := d.fill(src); err != nil {
+		if err := d.fill(src, size); err != nil {
 			return 0, false, err
 		}
 	}

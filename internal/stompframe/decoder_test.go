@@ -24,7 +24,9 @@ func (s *trickle) Buffered() []byte { return s.buffered }
 
 func (s *trickle) Discard(n int) { s.buffered = s.buffered[n:] }
 
-func (s *trickle) Fill() error {
+func (s *trickle) Keep([]byte) bool { return false }
+
+func (s *trickle) FillFrame(int) error {
 	if s.rest == "" {
 		return io.EOF
 	}
@@ -132,7 +134,7 @@ func FuzzHeaderCannotBreakItsFrame(f *testing.F) {
 		b = stompframe.Finish(stompframe.AppendHeader(b, d.Version, name, value), []byte("body"))
 		frame, err := d.Read(&trickle{buffered: b})
 		if err != nil || len(frame.Headers) > 2 || string(frame.Body) != "body" {
-			t.Fatalf("got %q, %v", frame, err)
+			t.Fatalf("got %+v, %v", frame, err)
 		}
 		if d.Version >= stompframe.V11 && name != "" && !strings.Contains(name+value, "\x00") {
 			if h := frame.Headers[1]; string(h.Name) != name || string(h.Value) != value {

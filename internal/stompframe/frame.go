@@ -76,6 +76,8 @@ type Frame struct {
 	Command Command
 	Headers []Header
 	Body    []byte
+
+	ownsBody bool // Body is not part of a buffer that will be used again
 }
 
 // Lookup returns the value of the first header with that name.

@@ -81,10 +81,15 @@ type Unpacker struct {
 	replyTo     core.Address
 }
 
-// Unpack returns a message that shares nothing with f. A reply-to that names no
+// Unpack returns a message that shares nothing with f but a large body. A reply-to that names no
 // topic or queue stays an ordinary header, and bytes that are not UTF-8 become U+FFFD.
 func (u *Unpacker) Unpack(f *Frame, to core.Address) (*core.Message, error) {
-	m := core.NewMessage(to, f.Body)
+	var m *core.Message
+	if f.ownsBody {
+		m = &core.Message{To: to, Body: f.Body}
+	} else {
+		m = core.NewMessage(to, f.Body)
+	}
 	m.Guarantee = core.AtLeastOnce
 	var seen role
 	texts, textBytes := 0, 0

@@ -4,6 +4,7 @@ package storetest
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"maps"
 	"reflect"
 	"slices"
@@ -76,6 +77,16 @@ func keepsEveryField(t *testing.T, s core.Store) {
 	p = partition(t, s, 0)
 	got := make([]*core.Message, 1)
 	must(t, p.Load([]uint64{7}, got))
+	for _, from := range []int{0, 1, 70_001, len(want.Body) - 5000} {
+		part := make([]byte, 5000)
+		must(t, p.ReadBody(7, len(want.Body)-from, part))
+		if !bytes.Equal(part, want.Body[from:from+len(part)]) {
+			t.Fatalf("the body from byte %d on came back as %.100q", from, part)
+		}
+	}
+	if err := p.ReadBody(8, 1, make([]byte, 1)); !errors.Is(err, core.ErrNotFound) {
+		t.Fatalf("reading the body of a message that is not there gave %v", err)
+	}
 	must(t, p.Close())
 	if !reflect.DeepEqual(got[0], want) {
 		t.Fatalf("the message came back as %.500v", got[0])

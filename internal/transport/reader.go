@@ -3,20 +3,25 @@
 package transport
 
 import (
+	"context"
 	"math/bits"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"bridge/core"
 )
 
 const (
 	smallestBuffer = 12 // as a power of two
 	usualBuffer    = 16
-	largestPooled  = 25
+
+	// LargeBytes is the size past which a frame needs an allowance, and has a buffer of its own that is never pooled.
+	LargeBytes = 1 << usualBuffer
 )
 
-var buffers [largestPooled + 1]sync.Pool
+var buffers [usualBuffer + 1]sync.Pool
 
 // A Reader lets a codec parse a connection's bytes in place. Its buffer grows
 // only as bytes arrive, so a claimed length takes no memory.
@@ -24,19 +29,24 @@ var buffers [largestPooled + 1]sync.Pool
 type Reader struct {
 	// BeforeRead, if set, runs whenever the reader is about to wait for the peer.
 	BeforeRead func()
+	// Memory, if set, is asked before a frame of more than 64 KB is read on. Then call Release at the end.
+	Memory Memory
 
 	conn    net.Conn
 	socket  socket
 	buffer  *[]byte // nil while nothing is buffered
 	unread  []byte
 	class   int // the size of the next buffer, as a power of two
-	most    int // bytes that were unread at once in this buffer
+	large   int // the size of the last buffer that was larger than usual
 	idle    time.Duration
 	timeout *Timeout // apart from the Reader, which its timer must not keep in memory
 	timeOut func()   // ends the read in progress
 	first   [1]byte
 
+	allowance *core.Allowance // from a large frame's growth until the read that follows it
+
 	interrupted atomic.Pointer[error]
+	endWait     atomic.Pointer[context.CancelCauseFunc] // set while it waits for memory
 }
 
 // NewReader returns a reader of conn.
@@ -69,6 +79,9 @@ func (r *Reader) Interrupt(reason error) {
 	if r.interrupted.CompareAndSwap(nil, &reason) {
 		_ = r.conn.SetReadDeadline(time.Unix(1, 0))
 	}
+	if end := r.endWait.Load(); end != nil {
+		(*end)(*r.interrupted.Load())
+	}
 }
 
 // Buffered returns the bytes that have arrived and are not yet discarded.
@@ -76,12 +89,17 @@ func (r *Reader) Interrupt(reason error) {
 func (r *Reader) Buffered() []byte { return r.unread }
 
 // Discard drops the first n buffered bytes.
-func (r *Reader) Discard(n int) { r.unread = r.unread[n:] }
+func (r *Reader) Discard(n int) {
+	r.unread = r.unread[n:]
+	if r.holdsLarge() {
+		r.leaveLarge()
+	}
+}
 
 // Peek waits for n bytes and returns them.
 func (r *Reader) Peek(n int) ([]byte, error) {
 	for len(r.unread) < n {
-		if err := r.Fill(); err != nil {
+		if err := r.FillFrame(n); err != nil {
 			return nil, err
 		}
 	}
@@ -89,15 +107,32 @@ func (r *Reader) Peek(n int) ([]byte, error) {
 }
 
 // Fill waits until at least one more byte is buffered.
-func (r *Reader) Fill() error {
+func (r *Reader) Fill() error { return r.FillFrame(0) }
+
+// FillFrame is Fill for a caller who knows that the frame at the start of the buffer has at most size bytes.
+// The wait for memory is not part of the idle time.
+func (r *Reader) FillFrame(size int) error {
 	if r.BeforeRead != nil {
 		r.BeforeRead()
+	}
+	if r.allowance != nil && !r.holdsLarge() {
+		r.Release()
+	}
+	if n := len(r.unread); n >= LargeBytes && n == cap(r.unread) {
+		if err := r.enlarge(size); err != nil {
+			return err
+		}
 	}
 	// A change of the deadline since the last read could have undone an Interrupt's.
 	if reason := r.interrupted.Load(); reason != nil {
 		return *reason
 	}
-	err := r.readInTime()
+	var err error
+	if r.allowance == nil {
+		err = r.readInTime()
+	} else {
+		err = r.receive()
+	}
 	if reason := r.interrupted.Load(); reason != nil {
 		return *reason
 	}
@@ -146,9 +181,11 @@ func (r *Reader) room() []byte {
 	switch {
 	case r.buffer == nil:
 		r.moveTo(r.class)
-	case n > len(*r.buffer)/2 && cap(r.unread) == n:
-		r.moveTo(bits.Len(uint(len(*r.buffer))) + 1)
-	case cap(r.unread) == n, n <= min(len(*r.buffer), 1<<usualBuffer)/2 && cap(r.unread) < len(*r.buffer):
+	case r.holdsLarge():
+		return r.unread[n:min(cap(r.unread), n+LargeBytes)] // so that what follows the frame fits a usual buffer
+	case n > len(*r.buffer)/2 && cap(r.unread) == n && len(*r.buffer) < LargeBytes:
+		r.moveTo(usualBuffer)
+	case cap(r.unread) == n, n <= len(*r.buffer)/2 && cap(r.unread) < len(*r.buffer):
 		r.unread = (*r.buffer)[:copy(*r.buffer, r.unread)]
 	}
 	return r.unread[n:cap(r.unread)]
@@ -156,19 +193,20 @@ func (r *Reader) room() []byte {
 
 func (r *Reader) arrived(n int) {
 	r.unread = r.unread[:len(r.unread)+n]
-	if r.most = max(r.most, len(r.unread)); len(r.unread) == cap(r.unread) {
+	if len(r.unread) == cap(r.unread) {
 		r.class = usualBuffer
 	}
 }
 
 func (r *Reader) moveTo(class int) {
-	var next *[]byte
-	if class <= largestPooled {
-		next, _ = buffers[class].Get().(*[]byte)
-	}
+	next, _ := buffers[class].Get().(*[]byte)
 	if next == nil {
 		next = new(make([]byte, 1<<class))
 	}
+	r.moveInto(next)
+}
+
+func (r *Reader) moveInto(next *[]byte) {
 	r.unread = (*next)[:copy(*next, r.unread)]
 	r.recycle()
 	r.buffer = next
@@ -179,18 +217,12 @@ func (r *Reader) release() {
 	if len(r.unread) > 0 {
 		return
 	}
-	if r.most > 0 { // the next frames are likely to be as large, and growing to them again would copy them
-		r.class, r.most = max(bits.Len(uint(r.most-1)), min(r.class, usualBuffer)), 0
-	}
 	r.recycle()
 	r.buffer, r.unread = nil, nil
 }
 
 func (r *Reader) recycle() {
-	if r.buffer == nil {
-		return
-	}
-	if class := bits.Len(uint(len(*r.buffer))) - 1; class <= largestPooled {
-		buffers[class].Put(r.buffer)
+	if r.buffer != nil && !r.holdsLarge() {
+		buffers[bits.Len(uint(len(*r.buffer)))-1].Put(r.buffer)
 	}
 }

@@ -109,6 +109,15 @@ func (c *webSocketConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// NextWriter returns a writer whose writes are the fragments of one message, so that a large one needs no copy.
+func (c *webSocketConn) NextWriter(text bool) (io.WriteCloser, error) {
+	kind := websocket.MessageBinary
+	if c.text && text {
+		kind = websocket.MessageText
+	}
+	return c.ws.Writer(context.Background(), kind)
+}
+
 // Close says goodbye and waits for the peer's answer, for a second at most.
 func (c *webSocketConn) Close() error {
 	_ = c.SetDeadline(time.Now().Add(lingerTime)) // on a closed connection the rest fails at once

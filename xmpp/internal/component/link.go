@@ -66,12 +66,13 @@ func (l *link) serve() (err error) {
 		return err
 	}
 	l.Service.Linked(l.self)
-	l.reader.BeforeRead = l.flush
+	l.reader.BeforeRead, l.reader.Memory = l.flush, l.self.Client
 	stop := make(chan struct{})
 	l.work.Go(func() { l.tend(stop) })
 	for err == nil {
 		err = peer.Contain(l.Log, l.read)
 	}
+	l.reader.Release()
 	l.flush()
 	close(stop)
 	l.close(err)

@@ -70,7 +70,9 @@ func (h *Host) Serve(conn net.Conn, webSocket bool) {
 		st.fail(err)
 		return
 	}
-	s.end(peer.Contain(h.Log, s.serve))
+	err = peer.Contain(h.Log, s.serve)
+	st.reader.Release()
+	s.end(err)
 }
 
 // find returns the session with that full JID, or nil. The caller holds mu.

@@ -91,6 +91,7 @@ func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *
 		return nil, err
 	}
 	st.loginHolds, st.reader.BeforeRead = nil, s.Client.Flush
+	st.reader.Memory = s.Client
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for old := h.find(jid); old != nil; old = h.find(jid) {

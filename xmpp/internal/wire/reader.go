@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"math"
 	"net"
 
 	"bridge/internal/transport"
@@ -49,6 +50,9 @@ func (r *Reader) Next(limits Limits) (*Element, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.Reserve(3 * n); err != nil { // for its bytes, its text, and the message in it
+		return nil, err
+	}
 	e, err := parse(string(r.Buffered()[:n]), r.scope)
 	if err == nil {
 		r.Discard(n)
@@ -93,7 +97,7 @@ func (r *Reader) frame(limits Limits, oneTag bool) (int, error) {
 		case done:
 			return r.scan.at, nil
 		}
-		if err := r.Fill(); err != nil {
+		if err := r.FillFrame(int(min(limits.Size, math.MaxInt32-1)) + 1); err != nil {
 			return 0, err
 		}
 	}

@@ -1,0 +1,124 @@
+package core
+
+import (
+	"runtime"
+	"sync"
+	"weak"
+)
+
+// largeBytes is the size from which a message is loaded by itself, and shared by all who load it.
+const largeBytes = 32 << 10
+
+// largeLoads gives all who need a large message from disk the same copy, and bounds how many are loaded at once.
+type largeLoads struct {
+	finished signal
+
+	mu      sync.Mutex
+	copies  map[uint64]weak.Pointer[Message] // by id, for as long as anybody uses them
+	loading map[uint64]struct{}
+	bytes   int64 // of those that are loading
+}
+
+// load fills in the messages of entries that are on disk. One that is gone or damaged stays nil.
+func (b *Broker) load(entries []entry) error {
+	var failure error
+	for _, j := range [...]*journal{b.store, b.temp} {
+		var small []*entry
+		var ids []uint64
+		for i := range entries {
+			var err error
+			switch en := &entries[i]; {
+			case en.msg != nil || b.journalOf(en.marks) != j:
+			case en.size >= largeBytes:
+				en.msg, err = b.loadLarge(j, en)
+			default:
+				small, ids = append(small, en), append(ids, en.id)
+			}
+			if err != nil {
+				failure = err
+			}
+		}
+		if len(ids) == 0 {
+			continue
+		}
+		loaded := make([]*Message, len(ids))
+		if err := j.load(ids, loaded); err != nil {
+			failure = err
+		}
+		for i, en := range small {
+			en.msg = loaded[i]
+		}
+	}
+	return failure
+}
+
+// loadOne returns en's message, or nil if it is gone or damaged.
+func (b *Broker) loadOne(en entry) (*Message, error) {
+	one := [1]entry{en}
+	err := b.load(one[:])
+	return one[0].msg, err
+}
+
+// loadLarge waits only for other loads, so a queue's lock may be held.
+func (b *Broker) loadLarge(j *journal, en *entry) (*Message, error) {
+	loads, size := &b.memory.loads, int64(en.size)
+	for {
+		finished := loads.finished.next()
+		m, begun := loads.begin(en.id, size, b.Limits().Memory/16)
+		if m != nil {
+			return m, nil
+		}
+		if begun {
+			break
+		}
+		<-finished
+	}
+	b.memory.used.Add(size)
+	defer b.memory.free(size)
+	var one [1]*Message
+	err := j.load([]uint64{en.id}, one[:])
+	if m := one[0]; m != nil && m.cost == 0 {
+		m.cost = en.size
+	}
+	loads.end(en.id, size, one[0])
+	return one[0], err
+}
+
+// begin returns the copy that is in memory, or else reports whether the caller may load one now.
+func (l *largeLoads) begin(id uint64, size, most int64) (m *Message, begun bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if m := l.copies[id].Value(); m != nil {
+		return m, false
+	}
+	if _, underWay := l.loading[id]; underWay || l.bytes > 0 && exceeds(l.bytes+size, most) {
+		return nil, false
+	}
+	if l.loading == nil {
+		l.loading, l.copies = make(map[uint64]struct{}), make(map[uint64]weak.Pointer[Message])
+	}
+	l.loading[id] = struct{}{}
+	l.bytes += size
+	return nil, true
+}
+
+func (l *largeLoads) end(id uint64, size int64, m *Message) {
+	defer l.finished.fire()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.loading, id)
+	l.bytes -= size
+	if m != nil {
+		l.copies[id] = weak.Make(m)
+		runtime.AddCleanup(m, l.forget, id)
+	}
+}
+
+// forget drops a copy that has been collected, unless a new one has taken its place.
+func (l *largeLoads) forget(id uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.copies[id].Value() == nil {
+		delete(l.copies, id)
+	}
+}
