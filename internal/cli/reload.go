@@ -17,9 +17,15 @@ func reloadCommand() *cobra.Command {
 		Short: "Make the broker apply its configuration file, all of it or nothing",
 		Args:  cobra.NoArgs,
 	}
-	newRemote(cmd, func(r *remote, _ []string) error {
+	pid := cmd.Flags().Int("pid", 0, "on Linux, ask the broker with this process `ID` directly: as root or as its user, with no login")
+	newRemote(cmd, func(r *remote, _ []string) (err error) {
 		var report api.Reload
-		if err := r.call(http.MethodPost, api.Path(nil, "reload"), nil, &report); err != nil {
+		if cmd.Flags().Changed("pid") {
+			report, err = reloadProcess(cmd.Context(), *pid)
+		} else {
+			err = r.call(http.MethodPost, api.Path(nil, "reload"), nil, &report)
+		}
+		if err != nil {
 			return err
 		}
 		return r.print(report, func(w io.Writer) {
@@ -33,5 +39,6 @@ func reloadCommand() *cobra.Command {
 			}
 		})
 	})
+	cmd.MarkFlagsMutuallyExclusive("pid", "server")
 	return cmd
 }

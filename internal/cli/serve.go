@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -42,9 +44,22 @@ func serve(cmd *cobra.Command, file string) error {
 	defer signal.Stop(hangups)
 	signal.Ignore(syscall.SIGPIPE) // a log reader that quits must not take the broker with it
 
+	// It listens before the recovery too, so that a reload that is asked for meanwhile waits.
+	control, controlErr := listenControl()
+	var answering sync.WaitGroup
+	if controlErr == nil {
+		defer answering.Wait()
+		defer control.Close()
+	}
+
 	b, err := bridge.Start(bridge.Options{File: file})
 	if err != nil {
 		return err
+	}
+	if controlErr == nil {
+		answering.Go(func() { serveControl(control, b.Reload) })
+	} else if !errors.Is(controlErr, errors.ErrUnsupported) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "reload --pid will not reach this broker:", controlErr)
 	}
 	defer paceCollector(b.MemoryLimit)()
 	fmt.Fprintln(cmd.OutOrStdout(), readyLine(b))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/transport"
 	"bridge/xmpp/internal/stanza"
 	"bridge/xmpp/internal/wire"
 )
@@ -38,9 +39,10 @@ type ledger struct {
 	written []entry // by position
 	sent    uint64  // stanzas so far
 	managed bool
-	base    uint64 // sent, when stream management began
-	timer   *time.Timer
-	changed func() // is told of silent
+	base    uint64             // sent, when stream management began
+	pinged  bool               // timeout runs
+	timeout *transport.Timeout // apart from the Peer, which its timer must not keep in memory
+	changed func()             // is told of silent
 }
 
 type entry struct {
@@ -74,8 +76,8 @@ func (l *ledger) request() wire.XML {
 	if l.managed {
 		return "<r xmlns='" + ManagementSpace + "'/>"
 	}
-	if l.timer == nil {
-		l.timer = time.AfterFunc(pingTimeout, l.timeOut)
+	if !l.pinged {
+		l.startTimeoutLocked()
 	}
 	l.sent++
 	return l.peer.Ping(pingPrefix + strconv.FormatUint(l.sent, 10))
@@ -88,6 +90,14 @@ func (p *Peer) Ping(id string) wire.XML {
 		request = "<query xmlns='" + stanza.InfoSpace + "'/>"
 	}
 	return stanza.Envelope{Name: stanza.IQ, Type: "get", ID: id, From: p.Pinger, To: p.JID}.Wrap(request)
+}
+
+func (l *ledger) startTimeoutLocked() {
+	if l.timeout == nil {
+		l.timeout = new(transport.Timeout)
+	}
+	l.pinged = true
+	l.timeout.Start(pingTimeout, func() { go l.timeOut() })
 }
 
 func (l *ledger) timeOut() {
@@ -143,12 +153,12 @@ func (l *ledger) settle(outcome func(*core.Delivery), pick func([]entry) (from, 
 	settled := slices.Clone(l.written[from:to])
 	l.written = slices.Delete(l.written, from, to)
 	switch {
-	case l.timer == nil:
+	case !l.pinged:
 	case len(l.written) == 0:
-		l.timer.Stop()
-		l.timer = nil
+		l.timeout.Stop()
+		l.pinged = false
 	case len(settled) > 0:
-		l.timer.Reset(pingTimeout)
+		l.startTimeoutLocked()
 	}
 	l.mu.Unlock()
 
@@ -161,8 +171,8 @@ func (l *ledger) settle(outcome func(*core.Delivery), pick func([]entry) (from, 
 func (l *ledger) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.timer != nil {
-		l.timer.Stop()
+	if l.pinged {
+		l.timeout.Stop()
 	}
 }
 
