@@ -64,7 +64,8 @@ func (c *connection) acknowledge(f *stompframe.Frame) error {
 	}
 	s := settlement{id: parseAckID(text), verdict: c.verdictOf(f)}
 	if name, ok := f.Lookup("subscription"); ok && len(name) > 0 && s.id.serial == 0 {
-		if s.of = c.subscriptions[string(name)]; s.of == nil {
+		s.of = c.ledger.holder(s.id, c.subscriptions[string(name)])
+		if s.of == nil {
 			return nil
 		}
 	}

@@ -295,3 +295,13 @@ func TestAckThatIsReadAfterAFailedWriteStillCounts(t *testing.T) {
 		f.holds("a", 1, 0)
 	})
 }
+
+func TestAckWithAWrongSubscriptionSettlesTheOnlyCopy(t *testing.T) {
+	f := start(t)
+	f.fill("/queue/a", "x", "y")
+	c := f.connect("accept-version:1.1").Subscribe("/queue/other", "id:other")
+	got := c.Subscribe("/queue/a", "id:a", "ack:client-individual").Expect("x", "y")
+	c.Do("ACK", "subscription:unknown", "message-id:"+got[0].Get("message-id"))
+	c.Do("ACK", "subscription:other", "message-id:"+got[1].Get("message-id"))
+	f.holds("a", 0, 0)
+}

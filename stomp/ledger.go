@@ -21,6 +21,7 @@ type entry struct {
 	subscription   *subscription
 	earlier, later *entry // in the subscription
 	reserved       bool   // a transaction has had an ack for it
+	shared         bool   // it has had a twin, earlier or later
 	twin           *entry // an earlier delivery of the same message, to another subscription
 }
 
@@ -54,6 +55,9 @@ func (l *ledger) add(s *subscription, message uint64, d *core.Delivery) (id ackI
 	e := entries.Get().(*entry)
 	*e = entry{ackID: id, delivery: d, subscription: s, earlier: s.account.newest, twin: l.byMessage[id.message]}
 	l.byMessage[id.message] = e
+	if e.twin != nil {
+		e.shared, e.twin.shared = true, true
+	}
 	if e.earlier != nil {
 		e.earlier.later = e
 	} else {
@@ -61,6 +65,17 @@ func (l *ledger) add(s *subscription, message uint64, d *core.Delivery) (id ackI
 	}
 	s.account.newest = e
 	return id, true
+}
+
+// holder returns the subscription that an ack is for, or nil. Some clients name a wrong one or an
+// unknown one, for which named is nil. That matters only if several subscriptions have got the message.
+func (l *ledger) holder(id ackID, named *subscription) *subscription {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e := l.find(id, nil); e != nil && !e.shared {
+		return e.subscription
+	}
+	return named
 }
 
 // take removes the delivery that an ack names, with all earlier ones if its subscription's

@@ -222,3 +222,11 @@ func TestQueueArgumentsBecomeItsRule(t *testing.T) {
 		t.Errorf("the queue's policy is %+v", p)
 	}
 }
+
+func TestSecondNULBetweenFramesIsPassedOver(t *testing.T) {
+	f := start(t)
+	c := f.connect()
+	c.Raw("SEND\ndestination:/queue/a\n\nfirst\x00\x00\n\x00")
+	c.Send("/queue/a", "second")
+	f.holds("a", 2, 0)
+}

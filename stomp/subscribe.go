@@ -3,6 +3,7 @@ package stomp
 import (
 	"fmt"
 	"math"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,9 +65,15 @@ func (c *connection) readRequest(f *stompframe.Frame) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := readConsumerOptions(f, string(destination)); err != nil {
+		return nil, err
+	}
+	if _, ok := f.Lookup("x-stream-offset"); ok || f.Get("x-queue-type") == "stream" {
+		return nil, fmt.Errorf("%w SUBSCRIBE: there are no streams, and a queue's consumer would take the messages from other readers; use browser:true", core.ErrInvalid)
+	}
 	r := &request{
 		frame: f, selector: f.Get("selector"),
-		exclusive: isSet(f, "activemq.exclusive"), noLocal: isSet(f, "activemq.noLocal"),
+		exclusive: isSet(f, "activemq.exclusive") || isSet(f, "exclusive"), noLocal: isSet(f, "activemq.noLocal"),
 	}
 	prefetch, err := readPrefetch(f, mode)
 	if err != nil {
@@ -81,6 +88,29 @@ func (c *connection) readRequest(f *stompframe.Frame) (*request, error) {
 	}
 	r.prefetch, r.rabbitMQ = prefetch, f.Get("prefetch-count") != "" && f.Get("activemq.prefetchSize") == ""
 	return r, nil
+}
+
+// consumerOptions are those of JMS that decide what a consumer gets, with the headers that say the same.
+var consumerOptions = map[string]string{
+	"consumer.selector": "selector", "consumer.exclusive": "activemq.exclusive", "consumer.prefetchSize": "activemq.prefetchSize",
+}
+
+// readConsumerOptions turns the options after a queue's name into headers. They come last, so the frame's own win.
+func readConsumerOptions(f *stompframe.Frame, destination string) error {
+	start := strings.Index(destination, "?consumer.")
+	if start < 0 || !strings.HasPrefix(destination, "/queue/") {
+		return nil
+	}
+	options, err := url.ParseQuery(destination[start+1:])
+	if err != nil {
+		return fmt.Errorf("%w options in the destination: %w", core.ErrInvalid, err)
+	}
+	for option, header := range consumerOptions {
+		if options.Has(option) {
+			f.Headers = append(f.Headers, stompframe.Header{Name: []byte(header), Value: []byte(options.Get(option))})
+		}
+	}
+	return nil
 }
 
 func readPrefetch(f *stompframe.Frame, mode ackMode) (int, error) {
@@ -231,8 +261,8 @@ func (r *request) consumerOptions(alias string) core.ConsumerOptions {
 	return o
 }
 
-// parseSource lets a virtual topic's queue hold wildcards, and passes over the
-// options that JMS consumers append to a queue's name, as ActiveMQ does.
+// parseSource lets a virtual topic's queue hold wildcards, and leaves out the
+// options that JMS consumers append to a queue's name.
 func parseSource(destination string) (core.Address, error) {
 	if strings.HasPrefix(destination, "/queue/") {
 		destination, _, _ = strings.Cut(destination, "?consumer.")

@@ -278,3 +278,26 @@ func TestBrowsingTakesNothing(t *testing.T) {
 	hasHeaders(t, c.Subscribe("/queue/none", "id:1", "browser:true").Next(), "browser:end")
 	f.holds("q", 501, 0)
 }
+
+func TestOptionsThatDecideWhoGetsAMessageAreObeyedOrRefused(t *testing.T) {
+	f := start(t)
+	c := f.connect().Subscribe("/queue/a?consumer.selector=color%3D'red'")
+	sender := f.connect()
+	sender.Send("/queue/a", "blue", "color:blue")
+	sender.Send("/queue/a", "red", "color:red")
+	c.Expect("red")
+
+	for queue, only := range map[string]*stomptest.Client{
+		"/queue/b": f.connect().Subscribe("/queue/b?consumer.exclusive=true"),
+		"/queue/c": f.connect().Subscribe("/queue/c", "exclusive:true"),
+	} {
+		f.connect().Subscribe(queue)
+		f.fill(queue, "1", "2")
+		only.Expect("1", "2")
+	}
+
+	c = f.connect()
+	c.Write("SUBSCRIBE", "id:0", "destination:/queue/a", "x-stream-offset:first")
+	c.Refused("no streams")
+	f.holds("a", 1, 0)
+}

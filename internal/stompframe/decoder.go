@@ -85,7 +85,7 @@ func (d *Decoder) fill(src Source, size int) error {
 func (d *Decoder) skipHeartBeats(src Source) error {
 	for {
 		b, n := src.Buffered(), 0
-		for n < len(b) && (b[n] == '\n' || b[n] == '\r') {
+		for n < len(b) && (b[n] == '\n' || b[n] == '\r' || b[n] == 0) { // some clients end a frame with two NULs
 			n++
 		}
 		if n > 0 {
