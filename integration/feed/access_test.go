@@ -81,3 +81,19 @@ func TestCORSFollowsTheAllowedOrigins(t *testing.T) {
 	equal(t, root.want(200, "POST", "/topics/a", "x", "Origin", app).Get("Access-Control-Allow-Origin"), app)
 	equal(t, root.want(403, "POST", "/topics/a", "x", "Origin", "https://other.example.org").Get("Access-Control-Allow-Origin"), "")
 }
+
+func TestOnlyItsAuthorOrWhoMayPurgeEditsAnEntry(t *testing.T) {
+	_, c := start(t, users+`  - {name: bob, password: b, allow: [{actions: [publish], topic: "site/#"}]}
+  - {name: eve, password: e, allow: [{actions: [publish], topic: "site/#"}]}
+  - {name: mod, password: m, allow: [{actions: [purge], topic: "site/#"}]}`)
+	bob, eve := c.as("bob", "b"), c.as("eve", "e")
+	post := func() string {
+		return bob.want(201, "POST", "/topics/site/a", entry("mine"), "Content-Type", entryType).Get("Location")
+	}
+	location := post()
+	eve.want(403, "DELETE", location, "")
+	eve.want(403, "PUT", location, entry("hers"), "Content-Type", entryType)
+	bob.want(200, "PUT", location, entry("still mine"), "Content-Type", entryType)
+	bob.want(204, "DELETE", location, "")
+	c.as("mod", "m").want(204, "DELETE", post(), "")
+}

@@ -27,13 +27,17 @@ func (h *Handler) feed(r *request) error {
 	if err := cmp.Or(r.parameterError(), h.checkFilter(r)); err != nil {
 		return err
 	}
+	selects, err := h.broker.Selector(r.query.Get("selector"))
+	if err != nil {
+		return err
+	}
 	var page []*core.Message
 	more, bytes := false, 0
 	for m, err := range h.broker.HistoryBefore(r.name, before) {
 		if err != nil {
 			return err
 		}
-		if !h.mayRead(r, m) {
+		if !h.mayRead(r, m) || selects != nil && !selects(m) {
 			continue
 		}
 		if more = len(page) == limit || bytes >= pageBytes; more {
@@ -64,7 +68,7 @@ func (h *Handler) appendFeedHead(r *request, page []*core.Message, more bool) []
 		out = append(out, "<subtitle>This topic keeps no history. A rule with the key history would give it one.</subtitle>\n"...)
 	}
 	link := func(rel, before string) {
-		query := url.Values{"limit": r.query["limit"]}
+		query := url.Values{"limit": r.query["limit"], "selector": r.query["selector"]}
 		if before != "" {
 			query.Set("before", before)
 		}

@@ -116,7 +116,8 @@ func (h *Handler) isRetained(m *core.Message) bool {
 }
 
 func (h *Handler) deleteEntry(r *request) error {
-	if err := h.checkPublisher(r, core.TopicAddress(r.name)); err != nil {
+	topic := core.TopicAddress(r.name)
+	if err := h.checkPublisher(r, topic); err != nil && h.broker.Authorize(r.user, core.ActionPurge, topic) != nil {
 		return err
 	}
 	return h.editEntry(r, func(old *core.Message) error {
@@ -139,6 +140,11 @@ func (h *Handler) editEntry(r *request, edit func(old *core.Message) error) erro
 	old, err := h.findEntry(r)
 	if err != nil {
 		return err
+	}
+	if own := old.Origin != "" && old.Origin == r.origin(); !own {
+		if err := h.broker.Authorize(r.user, core.ActionPurge, old.To); err != nil {
+			return fmt.Errorf("the entry is somebody else's: %w", err)
+		}
 	}
 	if wanted := r.Header.Get("If-Match"); wanted != "" && !listsTag(wanted, entryTag(old)) {
 		return refusal(http.StatusPreconditionFailed, "the entry has changed since that version; read it again")

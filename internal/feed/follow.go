@@ -17,6 +17,8 @@ const (
 	// Events are checked for their deadline as they are encoded, so few are encoded ahead.
 	streamBatch = 256
 	pollBatch   = 1000
+
+	retryField = "retry: 1000\n"
 )
 
 // A follower is one request's place in a tail.
@@ -58,7 +60,7 @@ func (h *Handler) stream(r *request) error {
 	}
 	r.w.Header().Set("Content-Type", eventStreamType)
 	r.w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
-	f.out = append(f.out, "retry: 1000\n"...)
+	f.out = append(f.out, retryField...)
 	if err != nil {
 		f.skipGap()
 	}
@@ -68,6 +70,7 @@ func (h *Handler) stream(r *request) error {
 		}
 	}
 	// The id lets a client resume from here even if it is cut off before the first message.
+	// It follows the retained messages, so that a client which is cut off among them gets them again.
 	f.appendID()
 	f.out = append(f.out, '\n')
 	f.streamEvents()
@@ -80,8 +83,10 @@ func (f *follower) streamEvents() {
 		switch {
 		case errors.Is(err, errCursorTooOld):
 			f.skipGap()
+			f.appendID()
+			f.out = append(f.out, '\n')
 		case err != nil:
-			f.appendNotice("end", err)
+			f.out = appendNotice(f.out, "end", err)
 			f.flush()
 			return
 		case len(events) == 0:
@@ -98,17 +103,16 @@ func (f *follower) streamEvents() {
 // would make a browser's EventSource give up for good.
 func (f *follower) skipGap() {
 	_, f.position = f.tail.span()
-	f.appendID()
-	f.appendNotice("gap", errors.New("messages were missed: they are no longer kept"))
+	f.out = appendNotice(f.out, "gap", errors.New("messages were missed: they are no longer kept"))
 }
 
 func (f *follower) appendID() {
 	f.out = append(append(append(f.out, "id: "...), f.tail.cursor(f.position)...), '\n')
 }
 
-func (f *follower) appendNotice(kind string, why error) {
-	f.out = append(f.out, "event: "+kind+"\ndata: "...)
-	f.out = append(appendJSON(f.out, map[string]string{"error": why.Error()}), "\n\n"...)
+func appendNotice(out []byte, kind string, why error) []byte {
+	out = append(out, "event: "+kind+"\ndata: "...)
+	return append(appendJSON(out, map[string]string{"error": why.Error()}), "\n\n"...)
 }
 
 // poll answers as soon as there are messages after the cursor, or when the wait is over.

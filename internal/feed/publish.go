@@ -49,6 +49,7 @@ func (h *Handler) readMessage(r *request, to core.Address) (*core.Message, error
 	r.only("ttl", "retain", "persistent", "priority", "delay", "group", "reply_to", "correlation_id", "header", "entry")
 	m := &core.Message{
 		To:            to,
+		Origin:        r.origin(),
 		ContentType:   r.Header.Get("Content-Type"),
 		Headers:       r.messageHeaders(),
 		Retain:        r.flag("retain", false),

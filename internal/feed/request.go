@@ -45,6 +45,14 @@ func (r *request) client(name string) core.ClientInfo {
 	return core.ClientInfo{Protocol: protocol, Name: name, User: r.user, Remote: r.RemoteAddr}
 }
 
+// origin marks a message as its user's own. An anonymous client owns nothing.
+func (r *request) origin() string {
+	if r.user == "" {
+		return ""
+	}
+	return protocol + ":" + r.user
+}
+
 // setHeaders keeps a browser from running anything that we serve, and lets the page that asked read it.
 func (r *request) setHeaders() {
 	h := r.w.Header()
@@ -218,7 +226,14 @@ func (r *request) answer(status int, contentType string, body []byte) {
 }
 
 func (r *request) refuse(err error) (status int) {
-	if status = statusOf(err, r.user); status == http.StatusUnauthorized {
+	status = statusOf(err, r.user)
+	passing := status == http.StatusServiceUnavailable || status == http.StatusInsufficientStorage
+	if passing && r.Method == http.MethodGet && r.accepted(eventStreamType, jsonType, atomType) == eventStreamType {
+		// A browser's EventSource gives up for good on an error status, and comes back to a stream that ends.
+		r.answer(http.StatusOK, eventStreamType, appendNotice([]byte(retryField), "end", err))
+		return status
+	}
+	if status == http.StatusUnauthorized {
 		r.w.Header().Set("WWW-Authenticate", `Basic realm="bridge", charset="UTF-8"`)
 	}
 	r.answer(status, jsonType, append(appendJSON(nil, map[string]string{"error": err.Error()}), '\n'))

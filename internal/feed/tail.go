@@ -20,6 +20,7 @@ const (
 	tailMessages  = 50_000
 	tailBytes     = 16 << 20
 	tailLinger    = 2 * time.Minute // after its last reader has left
+	pollGap       = 2 * time.Second // a tail waits this long for the next request of a reader that is behind
 	eventOverhead = 256             // bytes that a kept message takes besides its Size
 )
 
@@ -39,6 +40,13 @@ type tail struct {
 	readers int
 	idle    *time.Timer
 
+	added    int64         // the bytes of all events so far
+	furthest uint64        // the position that its fastest reader has asked for
+	moved    chan struct{} // closed when furthest grows; nil while nothing waits for that
+	served   uint64        // the position after the last event that was read
+	credited uint64        // served, when expected was last set
+	expected time.Time     // until then a reader that has left is taken to be coming back
+
 	ctx context.Context // its cause says why the tail ended
 	end context.CancelCauseFunc
 }
@@ -48,6 +56,7 @@ type tailKey struct{ user, filter, selector string }
 type event struct {
 	message  *core.Message
 	deadline core.Instant
+	offset   int64 // the tail's added before it
 }
 
 func (e event) size() int64 { return int64(e.message.Size()) + eventOverhead }
@@ -134,10 +143,42 @@ type keeper struct {
 }
 
 func (k keeper) Encode(_ *core.Buffer, d *core.Delivery) error {
-	k.tail.add(event{d.Message(), d.Deadline()})
+	e := event{message: d.Message(), deadline: d.Deadline()}
+	k.tail.awaitRoom(e.size())
+	k.tail.add(e)
 	k.client.Ack(d)
 	k.client.Flush()
 	return nil
+}
+
+// awaitRoom waits while an event of that size would push out one that no reader has had yet, and a reader
+// is coming for it. What follows waits in the core meanwhile, as for any subscriber that acks.
+// Only the fastest reader counts, or one slow browser would hold up all who share the tail.
+func (t *tail) awaitRoom(size int64) {
+	for t.ctx.Err() == nil {
+		moved := t.crowded(size)
+		if moved == nil {
+			return
+		}
+		select {
+		case <-moved:
+		case <-time.After(pollGap):
+		case <-t.ctx.Done():
+		}
+	}
+}
+
+// crowded returns a channel to wait on, or nil if an event of that size may be added.
+func (t *tail) crowded(size int64) <-chan struct{} {
+	t.tails.mu.Lock()
+	defer t.tails.mu.Unlock()
+	unread := t.events[max(t.furthest, t.first)-t.first:]
+	fits := len(unread) == 0 || len(unread) < tailMessages && t.added-unread[0].offset+size <= tailBytes
+	if fits || t.readers == 0 && !time.Now().Before(t.expected) {
+		return nil
+	}
+	t.moved = make(chan struct{})
+	return t.moved
 }
 
 func (t *tail) add(e event) {
@@ -147,6 +188,8 @@ func (t *tail) add(e event) {
 	if t.ctx.Err() != nil {
 		return
 	}
+	e.offset = t.added
+	t.added += e.size()
 	t.events = append(t.events, e)
 	t.bytes += e.size()
 	ts.bytes += e.size()
@@ -199,7 +242,11 @@ func (ts *tails) shrink(budget int64, growing *tail) {
 func (t *tail) leave() {
 	t.tails.mu.Lock()
 	defer t.tails.mu.Unlock()
-	if t.readers--; t.readers == 0 && t.ctx.Err() == nil {
+	t.readers--
+	if t.served > t.credited || t.served == 0 && t.expected.IsZero() { // one that asks for the same events again and again is not waited for
+		t.credited, t.expected = t.served, time.Now().Add(pollGap)
+	}
+	if t.readers == 0 && t.ctx.Err() == nil {
 		t.idle.Reset(tailLinger)
 	}
 }
@@ -270,8 +317,17 @@ func (t *tail) read(position uint64, most int) ([]event, <-chan struct{}, error)
 	case position < t.first:
 		return nil, nil, errCursorTooOld
 	}
+	if position > t.furthest {
+		t.furthest = position
+		if t.moved != nil {
+			close(t.moved)
+			t.moved = nil
+		}
+	}
 	if rest := t.events[position-t.first:]; len(rest) > 0 {
-		return slices.Clone(rest[:min(most, len(rest))]), nil, nil
+		rest = rest[:min(most, len(rest))]
+		t.served = max(t.served, position+uint64(len(rest)))
+		return slices.Clone(rest), nil, nil
 	}
 	if t.arrived == nil {
 		t.arrived = make(chan struct{})
