@@ -5,9 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/bits"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -84,9 +82,10 @@ func (s *Store) openFile(path string) (db *bolt.DB, err error) {
 		NoFreelistSync: true, // each commit decides that for itself
 		NoSync:         s.scratch,
 	}
-	// Growing the map stalls every reader. Windows would make the file that large.
-	if bits.UintSize == 64 && runtime.GOOS != "windows" {
-		o.InitialMmapSize = int(min(max(s.limit.Load()*5/4, 1<<30), 64<<30))
+	if info, err := os.Stat(path); err == nil {
+		o.InitialMmapSize = s.mapSize(info.Size())
+	} else {
+		o.InitialMmapSize = s.mapSize(0)
 	}
 	err = guard(func() (err error) {
 		if db, err = bolt.Open(path, 0o600, o); errors.Is(err, syscall.ENOMEM) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"sync"
@@ -255,28 +254,6 @@ func (p *partition) ReadBody(id uint64, fromEnd int, into []byte) error {
 }
 
 func (p *partition) Used() int64 { return p.used.Load() }
-
-func (p *partition) backup(w io.Writer, size func(int64)) (err error) {
-	defer func() {
-		p.writeMu.Lock()
-		defer p.writeMu.Unlock()
-		p.backups--
-		err = errors.Join(err, p.remeasure()) // blocked publishers may be waiting for the pages that it held
-	}()
-	p.writeMu.Lock()
-	p.backups++
-	resume := sync.OnceFunc(p.writeMu.Unlock)
-	defer resume()
-	if err := p.complete(); err != nil {
-		return err
-	}
-	return p.read(func(tx *bolt.Tx) error {
-		resume()
-		size(tx.Size())
-		_, err := tx.WriteTo(w)
-		return err
-	})
-}
 
 func (p *partition) Close() error {
 	close(p.stop)

@@ -45,6 +45,8 @@ type Store struct {
 	log     *slog.Logger
 	limit   atomic.Int64
 
+	smallMaps bool // for tests: maps grow with their files, as on Windows
+
 	mu         sync.Mutex
 	partitions map[int]*partition
 }

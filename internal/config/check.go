@@ -11,6 +11,7 @@ import (
 	"bridge/internal/link"
 	"bridge/internal/transport"
 	"bridge/mapping"
+	"bridge/store"
 )
 
 // The smallest limits that work.
@@ -44,6 +45,9 @@ func (d *decoder) checkLimits(c *Config) {
 	d.atLeast("limits.memory", l.Memory, partitions*minMemory, FormatSize)
 	d.atLeast("limits.store", l.Store, partitions*minDisk, FormatSize)
 	d.atLeast("limits.temp", l.Temp, partitions*minDisk, FormatSize)
+	most, mostTemp := store.LargestLimits()
+	d.fitsAddressSpace("limits.store", l.Store, most)
+	d.fitsAddressSpace("limits.temp", l.Temp, mostTemp)
 	d.atLeast("limits.stanza_size", l.StanzaSize, minStanzaSize, FormatSize)
 	d.atLeast("limits.xml_depth", l.XMLDepth, minXMLDepth, FormatCount)
 	fitsIn := func(key string, limit int64) {
@@ -64,6 +68,12 @@ func (d *decoder) checkLimits(c *Config) {
 func (d *decoder) atLeast(path string, limit, least int64, format func(int64) string) {
 	if limit != 0 && limit < least {
 		d.refuse(path, "%s is too small; the smallest that works is %s", format(limit), format(least))
+	}
+}
+
+func (d *decoder) fitsAddressSpace(path string, limit, most int64) {
+	if most > 0 && (limit == 0 || limit > most) {
+		d.refuse(path, "%s is more than a 32-bit program can map; write %s or less, or run a 64-bit build", FormatSize(limit), FormatSize(most))
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"bridge/core"
 	"bridge/internal/cluster"
 	"bridge/mapping"
+	"bridge/store"
 	"bridge/xmpp"
 )
 
@@ -248,6 +249,9 @@ func defaults() *Config {
 		HTTP:    Web{Listen: local("8080")},
 		Admin:   Web{Listen: local("8161")},
 		Limits:  Limits{coreLimits(core.DefaultLimits()), chat.StanzaSize, chat.XMLDepth, chat.MaxRooms},
+	}
+	if most, mostTemp := store.LargestLimits(); most > 0 {
+		c.Limits.Store, c.Limits.Temp = most, mostTemp
 	}
 	for _, rule := range chat.Rooms {
 		c.Rooms = append(c.Rooms, Room{Room: rule.Room, Topic: rule.Topic, PostTo: rule.PostTo})
