@@ -22,20 +22,6 @@ func (b *Broker) historiesOf(filter string) []*Queue {
 	return queues
 }
 
-// HistoryBefore returns the history under a filter with ids below before, newest
-// first. It loads messages only as they are asked for.
-func (b *Broker) HistoryBefore(filter string, before uint64) iter.Seq2[*Message, error] {
-	var entries []entry
-	now := Now()
-	for _, q := range b.historiesOf(filter) {
-		for page := range q.pages(0) {
-			entries = append(entries, slices.DeleteFunc(page, func(en entry) bool { return en.id >= before || en.deadline.passed(now) })...)
-		}
-	}
-	slices.SortFunc(entries, func(a, b entry) int { return byID(b, a) })
-	return b.messages(entries)
-}
-
 // removeKey takes the message with that key out of a history. q.mu is held.
 func (q *Queue) removeKey(key string, e *errands) {
 	if q.keys == nil || int64(len(q.keys)) > 2*q.ready {

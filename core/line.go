@@ -92,6 +92,19 @@ func (l *line) after(id uint64) (entry, bool) {
 	return entry{}, false
 }
 
+// before returns the last entry below id.
+func (l *line) before(id uint64) (entry, bool) {
+	i, at := l.find(id)
+	if i < len(l.chunks) && at > l.chunks[i].head {
+		return l.chunks[i].entries[at-1], true
+	}
+	if i == 0 || l.length == 0 {
+		return entry{}, false
+	}
+	c := l.open(i - 1)
+	return c.entries[len(c.entries)-1], true
+}
+
 func (l *line) remove(id uint64) (entry, bool) {
 	i, at := l.find(id)
 	if i == len(l.chunks) {

@@ -51,11 +51,11 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 		if err != nil {
 			return err
 		}
-		items, err := s.items(p, node, choice{newest: longestHistory})
+		items, excerpt, err := s.pageable(p, node, choice{newest: everything}, st.First())
 		if err != nil {
 			return err
 		}
-		listing.IDs = itemIDs(items)
+		listing.IDs, listing.Excerpt = itemIDs(items), excerpt
 		listing.Render = func(i int) wire.XML {
 			return wire.Format("<item jid='%s' name='%s'/>", s.domain, mapping.ItemID(items[i]))
 		}

@@ -164,7 +164,7 @@ func (s *Service) last(p *peer.Peer, argument string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		all, _ = newest(append(all, items...), count)
+		all, _ = newest(count).cut(append(all, items...))
 	}
 	if len(all) == 0 {
 		return "Nothing is kept there. A topic keeps its retained message, and a history if a rule gives it one.", nil

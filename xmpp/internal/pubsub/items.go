@@ -21,17 +21,30 @@ const (
 	heldBytes    = 32 << 20
 )
 
-// kept returns the newest of the histories and the retained messages under a
-// filter that are wanted: at most count of them, oldest first.
-func (s *Service) kept(filter string, count int, wanted func(*core.Message) bool) ([]*core.Message, error) {
+// A span is a run of a node's items: up to count of them, next to an id.
+type span struct {
+	from      uint64
+	backwards bool
+	count     int
+}
+
+func newest(count int) span { return span{from: math.MaxUint64, backwards: true, count: count} }
+
+// kept returns those of the histories and the retained messages under a filter
+// that lie in a span and are wanted, oldest first.
+func (s *Service) kept(filter string, in span, wanted func(*core.Message) bool) ([]*core.Message, error) {
+	history := s.broker.HistoryAfter
+	if in.backwards {
+		history = s.broker.HistoryBefore
+	}
 	var kept []*core.Message
 	size := 0
-	for m, err := range s.broker.HistoryBefore(filter, math.MaxUint64) {
+	for m, err := range history(filter, in.from) {
 		if err != nil {
 			return nil, err
 		}
 		if wanted(m) {
-			if kept, size = append(kept, m), size+m.Size(); len(kept) >= count || size >= heldBytes {
+			if kept, size = append(kept, m), size+m.Size(); len(kept) >= in.count || size >= heldBytes {
 				break
 			}
 		}
@@ -40,30 +53,39 @@ func (s *Service) kept(filter string, count int, wanted func(*core.Message) bool
 		if err != nil {
 			return nil, err
 		}
-		if wanted(m) {
-			if kept, size = append(kept, m), size+m.Size(); len(kept) > 2*count || size > 2*heldBytes {
-				kept, size = newest(kept, count)
+		if m.ID != in.from && m.ID < in.from == in.backwards && wanted(m) {
+			if kept, size = append(kept, m), size+m.Size(); len(kept) > 2*in.count || size > 2*heldBytes {
+				kept, size = in.cut(kept)
 			}
 		}
 	}
-	kept, _ = newest(kept, count)
+	kept, _ = in.cut(kept)
 	return kept, nil
 }
 
-// newest returns each of the last count messages once, oldest first, and their size. It stops at heldBytes.
-func newest(messages []*core.Message, count int) (_ []*core.Message, size int) {
+// cut returns each of the messages that fill the span once, oldest first, and their size. It stops at heldBytes.
+func (in span) cut(messages []*core.Message) (_ []*core.Message, size int) {
 	slices.SortStableFunc(messages, func(a, b *core.Message) int { return cmp.Compare(a.ID, b.ID) })
 	messages = slices.CompactFunc(messages, func(a, b *core.Message) bool { return a.ID == b.ID && a.To == b.To })
-	first := len(messages)
-	for ; first > 0 && len(messages)-first < count && size < heldBytes; first-- {
-		size += messages[first-1].Size()
+	if in.backwards {
+		slices.Reverse(messages)
 	}
-	return slices.Delete(messages, 0, first), size
+	n := 0
+	for ; n < min(len(messages), in.count) && size < heldBytes; n++ {
+		size += messages[n].Size()
+	}
+	messages = slices.Delete(messages, n, len(messages))
+	if in.backwards {
+		slices.Reverse(messages)
+	}
+	return messages, size
 }
+
+const everything = math.MaxInt32
 
 // A choice says which of a node's items a request is for.
 type choice struct {
-	newest int
+	newest int             // everything, or at most longestHistory
 	ids    map[string]bool // none means any
 }
 
@@ -79,9 +101,36 @@ func (s *Service) items(p *peer.Peer, node core.Address, c choice) ([]*core.Mess
 	if err := s.broker.Authorize(p.User, core.ActionSubscribe, node); err != nil {
 		return nil, err
 	}
-	return s.kept(node.Name, min(c.newest, longestHistory), func(m *core.Message) bool {
-		return c.takes(m) && s.may(p, core.ActionSubscribe, m.To)
-	})
+	return s.kept(node.Name, newest(min(c.newest, longestHistory+1)), s.wanted(p, c))
+}
+
+func (s *Service) wanted(p *peer.Peer, c choice) func(*core.Message) bool {
+	return func(m *core.Message) bool { return c.takes(m) && s.may(p, core.ActionSubscribe, m.To) }
+}
+
+// pageable is items for a request that is answered in pages. If they are too many
+// to hold, it returns an excerpt: those next to the request's cursor.
+func (s *Service) pageable(p *peer.Peer, node core.Address, c choice, request *wire.Element) (_ []*core.Message, excerpt bool, _ error) {
+	items, err := s.items(p, node, c)
+	if err != nil || node.Queue || c.newest != everything {
+		return items, false, err
+	}
+	items, size := newest(everything).cut(items)
+	if len(items) <= longestHistory && size < heldBytes {
+		return items, false, nil
+	}
+	in := span{count: stanza.MaxPage}
+	cursor, backwards := stanza.Cursor(request)
+	if backwards {
+		in = newest(stanza.MaxPage)
+	}
+	if cursor != "" {
+		if in.from, err = strconv.ParseUint(cursor, 10, 63); err != nil {
+			return nil, false, stanza.Errorf(stanza.ItemNotFound, "%.80q is not in the list", cursor)
+		}
+	}
+	items, err = s.kept(node.Name, in, s.wanted(p, c))
+	return items, true, err
 }
 
 func (s *Service) browse(p *peer.Peer, node core.Address) (items []*core.Message, err error) {
@@ -112,14 +161,17 @@ func (s *Service) fetch(r request) error {
 	for item := range r.verb.All("item") {
 		c.ids[item.Attr("id")] = true
 	}
-	if c.newest, err = stanza.ParseCount("max_items", r.verb.Attr("max_items"), longestHistory); err != nil {
+	if c.newest, err = stanza.ParseCount("max_items", r.verb.Attr("max_items"), everything); err != nil {
 		return err
 	}
-	items, err := s.items(r.peer, node, c)
+	if c.newest != everything {
+		c.newest = min(c.newest, longestHistory)
+	}
+	items, excerpt, err := s.pageable(r.peer, node, c, r.pubsub)
 	if err != nil {
 		return err
 	}
-	page, err := stanza.Listing{IDs: itemIDs(items), Budget: r.peer.Budget() / 2, Render: func(i int) wire.XML {
+	page, err := stanza.Listing{IDs: itemIDs(items), Excerpt: excerpt, Budget: r.peer.Budget() / 2, Render: func(i int) wire.XML {
 		if whole := item(items[i]); r.peer.Fits(whole) {
 			return whole
 		}

@@ -105,7 +105,7 @@ func (s *Service) retract(r request) error {
 	if mayPurge != nil && !s.may(r.peer, core.ActionPublish, node) {
 		return mayPurge
 	}
-	items, err := s.kept(node.Name, longestHistory, func(m *core.Message) bool { return mapping.ItemID(m) == id })
+	items, err := s.kept(node.Name, newest(longestHistory), func(m *core.Message) bool { return mapping.ItemID(m) == id })
 	switch {
 	case err != nil:
 		return err

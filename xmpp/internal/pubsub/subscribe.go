@@ -42,7 +42,7 @@ func (s *Service) subscribe(r request) error {
 		return err
 	}
 	replay := core.ReplayIfNew
-	if last != nil {
+	if last != nil && !last.Retain { // else the core sends it by itself
 		replay = core.NoReplay
 	}
 
@@ -66,15 +66,18 @@ func (s *Service) subscribe(r request) error {
 		}
 		r.peer.Done(r.Stanza, wrap(space, subscription(node, jid, "subscribed")))
 		s.watch(r.peer, s.domain)
-		if last != nil && !existed {
+		// It is read again, because what was published before the subscription began will not come live.
+		if latest, err := s.lastItem(r.peer, node, o); err == nil {
+			last = latest
+		}
+		if last != nil && !existed && (replay == core.NoReplay || !last.Retain) {
 			r.peer.Answer(r.peer.Message(s.notice(r.peer, eventView{service: s}, last), stanza.Delay(s.domain, last.Time)))
 		}
 	})
 	return err
 }
 
-// lastItem returns the newest item of a topic for a new subscriber, unless that
-// is its retained message, which the core sends by itself.
+// lastItem returns the newest item of a topic for a new subscriber, if its selector takes that.
 func (s *Service) lastItem(p *peer.Peer, node core.Address, o options) (*core.Message, error) {
 	if err := s.broker.Authorize(p.User, core.ActionSubscribe, node); err != nil {
 		return nil, err
@@ -87,7 +90,7 @@ func (s *Service) lastItem(p *peer.Peer, node core.Address, o options) (*core.Me
 	if concrete := node.Check() == nil; concrete && !node.Queue {
 		items, err = s.items(p, node, choice{newest: 1})
 	}
-	if len(items) > 0 && !items[0].Retain && (selects == nil || selects(items[0])) {
+	if len(items) > 0 && (selects == nil || selects(items[0])) {
 		return items[0], nil
 	}
 	return nil, err

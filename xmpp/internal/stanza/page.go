@@ -10,7 +10,8 @@ import (
 // PagingSpace is the namespace of XEP-0059.
 const PagingSpace = "http://jabber.org/protocol/rsm"
 
-const maxPage = 1000
+// MaxPage is the most items on a page.
+const MaxPage = 1000
 
 // A Page is the part of a list that a request has asked for, as in XEP-0059.
 type Page struct {
@@ -27,12 +28,23 @@ type Listing struct {
 	Render func(index int) wire.XML
 	Budget int  // in bytes; a page has at least one item all the same
 	Sorted bool // by id, so a cursor need not be in the list any more
+	// Excerpt says that IDs are only those next to the request's Cursor, of a list that is too long to count.
+	Excerpt bool
+}
+
+// Cursor returns the id from which a request pages, or "" for an end of the list, and its direction.
+func Cursor(request *wire.Element) (id string, backwards bool) {
+	set := request.Find(PagingSpace, "set")
+	if before := set.Child("before"); before != nil {
+		return before.Text(), true
+	}
+	return set.Child("after").Text(), false
 }
 
 // Page returns the page that the <set/> in request asks for, or else the first.
 func (l Listing) Page(request *wire.Element) (Page, error) {
 	set := request.Find(PagingSpace, "set")
-	size, err := count(set.Child("max"), maxPage)
+	size, err := count(set.Child("max"), MaxPage)
 	if err != nil {
 		return Page{}, err
 	}
@@ -42,7 +54,7 @@ func (l Listing) Page(request *wire.Element) (Page, error) {
 	}
 	backwards := set.Child("before") != nil
 	var page Page
-	for spent := 0; len(page.Items) < min(size, maxPage, to-from); {
+	for spent := 0; len(page.Items) < min(size, MaxPage, to-from); {
 		index := from + len(page.Items)
 		if backwards {
 			index = to - 1 - len(page.Items)
@@ -58,6 +70,13 @@ func (l Listing) Page(request *wire.Element) (Page, error) {
 	if backwards {
 		slices.Reverse(page.Items)
 		from = to - n
+	}
+	if l.Excerpt {
+		if n > 0 {
+			page.Set = wire.Format("<first>%s</first><last>%s</last>", l.IDs[from], l.IDs[from+n-1])
+		}
+		page.Set, page.partial, page.Complete = wire.Format("<set xmlns='"+PagingSpace+"'>%s</set>", page.Set), true, n == 0
+		return page, nil
 	}
 	if n > 0 {
 		page.Set = wire.Format("<first index='%d'>%s</first><last>%s</last>", from, l.IDs[from], l.IDs[from+n-1])
@@ -76,6 +95,12 @@ func (p Page) SetIfPaged() wire.XML {
 
 func (l Listing) bounds(set *wire.Element) (from, to int, err error) {
 	to = len(l.IDs)
+	if l.Excerpt {
+		if set.Child("index") != nil || set.Child("after") != nil && set.Child("before") != nil {
+			err = Errorf(NotImplemented, "a list this long is paged by either after or before")
+		}
+		return 0, to, err
+	}
 	if from, err = count(set.Child("index"), 0); err != nil {
 		return 0, 0, err
 	}
