@@ -263,6 +263,7 @@ func (f *follower) lead(ctx context.Context, w *writer, fail func(error)) core.P
 			return errNotOwner // the next owner may serve them, so clients are told only to come back
 		}
 		f.at = w.at
+		f.stream.meter.add(records)
 		return nil
 	})
 	return &ledPartition{Partition: p, follower: f, fail: fail}
@@ -296,6 +297,8 @@ func (p *ledPartition) Messages(visit func(*core.Summary)) error {
 func (p *ledPartition) Load(ids []uint64, into []*core.Message) error {
 	return p.doubt(p.Partition.Load(ids, into))
 }
+
+func (p *ledPartition) Used() int64 { return max(p.Partition.Used(), p.follower.stream.meter.bytes()) }
 
 func (p *ledPartition) Close() error {
 	err := p.Partition.Close()

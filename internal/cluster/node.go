@@ -61,6 +61,8 @@ type Host interface {
 	// Certificate adopts the cluster's self-signed certificate, if there is one,
 	// and returns the one that the cluster should have, or nil.
 	Certificate(shared []byte) ([]byte, error)
+	// ApplyStoreLimit gives its partitions what Node.StoreLimit now says.
+	ApplyStoreLimit()
 	// Reload applies the node's own configuration file.
 	Reload(by string) (changed, needsRestart []string, err error)
 }
@@ -82,8 +84,9 @@ type Node struct {
 	tasks    sync.WaitGroup
 	members  members
 	sharing  sharing
-	seats    []*seat     // by partition
-	joined   atomic.Bool // the seats have their streams and leases
+	seats    []*seat      // by partition
+	joined   atomic.Bool  // the seats have their streams and leases
+	room     atomic.Int64 // for each partition, in the NATS account's quota; 0 if there is none
 	terms    atomic.Int64
 	turn     atomic.Uint64 // among the partitions that could serve a client
 }
@@ -129,6 +132,9 @@ func (n *Node) Start(host Host) error {
 		n.tasks.Go(n.keepSharing)
 		n.tasks.Go(n.keepBalance)
 		n.tasks.Go(n.warnOfOutages)
+		if n.server == nil {
+			n.tasks.Go(n.followQuota)
+		}
 		for _, s := range n.seats {
 			n.tasks.Go(s.occupy)
 		}
@@ -173,6 +179,7 @@ func (n *Node) tryJoin(ctx context.Context) error {
 		return err
 	}
 	var finding errgroup.Group
+	finding.Go(func() error { return n.readQuota(ctx) })
 	for _, s := range n.seats {
 		finding.Go(func() error { return s.findStream(ctx) })
 		finding.Go(func() error { return s.findLease(ctx, js) })

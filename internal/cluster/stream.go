@@ -63,6 +63,7 @@ type stream struct {
 	name     string
 	prefix   string
 	identity string // tells it from an earlier stream of the same name
+	meter    meter
 }
 
 // A message is one part of a record. With no data it is a tombstone.

@@ -61,6 +61,8 @@ func (s *seat) claim(ctx context.Context, seen sighting) (*Term, error) {
 	t.tasks.Go(t.expire)
 	if n.server != nil {
 		t.tasks.Go(func() { n.server.attractLeaders(t.ctx, n.nc, streamName(s.number), "KV_"+bucketName(s.number)) })
+	} else {
+		t.tasks.Go(t.keepMeter)
 	}
 	return t, nil
 }

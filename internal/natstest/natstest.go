@@ -18,6 +18,13 @@ const patience = time.Minute
 // Cluster starts three servers with JetStream, and returns their URLs with commas between them.
 func Cluster(t *testing.T) string {
 	t.Helper()
+	urls, _ := ClusterWithQuota(t)
+	return urls
+}
+
+// ClusterWithQuota is Cluster, with a way to bound the bytes that its account may store in all replicas together.
+func ClusterWithQuota(t *testing.T) (_ string, setQuota func(bytes int64)) {
+	t.Helper()
 	var servers []*server.Server
 	var urls []string
 	// A server must be given some route. The first one's leads nowhere, and the others come to it.
@@ -50,5 +57,12 @@ func Cluster(t *testing.T) string {
 			t.Fatal("the NATS servers elected no leader")
 		}
 	}
-	return strings.Join(urls, ",")
+	return strings.Join(urls, ","), func(bytes int64) {
+		limits := server.JetStreamAccountLimits{MaxStore: bytes, MaxMemory: -1, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1}
+		for _, s := range servers {
+			if err := s.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
 }

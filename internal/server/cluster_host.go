@@ -97,6 +97,23 @@ func (h clusterHost) Admits(name string, listener netip.AddrPort) error {
 
 func (h clusterHost) Fingerprint() string { return h.config.Load().Fingerprint() }
 
+func (h clusterHost) ApplyStoreLimit() {
+	if !h.mu.TryLock() {
+		return // a reload applies it too, and the next round catches up
+	}
+	defer h.mu.Unlock()
+	c := h.config.Load()
+	limit := h.settings(c).Limits.Store
+	for _, p := range h.partitions {
+		if p.core.Limits().Store == limit {
+			continue
+		}
+		if err := p.configure(c, h.auth.Policy().Permissions()); err != nil {
+			h.log.Warn("cannot apply the NATS account's quota", "partition", p.number, "error", err)
+		}
+	}
+}
+
 func (h clusterHost) Certificate(shared []byte) ([]byte, error) {
 	if !h.mu.TryLock() {
 		return shared, nil // a reload may be waiting for the very partition that asks; the next round catches up

@@ -40,7 +40,7 @@ type partition struct {
 
 // openPartition recovers the partition of the store that o names.
 func (s *Server) openPartition(c *config.Config, o core.Options) (p *partition, err error) {
-	o.Temp, o.Settings, o.Log, o.PurgeOnStart = s.temp, c.Settings(), s.log, c.PurgeOnStart
+	o.Temp, o.Settings, o.Log, o.PurgeOnStart = s.temp, s.settings(c), s.log, c.PurgeOnStart
 	o.ParseSelector, o.Letter, o.Settings.Permissions = selector.Parse, deadstore.Letter, s.auth.Policy().Permissions()
 	p = &partition{server: s, number: o.Partition}
 	if p.core, err = core.Open(o); err != nil {

@@ -72,9 +72,18 @@ func (s *Server) reloadLocked() (changed, needsRestart []string, err error) {
 }
 
 func (p *partition) configure(c *config.Config, permissions core.Permissions) error {
-	settings := c.Settings()
+	settings := p.server.settings(c)
 	settings.Permissions = permissions
 	return p.change(func() error { return p.core.Configure(settings) })
+}
+
+// settings returns a partition's, without the permissions.
+func (s *Server) settings(c *config.Config) core.Settings {
+	settings := c.Settings()
+	if s.node != nil {
+		settings.Limits.Store = s.node.StoreLimit(settings.Limits.Store)
+	}
+	return settings
 }
 
 func (s *Server) configure(c *config.Config) error {

@@ -1,0 +1,128 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"bridge/store"
+)
+
+// An account that has reached its quota takes no write at all: no lease, no ack and no purge.
+// So the broker's own limit must stop publishers first, and must count what NATS counts.
+
+const (
+	quotaInterval = 5 * time.Second
+	meterInterval = 250 * time.Millisecond
+
+	// largeCommit is the room for a commit of several batches, which is in the stream twice for a moment.
+	largeCommit = 64 << 20
+	// messageOverhead is about what NATS counts for a message's subject, headers and frame.
+	messageOverhead = 200
+)
+
+// StoreLimit returns a partition's share of limits.store, lowered to what the NATS account has room for. Zero is no limit.
+func (n *Node) StoreLimit(configured int64) int64 {
+	if room := n.room.Load(); room > 0 && (configured == 0 || room < configured) {
+		return room
+	}
+	return configured
+}
+
+// readQuota works out each partition's room.
+func (n *Node) readQuota(ctx context.Context) error {
+	if n.server != nil {
+		return nil // the embedded server has no quota
+	}
+	js, err := jetstream.New(n.nc)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	account, err := js.AccountInfo(ctx)
+	if err != nil {
+		return fmt.Errorf("reading the NATS account's limits: %w", err)
+	}
+	room := roomIn(account, len(n.seats))
+	if old := n.room.Swap(room); old != room && room > 0 {
+		n.log.Info("the NATS account's quota bounds limits.store", "bytes", room*int64(len(n.seats)))
+	}
+	return nil
+}
+
+// roomIn returns how much each partition may hold, or 0 if the account has no quota.
+func roomIn(account *jetstream.AccountInfo, partitions int) int64 {
+	quota := account.Limits.MaxStore / replicas
+	if tier, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
+		quota = tier.Limits.MaxStore // a tier's limit is for one replica
+	}
+	share := max(quota, 0) / int64(partitions)
+	return share - max(share/10, min(share/2, largeCommit))
+}
+
+// followQuota hands each change of the quota to the host, until the node stops.
+func (n *Node) followQuota() {
+	for pause(n.stopping, quotaInterval) {
+		if n.readQuota(n.stopping) == nil {
+			n.host.ApplyStoreLimit()
+		}
+	}
+}
+
+// A meter knows about how many bytes NATS counts for a stream. That can be far more than the
+// local copy has, since small records cost more there, and each deleted one leaves a tombstone.
+type meter struct {
+	grown  atomic.Int64 // by this node's commits, as estimated
+	offset atomic.Int64 // what NATS last said, less grown at that time
+	on     atomic.Bool
+}
+
+func (m *meter) add(records []store.Record) {
+	var bytes int64
+	for _, r := range records {
+		bytes += int64(len(r.Value)-r.Replaces) + messageOverhead
+	}
+	m.grown.Add(bytes)
+}
+
+// bytes returns 0 unless there is a quota.
+func (m *meter) bytes() int64 {
+	if !m.on.Load() {
+		return 0
+	}
+	return m.offset.Load() + m.grown.Load()
+}
+
+// measure corrects the stream's meter. If NATS does not answer, the estimate goes on.
+func (s *stream) measure(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	grown := s.meter.grown.Load()
+	reply, err := s.nc.RequestWithContext(ctx, "$JS.API.STREAM.INFO."+s.name, nil)
+	if err != nil {
+		return
+	}
+	var info struct{ State *jetstream.StreamState }
+	if json.Unmarshal(reply.Data, &info) == nil && info.State != nil {
+		s.meter.offset.Store(int64(info.State.Bytes) - grown)
+		s.meter.on.Store(true)
+	}
+}
+
+// keepMeter measures the stream while the term lasts and there is a quota.
+func (t *Term) keepMeter() {
+	s := t.seat.follower.stream
+	defer s.meter.on.Store(false)
+	for more := true; more; more = pause(t.ctx, meterInterval) {
+		if t.seat.node.room.Load() > 0 {
+			s.measure(t.ctx)
+		} else {
+			s.meter.on.Store(false)
+		}
+	}
+}
