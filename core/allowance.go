@@ -178,7 +178,7 @@ func (b *Broker) grantLocked() {
 		if all.newestFirst {
 			i = len(all.waiting) - 1 - i
 		}
-		if a := all.waiting[i]; b.excessLocked(rules) <= 0 || a.owesAcks() {
+		if a := all.waiting[i]; !b.usedUpLocked(rules) || a.owesAcks() {
 			all.waiting = slices.Delete(all.waiting, i, i+1)
 			all.overdrawn, all.newestFirst = a, false
 			a.grantLocked()
@@ -196,12 +196,15 @@ func (b *Broker) hasShareLocked(bytes int64, rules *rulebook) bool {
 		share -= all.overdrawn.share
 	}
 	others := b.memory.used.Load() - all.counted
-	return limit == 0 || share+others <= limit/8*3 || share <= limit/8 && b.excessLocked(rules) <= 0
+	return limit == 0 || share+others <= limit/8*3 || share <= limit/8 && !b.usedUpLocked(rules)
 }
 
-// excessLocked returns how much must leave memory before more large messages are read.
-func (b *Broker) excessLocked(rules *rulebook) int64 {
-	return b.memory.used.Load() - b.memory.allowances.counted - rules.Limits.Memory/8*7
+// usedUpLocked reports whether something must leave memory before more large messages are read.
+// What writers hold beyond their part is the least that each connection needs, and would never leave.
+func (b *Broker) usedUpLocked(rules *rulebook) bool {
+	mem := &b.memory
+	messages := mem.used.Load() - mem.allowances.counted - max(mem.writing.Load()-rules.Limits.Memory/16, 0)
+	return messages > rules.Limits.Memory/8*7
 }
 
 func (a *Allowance) grantLocked() {

@@ -56,7 +56,7 @@ func (b *buffer) overfull() bool {
 	case b.spools.Load():
 		return bytes > spoolingBufferBytes || exceeds(bytes*8, rules.Limits.Temp) && bytes > rules.bufferBytes
 	}
-	return bytes > rules.bufferBytes || !broker.memory.fits(0, rules.Limits.Memory)
+	return bytes > rules.bufferBytes || !broker.memory.fits(0, rules.bufferMemory)
 }
 
 func (b *buffer) empty(n int64) {

@@ -68,6 +68,7 @@ func (m *Message) letGo() int64 {
 type budgets struct {
 	queueMemory  int64 // queues keep messages in memory up to this use; 0 is no limit
 	loadedMemory int64 // up to this use, a large message from disk stays in memory until its client has read it
+	bufferMemory int64 // past this use, buffers take little more; 0 is no limit
 	windowBytes  int64 // a queue longer than this leaves its stored messages on disk
 	journalBytes int64 // written but not yet committed, for each journal
 	bufferBytes  int64 // a subscription with no backlog
@@ -92,6 +93,7 @@ func divideMemory(limit int64) budgets {
 		writingBytes: writing,
 		queueMemory:  limit / 8 * 5,
 		loadedMemory: limit / 16 * 11,
+		bufferMemory: limit / 4 * 3,
 		windowBytes:  share(8, 8<<20),
 		journalBytes: share(16, 4<<20),
 		bufferBytes:  share(4, 16<<20),

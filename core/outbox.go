@@ -14,8 +14,8 @@ const (
 	itemBytes     = 64
 	deliveryBytes = 112
 
-	// A mail's own memory is counted in steps of this many items, so that most deliveries update no counter.
-	countStep = 32
+	// A mail's own memory is counted in steps of this many bytes, so that most deliveries update no counter.
+	countStep = 4 << 10
 
 	// pooledMailBytes bounds a mail that is kept for reuse.
 	pooledMailBytes = 1 << 20
@@ -51,26 +51,35 @@ type mail struct {
 	frames []byte // of the control items, back to back
 
 	deliveries int64
-	counted    int64 // what its slices add to the memory in use
+	counted    int64 // what it adds to the memory in use
+	writing    int64 // and to memory.writing
 }
 
-func (m *mail) size() int64 { return int64(cap(m.items))*itemBytes + int64(cap(m.frames)) }
+func (m *mail) size() int64 {
+	return int64(cap(m.items))*itemBytes + m.deliveries*deliveryBytes + int64(cap(m.frames))
+}
 
 // count brings the memory in use up to date after the mail has grown.
 func (m *mail) count(mem *memory) {
-	if size := m.size(); size > m.counted+countStep*itemBytes {
-		mem.used.Add(size - m.counted)
-		m.counted = size
+	grown := m.size() - m.counted
+	if grown < countStep {
+		return
+	}
+	m.counted += grown
+	mem.used.Add(grown)
+	if m.deliveries > 0 { // what comes straight from topics is bounded by buffers
+		m.writing += grown
+		mem.writing.Add(grown)
 	}
 }
 
 // recycle ends a mail that has been written.
 func (m *mail) recycle(mem *memory) {
-	mem.free(m.counted)
-	mem.addWriting(-m.deliveries / countStep * countStep * deliveryBytes)
+	mem.free(m.counted - m.writing)
+	mem.addWriting(-m.writing)
+	clear(m.items)
+	*m = mail{items: m.items[:0], frames: m.frames[:0]}
 	if m.size() <= pooledMailBytes {
-		clear(m.items)
-		*m = mail{items: m.items[:0], frames: m.frames[:0]}
 		mails.Put(m)
 	}
 }
@@ -104,15 +113,12 @@ func (c *Client) add(it item, e *errands) {
 		o.withheld = append(o.withheld, it)
 		return
 	}
-	mem, m := &c.broker.memory, o.open()
+	m := o.open()
 	m.items = append(m.items, it)
-	m.count(mem)
 	if it.delivery != nil {
 		m.deliveries++
-		if m.deliveries%countStep == 0 {
-			mem.addWriting(countStep * deliveryBytes)
-		}
 	}
+	m.count(&c.broker.memory)
 	c.promise(e)
 }
 

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -29,9 +28,9 @@ func (b *Broker) watchMemory(ctx context.Context) {
 		case <-grants:
 		case <-checks:
 			b.evictStalledSenders()
-			excess, copies := b.shortage()
-			writes = b.evictStalledReaders(writes, excess, copies)
-			if excess > 0 && !warned {
+			s := b.shortage()
+			writes = b.evictStalledReaders(writes, s)
+			if s.messages && !warned {
 				warned = true
 				b.log.Warn("large messages wait to be read, because limits.memory is used up", "limit", b.Limits().Memory)
 			}
@@ -51,15 +50,17 @@ func (b *Broker) grantWaiting() bool {
 	return all.watching
 }
 
-// shortage returns the bytes that waiting readers need others to free, and whether writers wait too.
-func (b *Broker) shortage() (excess int64, copies bool) {
+// A shortage says what must leave memory before those who wait can go on.
+type shortage struct {
+	messages bool // of any kind, for a reader
+	copies   bool // that encoders have made, for a writer
+}
+
+func (b *Broker) shortage() shortage {
 	all := &b.memory.allowances
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if len(all.waiting) > 0 {
-		excess = b.excessLocked(b.rules.Load())
-	}
-	return excess, all.writers > 0
+	return shortage{messages: len(all.waiting) > 0 && b.usedUpLocked(b.rules.Load()), copies: all.writers > 0}
 }
 
 func (b *Broker) evictStalledSenders() {
@@ -93,23 +94,21 @@ func (b *Broker) evictStalledSenders() {
 
 // A stalledWrite is a write to a client that has been seen under way at some checks in a row.
 type stalledWrite struct {
-	client *Client
 	number uint32
 	checks int
-	bytes  int64 // the memory that the client's end would free, unless others hold it too
 }
 
-// evictStalledReaders evicts the clients that have stopped reading and hold the most, until
-// that should free excess bytes. If copies is set, it evicts all that hold an encoded copy.
-// It takes the writes that the last check found, and returns those for the next.
-func (b *Broker) evictStalledReaders(before map[*Client]stalledWrite, excess int64, copies bool) map[*Client]stalledWrite {
-	if excess <= 0 && !copies {
+// evictStalledReaders evicts the clients that have stopped reading and hold what others
+// wait for. It takes the writes that the last check found, and returns those for the next.
+//
+// A queue's consumer is left alone, because its messages can stay on disk.
+func (b *Broker) evictStalledReaders(before map[*Client]stalledWrite, s shortage) map[*Client]stalledWrite {
+	if s == (shortage{}) {
 		return nil
 	}
 	now := make(map[*Client]stalledWrite)
-	var stalled []stalledWrite
 	for _, c := range b.connected() {
-		w := stalledWrite{client: c, number: c.outbox.writes.Load()}
+		w := stalledWrite{number: c.outbox.writes.Load()}
 		if w.number%2 == 0 {
 			continue
 		}
@@ -117,23 +116,18 @@ func (b *Broker) evictStalledReaders(before map[*Client]stalledWrite, excess int
 			w.checks = last.checks + 1
 		}
 		now[c] = w
-		c.mu.Lock()
-		copied := c.outbox.copyBytes.Load()
-		w.bytes = c.outbox.topicBytes + copied
-		c.mu.Unlock()
-		if w.checks >= stallChecks && (copied > 0 || w.bytes > writeBytes) {
-			stalled = append(stalled, w)
-		}
-	}
-	slices.SortFunc(stalled, func(a, b stalledWrite) int { return cmp.Compare(b.bytes, a.bytes) })
-	for _, w := range stalled {
-		if excess > 0 || copies && w.client.outbox.copyBytes.Load() > 0 {
-			excess -= w.bytes
-			w.client.Evict(errStalledReader)
-			w.client.limitWrites()
+		if w.checks >= stallChecks && c.causes(s) {
+			c.Evict(errStalledReader)
+			c.limitWrites()
 		}
 	}
 	return now
+}
+
+func (c *Client) causes(s shortage) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.outbox.copyBytes.Load() > 0 || s.messages && c.outbox.topicBytes > 0
 }
 
 // reserveCopy waits until the large messages that encoders have copied, and their
