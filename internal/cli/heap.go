@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -15,13 +16,20 @@ const (
 	ampleHeadroom = 128 << 20
 	// runtimeHeapFloor is the least that the runtime takes GOGC to be a percentage of.
 	runtimeHeapFloor = 4 << 20
+
+	// slack is what the runtime may take beyond one and a half times limits.memory. The
+	// manual allows 32 MB, of which the rest is for the time that a collection takes.
+	slack = 12 << 20
+	// leastGarbage is what may gather between collections when the heap is past all bounds.
+	leastGarbage = 8 << 20
 )
 
-// paceCollector sets GOGC anew after each collection, until stop is called,
-// unless the operator has set it. A soft memory limit would not do: connections
-// and queues count towards it too, and past it the collector never rests.
+// paceCollector sets GOGC and the runtime's memory limit anew after each collection, until
+// stop is called, unless the operator has set either. Fixed values would not do: connections
+// and queues count towards the runtime's limit too, and past it the collector never rests.
+// BenchmarkCollector shows the difference.
 func paceCollector(memoryLimit func() int64) (stop func()) {
-	if os.Getenv("GOGC") != "" {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return func() {}
 	}
 	var stopped atomic.Bool
@@ -30,7 +38,9 @@ func paceCollector(memoryLimit func() int64) (stop func()) {
 		if stopped.Load() {
 			return
 		}
-		percent := gcPercent(liveBytes(), memoryLimit())
+		h, limit := readHeap(), memoryLimit()
+		debug.SetMemoryLimit(h.softLimit(limit))
+		percent := gcPercent(h.live, limit)
 		if percent != current {
 			debug.SetGCPercent(percent)
 		}
@@ -49,8 +59,39 @@ func gcPercent(live, limit int64) int {
 	return int(100 * max(headroom, minHeadroom) / max(live, runtimeHeapFloor))
 }
 
-func liveBytes() int64 {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
-	metrics.Read(samples)
-	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+// A heap is what the last collection found, in bytes.
+type heap struct {
+	live     int64 // with the stacks
+	scanned  int64 // the part that holds pointers, which is what a collection costs
+	overhead int64 // what the runtime takes besides
+}
+
+// softLimit keeps the process within its bound, or else as near as it can without collecting all the time.
+// Unlike GOGC, it also makes the runtime give free memory back at once.
+func (h heap) softLimit(limit int64) int64 {
+	if limit == 0 {
+		return math.MaxInt64
+	}
+	return max(limit+limit/2+slack, h.live+h.overhead+max(h.scanned/3, leastGarbage))
+}
+
+func readHeap() heap {
+	read := func(names ...string) (sum int64) {
+		samples := make([]metrics.Sample, len(names))
+		for i, name := range names {
+			samples[i].Name = name
+		}
+		metrics.Read(samples)
+		for _, s := range samples {
+			sum += int64(s.Value.Uint64())
+		}
+		return sum
+	}
+	const classes = "/memory/classes/"
+	stacks := read("/gc/scan/stack:bytes")
+	return heap{
+		live:     read("/gc/heap/live:bytes") + stacks,
+		scanned:  read("/gc/scan/total:bytes"),
+		overhead: read(classes+"total:bytes") - read(classes+"heap/objects:bytes", classes+"heap/free:bytes", classes+"heap/released:bytes") - stacks,
+	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"runtime"
 	"runtime/debug"
 	"testing"
@@ -10,6 +11,7 @@ import (
 func TestCollectorIsPacedAnewAfterEveryCollection(t *testing.T) {
 	t.Setenv("GOGC", "")
 	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
 	asked := make(chan struct{}, 1)
 	defer paceCollector(func() int64 {
 		select {
@@ -44,6 +46,50 @@ func TestHeapGrowsFreelyBelowTheLimitAndSlowlyAbove(t *testing.T) {
 	} {
 		if got := c.live * int64(gcPercent(c.live, c.limit)) / 100; got != c.headroom {
 			t.Errorf("%d MB live of %d: may grow by %d MB, want %d", c.live/mb, c.limit/mb, got/mb, c.headroom/mb)
+		}
+	}
+}
+
+func TestSoftLimitIsTheBoundUnlessTheHeapIsPastIt(t *testing.T) {
+	const mb = 1 << 20
+	for _, c := range []struct {
+		heap
+		limit, want int64
+	}{
+		{heap{live: 60 * mb, scanned: 3 * mb, overhead: 5 * mb}, 64 * mb, 108 * mb},
+		{heap{live: 100 * mb, scanned: 3 * mb, overhead: 5 * mb}, 64 * mb, 113 * mb},
+		{heap{live: 400 * mb, scanned: 300 * mb, overhead: 50 * mb}, 64 * mb, 550 * mb},
+	} {
+		if got := c.softLimit(c.limit); got != c.want {
+			t.Errorf("%+v under %d MB: got %d MB, want %d", c.heap, c.limit/mb, got/mb, c.want/mb)
+		}
+	}
+}
+
+var garbage []byte
+
+// BenchmarkCollector makes a message's worth of garbage beside a heap that is small, or
+// past the bound as that of many connections is. The limit is 64 MB, paced or with fixed settings.
+func BenchmarkCollector(b *testing.B) {
+	const limit = 64 << 20
+	for _, megabytes := range []int{2, 200} {
+		for _, mode := range []string{"paced", "fixed"} {
+			b.Run(fmt.Sprintf("%dMB/%s", megabytes, mode), func(b *testing.B) {
+				live := make([]*[16]*int, megabytes<<20/128)
+				for i := range live {
+					live[i] = new([16]*int)
+				}
+				defer debug.SetGCPercent(debug.SetGCPercent(300))
+				defer debug.SetMemoryLimit(debug.SetMemoryLimit(heap{}.softLimit(limit)))
+				runtime.GC()
+				if mode == "paced" {
+					defer paceCollector(func() int64 { return limit })()
+				}
+				for b.Loop() {
+					garbage = make([]byte, 512)
+				}
+				runtime.KeepAlive(live)
+			})
 		}
 	}
 }
