@@ -2,11 +2,13 @@ package operator
 
 import (
 	"encoding/base64"
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
 
 	paho "github.com/eclipse/paho.mqtt.golang"
+	"github.com/eclipse/paho.mqtt.golang/packets"
 	"mellium.im/sasl"
 
 	"bridge/integration/internal/harness"
@@ -170,7 +172,9 @@ func TestWillNeedsThePermissionToPublish(t *testing.T) {
 			SetClientID("dev").SetUsername("dev").SetPassword(password).SetWill(topic, topic, 1, false))
 		return err
 	}
-	peer.Check(t, withWill("site/secret/will"))
+	if err := withWill("site/secret/will"); !errors.Is(err, packets.ErrorRefusedNotAuthorised) {
+		t.Errorf("a will that is not permitted: %v", err)
+	}
 	peer.Check(t, withWill("site/later/will"))
 	b.Reload(strings.Replace(users, "    deny:\n", "    deny:\n      - {actions: publish, topic: site/later/#}\n", 1))
 

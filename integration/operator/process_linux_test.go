@@ -40,29 +40,40 @@ func TestPauseOfTheBrokerIsNotHeldAgainstKeepAlives(t *testing.T) {
 	t.Parallel()
 	b := harness.Start(t, "")
 	type talk struct{ listener, hello, welcome, ping, last, answer string }
-	clients := map[peer.Raw]talk{}
-	for _, kind := range []talk{
+	kinds := []talk{
 		{"mqtt", "\x10\x0c\x00\x04MQTT\x04\x02\x00\x02\x00\x00", "\x20\x02", "\xc0\x00", "\x32\x05\x00\x01t\x00\x07", "\x40\x02\x00\x07"},
 		{"stomp", "CONNECT\naccept-version:1.2\nheart-beat:1000,0\n\n\x00", "CONNECTED", "\n", "DISCONNECT\nreceipt:r\n\n\x00", "RECEIPT"},
-	} {
-		for range 5 {
+	}
+	connect := func() map[peer.Raw]talk {
+		clients := map[peer.Raw]talk{}
+		for _, kind := range kinds {
 			c := peer.Say(t, b, kind.listener, kind.hello)
 			c.Hear(t, kind.welcome)
 			clients[c] = kind
 		}
+		return clients
 	}
+	// When a whole machine is paused, what its clients send arrives only after it has woken.
+	delayed, prompt := connect(), connect()
 	resume := b.Pause()
 	for range 8 { // a second more than either protocol allows
-		for c, kind := range clients {
+		for c, kind := range prompt {
 			_, err := io.WriteString(c, kind.ping)
 			peer.Check(t, err)
 		}
 		time.Sleep(500 * time.Millisecond)
 	}
 	resume()
-	for c, kind := range clients {
-		_, err := io.WriteString(c, kind.last)
-		peer.Check(t, err)
-		c.Hear(t, kind.answer)
+	time.Sleep(100 * time.Millisecond) // for the timers that were due to fire
+	for _, clients := range []map[peer.Raw]talk{delayed, prompt} {
+		for c, kind := range clients {
+			_, err := io.WriteString(c, kind.last)
+			peer.Check(t, err)
+		}
+	}
+	for _, clients := range []map[peer.Raw]talk{delayed, prompt} {
+		for c, kind := range clients {
+			c.Hear(t, kind.answer)
+		}
 	}
 }
