@@ -53,7 +53,10 @@ func (t *trunk) onReply(number uint64, r *wire.Reader) {
 func (t *trunk) answerAside(f wire.Frame, answer func(*wire.Reader, *wire.Writer) error) {
 	t.broker.catchUp(&t.errands) // earlier acks make room first
 	t.busy.Add(1)
+	bytes := int64(len(f.Payload))
+	t.broker.memory.used.Add(bytes)
 	t.tasks.Go(func() {
+		defer t.broker.memory.free(bytes)
 		defer t.busy.Add(-1)
 		var result wire.Writer
 		err := answer(wire.NewReader(f.Payload), &result)

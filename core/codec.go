@@ -48,9 +48,15 @@ func writeMessage(w *wire.Writer, m *Message) {
 	}
 }
 
-// readMessage returns an unpublished message, which keeps none of r's bytes.
+// readMessage returns an unpublished message, which keeps none of r's bytes but a body
+// so large that little else can have come with it.
 func readMessage(r *wire.Reader) *Message {
-	m := NewMessage(readAddress(r), r.Bytes())
+	var m *Message
+	if to, body := readAddress(r), r.Bytes(); len(body) > runBytes {
+		m = &Message{To: to, Body: body}
+	} else {
+		m = NewMessage(to, body)
+	}
 	var dead, blankUTF8, blankContentType, blankCorrelationID bool
 	r.Flags(&m.Retain, &m.UTF8, &dead, &blankUTF8, &blankContentType, &blankCorrelationID)
 	m.Blanks.Set(BlankUTF8, blankUTF8)

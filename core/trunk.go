@@ -64,6 +64,7 @@ type trunk struct {
 
 	mu      sync.Mutex // taken last of all locks
 	out     wire.Writer
+	counted int64 // of out, in the memory in use
 	writing bool
 	calls   map[uint64]chan *wire.Reader
 	numbers uint64
@@ -103,6 +104,9 @@ func (t *trunk) run() error {
 	t.endProxies()
 	t.tasks.Wait()
 	t.peer.dropPrepared(true)
+	t.mu.Lock()
+	t.broker.memory.free(t.counted) // nothing is added once the trunk has ended
+	t.mu.Unlock()
 	return context.Cause(t.ctx)
 }
 
@@ -214,7 +218,12 @@ func (t *trunk) Write(frames []byte) (int, error) {
 	return len(frames), nil
 }
 
+// wake follows each addition to t.out. t.mu is held.
 func (t *trunk) wake() {
+	if grown := int64(len(t.out.B)) - t.counted; grown >= countStep {
+		t.counted += grown
+		t.broker.memory.used.Add(grown)
+	}
 	select {
 	case t.wanted <- struct{}{}:
 	default:
@@ -226,7 +235,8 @@ func (t *trunk) write() {
 	for {
 		t.mu.Lock()
 		frames, t.out.B = t.out.B, frames[:0]
-		t.writing = len(frames) > 0
+		counted := t.counted
+		t.writing, t.counted = len(frames) > 0, 0
 		t.mu.Unlock()
 		if len(frames) == 0 {
 			select {
@@ -240,11 +250,12 @@ func (t *trunk) write() {
 		if err == nil {
 			_, err = t.conn.Write(frames)
 		}
+		t.broker.memory.free(counted)
 		if err != nil {
 			t.end(err)
 			return
 		}
-		if cap(frames) > 32*writeBytes {
+		if cap(frames) > 8*writeBytes {
 			frames = nil
 		}
 	}
