@@ -1,9 +1,7 @@
 package core
 
 import (
-	"crypto/x509"
 	"fmt"
-	"net"
 	"strings"
 )
 
@@ -20,52 +18,40 @@ const (
 	ActionManage    Action = "manage"
 )
 
-// Credentials are what a client shows to log in.
-type Credentials struct {
-	User, Password string
-	Certificate    *x509.Certificate // verified by the listener, or nil
-	Remote         net.Addr
-}
+// ActionSubscribeAll asks whether all of a filter lies within what a user may subscribe to,
+// where ActionSubscribe is content with a part of it. No configuration spells it.
+const ActionSubscribeAll Action = "subscribe to all of"
 
-// An Authenticator says who a client is.
-type Authenticator interface {
-	// Login returns the user's name, "" for an anonymous one, or an error that
-	// wraps ErrDenied. It may wait, to slow an address that keeps failing.
-	Login(Credentials) (user string, err error)
-}
-
-// Permissions say what users may do. The anonymous user is "".
-// An implementation never changes; Broker.Configure takes a new one.
+// Permissions say what users may do. The core caches their answers, so a change
+// takes effect with the next Broker.Configure or Broker.StoreUser.
 type Permissions interface {
 	// Admits reports whether user may stay connected.
-	Admits(user string) bool
+	Admits(user Identity) bool
 	// Allows reports whether user may act on an address. For a filter it
 	// reports whether the filter may be used; each topic is asked about again.
-	Allows(user string, action Action, on Address) bool
+	Allows(user Identity, action Action, on Address) bool
+	// Limits returns what bounds all of user's connections together.
+	Limits(user Identity) UserLimits
+	// Gone reports whether a backlog's owner can never come back to it.
+	// Of the owner, only the name and the method are known.
+	Gone(owner Identity) bool
 }
 
 // Authorize returns an error that wraps ErrDenied unless user may act on an address.
-func (b *Broker) Authorize(user string, action Action, on Address) error {
-	return b.rules.Load().authorize(user, action, on)
+func (b *Broker) Authorize(user Identity, action Action, on Address) error {
+	if b.rules.Load().allows(user, action, on) {
+		return nil
+	}
+	return fmt.Errorf("%w: %s may not %s %.200q", ErrDenied, user.described(), action, on)
 }
 
 // MayTakeOver reports whether user may use what belongs to owner. An open broker tells no users apart.
-func (b *Broker) MayTakeOver(user, owner string) bool {
-	return user == owner || b.rules.Load().Permissions == nil
+func (b *Broker) MayTakeOver(user, owner Identity) bool {
+	permissions := b.rules.Load().Permissions
+	return user.Name == owner.Name || permissions == nil || permissions.Gone(owner)
 }
 
-func (r *rulebook) authorize(user string, action Action, on Address) error {
-	if r.allows(user, action, on) {
-		return nil
-	}
-	who := "an anonymous client"
-	if user != "" {
-		who = fmt.Sprintf("user %q", user)
-	}
-	return fmt.Errorf("%w: %s may not %s %.200q", ErrDenied, who, action, on)
-}
-
-func (r *rulebook) allows(user string, action Action, on Address) bool {
+func (r *rulebook) allows(user Identity, action Action, on Address) bool {
 	switch {
 	case action == ActionPublish && !on.Queue && brokerOnly(on.Name):
 		return false

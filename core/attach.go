@@ -26,7 +26,7 @@ func (c *Client) Join(backlog string, terms BacklogOptions, o ConsumerOptions) (
 	if err := checkBacklogName(backlog); err != nil {
 		return nil, err
 	}
-	return c.find(attachment{Queue: backlog, Backlog: &backlogTerms{terms, c.info.User, c.info.Trusted}}, o)
+	return c.find(attachment{Queue: backlog, Backlog: new(c.backlogTerms(terms))}, o)
 }
 
 func (c *Client) find(a attachment, o ConsumerOptions) (*Consumer, error) {
@@ -70,7 +70,7 @@ func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
 	if q.kind == namedKind {
 		return c.Consume(q.name, o)
 	}
-	if err := q.admits(c.info.User, c.info.Trusted); err != nil {
+	if err := q.admits(c.info.Identity, c.info.Trusted); err != nil {
 		return nil, err
 	}
 	selector, err := c.broker.Selector(o.Selector)

@@ -27,6 +27,10 @@ type Options struct {
 	// Owned, if set, says why this node may no longer speak for the store. It is asked
 	// before each write to a client, since not every confirmation needs a commit.
 	Owned func() error
+
+	// UserStored, if set, is told of each user in the store, and then of each
+	// change by Broker.StoreUser. A nil record removes the user. It must not call the broker.
+	UserStored func(name string, record []byte)
 }
 
 // A Broker is the routing core. Its methods and those of Queue check no
@@ -36,6 +40,7 @@ type Broker struct {
 	parseSelector func(string) (Selector, error)
 	letter        LetterFunc
 	owned         func() error
+	userStored    func(name string, record []byte)
 	store, temp   *journal
 
 	partition, partitions int
@@ -68,6 +73,7 @@ type Broker struct {
 	clientsMu sync.Mutex
 	clients   map[uint64]*Client
 	traffic   map[string]*traffic // by protocol
+	quotas    quotas
 	watchers  map[uint64]func(ClientInfo)
 }
 
@@ -95,6 +101,11 @@ func Open(o Options) (*Broker, error) {
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
 	b.retained.broker = b
+	b.quotas.byUser = make(map[string]*quota)
+	b.userStored = o.UserStored
+	if b.userStored == nil {
+		b.userStored = func(string, []byte) {}
+	}
 	if b.tasks.init(); b.partitions > 1 {
 		b.mesh = newMesh(b)
 	}

@@ -128,7 +128,7 @@ func (x *topicIndex) receivers(topic Address, rules *rulebook) []receiver {
 	var subs []*subscription
 	x.filters.filtersOf(topic.Name, func(matching []*subscription) {
 		for _, s := range matching {
-			if s.Trusted || rules.allows(s.User, ActionSubscribe, topic) {
+			if s.Trusted || rules.allows(s.Identity, ActionSubscribe, topic) {
 				subs = append(subs, s)
 			}
 		}

@@ -19,8 +19,9 @@ import (
 type ClientInfo struct {
 	Protocol string
 	Name     string
-	User     string
+	Identity Identity
 	Remote   string
+	Replaces bool // it is about to replace any connection of its protocol and name
 	Trusted  bool // the broker's own: no permissions are checked
 	Hidden   bool // not listed, counted or logged
 
@@ -42,7 +43,8 @@ type Client struct {
 	ctx     context.Context // ends when the client is evicted or closed
 	cancel  context.CancelCauseFunc
 	evicted atomic.Bool
-	proxy   *proxy // set if it stands for a consumer in another partition
+	quota   atomic.Pointer[quota] // nil unless its user has limits
+	proxy   *proxy                // set if it stands for a consumer in another partition
 
 	ticket                  atomic.Uint64 // covers all that its next confirmation promises
 	parked                  atomic.Bool   // publishes must queue behind parked ones
@@ -79,10 +81,14 @@ type Client struct {
 func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error)) (*Client, error) {
 	c := &Client{broker: b, id: b.nextID(), info: info, since: time.Now(), w: w, evict: evict}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	watchers, err := b.enrol(c)
+	watchers, err := b.enrol(c, b.connectionsElsewhere(info))
 	if err != nil {
 		c.cancel(err)
 		return nil, err
+	}
+	if info.Identity.Expires != 0 {
+		timer := time.AfterFunc(time.Until(info.Identity.Expires.Time()), func() { c.Evict(errLoginExpired) })
+		context.AfterFunc(c.ctx, func() { timer.Stop() })
 	}
 	for _, watch := range watchers {
 		watch(info)
@@ -97,7 +103,7 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 func (m *mesh) tellArrival(info ClientInfo) {
 	if t := m.current(hub); t != nil {
 		t.send(frameArrival, 0, func(w *wire.Writer) {
-			for _, text := range [...]string{info.Protocol, info.Name, info.User, info.Remote} {
+			for _, text := range [...]string{info.Protocol, info.Name, info.Identity.Name, info.Remote} {
 				w.Text(text)
 			}
 		})
@@ -105,7 +111,7 @@ func (m *mesh) tellArrival(info ClientInfo) {
 }
 
 func (t *trunk) onArrival(r *wire.Reader) {
-	b, info := t.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), User: r.Text(), Remote: r.Text()}
+	b, info := t.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()}
 	b.clientsMu.Lock()
 	watchers := slices.Collect(maps.Values(b.watchers))
 	b.clientsMu.Unlock()
@@ -114,7 +120,7 @@ func (t *trunk) onArrival(r *wire.Reader) {
 	}
 }
 
-func (b *Broker) enrol(c *Client) (watchers []func(ClientInfo), err error) {
+func (b *Broker) enrol(c *Client, elsewhere int64) (watchers []func(ClientInfo), err error) {
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	// Asked under the lock, so that Stop and Configure either see this client or are seen by it.
@@ -126,6 +132,9 @@ func (b *Broker) enrol(c *Client) (watchers []func(ClientInfo), err error) {
 		return nil, limitReached("limits.connections", rules.Limits.Connections)
 	}
 	if err := c.admitted(rules); err != nil {
+		return nil, err
+	}
+	if err := c.takeQuotaLocked(rules, elsewhere); err != nil {
 		return nil, err
 	}
 	b.clients[c.id] = c
@@ -189,14 +198,22 @@ func (c *Client) authorize(action Action, on Address) error {
 	if c.info.Trusted {
 		return nil
 	}
-	return c.broker.Authorize(c.info.User, action, on)
+	return c.broker.Authorize(c.info.Identity, action, on)
 }
 
 func (c *Client) admitted(rules *rulebook) error {
-	if c.info.Trusted || rules.Permissions == nil || rules.Permissions.Admits(c.info.User) {
+	if c.info.Trusted || rules.Permissions == nil || rules.Permissions.Admits(c.info.Identity) {
 		return nil
 	}
-	return fmt.Errorf("%w: user %q may not connect", ErrDenied, c.info.User)
+	return fmt.Errorf("%w: %s may not connect", ErrDenied, c.info.Identity.described())
+}
+
+// review applies new rules to the client.
+func (c *Client) review(rules *rulebook) {
+	if err := c.stillAllowed(rules); err != nil {
+		c.Evict(err)
+	}
+	c.renewQuota(rules)
 }
 
 // stillAllowed reports why new rules end the connection. Subscriptions need
@@ -260,6 +277,7 @@ func (c *Client) Close(reason error) {
 	b := c.broker
 	b.clientsMu.Lock()
 	delete(b.clients, c.id)
+	c.setQuotaLocked(nil)
 	c.traffic.clients.Add(-1)
 	b.clientsMu.Unlock()
 	c.logClose(reason)
@@ -289,5 +307,5 @@ func (c *Client) logClose(reason error) {
 		level = slog.LevelDebug
 	}
 	c.broker.log.Log(context.Background(), level, "client disconnected",
-		"protocol", c.info.Protocol, "client", c.info.Name, "user", c.info.User, "remote", c.info.Remote, "reason", why)
+		"protocol", c.info.Protocol, "client", c.info.Name, "user", c.info.Identity.Name, "remote", c.info.Remote, "reason", why)
 }

@@ -21,9 +21,7 @@ func (b *Broker) Configure(s Settings) error {
 	rules := newRulebook(s, b.rules.Load().declared, routes)
 	b.adopt(rules, b.everyQueue())
 	for _, c := range b.connected() {
-		if err := c.stillAllowed(rules); err != nil {
-			c.Evict(err)
-		}
+		c.review(rules)
 	}
 	return nil
 }

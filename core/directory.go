@@ -16,8 +16,9 @@ import (
 // QueueInfo is a queue at one moment.
 type QueueInfo struct {
 	QueueStats
-	Policy Policy
-	Owner  string // the user who made a backlog
+	Policy      Policy
+	Owner       string // the user whose backlog it is
+	OwnerMethod LoginMethod
 
 	// List leaves these out.
 	Subscriptions []Subscription
@@ -25,7 +26,8 @@ type QueueInfo struct {
 }
 
 func (q *Queue) info() QueueInfo {
-	return QueueInfo{QueueStats: q.Stats(), Policy: q.Policy(), Owner: q.owner}
+	owner := q.Owner()
+	return QueueInfo{QueueStats: q.Stats(), Policy: q.Policy(), Owner: owner.Name, OwnerMethod: owner.Method}
 }
 
 // existing returns a queue of this partition.
@@ -208,6 +210,7 @@ type subscribeRequest struct {
 	Subscription Subscription
 	Replay       Replay
 	User         string
+	Identity     Identity
 	Trusted      bool
 }
 
@@ -216,7 +219,7 @@ func (m *mirror) subscribe(want Subscription, when Replay) (existed bool, err er
 	if err != nil {
 		return false, err
 	}
-	existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.User, s.Trusted})
+	existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.Name, s.Identity, s.Trusted})
 	if errors.Is(err, ErrUnavailable) {
 		m.check(err)
 	}
@@ -228,7 +231,7 @@ func (b *Broker) subscribeHere(from caller, r subscribeRequest) (existed bool, e
 	if err != nil {
 		return false, err
 	}
-	s := &subscription{Subscription: r.Subscription, User: r.User, Trusted: r.Trusted, owner: &q.subscriber}
+	s := &subscription{Subscription: r.Subscription, Identity: r.Identity.named(r.User), Trusted: r.Trusted, owner: &q.subscriber}
 	if s.selector, err = b.Selector(s.Selector); err != nil {
 		return false, err
 	}

@@ -32,6 +32,11 @@ var ErrUnavailable = errors.New("unavailable")
 // ErrFenced is a Partition's answer to a commit once another node owns it.
 var ErrFenced = errors.New("the partition has another owner")
 
+// ErrBusy means that a login was not looked at, because too many others wait. It is an ErrUnavailable.
+var ErrBusy = fmt.Errorf("%w: server busy", ErrUnavailable)
+
+var errLoginExpired = fmt.Errorf("%w: its token has expired", ErrDenied)
+
 var errClientClosed = errors.New("the client is closed")
 
 func limitReached(key string, limit int64) error {

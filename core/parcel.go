@@ -26,6 +26,7 @@ const (
 	decisionParcel parcelKind = iota + 1 // a part of a transaction
 	letterParcel                         // a dead letter, which its dead store may refuse
 	ruleParcel                           // a declared rule, or its end
+	userParcel                           // a stored user, or its end
 )
 
 // An office orders the writing of parcels.
@@ -126,9 +127,12 @@ func (t *trunk) onParcel(id uint64, r *wire.Reader) (err error) {
 	taken := true
 	if id > t.peer.received {
 		receipt := State{Key: receiptKey(t.peer.number), Value: strconv.AppendUint(nil, id, 10)}
-		if kind := parcelKind(r.Byte()); kind == ruleParcel {
+		switch kind := parcelKind(r.Byte()); kind {
+		case ruleParcel:
 			err = t.broker.copyRule(r, receipt)
-		} else {
+		case userParcel:
+			err = t.broker.copyUser(r, receipt)
+		default:
 			taken, err = t.applyParcel(kind, r, receipt)
 		}
 		if err = cmp.Or(err, t.broker.Err()); err != nil {
@@ -276,9 +280,14 @@ func (m *mesh) shareRule(on Address, record State) error {
 	w.Byte(byte(ruleParcel))
 	writeAddress(&w, on)
 	w.Bytes(record.Value)
+	return m.share(w.B, record)
+}
+
+// share writes a record, with a parcel for each other partition.
+func (m *mesh) share(body []byte, record State) error {
 	tx := &Tx{placed: true, state: []State{record}}
 	for number := range m.others().all {
-		m.peers[number].wrap(tx, w.B, AtLeastOnce)
+		m.peers[number].wrap(tx, body, AtLeastOnce)
 	}
 	var e errands
 	defer m.broker.finish(&e)

@@ -53,6 +53,8 @@ var (
 	listingTopics  procedure[string, []string]
 	kicking        procedure[uint64, bool]
 
+	countingConnections procedure[ClientInfo, int64]
+
 	syncing  procedure[nothing, nothing]
 	pausing  procedure[uint64, nothing]
 	freezing procedure[uint64, nothing]
@@ -84,6 +86,7 @@ func init() {
 	counting.define("stats", (*Broker).statsHere)
 	listingClients.define("clients", (*Broker).clientsHere)
 	listingTopics.define("topics", (*Broker).recentTopics)
+	countingConnections.define("connections", (*Broker).connectionsHere)
 	kicking.define("kick", (*Broker).kickHere)
 
 	syncing.define("sync", (*Broker).syncHere)

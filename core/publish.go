@@ -34,6 +34,9 @@ func (c *Client) begin() *work {
 // waiting for the sync; ErrBlocked if it belongs in Park, as it does
 // on its way to another partition too; or a refusal. It may take up to a second if a subscriber's buffer is full.
 func (c *Client) Publish(m *Message) error {
+	if q := c.quota.Load(); q != nil {
+		c.throttle(q, 1)
+	}
 	c.workMu.Lock()
 	w := c.begin()
 	ch, err := c.check(w, m)
@@ -76,6 +79,9 @@ func (c *Client) Try(tx *Tx) error {
 
 // try commits a transaction, or only checks it if it must wait behind others.
 func (c *Client) try(tx *Tx, behind bool) error {
+	if q := c.quota.Load(); q != nil {
+		c.throttle(q, len(tx.sends))
+	}
 	c.workMu.Lock()
 	w := c.begin()
 	if err := c.checkAll(w, tx); err != nil {
@@ -255,6 +261,9 @@ func (b *Broker) Commit(ctx context.Context, tx *Tx) error {
 func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient bool) error {
 	c := &Client{broker: b, info: info, ctx: ctx, cancel: func(error) {}, traffic: b.trafficOf(info.Protocol)}
 	defer c.Flush()
+	if err := c.awaitRate(len(tx.sends)); err != nil {
+		return err
+	}
 	err := c.try(tx, false)
 	if errors.Is(err, errElsewhere) {
 		_, err = c.forward([]*Tx{tx}, patient)

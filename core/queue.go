@@ -26,7 +26,6 @@ type Queue struct {
 	id         uint64
 	name       string
 	kind       queueKind
-	owner      string
 	durable    bool
 	skipAbsent bool
 	autoDelete bool
@@ -36,27 +35,29 @@ type Queue struct {
 	table      Table
 	left       signal // fires when a message leaves
 
-	mu        sync.Mutex
-	policy    queuePolicy
-	keep      int64             // how many lines a log has
-	keys      map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
-	lanes     []*lane           // by falling priority
-	ready     int64
-	delayed   int64
-	dues      dueHeap
-	pinned    []*Delivery // unacked, and waiting for their consumer to return
-	router    router
-	ledger    ledger
-	reserved  tally        // room that exchanges hold
-	unclaimed partitionSet // those that do not need a backlog that lasts while it is claimed
-	fence     uint64       // ids up to this one are purged
-	purge     PurgeRecord
-	dying     *sync.WaitGroup // counts deaths on their way to a dead store
-	alarm     *time.Timer
-	alarmAt   Instant
-	ticking   bool // the alarm is set again only when the tick is over
-	purging   int  // purges under way; nothing is offered meanwhile
-	deleted   bool
+	mu          sync.Mutex
+	policy      queuePolicy
+	owner       string // the user whose backlog it is
+	ownerMethod LoginMethod
+	keep        int64             // how many lines a log has
+	keys        map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
+	lanes       []*lane           // by falling priority
+	ready       int64
+	delayed     int64
+	dues        dueHeap
+	pinned      []*Delivery // unacked, and waiting for their consumer to return
+	router      router
+	ledger      ledger
+	reserved    tally        // room that exchanges hold
+	unclaimed   partitionSet // those that do not need a backlog that lasts while it is claimed
+	fence       uint64       // ids up to this one are purged
+	purge       PurgeRecord
+	dying       *sync.WaitGroup // counts deaths on their way to a dead store
+	alarm       *time.Timer
+	alarmAt     Instant
+	ticking     bool // the alarm is set again only when the tick is over
+	purging     int  // purges under way; nothing is offered meanwhile
+	deleted     bool
 
 	enqueued, acked, purged, dead, dropped int64
 	recovered                              int64
@@ -90,8 +91,12 @@ type QueueStats struct {
 // Name returns the queue's name.
 func (q *Queue) Name() string { return q.name }
 
-// Owner returns the user who made a backlog.
-func (q *Queue) Owner() string { return q.owner }
+// Owner returns the name and the method of the user whose backlog it is.
+func (q *Queue) Owner() Identity {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return Identity{Name: q.owner, Method: q.ownerMethod}
+}
 
 // Table returns adapter state that lives and dies with the queue.
 func (q *Queue) Table() *Table { return &q.table }

@@ -12,6 +12,7 @@ import (
 //	sub/ID/KEY         one of that queue's subscriptions
 //	item/ID/KEY        a value in that queue's Table, as the adapter wrote it
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
+//	table/users/NAME   a user that was added at run time, as Broker.StoreUser got it
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
 //	receipt/PARTITION  the id of the last parcel that was applied of another partition's, in decimal
 const (
@@ -27,14 +28,15 @@ const (
 const retainedHolder = 1
 
 type queueRecord struct {
-	Kind       queueKind    `json:"kind"`
-	Name       string       `json:"name"`
-	Owner      string       `json:"owner,omitempty"`
-	SkipAbsent bool         `json:"skip_absent,omitempty"`
-	Keep       int64        `json:"keep,omitempty"`
-	Fence      uint64       `json:"fence,omitempty"`
-	Purge      PurgeRecord  `json:"purge,omitzero"`
-	Unclaimed  partitionSet `json:"unclaimed,omitempty"`
+	Kind        queueKind    `json:"kind"`
+	Name        string       `json:"name"`
+	Owner       string       `json:"owner,omitempty"`
+	OwnerMethod LoginMethod  `json:"owner_method,omitempty"`
+	SkipAbsent  bool         `json:"skip_absent,omitempty"`
+	Keep        int64        `json:"keep,omitempty"`
+	Fence       uint64       `json:"fence,omitempty"`
+	Purge       PurgeRecord  `json:"purge,omitzero"`
+	Unclaimed   partitionSet `json:"unclaimed,omitempty"`
 
 	autoDelete bool // such a queue is never stored
 }
@@ -70,7 +72,7 @@ func parseRule(value []byte) (Rule, error) {
 func (q *Queue) save() {
 	if q.durable && !q.deleted {
 		q.broker.store.write(nil, stateRecord(queueKey(q.id), queueRecord{
-			Kind: q.kind, Name: q.name, Owner: q.owner, SkipAbsent: q.skipAbsent, Keep: q.keep, Fence: q.fence, Purge: q.purge,
+			Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep, Fence: q.fence, Purge: q.purge,
 			Unclaimed: q.unclaimed,
 		}))
 	}

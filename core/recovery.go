@@ -95,6 +95,9 @@ func (r *recovery) readRecord(pass int, record State) error {
 			p.received, err = strconv.ParseUint(string(record.Value), 10, 64)
 		}
 		return err
+	case kind == tableRecords && owner == userTable:
+		r.broker.userStored(key, record.Value)
+		return nil
 	case kind == tableRecords:
 		r.broker.table(owner).set(key, record.Value)
 		return nil

@@ -38,7 +38,7 @@ func (b *Broker) everyQueue() []*Queue {
 
 func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 	q := &Queue{
-		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, durable: durable,
+		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
 		skipAbsent: r.SkipAbsent, keep: r.Keep, fence: r.Fence, purge: r.Purge, unclaimed: r.Unclaimed, autoDelete: r.autoDelete,
 	}
 	q.subscriber = subscriber{id: id, queue: q, passive: q.kind == logKind}
@@ -134,12 +134,18 @@ type BacklogOptions struct {
 // backlogTerms say who opens a backlog, and how.
 type backlogTerms struct {
 	BacklogOptions
-	User    string
-	Trusted bool
+	User     string
+	Identity Identity
+	Trusted  bool
+}
+
+func (c *Client) backlogTerms(o BacklogOptions) backlogTerms {
+	return backlogTerms{o, c.info.Identity.Name, c.info.Identity.lasting(), c.info.Trusted}
 }
 
 // OpenBacklog returns the subscription backlog with a name such as "mqtt:CLIENT", and makes it if
-// there is none. It fails with ErrDenied if another user made it. This partition must be its Home.
+// there is none. It fails with ErrDenied if it is another user's; if that user is gone, the client takes it over.
+// This partition must be its Home.
 func (c *Client) OpenBacklog(name string, o BacklogOptions) (q *Queue, existed bool, err error) {
 	if err := checkBacklogName(name); err != nil {
 		return nil, false, err
@@ -147,7 +153,7 @@ func (c *Client) OpenBacklog(name string, o BacklogOptions) (q *Queue, existed b
 	if b := c.broker; !b.IsHome(name) {
 		return nil, false, fmt.Errorf("%w backlog %.200q: it lives in partition %d", ErrInvalid, name, b.home(name))
 	}
-	return c.openBacklog(name, backlogTerms{o, c.info.User, c.info.Trusted}, c.broker.partition)
+	return c.openBacklog(name, c.backlogTerms(o), c.broker.partition)
 }
 
 func checkBacklogName(name string) error {
@@ -162,16 +168,26 @@ func checkBacklogName(name string) error {
 
 func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *Queue, existed bool, err error) {
 	b := c.broker
-	r := queueRecord{Kind: backlogKind, Name: name, Owner: terms.User, SkipAbsent: terms.SkipAbsent, autoDelete: terms.AutoDelete && !terms.Durable}
+	user := terms.Identity.named(terms.User)
+	r := queueRecord{
+		Kind: backlogKind, Name: name, Owner: user.Name, OwnerMethod: user.Method,
+		SkipAbsent: terms.SkipAbsent, autoDelete: terms.AutoDelete && !terms.Durable,
+	}
 	if terms.Claim {
 		r.Unclaimed = b.everyPartition() &^ only(claimant)
 	}
 	for q == nil || terms.Claim && !q.claim(claimant) {
 		if q, existed, err = b.open(r, terms.Durable); err == nil {
-			err = q.admits(terms.User, terms.Trusted)
+			err = q.admits(user, terms.Trusted)
 		}
 		if err != nil {
 			return nil, false, err
+		}
+	}
+	if existed && !terms.Trusted {
+		q.setOwner(user)
+		if !terms.Claim { // those who share a backlog each subscribe anew
+			b.reassign(&q.subscriber, user)
 		}
 	}
 	if terms.Durable && (!existed || terms.Claim) {
@@ -180,9 +196,18 @@ func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *
 	return q, existed, nil
 }
 
+func (q *Queue) setOwner(user Identity) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.owner != user.Name || q.ownerMethod != user.Method {
+		q.owner, q.ownerMethod = user.Name, user.Method
+		q.save()
+	}
+}
+
 // admits reports why a user may not use a backlog.
-func (q *Queue) admits(user string, trusted bool) error {
-	if !trusted && !q.broker.MayTakeOver(user, q.owner) {
+func (q *Queue) admits(user Identity, trusted bool) error {
+	if !trusted && !q.broker.MayTakeOver(user, q.Owner()) {
 		return fmt.Errorf("%w: backlog %.200q belongs to another user", ErrDenied, q.name)
 	}
 	return nil
@@ -199,7 +224,7 @@ func (c *Client) Temporary(queue bool) (Address, error) {
 	for !c.broker.IsHome(name) {
 		name = temporaryQueues + rand.Text()
 	}
-	q, _, err := c.broker.open(queueRecord{Kind: namedKind, Name: name, Owner: c.info.User}, false)
+	q, _, err := c.broker.open(queueRecord{Kind: namedKind, Name: name, Owner: c.info.Identity.Name}, false)
 	if err != nil {
 		return Address{}, err
 	}

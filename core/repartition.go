@@ -90,7 +90,13 @@ func (r *repartition) place(from int, record *State) (partitionSet, error) {
 		}
 		return 1<<len(r.to) - 1, nil
 	case tableRecords:
-		return only(hub), nil
+		switch {
+		case owner != userTable:
+			return only(hub), nil
+		case from == hub:
+			return 1<<len(r.to) - 1, nil
+		}
+		return 0, nil
 	case receiptRecords:
 		return 0, nil
 	}

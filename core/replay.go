@@ -15,7 +15,7 @@ type replay struct {
 }
 
 // retainedFor returns the retained messages under a filter that a user may see. retained.mu is held.
-func (b *Broker) retainedFor(filter, user string, trusted bool) []entry {
+func (b *Broker) retainedFor(filter string, user Identity, trusted bool) []entry {
 	rules := b.rules.Load()
 	return b.retained.matching(filter, func(topic string) bool {
 		return trusted || rules.allows(user, ActionSubscribe, TopicAddress(topic))
@@ -35,7 +35,7 @@ func (r *replay) overfull(messages int) bool {
 // run is all of a replay in the hub. retained.mu is held for reading.
 func (r *replay) run() {
 	b, s := r.broker, r.to.subs[0]
-	entries := b.retainedFor(s.Filter, s.User, s.Trusted)
+	entries := b.retainedFor(s.Filter, s.Identity, s.Trusted)
 	if r.overfull(len(entries)) {
 		return
 	}
@@ -90,10 +90,11 @@ func (r *retained) endWatch(w *watch) {
 
 // A replayRequest asks the hub for the next page of a replay.
 type replayRequest struct {
-	ID      uint64
-	Filter  string // for the first page only
-	User    string
-	Trusted bool
+	ID       uint64
+	Filter   string // for the first page only
+	User     string
+	Identity Identity
+	Trusted  bool
 }
 
 // fetch is run for the other partitions.
@@ -103,7 +104,7 @@ func (r *replay) fetch(c *Client, w *watch) error {
 	if err != nil {
 		return err
 	}
-	request := replayRequest{b.nextID(), s.Filter, s.User, s.Trusted}
+	request := replayRequest{b.nextID(), s.Filter, s.Name, s.Identity, s.Trusted}
 	for lost, first := false, true; ; request.Filter, first = "", false {
 		p, err := replaying.over(t, request)
 		if err != nil {
@@ -138,7 +139,7 @@ func (b *Broker) replayPage(from caller, request replayRequest) (page, error) {
 	t.mu.Unlock()
 	if request.Filter != "" {
 		b.retained.mu.RLock()
-		left = b.retainedFor(request.Filter, request.User, request.Trusted)
+		left = b.retainedFor(request.Filter, request.Identity.named(request.User), request.Trusted)
 		b.retained.mu.RUnlock()
 	}
 	var w wire.Writer

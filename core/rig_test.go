@@ -290,7 +290,7 @@ type received struct {
 func (r *rig) connect(user string) *peer {
 	p := &peer{rig: r}
 	var err error
-	p.Client, err = r.Connect(core.ClientInfo{Protocol: "test", User: user}, p, func(reason error) {
+	p.Client, err = r.Connect(core.ClientInfo{Protocol: "test", Identity: core.Identity{Name: user}}, p, func(reason error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.evicted = reason

@@ -33,8 +33,8 @@ const (
 
 type subscription struct {
 	Subscription
-	User    string `json:"user,omitempty"` // whose permissions decide what it sees
-	Trusted bool   `json:"trusted,omitempty"`
+	Identity      // whose permissions decide what it sees
+	Trusted  bool `json:"trusted,omitempty"`
 
 	selector Selector
 	owner    *subscriber
@@ -143,7 +143,7 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 	}
 	s.Key = cmp.Or(s.Key, s.Filter)
 	selector, err := c.broker.Selector(s.Selector)
-	return &subscription{Subscription: s, User: c.info.User, Trusted: c.info.Trusted, selector: selector}, err
+	return &subscription{Subscription: s, Identity: c.info.Identity.lasting(), Trusted: c.info.Trusted, selector: selector}, err
 }
 
 // register enters s in the index and returns a receiver for it alone.
@@ -174,6 +174,26 @@ func (c *Client) register(s *subscription, e *errands) (to receiver, existed boo
 		e.await(b.store.write(nil, stateRecord(subscriptionKey(owner.id, s.Key), s)))
 	}
 	return receiver{queue: owner.queue, consumer: owner.consumer, subs: []*subscription{s}}, existed, nil
+}
+
+// reassign makes a user's permissions decide what all of a subscriber's subscriptions see.
+func (b *Broker) reassign(owner *subscriber, user Identity) {
+	b.topics.mu.Lock()
+	defer b.topics.mu.Unlock()
+	var outdated []*subscription
+	for _, s := range owner.subs {
+		if !s.Trusted && s.Identity != user {
+			outdated = append(outdated, s)
+		}
+	}
+	for _, old := range outdated {
+		s := *old // a copy, since publishers read the old one without the lock
+		s.Identity = user
+		b.topics.add(&s)
+		if owner.durable() {
+			b.store.write(nil, stateRecord(subscriptionKey(owner.id, s.Key), &s))
+		}
+	}
 }
 
 func (c *Client) unsubscribe(owner *subscriber, key string) bool {

@@ -150,9 +150,13 @@ func TestBufferHoldsTwentyThousandSmallMessages(t *testing.T) {
 // denying allows everything but what it lists, to everybody but "gone".
 type denying []string
 
-func (denying) Admits(user string) bool { return user != "gone" }
+func (denying) Admits(user core.Identity) bool { return user.Name != "gone" }
 
-func (d denying) Allows(_ string, _ core.Action, on core.Address) bool {
+func (denying) Gone(owner core.Identity) bool { return owner.Name == "gone" }
+
+func (denying) Limits(core.Identity) core.UserLimits { return core.UserLimits{} }
+
+func (d denying) Allows(_ core.Identity, _ core.Action, on core.Address) bool {
 	return !strings.Contains(strings.Join(d, " "), on.String())
 }
 
@@ -184,7 +188,7 @@ func TestPermissionsHoldInsideAFilterAndAfterAReload(t *testing.T) {
 		refused(t, listener.eviction(), nil)
 		absent.attach("mqtt:bob")
 		absent.expect()
-		_, err = r.Connect(core.ClientInfo{User: "gone"}, listener, nil)
+		_, err = r.Connect(core.ClientInfo{Identity: core.Identity{Name: "gone"}}, listener, nil)
 		refused(t, err, core.ErrDenied)
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 // Options say who redrives, which letters, and where to.
 type Options struct {
-	User     string
+	User     core.Identity
 	Selector string
 	To       core.Address // if zero, each letter returns to where it died
 }

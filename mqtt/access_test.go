@@ -19,18 +19,22 @@ type denial struct {
 	filter string
 }
 
-func (policy) Login(c core.Credentials) (string, error) {
+func (policy) Login(c core.Credentials) (core.Identity, error) {
 	if c.User != "" && c.Password != "secret" {
-		return "", core.ErrDenied
+		return core.Identity{}, core.ErrDenied
 	}
-	return c.User, nil
+	return core.Identity{Name: c.User}, nil
 }
 
-func (p policy) Admits(user string) bool { return !slices.Contains(p, denial{user: user}) }
+func (p policy) Admits(user core.Identity) bool { return !slices.Contains(p, denial{user: user.Name}) }
 
-func (p policy) Allows(user string, action core.Action, on core.Address) bool {
+func (p policy) Gone(owner core.Identity) bool { return !p.Admits(owner) }
+
+func (policy) Limits(core.Identity) core.UserLimits { return core.UserLimits{} }
+
+func (p policy) Allows(user core.Identity, action core.Action, on core.Address) bool {
 	return !slices.ContainsFunc(p, func(d denial) bool {
-		return d.user == user && d.action == action && core.MatchFilter(d.filter, on.Name)
+		return d.user == user.Name && d.action == action && core.MatchFilter(d.filter, on.Name)
 	})
 }
 

@@ -20,7 +20,7 @@ func TestSubscriptionThatMeetsAnOutageIsNotCalledRefused(t *testing.T) {
 			subscribe = "\x82\x09\x00\x01\x00\x04news\x01"
 		)
 		pair := coretest.OpenPair(t)
-		s, err := mqtt.NewServer(pair.Broker, mqtt.Options{Auth: auth.NewGate(nil)})
+		s, err := mqtt.NewServer(pair.Broker, mqtt.Options{Auth: auth.New(nil, nil).NewDirectory()})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -29,7 +30,7 @@ type conn struct {
 
 	peer      wire.Peer
 	name      string // mqtt:CLIENT: the origin of its messages, and its backlog
-	user      string
+	user      core.Identity
 	maxPacket int    // from the client
 	expiry    uint32 // the session's, in seconds
 	keepAlive uint16
@@ -182,7 +183,8 @@ func (c *conn) end(reason error) {
 	if c.client != nil {
 		c.leave(reason, farewell)
 	} else if !silent {
-		c.server.log.Info("connection refused", "protocol", protocol, "remote", c.socket.RemoteAddr().String(), "reason", reason)
+		c.server.log.Info("connection refused", "protocol", protocol,
+			"client", transport.Excerpt(strings.TrimPrefix(c.name, sessionPrefix)), "user", transport.Excerpt(c.user.Name), "remote", c.socket.RemoteAddr().String(), "reason", reason)
 		_ = c.socket.SetWriteDeadline(time.Now().Add(farewellTime))
 		if farewell != nil {
 			_, _ = c.socket.Write(farewell) // the connection ends either way

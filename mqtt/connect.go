@@ -137,14 +137,17 @@ func (c *conn) login(p *wire.Connect, auth core.Authenticator) (err error) {
 	}
 	remote := c.socket.RemoteAddr()
 	if auth != nil {
-		c.user, err = auth.Login(core.Credentials{User: p.User, Password: p.Password, Certificate: transport.Certificate(c.socket), Remote: remote})
-		if errors.Is(err, core.ErrDenied) && p.User != "" {
-			return codedError{err, packets.ErrBadUsernameOrPassword}
-		} else if err != nil {
+		credentials := transport.Credentials(protocol, c.socket)
+		credentials.User, credentials.Password, credentials.Client = p.User, p.Password, c.clientID()
+		if c.user, err = auth.Login(credentials); err != nil {
+			c.user.Name = p.User // for the log
+			if errors.Is(err, core.ErrDenied) && p.User+p.Password != "" {
+				return codedError{err, packets.ErrBadUsernameOrPassword}
+			}
 			return err
 		}
 	}
-	info := core.ClientInfo{Protocol: protocol, Name: c.clientID(), User: c.user, Remote: remote.String(), SharesBodies: true}
+	info := core.ClientInfo{Protocol: protocol, Name: c.clientID(), Identity: c.user, Remote: remote.String(), Replaces: true, SharesBodies: true}
 	c.client, err = c.server.broker.Connect(info, c.socket, c.evicted)
 	return err
 }

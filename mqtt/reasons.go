@@ -44,6 +44,8 @@ func reasonCode(err error) byte {
 		code = packets.ErrTopicNameInvalid
 	case errors.Is(err, core.ErrKicked), errors.Is(err, core.ErrDeleted):
 		code = packets.ErrAdministrativeAction
+	case errors.Is(err, core.ErrBusy):
+		code = packets.ErrServerBusy
 	case errors.Is(err, core.ErrStopping), errors.Is(err, core.ErrUnavailable): // DISCONNECT has no code for the latter
 		code = packets.ErrServerShuttingDown
 	default:

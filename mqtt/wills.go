@@ -33,7 +33,7 @@ type wills struct {
 
 // A will's JSON is part of the store's format.
 type will struct {
-	User       string       `json:"user,omitempty"`
+	core.Identity
 	Topic      string       `json:"topic"`
 	Payload    []byte       `json:"payload,omitempty"`
 	Properties []byte       `json:"properties,omitempty"` // as in CONNECT
@@ -42,8 +42,8 @@ type will struct {
 	Due        core.Instant `json:"due,omitempty"` // unset while its connection lasts
 }
 
-func newWill(user string, p *wire.Will) will {
-	return will{User: user, Topic: p.Topic, Payload: p.Payload, Properties: p.Properties.Encoded, QoS: p.QoS, Retain: p.Retain}
+func newWill(user core.Identity, p *wire.Will) will {
+	return will{Identity: user, Topic: p.Topic, Payload: p.Payload, Properties: p.Properties.Encoded, QoS: p.QoS, Retain: p.Retain}
 }
 
 func (kept *will) message(id string, properties wire.Properties) (*core.Message, error) {
@@ -152,7 +152,7 @@ func (w *wills) publish(key string, kept will, properties wire.Properties) error
 	if err != nil {
 		return err
 	}
-	author, err := w.server.broker.Connect(core.ClientInfo{Protocol: protocol, Name: id, User: kept.User, Hidden: true}, io.Discard, nil)
+	author, err := w.server.broker.Connect(core.ClientInfo{Protocol: protocol, Name: id, Identity: kept.Identity, Hidden: true}, io.Discard, nil)
 	if errors.Is(err, core.ErrFull) {
 		return core.ErrBlocked
 	} else if err != nil {

@@ -12,7 +12,7 @@ import (
 
 // Options say who purges a queue, and what of it.
 type Options struct {
-	User     string
+	User     core.Identity
 	Selector string // if set, only the ready and delayed messages that match go, and no dead letters
 	KeepDead bool   // spare the dead letters that came from the queue
 }
@@ -37,7 +37,7 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 	var r Report
 	if o.Selector != "" {
 		r.Purged, r.Unacked, err = b.Remove(ctx, name, o.Selector)
-	} else if r.Purged, r.Unacked, err = b.Fence(ctx, name, o.User); err == nil && !o.KeepDead {
+	} else if r.Purged, r.Unacked, err = b.Fence(ctx, name, o.User.Name); err == nil && !o.KeepDead {
 		r.DeadPurged, err = b.RemoveLetters(ctx, core.QueueAddress(name))
 	} else if errors.Is(err, core.ErrUnavailable) && !o.KeepDead {
 		err = fmt.Errorf("%w; none of its dead letters was removed", err)
@@ -55,7 +55,7 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 
 // Topic clears the retained messages and the history, in rooms too, of the
 // topics under a filter that the user may purge. It leaves backlogs alone.
-func Topic(ctx context.Context, b *core.Broker, filter, user string) (purged int64, err error) {
+func Topic(ctx context.Context, b *core.Broker, filter string, user core.Identity) (purged int64, err error) {
 	if err := b.Authorize(user, core.ActionPurge, core.TopicAddress(filter)); err != nil {
 		return 0, err
 	}

@@ -26,7 +26,7 @@ type connection struct {
 	client  *core.Client
 
 	version  stompframe.Version // fixed by the login, and read by the writer too
-	user     string
+	user     core.Identity
 	clientID string
 	session  string
 	origin   string // marks its messages, once a subscription may want to skip them

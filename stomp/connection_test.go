@@ -54,11 +54,11 @@ func TestBadOpeningsAreRefused(t *testing.T) {
 
 type password string
 
-func (p password) Login(c core.Credentials) (string, error) {
+func (p password) Login(c core.Credentials) (core.Identity, error) {
 	if c.Password != string(p) {
-		return "", core.ErrDenied
+		return core.Identity{}, core.ErrDenied
 	}
-	return c.User, nil
+	return core.Identity{Name: c.User}, nil
 }
 
 func TestPasscodeIsTakenAsItIsWritten(t *testing.T) {

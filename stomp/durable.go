@@ -41,7 +41,7 @@ func readBoundQueue(f *stompframe.Frame) (core.Address, bool) {
 
 // lockBacklogs holds up few other clients, since it may be held while another partition syncs.
 func (c *connection) lockBacklogs() (unlock func()) {
-	mu := &c.server.backlogLocks[uint8(crc32.ChecksumIEEE([]byte(cmp.Or(c.clientID, c.user))))]
+	mu := &c.server.backlogLocks[uint8(crc32.ChecksumIEEE([]byte(cmp.Or(c.clientID, c.user.Name))))]
 	mu.Lock()
 	return mu.Unlock
 }
@@ -99,7 +99,7 @@ func (c *connection) forget(name durableName, destination string) error {
 	switch {
 	case !exists:
 		return err
-	case !c.server.broker.MayTakeOver(c.user, q.Owner):
+	case !c.server.broker.MayTakeOver(c.user, core.Identity{Name: q.Owner, Method: q.OwnerMethod}):
 		return fmt.Errorf("%w: backlog %.200q belongs to another user", core.ErrDenied, backlog)
 	}
 	c.client.Flush()
@@ -121,7 +121,7 @@ func (c *connection) backlogName(name durableName, destination string) (string, 
 	if err := checkName("durable subscription's name or id", name.name); err != nil {
 		return "", err
 	}
-	backlog := backlogPrefix + clientEscaper.Replace(cmp.Or(c.clientID, c.user)) + "/" + name.name
+	backlog := backlogPrefix + clientEscaper.Replace(cmp.Or(c.clientID, c.user.Name)) + "/" + name.name
 	if !name.perDestination || destination == "" {
 		return backlog, nil
 	}

@@ -97,7 +97,7 @@ func negotiate(f *stompframe.Frame) (stompframe.Version, error) {
 }
 
 func (c *connection) identify(login, passcode, clientID string) (err error) {
-	c.user, c.clientID, c.session = login, clientID, rand.Text()
+	c.user, c.clientID, c.session = core.Identity{Name: login}, clientID, rand.Text()
 	if clientID != "" {
 		if err := checkName("client-id", clientID); err != nil {
 			return err
@@ -105,15 +105,17 @@ func (c *connection) identify(login, passcode, clientID string) (err error) {
 		c.origin = "stomp:" + clientID
 	}
 	if auth := c.server.options.Load().Auth; auth != nil {
-		c.user, err = auth.Login(core.Credentials{
-			User: login, Password: passcode, Certificate: transport.Certificate(c.conn), Remote: c.conn.RemoteAddr(),
-		})
+		credentials := transport.Credentials("stomp", c.conn)
+		credentials.User, credentials.Password, credentials.Client = login, passcode, clientID
+		if c.user, err = auth.Login(credentials); err != nil {
+			c.user.Name = login // for the log
+		}
 	}
 	return err
 }
 
 func (c *connection) join() error {
-	info := core.ClientInfo{Protocol: "stomp", Name: c.clientID, User: c.user, Remote: c.conn.RemoteAddr().String(), SharesBodies: true}
+	info := core.ClientInfo{Protocol: "stomp", Name: c.clientID, Identity: c.user, Remote: c.conn.RemoteAddr().String(), SharesBodies: true}
 	if info.Name == "" {
 		info.Name = c.session
 	}
@@ -145,7 +147,8 @@ func (c *connection) turnAway(reason error) {
 	if errors.Is(reason, io.EOF) {
 		return // a port check
 	}
-	c.server.options.Load().Log.Info("client refused", "protocol", "stomp", "remote", c.conn.RemoteAddr().String(), "reason", reason)
+	c.server.options.Load().Log.Info("client refused", "protocol", "stomp",
+		"client", transport.Excerpt(c.clientID), "user", transport.Excerpt(c.user.Name), "remote", c.conn.RemoteAddr().String(), "reason", reason)
 	_ = c.conn.SetWriteDeadline(time.Now().Add(farewellTimeout))
 	c.complain(reason)
 }

@@ -4,7 +4,7 @@ import (
 	"crypto"
 	"crypto/tls"
 	"log/slog"
-	"net"
+	"net/netip"
 
 	"bridge/core"
 	"bridge/mapping"
@@ -59,19 +59,17 @@ type Component struct {
 type Users interface {
 	// Open reports whether any login works.
 	Open() bool
-	// Anonymous reports whether a client with no login is let in.
-	Anonymous() bool
+	// Anonymous reports whether a client with no login is let in at a listener.
+	Anonymous(listener netip.AddrPort) bool
 	// Named returns the user with that name in any letter case, as a JID folds it.
 	Named(name string) (user string, ok bool)
 	// Listing returns the user whose jids hold that bare JID or, failing that, its domain.
 	Listing(bareJID string) (user string, ok bool)
-	// SCRAM returns the RFC 5802 credentials of a user for SHA-1 or SHA-256. For
-	// a name that has none it returns decoys, the same each time, that no password matches.
-	SCRAM(user string, hash crypto.Hash) (salt []byte, iterations int, storedKey, serverKey []byte)
-	// Attempted records the outcome of a SCRAM login before the client learns it.
-	// It may wait, or refuse even a proved one, to slow an address that keeps failing.
-	Attempted(remote net.Addr, proved bool) error
-	// Watch is called before a login, which takes several steps. What it returns reports
-	// afterwards whether the user's proof has outlasted the changes to the accounts since.
-	Watch() (holds func(user string) bool)
+	// SCRAM returns the RFC 5802 credentials of c.User for SHA-1 or SHA-256. For a name that has
+	// none it returns decoys, the same each time, that no password matches. finish takes the outcome
+	// before the client learns it. It may wait, to slow a client that keeps failing.
+	SCRAM(c core.Credentials, hash crypto.Hash) (salt []byte, iterations int, storedKey, serverKey []byte, finish func(proved bool) (core.Identity, error))
+	// OffersSCRAM reports whether SCRAM is worth offering where PLAIN is offered too.
+	// A client picks SCRAM if it can, and only some kinds of login can answer it.
+	OffersSCRAM() bool
 }

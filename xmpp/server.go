@@ -101,16 +101,16 @@ func (o Options) domains() (domain, nodes, rooms stanza.JID, err error) {
 }
 
 // userOf says whom a bare JID behind another server counts as.
-func (s *Server) userOf(jid stanza.JID) (user string, ok bool) {
+func (s *Server) userOf(jid stanza.JID) (core.Identity, bool) {
 	ours := jid.Domain == s.domain.Domain
-	if user, ok = s.users.Named(mapping.UnescapeLocalPart(jid.Local)); ok {
+	if user, ok := s.users.Named(mapping.UnescapeLocalPart(jid.Local)); ok {
 		// To that server another spelling, such as \61nn for ann, is somebody else's account.
 		if account, _ := stanza.Account(user, s.domain); account == jid {
-			return user, true
+			return core.Identity{Name: user}, true
 		}
 	}
-	user, ok = s.users.Listing(jid.String())
-	return user, ok || ours
+	user, ok := s.users.Listing(jid.String())
+	return core.Identity{Name: user}, ok || ours
 }
 
 // Configure applies new settings, all or none of them. Call it after the

@@ -54,12 +54,12 @@ func startIn(t testing.TB, dir string) (*core.Broker, *xmpp.Server, func()) {
 
 func serve(t testing.TB, b *core.Broker) (_ *xmpp.Server, stop func()) {
 	t.Helper()
-	return serveBehind(t, b, auth.NewGate(nil))
+	return serveBehind(t, b, auth.New(nil, nil).NewDirectory())
 }
 
-func serveBehind(t testing.TB, b *core.Broker, gate *auth.Gate) (_ *xmpp.Server, stop func()) {
+func serveBehind(t testing.TB, b *core.Broker, users *auth.Directory) (_ *xmpp.Server, stop func()) {
 	t.Helper()
-	s, err := xmpp.NewServer(b, xmpp.Options{Auth: gate, Users: gate, Settings: xmpp.DefaultSettings()})
+	s, err := xmpp.NewServer(b, xmpp.Options{Auth: users, Users: users, Settings: xmpp.DefaultSettings()})
 	check(t, err)
 	stop = sync.OnceFunc(func() {
 		b.Stop()
@@ -232,13 +232,15 @@ func TestTemplatedRoomEndsAfterThirtyEmptyDays(t *testing.T) {
 func TestLoginThatAReloadHasOvertakenBindsNoResource(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, _ := coretest.Open(t, t.TempDir())
-		gate := auth.NewGate(nil)
-		s, _ := serveBehind(t, b, gate)
+		authenticator := auth.New(nil, nil)
+		users := authenticator.NewDirectory()
+		s, _ := serveBehind(t, b, users)
 		c := dial(t, s)
 		c.exchange(strings.TrimSuffix(logIn, bind))
-		policy, err := auth.NewPolicy([]auth.User{{Name: "ann", Password: "not what she gave"}})
+		policy, err := auth.NewPolicy(auth.Settings{Users: []auth.User{{Name: "ann", Password: "not what she gave"}}})
 		check(t, err)
-		gate.Follow(policy)
+		authenticator.Follow(policy)
+		check(t, b.Configure(core.Settings{Permissions: users.Permissions()}))
 		if got := c.exchange(bind); strings.Contains(got, "<jid>") || !strings.Contains(got, "not-authorized") {
 			t.Errorf("got %q", got)
 		}

@@ -75,7 +75,7 @@ func TestUserSeesAndDoesOnlyWhatIsAllowed(t *testing.T) {
 	for _, line := range []string{
 		"GET queues/payroll", "GET queues/missing", "GET queues/payroll/messages", "GET queues/dead/dead-letters",
 		"PUT queues/orders {}", "DELETE queues/orders", "POST queues/orders/redrive", "POST queues/orders/consume",
-		"GET topics/other", "PUT topics/site%2F%23 {}", "GET tail?filter=%23", "GET tail?filter=site/open&filter=other",
+		"GET topics/other", "PUT topics/site%2F%23 {}", "GET tail?filter=other/%23", "GET tail?filter=site/open&filter=other",
 		`POST messages {"to": "queue:orders"}`, "DELETE clients/1", "POST reload", "GET backup",
 	} {
 		viewer.want(403, line)

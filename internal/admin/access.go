@@ -4,13 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
 	"bridge/core"
+	"bridge/internal/transport"
 )
 
 var errNoLogin = statusError{http.StatusUnauthorized, errors.New("this broker needs a user name and a password")}
@@ -27,24 +26,21 @@ func (h *Handler) login(c *call) error {
 	credentials := credentialsOf(c.r)
 	user, err := access.Login(credentials)
 	switch {
-	case err != nil && credentials.User != "":
-		h.options.Log.Warn("admin login failed", "remote", c.r.RemoteAddr) // not the name, which may be a mistyped password
+	case err != nil && !errors.Is(err, core.ErrDenied):
+		return err
+	case err != nil && credentials.User+credentials.Password != "":
+		listed, _ := access.Named(credentials.User) // any other name may be a password that was typed into the wrong field
+		h.options.Log.Warn("admin login failed", "user", listed, "remote", c.r.RemoteAddr)
 		return statusError{http.StatusUnauthorized, errors.New(strings.TrimPrefix(err.Error(), core.ErrDenied.Error()+": "))}
-	case err != nil, user == "" && access.HasUsers():
+	case err != nil, user.Name == "" && access.HasUsers():
 		return errNoLogin
 	}
 	c.user, c.admin = user, access.IsAdmin(user)
 	return nil
 }
 
-func credentialsOf(r *http.Request) (c core.Credentials) {
-	c.User, c.Password, _ = r.BasicAuth()
-	if remote, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-		c.Remote = net.TCPAddrFromAddrPort(remote)
-	}
-	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		c.Certificate = r.TLS.VerifiedChains[0][0]
-	}
+func credentialsOf(r *http.Request) core.Credentials {
+	c, _ := transport.RequestCredentials("admin", r) // another scheme counts as no login
 	return c
 }
 
@@ -74,7 +70,7 @@ func (h *Handler) allowed(c *call, on core.Address) []string {
 // audit logs who tried an action, and how it ended.
 func (h *Handler) audit(action string, c *call, err error) {
 	level := slog.LevelInfo
-	attrs := []slog.Attr{slog.String("action", action), slog.String("user", c.user), slog.String("remote", c.r.RemoteAddr)}
+	attrs := []slog.Attr{slog.String("action", action), slog.String("user", c.user.Name), slog.String("remote", c.r.RemoteAddr)}
 	if c.name != "" {
 		attrs = append(attrs, slog.String("target", fmt.Sprintf("%.1024s", c.name)))
 	}

@@ -31,7 +31,7 @@ type call struct {
 	r     *http.Request
 	name  string // of the queue, filter or client in the path
 	query url.Values
-	user  string
+	user  core.Identity
 	admin bool
 	begun bool // the answer's status has gone out
 }

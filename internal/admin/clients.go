@@ -22,9 +22,9 @@ func (h *Handler) listClients(c *call) error {
 	}
 	protocol := strings.ToLower(c.query.Get("protocol"))
 	clients := slices.DeleteFunc(h.broker.Clients(), func(s core.ClientStatus) bool {
-		visible := c.admin || c.user != "" && s.User == c.user
+		visible := c.admin || c.user.Name != "" && s.Identity.Name == c.user.Name
 		wanted := (protocol == "" || protocol == s.Protocol) && (s.Blocked || !onlyBlocked)
-		return !visible || !wanted || !c.finds(s.Name, s.User, s.Remote, s.Protocol)
+		return !visible || !wanted || !c.finds(s.Name, s.Identity.Name, s.Remote, s.Protocol)
 	})
 	slices.SortFunc(clients, func(a, b core.ClientStatus) int { return cmp.Compare(a.ID, b.ID) })
 	page, more := pageOf(clients, limit, func(s core.ClientStatus) bool { return s.ID > after })
@@ -32,7 +32,7 @@ func (h *Handler) listClients(c *call) error {
 	answer := api.ClientPage{Clients: make([]api.Connection, len(page)), Total: len(clients)}
 	for i, s := range page {
 		answer.Clients[i] = api.Connection{
-			ID: strconv.FormatUint(s.ID, 10), Protocol: s.Protocol, Name: s.Name, User: s.User, Remote: s.Remote,
+			ID: strconv.FormatUint(s.ID, 10), Protocol: s.Protocol, Name: s.Name, User: s.Identity.Name, Remote: s.Remote,
 			Since: s.Since, Blocked: s.Blocked, Subscriptions: int64(s.Subscriptions), Unacked: int64(s.Unacked),
 			Received: s.Received, Sent: s.Sent, Dropped: s.Dropped,
 		}

@@ -21,8 +21,10 @@ type Access interface {
 	core.Authenticator
 	// HasUsers reports whether callers must log in.
 	HasUsers() bool
+	// Named returns the listed user with that name in any letter case.
+	Named(name string) (user string, ok bool)
 	// IsAdmin reports whether user may do everything, as anyone may on an open broker.
-	IsAdmin(user string) bool
+	IsAdmin(user core.Identity) bool
 }
 
 // Options connect a Handler to the parts that the core does not know.

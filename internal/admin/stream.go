@@ -56,7 +56,7 @@ type follower struct {
 
 func (h *Handler) follow(c *call, name string, out io.Writer) (follower, error) {
 	ctx, stop := context.WithCancelCause(c.r.Context())
-	info := core.ClientInfo{Protocol: "admin", Name: name, User: c.user, Remote: c.r.RemoteAddr}
+	info := core.ClientInfo{Protocol: "admin", Name: name, Identity: c.user, Remote: c.r.RemoteAddr}
 	client, err := h.broker.Connect(info, out, stop)
 	if err != nil {
 		stop(err)

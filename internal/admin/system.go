@@ -49,7 +49,7 @@ func (h *Handler) readiness(c *call) error {
 }
 
 func (h *Handler) identity(c *call) error {
-	return c.reply(api.Identity{User: c.user, Admin: c.admin, Version: h.options.Version})
+	return c.reply(api.Identity{User: c.user.Name, Admin: c.admin, Version: h.options.Version})
 }
 
 func (h *Handler) usage(c *call) error { return c.reply(usageOf(h.broker.Stats().Usage)) }
@@ -80,7 +80,7 @@ func byReason(counts map[core.Reason]int64) map[string]int64 {
 }
 
 func (h *Handler) reload(c *call) error {
-	changed, needsRestart, err := h.options.Reload(cmp.Or(c.user, "an anonymous caller"))
+	changed, needsRestart, err := h.options.Reload(cmp.Or(c.user.Name, "an anonymous caller"))
 	if errors.Is(err, cluster.ErrPartlyReloaded) {
 		return statusError{http.StatusBadGateway, err}
 	} else if err != nil {

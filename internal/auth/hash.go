@@ -5,128 +5,99 @@ import (
 	"crypto/hmac"
 	"crypto/pbkdf2"
 	"crypto/rand"
-	_ "crypto/sha1" //nolint:gosec // XMPP requires SCRAM-SHA-1, which does not rest on collisions
 	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
+	"regexp"
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/secure/precis"
+	"golang.org/x/crypto/bcrypt"
 )
 
-const (
-	// iterations is as many as lets a thousand devices log in within seconds on one core.
-	iterations    = 10_000
-	minIterations = 4096 // RFC 7677
-	maxIterations = 10_000_000
-	saltBytes     = 16
-	hashScheme    = "scram"
-)
+// mostBcryptCost takes about five seconds. A higher one would hold up every other login.
+const mostBcryptCost = 16
 
-var errNoHash = errors.New("is not a hash from the passwd command; for a plain password use the key password")
+var errNoHash = errors.New("is not a hash from the passwd command, from mosquitto_passwd or from bcrypt; for a plain password use the key password")
 
-// scramKeys are what RFC 5802 lets a server keep. They do not suffice to log in.
-type scramKeys struct{ stored, server []byte }
-
-// A hash checks a plain password and serves both kinds of SCRAM.
-type hash struct {
-	iterations   int
-	salt         []byte
-	sha1, sha256 scramKeys
+// A verifier is a password hash of any kind.
+type verifier interface {
+	matches(password string) bool
 }
 
-// HashPassword returns a freshly salted hash, as the key password_hash takes it.
-func HashPassword(password string) string {
-	salt := make([]byte, saltBytes)
-	rand.Read(salt)
-	h := newHash(password, salt)
-	data := slices.Concat(h.salt, h.sha1.stored, h.sha1.server, h.sha256.stored, h.sha256.server)
-	return fmt.Sprintf("%s.%d.%s", hashScheme, h.iterations, base64.RawURLEncoding.EncodeToString(data))
-}
-
-// CheckHash reports whether text came from HashPassword. The error does not repeat it.
+// CheckHash reports whether text is a hash that password_hash takes. The error does not repeat it.
 func CheckHash(text string) error {
 	_, err := parseHash(text)
 	return err
 }
 
-func newHash(password string, salt []byte) *hash {
-	h := &hash{iterations: iterations, salt: salt}
-	h.sha1, h.sha256 = h.derive(crypto.SHA1, password), h.derive(crypto.SHA256, password)
-	return h
+func parseHash(text string) (verifier, error) {
+	switch text = strings.TrimSpace(text); {
+	case strings.HasPrefix(text, "$6$"), strings.HasPrefix(text, "$7$"):
+		return parseMosquittoHash(text)
+	case strings.HasPrefix(text, "$2"):
+		return parseBcryptHash(text)
+	default:
+		return parseSCRAMHash(text)
+	}
 }
 
-func parseHash(text string) (*hash, error) {
-	parts := strings.Split(strings.TrimSpace(text), ".")
-	if len(parts) != 3 || parts[0] != hashScheme {
-		return nil, errNoHash
-	}
-	count, _ := strconv.Atoi(parts[1]) // zero is refused below
-	data, err := base64.RawURLEncoding.DecodeString(parts[2])
-	short, long := crypto.SHA1.Size(), crypto.SHA256.Size()
-	if err != nil || len(data) != saltBytes+2*short+2*long || count < minIterations || count > maxIterations {
-		return nil, errNoHash
-	}
-	take := func(n int) (part []byte) {
-		part, data = data[:n:n], data[n:]
-		return part
-	}
-	return &hash{count, take(saltBytes), scramKeys{take(short), take(short)}, scramKeys{take(long), take(long)}}, nil
+// A mosquittoHash is $6$SALT$SUM, where SUM is SHA-512 of the password and then the
+// salt, or $7$ITERATIONS$SALT$SUM, where it is PBKDF2 with SHA-512. Both are in base64.
+type mosquittoHash struct {
+	iterations int // zero for $6$
+	salt, sum  []byte
 }
 
-func (h *hash) keys(kind crypto.Hash) scramKeys {
-	if kind == crypto.SHA1 {
-		return h.sha1
+var mosquittoForm = regexp.MustCompile(`^\$(?:6|7\$([1-9]\d{0,6}))\$([^$]+)\$([^$]+)$`)
+
+func parseMosquittoHash(text string) (verifier, error) {
+	if parts := mosquittoForm.FindStringSubmatch(text); parts != nil {
+		count, _ := strconv.Atoi(parts[1]) // zero if there is none
+		salt, saltErr := base64.StdEncoding.DecodeString(parts[2])
+		sum, sumErr := base64.StdEncoding.DecodeString(parts[3])
+		if saltErr == nil && sumErr == nil && len(sum) == sha512.Size {
+			return mosquittoHash{count, salt, sum}, nil
+		}
 	}
-	return h.sha256
+	return nil, errors.New("starts like a hash from mosquitto_passwd, but is cut short or of another kind, such as those of /etc/shadow")
 }
 
-func (h *hash) matches(password string) bool {
-	return hmac.Equal(h.derive(crypto.SHA256, password).stored, h.sha256.stored)
-}
-
-func (h *hash) derive(kind crypto.Hash, password string) scramKeys {
-	salted, err := pbkdf2.Key(kind.New, normalize(password), h.salt, h.iterations, kind.Size())
-	if err != nil {
-		panic(err) // only for a length that no hash has
+func (h mosquittoHash) matches(password string) bool {
+	if h.iterations == 0 {
+		sum := sha512.Sum512(append([]byte(password), h.salt...))
+		return hmac.Equal(sum[:], h.sum)
 	}
-	stored := kind.New()
-	stored.Write(sign(kind, salted, "Client Key"))
-	return scramKeys{stored.Sum(nil), sign(kind, salted, "Server Key")}
+	sum, err := pbkdf2.Key(sha512.New, password, h.salt, h.iterations, sha512.Size)
+	return err == nil && hmac.Equal(sum, h.sum)
 }
 
-// normalize makes the ways to type one accented password equal, as SCRAM clients do.
-func normalize(password string) string {
-	if normal, err := precis.OpaqueString.String(password); err == nil {
-		return normal
+type bcryptHash []byte
+
+var bcryptForm = regexp.MustCompile(`^\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}$`)
+
+func parseBcryptHash(text string) (verifier, error) {
+	switch cost, err := bcrypt.Cost([]byte(text)); {
+	case err != nil || !bcryptForm.MatchString(text):
+		return nil, errors.New("starts like a bcrypt hash, but is not one of 60 characters that starts with $2a$, $2b$ or $2y$")
+	case cost > mostBcryptCost:
+		return nil, fmt.Errorf("has a bcrypt cost of %d, and the most is %d", cost, mostBcryptCost)
 	}
-	return password
+	return bcryptHash(text), nil
 }
 
-func sign(kind crypto.Hash, key []byte, text string) []byte {
-	mac := hmac.New(kind.New, key)
-	mac.Write([]byte(text))
-	return mac.Sum(nil)
+func (h bcryptHash) matches(password string) bool {
+	return bcrypt.CompareHashAndPassword(h, []byte(password)) == nil
 }
 
 // secret keys the fingerprints and the decoys. It never leaves the process.
 var secret = []byte(rand.Text())
 
-// A fingerprint tells a password again at little cost.
+// A fingerprint tells some texts again at little cost, and does not give them away.
 type fingerprint [sha256.Size]byte
 
-func fingerprintOf(password string) *fingerprint {
-	return (*fingerprint)(sign(crypto.SHA256, secret, "password "+normalize(password)))
-}
-
-// decoy returns a hash that no password matches, the same each time for one name.
-func decoy(name string) *hash {
-	noise := func(kind crypto.Hash) scramKeys {
-		return scramKeys{sign(kind, secret, "stored "+name), sign(kind, secret, "server "+name)}
-	}
-	salt := sign(crypto.SHA256, secret, "salt "+name)[:saltBytes]
-	return &hash{iterations, salt, noise(crypto.SHA1), noise(crypto.SHA256)}
+func fingerprintOf(texts ...string) fingerprint {
+	return fingerprint(sign(crypto.SHA256, secret, fmt.Sprintf("fingerprint %q", texts)))
 }

@@ -1,153 +1,274 @@
 package config
 
 import (
-	"crypto/tls"
-	"os"
+	"maps"
+	"net/url"
+	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"bridge/core"
 	"bridge/internal/auth"
 )
 
-// Policy returns the users and their permissions.
-func (c *Config) Policy() (*auth.Policy, error) {
-	if c.Open() {
-		return nil, nil //nolint:nilnil // the nil Policy is the open one
+// maxNameBytes is the most that a JID's local part takes.
+const maxNameBytes = 1023
+
+// ParseUser reads the keys of one user from YAML or JSON. It does not read the environment,
+// and leaves it to the caller whether the roles exist.
+func ParseUser(name string, text []byte) (user auth.User, warnings []string, err error) {
+	d, u := newDecoder(nil), User{Name: name}
+	if root := d.parse("", text); root != nil {
+		fields := append(fieldsOf(reflect.ValueOf(&u.UserKeys).Elem()), field{key: "name", value: reflect.ValueOf(&u.Name).Elem()})
+		d.decodeSection(root, "", fields)
 	}
-	var users []auth.User
-	for _, u := range c.Users {
-		users = append(users, auth.User{
-			Name: u.Name, Password: u.Password, PasswordHash: u.PasswordHash, Admin: u.Admin, JIDs: u.JIDs,
-			Allow: convertGrants(u.Allow), Deny: convertGrants(u.Deny),
-		})
+	if u.Name != name {
+		d.refuse("name", "differs from the name in the path; leave it out")
 	}
-	if c.Anonymous != nil {
-		users = append(users, auth.User{Allow: convertGrants(c.Anonymous.Allow), Deny: convertGrants(c.Anonymous.Deny)})
+	if len(name) > maxNameBytes || !utf8.ValidString(name) {
+		d.refuse("name", "must be UTF-8 of at most %d bytes", maxNameBytes)
 	}
-	return auth.NewPolicy(users)
+	d.checkUser("", u, accessScope{})
+	return u.convert(nil, ""), d.warnings, d.err()
 }
 
-func convertGrants(grants []Grant) []auth.Grant {
-	converted := make([]auth.Grant, len(grants))
-	for i, g := range grants {
-		converted[i] = auth.Grant(g)
-	}
-	return converted
+// An accessScope is what users and grants may refer to. What is nil is not checked.
+type accessScope struct {
+	roles     map[string]string // the path of each
+	listeners auth.Listeners
 }
 
 func (d *decoder) checkAccess(c *Config) {
+	scope := c.accessScope()
+	for i, r := range c.Roles {
+		path := indexed("roles", i)
+		if strings.ContainsFunc(r.Name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+			d.refuse(path+".name", "holds a space or a control character")
+		}
+		d.unique(scope.roles, r.Name, path+".name", "")
+		d.checkRights(path, r.Rights, scope, false)
+	}
+	if c.Everyone != nil {
+		d.checkRights("everyone", *c.Everyone, scope, false)
+	}
+	d.checkUsers(c, scope)
+	if a := c.Anonymous; a != nil {
+		d.checkRights("anonymous", a.Rights, scope, true)
+		d.checkRoleNames("anonymous.roles", a.Roles, scope)
+		d.checkListenerNames("anonymous.listeners", a.Listeners, scope)
+		d.refuseAdminRoles("anonymous.roles", a.Roles, c)
+	}
+	d.checkAuth(c, scope)
+	if !c.Open() && len(c.Users) == 0 && c.Auth == (Auth{}) && (c.Anonymous == nil || len(c.Anonymous.Allow)+len(c.Anonymous.Roles) == 0) {
+		d.warn(d.placeOf(""), "", "nobody can connect; list users, or remove users and anonymous for an open broker")
+	}
+}
+
+func (c *Config) accessScope() accessScope {
+	scope := accessScope{roles: map[string]string{}}
+	if !c.Clustered() { // the other nodes have addresses of their own
+		scope.listeners = auth.Listeners{}
+		for _, l := range c.Listeners() {
+			scope.listeners = append(scope.listeners, ListenersAt(*l.Endpoints)...)
+		}
+	}
+	return scope
+}
+
+func (d *decoder) checkUsers(c *Config, scope accessScope) {
 	names, jids := map[string]string{}, map[string]string{}
+	otherLogins := c.TLS.ClientCA != "" || c.Auth != Auth{}
 	for i, u := range c.Users {
 		path := indexed("users", i)
-		if strings.ContainsFunc(u.Name, unicode.IsControl) {
-			d.refuse(path+".name", "holds a control character")
-		}
 		d.unique(names, auth.FoldName(u.Name), path+".name", "; names must differ in more than letter case")
+		d.checkUser(path, u, scope)
 		for j, text := range u.JIDs {
-			bare, err := auth.FoldJID(text)
-			d.refuseIf(indexed(path+".jids", j), err)
+			bare, _ := auth.FoldJID(text) // checkUser has reported it
 			d.unique(jids, bare, indexed(path+".jids", j), "")
 		}
-		d.checkLogin(path, u, c.TLS.ClientCA != "")
-		d.checkGrants(path, u.Grants, u.Name)
-		if !u.Admin && len(u.Allow) == 0 {
-			d.warn(d.placeOf(path), path, "%q may do nothing; give allow, or admin: true", u.Name)
+		if u.Password+u.PasswordHash == "" && len(u.JIDs) == 0 && !otherLogins {
+			d.warn(d.placeOf(path), path, "%q has no password, so can be reached only through xmpp.component", u.Name)
+		}
+		if !u.Admin && len(u.Allow)+len(u.Roles) == 0 && c.Everyone == nil {
+			d.warn(d.placeOf(path), path, "%q may do nothing; give allow, roles, or admin: true", u.Name)
 		}
 	}
-	if c.Anonymous != nil {
-		d.checkGrants("anonymous", *c.Anonymous, "")
+}
+
+func (d *decoder) checkUser(path string, u User, scope accessScope) {
+	if strings.ContainsFunc(u.Name, unicode.IsControl) {
+		d.refuse(join(path, "name"), "holds a control character")
 	}
-	if !c.Open() && len(c.Users) == 0 && (c.Anonymous == nil || len(c.Anonymous.Allow) == 0) {
-		d.warn(d.placeOf(""), "", "nobody can connect; list users, or remove users and anonymous for an open broker")
+	for i, text := range u.JIDs {
+		_, err := auth.FoldJID(text)
+		d.refuseIf(indexed(join(path, "jids"), i), err)
+	}
+	switch {
+	case u.Password != "" && u.PasswordHash != "":
+		d.refuse(join(path, "password"), "cannot stand beside password_hash; remove one of them")
+	case u.PasswordHash != "":
+		d.refuseIf(join(path, "password_hash"), auth.CheckHash(u.PasswordHash))
+	case auth.CheckHash(u.Password) == nil:
+		d.refuse(join(path, "password"), "holds a hash; rename the key to password_hash")
+	}
+	d.checkRights(path, u.Rights, scope, true)
+	d.checkRoleNames(join(path, "roles"), u.Roles, scope)
+	d.checkListenerNames(join(path, "listeners"), u.Listeners, scope)
+}
+
+func (d *decoder) checkRoleNames(path string, names []string, scope accessScope) {
+	for _, name := range names {
+		switch {
+		case scope.roles == nil || scope.roles[name] != "":
+		case len(scope.roles) == 0:
+			d.refuse(path, "there is no role %.60q; list it under roles", name)
+		default:
+			d.refuse(path, "there is no role %.60q; %.200s", name, suggest(name, slices.Sorted(maps.Keys(scope.roles))))
+		}
+	}
+}
+
+func (d *decoder) refuseAdminRoles(path string, names []string, c *Config) {
+	for _, r := range c.Roles {
+		if r.Admin && slices.Contains(names, r.Name) {
+			d.refuse(path, "role %q has admin: true, which is not for clients who prove nothing", r.Name)
+		}
+	}
+}
+
+// checkListenerNames refuses an address that no connection would be found to have come in by.
+func (d *decoder) checkListenerNames(path string, endpoints []Endpoint, scope accessScope) {
+	for _, e := range endpoints {
+		switch addresses := e.addresses(); {
+		case e.Address == "":
+		case len(addresses) == 0 || addresses[0].Port() == 0:
+			d.refuse(path, "%s does not tell a listener; write its IP address and its port", e)
+		case scope.listeners != nil && !slices.ContainsFunc(scope.listeners, auth.Listeners(addresses).Has):
+			d.refuse(path, "no listener has the address %s; write it as its listen key does", e)
+		}
+	}
+}
+
+func (d *decoder) checkAuth(c *Config, scope accessScope) {
+	for path, u := range map[string]*Unlisted{"auth.certificates": c.Auth.Certificates, "auth.any_password": c.Auth.AnyPassword} {
+		if u != nil {
+			d.checkRoleNames(path+".roles", u.Roles, scope)
+			d.checkListenerNames(path+".listeners", u.Listeners, scope)
+		}
+	}
+	if c.Auth.Certificates != nil && c.TLS.ClientCA == "" {
+		d.refuse("auth.certificates", "needs tls.client_ca, the authority whose certificates count")
+	}
+	if u := c.Auth.AnyPassword; u != nil {
+		d.refuseAdminRoles("auth.any_password.roles", u.Roles, c)
+		if u.Listeners == nil {
+			d.refuse("auth.any_password.listeners", "is missing; name the listeners that are to take any password")
+		}
+	}
+	if j := c.Auth.JWT; j != nil && j.JWKS != "" {
+		d.checkJWT(j)
+	}
+	if h := c.Auth.HTTP; h != nil {
+		d.checkServiceURL("auth.http.url", h.URL)
+		if h.Timeout != nil && *h.Timeout == 0 {
+			d.refuse("auth.http.timeout", "cannot be none; write a duration such as 5s")
+		}
+		if c.Anonymous != nil && c.Anonymous.AnyLogin {
+			d.warn(d.placeOf("anonymous.any_login"), "anonymous.any_login", "has no effect, because auth.http decides on each unknown name")
+		}
+	}
+}
+
+func (d *decoder) checkJWT(j *JWT) {
+	if auth.IsURL(j.JWKS) {
+		j.location = j.JWKS
+		d.checkServiceURL("auth.jwt.jwks", j.JWKS)
+	} else {
+		j.location = d.locate(d.placeOf("auth.jwt.jwks"), j.JWKS)
+		d.refuseIf("auth.jwt.jwks", auth.CheckKeys(j.location))
+	}
+	if j.Audience == "" {
+		d.warn(d.placeOf("auth.jwt"), "auth.jwt", "has no audience, so a token that these keys signed for any other service logs in too")
+	}
+}
+
+// checkServiceURL does not quote the URL back, since it may hold a password.
+func (d *decoder) checkServiceURL(path, text string) {
+	switch u, err := url.Parse(text); {
+	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
+		d.refuse(path, "write a URL that starts with http:// or https://")
+	case u.Scheme == "http" && !isLoopback(u.Hostname()):
+		d.warn(d.placeOf(path), path, "is not encrypted, so whoever is on the network can read or forge its answers; use https://")
 	}
 }
 
 // unique refuses a value that seen already holds.
 func (d *decoder) unique(seen map[string]string, value, path, advice string) {
 	if first, taken := seen[value]; taken {
-		d.refuse(path, "is the same as %s%s", first, advice)
+		d.refuse(path, "is the same as %s%s%s", first, d.elsewhere(first, path), advice)
 	} else if value != "" {
 		seen[value] = path
 	}
 }
 
-func (d *decoder) checkLogin(path string, u User, certificates bool) {
-	switch {
-	case u.Password != "" && u.PasswordHash != "":
-		d.refuse(path+".password", "cannot stand beside password_hash; remove one of them")
-	case u.PasswordHash != "":
-		d.refuseIf(path+".password_hash", auth.CheckHash(u.PasswordHash))
-	case auth.CheckHash(u.Password) == nil:
-		d.refuse(path+".password", "holds a hash; rename the key to password_hash")
-	case u.Password == "" && len(u.JIDs) == 0 && !certificates:
-		d.warn(d.placeOf(path), path, "%q has no password, so can be reached only through xmpp.component", u.Name)
+// elsewhere names the place of first if it is in another file than path.
+func (d *decoder) elsewhere(first, path string) string {
+	if at := d.placeOf(first); at.Name != d.placeOf(path).Name {
+		return " at " + at.String()
+	}
+	return ""
+}
+
+// checkRights takes own for the rights that are not shared with others.
+func (d *decoder) checkRights(path string, r Rights, scope accessScope, own bool) {
+	for i, g := range r.Allow {
+		d.checkGrant(indexed(join(path, "allow"), i), g, scope, own)
+	}
+	for i, g := range r.Deny {
+		d.checkGrant(indexed(join(path, "deny"), i), g, scope, false)
 	}
 }
 
-func (d *decoder) checkGrants(path string, grants Grants, user string) {
-	for i, g := range grants.Allow {
-		d.checkGrant(indexed(path+".allow", i), auth.Grant(g), user)
-	}
-	for i, g := range grants.Deny {
-		d.checkGrant(indexed(path+".deny", i), auth.Grant(g), user)
-	}
-}
-
-func (d *decoder) checkGrant(path string, g auth.Grant, user string) {
-	switch {
-	case g.Topic == "" && g.Queue == "":
+func (d *decoder) checkGrant(path string, g Grant, scope accessScope, mayOverride bool) {
+	if strings.Join(g.Topic, "")+strings.Join(g.Queue, "") == "" {
 		if !d.refusedWithin(path) {
 			d.refuse(path, "names nothing; give a topic or a queue")
 		}
 		return
-	case strings.HasPrefix(path, "anonymous") && strings.Contains(g.Topic+g.Queue, auth.UserVariable):
-		d.refuse(path, "%s stands for nobody here, because an anonymous client has no name", auth.UserVariable)
 	}
-	own := g.For(user)
-	if g.Topic != "" {
-		d.checkPattern(path+".topic", core.TopicAddress(own.Topic))
-		d.checkVariables(path+".topic", g.Topic)
+	if g.Override && !mayOverride {
+		d.refuse(path+".override", "is only for the allow of a user or of anonymous")
 	}
-	d.checkPattern(path+".queue", core.QueueAddress(own.Queue))
-	d.checkVariables(path+".queue", g.Queue)
-}
-
-var variable = regexp.MustCompile(`\{\w+\}`)
-
-// checkVariables refuses {username} and the like, which would be taken as they stand.
-func (d *decoder) checkVariables(path, pattern string) {
-	for _, name := range variable.FindAllString(pattern, -1) {
-		if name != auth.UserVariable {
-			d.refuse(path, "%.40s is no variable; the only one is %s", name, auth.UserVariable)
+	d.checkListenerNames(path+".listeners", g.Listeners, scope)
+	for key, patterns := range map[string][]string{"topic": g.Topic, "queue": g.Queue} {
+		for _, pattern := range patterns {
+			if g.Placeholders != auth.NoPlaceholders {
+				d.checkPlaceholders(path, key, pattern)
+			}
+			if pattern != "" && (key == "queue" || pattern != auth.DollarTopics) {
+				d.checkPattern(join(path, key), core.Address{Queue: key == "queue", Name: pattern})
+			}
 		}
 	}
 }
 
-// loadTLS reads the files, so that a reload takes them or is refused like any other mistake.
-func (d *decoder) loadTLS(t *TLS) {
-	if t.ClientCA != "" {
-		var err error
-		t.Authorities, err = auth.LoadAuthorities(t.ClientCA)
-		d.refuseIf("tls.client_ca", err)
-		t.authorities, _ = os.ReadFile(t.ClientCA) // its failure has just been reported
-	}
-	if !d.given("tls.cert") && !d.given("tls.key") {
-		return
-	}
-	read := func(path, file string) []byte {
-		if file == "" {
-			d.refuse(path, "is missing; give both cert and key, or neither for a self-signed certificate")
+var braced = regexp.MustCompile(`\{\w+\}`)
+
+// checkPlaceholders refuses {username} and the like, which would be taken as they stand.
+func (d *decoder) checkPlaceholders(grant, key, pattern string) {
+	path := join(grant, key)
+	for _, name := range braced.FindAllString(pattern, -1) {
+		switch {
+		case name == auth.UserPlaceholder && strings.HasPrefix(grant, "anonymous"):
+			d.refuse(grant, "%s stands for nobody here, because an anonymous client has no name", name)
+		case name != auth.UserPlaceholder && name != auth.ClientPlaceholder:
+			d.refuse(path, "%.40s is no variable; there are %s and %s", name, auth.UserPlaceholder, auth.ClientPlaceholder)
 		}
-		text, err := os.ReadFile(file)
-		d.refuseIf(path, err)
-		return text
 	}
-	cert, key := read("tls.cert", t.Cert), read("tls.key", t.Key)
-	if cert != nil && key != nil {
-		pair, err := tls.X509KeyPair(cert, key)
-		d.refuseIf("tls.cert", err)
-		t.Certificate = &pair
+	for _, foreign := range foreignPlaceholder.FindAllString(pattern, -1) {
+		d.warn(d.placeOf(path), path, "%s is taken as text; write %s, or set placeholders: none if text is meant", foreign, ownPlaceholder(foreign))
 	}
 }

@@ -38,6 +38,7 @@ func (d *decoder) check(c *Config) {
 	d.checkCluster(c)
 	d.loadTLS(&c.TLS)
 	d.warnOfIdleKeys(c)
+	d.warnOfPlaceholders(c)
 }
 
 func (d *decoder) checkLimits(c *Config) {

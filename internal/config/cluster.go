@@ -72,7 +72,7 @@ func (c *Config) sumUp() string {
 	sum.Write(c.TLS.authorities)
 	for _, f := range c.settings() {
 		section, _, _ := strings.Cut(f.key, ".")
-		own := slices.Contains([]string{"data_dir", "log", "tls", "cluster"}, section) || strings.HasSuffix(f.key, ".listen")
+		own := slices.Contains([]string{"include", "data_dir", "log", "tls", "cluster"}, section) || strings.HasSuffix(f.key, ".listen")
 		if n := render(f, false); n != nil && !own {
 			text, _ := yaml.Marshal(withoutPaths(n)) // a node that was rendered is well formed
 			fmt.Fprintf(sum, "%s: %s", f.key, text)

@@ -22,25 +22,30 @@ import (
 
 // A Config is a checked configuration with its defaults filled in. A limit of zero is none.
 type Config struct {
-	DataDir      string  `key:"data_dir,path"`
-	PurgeOnStart bool    `key:"purge_on_start"`
-	Log          Log     `key:"log"`
-	TLS          TLS     `key:"tls"`
-	MQTT         MQTT    `key:"mqtt"`
-	STOMP        STOMP   `key:"stomp"`
-	XMPP         XMPP    `key:"xmpp"`
-	HTTP         Web     `key:"http"`
-	Admin        Web     `key:"admin"`
-	Limits       Limits  `key:"limits"`
-	Cluster      Cluster `key:"cluster"`
+	Include      []string `key:"include,path"`
+	DataDir      string   `key:"data_dir,path"`
+	PurgeOnStart bool     `key:"purge_on_start"`
+	Log          Log      `key:"log"`
+	TLS          TLS      `key:"tls"`
+	MQTT         MQTT     `key:"mqtt"`
+	STOMP        STOMP    `key:"stomp"`
+	XMPP         XMPP     `key:"xmpp"`
+	HTTP         Web      `key:"http"`
+	Admin        Web      `key:"admin"`
+	Limits       Limits   `key:"limits"`
+	Cluster      Cluster  `key:"cluster"`
 
-	Queues    []QueueRule `key:"queues"`
-	Topics    []TopicRule `key:"topics"`
-	Routes    []Route     `key:"routes"`
-	Rooms     []Room      `key:"rooms"`
-	Links     []Link      `key:"links"`
-	Users     []User      `key:"users"`
-	Anonymous *Grants     `key:"anonymous"`
+	Queues []QueueRule `key:"queues"`
+	Topics []TopicRule `key:"topics"`
+	Routes []Route     `key:"routes"`
+	Rooms  []Room      `key:"rooms"`
+	Links  []Link      `key:"links"`
+
+	Roles     []Role     `key:"roles"`
+	Everyone  *Rights    `key:"everyone"`
+	Users     []User     `key:"users"`
+	Anonymous *Anonymous `key:"anonymous"`
+	Auth      Auth       `key:"auth"`
 
 	// Warnings tell of settings that work, but hardly as they were meant to.
 	Warnings []string
@@ -214,29 +219,6 @@ type Mapping struct {
 	Remote string `key:"remote"`
 }
 
-// A User is an entry of users.
-type User struct {
-	Name         string   `key:"name,required"`
-	Password     string   `key:"password,secret"`
-	PasswordHash string   `key:"password_hash,secret"`
-	Admin        bool     `key:"admin"`
-	JIDs         []string `key:"jids"`
-	Grants
-}
-
-// Grants are what a user, or a client with no login, may and may not do.
-type Grants struct {
-	Allow []Grant `key:"allow"`
-	Deny  []Grant `key:"deny"`
-}
-
-// A Grant is an entry of allow or deny.
-type Grant struct {
-	Actions []core.Action `key:"actions,required" oneof:"publish subscribe browse purge redrive manage"`
-	Topic   string        `key:"topic"`
-	Queue   string        `key:"queue"`
-}
-
 func defaults() *Config {
 	local := func(port string) []Endpoint { return []Endpoint{{Address: "127.0.0.1:" + port}} }
 	chat := xmpp.DefaultSettings()
@@ -291,8 +273,6 @@ func StoreDir(dataDir string) string { return filepath.Join(dataDir, "store") }
 
 // Open reports whether any login works and may do everything. An empty list of
 // users does not count: taking out the last user must not open the broker.
-func (c *Config) Open() bool { return c.Users == nil && c.Anonymous == nil }
-
-func (c *Config) hasAdmin() bool {
-	return slices.ContainsFunc(c.Users, func(u User) bool { return u.Admin })
+func (c *Config) Open() bool {
+	return c.Users == nil && c.Anonymous == nil && c.Roles == nil && c.Everyone == nil && c.Auth == Auth{}
 }

@@ -105,7 +105,7 @@ func TestManualListsEveryKey(t *testing.T) {
 			}
 		default:
 			// These take the same keys as others, and the manual says so.
-			twins := strings.NewReplacer("topics[]", "queues[]", "anonymous", "users[]", ".deny[]", ".allow[]", ".in[]", ".out[]")
+			twins := strings.NewReplacer("topics[]", "queues[]", "anonymous", "users[]", "roles[]", "users[]", "everyone", "users[]", ".deny[]", ".allow[]", ".in[]", ".out[]")
 			if !strings.Contains(manual, "`"+path+"`") && !strings.Contains(manual, "`"+twins.Replace(path)+"`") {
 				t.Errorf("docs/configuration.md does not list `%s`", path)
 			}

@@ -18,7 +18,7 @@ import (
 type decoder struct {
 	env      *environment     // nil leaves ${NAME} as it is
 	places   map[string]place // of every key that was given, by a path such as queues[0].ttl
-	dir      string           // where relative paths start
+	dir      string           // where relative paths start that no file gave
 	nodes    int
 	problems []problem
 	warnings []string
@@ -150,17 +150,22 @@ func (d *decoder) decodeScalar(n *node, f field) error {
 	case text == "" && (f.is("secret") || f.is("path")):
 		return errors.New("is empty; give a value, or remove the key")
 	case f.is("path"):
-		text = d.locate(text)
+		text = d.locate(n.At, text)
 	}
 	v.SetString(text)
 	return nil
 }
 
-func (d *decoder) locate(path string) string {
-	if filepath.IsAbs(path) {
+// locate resolves a path from the folder of the file in which it was written.
+func (d *decoder) locate(at place, path string) string {
+	switch {
+	case filepath.IsAbs(path):
 		return path
+	case at.Line > 0:
+		return filepath.Join(filepath.Dir(at.Name), path)
+	default:
+		return filepath.Join(d.dir, path)
 	}
-	return filepath.Join(d.dir, path)
 }
 
 func setParsed[T any](v reflect.Value, text string, parse func(string) (T, error)) error {

@@ -61,6 +61,10 @@ func checkHostPort(address string) error {
 // Loopback reports whether only this machine can reach e.
 func (e Endpoint) Loopback() bool {
 	host, _, _ := net.SplitHostPort(e.Address)
+	return isLoopback(host)
+}
+
+func isLoopback(host string) bool {
 	ip, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }

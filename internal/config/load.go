@@ -35,12 +35,16 @@ func Load(file string, environ []string) (*Config, error) {
 	}
 	data, err := readFile(file)
 	if err != nil {
-		if inner, ok := errors.AsType[*fs.PathError](err); ok {
-			err = inner.Err
-		}
-		return nil, &Error{[]problem{{at: place{Name: file}, text: "cannot be read: " + err.Error()}}}
+		return nil, &Error{[]problem{unreadable(file, err)}}
 	}
 	return Parse(file, data, environ)
+}
+
+func unreadable(file string, err error) problem {
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	}
+	return problem{at: place{Name: file}, text: "cannot be read: " + err.Error()}
 }
 
 func readFile(name string) ([]byte, error) {
@@ -61,7 +65,7 @@ func Parse(file string, data []byte, environ []string) (*Config, error) {
 	c, d := defaults(), newDecoder(newEnvironment(environ))
 	settings := c.settings()
 	d.places[""], d.dir = place{Name: file}, filepath.Dir(file)
-	c.DataDir = d.locate(c.DataDir)
+	c.DataDir = d.locate(place{}, c.DataDir)
 
 	written := layer{}
 	if root := d.parse(file, data); root != nil {
@@ -69,8 +73,10 @@ func Parse(file string, data []byte, environ []string) (*Config, error) {
 	} else if err := d.err(); err != nil {
 		return nil, err
 	}
+	overrides := d.overrides(settings)
+	d.include(c, written, overrides)
 	merged := koanf.New(".")
-	if err := errors.Join(merged.Load(written, nil), merged.Load(d.overrides(settings), nil)); err != nil {
+	if err := errors.Join(merged.Load(written, nil), merged.Load(overrides, nil)); err != nil {
 		return nil, err
 	}
 	for _, f := range settings {

@@ -10,15 +10,19 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"bridge/internal/auth"
 )
 
 const mask = "********"
 
 // Print writes the effective settings as YAML, with secrets masked.
 func (c *Config) Print(w io.Writer) error {
+	whole := *c
+	whole.Include = nil // what it brought is printed
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(render(field{value: reflect.ValueOf(c).Elem()}, true)); err != nil {
+	if err := encoder.Encode(render(field{value: reflect.ValueOf(&whole).Elem()}, true)); err != nil {
 		return err
 	}
 	return encoder.Close()
@@ -44,7 +48,7 @@ func render(f field, masked bool) *yaml.Node {
 	}
 	if masked && f.is("secret") {
 		n.Value = mask
-	} else if masked && f.key == "url" {
+	} else if masked && (f.key == "url" || f.key == "jwks" && auth.IsURL(n.Value)) {
 		n.Value = maskURL(n.Value)
 	}
 	return n

@@ -87,8 +87,18 @@ func (d *decoder) err() error {
 	if len(d.problems) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(d.problems, func(a, b problem) int { return cmp.Compare(a.at.Line, b.at.Line) })
+	slices.SortStableFunc(d.problems, func(a, b problem) int {
+		return cmp.Or(cmp.Compare(d.fileOrder(a.at), d.fileOrder(b.at)), cmp.Compare(a.at.Line, b.at.Line))
+	})
 	return &Error{d.problems}
+}
+
+// fileOrder puts the main file and the environment before the included files.
+func (d *decoder) fileOrder(at place) string {
+	if at.Line == 0 || at.Name == d.places[""].Name {
+		return ""
+	}
+	return at.Name
 }
 
 // suggest names the choice that word is a slip of, or else all the choices.

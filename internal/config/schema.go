@@ -86,3 +86,22 @@ func join(path, key string) string {
 	}
 	return path + "." + key
 }
+
+// eachValue visits each single value within f, with its path.
+func eachValue(f field, path string, visit func(field, string)) {
+	switch v := f.value; {
+	case v.Kind() == reflect.Pointer && v.IsNil():
+	case v.Kind() == reflect.Pointer:
+		eachValue(f.holding(v.Elem()), path, visit)
+	case isSection(v.Type()):
+		for _, inner := range fieldsOf(v) {
+			eachValue(inner, join(path, inner.key), visit)
+		}
+	case v.Kind() == reflect.Slice:
+		for i := range v.Len() {
+			eachValue(f.holding(v.Index(i)), indexed(path, i), visit)
+		}
+	default:
+		visit(f, path)
+	}
+}

@@ -63,7 +63,7 @@ func (h *Handler) createEntry(r *request, m *core.Message) error {
 
 // publishEntry completes e first, so that every protocol shows the same id and author.
 func (h *Handler) publishEntry(r *request, m *core.Message, e *entry) error {
-	e.complete("urn:bridge:item:"+m.Key, time.Now(), cmp.Or(r.user, "anonymous"))
+	e.complete("urn:bridge:item:"+m.Key, time.Now(), cmp.Or(r.user.Name, "anonymous"))
 	m.Body, m.ContentType, m.UTF8 = e.appendTo(nil, ""), atomType, true
 	return h.broker.Publish(r.Context(), r.client(""), m)
 }

@@ -19,7 +19,7 @@ import (
 func startHandler(t *testing.T) (*core.Broker, *Handler) {
 	t.Helper()
 	b, _ := coretest.Open(t, t.TempDir())
-	h := NewHandler(b, Options{Auth: auth.NewGate(nil), Log: slog.New(slog.DiscardHandler)})
+	h := NewHandler(b, Options{Auth: auth.New(nil, nil).NewDirectory(), Log: slog.New(slog.DiscardHandler)})
 	t.Cleanup(func() { _ = h.Close() })
 	return b, h
 }

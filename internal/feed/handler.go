@@ -8,14 +8,13 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 
 	"bridge/core"
+	"bridge/internal/transport"
 )
 
 const protocol = "http"
@@ -128,19 +127,15 @@ func (h *Handler) route(r *request) map[string]endpoint {
 }
 
 func (h *Handler) login(r *request) error {
-	var c core.Credentials
-	var basic bool
-	if c.User, c.Password, basic = r.BasicAuth(); !basic && r.Header.Get("Authorization") != "" {
-		return refusal(http.StatusUnauthorized, "log in with HTTP Basic or a client certificate")
-	}
-	if remote, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-		c.Remote = net.TCPAddrFromAddrPort(remote)
-	}
-	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		c.Certificate = r.TLS.VerifiedChains[0][0]
+	c, ok := transport.RequestCredentials(protocol, r.Request)
+	if !ok {
+		return refusal(http.StatusUnauthorized, "log in with HTTP Basic, a bearer token or a client certificate")
 	}
 	var err error
 	r.user, err = h.auth.Login(c)
+	if err != nil && c.User+c.Password != "" {
+		h.log.Info("login failed", "protocol", protocol, "user", transport.Excerpt(c.User), "remote", r.RemoteAddr, "reason", err)
+	}
 	return err
 }
 

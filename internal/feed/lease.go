@@ -36,7 +36,7 @@ type leases struct {
 // A batch is what one request has taken. It ends when all of it is settled, or its time is up.
 type batch struct {
 	leases *leases
-	user   string
+	user   core.Identity
 	queue  core.Address
 	client *core.Client
 	held   map[string]*core.Delivery
@@ -230,7 +230,7 @@ func (ls *leases) settleNow(r *request, how func(*core.Client, *core.Delivery)) 
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	b := ls.byID[r.name]
-	if b == nil || b.user != r.user || b.ctx.Err() != nil {
+	if b == nil || b.user.Name != r.user.Name || b.ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: you hold no such lease; it was settled or has run out", core.ErrNotFound)
 	}
 	how(b.client, b.held[r.name])

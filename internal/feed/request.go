@@ -32,7 +32,7 @@ const (
 type request struct {
 	*http.Request
 	w     http.ResponseWriter
-	user  string
+	user  core.Identity
 	name  string // of the topic, filter, queue or lease in the path
 	query url.Values
 	errs  []error // of the parameters read so far
@@ -42,15 +42,15 @@ type request struct {
 
 // client returns how the core is to know the request's sender.
 func (r *request) client(name string) core.ClientInfo {
-	return core.ClientInfo{Protocol: protocol, Name: name, User: r.user, Remote: r.RemoteAddr}
+	return core.ClientInfo{Protocol: protocol, Name: name, Identity: r.user, Remote: r.RemoteAddr}
 }
 
 // origin marks a message as its user's own. An anonymous client owns nothing.
 func (r *request) origin() string {
-	if r.user == "" {
+	if r.user.Name == "" {
 		return ""
 	}
-	return protocol + ":" + r.user
+	return protocol + ":" + r.user.Name
 }
 
 // setHeaders keeps a browser from running anything that we serve, and lets the page that asked read it.
@@ -226,7 +226,7 @@ func (r *request) answer(status int, contentType string, body []byte) {
 }
 
 func (r *request) refuse(err error) (status int) {
-	status = statusOf(err, r.user)
+	status = statusOf(err, r.user.Name)
 	passing := status == http.StatusServiceUnavailable || status == http.StatusInsufficientStorage
 	if passing && r.Method == http.MethodGet && r.accepted(eventStreamType, jsonType, atomType) == eventStreamType {
 		// A browser's EventSource gives up for good on an error status, and comes back to a stream that ends.

@@ -51,7 +51,10 @@ type tail struct {
 	end context.CancelCauseFunc
 }
 
-type tailKey struct{ user, filter, selector string }
+type tailKey struct {
+	user             core.Identity
+	filter, selector string
+}
 
 type event struct {
 	message  *core.Message
@@ -118,7 +121,7 @@ func (ts *tails) findOrAdd(key tailKey, remote string) (t *tail, err error) {
 }
 
 func (t *tail) subscribe(remote string) (*core.Client, error) {
-	info := core.ClientInfo{Protocol: protocol, Name: "follow " + t.key.filter, User: t.key.user, Remote: remote}
+	info := core.ClientInfo{Protocol: protocol, Name: "follow " + t.key.filter, Identity: t.key.user, Remote: remote}
 	client, err := t.tails.broker.Connect(info, io.Discard, t.end)
 	if err != nil {
 		return nil, err

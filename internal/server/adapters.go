@@ -74,7 +74,7 @@ func (p *partition) adapter(name string) runningAdapter {
 func openMQTT(p *partition, c *config.Config) (instance, error) {
 	options := func(c *config.Config) mqtt.Options {
 		return mqtt.Options{
-			Auth: p.server.auth, Log: p.server.log, Version: version.String(),
+			Auth: p.users, Log: p.server.log, Version: version.String(),
 			MaxKeepAlive: c.MQTT.MaxKeepAlive, SessionExpiry: c.MQTT.SessionExpiry, SysInterval: c.MQTT.SysInterval,
 			ReceiveMaximum: uint16(c.MQTT.ReceiveMaximum), MaxInflight: uint16(c.MQTT.MaxInflight),
 		}
@@ -92,7 +92,7 @@ func openMQTT(p *partition, c *config.Config) (instance, error) {
 
 func openSTOMP(p *partition, c *config.Config) (instance, error) {
 	options := func(c *config.Config) stomp.Options {
-		return stomp.Options{Auth: p.server.auth, Log: p.server.log, Version: version.String(), NackDead: c.STOMP.Nack == "dead"}
+		return stomp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), NackDead: c.STOMP.Nack == "dead"}
 	}
 	server, err := stomp.NewServer(p.core, options(c))
 	if err != nil {
@@ -108,7 +108,7 @@ func openSTOMP(p *partition, c *config.Config) (instance, error) {
 func openXMPP(p *partition, c *config.Config) (instance, error) {
 	s := p.server
 	server, err := xmpp.NewServer(p.core, xmpp.Options{
-		Auth: s.auth, Users: s.auth, Log: s.log, TLS: s.serverTLS(),
+		Auth: p.users, Users: p.users, Log: s.log, TLS: s.serverTLS(),
 		Domain: c.XMPP.Domain, PubSubDomain: c.XMPP.PubSubDomain, RoomsDomain: c.XMPP.RoomsDomain,
 		Component: xmpp.Component(c.XMPP.Component), Settings: c.XMPPSettings(),
 	})
@@ -120,6 +120,6 @@ func openXMPP(p *partition, c *config.Config) (instance, error) {
 }
 
 func openHTTP(p *partition, _ *config.Config) (instance, error) {
-	handler := feed.NewHandler(p.core, feed.Options{Auth: p.server.auth, Log: p.server.log})
+	handler := feed.NewHandler(p.core, feed.Options{Auth: p.users, Log: p.server.log})
 	return instance{handler: handler, close: handler.Close}, nil
 }

@@ -41,7 +41,7 @@ func (s *Server) serveCluster() error {
 
 // adminFront answers what this node can, and passes the rest to the primary partition.
 func (s *Server) adminFront(l *listener) http.Handler {
-	return admin.NewFront(s.adminOptions(), func() bool { return s.Core() != nil }, func(r *http.Request) (net.Conn, error) {
+	return admin.NewFront(s.adminOptions(s.auth.NewDirectory()), func() bool { return s.Core() != nil }, func(r *http.Request) (net.Conn, error) {
 		return s.node.Dial(r.Context(), primaryPartition, arrival(l.name, l.Addr().String(), r.RemoteAddr))
 	})
 }

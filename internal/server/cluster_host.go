@@ -67,7 +67,7 @@ func (h clusterHost) begin(p *partition, c *config.Config) error {
 	if latest := h.config.Load(); latest != c {
 		apply, err := p.prepare(latest)
 		if err == nil {
-			err = errors.Join(p.configure(latest, h.auth.Policy().Permissions()), apply())
+			err = errors.Join(p.configure(latest), apply())
 		}
 		if err != nil {
 			return err
@@ -108,7 +108,7 @@ func (h clusterHost) ApplyStoreLimit() {
 		if p.core.Limits().Store == limit {
 			continue
 		}
-		if err := p.configure(c, h.auth.Policy().Permissions()); err != nil {
+		if err := p.configure(c); err != nil {
 			h.log.Warn("cannot apply the NATS account's quota", "partition", p.number, "error", err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/admin"
+	"bridge/internal/auth"
 	"bridge/internal/config"
 	"bridge/internal/transport"
 	"bridge/internal/version"
@@ -127,14 +128,14 @@ func (p *partition) webSocketServer(a runningAdapter) func(net.Conn) {
 }
 
 func (p *partition) adminHandler() http.Handler {
-	o := p.server.adminOptions()
+	o := p.server.adminOptions(p.users)
 	o.Backup, o.Links = p.backup, p.links.Status
 	return admin.NewHandler(p.core, o)
 }
 
-func (s *Server) adminOptions() admin.Options {
+func (s *Server) adminOptions(users *auth.Directory) admin.Options {
 	o := admin.Options{
-		Access: s.auth, Log: s.log, Version: version.String(), Reload: s.Reload, Ready: s.ready, Failed: s.Failed(),
+		Access: users, Log: s.log, Version: version.String(), Reload: s.Reload, Ready: s.ready, Failed: s.Failed(),
 		Rooms: func(topic string) []string { return s.config.Load().RoomsShowing(topic) },
 	}
 	if s.node != nil {

@@ -10,6 +10,7 @@ import (
 
 	"bridge/core"
 	"bridge/deadstore"
+	"bridge/internal/auth"
 	"bridge/internal/config"
 	"bridge/internal/link"
 	"bridge/internal/selector"
@@ -25,6 +26,7 @@ type partition struct {
 	number   int
 	backup   func(ctx context.Context, w io.Writer, size func(int64)) error
 	core     *core.Broker
+	users    *auth.Directory
 	adapters []runningAdapter
 	links    *link.Set // nil but in the primary partition
 
@@ -40,9 +42,10 @@ type partition struct {
 
 // openPartition recovers the partition of the store that o names.
 func (s *Server) openPartition(c *config.Config, o core.Options) (p *partition, err error) {
+	p = &partition{server: s, number: o.Partition, users: s.auth.NewDirectory()}
 	o.Temp, o.Settings, o.Log, o.PurgeOnStart = s.temp, s.settings(c), s.log, c.PurgeOnStart
-	o.ParseSelector, o.Letter, o.Settings.Permissions = selector.Parse, deadstore.Letter, s.auth.Policy().Permissions()
-	p = &partition{server: s, number: o.Partition}
+	o.ParseSelector, o.Letter = selector.Parse, deadstore.Letter
+	o.Settings.Permissions, o.UserStored = p.users.Permissions(), p.users.Adopt
 	if p.core, err = core.Open(o); err != nil {
 		return nil, err
 	}

@@ -54,16 +54,9 @@ func (s *Server) reloadLocked() (changed, needsRestart []string, err error) {
 			return nil, nil, err
 		}
 	}
-	// The cores first drop those whose logins are stale, and readmit their names
-	// only once the authenticator asks for the new passwords.
-	for _, p := range s.partitions {
-		if err := p.configure(next, policy.Replacing(s.auth.Policy())); err != nil {
-			return nil, nil, err
-		}
-	}
 	s.auth.Follow(policy)
 	for _, p := range s.partitions {
-		err = errors.Join(err, p.configure(next, policy.Permissions()))
+		err = errors.Join(err, p.configure(next))
 	}
 	for _, apply := range steps {
 		err = errors.Join(err, apply())
@@ -71,9 +64,9 @@ func (s *Server) reloadLocked() (changed, needsRestart []string, err error) {
 	return changed, needsRestart, err
 }
 
-func (p *partition) configure(c *config.Config, permissions core.Permissions) error {
+func (p *partition) configure(c *config.Config) error {
 	settings := p.server.settings(c)
-	settings.Permissions = permissions
+	settings.Permissions = p.users.Permissions()
 	return p.change(func() error { return p.core.Configure(settings) })
 }
 

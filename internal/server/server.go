@@ -53,7 +53,7 @@ type Server struct {
 	level   slog.LevelVar
 
 	config                    atomic.Pointer[config.Config] // what is in effect
-	auth                      *auth.Gate
+	auth                      *auth.Authenticator
 	tls                       atomic.Pointer[tls.Config]
 	connections               transport.Quota
 	httpOrigins, adminOrigins transport.Origins
@@ -96,10 +96,11 @@ func Start(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{options: o, log: o.Log, auth: auth.NewGate(policy)}
+	s := &Server{options: o, log: o.Log}
 	if s.log == nil {
 		s.log = newLogger(c.Log.Format, &s.level)
 	}
+	s.auth = auth.New(policy, s.log)
 	s.level.Set(logLevel(c.Log.Level))
 	s.config.Store(c)
 	s.stopping, s.stop = context.WithCancel(context.Background())

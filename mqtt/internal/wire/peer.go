@@ -52,7 +52,7 @@ func returnCode(code byte) byte {
 		return packets.Err3UnsupportedProtocolVersion.Code
 	case packets.ErrClientIdentifierNotValid.Code:
 		return packets.Err3ClientIdentifierNotValid.Code
-	case packets.ErrServerUnavailable.Code, packets.ErrQuotaExceeded.Code, packets.ErrUnspecifiedError.Code:
+	case packets.ErrServerUnavailable.Code, packets.ErrServerBusy.Code, packets.ErrQuotaExceeded.Code, packets.ErrUnspecifiedError.Code:
 		return packets.Err3ServerUnavailable.Code
 	case packets.ErrBadUsernameOrPassword.Code:
 		return packets.ErrMalformedUsernameOrPassword.Code

@@ -54,7 +54,7 @@ type Component struct {
 
 	Limits func() wire.Limits
 	// UserOf says whom an address counts as.
-	UserOf func(stanza.JID) (user string, ok bool)
+	UserOf func(stanza.JID) (user core.Identity, ok bool)
 }
 
 // Run keeps the domain attached until ctx ends or the broker stops.

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net"
+	"net/netip"
 	"sync"
 
 	"bridge/core"
@@ -19,11 +20,10 @@ import (
 // Users is the part of xmpp.Users that logging in needs.
 type Users interface {
 	Open() bool
-	Anonymous() bool
+	Anonymous(listener netip.AddrPort) bool
 	Named(name string) (user string, ok bool)
-	SCRAM(user string, hash crypto.Hash) (salt []byte, iterations int, storedKey, serverKey []byte)
-	Attempted(remote net.Addr, proved bool) error
-	Watch() (holds func(user string) bool)
+	SCRAM(c core.Credentials, hash crypto.Hash) (salt []byte, iterations int, storedKey, serverKey []byte, finish func(proved bool) (core.Identity, error))
+	OffersSCRAM() bool
 }
 
 // A Service is a domain besides the host's own.

@@ -32,7 +32,7 @@ const (
 
 // An account is who a client has proved to be.
 type account struct {
-	user  string
+	user  core.Identity
 	jid   stanza.JID // bare
 	guest bool
 }
@@ -44,13 +44,13 @@ func (st *stream) mechanisms() (names []string) {
 	if transport.Certificate(st.conn) != nil {
 		names = append(names, "EXTERNAL")
 	}
-	if !users.Open() && !st.canStartTLS() {
+	if !users.Open() && !st.canStartTLS() && (!encrypted || users.OffersSCRAM()) {
 		names = append(names, "SCRAM-SHA-256", "SCRAM-SHA-1")
 	}
 	if users.Open() || encrypted {
 		names = append(names, "PLAIN")
 	}
-	if users.Open() || users.Anonymous() {
+	if users.Open() || users.Anonymous(st.credentials().Listener) {
 		names = append(names, "ANONYMOUS")
 	}
 	return names
@@ -95,7 +95,7 @@ func (st *stream) authenticate() (account, error) {
 			}
 			return a, err
 		}
-		st.host.Log.Info("login failed", "protocol", "xmpp", "remote", st.conn.RemoteAddr().String(), "reason", failure)
+		st.host.Log.Info("login failed", "protocol", "xmpp", "user", transport.Excerpt(st.claimed), "remote", st.conn.RemoteAddr().String(), "reason", failure)
 		if err := st.write("<failure xmlns='" + saslSpace + "'><" + wire.XML(failure) + "/></failure>"); err != nil {
 			return account{}, err
 		}
@@ -127,9 +127,9 @@ func (st *stream) exchange(auth *wire.Element) (a account, outcome string, err e
 	case "PLAIN":
 		a, err = st.plain(first)
 	case "EXTERNAL":
-		a, err = st.check(core.Credentials{Certificate: transport.Certificate(st.conn)}, first)
+		a, err = st.check(st.credentials(), first)
 	default:
-		a, err = st.check(core.Credentials{}, "")
+		a, err = st.check(st.withoutCertificate(), "")
 	}
 	return a, "", err
 }
@@ -139,16 +139,34 @@ func (st *stream) plain(message string) (account, error) {
 	if len(parts) != 3 || parts[1] == "" {
 		return account{}, errMalformed
 	}
-	return st.check(core.Credentials{User: st.host.userNamed(parts[1]), Password: parts[2]}, parts[0])
+	c := st.credentials()
+	c.User, c.Password = st.host.userNamed(parts[1]), parts[2]
+	return st.check(c, parts[0])
+}
+
+func (st *stream) credentials() core.Credentials { return transport.Credentials("xmpp", st.conn) }
+
+func (st *stream) withoutCertificate() core.Credentials {
+	c := st.credentials()
+	c.Certificate = nil
+	return c
 }
 
 func (st *stream) check(c core.Credentials, actAs string) (account, error) {
-	c.Remote = st.conn.RemoteAddr()
+	st.claimed = c.User
 	user, err := st.host.Auth.Login(c)
 	if err != nil {
-		return account{}, errNotAuthorized
+		return account{}, loginFailure(err)
 	}
 	return st.host.account(user, actAs)
+}
+
+// loginFailure keeps an outage from looking like a wrong password.
+func loginFailure(err error) saslError {
+	if errors.Is(err, core.ErrDenied) {
+		return errNotAuthorized
+	}
+	return "temporary-auth-failure"
 }
 
 // userNamed returns the user that a client means by a name, which is a JID's local part.
@@ -163,15 +181,15 @@ func (h *Host) userNamed(name string) string {
 }
 
 // account returns a user's account. The anonymous user gets a new one each time.
-func (h *Host) account(user, actAs string) (account, error) {
-	if user == "" {
-		return account{guest: true, jid: stanza.JID{Local: "guest-" + strings.ToLower(rand.Text()), Domain: h.Domain.Domain}}, nil
+func (h *Host) account(user core.Identity, actAs string) (account, error) {
+	if user.Name == "" {
+		return account{user: user, guest: true, jid: stanza.JID{Local: "guest-" + strings.ToLower(rand.Text()), Domain: h.Domain.Domain}}, nil
 	}
-	jid, err := stanza.Account(user, h.Domain)
+	jid, err := stanza.Account(user.Name, h.Domain)
 	if err != nil {
 		return account{}, errNotAuthorized
 	}
-	if asked, _ := stanza.ParseJID(actAs); actAs != "" && actAs != user && asked != jid {
+	if asked, _ := stanza.ParseJID(actAs); actAs != "" && actAs != user.Name && asked != jid {
 		return account{}, saslError("invalid-authzid")
 	}
 	return account{user: user, jid: jid}, nil

@@ -28,8 +28,10 @@ func (st *stream) scram(hash crypto.Hash, message string) (a account, outcome st
 		return a, "", errMalformed
 	}
 	header, actAs, bare, name, nonce := first[1], first[2], first[3], first[4], first[5]+rand.Text()
-	user, encode := st.host.userNamed(saslName.Replace(name)), base64.StdEncoding.EncodeToString
-	salt, iterations, storedKey, serverKey := st.host.Users.SCRAM(user, hash)
+	credentials, encode := st.credentials(), base64.StdEncoding.EncodeToString
+	credentials.User = st.host.userNamed(saslName.Replace(name))
+	st.claimed = credentials.User
+	salt, iterations, storedKey, serverKey, finish := st.host.Users.SCRAM(credentials, hash)
 
 	challenge := fmt.Sprintf("r=%s,s=%s,i=%d", nonce, encode(salt), iterations)
 	if message, err = st.challenge(challenge); err != nil {
@@ -45,8 +47,9 @@ func (st *stream) scram(hash crypto.Hash, message string) (a account, outcome st
 		return mac.Sum(nil)
 	}
 	proved := final[2] == encode([]byte(header)) && final[3] == nonce && proves(hash, final[4], sign(storedKey), storedKey)
-	if st.host.Users.Attempted(st.conn.RemoteAddr(), proved) != nil || !proved {
-		return a, "", errNotAuthorized
+	user, err := finish(proved)
+	if err != nil {
+		return a, "", loginFailure(err)
 	}
 	a, err = st.host.account(user, saslName.Replace(actAs))
 	return a, "v=" + encode(sign(serverKey)), err

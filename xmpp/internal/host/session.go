@@ -84,13 +84,7 @@ func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *
 	if err != nil {
 		return nil, err
 	}
-	// Asked only now, since from here on a reload finds the client.
-	if !st.loginHolds(a.user) {
-		err = &wire.StreamError{Condition: "not-authorized", Text: "the account has changed; log in again"}
-		s.Close(err)
-		return nil, err
-	}
-	st.loginHolds, st.reader.BeforeRead = nil, s.Client.Flush
+	st.reader.BeforeRead = s.Client.Flush
 	st.reader.Memory = s.Client
 	h.mu.Lock()
 	defer h.mu.Unlock()

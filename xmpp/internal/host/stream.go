@@ -31,8 +31,7 @@ type stream struct {
 	webSocket bool
 	opened    bool // our header has been sent
 	deadline  time.Time
-
-	loginHolds func(user string) bool // nil once there is a session
+	claimed   string // the user name of the latest try to log in, for the log
 }
 
 // logIn negotiates the stream, up to a bound resource.
@@ -41,7 +40,6 @@ func (st *stream) logIn() (*session, error) {
 		st.deadline = time.Now().Add(timeout)
 	}
 	_ = st.conn.SetDeadline(st.deadline) // on a closed connection the next read fails
-	st.loginHolds = st.host.Users.Watch()
 	account, err := st.authenticate()
 	if err != nil {
 		return nil, err

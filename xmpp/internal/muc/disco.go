@@ -52,7 +52,7 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 	}
 	if st.To.Local == "" {
 		for name, r := range s.rooms {
-			if s.broker.Authorize(p.User, core.ActionSubscribe, core.TopicAddress(r.rule().Filter)) == nil {
+			if s.broker.Authorize(p.User, core.ActionSubscribeAll, core.TopicAddress(r.rule().Filter)) == nil {
 				names = append(names, name)
 			}
 		}

@@ -218,7 +218,7 @@ func (m *mirror) heard(st *stanza.Stanza) *core.Message {
 }
 
 // authorize does for a line what the core would, if it did not come from the trusted link.
-func (s *Service) authorize(user string, line *core.Message) error {
+func (s *Service) authorize(user core.Identity, line *core.Message) error {
 	if to := line.ReplyTo; !to.IsZero() && s.broker.Authorize(user, core.ActionSubscribe, to) != nil {
 		if err := s.broker.Authorize(user, core.ActionPublish, to); err != nil {
 			return err

@@ -64,7 +64,7 @@ func (o *occupant) sendSkipped(text string) {
 func (o *occupant) subscribe() error {
 	filter := o.room.rule().Filter
 	if filter == o.filter {
-		return o.room.service.broker.Authorize(o.User, core.ActionSubscribe, core.TopicAddress(filter))
+		return o.room.service.broker.Authorize(o.User, core.ActionSubscribeAll, core.TopicAddress(filter))
 	}
 	o.consumer.Unsubscribe(o.filter)
 	o.filter = filter

@@ -27,7 +27,7 @@ type Options struct {
 	Domain stanza.JID
 	Log    *slog.Logger
 	// UserOf says whom an address on another server counts as.
-	UserOf func(stanza.JID) (user string, ok bool)
+	UserOf func(stanza.JID) (user core.Identity, ok bool)
 }
 
 // A Service is the rooms domain.
@@ -182,7 +182,7 @@ func (s *Service) ruleFor(p *peer.Peer, name string) (mapping.Room, error) {
 	if !ok {
 		return rule, stanza.Errorf(stanza.ItemNotFound, "no rule makes a room called %.200q", name)
 	}
-	return rule, s.broker.Authorize(p.User, core.ActionSubscribe, core.TopicAddress(rule.Filter))
+	return rule, s.broker.Authorize(p.User, core.ActionSubscribeAll, core.TopicAddress(rule.Filter))
 }
 
 // occupant returns p's place in the room at that address, or nil. The caller holds mu.

@@ -62,7 +62,7 @@ type Conn interface {
 // Options describe a peer and the way to it.
 type Options struct {
 	JID     stanza.JID
-	User    string
+	User    core.Identity
 	Guest   bool // its address was made up for this connection
 	Relayed bool // it is behind another server
 
@@ -89,7 +89,7 @@ type Peer struct {
 func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (p *Peer, err error) {
 	p = &Peer{Options: o, broker: b, opening: wire.Format("<message to='%s'", o.JID)}
 	p.ledger.peer = p
-	info := core.ClientInfo{Protocol: "xmpp", Name: o.JID.String(), User: o.User, Remote: o.Remote, Trusted: o.Own, Hidden: o.Own}
+	info := core.ClientInfo{Protocol: "xmpp", Name: o.JID.String(), Identity: o.User, Remote: o.Remote, Replaces: true, Trusted: o.Own, Hidden: o.Own}
 	if p.Client, err = b.Connect(info, &outlet{Conn: conn, peer: p}, evict); err != nil {
 		return nil, err
 	}

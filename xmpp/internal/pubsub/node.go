@@ -169,7 +169,7 @@ func (s *Service) purgeNode(r request) error {
 	return err
 }
 
-func (s *Service) purge(user string, node core.Address) (err error) {
+func (s *Service) purge(user core.Identity, node core.Address) (err error) {
 	if node.Queue {
 		_, err = purge.Queue(context.Background(), s.broker, node.Name, purge.Options{User: user})
 	} else {

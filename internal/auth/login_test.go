@@ -7,24 +7,30 @@ import (
 	"crypto/x509/pkix"
 	"encoding/base64"
 	"errors"
-	"net"
+	"net/netip"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/crypto/bcrypt"
+
 	"bridge/core"
 )
 
 func from(ip, user, password string) core.Credentials {
-	return core.Credentials{User: user, Password: password, Remote: &net.TCPAddr{IP: net.ParseIP(ip), Port: 1}}
+	return core.Credentials{User: user, Password: password, Remote: netip.AddrPortFrom(netip.MustParseAddr(ip), 1)}
 }
 
 func TestLogin(t *testing.T) {
 	users := []User{{Name: "plain", Password: "007"}, {Name: "hashed", PasswordHash: HashPassword("caf\u00e9")}, {Name: "device"}}
-	guest := User{Allow: []Grant{{Actions: everyAction, Topic: "#"}}}
-	closed, mixed := policyOf(t, users...), policyOf(t, append(users, guest)...)
+	guest := &User{Rights: Rights{Allow: onTopics("#")}}
+	closed, mixed := policyOf(t, Settings{Users: users}), policyOf(t, Settings{Users: users, Anonymous: guest})
+	anyLogin := policyOf(t, Settings{Users: users, Anonymous: guest, AnyLogin: true})
+	unlisted := policyOf(t, Settings{Users: users, Certificates: &Unlisted{}, AnyPassword: &Unlisted{}})
+	stranger := &x509.Certificate{Subject: pkix.Name{CommonName: "stranger"}}
 	device := &x509.Certificate{Subject: pkix.Name{CommonName: "device"}}
 	const refused = "refused"
 	for name, c := range map[string]struct {
@@ -32,6 +38,14 @@ func TestLogin(t *testing.T) {
 		with   core.Credentials
 		want   string
 	}{
+		"unknown name under any_login":        {anyLogin, core.Credentials{User: "factory", Password: "x"}, ""},
+		"wrong password under any_login":      {anyLogin, core.Credentials{User: "plain", Password: "x"}, refused},
+		"certificate and a factory login":     {closed, core.Credentials{Certificate: device, User: "factory", Password: "x"}, "device"},
+		"unlisted certificate":                {unlisted, core.Credentials{Certificate: stranger, User: "factory"}, "stranger"},
+		"any password":                        {unlisted, core.Credentials{User: "new", Password: "x"}, "new"},
+		"any password, for one who has one":   {unlisted, core.Credentials{User: "plain", Password: "x"}, refused},
+		"any password, in another case":       {unlisted, core.Credentials{User: "Plain", Password: "x"}, refused},
+		"a token that nothing checks":         {mixed, core.Credentials{Bearer: true, Password: "x"}, refused},
 		"open takes any login":                {nil, core.Credentials{User: "x", Password: "y"}, "x"},
 		"plain password":                      {closed, core.Credentials{User: "plain", Password: "007"}, "plain"},
 		"hashed password":                     {closed, core.Credentials{User: "hashed", Password: "caf\u00e9"}, "hashed"},
@@ -42,15 +56,16 @@ func TestLogin(t *testing.T) {
 		"user with no password":               {closed, core.Credentials{User: "device"}, refused},
 		"no login":                            {closed, core.Credentials{}, refused},
 		"no login where anonymous may":        {mixed, core.Credentials{}, ""},
-		"no login where anonymous may not":    {policyOf(t, User{}), core.Credentials{}, refused},
-		"a name where there are no users":     {policyOf(t, guest), core.Credentials{User: "x"}, ""},
+		"no login where anonymous may not":    {policyOf(t, Settings{Anonymous: &User{}}), core.Credentials{}, refused},
+		"a name where there are no users":     {policyOf(t, Settings{Anonymous: guest}), core.Credentials{User: "x"}, ""},
 		"certificate":                         {closed, core.Credentials{Certificate: device}, "device"},
 		"certificate by its DNS name":         {closed, core.Credentials{Certificate: &x509.Certificate{DNSNames: []string{"x", "device"}}}, "device"},
-		"certificate with another's name":     {closed, core.Credentials{User: "plain", Certificate: device}, refused},
+		"certificate with another's name":     {closed, core.Credentials{User: "plain", Certificate: device}, "device"},
 		"certificate with another's password": {closed, core.Credentials{User: "plain", Password: "007", Certificate: device}, "plain"},
 		"certificate of nobody":               {closed, core.Credentials{Certificate: &x509.Certificate{}}, refused},
 	} {
-		got, err := NewGate(c.policy).Login(c.with)
+		user, err := New(c.policy, nil).NewDirectory().Login(c.with)
+		got := user.Name
 		if errors.Is(err, core.ErrDenied) {
 			got = refused
 		}
@@ -61,14 +76,14 @@ func TestLogin(t *testing.T) {
 }
 
 func TestRememberedPasswordEndsWithItsPolicy(t *testing.T) {
-	g := NewGate(policyOf(t, User{Name: "a", PasswordHash: HashPassword("old")}))
+	g := usersOf(t, User{Name: "a", PasswordHash: HashPassword("old")})
 	if _, err := g.Login(from("192.0.2.1", "a", "old")); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := g.Login(from("192.0.2.1", "a", "other")); err == nil {
 		t.Error("a wrong password works after a right one")
 	}
-	g.Follow(policyOf(t, User{Name: "a", Password: "new"}))
+	g.auth.Follow(policyOf(t, Settings{Users: []User{{Name: "a", Password: "new"}}}))
 	if _, err := g.Login(from("192.0.2.1", "a", "old")); err == nil {
 		t.Error("the old password still works")
 	}
@@ -90,7 +105,7 @@ func TestKeysAreThoseOfTheSCRAMStandards(t *testing.T) {
 		},
 	} {
 		salt, _ := base64.StdEncoding.DecodeString(example.salt)
-		keys := (&hash{iterations: 4096, salt: salt}).derive(kind, "pencil")
+		keys := (&scramHash{iterations: 4096, salt: salt}).derive(kind, "pencil")
 		if got := base64.StdEncoding.EncodeToString(sign(kind, keys.server, example.exchange)); got != example.serverSignature {
 			t.Errorf("%v: the server's signature is %s", kind, got)
 		}
@@ -98,15 +113,15 @@ func TestKeysAreThoseOfTheSCRAMStandards(t *testing.T) {
 }
 
 func TestSCRAMServesHashedAndPlainPasswordsAndHidesWhoExists(t *testing.T) {
-	g := NewGate(policyOf(t, User{Name: "plain", Password: "x"}, User{Name: "hashed", PasswordHash: HashPassword("x")}, User{Name: "none"}))
+	g := usersOf(t, User{Name: "plain", Password: "x"}, User{Name: "hashed", PasswordHash: HashPassword("x")}, User{Name: "none"})
 	for _, kind := range []crypto.Hash{crypto.SHA1, crypto.SHA256} {
 		for user, want := range map[string]bool{"plain": true, "hashed": true, "none": false, "unknown": false} {
-			salt, count, stored, server := g.SCRAM(user, kind)
-			keys := (&hash{iterations: count, salt: salt}).derive(kind, "x")
+			salt, count, stored, server, _ := g.SCRAM(core.Credentials{User: user}, kind)
+			keys := (&scramHash{iterations: count, salt: salt}).derive(kind, "x")
 			if got := bytes.Equal(keys.stored, stored) && bytes.Equal(keys.server, server); got != want {
 				t.Errorf("%v for %s: the keys match: %v", kind, user, got)
 			}
-			if again, _, _, _ := g.SCRAM(user, kind); !bytes.Equal(salt, again) || len(salt) != saltBytes || count != iterations {
+			if again, _, _, _, _ := g.SCRAM(core.Credentials{User: user}, kind); !bytes.Equal(salt, again) || len(salt) != saltBytes || count != iterations {
 				t.Errorf("%v for %s: the salt or the count stands out", kind, user)
 			}
 		}
@@ -115,26 +130,28 @@ func TestSCRAMServesHashedAndPlainPasswordsAndHidesWhoExists(t *testing.T) {
 
 func TestFailedLoginsAreSlowedPerAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGate(policyOf(t, User{Name: "a", Password: "x"}, User{Name: "neighbour", Password: "x"}))
+		g := usersOf(t, User{Name: "a", Password: "x"}, User{Name: "neighbour", Password: "x"})
 		takes := func(c core.Credentials) time.Duration {
 			start := time.Now()
 			_, _ = g.Login(c)
 			return time.Since(start)
 		}
-		takes(from("2001:db8::1", "neighbour", "x"))
 		for i := range freeFailures + 2 {
-			if d := takes(from("2001:db8::1", "a", "guess")); (d > 0) != (i >= freeFailures) {
+			if d := takes(from("2001:db8::1", "a", strconv.Itoa(i))); (d > 0) != (i >= freeFailures) {
 				t.Errorf("failure %d took %v", i+1, d)
 			}
 		}
 		if takes(from("2001:db8::2", "a", "guess")) == 0 {
 			t.Error("another address of the same network is not slowed")
 		}
-		if d := takes(from("192.0.2.1", "a", "guess")) + takes(from("2001:db8::1", "neighbour", "x")); d > 0 {
+		if takes(from("2001:db8::1", "other", "guess")) == 0 {
+			t.Error("a guess at another name is not slowed")
+		}
+		if d := takes(from("2001:db8::1", "a", "0")) + takes(from("192.0.2.1", "a", "guess")) + takes(from("2001:db8::1", "neighbour", "x")); d > 0 {
 			t.Errorf("others waited %v", d)
 		}
 		time.Sleep(time.Minute)
-		if d := takes(from("2001:db8::1", "a", "guess")); d > 0 {
+		if d := takes(from("2001:db8::1", "a", "new guess")); d > 0 {
 			t.Errorf("after a rest it took %v", d)
 		}
 	})
@@ -142,12 +159,12 @@ func TestFailedLoginsAreSlowedPerAddress(t *testing.T) {
 
 func TestGuessingInParallelLearnsNoMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGate(policyOf(t, User{Name: "a", Password: "x"}))
+		g := usersOf(t, User{Name: "a", Password: "x"})
 		var guessers sync.WaitGroup
 		var told atomic.Int64
-		for range 200 {
+		for i := range 200 {
 			guessers.Go(func() {
-				if _, err := g.Login(from("192.0.2.1", "a", "guess")); errors.Is(err, errWrongLogin) {
+				if _, err := g.Login(from("192.0.2.1", "a", strconv.Itoa(i))); errors.Is(err, errWrongLogin) {
 					told.Add(1)
 				}
 			})
@@ -156,7 +173,8 @@ func TestGuessingInParallelLearnsNoMore(t *testing.T) {
 		if _, err := g.Login(from("192.0.2.1", "a", "x")); !errors.Is(err, errThrottled) {
 			t.Errorf("the right guess among them: got %v", err)
 		}
-		if err := g.Attempted(from("192.0.2.1", "", "").Remote, true); !errors.Is(err, errThrottled) {
+		_, _, _, _, finish := g.SCRAM(from("192.0.2.1", "a", ""), crypto.SHA1)
+		if _, err := finish(true); !errors.Is(err, errThrottled) {
 			t.Errorf("the right guess by SCRAM: got %v", err)
 		}
 		guessers.Wait()
@@ -169,27 +187,37 @@ func TestGuessingInParallelLearnsNoMore(t *testing.T) {
 func TestReturningDevicesNeedNoHashingAndNewOnesWaitTheirTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hash := HashPassword("x")
-		g := NewGate(policyOf(t, User{Name: "known", PasswordHash: hash}, User{Name: "new", PasswordHash: hash}))
+		g := usersOf(t, User{Name: "known", PasswordHash: hash}, User{Name: "new", PasswordHash: hash})
 		if _, err := g.Login(from("192.0.2.1", "known", "x")); err != nil {
 			t.Fatal(err)
 		}
-		for range cap(g.hashing) {
-			g.hashing <- struct{}{}
+		for range cap(g.auth.hashing) {
+			g.auth.hashing <- struct{}{}
 		}
 		for range 1000 {
 			if _, err := g.Login(from("192.0.2.2", "known", "x")); err != nil {
 				t.Fatal(err)
 			}
 		}
-		time.AfterFunc(time.Minute, g.Close)
-		if _, err := g.Login(from("192.0.2.2", "new", "x")); !errors.Is(err, core.ErrStopping) {
+		if _, err := g.Login(from("192.0.2.2", "new", "x")); !errors.Is(err, core.ErrBusy) {
 			t.Errorf("with every turn taken: got %v", err)
+		}
+		time.AfterFunc(2*hangUpGrace, func() { <-g.auth.hashing })
+		left := from("192.0.2.2", "new", "x")
+		left.HungUp = func() bool { return true }
+		if _, err := g.Login(left); !errors.Is(err, errHungUp) {
+			t.Errorf("for a client that has left: got %v", err)
+		}
+		g.auth.hashing <- struct{}{}
+		time.AfterFunc(time.Second, g.auth.Close)
+		if _, err := g.Login(from("192.0.2.2", "new", "x")); !errors.Is(err, core.ErrStopping) {
+			t.Errorf("at a stop: got %v", err)
 		}
 	})
 }
 
 func TestJIDsCountAsTheirUsers(t *testing.T) {
-	g := NewGate(policyOf(t, User{Name: "Dev1", JIDs: []string{"Dev1@Example.org"}}, User{Name: "staff", JIDs: []string{"example.org"}}))
+	g := usersOf(t, User{Name: "Dev1", JIDs: []string{"Dev1@Example.org"}}, User{Name: "staff", JIDs: []string{"example.org"}})
 	for jid, want := range map[string]string{"dev1@example.org": "Dev1", "x@example.org": "staff", "dev1@sub.example.org": ""} {
 		if got, ok := g.Listing(jid); got != want || ok != (want != "") {
 			t.Errorf("%s: got %q", jid, got)
@@ -200,11 +228,58 @@ func TestJIDsCountAsTheirUsers(t *testing.T) {
 	}
 }
 
+func TestDevicesThatRetryAnOldPasswordHoldUpNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := usersOf(t, User{Name: "shared", Password: "new"}, User{Name: "good", Password: "x"})
+		var revoked sync.WaitGroup
+		for i := range 20 {
+			revoked.Go(func() {
+				for range 10 {
+					_, _ = g.Login(from("192.0.2.1", "shared", "old"))
+					_, _ = g.Login(from("192.0.2.1", "revoked"+strconv.Itoa(i), "old"))
+				}
+			})
+		}
+		synctest.Wait()
+		start := time.Now()
+		for _, c := range []core.Credentials{from("192.0.2.1", "good", "x"), from("192.0.2.1", "shared", "new")} {
+			if _, err := g.Login(c); err != nil || time.Since(start) > 0 {
+				t.Errorf("%s: got %v after %v", c.User, err, time.Since(start))
+			}
+		}
+		revoked.Wait()
+		if got := g.auth.Failures()[Failure{Reason: "refused"}]; got != 400 {
+			t.Errorf("%d failures are counted", got)
+		}
+	})
+}
+
+func TestBcryptHashesOfEachPrefixWork(t *testing.T) {
+	hash, err := bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, prefix := range []string{"$2a$", "$2b$", "$2y$"} {
+		h, err := parseHash(prefix + string(hash[len(prefix):]))
+		if err != nil || !h.matches("secret") || h.matches("Secret") {
+			t.Errorf("%s: %v", prefix, err)
+		}
+	}
+}
+
 func FuzzCheckHash(f *testing.F) {
 	f.Add(HashPassword("x"))
+	f.Add("$7$101$c2FsdA==$" + base64.StdEncoding.EncodeToString(make([]byte, 64)))
 	f.Fuzz(func(t *testing.T, text string) {
-		if h, err := parseHash(text); err == nil && (len(h.sha256.server) != 32 || h.iterations < minIterations) {
-			t.Errorf("took %+v", h)
+		switch h, _ := parseHash(text); h := h.(type) {
+		case *scramHash:
+			if len(h.sha256.server) != 32 || h.iterations < minIterations {
+				t.Errorf("took %+v", h)
+			}
+		case mosquittoHash:
+			if len(h.sum) != 64 || h.iterations > maxIterations {
+				t.Errorf("took %+v", h)
+			}
 		}
 	})
 }

@@ -1,0 +1,76 @@
+package core
+
+import (
+	"context"
+	"fmt"
+
+	"bridge/internal/wire"
+)
+
+// userTable holds the users that were added at run time. Unlike the other tables, each partition has a copy.
+const userTable = "users"
+
+// StoreUser stores a user's record, which the core does not read, or removes it if record is nil. It returns
+// once each partition has synced it, has passed it to Options.UserStored, and has evicted the
+// clients that are no longer allowed. Only partition 0 takes it, so that all see one order.
+func (b *Broker) StoreUser(ctx context.Context, name string, record []byte) error {
+	if b.partition != hub {
+		return fmt.Errorf("%w: only partition %d stores users", ErrInvalid, hub)
+	}
+	// Asked first, since a partition that runs an older release could not read the parcel.
+	if _, err := countingConnections.askAll(ctx, b, b.everyPartition(), ClientInfo{}); err != nil {
+		return err
+	}
+	if err := b.storeUser(name, record); err != nil {
+		return err
+	}
+	_, err := b.syncHere(caller{Context: ctx}, nothing{})
+	return err
+}
+
+func userKey(name string) string { return tableRecords + "/" + userTable + "/" + name }
+
+func (b *Broker) storeUser(name string, record []byte) error {
+	b.configureMu.Lock()
+	defer b.configureMu.Unlock()
+	state := State{Key: userKey(name), Value: record}
+	if b.mesh == nil {
+		b.store.write(nil, state)
+	} else {
+		var w wire.Writer
+		w.Byte(byte(userParcel))
+		w.Text(name)
+		w.Bytes(record)
+		if err := b.mesh.share(w.B, state); err != nil {
+			return err
+		}
+	}
+	b.adoptUserLocked(name, record)
+	return nil
+}
+
+// copyUser takes in what another partition's storeUser sent.
+func (b *Broker) copyUser(r *wire.Reader, receipt State) error {
+	name, record := r.Text(), append([]byte(nil), r.Bytes()...)
+	if r.Err() != nil {
+		return r.Err()
+	}
+	b.configureMu.Lock()
+	defer b.configureMu.Unlock()
+	b.store.write(nil, State{Key: userKey(name), Value: record}, receipt)
+	b.adoptUserLocked(name, record)
+	return nil
+}
+
+// adoptUserLocked needs b.configureMu. A new rulebook outdates the permissions' cached answers.
+func (b *Broker) adoptUserLocked(name string, record []byte) {
+	b.userStored(name, record)
+	old := b.rules.Load()
+	rules := newRulebook(old.Settings, old.declared, old.routes)
+	b.adopt(rules, nil)
+	for _, c := range b.connected() {
+		if c.info.Identity.Name == name {
+			c.review(rules)
+		}
+	}
+}
