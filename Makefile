@@ -50,6 +50,7 @@ portable: ## Check that it compiles for macOS and Windows
 soak: ## Kill the broker 1,000 times, put a cluster through its faults and all rules, and churn clients for ten minutes
 	go test -tags long ./integration/crash -count=1 -timeout 0 -v -run Ledger -kills 1000 -rounds 10
 	go test ./integration/rules -count=1 -timeout 0 -cluster -skip PurgeOnStart
+	go test -tags long ./integration/link -count=1 -timeout 0 -v -parallel 8 -run 'Ledger|Burst' -speedup 1 -burst 250000
 	go test ./integration/soak -count=1 -timeout 0 -v -length 10m
 
 fuzz: ## Run each fuzz target for FUZZTIME, one at a time; FUZZ=REGEXP picks by file or name

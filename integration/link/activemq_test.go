@@ -3,7 +3,12 @@
 package link_test
 
 import (
+	"bufio"
+	"io"
+	"net"
+	"strings"
 	"testing"
+	"time"
 
 	"bridge/integration/internal/peer"
 )
@@ -12,7 +17,7 @@ import (
 func TestActiveMQ(t *testing.T) {
 	t.Parallel()
 	remote := startActiveMQ(t)
-	there := func(t *testing.T) end { return end{t, remote.protocol, remote.addr} }
+	there := func(t *testing.T) end { return end{t: t, protocol: remote.protocol, addr: remote.addr} }
 
 	t.Run("LinkedBothWaysGivesOneCopyEach", func(t *testing.T) {
 		checkOneCopyEach(t, at(t, remote.link(t, stomp, bothWays).Broker), there(t))
@@ -24,9 +29,33 @@ func TestActiveMQ(t *testing.T) {
 		there(t).publish(say("a/b", "parent"))
 		equal(t, near.Take(t).To.Name, "x")
 	})
-	t.Run("RefusalIsDeadStored", func(t *testing.T) {
-		local := remote.link(t, stomp, "out: [{local: 't/#'}]", deadStore)
-		contains(t, checkRefusal(t, local, there(t), say("t/forbidden", "bad"))["dead-detail"], "not authorized")
+	t.Run("ForbiddenTopicWaitsAndTheOthersGoOn", func(t *testing.T) {
+		local, far := remote.link(t, stomp, "out: [{local: 't/#'}]"), there(t).watch(peer.Topic("t/ok"))
+		good := peer.Numbered(peer.Topic("t/ok"), 0, 2)
+		at(t, local.Broker).publish(good[0], say("t/forbidden", "waits"), good[1])
+		checkAllArriveInOrder(t, far, good)
+		local.await("one waits", func(st status) bool {
+			return st.State == "refused" && st.Waiting == 1 && strings.Contains(st.LastError, "not authorized")
+		})
+	})
+	t.Run("TextStaysText", func(t *testing.T) {
+		here := at(t, remote.link(t, stomp, "out: [{local: 't/#'}]").Broker)
+		conn, err := net.Dial("tcp", remote.addr)
+		peer.Check(t, err)
+		defer conn.Close()
+		peer.Check(t, conn.SetDeadline(time.Now().Add(peer.Patience)))
+		_, err = io.WriteString(conn, "CONNECT\naccept-version:1.2\nhost:/\n\n\x00SUBSCRIBE\nid:1\ndestination:/topic/t.a\nreceipt:1\n\n\x00")
+		peer.Check(t, err)
+		frames := bufio.NewReader(conn)
+		next := func() string {
+			frame, err := frames.ReadString(0)
+			peer.Check(t, err)
+			return frame
+		}
+		contains(t, next()+next(), "RECEIPT")
+		here.publish(say("t/a", "text"), say("t/a", "\xff"))
+		// ActiveMQ gives a length with a BytesMessage, and none with a TextMessage.
+		equal(t, [2]bool{strings.Contains(next(), "content-length"), strings.Contains(next(), "content-length")}, [2]bool{false, true})
 	})
 	t.Run("TopicIsKeptInAnOutageUntilItsMappingIsRemoved", func(t *testing.T) {
 		local := remote.link(t, stomp, "in: [{remote: a/old}]")
@@ -42,9 +71,14 @@ func TestActiveMQ(t *testing.T) {
 			near.Expect(t, say("", topic[2:]))
 		}
 	})
-	t.Run("TenThousandCrossThroughRestartAndKill", func(t *testing.T) {
+	t.Run("Ledger", func(t *testing.T) {
 		remote.t = t
-		local := remote.link(t, stomp, "out: [{local: up, remote: /queue/up}], in: [{remote: /queue/down}]")
-		checkTenThousandCross(t, local, remote, peer.Queue("down"), func() *peer.Client { return remote.watch(peer.Queue("up")) })
+		far := realEnd{server: remote, down: peer.Queue("down"), collector: func() *peer.Client { return remote.watch(peer.Queue("site1.up")) }}
+		far.permit = func(permitted bool) {
+			configureActiveMQ(remote, map[bool]string{true: "anonymous", false: "nobody"}[permitted])
+			far.restart()
+		}
+		local := newSite(t, stomp, "out: [{local: up, remote: /queue/site1.up}], in: [{remote: /queue/down}]")
+		checkNothingIsLost(t, local, far, *drain, true)
 	})
 }

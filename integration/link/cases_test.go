@@ -2,6 +2,7 @@ package link_test
 
 import (
 	"fmt"
+	"strconv"
 	"testing"
 	"time"
 
@@ -55,18 +56,19 @@ func checkParentLevelAndRetainCross(t *testing.T, here, there end) {
 	there.awaitRetained("site1/up/state", "on")
 }
 
-// checkClearingInAnOutage clears at QoS 0, as most tools do: on each side, what each side had set.
-func checkClearingInAnOutage(t *testing.T, s *site, there end, restore func()) {
+// checkRetainedInAnOutage sets and clears, on each side, what each side had set. Most tools do that at QoS 0.
+func checkRetainedInAnOutage(t *testing.T, s *site, there end, restore func()) {
 	t.Helper()
 	here := at(t, s.Broker)
 	here.publish(retain("t/1", "x"), retain("t/2", "x"), retain("t/stays", "x"))
-	there.publish(retain("t/3", "x"), retain("t/4", "x"), retain("t/changes", "old"))
+	there.publish(retain("t/3", "x"), retain("t/4", "x"), retain("t/unheard", "x"), retain("t/changes", "old"))
 	there.awaitRetained("t/stays", "x")
 	here.awaitRetained("t/changes", "old")
 	s.cut()
 
 	here.publish(atQoS0(retain("t/1", "")), atQoS0(retain("t/3", "")))
-	there.publish(atQoS0(retain("t/2", "")), atQoS0(retain("t/4", "")), atQoS0(retain("t/changes", "new")))
+	there.publish(retain("t/2", ""), retain("t/4", ""), atQoS0(retain("t/unheard", "")))
+	there.publish(atQoS0(retain("t/changes", "new")))
 	s.Restart()
 	restore()
 	here = at(t, s.Broker)
@@ -75,6 +77,9 @@ func checkClearingInAnOutage(t *testing.T, s *site, there end, restore func()) {
 		there.awaitRetained(topic, body)
 	}
 	equal(t, here.retained("t/stays")+there.retained("t/stays"), "xx")
+	if s.dialect.scheme == "mqtt" { // an MQTT session keeps nothing of QoS 0, and silence is no reason to clear a topic
+		equal(t, here.retained("t/unheard"), "x")
+	}
 }
 
 // checkOursWinsAfterAnOutage changes so many topics on both sides that some changes come in before ours is confirmed, and some after.
@@ -107,4 +112,19 @@ func checkAllArriveInOrder(t *testing.T, c *peer.Client, want []peer.Message) {
 			seen[body] = true
 		}
 	}
+}
+
+// checkEachNumber takes the bodies of peer.Numbered in any order, and with duplicates.
+func checkEachNumber(t *testing.T, direction string, bodies []string, n int) {
+	t.Helper()
+	seen := make(map[string]bool, n)
+	for _, body := range bodies {
+		seen[body] = true
+	}
+	for i := range n {
+		if !seen[strconv.Itoa(i)] {
+			t.Fatalf("%s: message %d of %d is lost", direction, i, n)
+		}
+	}
+	t.Logf("%s: all %d arrived, with %d duplicates", direction, n, len(bodies)-n)
 }

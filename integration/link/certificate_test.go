@@ -9,6 +9,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -19,11 +20,11 @@ import (
 	"bridge/integration/internal/peer"
 )
 
-// selfSigned returns a client certificate and its key, as PEM.
-func selfSigned(t *testing.T, user string) (cert, key string) {
+// selfSigned returns a certificate and its key, as PEM.
+func selfSigned(t *testing.T, name string, hosts ...net.IP) (cert, key string) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	peer.Check(t, err)
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: user}, NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: hosts, NotAfter: time.Now().Add(time.Hour)}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, &private.PublicKey, private)
 	peer.Check(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(private)

@@ -3,12 +3,10 @@ package link_test
 
 import (
 	"bytes"
-	"cmp"
-	"io"
-	"math"
 	"net"
 	"sync"
 	"testing"
+	"time"
 
 	"bridge/integration/internal/peer"
 )
@@ -21,10 +19,14 @@ type line struct {
 	// censor, if set before connect, sees each read from the link. It may end the connection, with last words.
 	censor func(sent []byte) (lastWords []byte, ends bool)
 
-	mu     sync.Mutex
-	ration int64 // if not 0, each new connection carries this much towards the remote and then swallows the rest
-	remote string
-	conns  []net.Conn
+	roundTrip time.Duration // if set before connect, what the remote sends is this late
+	flowing   sync.RWMutex  // held to stall what the link sends
+
+	mu         sync.Mutex
+	swallowing int // the connections up to this number carry nothing more towards the remote
+	opened     int
+	remote     string
+	conns      []net.Conn
 }
 
 func newLine(t *testing.T) *line {
@@ -61,17 +63,27 @@ func (l *line) cut() {
 	l.remote, l.conns = "", nil
 }
 
+// swallow makes the open connections lose all that the link sends from now on.
+func (l *line) swallow() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.swallowing = l.opened
+}
+
+func (l *line) swallows(number int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return number <= l.swallowing
+}
+
 func (l *line) carry(near net.Conn) {
 	defer near.Close()
-	far, ration := l.dial(near)
+	far, number := l.dial(near)
 	if far == nil {
 		return
 	}
 	defer far.Close()
-	l.running.Go(func() {
-		defer near.Close()
-		_, _ = io.Copy(near, far)
-	})
+	l.running.Go(func() { l.carryBack(near, far) })
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := near.Read(buffer)
 		if l.censor != nil {
@@ -80,15 +92,42 @@ func (l *line) carry(near net.Conn) {
 				return
 			}
 		}
-		n = int(min(int64(n), ration))
-		ration -= int64(n)
-		if _, writeErr := far.Write(buffer[:n]); err != nil || writeErr != nil {
+		if l.swallows(number) {
+			n = 0
+		}
+		l.flowing.RLock()
+		_, writeErr := far.Write(buffer[:n])
+		l.flowing.RUnlock()
+		if err != nil || writeErr != nil {
 			return
 		}
 	}
 }
 
-func (l *line) dial(near net.Conn) (far net.Conn, ration int64) {
+func (l *line) carryBack(near, far net.Conn) {
+	type chunk struct {
+		data []byte
+		due  time.Time
+	}
+	chunks := make(chan chunk, 1024)
+	l.running.Go(func() {
+		defer near.Close()
+		for c := range chunks {
+			time.Sleep(time.Until(c.due))
+			_, _ = near.Write(c.data) // carry meets the same error
+		}
+	})
+	defer close(chunks)
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := far.Read(buffer)
+		if err != nil {
+			return
+		}
+		chunks <- chunk{bytes.Clone(buffer[:n]), time.Now().Add(l.roundTrip)}
+	}
+}
+
+func (l *line) dial(near net.Conn) (far net.Conn, number int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.remote == "" {
@@ -99,7 +138,8 @@ func (l *line) dial(near net.Conn) (far net.Conn, ration int64) {
 		return nil, 0
 	}
 	l.conns = append(l.conns, near, far)
-	return far, cmp.Or(l.ration, math.MaxInt64)
+	l.opened++
+	return far, l.opened
 }
 
 // only311 makes the remote a broker that knows neither MQTT 5 nor the bridge bit.

@@ -17,13 +17,14 @@ func TestTopicLinkedBothWaysGivesOneCopyEach(t *testing.T) {
 	})
 }
 
-func twins(t *testing.T, d dialect, keys string) (a, b *site) {
-	const restricted = "anonymous: {allow: [{actions: [publish, subscribe], topic: 't/#'}, {actions: [browse], queue: 'link:*'}]}"
+func facingEachOther(t *testing.T, d dialect, keys string) (a, b *site) {
+	const restricted = "anonymous: {allow: [{actions: [publish, subscribe], topic: 't/#'}, {actions: [publish, subscribe], topic: 'fence/#'}, " +
+		"{actions: [browse], queue: 'link:*'}]}"
 	a, b = newSite(t, d, keys, restricted), newSite(t, d, keys, restricted)
 	a.line.connect(b.Addr(d.listener))
 	b.line.connect(a.Addr(d.listener))
 	for _, s := range []*site{a, b} {
-		s.await("it has found its twin", func(st status) bool { return st.State == "connected" && len(st.Twins) == 1 })
+		s.await("it has found the other", func(st status) bool { return st.State == "connected" && len(st.Twins) == 1 })
 	}
 	return a, b
 }
@@ -31,15 +32,15 @@ func twins(t *testing.T, d dialect, keys string) (a, b *site) {
 func TestLinkDeclaredOnBothEndsGivesOneCopyEach(t *testing.T) {
 	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
 		for _, keys := range []string{bothWays, "out: [{local: 't/#'}]", "in: [{remote: 't/#'}]"} {
-			a, b := twins(t, d, keys)
+			a, b := facingEachOther(t, d, keys)
 			checkOneCopyEach(t, at(t, a.Broker), at(t, b.Broker))
 		}
 	})
 }
 
-func TestTwinsRepeatNothingAfterAnOutageAndARestart(t *testing.T) {
+func TestLinksOnBothEndsRepeatNothingAfterAnOutageAndARestart(t *testing.T) {
 	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
-		a, b := twins(t, d, bothWays)
+		a, b := facingEachOther(t, d, bothWays)
 		a.cut()
 		b.cut()
 		messages := peer.Numbered(peer.Topic("t/a"), 0, 20)
@@ -56,24 +57,23 @@ func TestTwinsRepeatNothingAfterAnOutageAndARestart(t *testing.T) {
 	})
 }
 
-func TestTwinIsFoundThoughTheFirstInquiriesFail(t *testing.T) {
+func TestReverseLinkIsFoundThoughTheFirstLookupEndsTheConnection(t *testing.T) {
 	t.Parallel()
 	a, b := newSite(t, mqtt311, bothWays), newSite(t, mqtt311, bothWays)
-	var inquiries atomic.Int32
+	var lookups atomic.Int32
 	a.line.censor = func(sent []byte) ([]byte, bool) {
-		const unavailable = "\x20\x02\x00\x03"
-		return []byte(unavailable), bytes.Contains(sent, []byte("+twins")) && inquiries.Add(1) <= 3
+		return nil, bytes.Contains(sent, []byte("$temp/link/")) && lookups.Add(1) == 1
 	}
 	a.restore(b.Broker)
 	b.restore(a.Broker)
 	for _, s := range []*site{a, b} {
-		s.await("it has found its twin", func(st status) bool { return len(st.Twins) == 1 })
+		s.await("it has found the other", func(st status) bool { return len(st.Twins) == 1 })
 	}
 }
 
-func TestLinkTakesOverWhenItsTwinIsRemoved(t *testing.T) {
+func TestLinkTakesOverWhenTheReverseLinkIsRemoved(t *testing.T) {
 	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
-		a, b := twins(t, d, bothWays)
+		a, b := facingEachOther(t, d, bothWays)
 		b.Reload("")
 		checkOneCopyEach(t, at(t, b.Broker), at(t, a.Broker))
 	})

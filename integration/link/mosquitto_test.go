@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -16,15 +17,107 @@ import (
 	"bridge/integration/internal/peer"
 )
 
-func TestMosquittoTenThousandCrossThroughRestartAndKill(t *testing.T) {
+// strictMosquitto gives each user one client id, and the topics under its name.
+type strictMosquitto struct {
+	*server
+	acl string
+}
+
+const site1Login = "username: site1, password: secret, client_id: edge-1, "
+
+func startStrictMosquitto(t *testing.T, more string) strictMosquitto {
+	dir := t.TempDir()
+	m := strictMosquitto{acl: filepath.Join(dir, "acl")}
+	passwords := filepath.Join(dir, "passwords")
+	passwd := harness.Require(t, "mosquitto_passwd", "mosquitto")
+	equal(t, harness.Run(t, exec.Command(passwd, "-c", "-b", passwords, "site1", "secret")).Status, 0)
+	equal(t, harness.Run(t, exec.Command(passwd, "-b", passwords, "admin", "secret")).Status, 0)
+	equal(t, harness.Run(t, exec.Command(passwd, "-b", passwords, "keeper", "secret")).Status, 0)
+	m.server = newMosquitto(t, fmt.Sprintf("password_file %s\nacl_file %s\n%s", passwords, m.acl, more))
+	m.user = "admin"
+	m.writeACL("readwrite")
+	m.start()
+	return m
+}
+
+func (m strictMosquitto) writeACL(access string) {
+	text := "user admin\ntopic #\nuser keeper\ntopic #\npattern " + access + " %u/#\n"
+	peer.Check(m.t, os.WriteFile(m.acl, []byte(text), 0o600))
+}
+
+func (m strictMosquitto) permitWriting(permitted bool) {
+	m.writeACL(map[bool]string{true: "readwrite", false: "read"}[permitted])
+	m.reload()
+}
+
+func (m strictMosquitto) reload() {
+	reloads := func() int {
+		log, _ := os.ReadFile(filepath.Join(m.dir, "log"))
+		return strings.Count(string(log), "Reloading config")
+	}
+	before := reloads()
+	peer.Check(m.t, m.process.Process.Signal(syscall.SIGHUP))
+	harness.Eventually(m.t, "Mosquitto reloads", func() bool { return reloads() > before })
+}
+
+const strictClientIDs = "use_username_as_clientid true\nallow_zero_length_clientid false\nclientid_prefixes edge-\n"
+
+func TestMosquittoLedger(t *testing.T) {
 	each(t, []dialect{mqtt5, mqtt311}, func(t *testing.T, d dialect) {
-		remote := startMosquitto(t, "max_inflight_messages 1000")
-		keeper := peer.Options{Name: "keeper", Durable: true}
+		remote := startStrictMosquitto(t, strictClientIDs+"max_inflight_messages 1000")
+		keeper := peer.Options{Name: "edge-keeper", Durable: true, User: "keeper", Password: "secret"}
 		c := remote.connect(keeper)
-		peer.Check(t, c.Subscribe(peer.Subscription{From: peer.Topic("up")}))
+		peer.Check(t, c.Subscribe(peer.Subscription{From: peer.Topic("site1/up")}))
 		c.Close()
-		local := remote.link(t, d, "out: [{local: up}], in: [{remote: down, local: 'queue:down'}]")
-		checkTenThousandCross(t, local, remote, peer.Topic("down"), func() *peer.Client { return remote.connect(keeper) })
+		permit := func(permitted bool) {
+			// A reload takes the permissions from a session that has not logged in since Mosquitto started.
+			remote.connect(keeper).Drop()
+			remote.permitWriting(permitted)
+		}
+		far := realEnd{remote.server, permit, func() *peer.Client { return remote.connect(keeper) }, peer.Topic("site1/down")}
+		// Under 3.1.1 Mosquitto acknowledges what it does not permit.
+		checkNothingIsLost(t, newSite(t, d, site1Login+ledgerMappings), far, *drain, d.headers)
+	})
+}
+
+func TestMosquittoWithPatternACLClearsNothingHereOnARestart(t *testing.T) {
+	each(t, []dialect{mqtt5, mqtt311}, func(t *testing.T, d dialect) {
+		remote := startStrictMosquitto(t, strictClientIDs)
+		messages := []peer.Message{retain("site1/a", "1"), retain("site1/b", "2"), retain("site1/c", "3")}
+		remote.publish(messages...)
+		local := remote.link(t, d, site1Login+"in: [{remote: 'site1/#'}]")
+		local.await("all are here", func(st status) bool { return st.Received == len(messages) })
+		local.Restart()
+		st := local.await("the replay is over", func(st status) bool { return st.Echoes == len(messages) })
+		equal(t, [2]int{st.Connects, st.Received}, [2]int{1, 0})
+		for _, m := range messages {
+			equal(t, at(t, local.Broker).retained(m.To.Name), string(m.Body))
+		}
+	})
+}
+
+func TestMosquittoWithoutRetainOrQoS1GetsWhatItCanTake(t *testing.T) {
+	t.Parallel()
+	remote := startMosquitto(t, "max_qos 0\nretain_available false")
+	for d, keys := range map[*dialect]string{&mqtt5: "state_topic: online, out: [{local: up}]", &mqtt311: "out: [{local: up, qos: 0, retain: false}]"} {
+		far, local := remote.watch(peer.Topic("up")), remote.link(t, *d, keys)
+		messages := []peer.Message{say("up", "1"), retain("up", "2"), say("up", "3")}
+		at(t, local.Broker).publish(messages...)
+		far.Expect(t, messages...)
+		equal(t, local.await("all are confirmed", func(st status) bool { return st.Sent == 3 }).Connects, 1)
+	}
+}
+
+func TestMosquittoSharedSubscriptionAndStateTopic(t *testing.T) {
+	each(t, []dialect{mqtt5, mqtt311}, func(t *testing.T, d dialect) {
+		remote := startMosquitto(t, "")
+		local := remote.link(t, d, "state_topic: online, in: [{remote: '$share/g/job/#'}]")
+		near := at(t, local.Broker).watch(peer.Topic("job/#"))
+		remote.publish(say("job/a", "work"))
+		near.Expect(t, say("job/a", "work"))
+		equal(t, remote.retained("online"), "1")
+		local.Kill()
+		remote.awaitRetained("online", "0")
 	})
 }
 
@@ -46,11 +139,11 @@ func TestMosquittoNamesFlagsAndFieldsCross(t *testing.T) {
 	})
 }
 
-func TestMosquittoRetainedMessageClearedInAnOutage(t *testing.T) {
+func TestMosquittoRetainedMessagesChangedInAnOutage(t *testing.T) {
 	each(t, []dialect{mqtt5, mqtt311}, func(t *testing.T, d dialect) {
 		remote := startMosquitto(t, "")
 		local := remote.link(t, d, bothWays)
-		checkClearingInAnOutage(t, local, remote.end, func() { remote.restore(local) })
+		checkRetainedInAnOutage(t, local, remote.end, func() { remote.restore(local) })
 	})
 }
 
@@ -73,16 +166,22 @@ func TestMosquittoWithReceiveMaximumFiveGetsAllInOrder(t *testing.T) {
 	equal(t, statuses(t, local.Broker)[0].Connects, 1)
 }
 
-func TestMosquittoRefusalIsDeadStored(t *testing.T) {
+func TestMosquittoForbiddenTopicWaitsAndHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
-	acl := filepath.Join(t.TempDir(), "acl")
-	peer.Check(t, os.WriteFile(acl, []byte("topic t/ok\n"), 0o600))
-	remote := startMosquitto(t, "max_packet_size 1000\nacl_file "+acl)
-	const keys = "out: [{local: 't/#'}]"
-	denied := checkRefusal(t, remote.link(t, mqtt5, keys, deadStore), remote.end, say("t/forbidden", "bad"))
-	contains(t, denied["dead-detail"], "not authorized")
-	large := checkRefusal(t, remote.link(t, mqtt311, keys, deadStore), remote.end, say("t/ok", strings.Repeat("x", 2000)))
-	contains(t, large["dead-detail"], "times in a row")
+	remote := startStrictMosquitto(t, "")
+	permit := func(filter string) {
+		peer.Check(t, os.WriteFile(remote.acl, []byte("user admin\ntopic #\nuser site1\ntopic "+filter+"\n"), 0o600))
+		remote.reload()
+	}
+	permit("t/ok")
+	checkForbiddenTopicWaits(t, remote.link(t, mqtt5, site1Login+"out: [{local: 't/#'}]"), remote.end, func() { permit("t/#") })
+}
+
+func TestMosquittoDisconnectsOverALargeMessageWhichIsDeadStored(t *testing.T) {
+	t.Parallel()
+	remote := startMosquitto(t, "max_packet_size 1000")
+	local := remote.link(t, mqtt311, "out: [{local: 't/#'}]", deadStore)
+	contains(t, checkRefusal(t, local, remote.end, say("t/ok", strings.Repeat("x", 2000)))["dead-detail"], "closed the connection")
 }
 
 func bridgeTo(b *harness.Broker, version string) string {

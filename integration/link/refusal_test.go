@@ -3,8 +3,10 @@ package link_test
 import (
 	"bufio"
 	"bytes"
+	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,15 +31,70 @@ func checkRefusal(t *testing.T, s *site, there end, bad peer.Message) map[string
 	return letter.Headers
 }
 
-func TestRefusedMessageIsDeadStoredWithTheRemotesReason(t *testing.T) {
+// checkForbiddenTopicWaits has the remote refuse t/forbidden and take t/ok, and then take both.
+func checkForbiddenTopicWaits(t *testing.T, s *site, there end, mend func()) {
+	t.Helper()
+	forbidden, good := peer.Numbered(peer.Topic("t/forbidden"), 0, 600), peer.Numbered(peer.Topic("t/ok"), 0, 20)
+	far := there.watch(peer.Topic("t/ok"))
+	at(t, s.Broker).publish(slices.Concat(good[:10], forbidden, good[10:])...)
+	checkAllArriveInOrder(t, far, good)
+	st := s.await("the others wait", func(st status) bool { return st.State == "refused" && st.Waiting == len(forbidden) })
+	equal(t, [2]int{st.HeldTopics, st.Refused}, [2]int{1, 0})
+	contains(t, st.LastError, "t/forbidden")
+
+	far = there.watch(peer.Topic("t/forbidden"))
+	mend()
+	checkAllArriveInOrder(t, far, forbidden)
+	s.await("all is well", func(st status) bool { return st.State == "connected" && st.Waiting == 0 && st.Refused == 0 })
+}
+
+func TestForbiddenTopicWaitsAndHoldsUpNoOther(t *testing.T) {
 	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
 		s := newSite(t, d, "out: [{local: 't/#'}]", deadStore)
-		remote := harness.Start(t, `anonymous:
-  allow: [{actions: [publish, subscribe], topic: t/ok}]`)
+		remote := harness.Start(t, "anonymous: {allow: [{actions: [publish], topic: t/ok}, {actions: [subscribe], topic: 't/#'}]}")
 		s.restore(remote)
-		headers := checkRefusal(t, s, at(t, remote), say("t/forbidden", "bad"))
-		equal(t, headers["dead-reason"], "rejected")
-		contains(t, headers["dead-detail"], "may not publish")
+		checkForbiddenTopicWaits(t, s, at(t, remote), func() {
+			remote.Reload("anonymous: {allow: [{actions: [publish, subscribe], topic: 't/#'}]}")
+		})
+	})
+}
+
+func TestReadOnlyRemoteKeepsAllWaitingInTheirOrder(t *testing.T) {
+	t.Parallel()
+	s, remote := newSite(t, mqtt5, "out: [{local: 't/#'}]"), harness.Start(t, "anonymous: {allow: [{actions: [subscribe], topic: 't/#'}]}")
+	messages := peer.Numbered(peer.Topic(""), 0, 2500)
+	for i := range messages {
+		messages[i].To.Name = fmt.Sprint("t/", i%3)
+	}
+	at(t, s.Broker).publish(messages...)
+	s.line.connect(remote.Addr("mqtt"))
+	equal(t, s.awaitError("refused", "not authorized").Waiting, len(messages))
+	refused, err := peer.AdminOf(s.Broker).Metric(`bridge_link_state{link="up",state="refused"}`)
+	peer.Check(t, err)
+	equal(t, refused, 1)
+
+	s.line.cut()
+	s.awaitError("disconnected", "")
+	far := at(t, remote).watch(peer.Topic("t/#"))
+	remote.Reload("anonymous: {allow: [{actions: [publish, subscribe], topic: 't/#'}]}")
+	s.line.connect(remote.Addr("mqtt"))
+	far.Expect(t, messages...)
+}
+
+func TestRefusedSubscriptionShowsAndStopsNothingElse(t *testing.T) {
+	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
+		s := newSite(t, d, "out: [{local: up}], in: [{remote: down}]")
+		remote := harness.Start(t, "anonymous: {allow: [{actions: [publish, subscribe], topic: up}]}")
+		far := at(t, remote).watch(peer.Topic("up"))
+		at(t, s.Broker).publish(say("up", "goes"))
+		s.line.connect(remote.Addr(d.listener))
+		far.Expect(t, say("up", "goes"))
+		s.awaitError("refused", "subscription")
+		remote.Reload("anonymous: {allow: [{actions: [publish, subscribe], topic: '#'}]}")
+		awaitUp(t, s.Broker)
+		near := at(t, s.Broker).watch(peer.Topic("down"))
+		at(t, remote).publish(say("down", "comes"))
+		near.Expect(t, say("down", "comes"))
 	})
 }
 
@@ -48,12 +105,12 @@ func TestMessageAboveTheRemotesPacketSizeIsUndeliverable(t *testing.T) {
 	equal(t, checkRefusal(t, s, at(t, remote), say("t/big", strings.Repeat("x", 1<<20)))["dead-reason"], "undeliverable")
 }
 
-func TestMessageOverWhichTheRemoteAlwaysHangsUpIsDeadStored(t *testing.T) {
+func TestMessageOverWhichTheRemoteDisconnectsIsDeadStoredOnceItsTopicIsSeenToWork(t *testing.T) {
 	each(t, []dialect{mqtt311, stomp}, func(t *testing.T, d dialect) {
 		d.censor = func(sent []byte) ([]byte, bool) { return nil, bytes.Contains(sent, []byte("poison")) }
 		// With a subscription to make, it is not plain at first which of the two the remote minds.
 		s, remote := linked(t, d, "out: [{local: 't/#'}], in: [{remote: down}]", deadStore)
-		contains(t, checkRefusal(t, s, at(t, remote), say("t/a", "poison"))["dead-detail"], "5 times in a row")
+		contains(t, checkRefusal(t, s, at(t, remote), say("t/ok", strings.Repeat("poison", 100)))["dead-detail"], "closed the connection")
 	})
 }
 
@@ -133,7 +190,7 @@ func TestFullRemoteGetsNothingAgainThatItHasTaken(t *testing.T) {
 	at(t, remote).publish(peer.Message{To: peer.Queue("small")})
 	at(t, s.Broker).publish(append([]peer.Message{say("up", "refused")}, peer.Numbered(peer.Topic("other"), 0, 5)...)...)
 	s.line.connect(remote.Addr("mqtt"))
-	s.await("it has tried twice more", func(st status) bool { return st.Connects >= 3 })
+	s.await("it has tried twice more", func(st status) bool { return st.Retries >= 3 })
 	stats, err := peer.AdminOf(remote).Queue("other")
 	peer.Check(t, err)
 	if stats.Enqueued > 5 {

@@ -9,10 +9,10 @@ import (
 	"bridge/integration/internal/peer"
 )
 
-func TestRetainedMessageClearedInAnOutageIsClearOnBothSides(t *testing.T) {
+func TestRetainedMessagesChangedInAnOutageReachTheOtherSide(t *testing.T) {
 	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
 		s, remote := linked(t, d, bothWays)
-		checkClearingInAnOutage(t, s, at(t, remote), func() { s.restore(remote) })
+		checkRetainedInAnOutage(t, s, at(t, remote), func() { s.restore(remote) })
 	})
 }
 
@@ -40,8 +40,8 @@ func TestRetainedMessageThatFoundNoRoomIsFetchedAgain(t *testing.T) {
 			peer.Listen(t, s.Broker, peer.MQTT5, peer.Options{Name: "absent", Durable: true}, peer.Subscription{From: peer.Topic("t/#")}).Close()
 			here.publish(say("t/filler", "fills its backlog"))
 			s.cut()
-			at(t, remote).publish(atQoS0(retain("t/a", "news")))
-			s.restore(remote)
+			at(t, remote).publish(retain("t/a", "news"))
+			s.line.connect(remote.Addr("mqtt"))
 			harness.Eventually(t, "the link has met the limit", func() bool {
 				n, err := admin.Metric(metric)
 				return err == nil && n > 0
@@ -65,9 +65,9 @@ func TestRemoteThatLostEverythingClearsNothingHere(t *testing.T) {
 	blank := harness.Start(t, "")
 	s.restore(blank)
 	s.cut()
-	at(t, blank).publish(atQoS0(retain("t/b", "surveyed")))
+	at(t, blank).publish(atQoS0(retain("t/b", "replayed")))
 	s.restore(blank)
-	here.awaitRetained("t/b", "surveyed")
+	here.awaitRetained("t/b", "replayed")
 	equal(t, here.retained("t/a"), "kept")
 }
 
@@ -97,5 +97,44 @@ func TestRetainedMessagesThatPassEachOtherOnTheLineEndAlike(t *testing.T) {
 		release()
 		near.Expect(t, say("", "ours"))
 		equal(t, [2]string{here.retained("t/a"), there.retained("t/a")}, [2]string{"ours", "ours"})
+	})
+}
+
+func TestReconnectRepeatsNoRetainedMessage(t *testing.T) {
+	each(t, []dialect{mqtt5, mqtt311}, func(t *testing.T, d dialect) {
+		s, remote := linked(t, d, "in: [{remote: 't/#', local: 'queue:all'}]")
+		there, near := at(t, remote), at(t, s.Broker).watch(peer.Queue("all"))
+		there.publish(retain("t/a", "once"))
+		near.Expect(t, say("", "once"))
+		s.Restart()
+		near = at(t, s.Broker).watch(peer.Queue("all"))
+		s.await("it has passed over the replay", func(st status) bool { return st.Echoes == 1 })
+		there.publish(retain("t/a", "once"), say("t/b", "fence"))
+		checkAllArriveInOrder(t, near, []peer.Message{say("", "once"), say("", "fence")})
+		equal(t, statuses(t, s.Broker)[0].Received, 2)
+	})
+}
+
+func TestBothSidesAgreeWhereBothDeclareTheLinkAndChangeATopicAtOnce(t *testing.T) {
+	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
+		held, release := context.WithCancel(t.Context())
+		defer release()
+		d.censor = func(sent []byte) ([]byte, bool) {
+			if bytes.Contains(sent, []byte("from-")) {
+				<-held.Done()
+			}
+			return nil, false
+		}
+		a, b := facingEachOther(t, d, bothWays)
+		at(t, a.Broker).publish(retain("t/a", "from-a"), retain("t/b", "from-a"))
+		at(t, b.Broker).publish(retain("t/a", "from-b"), retain("t/b", ""))
+		release()
+		for _, s := range []*site{a, b} {
+			s.await("both are confirmed", func(st status) bool { return st.Sent >= 2 })
+		}
+		harness.Eventually(t, "both retain the same", func() bool {
+			x, y := at(t, a.Broker), at(t, b.Broker)
+			return x.retained("t/a") == y.retained("t/a") && x.retained("t/b") == y.retained("t/b")
+		})
 	})
 }

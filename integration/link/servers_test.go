@@ -25,7 +25,7 @@ type server struct {
 }
 
 func newServer(t *testing.T, protocol peer.Protocol) *server {
-	s := &server{end: end{t, protocol, harness.FreeAddr(t)}, dir: t.TempDir()}
+	s := &server{end: end{t: t, protocol: protocol, addr: harness.FreeAddr(t)}, dir: t.TempDir()}
 	t.Cleanup(func() {
 		s.signal(syscall.SIGKILL)
 		if log, _ := os.ReadFile(filepath.Join(s.dir, "log")); t.Failed() {
@@ -51,7 +51,7 @@ func (s *server) start() {
 	harness.EndWithTests(s.process)
 	peer.Check(s.t, s.process.Start())
 	harness.Eventually(s.t, s.command[0]+" serves", func() bool {
-		c, err := peer.Dial(s.protocol, s.addr, peer.Options{Name: "probe"})
+		c, err := peer.Dial(s.protocol, s.addr, peer.Options{Name: "edge-probe", User: s.user, Password: "secret"})
 		if err == nil {
 			c.Close()
 		}
@@ -99,9 +99,16 @@ func startMosquitto(t *testing.T, more string) *server {
 
 // startActiveMQ starts a broker on which nobody may write to the topics under t.forbidden.
 func startActiveMQ(t *testing.T) *server {
-	const home = "/usr/share/activemq"
 	harness.Require(t, "activemq", "activemq")
 	s := newServer(t, peer.STOMP)
+	configureActiveMQ(s, "anonymous")
+	s.start()
+	return s
+}
+
+// configureActiveMQ lets a group write to the queue site1.up from the next start on.
+func configureActiveMQ(s *server, writers string) {
+	const home = "/usr/share/activemq"
 	config := s.write("broker.xml", fmt.Sprintf(`<beans xmlns="http://www.springframework.org/schema/beans"
     xmlns:mq="http://activemq.apache.org/schema/core" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
     xsi:schemaLocation="http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd
@@ -113,21 +120,21 @@ func startActiveMQ(t *testing.T) *server {
     <mq:plugins>
       <mq:simpleAuthenticationPlugin anonymousAccessAllowed="true"/>
       <mq:authorizationPlugin><mq:map><mq:authorizationMap><mq:authorizationEntries>
-        <mq:authorizationEntry queue="&gt;" read="anonymous" write="anonymous" admin="anonymous"/>
+        <mq:authorizationEntry queue="&gt;" read="anonymous" write="nobody" admin="anonymous"/>
+        <mq:authorizationEntry queue="down,ActiveMQ.DLQ" write="anonymous"/>
+        <mq:authorizationEntry queue="site1.up" write="%[3]s"/>
         <mq:authorizationEntry topic="&gt;" read="anonymous" write="nobody" admin="anonymous"/>
         <mq:authorizationEntry topic="t.ok,t.a,t.b,t.c,a.&gt;,site1.&gt;" write="anonymous"/>
       </mq:authorizationEntries></mq:authorizationMap></mq:map></mq:authorizationPlugin>
     </mq:plugins>
-    <mq:transportConnectors><mq:transportConnector uri="stomp://%s"/></mq:transportConnectors>
+    <mq:transportConnectors><mq:transportConnector uri="stomp://%[2]s"/></mq:transportConnectors>
   </mq:broker>
-</beans>`, s.dir, s.addr))
+</beans>`, s.dir, s.addr, writers))
 	s.command = []string{
-		harness.Require(t, "java", "activemq"), "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
+		harness.Require(s.t, "java", "activemq"), "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
 		"-Dactivemq.home=" + home, "-Dactivemq.base=" + s.dir, "-Dactivemq.conf=" + s.dir, "-Dactivemq.data=" + s.dir,
 		"-jar", home + "/bin/activemq.jar", "start", "xbean:file:" + config,
 	}
-	s.start()
-	return s
 }
 
 func (s *server) link(t *testing.T, d dialect, keys string, more ...string) *site {
@@ -143,46 +150,43 @@ func (s *server) restore(local *site) {
 	awaitUp(local.t, local.Broker)
 }
 
-// checkTenThousandCross sends that many each way. While they are crossing, the
-// remote is stopped and started, and our broker is killed.
-func checkTenThousandCross(t *testing.T, local *site, remote *server, in peer.Address, watchRemote func() *peer.Client) {
-	t.Helper()
-	const count = 10_000
-	up, down := peer.Numbered(peer.Topic("up"), 0, count), peer.Numbered(in, 0, count)
-	ration := int64(40 << 10)
-	if remote.protocol == peer.STOMP {
-		ration *= 5
-		for i := range down {
-			down[i].Headers = map[string]string{"persistent": "true"}
-		}
-	}
-	local.cut()
-	at(t, local.Broker).publish(up...)
-	remote.publish(down...)
-
-	local.line.allow(ration)
-	local.line.connect(remote.addr)
-	local.await("part has crossed", func(st status) bool { return st.Sent > 0 && st.Received > 0 })
-	remote.stop()
-	local.await("it is down", func(st status) bool { return st.State == "disconnected" })
-	remote.start()
-
-	local.Kill()
-	local.line.allow(ration)
-	local.Start()
-	st := local.await("more has crossed", func(st status) bool { return st.Sent > 0 && st.Received > 0 })
-	local.Kill()
-	equal(t, st.Waiting > 0, true)
-
-	local.line.allow(0)
-	local.Start()
-	checkAllArriveInOrder(t, at(t, local.Broker).watch(peer.Queue("down")), down)
-	checkAllArriveInOrder(t, watchRemote(), up)
+// A realEnd is a server as the far end of a ledger.
+type realEnd struct {
+	*server
+	permit    func(bool)
+	collector func() *peer.Client // of all that has arrived on site1/up
+	down      peer.Address
 }
 
-// allow keeps a backlog from getting across before a test has broken something.
-func (l *line) allow(bytes int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.ration = bytes
+func (r realEnd) addr() string                 { return r.server.addr }
+func (r realEnd) permitWriting(permitted bool) { r.permit(permitted) }
+
+func (r realEnd) restart() {
+	r.stop()
+	r.start()
+}
+
+func (r realEnd) send(messages []peer.Message) {
+	for i := range messages {
+		messages[i].To = r.down
+		if r.protocol == peer.STOMP {
+			messages[i].Headers = map[string]string{"persistent": "true"}
+		}
+	}
+	r.publish(messages...)
+}
+
+func (r realEnd) received(_ string, n int) (bodies []string) {
+	c := r.collector()
+	for seen := map[string]bool{}; len(seen) < n; {
+		d, err := c.Next()
+		if err != nil {
+			r.t.Logf("after %d of %d: %v", len(seen), n, err)
+			break
+		}
+		peer.Check(r.t, c.Ack(d))
+		body := string(d.Body)
+		seen[body], bodies = true, append(bodies, body)
+	}
+	return bodies
 }

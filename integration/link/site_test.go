@@ -68,7 +68,7 @@ func linked(t *testing.T, d dialect, keys string, more ...string) (*site, *harne
 func (s *site) restore(remote *harness.Broker) {
 	s.t.Helper()
 	s.line.connect(remote.Addr(s.dialect.listener))
-	s.await("it is connected", func(st status) bool { return st.State == "connected" })
+	awaitUp(s.t, s.Broker)
 }
 
 // cut waits until all that was sent is confirmed, so that nothing will come twice.
@@ -80,10 +80,12 @@ func (s *site) cut() {
 }
 
 type status struct {
-	Name, URL, State                                   string
-	LastError                                          string `json:"last_error"`
-	Twins                                              []string
-	Waiting, Sent, Received, Refused, Echoes, Connects int
+	Name, URL, State                                            string
+	LastError                                                   string `json:"last_error"`
+	Twins                                                       []string
+	HeldTopics                                                  int `json:"held_topics"`
+	SessionsLost                                                int `json:"sessions_lost"`
+	Retries, Waiting, Sent, Received, Refused, Echoes, Connects int
 }
 
 func (s *site) await(what string, holds func(status) bool) status {
@@ -91,11 +93,24 @@ func (s *site) await(what string, holds func(status) bool) status {
 	return awaitLink(s.t, s.Broker, what, holds)
 }
 
+// awaitError waits for a state, with a last error that holds text.
+func (s *site) awaitError(state, text string) status {
+	s.t.Helper()
+	return s.await("it is "+state+": "+text, func(st status) bool { return st.State == state && strings.Contains(st.LastError, text) })
+}
+
 func awaitLink(t *testing.T, b *harness.Broker, what string, holds func(status) bool) (st status) {
 	t.Helper()
+	ok := false
+	defer func() {
+		if !ok {
+			t.Logf("the link's status is %+v", st)
+		}
+	}()
 	harness.Eventually(t, "the link says that "+what, func() bool {
 		st = statuses(t, b)[0]
-		return holds(st)
+		ok = holds(st)
+		return ok
 	})
 	return st
 }
@@ -122,13 +137,19 @@ type end struct {
 	t        *testing.T
 	protocol peer.Protocol
 	addr     string
+	user     string // if set, clients log in as this one, with the password secret
 }
 
-func at(t *testing.T, b *harness.Broker) end { return end{t, peer.MQTT5, b.Addr("mqtt")} }
+func at(t *testing.T, b *harness.Broker) end {
+	return end{t: t, protocol: peer.MQTT5, addr: b.Addr("mqtt")}
+}
 
 func (e end) connect(o peer.Options) *peer.Client {
 	e.t.Helper()
-	o.Name = cmp.Or(o.Name, rand.Text())
+	o.Name = cmp.Or(o.Name, "edge-"+rand.Text())
+	if o.User == "" && e.user != "" {
+		o.User, o.Password = e.user, "secret"
+	}
 	c, err := peer.Dial(e.protocol, e.addr, o)
 	peer.Check(e.t, err)
 	e.t.Cleanup(c.Drop)

@@ -141,11 +141,17 @@ func (s *samples) addQueue(q core.QueueStats) {
 
 func (s *samples) addLinks(links []link.Status) {
 	for _, l := range links {
-		var up int64
-		if l.State == link.Connected {
-			up = 1
+		s.gauge("link_up", "1 while a link is connected.", oneIf(l.State.Up()), "link", l.Name)
+		for _, state := range link.States {
+			s.gauge("link_state", "1 for the state that a link is in.", oneIf(l.State == state), "link", l.Name, "state", string(state))
 		}
-		s.gauge("link_up", "1 while a link is connected.", up, "link", l.Name)
+		s.gauge("link_held_topics", "Topics that wait because the remote refuses them.", l.HeldTopics, "link", l.Name)
+		s.counter("link_retries_total", "Refusals after which a link kept the message.", l.Retries, "link", l.Name)
+		s.counter("link_sessions_lost_total", "Times that the remote had forgotten a link's session.", l.SessionsLost, "link", l.Name)
+		if l.SessionExpiry != nil {
+			s.gauge("link_session_expiry_seconds", "How long the remote keeps a link's session, if it has set a limit.",
+				int64(*l.SessionExpiry), "link", l.Name)
+		}
 		s.gauge("link_waiting_messages", "Messages that wait for the remote's confirmation.", l.Waiting, "link", l.Name)
 		s.counter("link_connects_total", "Times that a link has connected.", l.Connects, "link", l.Name)
 		for outcome, n := range map[string]int64{"sent": l.Sent, "received": l.Received, "refused": l.Refused, "echo": l.Echoes} {
@@ -156,6 +162,13 @@ func (s *samples) addLinks(links []link.Status) {
 				l.LastErrorAt.Unix(), "link", l.Name, "error", errorLabel(l.LastError))
 		}
 	}
+}
+
+func oneIf(holds bool) int64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 // localAddress is the part of a network error that differs on each attempt.

@@ -514,7 +514,7 @@ components:
       properties:
         name: {type: string}
         url: {type: string}
-        state: {type: string, enum: [connecting, connected, disconnected]}
+        state: {type: string, enum: [connecting, connected, throttled, refused, disconnected]}
         since: {type: string, format: date-time}
         last_error: {type: string, description: "Stays after a reconnect."}
         last_error_at: {type: string, format: date-time}
@@ -525,6 +525,10 @@ components:
         echoes: {type: integer, description: "Not passed on, because they had crossed already."}
         twins: {type: array, items: {type: string}, description: "The clients here that are the remote's own links back to this broker."}
         connects: {type: integer}
+        retries: {type: integer, description: "Refusals after which the message was kept."}
+        held_topics: {type: integer, description: "Topics that wait because the remote refuses them."}
+        sessions_lost: {type: integer, description: "Times that the remote had forgotten the link's session."}
+        session_expiry: {type: integer, description: "In seconds, if the remote has set a limit."}
     Links:
       type: object
       properties:

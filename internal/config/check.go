@@ -147,11 +147,17 @@ func (d *decoder) checkRooms(c *Config) {
 }
 
 func (d *decoder) checkLinks(c *Config) {
-	names, sessions := map[string]string{}, map[string]string{}
+	names, sessions, stateTopics := map[string]string{}, map[string]string{}, map[string]string{}
 	for i, l := range c.Links {
 		path := indexed("links", i)
 		d.unique(names, l.Name, path+".name", "")
-		d.unique(sessions, l.config().Session(), path+".client_id", " at the same remote, so each link would disconnect the other")
+		for _, session := range l.config().Sessions() {
+			d.unique(sessions, session, path+".client_id", " at the same remote, so each link would disconnect the other")
+		}
+		d.unique(stateTopics, l.StateTopic, path+".state_topic", "")
+		if l.AckTimeout != nil && *l.AckTimeout == 0 {
+			d.refuse(path+".ack_timeout", "cannot be none; write a duration such as 30s")
+		}
 		if l.KeepAlive != nil && *l.KeepAlive == 0 {
 			d.refuse(path+".keepalive", "cannot be none; write a duration such as 30s")
 		}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"strings"
+	"time"
 
 	"bridge/core"
 	"bridge/internal/link"
@@ -47,8 +48,14 @@ func (c *Config) LinkConfigs() []link.Config {
 
 func (l Link) config() link.Config {
 	c := link.Config{
-		Name: l.Name, URL: l.URL, Version: l.Version, Username: l.Username, Password: l.Password, ClientID: l.ClientID,
-		CA: l.CA, Cert: l.Cert, Key: l.Key,
+		Name: l.Name, URLs: l.URL, Version: l.Version, Username: l.Username, Password: l.Password, ClientID: l.ClientID,
+		CA: l.CA, Cert: l.Cert, Key: l.Key, ALPN: l.ALPN, StateTopic: l.StateTopic,
+	}
+	if l.MaxRate.Lines > 0 {
+		c.SendInterval = l.MaxRate.Per / time.Duration(l.MaxRate.Lines)
+	}
+	if l.AckTimeout != nil {
+		c.AckTimeout = *l.AckTimeout
 	}
 	if l.KeepAlive != nil {
 		c.KeepAlive = *l.KeepAlive

@@ -3,42 +3,52 @@ package link
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"math"
-	"net"
-	"net/url"
-	"os"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"bridge/core"
 )
 
-const defaultKeepAlive = 30 * time.Second
+const (
+	defaultKeepAlive  = 30 * time.Second
+	defaultAckTimeout = 30 * time.Second
+)
 
 // A Config declares one link.
 type Config struct {
 	Name     string
-	URL      string
-	Version  string // of MQTT: "5" or "3.1.1"; empty takes the newest that the remote speaks
+	URLs     []string // tried in turn
+	Version  string   // of MQTT: "5" or "3.1.1"; empty takes the newest that the remote speaks
 	Username string
 	Password string
 	ClientID string // empty makes one up and keeps it in the store
 
 	CA        string // file of the authorities that may vouch for the remote; empty takes the system's
 	Cert, Key string // files of our own certificate
-	KeepAlive time.Duration
+	ALPN      string
+
+	KeepAlive    time.Duration
+	AckTimeout   time.Duration // zero takes the longer of 30 seconds and KeepAlive
+	SendInterval time.Duration // the least time between two messages that go out
+	StateTopic   string
 
 	Out, In []Mapping
 }
 
 // A Mapping pairs a topic filter or a queue here with one on the remote.
 // A side that is left empty is the same as the other.
-type Mapping struct{ Local, Remote string }
+type Mapping struct {
+	Local, Remote string
+	QoS           string // on the connection: "0" or "1"; empty is 1
+	Retain        *bool  // whether the retain flag is passed on; nil is true
+}
 
 // A KeyError says which key of a Config is wrong.
 type KeyError struct {
@@ -49,113 +59,119 @@ type KeyError struct {
 func (e *KeyError) Error() string { return e.Key + ": " + e.Err.Error() }
 func (e *KeyError) Unwrap() error { return e.Err }
 
+// keyErrors collects all that is wrong with a Config.
+type keyErrors []error
+
+func (errs *keyErrors) add(key string, err error) {
+	if err != nil {
+		*errs = append(*errs, &KeyError{key, err})
+	}
+}
+
 // Check returns all that is wrong with c, as errors.Join of *KeyError.
 // It reads the certificate files, but does not ask the remote.
 func (c Config) Check() error {
-	_, err := c.plan()
+	_, err := c.compile()
 	return err
 }
 
-// Session names what c occupies at its remote, which no other link may. It is "" unless c is right and has a client id of its own choice.
-func (c Config) Session() string {
-	p, err := c.plan()
+// Sessions names what c occupies at each of its addresses, which no other link may.
+// There are none unless c is right and has a client id of its own choice.
+func (c Config) Sessions() (names []string) {
+	s, err := c.compile()
 	if err != nil || c.ClientID == "" {
-		return ""
+		return nil
 	}
-	return p.hostPort() + "/" + c.ClientID
+	for _, e := range s.endpoints {
+		names = append(names, e.hostPort()+"/"+c.ClientID)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
-type scheme struct {
-	port                     string
-	stomp, secure, websocket bool
-}
-
-var (
-	schemes = map[string]scheme{
-		"mqtt":   {port: "1883"},
-		"mqtts":  {port: "8883", secure: true},
-		"ws":     {port: "80", websocket: true},
-		"wss":    {port: "443", websocket: true, secure: true},
-		"stomp":  {port: "61613", stomp: true},
-		"stomps": {port: "61614", stomp: true, secure: true},
-	}
-	linkName = regexp.MustCompile(`^[\pL\pN_.-]+$`) // a counted repeat would take megabytes to compile
-)
-
-// A plan is a Config that has been checked, with its defaults filled in and its files read.
-type plan struct {
+// settings are a Config that has been checked, with its defaults filled in and its files read.
+type settings struct {
 	Config
-	scheme
-	url     url.URL // without the login
-	tls     *tls.Config
-	pem     []string // the files behind tls, to tell whether a reload changed them
-	out, in routes
+	endpoints []endpoint
+	stomp     bool
+	tls       *tls.Config
+	pem       []string // the files behind tls, to tell whether a reload changed them
+	out, in   routes
 }
 
-func (c Config) plan() (*plan, error) {
-	p := &plan{Config: c}
-	var errs []error
-	refuse := func(key string, err error) {
-		if err != nil {
-			errs = append(errs, &KeyError{key, err})
-		}
-	}
+// A counted repeat in this expression would take megabytes to compile.
+var linkName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
+
+func (c Config) compile() (*settings, error) {
+	s := &settings{Config: c}
+	var errs keyErrors
 	if !linkName.MatchString(c.Name) || utf8.RuneCountInString(c.Name) > 64 {
-		refuse("name", fmt.Errorf("%.80q is not a name: use up to 64 letters, digits, dots, dashes and underscores", c.Name))
+		errs.add("name", fmt.Errorf("%.80q is not a name: use up to 64 letters, digits, dots, dashes and underscores", c.Name))
 	}
-	if err := p.parseURL(); err != nil {
-		refuse("url", err)
+	if err := s.parseURLs(); err != nil {
+		errs.add("url", err)
 	} else {
-		refuse("version", p.checkVersion())
-		p.loadTLS(refuse)
+		errs.add("version", s.checkVersion())
+		s.loadTLS(&errs)
 	}
-	refuse("username", p.checkText(p.Username))
-	refuse("password", p.checkText(p.Password))
-	refuse("client_id", p.checkText(p.ClientID))
-	if p.KeepAlive = cmp.Or(c.KeepAlive, defaultKeepAlive); p.KeepAlive < time.Second || p.KeepAlive > math.MaxUint16*time.Second {
-		refuse("keepalive", fmt.Errorf("%v is not between 1s and 65535s", c.KeepAlive))
+	errs.add("username", checkLoginText(s.Username))
+	errs.add("password", checkLoginText(s.Password))
+	errs.add("client_id", checkLoginText(s.ClientID))
+	errs.add("state_topic", s.checkStateTopic())
+	s.KeepAlive = cmp.Or(c.KeepAlive, defaultKeepAlive)
+	if s.KeepAlive < time.Second || s.KeepAlive > math.MaxUint16*time.Second {
+		errs.add("keepalive", fmt.Errorf("%v is not between 1s and 65535s", c.KeepAlive))
 	}
-	p.parseRoutes(refuse)
-	return p, errors.Join(errs...)
+	s.AckTimeout = cmp.Or(c.AckTimeout, max(defaultAckTimeout, s.KeepAlive))
+	if s.AckTimeout < 100*time.Millisecond || s.AckTimeout > 24*time.Hour {
+		errs.add("ack_timeout", fmt.Errorf("%v is not between 100ms and 24h", c.AckTimeout))
+	}
+	s.parseRoutes(&errs)
+	return s, errors.Join(errs...)
 }
 
-// parseURL never quotes the URL in an error, because it may hold a password.
-func (p *plan) parseURL() error {
-	u, err := url.Parse(p.URL)
-	if err != nil || u.Hostname() == "" {
-		return errors.New("write the remote as SCHEME://HOST:PORT, such as mqtt://broker.example.org:1883")
+func (s *settings) parseURLs() error {
+	if len(s.URLs) == 0 {
+		return errNoHost
 	}
-	var known bool
-	if p.scheme, known = schemes[u.Scheme]; !known {
-		return fmt.Errorf("the scheme %.20q is not one of mqtt, mqtts, ws, wss, stomp and stomps", u.Scheme)
-	}
-	if !p.websocket && (u.RawQuery != "" || !p.stomp && strings.Trim(u.Path, "/") != "") {
-		return fmt.Errorf("nothing may follow the port with %s://; for MQTT over WebSocket write ws:// or wss://", u.Scheme)
-	}
-	if u.User != nil {
-		if p.Username != "" || p.Password != "" {
+	for i, text := range s.URLs {
+		e, err := parseEndpoint(text)
+		if err != nil {
+			return err
+		}
+		if i > 0 && e.stomp != s.stomp {
+			return errors.New("the addresses of one link must all be for MQTT, or all for STOMP")
+		}
+		if e.url.User != nil && (s.Username != "" || s.Password != "") {
 			return errors.New("give the login in the URL or as username and password, not both")
 		}
-		p.Username = u.User.Username()
-		p.Password, _ = u.User.Password()
+		if e.url.User == nil {
+			e.username, e.password = s.Username, s.Password
+		} else {
+			e.username = e.url.User.Username()
+			e.password, _ = e.url.User.Password()
+			e.url.User = nil
+			if err := cmp.Or(checkLoginText(e.username), checkLoginText(e.password)); err != nil {
+				return fmt.Errorf("its login cannot be sent: %w", err)
+			}
+		}
+		s.endpoints, s.stomp = append(s.endpoints, e), e.stomp
 	}
-	p.url = *u
-	p.url.User = nil
 	return nil
 }
 
-func (p *plan) checkVersion() error {
+func (s *settings) checkVersion() error {
 	switch {
-	case p.stomp && p.Version != "":
+	case s.stomp && s.Version != "":
 		return errors.New("only an MQTT link takes a version; STOMP agrees on 1.1 or 1.2 by itself")
-	case !slices.Contains([]string{"", "5", "5.0", "3.1.1"}, p.Version):
-		return fmt.Errorf("%.20q is not a version of MQTT that a link speaks: write 5 or 3.1.1", p.Version)
+	case !slices.Contains([]string{"", "5", "5.0", "3.1.1"}, s.Version):
+		return fmt.Errorf("%.20q is not a version of MQTT that a link speaks: write 5 or 3.1.1", s.Version)
 	}
 	return nil
 }
 
-// checkText reports why text, which may be secret, cannot stand in a CONNECT.
-func (p *plan) checkText(text string) error {
+// checkLoginText reports why text, which may be secret, cannot stand in a CONNECT.
+func checkLoginText(text string) error {
 	switch {
 	case len(text) > 60_000:
 		return errors.New("it is longer than 60000 bytes")
@@ -165,76 +181,83 @@ func (p *plan) checkText(text string) error {
 	return nil
 }
 
-func (p *plan) loadTLS(refuse func(key string, err error)) {
-	read := func(key, file string) []byte {
-		if file == "" {
-			return nil
-		}
-		if !p.secure {
-			refuse(key, errors.New("it has no effect without TLS: use mqtts://, wss:// or stomps://"))
-			return nil
-		}
-		text, err := os.ReadFile(file)
-		refuse(key, err)
-		p.pem = append(p.pem, string(text))
-		return text
+func (s *settings) checkStateTopic() error {
+	switch {
+	case s.StateTopic == "":
+		return nil
+	case s.stomp:
+		return errors.New("STOMP has no will, so the remote could not tell that the link is down; use the events under $SYS/events/link/")
+	case strings.HasPrefix(s.StateTopic, "$") && !core.MatchFilter(mosquittoStates, s.StateTopic):
+		return fmt.Errorf("brokers reserve the topics that start with $, except %s", mosquittoStates)
 	}
-	ca, cert, key := read("ca", p.CA), read("cert", p.Cert), read("key", p.Key)
-	if !p.secure {
-		return
+	topic := core.TopicAddress(s.StateTopic)
+	_, err := mqttTopic(topic)
+	return cmp.Or(topic.Check(), err)
+}
+
+func (s *settings) parseRoutes(errs *keyErrors) {
+	if len(s.Out)+len(s.In) == 0 {
+		errs.add("out", errors.New("the link carries nothing: give out, in or both"))
 	}
-	p.tls = &tls.Config{MinVersion: tls.VersionTLS12}
-	if ca != nil {
-		if p.tls.RootCAs = x509.NewCertPool(); !p.tls.RootCAs.AppendCertsFromPEM(ca) {
-			refuse("ca", fmt.Errorf("%s holds no certificate in PEM form", p.CA))
+	for i, m := range s.Out {
+		key := fmt.Sprintf("out[%d]", i)
+		r, ok := s.parseMapping(m, key, errs)
+		if !ok {
+			continue
 		}
+		if r.group != "" {
+			errs.add(key+".remote", errNotShareable)
+		}
+		errs.add(key, s.out.checkNext(r))
+		s.out = append(s.out, r)
 	}
-	if (p.Cert == "") != (p.Key == "") {
-		refuse("cert", errors.New("cert and key must be given together"))
-	} else if cert != nil && key != nil {
-		pair, err := tls.X509KeyPair(cert, key)
-		refuse("cert", err)
-		p.tls.Certificates = []tls.Certificate{pair}
+	for i, m := range s.In {
+		key := fmt.Sprintf("in[%d]", i)
+		r, ok := s.parseMapping(m, key, errs)
+		if !ok {
+			continue
+		}
+		r.From, r.To = r.To, r.From
+		errs.add(key, s.out.checkReturn(r))
+		errs.add(key, s.in.checkNext(r))
+		s.in = append(s.in, r)
 	}
 }
 
-func (p *plan) parseRoutes(refuse func(key string, err error)) {
-	if len(p.Out)+len(p.In) == 0 {
-		refuse("out", errors.New("the link carries nothing: give out, in or both"))
+var errNotShareable = errors.New("a shared subscription can only be the remote side of an in mapping, on an MQTT link")
+
+// parseMapping returns the route from the local side to the remote one.
+func (s *settings) parseMapping(m Mapping, key string, errs *keyErrors) (r route, ok bool) {
+	before := len(*errs)
+	group, filter, err := cutShareGroup(m.Remote)
+	errs.add(key+".remote", err)
+	if group != "" && s.stomp {
+		errs.add(key+".remote", errNotShareable)
 	}
-	parse := func(direction string, mappings []Mapping) (rs routes) {
-		for i, m := range mappings {
-			key := fmt.Sprintf("%s[%d]", direction, i)
-			local, localErr := parseSide(m.Local, false)
-			remote, remoteErr := parseSide(m.Remote, p.stomp)
-			if localErr != nil || remoteErr != nil {
-				refuse(key+".local", localErr)
-				refuse(key+".remote", remoteErr)
-				continue
-			}
-			r := route{From: cmp.Or(local, remote), To: cmp.Or(remote, local)}
-			if direction == "in" {
-				r.From, r.To = r.To, r.From
-				refuse(key, p.out.checkReturn(r))
-			}
-			refuse(key, rs.checkNext(r))
-			rs = append(rs, r)
-		}
-		return rs
+	if strings.HasPrefix(m.Local, sharePrefix) {
+		errs.add(key+".local", errNotShareable)
 	}
-	p.out = parse("out", p.Out)
-	p.in = parse("in", p.In)
+	local, err := parseSide(m.Local, false)
+	errs.add(key+".local", err)
+	remote, err := parseSide(filter, s.stomp)
+	errs.add(key+".remote", err)
+	if group != "" && remote.Queue {
+		errs.add(key+".remote", errors.New("a queue is shared among its consumers already: leave out $share/GROUP/"))
+	}
+
+	r = route{From: cmp.Or(local, remote), To: cmp.Or(remote, local), group: group, qos: 1, retain: m.Retain == nil || *m.Retain}
+	switch {
+	case m.QoS == "":
+	case s.stomp:
+		errs.add(key+".qos", errors.New("only an MQTT link takes a qos"))
+	case m.QoS == "0":
+		r.qos = 0
+	case m.QoS != "1":
+		errs.add(key+".qos", errors.New("write 0 or 1; a link delivers at least once, and does not use QoS 2"))
+	}
+	return r, len(*errs) == before
 }
 
-func (p *plan) equal(other *plan) bool {
-	return reflect.DeepEqual(p.Config, other.Config) && slices.Equal(p.pem, other.pem)
-}
-
-func (p *plan) hostPort() string {
-	return net.JoinHostPort(p.url.Hostname(), cmp.Or(p.url.Port(), p.port))
-}
-
-// publicURL leaves out the query too, where a WebSocket's token would be.
-func (p *plan) publicURL() string {
-	return (&url.URL{Scheme: p.url.Scheme, Host: p.url.Host, Path: p.url.Path}).String()
+func (s *settings) equal(other *settings) bool {
+	return reflect.DeepEqual(s.Config, other.Config) && slices.Equal(s.pem, other.pem)
 }

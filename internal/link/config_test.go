@@ -8,28 +8,40 @@ import (
 
 func TestCheckNamesTheKeyAndNeverTheSecret(t *testing.T) {
 	for want, change := range map[string]func(*Config){
-		"name: ":                      func(c *Config) { c.Name = "a b" },
-		"url: write the remote":       func(c *Config) { c.URL = "mqtt://me:secret@host:port" },
-		"url: the scheme":             func(c *Config) { c.URL = "amqp://me:secret@host" },
-		"url: nothing may follow":     func(c *Config) { c.URL = "mqtt://host/secret" },
-		"url: give the login":         func(c *Config) { c.URL, c.Username = "mqtt://me:secret@host", "me" },
-		"version: \"4\"":              func(c *Config) { c.Version = "4" },
-		"version: only an MQTT link":  func(c *Config) { c.URL, c.Version = "stomp://host", "5" },
-		"password: it holds":          func(c *Config) { c.Password = "secret\n" },
-		"keepalive: ":                 func(c *Config) { c.KeepAlive = time.Millisecond },
-		"ca: it has no effect":        func(c *Config) { c.CA = "ca.pem" },
-		"ca: open ":                   func(c *Config) { c.URL, c.CA = "mqtts://host", "missing.pem" },
-		"ca: config.go holds no":      func(c *Config) { c.URL, c.CA = "wss://host", "config.go" },
-		"cert: cert and key":          func(c *Config) { c.URL, c.Cert = "stomps://host", "config.go" },
-		"out: the link carries":       func(c *Config) { c.Out = nil },
-		"out[0]: give local":          func(c *Config) { c.Out[0] = Mapping{} },
-		"out[0].remote: invalid":      func(c *Config) { c.Out[0].Remote = "a#" },
-		"out[0]: \"+/#\" cannot be":   func(c *Config) { c.Out[0].Remote = "+/#" },
-		"out[1]: an earlier mapping":  func(c *Config) { c.Out = append(c.Out, Mapping{"t/#", "u/#"}) },
-		"in[0].local: invalid queue":  func(c *Config) { c.In = []Mapping{{"queue:link:up", "a"}} },
-		"in[0]: the link also sends ": func(c *Config) { c.Out[0].Remote, c.In = "queue:q", []Mapping{{"a", "queue:q"}} },
+		"name: ":                       func(c *Config) { c.Name = "a b" },
+		"url: write the remote":        func(c *Config) { c.URLs[0] = "mqtt://me:secret@host:port" },
+		"url: the scheme":              func(c *Config) { c.URLs[0] = "amqp://me:secret@host" },
+		"url: nothing may follow":      func(c *Config) { c.URLs[0] = "mqtt://host/secret" },
+		"url: give the login":          func(c *Config) { c.URLs[0], c.Username = "mqtt://me:secret@host", "me" },
+		"version: \"4\"":               func(c *Config) { c.Version = "4" },
+		"version: only an MQTT link":   func(c *Config) { c.URLs[0], c.Version = "stomp://host", "5" },
+		"password: it holds":           func(c *Config) { c.Password = "secret\n" },
+		"keepalive: ":                  func(c *Config) { c.KeepAlive = time.Millisecond },
+		"ca: it has no effect":         func(c *Config) { c.CA = "ca.pem" },
+		"ca: open ":                    func(c *Config) { c.URLs[0], c.CA = "mqtts://host", "missing.pem" },
+		"ca: config.go holds no":       func(c *Config) { c.URLs[0], c.CA = "wss://host", "config.go" },
+		"cert: cert and key":           func(c *Config) { c.URLs[0], c.Cert = "stomps://host", "config.go" },
+		"out: the link carries":        func(c *Config) { c.Out = nil },
+		"out[0]: give local":           func(c *Config) { c.Out[0] = Mapping{} },
+		"out[0].remote: invalid":       func(c *Config) { c.Out[0].Remote = "a#" },
+		"out[0]: \"+/#\" cannot be":    func(c *Config) { c.Out[0].Remote = "+/#" },
+		"out[1]: an earlier mapping":   func(c *Config) { c.Out = append(c.Out, Mapping{Local: "t/#", Remote: "u/#"}) },
+		"in[0].local: invalid queue":   func(c *Config) { c.In = []Mapping{{Local: "queue:link:up", Remote: "a"}} },
+		"in[0]: the link also sends ":  func(c *Config) { c.Out[0].Remote, c.In = "queue:q", []Mapping{{Local: "a", Remote: "queue:q"}} },
+		"url: the addresses of one":    func(c *Config) { c.URLs = append(c.URLs, "stomp://host") },
+		"url: its login cannot":        func(c *Config) { c.URLs[0] = "stomp://me:secret%0A@host" },
+		"alpn: it has no effect":       func(c *Config) { c.ALPN = "mqtt" },
+		"ack_timeout: ":                func(c *Config) { c.AckTimeout = time.Millisecond },
+		"state_topic: invalid topic":   func(c *Config) { c.StateTopic = "site/#" },
+		"state_topic: brokers reserve": func(c *Config) { c.StateTopic = "$SYS/events/link/up" },
+		"state_topic: STOMP has no":    func(c *Config) { c.URLs[0], c.StateTopic = "stomp://host", "online" },
+		"out[0].qos: write 0 or 1":     func(c *Config) { c.Out[0].QoS = "2" },
+		"out[0].qos: only an MQTT":     func(c *Config) { c.URLs[0], c.Out[0].QoS = "stomp://host", "0" },
+		"out[0].remote: a shared":      func(c *Config) { c.Out[0].Remote = "$share/g/t/#" },
+		"in[0].local: a shared":        func(c *Config) { c.In = []Mapping{{Local: "$share/g/a"}} },
+		"in[0].remote: \"$share/g\"":   func(c *Config) { c.In = []Mapping{{Remote: "$share/g"}} },
 	} {
-		c := Config{Name: "up", URL: "mqtt://host", Out: []Mapping{{Local: "t/#"}}}
+		c := Config{Name: "up", URLs: []string{"mqtt://host"}, Out: []Mapping{{Local: "t/#"}}}
 		change(&c)
 		if err := c.Check(); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %s…", err, want)
@@ -38,8 +50,8 @@ func TestCheckNamesTheKeyAndNeverTheSecret(t *testing.T) {
 }
 
 func TestPublicURLHoldsNoLoginAndNoToken(t *testing.T) {
-	p, err := Config{Name: "up", URL: "wss://me:secret@host/mqtt?token=secret", In: []Mapping{{Remote: "#"}}}.plan()
-	if err != nil || p.publicURL() != "wss://host/mqtt" || p.Password != "secret" || p.hostPort() != "host:443" {
+	p, err := Config{Name: "up", URLs: []string{"wss://me:secret@host/mqtt?token=secret"}, In: []Mapping{{Remote: "#"}}}.compile()
+	if err != nil || p.endpoints[0].publicURL() != "wss://host/mqtt" || p.endpoints[0].password != "secret" || p.endpoints[0].hostPort() != "host:443" {
 		t.Errorf("got %+v, %v", p, err)
 	}
 }

@@ -1,126 +1,129 @@
 package link
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"time"
 
 	"github.com/coder/websocket"
-
-	"bridge/internal/transport"
 )
 
-const handshakeTimeout = 20 * time.Second
-
-// dial connects and logs in, in the best dialect that the remote takes.
-func (l *link) dial(ctx context.Context, as login) (*connection, error) {
-	if l.stomp {
-		return l.attempt(ctx, func(c *connection) error { return l.greetSTOMP(c, as) })
-	}
-	if l.Version != "3.1.1" {
-		if conn, err := l.dialMQTT(ctx, as, level5); l.Version != "" || !errors.Is(err, errLevel) {
-			return conn, err
-		}
-	}
-	if !l.hangsUpOnBridges.Load() {
-		conn, err := l.dialMQTT(ctx, as, level311Bridge)
-		if isClosed(err) {
-			return l.retryBridgeBit(ctx, as)
-		}
-		if !errors.Is(err, errLevel) {
-			return conn, err
-		}
-	}
-	return l.dialMQTT(ctx, as, level311)
-}
-
-// retryBridgeBit tells a remote that hangs up on the bridge bit from a line that
-// happened to come back between two attempts, which must not cost us retain flags.
-func (l *link) retryBridgeBit(ctx context.Context, as login) (*connection, error) {
-	plain, err := l.dialMQTT(ctx, as, level311)
+// dial opens a stream of bytes to e, under TLS and in a WebSocket if its scheme says so.
+func dial(ctx context.Context, e endpoint, config *tls.Config) (net.Conn, error) {
+	proxy, err := proxyFor(e)
 	if err != nil {
 		return nil, err
 	}
-	_ = plain.Close()
-	conn, err := l.dialMQTT(ctx, as, level311Bridge)
-	if isClosed(err) || errors.Is(err, errLevel) {
-		conn, err = l.dialMQTT(ctx, as, level311)
-		l.hangsUpOnBridges.Store(err == nil)
+	address := e.hostPort()
+	if proxy != nil {
+		address = net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), proxyPorts[proxy.Scheme]))
 	}
-	if err == nil {
-		conn.resumed = conn.resumed && plain.resumed
-	}
-	return conn, err
-}
-
-func (l *link) dialMQTT(ctx context.Context, as login, level byte) (*connection, error) {
-	return l.attempt(ctx, func(c *connection) error { return l.greetMQTT(c, as, level) })
-}
-
-func (l *link) attempt(ctx context.Context, greet func(*connection) error) (*connection, error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	defer cancel()
-	conn, err := l.open(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("connecting: %v", err) //nolint:errorlint // no remote has hung up, so isClosed must not see the cause
-	}
-	c := &connection{Conn: conn, reader: transport.NewReader(conn)}
-	inTime := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if err = greet(c); !inTime() {
-		err = fmt.Errorf("the remote did not answer in %v", handshakeTimeout)
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil && proxy != nil {
+		return nil, fmt.Errorf("the proxy in HTTPS_PROXY cannot be reached: %w", err)
 	}
 	if err != nil {
-		_ = conn.Close()
-		return nil, fmt.Errorf("logging in: %w", err)
+		return nil, err
 	}
-	c.reader.SetIdleTimeout(c.silence)
-	return c, nil
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+
+	conn := socket
+	if proxy != nil {
+		conn, err = tunnel(ctx, conn, proxy, e.hostPort())
+	}
+	if err == nil && e.secure {
+		conn, err = startTLS(ctx, conn, config, e.url.Hostname())
+	}
+	if err == nil && e.websocket {
+		conn, err = startWebSocket(ctx, conn, e)
+	}
+	if err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
-func (p *plan) open(ctx context.Context) (net.Conn, error) {
-	switch {
-	case p.websocket:
-		return p.openWebSocket(ctx)
-	case p.secure:
-		return (&tls.Dialer{Config: p.tls}).DialContext(ctx, "tcp", p.hostPort())
-	default:
-		return new(net.Dialer).DialContext(ctx, "tcp", p.hostPort())
+var proxyPorts = map[string]string{"http": "80", "https": "443"}
+
+// proxyFor returns the proxy that HTTPS_PROXY and NO_PROXY choose for e, or nil.
+// Without TLS there is none, for the proxy could read the password.
+func proxyFor(e endpoint) (proxy *url.URL, err error) {
+	if e.secure {
+		proxy, err = http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: e.hostPort()}})
 	}
+	if err != nil || proxy != nil && proxyPorts[proxy.Scheme] == "" {
+		return nil, errors.New("write HTTPS_PROXY as http://HOST:PORT or https://HOST:PORT") // err may quote a password
+	}
+	return proxy, nil
 }
 
-func (p *plan) openWebSocket(ctx context.Context) (net.Conn, error) {
-	var socket net.Conn
-	carrier := &http.Transport{TLSClientConfig: p.tls}
-	carrier.DialContext = func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-		socket, err = new(net.Dialer).DialContext(ctx, network, address)
-		return socket, err
+// tunnel asks the proxy at the other end of conn to connect it to target.
+func tunnel(ctx context.Context, conn net.Conn, proxy *url.URL, target string) (_ net.Conn, err error) {
+	if proxy.Scheme == "https" {
+		conn, err = startTLS(ctx, conn, &tls.Config{MinVersion: tls.VersionTLS12}, proxy.Hostname())
+		if err != nil {
+			return nil, fmt.Errorf("at the proxy %s: %w", proxy.Host, err)
+		}
 	}
-	defer carrier.CloseIdleConnections()
-	// A redirect would take the login to a host that the operator never named.
-	client := &http.Client{Transport: carrier, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{}}
+	if proxy.User != nil {
+		password, _ := proxy.User.Password()
+		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(proxy.User.Username()+":"+password)))
+	}
+	if err := request.Write(conn); err != nil {
+		return nil, fmt.Errorf("writing to the proxy %s: %w", proxy.Host, err)
+	}
+	// The buffer takes nothing of the remote's, because in TLS the client speaks first.
+	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, 64<<10)), request) //nolint:bodyclose // the body is the tunnel
+	if err != nil {
+		return nil, fmt.Errorf("the proxy %s did not answer in HTTP: %w", proxy.Host, err)
+	}
+	if response.StatusCode/100 != 2 {
+		return nil, fmt.Errorf("the proxy %s refuses to connect to %s: %.100s", proxy.Host, target, response.Status)
+	}
+	return conn, nil
+}
+
+func startWebSocket(ctx context.Context, conn net.Conn, e endpoint) (net.Conn, error) {
+	use := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	client := &http.Client{
+		Transport: &http.Transport{DialContext: use, DialTLSContext: use},
+		// A redirect would take the login to a host that the operator never named.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	//nolint:bodyclose // the library closes it
-	ws, _, err := websocket.Dial(ctx, p.url.String(), &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
+	ws, response, err := websocket.Dial(ctx, e.url.String(), &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
+	if err == nil {
+		return webSocketConn{websocket.NetConn(context.WithoutCancel(ctx), ws, websocket.MessageBinary), conn}, nil
+	}
+	if response != nil && response.StatusCode != http.StatusSwitchingProtocols {
+		return nil, fmt.Errorf("the remote answers %.100s and opens no WebSocket; check the scheme and the path in the url", response.Status)
+	}
 	if quoting, ok := errors.AsType[*url.Error](err); ok {
-		return nil, quoting.Err // the URL may hold a token
+		err = quoting.Err // the URL may hold a token
 	}
-	if err != nil {
-		return nil, err
-	}
-	return webSocketConn{websocket.NetConn(context.WithoutCancel(ctx), ws, websocket.MessageBinary), socket}, nil
+	return nil, fmt.Errorf("the remote does not speak WebSocket: %w", explain(err))
 }
 
 // A webSocketConn closes without the closing handshake, which would wait for seconds on a dead line.
 type webSocketConn struct {
 	net.Conn
-	socket net.Conn
+	carrier net.Conn
 }
 
 func (c webSocketConn) Close() error {
 	defer c.Conn.Close()
-	return c.socket.Close()
+	if secure, ok := c.carrier.(*tls.Conn); ok {
+		return secure.NetConn().Close()
+	}
+	return c.carrier.Close()
 }

@@ -3,7 +3,12 @@
 // What goes out waits in the backlog link:NAME until the remote has confirmed
 // it. What comes in is acknowledged once it is safe here.
 //
-// A [Set] holds a link for each [Config]. A link outlives its connections; a
-// session is one connection, and one client of the core, whose writer encodes
-// straight onto the socket. A wire is the protocol that a session speaks.
+// A [Set] holds a link for each [Config]. A link has one connection at a time,
+// and a session is its life on that connection. One goroutine runs the link and
+// each of its sessions, so their state needs no lock: the session's reader and
+// the core's writer only hand it packets and messages.
+//
+// Three types with no I/O make the decisions that take some thought: retries
+// says what a refusal means for a message, holds which topics to pass over, and
+// pacer how fast to send. Only local.go and feeder.go use a client of the core.
 package link

@@ -15,7 +15,7 @@ const (
 	feederPrefetch = 16
 
 	// A feeder adds nothing to a backlog that holds this much. The rest is as well off in its queue.
-	fedMessages = 16 * usualWindow
+	fedMessages = 16 * maxInFlight
 	fedBytes    = 16 << 20
 )
 
@@ -37,10 +37,10 @@ func (l *link) feedFrom(ctx context.Context, queue string) {
 			return
 		}
 		l.report("link cannot take from a queue", fmt.Errorf("taking from the queue %s: %w", queue, err))
-		if time.Since(began) > steadyAfter {
+		if time.Since(began) > stableAfter {
 			pause = 0
 		}
-		if !pause.wait(ctx, nil) {
+		if !sleep(ctx, pause.next()) {
 			return
 		}
 	}
@@ -77,7 +77,7 @@ func (f *feeder) Encode(_ *core.Buffer, d *core.Delivery) error {
 
 // awaitRoom reports whether the feeder is to go on.
 func (f *feeder) awaitRoom(backlog *core.Queue, m *core.Message) bool {
-	for pause := pollEvery; f.ctx.Err() == nil && !f.hasRoom(backlog, m); pause = min(2*pause, time.Second) {
+	for pause := 10 * time.Millisecond; f.ctx.Err() == nil && !f.hasRoom(backlog, m); pause = min(2*pause, time.Second) {
 		sleep(f.ctx, pause)
 	}
 	return f.ctx.Err() == nil

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"bridge/core"
@@ -18,13 +17,13 @@ const (
 	// viaHeader lists the stamps of the links that a message has crossed.
 	viaHeader   = "bridge-via"
 	stampLength = 12
-	mostHops    = 16
+	maxHops     = 16
 
-	echoTime   = time.Minute
-	mostEchoes = 100_000
+	echoTime  = time.Minute
+	maxEchoes = 100_000
 )
 
-var errLoop = fmt.Errorf("%w route: the message has crossed this link before, or %d others", core.ErrInvalid, mostHops)
+var errLoop = fmt.Errorf("%w route: the message has crossed this link before, or %d others", core.ErrInvalid, maxHops)
 
 // stamp notes in m that it crosses the link under the remote name there, and
 // returns errLoop if it has done so before. The name is part of the stamp, so
@@ -32,13 +31,15 @@ var errLoop = fmt.Errorf("%w route: the message has crossed this link before, or
 func (l *link) stamp(m *core.Message, there core.Address) error {
 	own := digest(l.clientID, []byte(there.String()))[:stampLength]
 	via, _ := m.Header(viaHeader)
-	if strings.Contains(via, own) || strings.Count(via, ",") >= mostHops-1 {
+	if strings.Contains(via, own) || strings.Count(via, ",") >= maxHops-1 {
 		return errLoop
 	}
-	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h core.Header) bool { return h.Name == viaHeader })
+	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), isVia)
 	m.Headers = append(m.Headers, core.Header{Name: viaHeader, Value: strings.TrimPrefix(via+","+own, ",")})
 	return nil
 }
+
+func isVia(h core.Header) bool { return h.Name == viaHeader }
 
 func digest(name string, body []byte) string {
 	sum := sha256.New()
@@ -53,7 +54,6 @@ func messageDigest(m *core.Message) string { return digest(mapping.Path(m.To), m
 // mark them as ours. Each cancels one arrival with the same name and body. If
 // that was somebody else's, the echo then stands in for it, so the count is right.
 type echoes struct {
-	mu    sync.Mutex
 	due   map[string]echo
 	swept time.Time
 }
@@ -63,10 +63,8 @@ type echo struct {
 	until time.Time
 }
 
-func (es *echoes) expect(m *core.Message) {
-	key := messageDigest(m)
-	es.mu.Lock()
-	defer es.mu.Unlock()
+// expect takes the messageDigest of what was sent.
+func (es *echoes) expect(key string) {
 	now := time.Now()
 	if es.due == nil {
 		es.due = map[string]echo{}
@@ -75,22 +73,21 @@ func (es *echoes) expect(m *core.Message) {
 		maps.DeleteFunc(es.due, func(_ string, e echo) bool { return now.After(e.until) })
 		es.swept = now
 	}
-	if e, ok := es.due[key]; ok || len(es.due) < mostEchoes {
+	if e, ok := es.due[key]; ok || len(es.due) < maxEchoes {
 		es.due[key] = echo{e.count + 1, now.Add(echoTime)}
 	}
 }
 
 // take reports whether m, under its remote name, was expected.
 func (es *echoes) take(m *core.Message) bool {
-	es.mu.Lock()
-	defer es.mu.Unlock()
 	if len(es.due) == 0 {
 		return false
 	}
 	key := messageDigest(m)
 	e := es.due[key]
 	expected := time.Now().Before(e.until)
-	if e.count--; expected && e.count > 0 {
+	e.count--
+	if expected && e.count > 0 {
 		es.due[key] = e
 	} else {
 		delete(es.due, key)

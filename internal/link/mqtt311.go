@@ -2,7 +2,6 @@ package link
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,76 +11,79 @@ import (
 	"bridge/mapping"
 )
 
-// mqtt311 is the wire of MQTT 3.1.1, which carries no headers and no TTL.
+// mqtt311 is the codec of MQTT 3.1.1, which carries no headers and no TTL.
 type mqtt311 struct{ mqttFramer }
 
-func (w *mqtt311) greet(c *connection, p *plan, as login, level byte) error {
+func (q *mqtt311) login(c *connection, l login, level byte) error {
+	e := l.endpoint
 	connect := &packets.ConnectPacket{
 		FixedHeader: packets.FixedHeader{MessageType: packets.Connect}, ProtocolName: "MQTT", ProtocolVersion: level,
-		ClientIdentifier: as.clientID, CleanSession: !as.lasting, Keepalive: uint16(p.KeepAlive / time.Second),
-		UsernameFlag: p.Username != "" || p.Password != "", Username: p.Username,
-		PasswordFlag: p.Password != "", Password: []byte(p.Password),
+		ClientIdentifier: l.clientID, CleanSession: !l.persistent(), Keepalive: uint16(l.KeepAlive / time.Second),
+		UsernameFlag: e.username != "" || e.password != "", Username: e.username,
+		PasswordFlag: e.password != "", Password: []byte(e.password),
 	}
-	if err := connect.Write(c); err != nil {
-		return err
+	if l.StateTopic != "" {
+		connect.WillFlag, connect.WillTopic, connect.WillMessage = true, l.StateTopic, []byte(stateDown)
+		connect.WillQos, connect.WillRetain = 1, true
 	}
-	packet, _, err := w.next()
+	packet, err := q.connack(c, l, controlPacket(connect.Write), "not permit this client id or its will")
 	switch {
 	case err != nil:
-		return explain(err)
-	case len(packet) != 4 || packet[0]>>4 != packets.Connack:
-		return errors.New("the remote did not answer with a CONNACK; is it an MQTT broker?")
+		return err
 	case packet[3] == packets.ErrRefusedBadProtocolVersion:
 		return errLevel
 	case packet[3] != packets.Accepted:
 		return fmt.Errorf("the remote says: %s (code %d)", packets.ConnackReturnCodes[packet[3]], packet[3])
 	}
-	c.wire, c.dialect, c.resumed, c.echoes = w, "MQTT 3.1.1", packet[2]&1 != 0, level == level311
+	c.codec, c.protocol, c.resumed = q, "MQTT 3.1.1", packet[2]&1 != 0
+	c.echoes, c.mayLinkBack = level == level311, level == level311Bridge
 	return nil
 }
 
-func (w *mqtt311) read() (event, error) {
-	packet, skipped, err := w.next()
+func (q *mqtt311) read() (frame, error) {
+	packet, skipped, err := q.next()
 	if packet == nil {
 		return skipped, err
 	}
 	decoded, err := packets.ReadPacket(bytes.NewReader(packet))
 	if err != nil {
-		return event{}, malformed(err)
+		return frame{}, malformed(err)
 	}
 	switch p := decoded.(type) {
 	case *packets.PublishPacket:
 		if p.Qos <= 1 {
-			return arrival(p.TopicName, p.Payload, p.Qos, p.MessageID, p.Retain), nil
+			return publishFrame(p.TopicName, p.Payload, p.Qos, p.MessageID, p.Retain), nil
 		}
 	case *packets.SubackPacket:
 		if len(p.ReturnCodes) != 1 || p.ReturnCodes[0] >= 0x80 {
-			return event{answers: p.MessageID, refusal: &refusal{why: "no reason given"}}, nil
+			return frame{answers: p.MessageID, refusal: &refusal{reason: "no reason given; check the link's permissions there"}}, nil
 		}
-		return event{answers: p.MessageID}, nil
-	case *packets.PubackPacket, *packets.UnsubackPacket, *packets.PingrespPacket:
-		return event{answers: p.Details().MessageID}, nil
+		return frame{answers: p.MessageID, qos0: p.ReturnCodes[0] == 0}, nil
+	case *packets.PubackPacket, *packets.UnsubackPacket:
+		return frame{answers: p.Details().MessageID}, nil
+	case *packets.PingrespPacket:
+		return frame{pong: true}, nil
 	}
-	return event{}, unexpected(packet)
+	return frame{}, unexpected(packet)
 }
 
-func (w *mqtt311) appendMessage(b []byte, id uint16, m *core.Message) ([]byte, error) {
-	topic, err := topicFor(m)
+func (q *mqtt311) publish(id uint16, m *core.Message, qos byte) ([]byte, error) {
+	topic, err := mqttTopic(m.To)
 	if err != nil {
-		return b, err
+		return nil, err
 	}
-	header := packets.FixedHeader{MessageType: packets.Publish, Qos: 1, Retain: m.Retain}
+	header := packets.FixedHeader{MessageType: packets.Publish, Qos: qos, Retain: m.Retain}
 	publish := &packets.PublishPacket{FixedHeader: header, TopicName: topic, MessageID: id, Payload: m.Body}
-	return appendPacket(b, longestPacket, publish.Write)
+	return encodePacket(maxPacketSize, publish.Write)
 }
 
-func (w *mqtt311) subscribe(id uint16, from core.Address) []byte {
+func (q *mqtt311) subscribe(id uint16, s subscription) ([]byte, error) {
 	header := packets.FixedHeader{MessageType: packets.Subscribe, Qos: 1}
-	p := &packets.SubscribePacket{FixedHeader: header, MessageID: id, Topics: []string{mapping.Path(from)}, Qoss: []byte{w.qos()}}
-	return control(p.Write)
+	p := &packets.SubscribePacket{FixedHeader: header, MessageID: id, Topics: []string{mapping.Path(s.from)}, Qoss: []byte{s.qos}}
+	return controlPacket(p.Write), nil
 }
 
-func (w *mqtt311) unsubscribe(id uint16, from core.Address) []byte {
+func (q *mqtt311) unsubscribe(id uint16, from core.Address) []byte {
 	header := packets.FixedHeader{MessageType: packets.Unsubscribe, Qos: 1}
-	return control((&packets.UnsubscribePacket{FixedHeader: header, MessageID: id, Topics: []string{mapping.Path(from)}}).Write)
+	return controlPacket((&packets.UnsubscribePacket{FixedHeader: header, MessageID: id, Topics: []string{mapping.Path(from)}}).Write)
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,34 +16,38 @@ import (
 	"bridge/mapping"
 )
 
-// mqtt5 is the wire of MQTT 5.
+// mqtt5 is the codec of MQTT 5.
 type mqtt5 struct {
 	mqttFramer
-	longestOut int
-	retains    bool
+
+	// These are what the CONNACK offers.
+	maxSizeOut                int
+	retain, wildcards, shared bool
+	takesNacks                bool
 }
 
-func (w *mqtt5) greet(c *connection, p *plan, as login) error {
+func (q *mqtt5) login(c *connection, l login) error {
+	e := l.endpoint
 	connect := &packets.Connect{
-		ProtocolName: "MQTT", ProtocolVersion: level5, ClientID: as.clientID, CleanStart: !as.lasting,
-		UsernameFlag: p.Username != "", Username: p.Username, PasswordFlag: p.Password != "", Password: []byte(p.Password),
-		KeepAlive:  uint16(p.KeepAlive / time.Second),
-		Properties: &packets.Properties{ReceiveMaximum: new(uint16(usualWindow))},
+		ProtocolName: "MQTT", ProtocolVersion: level5, ClientID: l.clientID, CleanStart: !l.persistent(),
+		UsernameFlag: e.username != "", Username: e.username, PasswordFlag: e.password != "", Password: []byte(e.password),
+		KeepAlive:  uint16(l.KeepAlive / time.Second),
+		Properties: &packets.Properties{ReceiveMaximum: new(uint16(maxInFlight))},
 	}
-	if as.lasting {
+	if l.persistent() {
 		connect.Properties.SessionExpiryInterval = new(uint32(math.MaxUint32))
 	}
-	if _, err := c.Write(control(writing(connect))); err != nil {
-		return err
+	if l.StateTopic != "" {
+		connect.WillFlag, connect.WillTopic, connect.WillMessage = true, l.StateTopic, []byte(stateDown)
+		connect.WillRetain, connect.WillProperties = !l.dialect.noWillRetain, &packets.Properties{}
+		if !l.dialect.noWillQoS {
+			connect.WillQOS = 1
+		}
 	}
-	packet, _, err := w.next()
+	packet, err := q.connack(c, l, controlPacket(writing(connect)), "not speak MQTT 5, in which case set version: 3.1.1")
 	switch {
-	case isClosed(err):
-		return fmt.Errorf("%w; if it does not speak MQTT 5, set version: 3.1.1", explain(err))
 	case err != nil:
-		return explain(err)
-	case len(packet) < 4 || packet[0]>>4 != packets.CONNACK:
-		return errors.New("the remote did not answer with a CONNACK; is it an MQTT broker?")
+		return err
 	case packet[1] == 2 && packet[3] == 1, packet[1] < 0x80 && packet[3] == packets.ConnackUnsupportedProtocolVersion:
 		return errLevel // the first is how 3.1.1 says it
 	}
@@ -53,65 +56,81 @@ func (w *mqtt5) greet(c *connection, p *plan, as login) error {
 		return malformed(err)
 	}
 	connack, _ := decoded.Content.(*packets.Connack)
-	return w.agree(c, connack)
+	switch connack.ReasonCode {
+	case packets.ConnackSuccess:
+		c.codec, c.protocol, c.resumed = q, "MQTT 5", connack.SessionPresent
+		q.obey(c, connack.Properties)
+		return nil
+	case packets.ConnackQoSNotSupported:
+		return errWillQoS
+	case packets.ConnackRetainNotSupported:
+		return errWillRetain
+	}
+	return fmt.Errorf("the remote says: %s", reasonText(connack.ReasonCode, connack.Properties))
 }
 
-func (w *mqtt5) agree(c *connection, connack *packets.Connack) error {
-	offer := connack.Properties
-	switch {
-	case connack.ReasonCode != packets.ConnackSuccess:
-		return fmt.Errorf("the remote says: %s", reasonText(connack.ReasonCode, offer))
-	case offer.MaximumQOS != nil && *offer.MaximumQOS == 0:
-		return errors.New("the remote takes only QoS 0, so it would confirm nothing")
-	}
-	w.longestOut, w.retains = longestPacket, offer.RetainAvailable == nil || *offer.RetainAvailable != 0
+// obey takes on the limits of a CONNACK.
+func (q *mqtt5) obey(c *connection, offer *packets.Properties) {
+	available := func(flag *byte) bool { return flag == nil || *flag != 0 }
+	q.retain, q.wildcards, q.shared = available(offer.RetainAvailable), available(offer.WildcardSubAvailable), available(offer.SharedSubAvailable)
+	q.maxSizeOut = maxPacketSize
 	if offer.MaximumPacketSize != nil {
-		w.longestOut = int(min(*offer.MaximumPacketSize, longestPacket))
+		q.maxSizeOut = int(min(*offer.MaximumPacketSize, maxPacketSize))
+	}
+	if offer.MaximumQOS != nil {
+		c.maxQoS = min(*offer.MaximumQOS, 1)
 	}
 	if offer.ReceiveMaximum != nil {
 		c.window = max(1, min(c.window, int(*offer.ReceiveMaximum)))
 	}
 	if offer.ServerKeepAlive != nil && *offer.ServerKeepAlive > 0 {
-		c.keepAlive(time.Duration(*offer.ServerKeepAlive) * time.Second)
+		keepAlive := time.Duration(*offer.ServerKeepAlive) * time.Second
+		c.pingInterval, c.idleTimeout = keepAlive/2, keepAlive*3/2
 	}
-	c.wire, c.dialect, c.resumed, c.headers, c.retains = w, "MQTT 5", connack.SessionPresent, true, w.retains
-	return nil
+	if offer.SessionExpiryInterval != nil && *offer.SessionExpiryInterval != math.MaxUint32 {
+		c.sessionExpiry = offer.SessionExpiryInterval
+	}
+	// The clouds offer no QoS 2. They have no links of their own, and Azure closes the connection on a PUBACK with an error.
+	c.mayLinkBack = q.retain && (offer.MaximumQOS == nil || *offer.MaximumQOS > 1)
+	q.takesNacks = c.mayLinkBack
 }
 
-func (w *mqtt5) read() (event, error) {
-	packet, skipped, err := w.next()
+func (q *mqtt5) read() (frame, error) {
+	packet, skipped, err := q.next()
 	switch {
 	case packet == nil:
 		return skipped, err
-	case bytes.Equal(packet, w.goodbye()): // Paho cannot read the short form
-		return event{}, io.EOF
+	case bytes.Equal(packet, q.disconnect()): // Paho cannot read the short form
+		return frame{}, io.EOF
 	}
 	decoded, err := packets.ReadPacket(bytes.NewReader(packet))
 	if err != nil {
-		return event{}, malformed(err)
+		return frame{}, malformed(err)
 	}
 	switch p := decoded.Content.(type) {
 	case *packets.Publish:
 		if p.QoS <= 1 {
-			return arrival5(p), nil
+			return q.publishFrame(p), nil
 		}
 	case *packets.Puback:
-		return answer5(p.PacketID, p.ReasonCode, p.Properties), nil
+		return frame{answers: p.PacketID, refusal: refusalFor(p.ReasonCode, p.Properties)}, nil
 	case *packets.Suback:
 		if len(p.Reasons) == 1 {
-			return answer5(p.PacketID, p.Reasons[0], p.Properties), nil
+			return frame{answers: p.PacketID, refusal: refusalFor(p.Reasons[0], p.Properties), qos0: p.Reasons[0] == 0}, nil
 		}
-	case *packets.Unsuback, *packets.Pingresp:
-		return event{answers: decoded.PacketID()}, nil
+	case *packets.Unsuback:
+		return frame{answers: p.PacketID}, nil
+	case *packets.Pingresp:
+		return frame{pong: true}, nil
 	case *packets.Disconnect:
-		return event{}, farewell5(p)
+		return frame{}, disconnectError(p)
 	}
-	return event{}, unexpected(packet)
+	return frame{}, unexpected(packet)
 }
 
-func arrival5(p *packets.Publish) event {
-	e := arrival(p.Topic, p.Payload, p.QoS, p.PacketID, p.Retain)
-	m, props := e.message, p.Properties
+func (q *mqtt5) publishFrame(p *packets.Publish) frame {
+	in := publishFrame(p.Topic, p.Payload, p.QoS, p.PacketID, p.Retain)
+	m, props := in.message, p.Properties
 	m.ContentType, m.CorrelationID, m.ReplyTo = props.ContentType, string(props.CorrelationData), mapping.ParsePath(props.ResponseTopic)
 	m.UTF8 = props.PayloadFormat != nil && *props.PayloadFormat == 1
 	m.Blanks.Set(core.BlankUTF8, props.PayloadFormat != nil && !m.UTF8)
@@ -122,32 +141,43 @@ func arrival5(p *packets.Publish) event {
 	for _, u := range props.User {
 		m.Headers = append(m.Headers, core.Header{Name: u.Key, Value: u.Value})
 	}
-	if e.ack != nil {
-		e.nack = []byte{e.ack[0], 3, e.ack[2], e.ack[3], packets.PubackImplementationSpecificError}
+	if in.ack != nil && q.takesNacks {
+		in.nack = []byte{in.ack[0], 3, in.ack[2], in.ack[3], packets.PubackImplementationSpecificError}
 	}
-	return e
+	return in
 }
 
-func answer5(id uint16, code byte, props *packets.Properties) event {
-	switch {
-	case code < packets.PubackUnspecifiedError:
-		return event{answers: id}
-	case code == packets.PubackQuotaExceeded:
-		return event{answers: id, refusal: &refusal{full, reasonText(code, props)}}
+// refusalFor returns what a reason code means, or nil for a success.
+func refusalFor(code byte, props *packets.Properties) *refusal {
+	if code < packets.PubackUnspecifiedError {
+		return nil
 	}
-	return event{answers: id, refusal: &refusal{final, reasonText(code, props)}}
+	r := &refusal{unexplained, reasonText(code, props)}
+	switch code {
+	case packets.PubackNotAuthorized:
+		r.kind = denied
+	case packets.PubackQuotaExceeded, packets.DisconnectMessageRateTooHigh, packets.DisconnectServerBusy, packets.DisconnectReceiveMaximumExceeded:
+		r.kind = throttled
+	case packets.PubackTopicNameInvalid, packets.PubackPayloadFormatInvalid, packets.DisconnectPacketTooLarge:
+		r.kind = invalid
+	}
+	return r
 }
 
-// farewell5 returns a refusal if the remote may have closed the connection over a message.
-func farewell5(p *packets.Disconnect) error {
-	why := "the remote disconnected: " + reasonText(p.ReasonCode, p.Properties)
-	if slices.Contains([]byte{
-		packets.DisconnectMalformedPacket, packets.DisconnectProtocolError, packets.DisconnectNotAuthorized,
-		packets.DisconnectTopicNameInvalid, packets.DisconnectPacketTooLarge, packets.DisconnectPayloadFormatInvalid,
-	}, p.ReasonCode) {
-		return &refusal{doubtful, why}
+// disconnectError returns a refusal if the remote may have disconnected over what the link has sent.
+func disconnectError(p *packets.Disconnect) error {
+	reason := "the remote disconnected: " + reasonText(p.ReasonCode, p.Properties)
+	switch p.ReasonCode {
+	case packets.DisconnectSessionTakenOver:
+		return errors.New(reason + "; another client there has this link's client id")
+	case packets.DisconnectServerShuttingDown, packets.DisconnectKeepAliveTimeout, packets.DisconnectAdministrativeAction,
+		packets.DisconnectUseAnotherServer, packets.DisconnectServerMoved, packets.DisconnectMaximumConnectTime:
+		return errors.New(reason)
 	}
-	return errors.New(why)
+	if r := refusalFor(p.ReasonCode, p.Properties); r != nil {
+		return &refusal{r.kind, reason}
+	}
+	return errors.New(reason)
 }
 
 func reasonText(code byte, props *packets.Properties) string {
@@ -159,26 +189,26 @@ func reasonText(code byte, props *packets.Properties) string {
 	return text
 }
 
-func (w *mqtt5) appendMessage(b []byte, id uint16, m *core.Message) ([]byte, error) {
-	topic, err := topicFor(m)
+func (q *mqtt5) publish(id uint16, m *core.Message, qos byte) ([]byte, error) {
+	topic, err := mqttTopic(m.To)
 	if err != nil {
-		return b, err
+		return nil, err
 	}
 	props, err := properties(m)
 	if err != nil {
-		return b, err
+		return nil, err
 	}
-	publish := &packets.Publish{Topic: topic, Payload: m.Body, PacketID: id, QoS: 1, Retain: m.Retain && w.retains, Properties: props}
-	return appendPacket(b, w.longestOut, writing(publish))
+	publish := &packets.Publish{Topic: topic, Payload: m.Body, PacketID: id, QoS: qos, Retain: m.Retain && q.retain, Properties: props}
+	return encodePacket(q.maxSizeOut, writing(publish))
 }
 
 func properties(m *core.Message) (*packets.Properties, error) {
 	props := &packets.Properties{
-		ContentType: welcome(m.ContentType), ResponseTopic: welcome(mapping.Path(m.ReplyTo)), CorrelationData: []byte(m.CorrelationID),
+		ContentType: sanitize(m.ContentType), ResponseTopic: sanitize(mapping.Path(m.ReplyTo)), CorrelationData: []byte(m.CorrelationID),
 	}
 	longest := max(len(props.ContentType), len(props.ResponseTopic), len(props.CorrelationData))
 	for _, h := range m.Headers {
-		u := packets.User{Key: welcome(h.Name), Value: welcome(h.Value)}
+		u := packets.User{Key: sanitize(h.Name), Value: sanitize(h.Value)}
 		props.User, longest = append(props.User, u), max(longest, len(u.Key), len(u.Value))
 	}
 	if longest > math.MaxUint16 { // Paho would cut it short and say nothing
@@ -196,16 +226,26 @@ func properties(m *core.Message) (*packets.Properties, error) {
 	return props, nil
 }
 
-func (w *mqtt5) subscribe(id uint16, from core.Address) []byte {
-	options := packets.SubOptions{
-		Topic: mapping.Path(from), QoS: w.qos(), RetainHandling: packets.RetainSendOnSubscribeIfNew,
-		NoLocal: true, RetainAsPublished: w.lasting,
+func (q *mqtt5) subscribe(id uint16, s subscription) ([]byte, error) {
+	filter := mapping.Path(s.from)
+	shared := strings.HasPrefix(filter, sharePrefix)
+	switch {
+	case shared && !q.shared:
+		return nil, errors.New("it has no shared subscriptions")
+	case wildcards(s.from) != "" && !q.wildcards:
+		return nil, errors.New("it has no subscriptions with wildcards")
 	}
-	return control(writing(&packets.Subscribe{PacketID: id, Subscriptions: []packets.SubOptions{options}, Properties: &packets.Properties{}}))
+	// No Local on a shared subscription is a protocol error.
+	options := packets.SubOptions{Topic: filter, QoS: s.qos, NoLocal: !shared, RetainAsPublished: true}
+	if !s.refresh {
+		options.RetainHandling = packets.RetainSendOnSubscribeIfNew
+	}
+	subscribe := &packets.Subscribe{PacketID: id, Subscriptions: []packets.SubOptions{options}, Properties: &packets.Properties{}}
+	return encodePacket(q.maxSizeOut, writing(subscribe))
 }
 
-func (w *mqtt5) unsubscribe(id uint16, from core.Address) []byte {
-	return control(writing(&packets.Unsubscribe{PacketID: id, Topics: []string{mapping.Path(from)}, Properties: &packets.Properties{}}))
+func (q *mqtt5) unsubscribe(id uint16, from core.Address) []byte {
+	return controlPacket(writing(&packets.Unsubscribe{PacketID: id, Topics: []string{mapping.Path(from)}, Properties: &packets.Properties{}}))
 }
 
 func writing(p io.WriterTo) func(io.Writer) error {

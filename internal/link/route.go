@@ -12,7 +12,14 @@ import (
 
 // A route is a Mapping in one direction. What the wildcards of From stand for
 // fills those of To.
-type route struct{ From, To core.Address }
+type route struct {
+	From, To core.Address // an announcement holds these two
+	group    string       // of the shared subscription to From, if it is one
+	qos      byte
+	retain   bool
+}
+
+const sharePrefix = "$share/"
 
 // routes are tried in order, and the first that matches carries the message.
 type routes []route
@@ -38,6 +45,19 @@ func parseSide(text string, stomp bool) (core.Address, error) {
 		return a, a.Check()
 	}
 	return a, core.CheckFilter(a.Name)
+}
+
+// cutShareGroup splits $share/GROUP/FILTER. Any other text is a filter with no group.
+func cutShareGroup(text string) (group, filter string, err error) {
+	rest, shared := strings.CutPrefix(text, sharePrefix)
+	if !shared {
+		return "", text, nil
+	}
+	group, filter, _ = strings.Cut(rest, "/")
+	if group == "" || filter == "" || strings.ContainsAny(group, "+#") {
+		return "", "", fmt.Errorf("%.80q is not a shared subscription: write $share/GROUP/FILTER", text)
+	}
+	return group, filter, nil
 }
 
 // checkNext reports why r cannot follow rs.
@@ -80,18 +100,18 @@ func (rs routes) find(a core.Address) (route, bool) {
 	return route{}, false
 }
 
-// translate returns the name that a has on the other side.
-func (rs routes) translate(a core.Address) (core.Address, error) {
+// translate returns the name that a has on the other side, and the route that carries it there.
+func (rs routes) translate(a core.Address) (core.Address, route, error) {
 	r, ok := rs.find(a)
 	if !ok {
-		return core.Address{}, fmt.Errorf("%w: no mapping takes %.200q", core.ErrInvalid, a)
+		return core.Address{}, r, fmt.Errorf("%w: no mapping takes %.200q", core.ErrInvalid, a)
 	}
 	to := r.translate(a)
 	if !to.Queue && strings.HasPrefix(to.Name, "$") && !strings.HasPrefix(r.To.Name, "$") {
 		// The link needs no permissions, so the other side could write into $SYS this way.
-		return to, fmt.Errorf("%w: %.200q would become %.200q, and a wildcard does not stand for a leading $", core.ErrInvalid, a, to)
+		return to, r, fmt.Errorf("%w: %.200q would become %.200q, and a wildcard does not stand for a leading $", core.ErrInvalid, a, to)
 	}
-	return to, to.Check()
+	return to, r, to.Check()
 }
 
 func (r route) translate(a core.Address) core.Address {
@@ -129,7 +149,7 @@ func (r route) translate(a core.Address) core.Address {
 func (rs routes) replyTo(a core.Address) core.Address {
 	for _, r := range rs {
 		if back := (routes{{From: r.To, To: r.From}}); !a.IsZero() && wildcards(r.From) == wildcards(r.To) {
-			if there, err := back.translate(a); err == nil {
+			if there, _, err := back.translate(a); err == nil {
 				return there
 			}
 		}
@@ -137,15 +157,33 @@ func (rs routes) replyTo(a core.Address) core.Address {
 	return a
 }
 
-// sources returns what rs take messages from. It leaves out a filter that another
-// covers, because some brokers send a copy for each subscription that matches.
-func (rs routes) sources() (from []core.Address) {
+// sources returns the routes that need a subscription. It leaves out a filter that
+// another covers, because some brokers send a copy for each subscription that matches.
+func (rs routes) sources() (sources routes) {
 	for _, r := range rs {
-		if !slices.ContainsFunc(rs, func(other route) bool { return other != r && covers(other.From, r.From) }) {
-			from = append(from, r.From)
+		covered := false
+		for _, other := range rs {
+			switch {
+			case other.From == r.From || other.group != r.group:
+			case covers(other.From, r.From):
+				covered = true
+			case covers(r.From, other.From):
+				r.qos = max(r.qos, other.qos)
+			}
+		}
+		if !covered {
+			sources = append(sources, r)
 		}
 	}
-	return from
+	return sources
+}
+
+// source returns what to subscribe to for r.
+func (r route) source() core.Address {
+	if r.group == "" {
+		return r.From
+	}
+	return core.TopicAddress(sharePrefix + r.group + "/" + r.From.Name)
 }
 
 // covers reports whether every topic that matches narrow matches wide.
@@ -175,7 +213,7 @@ func overlap(a, b core.Address) bool {
 	return len(rest) == 0 || rest[0] == "#"
 }
 
-// valid returns those of a twin's routes that could stand in a configuration.
+// valid returns those of an announcement's routes that could stand in a configuration.
 func (rs routes) valid() (good routes) {
 	for _, r := range rs {
 		if core.CheckFilter(r.From.Name) == nil && core.CheckFilter(r.To.Name) == nil && (routes{}).checkNext(r) == nil {

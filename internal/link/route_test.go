@@ -12,7 +12,7 @@ import (
 
 func outRoutes(t *testing.T, url string, mappings ...Mapping) routes {
 	t.Helper()
-	p, err := Config{Name: "up", URL: url, Out: mappings}.plan()
+	p, err := Config{Name: "up", URLs: []string{url}, Out: mappings}.compile()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func TestMappingFillsTheTargetsWildcards(t *testing.T) {
 		{"a/$aws/#", "$aws/#", "a/$aws/things", "$aws/things"},
 		{"a/#", "b/#", "c", "refused"},
 	} {
-		to, err := outRoutes(t, "stomp://remote.example", Mapping{test.local, test.remote}).translate(mapping.ParsePath(test.sent))
+		to, _, err := outRoutes(t, "stomp://remote.example", Mapping{Local: test.local, Remote: test.remote}).translate(mapping.ParsePath(test.sent))
 		got := mapping.Path(to)
 		if errors.Is(err, core.ErrInvalid) {
 			got = "refused"
@@ -54,16 +54,23 @@ func TestFilterThatAnotherCoversIsNotSubscribed(t *testing.T) {
 		mappings = append(mappings, Mapping{Local: filter})
 	}
 	var got []string
-	for _, from := range outRoutes(t, "mqtt://remote.example", mappings...).sources() {
-		got = append(got, from.Name)
+	for _, r := range outRoutes(t, "mqtt://remote.example", mappings...).sources() {
+		got = append(got, r.From.Name)
 	}
 	if want := strings.Fields("a/# b/+/# c/+/x c/y/+ d/+ d/e/#"); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
+func TestFilterThatCoversAnotherTakesItsQoS(t *testing.T) {
+	sources := outRoutes(t, "mqtt://remote.example", Mapping{Local: "a/alarm"}, Mapping{Local: "a/#", QoS: "0"}).sources()
+	if len(sources) != 1 || sources[0].qos != 1 {
+		t.Errorf("got %+v", sources)
+	}
+}
+
 func TestReplyToIsNamedSoThatTheReplyComesBack(t *testing.T) {
-	in := routes{{core.TopicAddress("site1/cmd/#"), core.TopicAddress("cmd/#")}}
+	in := routes{{From: core.TopicAddress("site1/cmd/#"), To: core.TopicAddress("cmd/#")}}
 	for here, want := range map[string]string{"cmd/reply": "site1/cmd/reply", "other": "other", "": ""} {
 		if got := in.replyTo(core.TopicAddress(here)).Name; got != want {
 			t.Errorf("%q becomes %q, want %q", here, got, want)
@@ -75,7 +82,7 @@ func FuzzRoute(f *testing.F) {
 	f.Add("a/+/#", "+/x/#", "a/b/c")
 	f.Add("#", "queue:q", "$SYS")
 	f.Fuzz(func(t *testing.T, local, remote, topic string) {
-		p, err := Config{Name: "up", URL: "stomp://remote.example", Out: []Mapping{{local, remote}}}.plan()
+		p, err := Config{Name: "up", URLs: []string{"stomp://remote.example"}, Out: []Mapping{{Local: local, Remote: remote}}}.compile()
 		from := core.TopicAddress(topic)
 		if err != nil || from.Check() != nil {
 			return
@@ -83,7 +90,7 @@ func FuzzRoute(f *testing.F) {
 		if len(p.out.sources()) != 1 {
 			t.Fatalf("%v has no source", p.out)
 		}
-		to, err := p.out.translate(from)
+		to, _, err := p.out.translate(from)
 		if r := p.out[0]; err == nil && !to.Queue && (!overlap(r.To, to) || !overlap(r.From, from)) {
 			t.Fatalf("%v carries %v to %v", r, from, to)
 		}

@@ -3,220 +3,277 @@ package link
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"net"
 	"os"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"bridge/core"
 	"bridge/internal/transport"
 )
 
-// partingTime is how long a session that is told to stop waits for each step of an orderly goodbye.
-const partingTime = time.Second
+const (
+	maintainEvery = 100 * time.Millisecond
 
-// longestFrameTime is how long a remote may go on writing a message that has been refused as too large.
-const longestFrameTime = time.Minute
+	// stopTimeout is how long a session that is told to stop waits for each step of an orderly end.
+	stopTimeout = time.Second
 
-var errHungUp = errors.New("the remote closed the connection")
+	// oversizeTimeout is how long a remote may go on writing a message that has been refused as too large.
+	oversizeTimeout = time.Minute
 
-// A session is a link's life on one connection.
+	// The remote has handed over what it kept for us once it is silent for lullTime. No protocol marks that end.
+	lullTime   = 750 * time.Millisecond
+	maxCatchUp = 30 * time.Second
+)
+
+// A session is a link's life on one connection. Its fields belong to the link's goroutine, unless they say otherwise.
 type session struct {
 	*link
-	conn     *connection
-	backlog  *core.Queue
-	client   *core.Client
-	consumer *core.Consumer
-	flight   flight
-	doubting error         // set by the reader: the session is to end with this once nothing is in flight
-	cleared  chan struct{} // holds a token once no message is under suspicion
+	conn  *connection
+	url   string
+	local *localClient
+	began time.Time
 
 	ctx context.Context // its cause says why the session ended
 	end context.CancelCauseFunc
 
-	asked       sync.Map     // the addresses that it has subscribed to
-	subscribing atomic.Bool  // so a closed connection may be no message's fault
-	arrivals    atomic.Int64 // messages read so far
+	frames  chan []frame // from the reader, which closes it after setting readErr
+	readErr error
+	pings   pings
+	wake    *time.Timer // for a message that must wait
 
-	inbound sync.Mutex // held while a message is taken in
-	parting bool
-	replays map[string]string // by remote topic, the digests of retained messages that we have and will be sent again
+	sender
+	subscriptions
+
+	up          bool      // the subscriptions are made
+	catchingUp  bool      // what arrives may have waited on the remote since before the connection
+	lastArrival time.Time // of a message, or of the answer to a subscription
+	replays     replays
+
+	stopBy       time.Time // set once the link is told to stop
+	disconnected bool      // the last frame has been sent
 }
 
-func runSession(stop context.Context, l *link, q *core.Queue, conn *connection) error {
-	s := &session{link: l, conn: conn, backlog: q, cleared: make(chan struct{}, 1), replays: map[string]string{}}
+// runSession returns why the session ended.
+func runSession(stop context.Context, l *link, backlog *core.Queue, conn *connection, e endpoint) (err error) {
+	now := time.Now()
+	s := &session{link: l, conn: conn, url: e.publicURL(), began: now, lastArrival: now, frames: make(chan []frame), wake: time.NewTimer(0)}
 	s.ctx, s.end = context.WithCancelCause(context.WithoutCancel(stop))
 	defer s.end(nil)
-	if waiting(q.Stats()) == 0 {
-		l.doubts.strikes = 0
-	}
-	if l.doubts.strikes == 0 {
-		signal(s.cleared)
-	}
-	if !conn.resumed {
-		l.twins.reconsider()
-	}
-	if conn.resumed || l.stomp { // STOMP never says
-		l.crossings.beginHandOver()
-	} else {
-		l.memory.deleteUnder(keySource)
-		l.memory.forgetRetained()
-	}
-	if err := s.attach(); err != nil {
+	if s.local, err = l.connectLocally(backlog, e.hostPort(), conn.Conn, s.evicted); err != nil {
 		return err
 	}
+	s.loadSubscriptions()
+	s.catchingUp = len(s.stored) > 0
+	s.reverse.connected(conn.capabilities)
+	conn.reader.SetIdleTimeout(conn.idleTimeout)
+
 	var workers sync.WaitGroup
-	workers.Go(func() { s.watch(stop) })
-	twinsKnown := make(chan struct{}, 1)
-	workers.Go(func() { s.watchForTwins(twinsKnown) })
-	workers.Go(func() { s.tend(twinsKnown) })
-	s.end(s.readAll())
+	workers.Go(s.read)
+	workers.Go(func() { s.supervise(stop) })
+	s.loop(stop)
+
 	reason := context.Cause(s.ctx)
-	s.blame(reason)
-	listening := !isClosed(reason) && !errors.Is(reason, os.ErrDeadlineExceeded)
-	if reason = explain(reason); stop.Err() != nil {
-		reason, listening = nil, false // part has waited for it already
+	if stop.Err() != nil {
+		s.local.close(nil)
+		workers.Wait()
+		return errStopped
 	}
-	s.client.Close(reason)
+	remoteReads := !isClosed(reason) && !errors.Is(reason, os.ErrDeadlineExceeded)
+	reason = s.attribute(reason)
+	s.local.close(reason)
 	workers.Wait()
-	if listening { // a reset could take our last acks with it
+	if remoteReads { // a reset could take our last acks with it
 		defer context.AfterFunc(stop, func() { _ = conn.Close() })()
-		l.enter(Disconnected)
-		patience := partingTime
+		l.report("link is down", reason)
+		l.enter(Disconnected, reason)
+		timeout := stopTimeout
 		if errors.Is(reason, core.ErrTooLarge) {
-			patience = longestFrameTime
+			timeout = oversizeTimeout
 		}
-		transport.LingerFor(conn.Conn, patience)
+		transport.LingerFor(conn.Conn, timeout)
 	}
 	return reason
 }
 
-func (s *session) attach() (err error) {
-	info := core.ClientInfo{Protocol: protocol, Name: s.Name, Remote: s.hostPort(), Trusted: true}
-	if s.client, err = s.broker.Connect(info, s.conn.Conn, s.end); err != nil {
-		return err
+// evicted ends the session for the core. After a failed write, the reader first gets to the remote's last words.
+func (s *session) evicted(reason error) {
+	if isClosed(reason) {
+		time.AfterFunc(stopTimeout, func() { s.end(reason) })
+		return
 	}
-	s.conn.reader.BeforeRead, s.conn.reader.Memory = s.client.Flush, s.client
-	if s.client.SetWindow(s.conn.window); s.doubts.strikes > 1 {
-		s.client.SetWindow(1)
-	}
-	s.consumer, err = s.client.Attach(s.backlog, core.ConsumerOptions{Encoder: s, Guarantee: core.AtLeastOnce, AckAll: true})
-	if err != nil {
-		s.end(err)
-		s.client.Close(err)
-	}
-	return err
+	s.end(reason)
 }
 
-func (s *session) readAll() error {
-	defer s.conn.reader.Release()
-	for s.ctx.Err() == nil {
-		e, err := s.conn.read()
-		switch {
-		case err != nil:
-			return err
-		case e.message != nil:
-			s.receive(e)
-		case e.answers != 0:
-			s.answer(e.answers, e.refusal)
-		}
-	}
-	return nil
-}
-
-// watch pings the remote, says goodbye when the link stops, and wakes the reader when the session has ended.
-func (s *session) watch(stop context.Context) {
-	var pings <-chan time.Time
-	if s.conn.pingEvery > 0 {
-		pings = time.Tick(s.conn.pingEvery)
-	}
-	for s.ctx.Err() == nil {
+func (s *session) loop(stop context.Context) {
+	ticker := time.NewTicker(maintainEvery)
+	defer ticker.Stop()
+	defer s.wake.Stop()
+	s.maintain(time.Now())
+	for stopping := stop.Done(); s.ctx.Err() == nil; {
+		s.advance(time.Now())
+		s.local.flush()
 		select {
-		case <-pings:
-			s.client.Send(s.conn.ping())
-		case <-stop.Done():
-			s.part()
+		case batch, open := <-s.frames:
+			if !open {
+				s.end(s.readErr)
+			}
+			s.handle(batch)
+		case m := <-s.offers():
+			s.next = m
+		case <-s.wake.C:
+		case <-ticker.C:
+			s.maintain(time.Now())
+		case <-s.candidateArrived:
+			s.maintain(time.Now())
+		case <-stopping:
+			stopping, s.stopBy = nil, time.Now().Add(stopTimeout)
 		case <-s.ctx.Done():
 		}
 	}
-	s.client.Evict(context.Cause(s.ctx))
+}
+
+// advance writes what may be written now. A request goes out with no message
+// unconfirmed, so that it is plain which of the two made the remote disconnect.
+func (s *session) advance(now time.Time) {
+	switch {
+	case s.disconnected:
+	case !s.stopBy.IsZero():
+		if len(s.inFlight) == 0 || now.After(s.stopBy) {
+			s.disconnect()
+		}
+	case s.request == nil:
+		s.sendMessages(now)
+	case len(s.inFlight) == 0 && s.request.sent.IsZero():
+		s.sendRequest(now)
+	}
+}
+
+// disconnect follows the acks on both sides, so that a reload or a restart repeats nothing.
+func (s *session) disconnect() {
+	s.disconnected = true
+	if s.stateSent {
+		frame, _ := s.stateFrame(stateDown) // it is as long as the one that was sent
+		s.local.write(frame)
+	}
+	s.local.writeOnceSafe(s.conn.disconnect())
+}
+
+func (s *session) handle(batch []frame) {
+	began := time.Now()
+	for _, f := range batch {
+		switch {
+		case s.ctx.Err() != nil:
+		case f.message != nil:
+			s.receive(f)
+			s.lastArrival = time.Now()
+		case f.pong:
+			s.pings.answered++
+			s.confirmUpToPing(began)
+		case f.answers == requestID:
+			s.answerRequest(f, began)
+		case f.answers != 0:
+			s.answerMessage(f.answers, f.refusal, began)
+		}
+	}
+	if now := time.Now(); now.Sub(began) > maintainEvery {
+		s.waitingSince = now // a limit here has kept us from reading the remote's answers
+	}
+}
+
+// maintain does all that depends on the time alone.
+func (s *session) maintain(now time.Time) {
+	lull := s.up && now.Sub(s.lastArrival) >= lullTime
+	if s.catchingUp && (lull || now.Sub(s.began) > maxCatchUp) {
+		s.catchingUp = false
+		clear(s.conflicts.sentEarly)
+	}
+	idle := waiting(s.local.backlog.Stats()) == 0
+	s.checkAckTimeout(now)
+	s.retryHeldTopics(now, idle)
+	s.maintainConflicts(now, idle)
+	s.replays.expire(now)
+	s.startLookups()
+	s.reverse.maintain(now, lull, s.granted)
+	s.followReverseLinks()
+	s.chooseRequest(now)
+	s.showState(now, idle)
+}
+
+func (s *session) showState(now time.Time, idle bool) {
+	held := int64(len(s.retries.holds.topics))
+	s.updateStatus(func(st *Status) { st.HeldTopics = held })
+	switch {
+	case !s.up || s.ctx.Err() != nil:
+		return
+	case held > 0 || s.refusesRequests():
+		s.enter(Refused, nil)
+	case !idle && (s.pacer.limit(now) > 0 || s.retries.pause > 0):
+		s.enter(Throttled, nil)
+	default:
+		s.enter(Connected, nil)
+	}
+	s.publishState(stateUp) // in case there was no room for it before
+}
+
+// read hands the link's goroutine all that has arrived, whenever it would have to wait for more.
+func (s *session) read() {
+	var batch []frame
+	handOver := func() {
+		if len(batch) == 0 {
+			return
+		}
+		select {
+		case s.frames <- batch:
+		case <-s.ctx.Done():
+		}
+		batch = nil
+	}
+	s.conn.reader.BeforeRead, s.conn.reader.Memory = handOver, s.local.memory()
+	defer s.conn.reader.Release()
+	defer close(s.frames)
+	defer handOver()
+	for {
+		f, err := s.conn.read()
+		if err != nil {
+			s.readErr = err
+			return
+		}
+		batch = append(batch, f)
+	}
+}
+
+// supervise does what cannot wait while a limit holds up the link's goroutine: it pings, and it ends the waits.
+func (s *session) supervise(stop context.Context) {
+	var overdue <-chan time.Time
+	keepAlive := time.Tick(s.conn.pingInterval)
+	for stopping := stop.Done(); s.ctx.Err() == nil; {
+		select {
+		case <-keepAlive:
+			s.ping()
+		case <-stopping:
+			stopping, overdue = nil, time.After(2*stopTimeout)
+		case <-overdue:
+			s.end(errStopped)
+		case <-s.ctx.Done():
+		}
+	}
+	s.local.evict(context.Cause(s.ctx))
 	s.conn.reader.Interrupt(context.Cause(s.ctx))
 }
 
-// part lets both sides confirm what is on the wire, so that a reload or a restart repeats nothing.
-func (s *session) part() {
-	// This also frees a reader that is held up by a limit, and with it the lock below.
-	defer time.AfterFunc(2*partingTime, func() { s.client.Evict(core.ErrStopping) }).Stop()
-	s.consumer.Stop()
-	for deadline := time.Now().Add(partingTime); s.flight.messages() > 0 && time.Now().Before(deadline); {
-		if !sleep(s.ctx, pollEvery) {
-			return
-		}
-	}
-	s.inbound.Lock()
-	s.parting = true
-	s.inbound.Unlock()
-	s.client.Confirm(s.conn.goodbye())
-	s.client.Flush()
-	<-s.ctx.Done()
+// pings counts them, for the answer to a ping also shows that the remote has read all before it.
+type pings struct {
+	answered uint64
+
+	mu   sync.Mutex
+	sent uint64
 }
 
-// tend keeps the remote's subscriptions in step with the plan and the twins.
-func (s *session) tend(twinsKnown <-chan struct{}) {
-	select {
-	case <-twinsKnown:
-	case <-s.ctx.Done():
-	}
-	select {
-	case <-s.cleared:
-	case <-time.After(strikeTime):
-	case <-s.ctx.Done():
-	}
-	complete := s.ctx.Err() == nil && s.subscribeAll()
-	if s.ctx.Err() != nil {
-		return
-	}
-	s.enter(Connected)
-	s.log.Info("link is up", "url", s.publicURL(), "protocol", s.conn.dialect, "client_id", s.clientID)
-
-	var following sync.WaitGroup
-	defer following.Wait()
-	following.Go(s.followRetained)
-	for retry := time.Tick(resubscribeEvery); ; {
-		select {
-		case <-twinsKnown:
-			complete = s.subscribeAll()
-		case <-retry:
-			complete = complete || s.subscribeAll()
-		case <-s.ctx.Done():
-			return
-		}
-	}
-}
-
-// isClosed reports whether the remote, or something on the way to it, has closed the connection.
-func isClosed(err error) bool {
-	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, syscall.ETIMEDOUT) {
-		return false
-	}
-	_, network := errors.AsType[*net.OpError](err)
-	_, system := errors.AsType[syscall.Errno](err)
-	return network || system || errors.Is(err, errHungUp) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-}
-
-// explain puts a failed read in an operator's words.
-func explain(err error) error {
-	switch {
-	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, context.DeadlineExceeded):
-		return errors.New("the remote has not answered within the keepalive")
-	case errors.Is(err, io.EOF):
-		return errHungUp
-	case isClosed(err):
-		return fmt.Errorf("the connection broke: %w", err)
-	}
-	return err
+// ping returns the ping's number. It may be called from any goroutine.
+func (s *session) ping() uint64 {
+	s.pings.mu.Lock()
+	defer s.pings.mu.Unlock()
+	s.pings.sent++
+	s.local.write(s.conn.ping())
+	return s.pings.sent
 }

@@ -3,7 +3,6 @@ package link
 import (
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -11,11 +10,6 @@ import (
 	"sync/atomic"
 
 	"bridge/core"
-)
-
-const (
-	protocol      = "link"
-	backlogPrefix = "link:"
 )
 
 // Options are what a Set needs besides the broker.
@@ -29,9 +23,9 @@ type Set struct {
 	log    *slog.Logger
 	links  atomic.Pointer[[]*link] // in the order of their configs
 
-	mu      sync.Mutex // held while links start and stop
-	lookout *lookout   // nil while there are no links
-	closed  bool
+	mu           sync.Mutex // held while links start and stop
+	stopWatching func()     // nil while there are no links
+	closed       bool
 }
 
 // NewSet returns a set with no links yet.
@@ -46,79 +40,82 @@ func NewSet(b *core.Broker, o Options) *Set {
 // config and certificates are unchanged keeps its connection.
 func (s *Set) Prepare(configs []Config) (apply func(), err error) {
 	var errs []error
-	plans := make([]*plan, len(configs))
+	all := make([]*settings, len(configs))
 	for i, c := range configs {
-		if plans[i], err = c.plan(); err != nil {
+		if all[i], err = c.compile(); err != nil {
 			errs = append(errs, fmt.Errorf("link %q: %w", c.Name, err))
 		}
 	}
 	if errs != nil {
 		return nil, errors.Join(errs...)
 	}
-	return func() { s.apply(plans) }, nil
+	return func() { s.apply(all) }, nil
 }
 
-func (s *Set) apply(plans []*plan) {
+func (s *Set) apply(all []*settings) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return
 	}
 	old := s.current()
-	next := make([]*link, len(plans))
-	for i, p := range plans {
-		if at := slices.IndexFunc(old, func(l *link) bool { return l.equal(p) }); at >= 0 {
+	next := make([]*link, len(all))
+	for i, wanted := range all {
+		if at := slices.IndexFunc(old, func(l *link) bool { return l.equal(wanted) }); at >= 0 {
 			next[i] = old[at]
 		}
 	}
 	stopAll(slices.DeleteFunc(slices.Clone(old), func(l *link) bool { return slices.Contains(next, l) }))
-	s.retireAllBut(plans)
+	s.retireAllBut(all)
 
 	var fresh []*link
-	for i, p := range plans {
+	for i, wanted := range all {
 		if next[i] == nil {
-			next[i] = newLink(s.broker, s.log, p)
+			next[i] = newLink(s.broker, s.log, wanted)
 			fresh = append(fresh, next[i])
 		}
 	}
 	s.links.Store(&next)
 	if len(fresh) > 0 || len(next) == 0 {
-		s.restartLookout()
+		s.watchLocked()
 	}
 	for _, l := range fresh {
 		l.start()
 	}
 }
 
-// restartLookout shows the links the clients that were here before them too.
-func (s *Set) restartLookout() {
-	old := s.lookout
-	if s.lookout = nil; len(s.current()) > 0 {
-		s.lookout = startLookout(s.broker, s.log, func(c candidate) {
+// watchLocked looks out for other brokers' links while there are links here. It starts
+// anew, so that a new link hears of the clients that were here before it too.
+func (s *Set) watchLocked() {
+	stopOld := s.stopWatching
+	s.stopWatching = nil
+	if len(s.current()) > 0 {
+		var err error
+		s.stopWatching, err = watchForLinks(s.broker, func(c candidate) {
 			for _, l := range s.current() {
-				l.twins.consider(c)
+				l.consider(c)
 			}
 		})
+		if err != nil {
+			s.log.Warn("links cannot look out for other brokers' links", "error", err)
+		}
 	}
-	if old != nil {
-		old.stop()
+	if stopOld != nil {
+		stopOld()
 	}
 }
 
 // retireAllBut ends the subscriptions of links that are no longer configured,
 // now or since the last run. What they have not sent stays for an operator to decide on.
-func (s *Set) retireAllBut(plans []*plan) {
+func (s *Set) retireAllBut(all []*settings) {
 	for _, q := range s.broker.Queues() {
 		name, ok := strings.CutPrefix(q.Name(), backlogPrefix)
-		if !ok || slices.ContainsFunc(plans, func(p *plan) bool { return p.Name == name }) {
+		if !ok || slices.ContainsFunc(all, func(wanted *settings) bool { return wanted.Name == name }) {
 			continue
 		}
-		err := withClient(s.broker, func(c *core.Client) error {
-			m := openMemory(s.broker, name)
-			m.forgetRemote()
-			defer unsubscribeAllBut(c, q, nil)
-			return m.declare(c, nil)
-		})
+		t := openTable(s.broker, name)
+		t.forgetRemote()
+		err := errors.Join(withdrawAnnouncement(s.broker, t), closeBacklog(s.broker, q))
 		switch left := waiting(q.Stats()); {
 		case err != nil:
 			s.log.Error("cannot retire a link", "link", name, "error", err)
@@ -149,7 +146,7 @@ func (s *Set) Close() error {
 	s.closed = true
 	stopAll(s.current())
 	s.links.Store(new([]*link))
-	s.restartLookout()
+	s.watchLocked()
 	return nil
 }
 
@@ -163,24 +160,3 @@ func stopAll(links []*link) {
 		l.running.Wait()
 	}
 }
-
-// connectHidden returns a client for the links' own housekeeping.
-func connectHidden(b *core.Broker, evict func(error)) (*core.Client, error) {
-	return b.Connect(core.ClientInfo{Protocol: protocol, Trusted: true, Hidden: true}, io.Discard, evict)
-}
-
-func withClient(b *core.Broker, use func(*core.Client) error) error {
-	c, err := connectHidden(b, func(error) {})
-	if err != nil {
-		return err
-	}
-	defer c.Close(nil)
-	defer c.Flush()
-	return use(c)
-}
-
-// waiting returns how many messages q holds.
-func waiting(s core.QueueStats) int64 { return s.Ready + s.Delayed + s.Unacked }
-
-// departed returns how many of the messages that q has taken are no longer in line.
-func departed(s core.QueueStats) int64 { return s.Enqueued - s.Ready - s.Unacked }

@@ -172,7 +172,7 @@ func (m *mqttClient) settle(d Delivery, v verdict) error {
 	case d.packet == 0:
 		return nil
 	case v == reject:
-		answer.code = packets.PubackUnspecifiedError
+		answer.code = packets.PubackPayloadFormatInvalid // a link keeps a message that is refused for a vaguer reason
 	}
 	if d.exactlyOnce {
 		answer.kind = packets.PUBREC

@@ -22,7 +22,7 @@
  * @typedef {{id: string, protocol: string, name: string, user: string, remote: string, since: string, blocked: boolean,
  *   subscriptions: number, unacked: number, received: number, sent: number, dropped: number}} Client
  * @typedef {{name: string, url: string, state: string, since: string, waiting: number, sent: number, received: number,
- *   refused: number, last_error?: string, last_error_at?: string}} Link
+ *   refused: number, retries: number, held_topics: number, sessions_lost: number, last_error?: string, last_error_at?: string}} Link
  * @typedef {{name: string, up: boolean, version: string, same_config: boolean}} Member
  * @typedef {{name: string, leader: boolean, current: boolean, lag: number}} Replica
  * @typedef {{number: number, owner: string, health: "healthy" | "degraded" | "unavailable", warm: string[], bytes: number,

@@ -21,15 +21,17 @@ export function linksView({ root, signal }) {
 
 /** @param {Link} link */
 function linkCard(link) {
-  const tone = link.state === "connected" ? "good" : link.state === "connecting" ? "warning" : "danger";
+  const tone = link.state === "connected" ? "good" : ["connecting", "throttled"].includes(link.state) ? "warning" : "danger";
   const element = card(
     el("span", { class: "named" }, link.name, badge(`${link.state} for ${age(link.since)}`, tone)),
     el("code", { class: "muted" }, link.url),
-    !!link.last_error && banner(tone === "good" ? "warning" : "danger", `Last error, ${age(link.last_error_at ?? link.since)} ago:`, link.last_error),
+    !!link.last_error && banner(tone === "danger" ? "danger" : "warning", `Last error, ${age(link.last_error_at ?? link.since)} ago:`, link.last_error),
     el("dl", { class: "figures" },
       figure("Waiting", count(link.waiting), el("a", { href: path`#/queues/${"link:" + link.name}` }, "Open the backlog")),
       figure("Sent", count(link.sent), "confirmed there"), figure("Received", count(link.received), "safe here"),
-      figure("Refused", count(link.refused), "by either side")));
+      figure("Refused", count(link.refused), "for good, by either side"),
+      link.held_topics > 0 && figure("Held topics", count(link.held_topics), "refused there, waiting here"),
+      link.sessions_lost > 0 && figure("Sessions lost", count(link.sessions_lost), "forgotten by the remote")));
   element.dataset.key = link.name;
   return element;
 }
