@@ -82,7 +82,7 @@ func TestFailureNamesItsCause(t *testing.T) {
 	other, _ := selfSigned(t, "mosquitto")
 	otherCA := remote.Write("other.pem", other)
 	aws := startFake(t, awsIoTCore)
-	awsCA, _, _ := strings.Cut(aws.tlsKeys, ", ")
+	awsCA, _, _ := strings.Cut(aws.tlsFiles, ", ")
 	web := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(web.Close)
 

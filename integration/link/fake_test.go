@@ -25,7 +25,7 @@ type fake struct {
 	profile
 	t        *testing.T
 	listener net.Listener
-	tlsKeys  string   // for the link's configuration
+	tlsFiles string   // the keys ca, cert and key of the link's configuration
 	filters  []string // that the client may subscribe to
 	running  sync.WaitGroup
 
@@ -80,14 +80,13 @@ func (f *fake) makeCertificates() *tls.Config {
 	}
 	serverCert, serverKey := selfSigned(f.t, f.name, net.IPv4(127, 0, 0, 1))
 	clientCert, clientKey := selfSigned(f.t, "site1")
-	f.tlsKeys = fmt.Sprintf("ca: %q, cert: %q, key: %q, ", write("ca", serverCert), write("cert", clientCert), write("key", clientKey))
+	f.tlsFiles = fmt.Sprintf("ca: %q, cert: %q, key: %q", write("ca", serverCert), write("cert", clientCert), write("key", clientKey))
 	pair, err := tls.X509KeyPair([]byte(serverCert), []byte(serverKey))
 	peer.Check(f.t, err)
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: x509.NewCertPool()}
 	config.ClientCAs.AppendCertsFromPEM([]byte(clientCert))
 	if f.alpn != "" {
 		config.NextProtos = []string{f.alpn}
-		f.tlsKeys += "alpn: " + f.alpn + ", "
 	}
 	return config
 }
@@ -97,7 +96,10 @@ func (f *fake) addr() string { return f.listener.Addr().String() }
 // dialect returns d with what it takes to get in.
 func (f *fake) dialect(d dialect) dialect {
 	if f.clientCertificate {
-		d.scheme, d.keys = "mqtts", d.keys+f.tlsKeys
+		d.scheme, d.keys = "mqtts", d.keys+f.tlsFiles+", "
+	}
+	if f.alpn != "" {
+		d.keys += "alpn: " + f.alpn + ", "
 	}
 	return d
 }

@@ -59,6 +59,19 @@ func TestForbiddenTopicWaitsAndHoldsUpNoOther(t *testing.T) {
 	})
 }
 
+func TestForbiddenQueueHoldsUpNoOtherQueue(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, mqtt5, "out: [{local: 'queue:forbidden'}, {local: 'queue:ok'}]", "queues: [{match: 'link:up', max_messages: 40}]")
+	remote, here := harness.Start(t, "anonymous: {allow: [{actions: [publish, subscribe], queue: ok}]}"), at(t, s.Broker)
+	here.publish(peer.Numbered(peer.Queue("forbidden"), 0, 100)...)
+	s.await("it has taken its share", func(st status) bool { return st.Waiting >= 20 })
+	s.line.connect(remote.Addr("mqtt"))
+	good := peer.Numbered(peer.Queue("ok"), 0, 50)
+	here.publish(good...)
+	at(t, remote).watch(peer.Queue("ok")).Expect(t, good...)
+	s.await("the forbidden queue has kept the rest", func(st status) bool { return st.Waiting == 20 })
+}
+
 func TestReadOnlyRemoteKeepsAllWaitingInTheirOrder(t *testing.T) {
 	t.Parallel()
 	s, remote := newSite(t, mqtt5, "out: [{local: 't/#'}]"), harness.Start(t, "anonymous: {allow: [{actions: [subscribe], topic: 't/#'}]}")

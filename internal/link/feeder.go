@@ -85,10 +85,35 @@ func (f *feeder) awaitRoom(backlog *core.Queue, m *core.Message) bool {
 
 // hasRoom leaves half of the backlog to the topics, whose messages have nowhere else to wait.
 func (f *feeder) hasRoom(backlog *core.Queue, m *core.Message) bool {
-	held, bytes := f.parked.Load(), f.parkedBytes.Load() // first, so that a move is counted twice rather than not at all
+	count, bytes := f.parked.Load(), f.parkedBytes.Load() // first, so that a move is counted twice rather than not at all
 	stats, policy := backlog.Stats(), backlog.Policy()
-	held, bytes = held+waiting(stats), bytes+stats.Bytes+int64(m.Size())
-	return held == 0 || held < share(policy.MaxMessages, fedMessages) && bytes <= share(policy.MaxBytes, fedBytes)
+	count, bytes = count+waiting(stats), bytes+stats.Bytes+int64(m.Size())
+	if h := f.heldPart.Load(); h != nil && !h.queues[m.To] {
+		count, bytes = count-h.messages, bytes-h.bytes
+	}
+	return count <= 0 || count < share(policy.MaxMessages, fedMessages) && bytes <= share(policy.MaxBytes, fedBytes)
+}
+
+// A heldPart is the part of a backlog that belongs to held topics. It keeps back only the queues that are held themselves.
+type heldPart struct {
+	messages, bytes int64
+	queues          map[core.Address]bool
+}
+
+// measureHeldPart counts on this: what waits while the session has nothing to send is held.
+func (s *session) measureHeldPart() {
+	holds := &s.retries.holds
+	switch {
+	case len(holds.topics) == 0:
+		s.heldPart.Store(nil)
+	case s.offered != nil && s.next == nil && len(s.inFlight) == 0:
+		stats := s.local.backlog.Stats()
+		h := &heldPart{messages: stats.Ready, bytes: stats.Bytes, queues: map[core.Address]bool{}}
+		for _, r := range s.out {
+			h.queues[r.From] = holds.has(r.From)
+		}
+		s.heldPart.Store(h)
+	}
 }
 
 func share(capacity, most int64) int64 {

@@ -43,6 +43,7 @@ type link struct {
 	localState     string   // what the state topic retains here
 
 	sent, received, refused, echoed atomic.Int64
+	heldPart                        atomic.Pointer[heldPart] // for the feeders; nil while nothing is held
 
 	mu         sync.Mutex
 	status     Status

@@ -190,6 +190,7 @@ func (s *session) maintain(now time.Time) {
 	idle := waiting(s.local.backlog.Stats()) == 0
 	s.checkAckTimeout(now)
 	s.retryHeldTopics(now, idle)
+	s.measureHeldPart()
 	s.maintainConflicts(now, idle)
 	s.replays.expire(now)
 	s.startLookups()
