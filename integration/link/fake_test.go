@@ -34,7 +34,7 @@ type fake struct {
 	closed   bool
 	readOnly bool
 	clientID string
-	conn     *fakeConn
+	current  *fakeConn
 	connects rate
 	session  *fakeSession
 	retained map[string]packets.Packet
@@ -121,8 +121,8 @@ func (f *fake) change(change func()) {
 // restart ends the connection and keeps the session, as the clouds do in their maintenance.
 func (f *fake) restart() {
 	f.change(func() {
-		if f.conn != nil {
-			f.conn.Close()
+		if f.current != nil {
+			f.current.Close()
 		}
 	})
 }
@@ -164,7 +164,7 @@ func (f *fake) routeLocked(p packets.Packet, fromClient bool) {
 
 func (f *fake) enqueueLocked(p packets.Packet, s packets.Subscription) {
 	p.FixedHeader.Type, p.FixedHeader.Qos = packets.Publish, min(p.FixedHeader.Qos, s.Qos)
-	if p.FixedHeader.Qos == 0 && f.conn == nil {
+	if p.FixedHeader.Qos == 0 && f.current == nil {
 		return
 	}
 	f.session.lastID = f.session.lastID%65535 + 1

@@ -79,10 +79,10 @@ func (f *fake) serve(conn net.Conn) {
 
 func (c *fakeConn) endLocked() {
 	c.ended = true
-	if c.fake.conn != c {
+	if c.current != c {
 		return
 	}
-	c.fake.conn = nil
+	c.current = nil
 	if c.ephemeral {
 		c.session = nil
 	}
@@ -161,7 +161,7 @@ func (c *fakeConn) write() {
 }
 
 func (c *fakeConn) dequeueLocked() (wait time.Duration) {
-	for s := c.session; c.fake.conn == c && s.sent < min(len(s.queue), cmp.Or(c.sendWindow, 256)); {
+	for s := c.session; c.current == c && s.sent < min(len(s.queue), cmp.Or(c.sendWindow, 256)); {
 		if wait := c.sends.take(c.sendRate, time.Second); wait > 0 {
 			return wait
 		}
@@ -180,7 +180,7 @@ func (c *fakeConn) handleLocked(p packets.Packet) error {
 	if p.FixedHeader.Type == packets.Connect {
 		return c.connectLocked(p)
 	}
-	if c.fake.conn != c {
+	if c.current != c {
 		return errClose
 	}
 	switch p.FixedHeader.Type {
@@ -224,7 +224,7 @@ func (c *fakeConn) connectLocked(p packets.Packet) error {
 		c.answerLocked(packets.Connack, packets.Packet{ReasonCode: packets.ErrQosNotSupported.Code})
 		return errClose
 	}
-	if old := c.fake.conn; old != nil {
+	if old := c.current; old != nil {
 		old.Close()
 		old.endLocked()
 	}
@@ -232,7 +232,7 @@ func (c *fakeConn) connectLocked(p packets.Packet) error {
 	if !resumed {
 		c.session = &fakeSession{subscriptions: map[string]packets.Subscription{}}
 	}
-	c.fake.conn, c.session.sent, c.ephemeral = c, 0, connect.Clean
+	c.current, c.session.sent, c.ephemeral = c, 0, connect.Clean
 	if connect.WillFlag {
 		header := packets.FixedHeader{Qos: connect.WillQos, Retain: connect.WillRetain}
 		c.will = &packets.Packet{FixedHeader: header, TopicName: connect.WillTopic, Payload: connect.WillPayload}

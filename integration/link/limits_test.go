@@ -176,7 +176,7 @@ func TestSessionThatTheRemoteShortensOrForgetsIsWarnedOf(t *testing.T) {
 	awaitUp(t, s.Broker)
 
 	s.cut()
-	f.change(func() { f.session, f.conn = nil, nil })
+	f.change(func() { f.session, f.current = nil, nil })
 	s.line.connect(f.addr())
 	equal(t, nextEvent(t, events, "link/session").Change, "forgotten")
 	for metric, want := range map[string]float64{"bridge_link_sessions_lost_total": 1, "bridge_link_session_expiry_seconds": 3600} {

@@ -180,7 +180,7 @@ func (s *session) answerMessage(packetID uint16, no *refusal, now time.Time) {
 	if no == nil {
 		s.confirm(m, now)
 	} else {
-		s.refuse(m, no, named, now)
+		_ = s.refuse(m, no, named, now) // it has been reported, and the session goes on
 	}
 }
 
