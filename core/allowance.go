@@ -22,6 +22,9 @@ const (
 
 	// A sender makes progress when it has sent this fraction of its allowance.
 	progressFraction = 64
+
+	// pacedBytes is the size from which a message keeps its allowance until other partitions have it.
+	pacedBytes = 1 << 20
 )
 
 var errSlowSender = fmt.Errorf("%w: a large message arrived too slowly while others waited for limits.memory", ErrFull)
@@ -36,8 +39,9 @@ type Allowance struct {
 	client *Client // nil before the login, and for a request
 	evict  func(error)
 
-	receiving atomic.Bool
-	received  atomic.Int64 // since its last progress
+	forwarding atomic.Bool
+	receiving  atomic.Bool
+	received   atomic.Int64 // since its last progress
 
 	// allowances.mu guards these.
 	number  uint64 // in order of first Grow
@@ -130,6 +134,9 @@ func (a *Allowance) HandOver() {
 
 // Release gives the memory back. The allowance is not used again.
 func (a *Allowance) Release() {
+	if a.broker.mesh != nil && a.client != nil && a.size >= pacedBytes {
+		a.awaitOtherPartitions()
+	}
 	all := &a.broker.memory.allowances
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -137,6 +144,14 @@ func (a *Allowance) Release() {
 	a.leaveShareLocked()
 	delete(all.holders, a)
 	a.broker.grantLocked()
+}
+
+// awaitOtherPartitions paces a publisher as a congested journal does on a single node.
+// Without it, any number of large messages could meet in one commit of another partition.
+func (a *Allowance) awaitOtherPartitions() {
+	a.forwarding.Store(true)
+	a.client.AwaitForwarded()
+	_ = a.client.syncElsewhere() // the client's confirmation meets the same failure
 }
 
 func (a *Allowance) leaveCountLocked() {
@@ -196,7 +211,8 @@ func (b *Broker) hasShareLocked(bytes int64, rules *rulebook) bool {
 		share -= all.overdrawn.share
 	}
 	others := b.memory.used.Load() - all.counted
-	return limit == 0 || share+others <= limit/8*3 || share <= limit/8 && !b.usedUpLocked(rules)
+	spacious := b.mesh == nil && share+others <= limit/8*3 // a cluster makes several copies of what it commits
+	return limit == 0 || spacious || share <= limit/8 && !b.usedUpLocked(rules)
 }
 
 // usedUpLocked reports whether something must leave memory before more large messages are read.

@@ -69,7 +69,7 @@ func (b *Broker) evictStalledSenders() {
 	all.mu.Lock()
 	for a := range all.holders {
 		switch {
-		case len(all.waiting) == 0 || slices.Contains(all.waiting, a):
+		case len(all.waiting) == 0 || a.forwarding.Load() || slices.Contains(all.waiting, a):
 		case a.received.Load() >= a.size/progressFraction:
 			a.received.Store(0)
 			a.stalls = 0
