@@ -11,9 +11,15 @@ type urgency uint8
 
 const (
 	ordinary   urgency = iota // it is blocked or refused, whole
-	bestEffort                // a dead letter or a replay: it skips the queues that have no room
+	credited                  // likewise, but acks that will make room on disk wait behind it
+	moving                    // it leaves another queue, so it must displace nothing and reach somebody
+	keptLetter                // a dead letter whose message stays where it is unless all of it gets in
+	bestEffort                // any other dead letter: it skips the queues that have no room
 	forced                    // the broker moves what it has accepted already
 )
+
+// needsReceiver reports whether a message that reaches nobody must be refused.
+func (u urgency) needsReceiver() bool { return u == moving || u == keptLetter }
 
 // The methods in this file run with all of the plan's queues locked.
 
@@ -24,6 +30,9 @@ func (p *plan) prune(u urgency) error {
 		slots := p.slotsOf(post)
 		for j := range slots {
 			s := &slots[j]
+			if s.queue != nil && s.queue.name == defaultDeadStore && s.queue.kind == namedKind {
+				s.classifyLetter(post.message, p.rules)
+			}
 			switch q := s.queue; {
 			case q == nil:
 			case q.deleted && !post.aimed && (q.kind == namedKind || q.kind == historyKind || q.kind == delayKind):
@@ -34,7 +43,8 @@ func (p *plan) prune(u urgency) error {
 				q.skipAbsent && !post.aimed && s.marks.guarantee() == AtMostOnce && len(q.router.consumers) == 0,
 				q.buffer != nil && q.buffer.losing():
 				s.queue = nil
-			case u == bestEffort && (post.message.hasLeft(q) || q.room(s.rule, post.message.cost) != nil):
+			case u == keptLetter && post.message.hasLeft(q),
+				u == bestEffort && (post.message.hasLeft(q) || q.room(s.rule, post.message.cost, u) != nil):
 				s.queue, p.refused = nil, true
 			}
 		}
@@ -42,28 +52,49 @@ func (p *plan) prune(u urgency) error {
 	return nil
 }
 
+// classifyLetter says which of the default dead store's default bounds hold for m.
+// None does for a message that a client sent there.
+func (s *slot) classifyLetter(m *Message, rules *rulebook) {
+	switch {
+	case m.Death == nil || m.Death.Kept:
+		s.rule = keptLetters
+		s.marks |= markKept
+	case m.Guarantee == AtMostOnce && !s.queue.policy.chosenCapacity:
+		s.rule = rules.transientLetters
+	}
+}
+
+// reachesAnybody reports whether a queue, a subscriber or a retained slot gets some message.
+func (p *plan) reachesAnybody() bool {
+	return len(p.taps) > 0 ||
+		slices.ContainsFunc(p.slots, func(s slot) bool { return s.queue != nil }) ||
+		slices.ContainsFunc(p.posts, func(post post) bool { return post.retain })
+}
+
+func noReceiver(m *Message) error { return fmt.Errorf("%.200q: %w", m.To, ErrNoReceiver) }
+
 // hasLeft reports whether m is a letter that left q and has not been delivered since.
 func (m *Message) hasLeft(q *Queue) bool {
 	return m.Death != nil && !q.archive() && slices.Contains(m.Death.Trail, QueueAddress(q.name))
 }
 
 // checkCapacity reports whether every queue has room, once the transaction's acks have made theirs.
-func (p *plan) checkCapacity(tx *Tx) error {
+func (p *plan) checkCapacity(tx *Tx, u urgency) error {
 	if len(p.posts) == 1 && len(tx.settlements)+len(tx.removals) == 0 {
 		for _, s := range p.slots {
 			if s.queue != nil {
-				if err := s.queue.room(s.rule, p.posts[0].message.cost); err != nil {
+				if err := s.queue.room(s.rule, p.posts[0].message.cost, u); err != nil {
 					return err
 				}
 			}
 		}
 		return nil
 	}
-	return p.rehearse(tx)
+	return p.rehearse(tx, u)
 }
 
 // rehearse plays a transaction on the ledgers and then takes it back.
-func (p *plan) rehearse(tx *Tx) error {
+func (p *plan) rehearse(tx *Tx, u urgency) error {
 	type move struct {
 		queue *Queue
 		rule  *topicRule
@@ -88,7 +119,7 @@ func (p *plan) rehearse(tx *Tx) error {
 			if s.queue == nil {
 				continue
 			}
-			err := s.queue.room(s.rule, size)
+			err := s.queue.room(s.rule, size, u)
 			if err == nil {
 				play(move{s.queue, s.rule, size, +1})
 				continue
@@ -107,7 +138,7 @@ func (p *plan) rehearse(tx *Tx) error {
 // eachLeaving visits the entries that the transaction takes out of their queues for good.
 func (tx *Tx) eachLeaving(visit func(*Queue, class, entry)) {
 	for _, s := range tx.settlements {
-		if d := s.delivery; s.outcome != cancelled && d.state.Load() == sent {
+		if d := s.delivery; s.outcome != cancelled && d.state.Load() == sent && d.replayed == nil {
 			visit(d.queue, d.class, d.entry)
 		}
 	}
@@ -188,12 +219,15 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 	b, limits := p.broker, &p.rules.Limits
 	// What takes the place of another message may be a little larger, and must
 	// get in at the limit too, or nothing would ever leave. Letters go furthest.
-	var overPercent int64
-	if u == bestEffort {
-		overPercent = 5
+	var over allowance
+	switch u {
+	case keptLetter, bestEffort:
+		over.percent = 5
+	case credited:
+		over = allowance{percent: 2, bytes: 2 * p.rules.parkingBytes}
 	}
 	tx.eachLeaving(func(_ *Queue, _ class, en entry) {
-		overPercent = 2
+		over.percent = max(over.percent, 2)
 		switch b.journalOf(en.marks) {
 		case b.store:
 			store -= diskCost(en.size, 1)
@@ -201,15 +235,21 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 			temp -= diskCost(en.size, 1)
 		}
 	})
-	if err := b.store.room(store, limits.Store, overPercent, limits.WhenFull); err != nil {
+	if err := p.checkShares(u); err != nil {
 		return err
 	}
-	return b.temp.room(temp, limits.Temp, overPercent, limits.WhenFull)
+	if err := b.store.room(store, limits.Store, over, limits.WhenFull); err != nil {
+		return err
+	}
+	return b.temp.room(temp, limits.Temp, over, limits.WhenFull)
 }
 
-func (j *journal) room(bytes, limit, overPercent int64, whenFull Overflow) error {
+// An allowance is how far a file may grow past its limit: by the larger of the two.
+type allowance struct{ percent, bytes int64 }
+
+func (j *journal) room(bytes, limit int64, over allowance, whenFull Overflow) error {
 	switch {
-	case bytes <= 0 || !exceeds(j.used()+j.reserved.Load()+bytes, limit+limit/100*overPercent):
+	case bytes <= 0 || limit == 0 || j.used()+j.reserved.Load()+bytes <= limit+max(limit/100*over.percent, over.bytes):
 		return nil
 	case bytes > limit/4*3:
 		return tooLarge("the size to be kept", int(bytes), "limits."+j.key, limit)

@@ -89,6 +89,9 @@ func (q *Queue) tick(ctx context.Context) {
 			q.ticking, q.alarmAt = true, 0
 			q.expire(e)
 			q.readyDue(e)
+			q.retryHeldLocked(e)
+			q.saveReplaysLocked()
+			q.endDoubtLocked(e.time())
 			q.dispatch(e)
 		}
 	})
@@ -112,7 +115,7 @@ func (q *Queue) expire(e *errands) {
 	}
 	for d := range q.deliveries {
 		switch {
-		case d.state.Load() != offered || d.pin != 0:
+		case d.state.Load() != offered || d.pin != 0 || d.replayed != nil:
 		case d.entry.deadline.passed(now) && q.recall(d, e):
 			q.die(d.class, d.takeEntry(), Expired, e)
 		case d.entry.deadline > now:

@@ -92,6 +92,7 @@ func (c *Client) join(q *Queue, o ConsumerOptions, selector Selector) (*Consumer
 			err = fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
 		} else if err = c.remember(k); err == nil {
 			q.router.add(k)
+			q.noteConsumerLocked()
 			q.dispatch(e)
 		}
 	})

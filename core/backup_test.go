@@ -46,7 +46,7 @@ func TestPauseHoldsBackAllConfirmations(t *testing.T) {
 	})
 }
 
-func TestPartitionClosesWhileAPurgeWaitsForAPausedLetter(t *testing.T) {
+func TestPartitionClosesWhileAPurgeOfAPausedLetterIsUnderWay(t *testing.T) {
 	clusterScenario(t, toThere, func(t *testing.T, c *cluster) {
 		p := c.connect(1)
 		p.consume(work.Name, acking)
@@ -59,7 +59,9 @@ func TestPartitionClosesWhileAPurgeWaitsForAPausedLetter(t *testing.T) {
 		c.rigs[1].restart()
 		c.cut(1)
 		c.rejoin(1)
-		c.holds(morgue.Name, "dying")
+		pass(2 * time.Second)
+		c.holds(work.Name) // it was held for the pause, and purged there
+		c.holds(morgue.Name)
 	})
 }
 

@@ -51,6 +51,7 @@ type Broker struct {
 	topics   topicIndex
 	retained retained
 	losses   losses
+	tallies  tallies
 	events   eventQueue
 	blocked  atomic.Int64
 	refused  atomic.Int64
@@ -100,7 +101,7 @@ func Open(o Options) (*Broker, error) {
 		queues: make(map[string]*Queue), logs: make(map[string]*Queue), tables: make(map[string]*Table),
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
-	b.retained.broker = b
+	b.retained.broker, b.tallies.log = b, b.log
 	b.quotas.byUser = make(map[string]*quota)
 	b.userStored = o.UserStored
 	if b.userStored == nil {
@@ -128,7 +129,7 @@ func (b *Broker) begin() {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	b.begun = true
-	b.adopt(b.rules.Load(), b.everyQueue())
+	b.adopt(b.rules.Load(), b.everyQueue)
 	b.tasks.start()
 }
 
@@ -197,6 +198,9 @@ func (b *Broker) Close() error {
 	if b.mesh != nil {
 		b.mesh.close()
 	}
+	b.endDoubts()
+	b.tallies.report()
+	b.logTransient()
 	if err := errors.Join(b.store.close(), b.temp.close()); err != nil {
 		return fmt.Errorf("closing the store: %w", err)
 	}

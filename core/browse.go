@@ -122,7 +122,7 @@ func (q *Queue) pages(after uint64) iter.Seq[[]entry] {
 func (q *Queue) waiting(after uint64, n int) []entry {
 	var run []entry
 	for _, l := range q.lanes {
-		for _, line := range [...]*line{&l.ready, &l.delayed} {
+		for _, line := range l.lines() {
 			en, ok := line.after(after)
 			for taken := 0; ok && taken < n; taken++ {
 				run = append(run, en)

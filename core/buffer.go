@@ -11,39 +11,60 @@ const (
 	// patience is the longest that a publisher waits for a subscriber.
 	patience = time.Second
 
-	// spoolingBufferBytes bounds a buffer that is a queue. It spools, so memory does not bound it.
+	// stallLimit is how many times that a full buffer which spools may stand still before its client is evicted.
+	stallLimit = 5
+
+	// spoolingBufferBytes is where a buffer that spools begins to slow its publishers.
 	spoolingBufferBytes = 32 << 20
 )
 
 // A buffer bounds what waits for a consumer that has no backlog. When it is
-// full, publishers wait until it is half empty. If that takes too long, the
-// consumer loses messages until it has caught up, or is evicted if it acks.
+// full, publishers wait until it is half empty. If that takes too long, a
+// consumer that sends no acks loses messages until it has caught up. One that acks
+// lags: its buffer grows in temp, for as long as it goes on acking and there is room.
 type buffer struct {
 	consumer *Consumer
 	bytes    atomic.Int64
 	spools   atomic.Bool
 	lost     atomic.Bool  // nobody waits for it, and nothing enters it
+	lagging  atomic.Bool  // nobody waits for it, and it grows
+	moved    atomic.Bool  // a message has left it since the clock last looked
 	low      atomic.Int64 // while it is strained, the size that ends that; else 0
 	relieved signal
 
 	mu      sync.Mutex
 	strains int         // how many there have been
+	stalls  int         // how often in a row the clock has found that nothing moved
 	clock   *time.Timer // ends the patience with the last one
 }
 
-// bufferBytes is what an entry counts for in a buffer that is no queue.
-func (en *entry) bufferBytes() int64 {
-	if en.marks.has(markReplayed) {
-		return itemBytes
-	}
-	return int64(en.size) + messageOverhead
-}
+// bufferBytes is what an entry counts for in a buffer.
+func (en *entry) bufferBytes() int64 { return int64(en.size) + messageOverhead }
 
 func (b *buffer) losing() bool { return b.lost.Load() }
 
 func (b *buffer) fill(n int64, e *errands) {
-	if b.bytes.Add(n) > n && b.overfull() {
+	switch {
+	case b.bytes.Add(n) == n:
+	case b.lagging.Load():
+		if b.tempIsFull() {
+			b.abandon()
+		}
+	case b.overfull():
 		e.full = append(e.full, b)
+	}
+}
+
+// tempIsFull leaves a margin, so that the subscriber goes before any publisher is blocked or refused.
+func (b *buffer) tempIsFull() bool {
+	temp := b.consumer.client.broker.temp
+	return exceeds(temp.used(), temp.limit()/16*15)
+}
+
+// abandon evicts a consumer that acks. The caller may hold any lock.
+func (b *buffer) abandon() {
+	if !b.lost.Swap(true) {
+		go b.consumer.client.Evict(ErrSlow)
 	}
 }
 
@@ -54,14 +75,18 @@ func (b *buffer) overfull() bool {
 	case bytes <= min(rules.bufferBytes/16, writeBytes):
 		return false
 	case b.spools.Load():
-		return bytes > spoolingBufferBytes || exceeds(bytes*8, rules.Limits.Temp) && bytes > rules.bufferBytes
+		return bytes > spoolingBufferBytes || exceeds(bytes*8, rules.Limits.Temp) && bytes > rules.bufferBytes || b.tempIsFull()
 	}
 	return bytes > rules.bufferBytes || !broker.memory.fits(0, rules.bufferMemory)
 }
 
 func (b *buffer) empty(n int64) {
-	if b.bytes.Add(-n) < b.low.Load() {
+	left := b.bytes.Add(-n)
+	switch low := b.low.Load(); {
+	case left < low:
 		b.ease()
+	case low != 0:
+		b.moved.Store(true)
 	}
 }
 
@@ -72,7 +97,10 @@ func (b *buffer) ease() {
 	if b.bytes.Load() < b.low.Load() {
 		b.clock.Stop()
 		b.low.Store(0)
-		b.lost.Store(false)
+		b.lagging.Store(false)
+		if !b.spools.Load() { // one that acks has been evicted for its loss
+			b.lost.Store(false)
+		}
 		b.relieved.fire()
 	}
 }
@@ -82,6 +110,7 @@ func (b *buffer) strain() {
 	b.mu.Lock()
 	if b.low.Load() == 0 && b.overfull() {
 		b.strains++
+		b.stalls = 0
 		strain := b.strains
 		b.clock = time.AfterFunc(patience, func() { b.giveUp(strain) })
 		b.low.Store(b.bytes.Load()/2 + 1)
@@ -102,7 +131,7 @@ func awaitBuffers(ctx context.Context, full []*buffer) {
 	strainBuffers(full)
 	for _, b := range full {
 		relieved := b.relieved.next()
-		if b.low.Load() == 0 || b.losing() || b.consumer.closed.Load() {
+		if b.low.Load() == 0 || b.losing() || b.lagging.Load() || b.consumer.closed.Load() {
 			continue
 		}
 		select {
@@ -115,20 +144,31 @@ func awaitBuffers(ctx context.Context, full []*buffer) {
 // giveUp ends the publishers' patience, unless that strain is over.
 func (b *buffer) giveUp(strain int) {
 	b.mu.Lock()
-	lasts := b.strains == strain && b.low.Load() != 0 && !b.consumer.closed.Load()
-	if lasts {
+	switch {
+	case b.strains != strain || b.low.Load() == 0 || b.consumer.closed.Load():
+	case b.spools.Load():
+		b.lagLocked()
+	default:
 		b.lost.Store(true)
 		b.low.Store(1)
-	}
-	b.mu.Unlock()
-	if !lasts {
-		return
-	}
-	if c := b.consumer.client; b.spools.Load() {
-		c.Evict(ErrSlow)
-	} else {
+		c := b.consumer.client
 		c.broker.log.Warn("slow consumer loses messages until it has caught up", "protocol", c.info.Protocol, "client", c.info.Name)
 	}
+	b.mu.Unlock()
 	b.relieved.fire()
 	b.ease()
+}
+
+// lagLocked lets a buffer that spools grow until the clock looks again, unless its consumer has stopped.
+func (b *buffer) lagLocked() {
+	b.stalls++
+	if b.moved.Swap(false) {
+		b.stalls = 0
+	}
+	if b.stalls >= stallLimit || b.tempIsFull() {
+		b.abandon()
+		return
+	}
+	b.lagging.Store(true)
+	b.clock.Reset(patience)
 }

@@ -20,6 +20,8 @@ type ledger struct {
 	spooled  int64 // and in temp
 	letters  int64
 	fleeting int64 // entries that are AtMostOnce
+
+	transient int64 // entries that a restart drops
 }
 
 func (l *ledger) add(rule *topicRule, en *entry, sign int64) {
@@ -35,6 +37,9 @@ func (l *ledger) add(rule *topicRule, en *entry, sign int64) {
 	}
 	if en.marks.guarantee() == AtMostOnce {
 		l.fleeting += sign
+	}
+	if en.marks&(markStored|markVolatile) != markStored {
+		l.transient += sign
 	}
 }
 
@@ -71,10 +76,7 @@ type capacity struct {
 // capacities returns the bounds on a message with that topic rule. An unused one is zero. q.mu is held.
 func (q *Queue) capacities(rule *topicRule) (all [2]capacity) {
 	p := &q.policy
-	whenFull := p.WhenFull
-	if rule != nil {
-		whenFull = or(rule.WhenFull, whenFull)
-	}
+	whenFull := p.whenFull(rule)
 	if rule.hasQuota() && q.kind != bufferKind {
 		most := tally{or(rule.MaxMessages, 0), or(rule.MaxBytes, 0)}
 		all[0] = capacity{used: *q.ledger.quota(rule), most: most, whenFull: whenFull, quota: rule.quota}
@@ -113,13 +115,14 @@ func (c *capacity) exceeded(more tally) (key string, limit int64) {
 
 // room returns nil if the queue would take a message, a blocked error if the
 // publisher must wait, or a refusal. q.mu is held.
-func (q *Queue) room(rule *topicRule, size uint32) error {
-	if !q.mayRefuse(rule) {
+func (q *Queue) room(rule *topicRule, size uint32, u urgency) error {
+	mayDisplace := u != moving || q.archive()
+	if mayDisplace && !q.mayRefuse(rule) {
 		return nil
 	}
 	for _, c := range q.capacities(rule) {
 		key, limit := c.exceeded(tally{q.reserved.count + 1, q.reserved.bytes + int64(size)})
-		if key == "" || c.whenFull == DropOldest {
+		if key == "" || mayDisplace && c.whenFull == DropOldest {
 			continue
 		}
 		key = fmt.Sprintf("%s of queue %.200q", key, q.name)
@@ -136,8 +139,8 @@ func (q *Queue) room(rule *topicRule, size uint32) error {
 
 // mayRefuse reports whether room could ever say no. q.mu is held.
 func (q *Queue) mayRefuse(rule *topicRule) bool {
-	bounded := q.policy.MaxMessages != 0 || q.policy.MaxBytes != 0 || rule.hasQuota()
-	return bounded && (q.policy.WhenFull != DropOldest || rule != nil && rule.WhenFull != nil)
+	p := &q.policy
+	return p.bounded() && p.WhenFull != DropOldest || (p.bounded() || rule.hasQuota()) && p.whenFull(rule) != DropOldest
 }
 
 // blocked is ErrBlocked with the refusal that it turns into after block_timeout.

@@ -50,16 +50,16 @@ type Client struct {
 	parked                  atomic.Bool   // publishes must queue behind parked ones
 	stuck                   atomic.Bool   // a limit holds those back, rather than their way to other partitions
 	received, sent, dropped atomic.Int64
-	listening               int64  // subscriptions with no backlog; topicIndex.mu guards it
-	abandoning              bool   // the parking goroutine's: nothing more that is parked may take effect
-	pinTicket               ticket // the writer's: what must be synced before its next write
+	refused                 atomic.Int64
+	unsynced                atomic.Uint32 // in a cluster, the partitionSet of its last persistent publishes, until they are known to be synced
+	listening               int64         // subscriptions with no backlog; topicIndex.mu guards it
+	abandoning              bool          // the parking goroutine's: nothing more that is parked may take effect
+	pinTicket               ticket        // the writer's: what must be synced before its next write
 
 	workMu    sync.Mutex
 	work      *work    // nil after Flush
 	recent    *channel // the last one published to
 	permitted *channel // the last one that it was allowed to publish to
-
-	syncMu sync.Mutex // held by syncElsewhere
 
 	mu        sync.Mutex // never held while writing to the socket
 	outbox    outbox
@@ -67,7 +67,7 @@ type Client struct {
 	consumers map[*Consumer]struct{}
 	temporary []*Queue
 	debts     []debt
-	indebted  bool // it has ever had one
+	incurred  uint64 // how often it has got into debt
 	closing   bool
 }
 

@@ -24,7 +24,8 @@ func readAddress(r *wire.Reader) (a Address) {
 func writeMessage(w *wire.Writer, m *Message) {
 	writeAddress(w, m.To)
 	w.Bytes(m.Body)
-	w.Flags(m.Retain, m.UTF8, m.Death != nil, m.Blanks.Has(BlankUTF8), m.Blanks.Has(BlankContentType), m.Blanks.Has(BlankCorrelationID))
+	w.Flags(m.Retain, m.UTF8, m.Death != nil,
+		m.Blanks.Has(BlankUTF8), m.Blanks.Has(BlankContentType), m.Blanks.Has(BlankCorrelationID), m.Death != nil && m.Death.Kept)
 	w.B = append(w.B, byte(m.Guarantee), byte(m.Priority))
 	for _, at := range [...]Instant{m.Time, m.Deadline, m.Due} {
 		w.Int(int64(at))
@@ -57,8 +58,8 @@ func readMessage(r *wire.Reader) *Message {
 	} else {
 		m = NewMessage(to, body)
 	}
-	var dead, blankUTF8, blankContentType, blankCorrelationID bool
-	r.Flags(&m.Retain, &m.UTF8, &dead, &blankUTF8, &blankContentType, &blankCorrelationID)
+	var dead, blankUTF8, blankContentType, blankCorrelationID, kept bool
+	r.Flags(&m.Retain, &m.UTF8, &dead, &blankUTF8, &blankContentType, &blankCorrelationID, &kept)
 	m.Blanks.Set(BlankUTF8, blankUTF8)
 	m.Blanks.Set(BlankContentType, blankContentType)
 	m.Blanks.Set(BlankCorrelationID, blankCorrelationID)
@@ -70,7 +71,7 @@ func readMessage(r *wire.Reader) *Message {
 		m.Headers = append(m.Headers, Header{r.Text(), r.Text()})
 	}
 	if dead {
-		m.Death = &Death{Origin: readAddress(r), To: readAddress(r)}
+		m.Death = &Death{Origin: readAddress(r), To: readAddress(r), Kept: kept}
 		for range r.Count() {
 			m.Death.Trail = append(m.Death.Trail, readAddress(r))
 		}
@@ -147,7 +148,7 @@ func readTx(r *wire.Reader) (tx *Tx, settlements []foreignSettlement) {
 }
 
 // errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.
-var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable}
+var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable, ErrNoReceiver}
 
 // A foreignError is one that another partition has answered with.
 type foreignError struct {

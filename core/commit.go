@@ -54,6 +54,8 @@ func (p *plan) attempt(b *Broker, tx *Tx, u urgency, r *reservation, e *errands)
 	case err != nil:
 	case r != nil:
 		p.reserve(r)
+	case u.needsReceiver() && len(tx.sends) > 0 && !p.reachesAnybody():
+		err = noReceiver(tx.sends[0].message)
 	default:
 		p.apply(tx, e)
 	}
@@ -66,7 +68,7 @@ func (p *plan) attempt(b *Broker, tx *Tx, u urgency, r *reservation, e *errands)
 	for i := range p.posts {
 		p.broadcast(&p.posts[i], e)
 	}
-	if p.refused && len(p.taps) == 0 && !slices.ContainsFunc(p.slots, func(s slot) bool { return s.queue != nil }) {
+	if p.refused && !p.reachesAnybody() {
 		return ErrFull
 	}
 	return nil
@@ -112,8 +114,8 @@ func (p *plan) admit(tx *Tx, u urgency) error {
 	if err := p.prune(u); err != nil {
 		return err
 	}
-	if u == ordinary {
-		if err := p.checkCapacity(tx); err != nil {
+	if u != bestEffort && u != forced {
+		if err := p.checkCapacity(tx, u); err != nil {
 			return err
 		}
 	}
@@ -139,7 +141,10 @@ func (p *plan) apply(tx *Tx, e *errands) {
 		}
 	}
 	for _, d := range e.deaths[earlierDeaths:] {
-		d.doom(e)
+		d.record(e)
+	}
+	if tx.replaces != nil {
+		tx.replaces.forget(p.broker, e)
 	}
 	for i := range p.posts {
 		p.displace(&p.posts[i], e)
@@ -175,7 +180,9 @@ func (p *plan) displace(post *post, e *errands) {
 		if s.queue.kind == historyKind && m.Key != "" {
 			s.queue.removeKey(m.Key, e)
 		}
-		s.deadline = withTTL(s.deadline, s.queue.policy.TTL, e.time())
+		if policy := &s.queue.policy; policy.chosenTTL || !s.marks.has(markKept) {
+			s.deadline = withTTL(s.deadline, policy.TTL, e.time())
+		}
 		if m.Group != "" {
 			s.marks |= markGrouped
 		}
@@ -230,14 +237,14 @@ func (p *plan) write(post *post) (confirms bool) {
 	m := post.message
 	p.holds = p.holds[:0]
 	if post.retain && !m.clearsRetained() {
-		p.holds = append(p.holds, Hold{Queue: retainedHolder, Deadline: post.deadline, Marks: uint8(m.Guarantee)})
+		p.holds = append(p.holds, Hold{Queue: retainedHolder, Deadline: post.deadline, Marks: uint16(m.Guarantee)})
 		confirms = true
 	}
 	for _, s := range p.slotsOf(post) {
 		if s.queue == nil || !s.marks.has(markStored|markSpooled) {
 			continue
 		}
-		hold := Hold{Queue: s.queue.id, Deadline: s.deadline, Due: s.due(m), Marks: uint8(s.marks)}
+		hold := Hold{Queue: s.queue.id, Deadline: s.deadline, Due: s.due(m), Marks: uint16(s.marks & storedMarks)}
 		if s.pin != nil {
 			hold.Pin = s.pin.tag
 		}
@@ -259,7 +266,7 @@ func (p *plan) enqueue(post *post, e *errands) {
 	b, m := p.broker, post.message
 	roomy := b.memory.fits(0, p.rules.queueMemory)
 	if post.retain && !m.clearsRetained() {
-		b.retained.set(m, post.deadline, b.memory.fits(0, p.rules.queueMemory/2))
+		b.retained.set(m, post.deadline)
 	}
 	for _, s := range p.slotsOf(post) {
 		q := s.queue
@@ -295,7 +302,7 @@ func (p *plan) broadcast(post *post, e *errands) {
 		t.consumer.push(entry{id: m.ID, deadline: post.deadline, msg: m, size: m.cost, marks: t.marks}, e)
 	}
 	if post.astray > 0 {
-		p.broker.losses.countDropped(NoConsumers, int64(post.astray))
+		p.broker.countDropped("", NoConsumers, int64(post.astray))
 	}
 	if post.unheard {
 		p.broker.lose(m, NoConsumers, or(post.channel.rule.DeadStore, QueueAddress(defaultDeadStore)), e)

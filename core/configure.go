@@ -19,22 +19,23 @@ func (b *Broker) Configure(s Settings) error {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	rules := newRulebook(s, b.rules.Load().declared, routes)
-	b.adopt(rules, b.everyQueue())
+	b.adopt(rules, b.everyQueue)
 	for _, c := range b.connected() {
 		c.review(rules)
 	}
 	return nil
 }
 
-// adopt makes rules current and applies them to queues. b.configureMu is held.
-func (b *Broker) adopt(rules *rulebook, queues []*Queue) {
+// adopt makes rules current and applies them to the affected queues. It lists those only
+// once the rules are current, so that a queue made meanwhile has them either way. b.configureMu is held.
+func (b *Broker) adopt(rules *rulebook, affected func() []*Queue) {
 	if b.rules.Swap(rules) != rules {
 		b.topics.cache.burden(int64(len(rules.topicRules) / 8))
 	}
 	if b.topics.invalidate(); !b.begun {
 		return
 	}
-	for _, q := range queues {
+	for _, q := range affected() {
 		q.refresh()
 	}
 	b.watchDisk(b.store)
@@ -42,12 +43,19 @@ func (b *Broker) adopt(rules *rulebook, queues []*Queue) {
 }
 
 // adoptRule is adopt for one declared rule, or for its end if rule is nil.
-func (b *Broker) adoptRule(on Address, rule *Rule, queues []*Queue) {
+func (b *Broker) adoptRule(on Address, rule *Rule) {
 	rules := b.rules.Load()
-	if rules.declared.set(on, rule); !on.Queue {
-		rules = newRulebook(rules.Settings, rules.declared, rules.routes)
+	rules.declared.set(on, rule)
+	if !on.Queue {
+		b.adopt(newRulebook(rules.Settings, rules.declared, rules.routes), func() []*Queue { return b.historiesOf(on.Name) })
+		return
 	}
-	b.adopt(rules, queues)
+	b.adopt(rules, func() []*Queue {
+		if q := b.Queue(on.Name); q != nil {
+			return []*Queue{q}
+		}
+		return nil
+	})
 }
 
 // Declare stores a rule for one queue or one topic filter. It wins over the
@@ -98,39 +106,35 @@ func (b *Broker) declare(on Address, r Rule) error {
 	} else if _, known := rules.declared.get(on); !known && exceeds(rules.declared.count()+1, rules.Limits.Queues) {
 		return limitReached("limits.queues", rules.Limits.Queues)
 	}
-	var affected []*Queue
-	switch q := b.Queue(on.Name); {
-	case !on.Queue:
-		affected = b.historiesOf(on.Name)
-	case q != nil:
-		affected = []*Queue{q}
-	case backlogPrefix(on.Name) != "" || on.temporary():
-		return fmt.Errorf("queue %q: %w", on.Name, ErrNotFound)
-	default:
-		q, err := b.namedQueue(on.Name)
-		if err != nil {
+	if on.Queue && b.Queue(on.Name) == nil {
+		if backlogPrefix(on.Name) != "" || on.temporary() {
+			return fmt.Errorf("queue %q: %w", on.Name, ErrNotFound)
+		}
+		if _, err := b.namedQueue(on.Name); err != nil {
 			return err
 		}
-		affected = []*Queue{q}
 	}
 	if err := b.storeRule(on, record); err != nil {
 		return err
 	}
-	b.adoptRule(on, rule, affected)
+	b.adoptRule(on, rule)
+	if on.Queue && b.Queue(on.Name) == nil { // it was deleted meanwhile, and takes its rule along
+		b.adoptRule(on, nil)
+		return b.storeRule(on, State{Key: ruleKey(on)})
+	}
 	return nil
 }
 
 // Declared returns the rule that Declare stored for an address.
 func (b *Broker) Declared(on Address) (Rule, bool) { return b.rules.Load().declared.get(on) }
 
+// undeclare tells the other partitions that a deleted queue's rule has ended, unless there is a new one by now.
 func (b *Broker) undeclare(on Address) {
-	if _, ok := b.Declared(on); !ok {
-		return
-	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	_ = b.storeRule(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
-	b.adoptRule(on, nil, nil)
+	if _, again := b.Declared(on); !again {
+		_ = b.storeRule(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
+	}
 }
 
 // Limits returns the current limits, which the caller must not change.

@@ -106,8 +106,9 @@ func TestAcksReachTheDiskWithin100ms(t *testing.T) {
 		r.publish(jobs, "a", "b")
 		p := r.connect("")
 		p.consume("jobs", acking)
+		got := p.expect("a", "b")
 		syncs := r.Stats().Syncs
-		p.settle(p.Ack, p.expect("a", "b")[0])
+		p.settle(p.Ack, got[0])
 		pass(time.Millisecond)
 		equal(t, "the number of syncs", r.Stats().Syncs, syncs)
 		pass(99 * time.Millisecond)

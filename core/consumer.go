@@ -37,6 +37,14 @@ type Consumer struct {
 	passed  map[*lane]uint64 // in each lane, the id up to which it wants nothing
 	stopped bool
 	gone    bool // it has closed too
+	excused int  // of those that it holds, the ones that no longer count against its prefetch
+
+	slowStart slowStart
+
+	// Its client's lock guards these. While it is owed retained messages, the
+	// live ones that come through no queue wait here if their ids are above the gate.
+	gate     uint64
+	withheld []item
 }
 
 // Listen returns a consumer of topics that keeps no backlog. Give it filters with Subscribe.
@@ -128,7 +136,7 @@ func (k *Consumer) selects(m *Message) bool { return k.selector == nil || k.sele
 
 // hasCredit needs its queue's lock.
 func (k *Consumer) hasCredit() bool {
-	return !k.starved.Load() && !exceeds(k.held.length+1, k.prefetch.Load())
+	return !k.starved.Load() && !exceeds(k.held.length-k.excused+1, k.prefetch.Load())
 }
 
 // resume offers a starved consumer's queue another chance. The caller holds no lock.
@@ -140,22 +148,30 @@ func (k *Consumer) resume(e *errands) {
 	q.dispatch(e)
 }
 
-// addBuffer puts a queue of its own in front of a listening consumer. From then
-// on all its messages take that way, so that those with and without acks keep their order.
-func (k *Consumer) addBuffer() {
-	b := k.client.broker
-	b.topics.mu.Lock()
-	defer b.topics.mu.Unlock()
-	if k.subscriber.queue != nil || k.subscriber.closed {
-		return
+// spoolBuffer sends all of a listening consumer's messages through its queue from
+// now on, so that those with and without acks keep their order.
+func (k *Consumer) spoolBuffer() {
+	x := &k.client.broker.topics
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if k.subscriber.queue == nil && !k.subscriber.closed {
+		k.subscriber.queue = k.ownQueueLocked()
+		k.buffer.spools.Store(true)
+		x.invalidate()
 	}
+}
+
+// ownQueueLocked returns a listening consumer's queue, and makes it on first use. topicIndex.mu is held.
+func (k *Consumer) ownQueueLocked() *Queue {
+	if q := k.currentQueue(); q != nil {
+		return q
+	}
+	b := k.client.broker
 	q := b.newQueue(b.nextID(), queueRecord{Kind: bufferKind, Name: k.client.info.Name, autoDelete: true}, false)
 	q.buffer = &k.buffer
 	q.router.add(k)
-	k.buffer.spools.Store(true)
 	k.queue.Store(q)
-	k.subscriber.queue = q
-	b.topics.invalidate()
+	return q
 }
 
 // push puts a topic's message straight into the outbox.
@@ -170,13 +186,33 @@ func (k *Consumer) push(en entry, e *errands) {
 	}
 	k.buffer.fill(en.bufferBytes(), e)
 	c.mu.Lock()
-	c.add(item{consumer: k, entry: en}, e)
+	if k.gate != 0 && (en.id > k.gate || len(k.withheld) > 0) {
+		k.withheld = append(k.withheld, item{consumer: k, entry: en})
+	} else {
+		c.add(item{consumer: k, entry: en}, e)
+	}
 	c.mu.Unlock()
+}
+
+// moveGate lets the withheld messages up to an id go, or all of them for 0.
+func (k *Consumer) moveGate(id uint64, e *errands) {
+	c := k.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k.gate = id
+	for len(k.withheld) > 0 && (id == 0 || k.withheld[0].entry.id <= id) {
+		c.add(k.withheld[0], e)
+		k.withheld[0] = item{}
+		k.withheld = k.withheld[1:]
+	}
+	if len(k.withheld) == 0 {
+		k.withheld = nil
+	}
 }
 
 func (k *Consumer) lose(messages int64) {
 	k.client.dropped.Add(messages)
-	k.client.broker.losses.countDropped(slowConsumer, messages)
+	k.client.broker.countDropped(k.client.info.Name, slowConsumer, messages)
 }
 
 // Stop ends the offers. What is on the wire can still be settled.
@@ -207,7 +243,10 @@ func (k *Consumer) stop() {
 		k.client.forget(k)
 		return
 	}
-	q.locked(func(e *errands) { q.stop(k, e) })
+	q.locked(func(e *errands) {
+		q.stop(k, e)
+		q.saveLeavingLocked(e)
+	})
 	q.deleteIfSpent()
 }
 
@@ -230,7 +269,7 @@ func (k *Consumer) oldestUnacked() *Delivery {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for d := range k.held.all {
-		if d.needsAck {
+		if d.needsAck && !d.excused {
 			return d
 		}
 	}
@@ -249,10 +288,10 @@ func (k *Consumer) close(blamed *Delivery) {
 		k.gone = true
 		for d := range k.held.all {
 			switch {
-			case d.state.Load() == promised:
-				continue
+			case d.state.Load() == promised, d.excused && k.client.proxy == nil:
+				continue // a transaction or a deferred ack will settle it
 			case d == blamed:
-				q.settle(d, cancelled, e)
+				q.settle(d, interrupted, e)
 			case d.needsAck:
 				q.settle(d, returned, e)
 			default:
@@ -260,6 +299,7 @@ func (k *Consumer) close(blamed *Delivery) {
 			}
 			d.state.Store(withdrawn)
 		}
+		q.saveLeavingLocked(e)
 		if q.skipAbsent && len(q.router.consumers) == 0 {
 			q.dropFleeting(e)
 		}

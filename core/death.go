@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // The further reasons for which a message is dropped. They make no dead letter.
@@ -15,8 +14,6 @@ const (
 	deadEnd      Reason = "dead_store_refused" // the dead store was full, or the letter would have looped
 	abandoned    Reason = "publisher_left"     // it was parked when its connection ended
 )
-
-const dropLogInterval = time.Minute
 
 // A Casualty is a message that has died.
 type Casualty struct {
@@ -40,13 +37,25 @@ type death struct {
 	entry     entry
 	reason    Reason
 	detail    string
-	deadStore Address // zero if the drop only needs logging
+	deadStore Address
+	class     class
+	retried   bool // it was held
 	pending   *sync.WaitGroup
 }
 
+// kept reports whether the message must stay in its queue unless its letter is taken.
+func (d *death) kept() bool { return d.entry.marks.has(failureMarks) }
+
 // die ends an entry that is in no line, by way of the dead store if it has one. q.mu is held.
 func (q *Queue) die(c class, en entry, why Reason, e *errands) {
-	deadStore := c.rule.over(q.policy.Policy).DeadStore
+	policy := c.rule.over(q.policy.Policy)
+	deadStore := policy.DeadStore
+	if why == Rejected || why == Undeliverable || why == MaxDeliveries {
+		deadStore = policy.FailureStore
+	}
+	if q.kind == bufferKind {
+		en.marks &^= failureMarks // a buffer ends with its connection, so it can hold nothing back
+	}
 	switch {
 	case q.mirror != nil:
 		q.mirror.end(c, en, late, e) // nothing else can befall it here
@@ -57,15 +66,27 @@ func (q *Queue) die(c class, en entry, why Reason, e *errands) {
 		q.discard(c, &en, e) // ageing out of a history is no loss
 	case deadStore.IsZero():
 		q.drop(c, en, why, e)
+	case deadStore == QueueAddress(q.name) && q.kind == namedKind:
+		en.marks |= failureMark(why)
+		q.holdLocked(c, en, e)
 	default:
 		q.leaving++
-		q.leave(c, &en)
-		if q.dying == nil {
-			q.dying = new(sync.WaitGroup)
-		}
-		q.dying.Add(1)
-		e.deaths = append(e.deaths, death{queue: q, entry: en, reason: why, deadStore: deadStore, pending: q.dying})
+		q.depart(death{entry: en, reason: why, deadStore: deadStore, class: c}, e)
 	}
+}
+
+// depart starts an entry on its way to the dead store. q.mu is held.
+func (q *Queue) depart(d death, e *errands) {
+	if d.kept() {
+		q.reserved.add(d.entry.size, +1) // it may come back
+	}
+	q.leave(d.class, &d.entry)
+	if q.dying == nil {
+		q.dying = new(sync.WaitGroup)
+	}
+	q.dying.Add(1)
+	d.queue, d.pending = q, q.dying
+	e.deaths = append(e.deaths, d)
 }
 
 // explain adds the receiver's words to the end of id, if that was the last one noted. q.mu is held.
@@ -82,22 +103,18 @@ func (q *Queue) explain(id uint64, detail string, e *errands) {
 // drop ends an entry that is in no line, with no letter. q.mu is held.
 func (q *Queue) drop(c class, en entry, why Reason, e *errands) {
 	q.discard(c, &en, e)
-	q.countDrop(why, e)
+	q.countDrop(why)
 }
 
-func (q *Queue) countDrop(why Reason, e *errands) {
+func (q *Queue) countDrop(why Reason) {
 	q.dropped++
-	q.broker.losses.countDropped(why, 1)
-	if q.kind != bufferKind && e.time() >= q.reported.Add(dropLogInterval) {
-		q.reported = e.time()
-		e.deaths = append(e.deaths, death{queue: q, reason: why})
-	}
+	q.broker.countDropped(q.name, why, 1)
 }
 
 // lose ends a topic's message that no queue held.
 func (b *Broker) lose(m *Message, why Reason, deadStore Address, e *errands) {
 	if deadStore.IsZero() {
-		b.losses.countDropped(why, 1)
+		b.countDropped("", why, 1)
 		return
 	}
 	b.memory.hold(m)
@@ -108,10 +125,6 @@ func (b *Broker) lose(m *Message, why Reason, deadStore Address, e *errands) {
 func (b *Broker) bury(deaths []death, e *errands) {
 	var p *plan
 	for i, d := range deaths {
-		if d.deadStore.IsZero() {
-			b.log.Warn("queue is dropping messages", "queue", d.queue.name, "reason", d.reason, "dropped", d.queue.Stats().Dropped)
-			continue
-		}
 		if p == nil {
 			p = new(plan)
 		}
@@ -153,28 +166,47 @@ func (b *Broker) move(p *plan, d death, e *errands) {
 	m, err := b.loadOne(d.entry)
 	if m == nil {
 		b.log.Error("cannot read a message for its dead store", "id", d.entry.id, "error", err)
-		d.countAs(b, damaged, e)
+		d.countAs(b, damaged)
 		d.done()
 		return
 	}
-	var tx *Tx
-	if letter := b.letter(d.casualty(m, e)); letter != nil {
-		tx = &Tx{sends: []send{{message: letter}}}
-	}
+	tx := b.letterOf(&d, m, e)
 	if tx != nil && b.mesh != nil {
 		switch s, err := p.split(b, tx, e); {
 		case err != nil:
 			tx = nil
-		case s.keep&b.mesh.others() != 0:
-			b.mesh.postLetter(p, d, s, e)
+		case s.keep&b.mesh.others() == 0:
+			tx = s.local()
+		case d.kept():
+			d.record(e)
+			b.mesh.forwardLetter(d)
 			return
 		default:
-			tx = s.local()
+			b.mesh.postLetter(p, d, s, e)
+			return
 		}
 	}
+	if d.kept() {
+		d.conclude(tx != nil && p.commit(b, tx, keptLetter, e) == nil, e)
+		return
+	}
 	d.forget(b, e) // the commit below takes the release along
-	d.count(b, tx != nil && p.commit(b, tx, bestEffort, e) == nil, e)
+	d.count(b, tx != nil && p.commit(b, tx, bestEffort, e) == nil)
 	d.done()
+}
+
+// letterOf returns the transaction that sends a death's letter, or nil if that would circle.
+func (b *Broker) letterOf(d *death, m *Message, e *errands) *Tx {
+	letter := b.letter(d.casualty(m, e))
+	if letter == nil {
+		return nil
+	}
+	tx := &Tx{sends: []send{{message: letter}}}
+	if d.kept() {
+		letter.Death.Kept = true
+		tx.replaces = d
+	}
+	return tx
 }
 
 func (d death) casualty(m *Message, e *errands) Casualty {
@@ -188,13 +220,11 @@ func (d death) casualty(m *Message, e *errands) Casualty {
 	return c
 }
 
-// doom makes a death hold with the next commit, which may come before its letter's.
-// After a crash between the two, the message expires rather than return.
-func (d death) doom(e *errands) {
-	if !d.deadStore.IsZero() {
-		hold := d.entry.hold(d.queue.id)
-		hold.Deadline = e.time()
-		e.change(d.entry.marks, Change{ID: d.entry.id, Hold: hold})
+// record stores why a message has failed, for a commit that may come before its
+// letter's. After a crash between the two it is held, and the letter is written then.
+func (d death) record(e *errands) {
+	if d.kept() {
+		e.change(d.entry.marks, Change{ID: d.entry.id, Hold: d.entry.hold(d.queue.id)})
 	}
 }
 
@@ -214,21 +244,35 @@ func (d death) done() {
 }
 
 // count enters a death in the accounts, once it is known whether the dead store has taken its letter.
-func (d death) count(b *Broker, taken bool, e *errands) {
+func (d death) count(b *Broker, taken bool) {
 	if taken {
-		d.countAs(b, "", e)
+		d.countAs(b, "")
 	} else {
-		d.countAs(b, deadEnd, e)
+		d.countAs(b, deadEnd)
+	}
+}
+
+// arriveLocked reverses depart's counts, once the entry's fate is known.
+func (d death) arriveLocked() {
+	q := d.queue
+	if d.retried {
+		q.held.retrying--
+	} else {
+		q.leaving--
+	}
+	if d.kept() {
+		q.reserved.add(d.entry.size, -1)
+		q.left.fire()
 	}
 }
 
 // countAs takes the reason why it got no letter, if any.
-func (d death) countAs(b *Broker, failure Reason, e *errands) {
+func (d death) countAs(b *Broker, failure Reason) {
 	q := d.queue
 	if q != nil {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.leaving--
+		d.arriveLocked()
 	}
 	switch {
 	case failure == "":
@@ -236,8 +280,25 @@ func (d death) countAs(b *Broker, failure Reason, e *errands) {
 			q.dead++
 		}
 	case q != nil:
-		q.countDrop(failure, e)
+		q.countDrop(failure)
 	default:
-		b.losses.countDropped(failure, 1)
+		b.countDropped("", failure, 1)
 	}
+}
+
+// Deny dead-stores a message that the client was not permitted to publish, for a
+// protocol that cannot refuse one. The client's next confirmation waits for the letter.
+func (c *Client) Deny(m *Message, why error) {
+	b := c.broker
+	if b.Limits().checkMessage(m) != nil {
+		b.countDropped("", Denied, 1)
+		return
+	}
+	c.workMu.Lock()
+	w := c.begin()
+	m.prepare(&w.errands)
+	b.lose(m, Denied, QueueAddress(defaultDeadStore), &w.errands)
+	w.deaths[len(w.deaths)-1].detail = why.Error()
+	c.catchUp(w)
+	_ = c.published(w, nil) // it only slows the publisher
 }

@@ -301,7 +301,7 @@ func TestRedrivenLetterKeepsToItsSubscriptionsGuarantee(t *testing.T) {
 }
 
 func TestRejectInATransactionOutlastsACrashBeforeItsLetter(t *testing.T) {
-	scenario(t, core.Settings{}, func(_ *testing.T, r *rig) {
+	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
 		r.publish(jobs, "job")
 		p := r.connect("")
 		p.consume(jobs.Name, acking)
@@ -318,5 +318,6 @@ func TestRejectInATransactionOutlastsACrashBeforeItsLetter(t *testing.T) {
 		r.holds("results", "it failed")
 		r.holds(jobs.Name)
 		r.holds("dead", "job")
+		equal(t, "the reason", header(r.browse("dead")[0], "dead-reason"), "rejected")
 	})
 }

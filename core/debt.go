@@ -15,6 +15,7 @@ type debt struct {
 	trunk  *trunk
 	ticket ticket
 	round  uint64 // of the trunk's settling
+	serial uint64 // rises each time that the debt grows
 }
 
 // everything stands for the ticket that covers all that was sent over a trunk before.
@@ -24,7 +25,7 @@ const everything = ticket(math.MaxUint64)
 const settleTime = 4 * lazyCommit
 
 func (t *trunk) newDebt(owed ticket) debt {
-	d := debt{t, owed, t.round.Load()}
+	d := debt{trunk: t, ticket: owed, round: t.round.Load()}
 	select {
 	case t.owed <- struct{}{}:
 	default:
@@ -61,9 +62,10 @@ func (t *trunk) sync(owed ticket) call {
 func (c *Client) owe(d debt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.indebted = true
+	c.incurred++
+	d.serial = c.incurred
 	if i := slices.IndexFunc(c.debts, func(other debt) bool { return other.trunk == d.trunk }); i >= 0 {
-		c.debts[i] = debt{d.trunk, max(c.debts[i].ticket, d.ticket), max(c.debts[i].round, d.round)}
+		c.debts[i] = debt{d.trunk, max(c.debts[i].ticket, d.ticket), max(c.debts[i].round, d.round), d.serial}
 	} else {
 		c.debts = append(slices.DeleteFunc(c.debts, debt.settled), d)
 	}
@@ -71,11 +73,9 @@ func (c *Client) owe(d debt) {
 
 // syncElsewhere returns once the client has none of the debts that it had.
 func (c *Client) syncElsewhere() (err error) {
-	c.syncMu.Lock() // or a second caller would find nothing left to wait for
-	defer c.syncMu.Unlock()
 	c.mu.Lock()
-	debts := slices.DeleteFunc(c.debts, debt.settled)
-	c.debts = nil
+	c.debts = slices.DeleteFunc(c.debts, debt.settled)
+	debts := slices.Clone(c.debts)
 	c.mu.Unlock()
 	calls := make([]call, len(debts))
 	for i, d := range debts {
@@ -83,9 +83,12 @@ func (c *Client) syncElsewhere() (err error) {
 	}
 	for i, call := range calls {
 		if _, failure := call.await(); failure != nil {
-			c.owe(debts[i])
 			err = errors.Join(err, failure)
+			continue
 		}
+		c.mu.Lock()
+		c.debts = slices.DeleteFunc(c.debts, func(d debt) bool { return d == debts[i] }) // unless it has grown since
+		c.mu.Unlock()
 	}
 	return err
 }

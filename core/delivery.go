@@ -26,6 +26,8 @@ type Delivery struct {
 	state    atomic.Uint32
 	pin      uint16
 	needsAck bool
+	excused  bool      // its ack waits for its client's earlier publishes; the queue's lock guards it
+	replayed *replayed // set if it is a retained message that the queue has no entry for
 
 	prev, next *Delivery // among its consumer's
 }
@@ -85,8 +87,7 @@ func (d *Delivery) Guarantee() Guarantee {
 // Deadline returns when the message expires for this consumer, by its own deadline or a rule.
 func (d *Delivery) Deadline() Instant { return d.entry.deadline }
 
-// Redelivered reports whether the message is known to have been on the wire
-// before. After a crash that is not known of those that were unacked.
+// Redelivered reports whether the message may have been on the wire before.
 func (d *Delivery) Redelivered() bool { return d.entry.marks.has(markDelivered) }
 
 // Retained reports whether the message was Replayed, or is a live one with

@@ -209,7 +209,6 @@ type subscribeRequest struct {
 	To           queueKeyValue
 	Subscription Subscription
 	Replay       Replay
-	User         string
 	Identity     Identity
 	Trusted      bool
 }
@@ -219,7 +218,7 @@ func (m *mirror) subscribe(want Subscription, when Replay) (existed bool, err er
 	if err != nil {
 		return false, err
 	}
-	existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.Name, s.Identity, s.Trusted})
+	existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.Identity, s.Trusted})
 	if errors.Is(err, ErrUnavailable) {
 		m.check(err)
 	}
@@ -231,7 +230,7 @@ func (b *Broker) subscribeHere(from caller, r subscribeRequest) (existed bool, e
 	if err != nil {
 		return false, err
 	}
-	s := &subscription{Subscription: r.Subscription, Identity: r.Identity.named(r.User), Trusted: r.Trusted, owner: &q.subscriber}
+	s := &subscription{Subscription: r.Subscription, Identity: r.Identity, Trusted: r.Trusted, owner: &q.subscriber}
 	if s.selector, err = b.Selector(s.Selector); err != nil {
 		return false, err
 	}

@@ -1,6 +1,6 @@
 package core
 
-// marks describe an entry. The low byte is stored as Hold.Marks: never renumber it.
+// marks describe an entry. The storedMarks are in Hold.Marks: never renumber them.
 type marks uint16
 
 const (
@@ -12,8 +12,17 @@ const (
 	markVolatile   marks = 1 << 6 // on disk only to save memory; a restart drops it
 	markDelivered  marks = 1 << 7 // it has been on the wire before
 
-	markStored  marks = 1 << 8
-	markSpooled marks = 1 << 9
+	markKept marks = 1 << 8 // the default dead store's default bounds do not apply to it
+
+	// An entry with one of these has failed for that reason, and is never offered again.
+	markRejected      marks = 1 << 9
+	markUndeliverable marks = 1 << 10
+	markExhausted     marks = 1 << 11
+	failureMarks            = markRejected | markUndeliverable | markExhausted
+
+	markStored  marks = 1 << 14
+	markSpooled marks = 1 << 15
+	storedMarks       = markStored - 1
 
 	travellingMarks = guaranteeMarks | markRetained | markReplayed | markDelivered // what a mirror keeps
 )
@@ -32,7 +41,7 @@ type entry struct {
 }
 
 func (en *entry) hold(queue uint64) Hold {
-	return Hold{Queue: queue, Deadline: en.deadline, Failures: en.failures, Marks: uint8(en.marks)}
+	return Hold{Queue: queue, Deadline: en.deadline, Failures: en.failures, Marks: uint16(en.marks & storedMarks)}
 }
 
 // journalOf returns the journal that has a message with these marks, or nil.

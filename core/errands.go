@@ -62,6 +62,10 @@ func (b *Broker) catchUp(e *errands) {
 			c.resumeStarved(e)
 		}
 	}
+	b.writeChanges(e)
+}
+
+func (b *Broker) writeChanges(e *errands) {
 	if len(e.changes) > 0 {
 		e.await(b.store.write(e.changes))
 		e.changes = e.changes[:0]

@@ -13,6 +13,9 @@ var (
 	ErrTooLarge = errors.New("too large")     // no amount of waiting would make it fit
 	ErrFull     = errors.New("limit reached") // the text names the limit
 
+	// ErrNoReceiver refuses to move a message to an address where nothing would get it.
+	ErrNoReceiver = errors.New("nothing subscribes to it")
+
 	// ErrBlocked is no refusal: the publish must wait, and belongs in Client.Park.
 	ErrBlocked = errors.New("blocked by a limit")
 )

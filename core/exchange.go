@@ -22,13 +22,14 @@ type exchange struct {
 	mesh    *mesh
 	client  *Client
 	id      uint64
-	urgency urgency // of the local parts
-	patient bool    // it waits until its parcels have been applied
+	urgency urgency
+	patient bool // it waits until its parcels have been applied
 
 	plan      plan
 	errands   *errands
 	splits    []*split
 	byParcels bool
+	journals  partitionSet // where its lasting transactions are first written
 	local     prepared
 	trunks    []*trunk // to the partitions that have been asked to reserve
 	over      func()   // is called once the transactions have arrived everywhere, or never will
@@ -51,6 +52,10 @@ func (c *Client) exchange(txs []*Tx, u urgency, patient bool, e *errands) (int, 
 		x.over = m.beginRetaining()
 	}
 	x.split(txs)
+	if err := x.keepOrder(); err != nil {
+		x.over()
+		return 0, err
+	}
 	x.prepare()
 	var applied <-chan struct{}
 	if x.byParcels {
@@ -64,6 +69,9 @@ func (c *Client) exchange(txs []*Tx, u urgency, patient bool, e *errands) (int, 
 	}
 	if x.accepted == 0 {
 		return 0, x.refusal()
+	}
+	if x.journals != 0 && u != forced {
+		c.unsynced.Store(uint32(x.journals))
 	}
 	if applied != nil && patient {
 		if err := x.await(applied); err != nil {
@@ -105,17 +113,25 @@ func (x *exchange) stopAt(index int, why error, where *trunk) {
 func (x *exchange) split(txs []*Tx) {
 	x.accepted = len(txs)
 	changed := x.mesh.changed.next()
+	allLast := true
 	for i, tx := range txs {
 		s, err := x.plan.split(x.mesh.broker, tx, x.errands)
 		if err != nil {
 			x.stopAt(i, err, nil)
 			return
 		}
-		if i == 0 {
-			x.byParcels = s.needsParcels()
-		} else if s.needsParcels() && !x.byParcels {
-			x.accepted = i
-			return
+		// If a run's transactions go to different partitions, only the outboxes keep a later one from outliving an earlier.
+		lasts := tx.lasts()
+		allLast = allLast && lasts
+		if !x.byParcels && (s.needsParcels() || lasts && x.journals != 0 && x.journals != s.keep) {
+			if i > 0 && !allLast { // the outboxes would write them to disk
+				x.accepted = i
+				return
+			}
+			x.byParcels = true
+		}
+		if lasts {
+			x.journals = s.keep
 		}
 		for partition := range (s.keep & x.mesh.others()).all {
 			if x.trunkTo(partition) == nil {
@@ -150,6 +166,7 @@ func (x *exchange) prepare() {
 		var parts wire.Writer // filled beforehand, so that the trunk is not locked meanwhile
 		parts.Uint(x.id)
 		parts.Flags(x.byParcels)
+		parts.Byte(byte(x.urgency))
 		for index, s := range x.splits {
 			if part := s.parts[t.peer.number]; part != nil {
 				parts.Count(index)
@@ -163,11 +180,21 @@ func (x *exchange) prepare() {
 			x.stopAt(index, x.local.add(&x.plan, index, part, x.urgency, x.errands), nil)
 		}
 	}
+	received := x.local.received()
 	for i, t := range x.trunks {
-		if r, err := calls[i].await(); err != nil {
+		r, err := calls[i].await()
+		if err != nil {
 			x.stopAt(x.firstFor(t), blocked{refusal: refusalOf(err)}, nil) // nothing is decided, so it can wait for the next owner
-		} else {
-			x.stopAt(int(r.Uint()), readError(r), t)
+			continue
+		}
+		x.stopAt(int(r.Uint()), readError(r), t)
+		for r.More() {
+			received = append(received, int(r.Uint()))
+		}
+	}
+	for index := 0; index < x.accepted && x.urgency.needsReceiver(); index++ {
+		if m := x.splits[index].first; m != nil && !slices.Contains(received, index) {
+			x.stopAt(index, noReceiver(m), nil)
 		}
 	}
 }
@@ -280,7 +307,7 @@ func (c *Client) forward(txs []*Tx, patient bool) (n int, err error) {
 
 	var e errands
 	if n > 0 {
-		n, err = c.exchange(txs[:n], ordinary, patient, &e)
+		n, err = c.exchange(txs[:n], txs[0].urgency, patient, &e)
 	}
 	if errors.Is(err, ErrUnavailable) {
 		c.Evict(err) // the others of the run may have taken effect too, and must not be tried again
@@ -308,7 +335,8 @@ func (b *Broker) delegate(ctx context.Context, tx *Tx) error {
 func (b *Broker) commitHere(from caller, encoded []byte) (nothing, error) {
 	r := wire.NewReader(encoded)
 	tx, _ := readTx(r)
-	if tx.placed = false; r.Err() != nil {
+	tx.placed, tx.urgency = false, moving
+	if r.Err() != nil {
 		return nothing{}, r.Err()
 	}
 	return nothing{}, b.Commit(from, tx)

@@ -62,7 +62,7 @@ func (b *Broker) fenceHere(from caller, request purgeRequest) (r purgeResult, er
 		q.fence = max(q.fence, b.ids.Load())
 		q.purge = PurgeRecord{Time: time.Now(), User: request.User}
 		q.save()
-		r = purgeResult{Purged: q.detach(e), Unacked: q.ledger.total.count}
+		r = purgeResult{Purged: q.detach(e), Unacked: q.ledger.total.count + q.excused}
 		dying, q.dying, counted = q.dying, nil, q.purged
 	})
 	if b.mesh != nil {
@@ -106,26 +106,37 @@ func (q *Queue) endPurge(removed bool) error {
 func (q *Queue) detach(e *errands) int64 {
 	before := q.ledger.total.count
 	q.ledger = ledger{}
+	q.cancelReplaysLocked(e)
 	for d := range q.deliveries {
-		if d.pin == 0 && q.recall(d, e) {
+		recalled := d.pin == 0 && q.recall(d, e)
+		switch {
+		case d.replayed != nil && recalled:
+			d.replayed.returnLocked(e)
+		case d.replayed != nil:
+		case recalled:
 			en := d.takeEntry()
 			q.broker.forget(q.id, &en, e)
-		} else {
+		default:
 			q.ledger.add(d.class.rule, &d.entry, +1)
+			if d.excused {
+				q.ledger.addSize(d.class.rule, d.entry.size, -1)
+			}
 		}
 	}
 	for _, d := range q.pinned {
 		q.ledger.add(d.class.rule, &d.entry, +1)
 	}
-	if lanes := q.lanes; q.ready+q.delayed > 0 {
+	if lanes := q.lanes; q.ready+q.delayed+q.held.count > 0 {
 		q.broker.spawn(func(ctx context.Context) {
 			for _, l := range lanes {
-				q.broker.sweep(ctx, q.id, &l.ready)
-				q.broker.sweep(ctx, q.id, &l.delayed)
+				for _, line := range l.lines() {
+					q.broker.sweep(ctx, q.id, line)
+				}
 			}
 		})
 	}
 	q.lanes, q.dues, q.ready, q.delayed = nil, nil, 0, 0
+	q.held = heldMessages{retrying: q.held.retrying}
 	q.router.rewind()
 	purged := before - q.ledger.total.count
 	q.purged += purged

@@ -64,12 +64,6 @@ func (id Identity) lasting() Identity {
 	return id
 }
 
-// named completes an Identity from another partition. An older release sends only the name.
-func (id Identity) named(name string) Identity {
-	id.Name = name
-	return id
-}
-
 func (id Identity) described() string {
 	if id.Name == "" {
 		return "an anonymous client"

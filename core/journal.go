@@ -32,7 +32,7 @@ type journal struct {
 	synced   atomic.Uint64 // the last ticket that is safe
 	pending  atomic.Int64  // the expected bytes of what is not yet committed
 	reserved atomic.Int64  // and of what exchanges have yet to decide
-	shedding atomic.Bool   // backlogs are being asked to give way
+	share    backlogShare
 	advanced signal
 	wanted   chan struct{} // asks the committer to take the open batch
 	turn     chan struct{} // full during a commit, or while a pause allows none

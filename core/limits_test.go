@@ -188,9 +188,10 @@ func TestFilesStayWithinTheirLimitAndShrink(t *testing.T) {
 	}
 }
 
-func TestAbsentDevicesBlockNobodyAndARunawayQueueEvictsNothingOfTheirs(t *testing.T) {
+func TestAbsentDevicesThatMayDropBlockNobodyAndARunawayQueueEvictsNothingOfTheirs(t *testing.T) {
 	const limit = 2 << 20
-	scenario(t, core.Settings{Limits: limits(func(l *core.Limits) { l.Store = limit })}, func(t *testing.T, r *rig) {
+	s := core.Settings{Limits: limits(func(l *core.Limits) { l.Store = limit }), Queues: []core.Rule{{Match: "mqtt:*", WhenFull: new(core.DropOldest)}}}
+	scenario(t, s, func(t *testing.T, r *rig) {
 		p := r.connect("")
 		p.backlog("mqtt:small", "quiet")
 		for _, name := range numbered(5, 1) {

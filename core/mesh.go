@@ -17,7 +17,7 @@ import (
 const failoverPatience = 15 * time.Second
 
 // meshVersion is what both ends of a trunk must speak.
-const meshVersion = 1
+const meshVersion = 2
 
 // A mesh is a partition's dealings with the others.
 type mesh struct {
@@ -26,6 +26,7 @@ type mesh struct {
 	changed signal  // fires when a trunk comes up
 	trunks  sync.WaitGroup
 	office  office
+	letters letterQueue
 	totals  *peerTotals
 
 	greeted, flushed, joined milestone
@@ -238,4 +239,5 @@ func (m *mesh) close() {
 		}
 	}
 	m.trunks.Wait()
+	m.letters.await(context.Background())
 }

@@ -172,6 +172,7 @@ const (
 	MaxDeliveries Reason = "max_deliveries"
 	NoConsumers   Reason = "no_consumers"
 	Undeliverable Reason = "undeliverable"
+	Denied        Reason = "denied"
 )
 
 // A Death is what a dead letter remembers of its past.
@@ -179,4 +180,5 @@ type Death struct {
 	Origin Address   // the queue that lost the message, or its topic if no queue held it
 	To     Address   // where the message had been sent
 	Trail  []Address // what it has left since it was last delivered; it may not return there
+	Kept   bool      // on its way to the dead store: no default bound there may cost it
 }

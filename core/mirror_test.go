@@ -166,7 +166,9 @@ func TestPurgeClearsDeadLettersEverywhereOrNamesThePartitionThatItCouldNotReach(
 		c.rejoin(2)
 		report, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, purge.Options{})
 		c.rigs[0].must(err)
-		equal(t, "the report", report, purge.Report{DeadPurged: 2})
+		equal(t, "the report", report, purge.Report{DeadPurged: 1}) // the other was held in its queue, and purged there
+		c.holds(work.Name)
+		c.holds(morgue.Name)
 	})
 }
 
@@ -208,15 +210,28 @@ func TestDeadLetterArrivesOnceWhicheverPartitionCrashes(t *testing.T) {
 	}
 }
 
-func TestLetterThatAnotherPartitionRefusesCountsAsDroppedAtItsQueue(t *testing.T) {
+func TestRejectedMessageIsHeldUntilAnotherPartitionHasRoomForItsLetter(t *testing.T) {
 	rules := core.Settings{Queues: append([]core.Rule{{Match: "morgue*", MaxMessages: new(int64(1))}}, toThere.Queues...)}
 	clusterScenario(t, rules, func(t *testing.T, c *cluster) {
 		p := c.connect(0)
 		p.consume(work.Name, acking)
 		c.publish(1, work, "a", "b")
 		p.settle(p.Reject, p.expect("a", "b")...)
+		pass(time.Second)
 		s := c.stats(work.Name)
-		equal(t, "dead and dropped", [2]int64{s.Dead, s.Dropped}, [2]int64{1, 1})
+		equal(t, "dead, held and dropped", [3]int64{s.Dead, s.Held, s.Dropped}, [3]int64{1, 1, 0})
+		c.crash(1)
+		c.rejoin(1)
+		pass(time.Minute)
+		c.holds(work.Name, "b")
+		c.holds(morgue.Name, "a")
+
+		undertaker := c.connect(2)
+		undertaker.consume(morgue.Name, acking)
+		undertaker.settle(undertaker.Ack, undertaker.expect("a")...)
+		pass(2 * time.Second)
+		equal(t, "the reason", header(undertaker.expect("b")[0].message, "dead-reason"), "rejected")
+		c.holds(work.Name)
 	})
 }
 
@@ -254,9 +269,12 @@ func TestPinMovesADeliveryIntoTheSessionsPartitionExactlyOnce(t *testing.T) {
 		p.backlog(name, "none")
 		session := p.attach(name)
 		p.encode = func(d *core.Delivery) (*core.Delivery, error) { return d.Pin(session, 7) }
+		p.consume(work.Name, acking)
+		pass(time.Second)
+		p.stall()
 		c.publish(1, work, "once")
 		c.rigs[1].disk.hold()
-		p.consume(work.Name, acking)
+		p.resume()
 		p.expect("once")
 		for _, victim := range []int{1, 2} {
 			c.crash(victim)

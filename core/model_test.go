@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -238,6 +239,12 @@ func (x *machine) Redrive(t *rapid.T) {
 	// One at a time, or how far the writer has got would decide which priority goes first.
 	for _, letter := range x.browse("dead") {
 		_, err := deadstore.Redrive(t.Context(), x.Broker, "dead", deadstore.Options{Selector: "n = " + string(letter.Body)})
+		if len(x.model.waiting)+len(x.model.unacked) >= modelCapacity {
+			if !errors.Is(err, core.ErrFull) {
+				t.Fatalf("a redrive into a full queue ends with %v", err)
+			}
+			return
+		}
 		x.must(err)
 		synctest.Wait()
 		i := slices.IndexFunc(x.model.dead, func(msg *modelMessage) bool { return msg.text == string(letter.Body) })

@@ -91,7 +91,7 @@ type item struct {
 	delivery *Delivery // from a queue
 	consumer *Consumer // straight from a topic
 	entry    entry     // of either; for a frame, size alone is set, and id if it waits for other partitions
-	ticket   ticket    // what a frame waits for
+	ticket   ticket    // what a frame or a delivery waits for
 }
 
 func (it *item) isFrame() bool { return it.delivery == nil && it.consumer == nil }
@@ -163,7 +163,7 @@ func (c *Client) queueFrame(frame []byte, t ticket, confirms bool, e *errands) {
 		m.items = append(m.items, item{ticket: t})
 	}
 	en := &m.items[len(m.items)-1].entry
-	if en.size += uint32(len(frame)); confirms && c.indebted {
+	if en.size += uint32(len(frame)); confirms && c.incurred > 0 {
 		en.id = 1
 	}
 	m.count(&c.broker.memory)
@@ -257,7 +257,10 @@ func (c *Client) takesBytes() bool {
 // deliver queues a delivery for which there is a reservation. The item has a hold
 // of its own on the message, which it keeps in memory even if the delivery is recalled.
 func (c *Client) deliver(d *Delivery, e *errands) {
-	it := item{delivery: d, entry: d.entry}
+	it := item{delivery: d, entry: d.entry, ticket: d.queue.doubt.ticketFor(&d.entry)}
+	if d.replayed != nil {
+		it.entry = d.replayed.entry
+	}
 	if m := it.entry.msg; m != nil {
 		c.broker.memory.hold(m)
 	}

@@ -254,6 +254,9 @@ func (b *Broker) SyncAll(ctx context.Context) error {
 }
 
 func (b *Broker) syncHere(from caller, _ nothing) (nothing, error) {
+	if b.mesh != nil {
+		b.mesh.letters.await(from)
+	}
 	return nothing{}, cmp.Or(b.drainAll(from), b.Sync(from))
 }
 
@@ -269,7 +272,7 @@ func (m *mesh) postLetter(p *plan, d death, s *split, e *errands) {
 	defer d.done()
 	d.forget(b, e)
 	d.entry.msg = nil // the verdict may take a whole failover
-	v := &verdict{pending: 1, then: func(taken bool, e *errands) { d.count(b, taken, e) }}
+	v := &verdict{pending: 1, then: func(taken bool, _ *errands) { d.count(b, taken) }}
 	err := m.postParts(p, s, parcel{kind: letterParcel}, v, e)
 	v.count(err == nil && s.keep.has(b.partition), e)
 }
@@ -314,6 +317,6 @@ func (b *Broker) copyRule(r *wire.Reader, receipt State) error {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	b.store.write(nil, record, receipt)
-	b.adoptRule(on, rule, nil)
+	b.adoptRule(on, rule)
 	return nil
 }

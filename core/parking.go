@@ -23,22 +23,44 @@ const (
 type parking struct {
 	waiting    []parkedItem // the first is being tried
 	bytes      int64
-	confirming int // how many of them will send a confirmation
+	confirming int   // how many of them will send a confirmation
+	deferred   int   // how many of them are settlements
+	credit     int64 // the bytes on disk that those will free, less what publishes have taken in advance
 	refusing   bool
 	interrupt  context.CancelFunc // ends the wait of the first
 	moved      signal
 }
 
+// A parkedItem is a transaction, a deferred settlement, or else a confirmation.
 type parkedItem struct {
-	tx       *Tx // nil for a confirmation
-	done     func(error)
-	frame    []byte
-	confirms bool
-	deadline time.Time
+	tx         *Tx
+	done       func(error)
+	settlement settlement
+	frame      []byte
+	confirms   bool
+	deadline   time.Time
+}
+
+func (p parkedItem) isSettlement() bool { return p.settlement.delivery != nil }
+
+// freed returns the bytes on disk that the item's acks will free.
+func (p parkedItem) freed() (bytes int64) {
+	switch {
+	case p.isSettlement():
+		return diskCost(p.settlement.delivery.entry.size, 1)
+	case p.tx != nil && len(p.tx.sends) == 0:
+		for _, s := range p.tx.settlements {
+			bytes += diskCost(s.delivery.entry.size, 1)
+		}
+	}
+	return bytes
 }
 
 func (p parkedItem) size() int64 {
-	if p.tx == nil {
+	switch {
+	case p.isSettlement():
+		return 0 // maxDeferred bounds them
+	case p.tx == nil:
 		return int64(len(p.frame)) + stepOverhead
 	}
 	return p.tx.size
@@ -56,6 +78,7 @@ func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
 		s.message.cost = uint32(s.message.Size())
 		c.broker.memory.hold(s.message)
 	}
+	c.excuse(tx)
 	c.mu.Lock()
 	p := c.park(parkedItem{tx: tx, done: done, confirms: confirms, deadline: c.broker.blockDeadline()})
 	c.mu.Unlock()
@@ -74,6 +97,15 @@ func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
 	}
 }
 
+// excuse frees the room of what a transaction only acks, since a publish before it may be waiting for that.
+func (c *Client) excuse(tx *Tx) {
+	for _, s := range tx.settlements {
+		if len(tx.sends) == 0 && s.outcome != cancelled {
+			c.gather(settlement{delivery: s.delivery, outcome: excused})
+		}
+	}
+}
+
 // park appends an item. c.mu is held.
 func (c *Client) park(item parkedItem) *parking {
 	if c.parking == nil {
@@ -87,6 +119,10 @@ func (c *Client) park(item parkedItem) *parking {
 	if item.confirms {
 		p.confirming++
 	}
+	if item.isSettlement() {
+		p.deferred++
+	}
+	p.credit += item.freed()
 	return p
 }
 
@@ -97,11 +133,18 @@ func (c *Client) mayReadOn(p *parking) bool {
 	if len(p.waiting) <= 1 || p.bytes <= rules.parkingBytes && c.broker.memory.fits(0, rules.Limits.Memory) {
 		return true
 	}
-	if c.outbox.unacked > 0 && c.stuck.Load() && p.interrupt != nil {
+	if c.outbox.unacked > 0 {
+		c.refuseParkedLocked()
+	}
+	return false
+}
+
+// refuseParkedLocked refuses all that a limit holds back.
+func (c *Client) refuseParkedLocked() {
+	if p := c.parking; c.stuck.Load() && p.interrupt != nil {
 		p.refusing = true
 		p.interrupt()
 	}
-	return false
 }
 
 // setStuck counts the client among the blocked ones, or no longer.
@@ -146,19 +189,33 @@ func (c *Client) unpark(p *parking) {
 	}
 }
 
-// run returns the first item, and in a cluster the transactions that can go with it.
+// run returns the first item and those that can go with it: more settlements
+// after a settlement, and in a cluster more of both kinds after a transaction.
 func (p *parking) run(most int, cluster bool) []parkedItem {
-	n, bytes := 1, int64(0)
-	for cluster && n < min(most, len(p.waiting)) && p.waiting[0].tx != nil && p.waiting[n].tx != nil && bytes < runBytes {
-		n, bytes = n+1, bytes+p.waiting[n].size()
+	first := p.waiting[0]
+	n, txs, bytes := 1, 1, int64(0)
+	for ; n < len(p.waiting) && (first.isSettlement() || cluster && first.tx != nil); n++ {
+		next := p.waiting[n]
+		if next.isSettlement() {
+			continue
+		}
+		if first.tx == nil || next.tx == nil || txs == most || bytes >= runBytes {
+			break
+		}
+		txs, bytes = txs+1, bytes+next.size()
 	}
 	return p.waiting[:n:n]
 }
 
 func (p *parking) drop(n int) {
 	for _, item := range p.waiting[:n] {
-		if p.bytes -= item.size(); item.confirms {
+		p.bytes -= item.size()
+		p.credit = max(p.credit-item.freed(), 0)
+		if item.confirms {
 			p.confirming--
+		}
+		if item.isSettlement() {
+			p.deferred--
 		}
 	}
 	clear(p.waiting[:n])
@@ -168,38 +225,68 @@ func (p *parking) drop(n int) {
 // process returns how many of a run it has dealt with, which is at least one.
 func (c *Client) process(ctx context.Context, run []parkedItem) (n int) {
 	defer c.Flush()
-	if run[0].tx == nil {
+	switch {
+	case run[0].isSettlement():
+		_ = c.settleDeferred(run) // it has evicted the client
+		return len(run)
+	case run[0].tx == nil:
 		// Once the client is evicted, what came before may have been abandoned, and this would vouch for it.
 		if c.ctx.Err() == nil {
 			c.Answer(run[0].frame)
 		}
 		return 1
 	}
-	// The end of a connection abandons what a limit holds back, and all that follows a failure.
-	// What is only on its way to another partition would have arrived on a single node.
-	var err error
-	if c.stuck.Load() || c.abandoning {
-		err = context.Cause(c.ctx)
-	}
+	n, err := c.commitRun(ctx, run)
 	if err == nil {
-		txs := make([]*Tx, len(run))
-		for i, item := range run {
-			txs[i] = item.tx
-		}
-		n, err = c.persevere(ctx, txs, run[0].deadline, true)
+		err = c.settleDeferred(run[:n]) // before the confirmations, which vouch for them too
+	} else if c.ctx.Err() != nil && len(run[0].tx.sends) > 0 {
+		c.broker.countDropped(c.info.Name, abandoned, int64(len(run[0].tx.sends)))
 	}
-	if err != nil && c.ctx.Err() != nil {
-		c.broker.losses.countDropped(abandoned, int64(len(run[0].tx.sends)))
-	}
-	n = max(n, 1)
 	for _, item := range run[:n] {
-		for _, s := range item.tx.sends {
-			c.broker.memory.release(s.message)
+		if item.tx != nil {
+			c.endParked(item, err)
 		}
-		item.done(err)
 	}
 	c.abandoning = c.abandoning || err != nil && c.ctx.Err() != nil
 	return n
+}
+
+// commitRun returns how many items of a run are accepted or need no more waiting, or else 1 and why the first is refused.
+func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err error) {
+	// The end of a connection abandons what a limit holds back, and all that follows a failure.
+	// What is only on its way to another partition would have arrived on a single node.
+	if c.ctx.Err() != nil && (c.abandoning || c.stuck.Load() && len(run[0].tx.sends) > 0) {
+		return 1, context.Cause(c.ctx)
+	}
+	txs := make([]*Tx, 0, len(run))
+	for _, item := range run {
+		if item.tx != nil {
+			txs = append(txs, item.tx)
+		}
+	}
+	accepted, err := c.persevere(ctx, txs, run[0].deadline, true)
+	if err != nil {
+		return 1, err
+	}
+	for n < len(run) && (accepted > 0 || run[n].tx == nil) {
+		if run[n].tx != nil {
+			accepted--
+		}
+		n++
+	}
+	return n, nil
+}
+
+func (c *Client) endParked(item parkedItem, err error) {
+	for _, s := range item.tx.sends {
+		c.broker.memory.release(s.message)
+	}
+	if err != nil && len(item.tx.sends) == 0 {
+		for _, s := range item.tx.settlements {
+			c.gather(settlement{delivery: s.delivery, outcome: returned}) // they are excused, so no close would return them
+		}
+	}
+	item.done(err)
 }
 
 func (b *Broker) blockDeadline() time.Time {
@@ -229,6 +316,10 @@ func (c *Client) persevere(ctx context.Context, txs []*Tx, deadline time.Time, p
 			return n, err
 		}
 		txs = txs[:min(len(txs), 2)]
+		if txs[0].urgency == ordinary && c.spendCredit(txs[0]) {
+			txs[0].urgency, txs = credited, txs[:1]
+			continue
+		}
 		c.noteStuck()
 		if b.stopping.Load() {
 			return 0, ErrStopping
@@ -237,13 +328,13 @@ func (c *Client) persevere(ctx context.Context, txs []*Tx, deadline time.Time, p
 		case <-wait.room:
 		case <-time.After(recheck):
 		case <-timeout:
-			b.refused.Add(1)
+			c.countRefusal()
 			return 0, fmt.Errorf("%w, and limits.block_timeout has passed", wait.refusal)
 		case <-ctx.Done():
 			if c.ctx.Err() != nil {
 				return 0, context.Cause(c.ctx)
 			}
-			b.refused.Add(1)
+			c.countRefusal()
 			return 0, wait.refusal
 		}
 	}
@@ -313,9 +404,8 @@ func (c *Client) Confirm(frame []byte) {
 			c.park(parkedItem{frame: slices.Clone(frame), confirms: true})
 		}
 		overfull := behind && c.parking.bytes > c.broker.rules.Load().parkingBytes+c.parking.waiting[0].size()+maxFrameBytes
-		if overfull && c.stuck.Load() && c.parking.interrupt != nil {
-			c.parking.refusing = true
-			c.parking.interrupt()
+		if overfull {
+			c.refuseParkedLocked()
 		}
 		c.mu.Unlock()
 		if behind {

@@ -25,7 +25,7 @@ func (d *Delivery) Pin(session *Consumer, tag uint16) (*Delivery, error) {
 		c.broker.finish(&e)
 		c.pinTicket = max(c.pinTicket, e.ticket)
 	}()
-	if d.queue != q {
+	if d.queue != q || d.replayed != nil {
 		return d.moveTo(session, tag, &e)
 	}
 	q.mu.Lock()
@@ -45,7 +45,7 @@ func (d *Delivery) moveTo(session *Consumer, tag uint16, e *errands) (*Delivery,
 	m := d.message.Copy()
 	m.To, m.Deadline, m.Due = d.Address(), d.entry.deadline, 0
 	pin := &pinning{session: session, tag: tag}
-	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), marks: d.entry.marks & guaranteeMarks, pin: pin}}}
+	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), marks: d.entry.marks & (guaranteeMarks | markRetained | markReplayed), pin: pin}}}
 	tx.Ack(d)
 	// It fails only if the consumer, the session or the broker is ending.
 	if session.client.force(tx, e) != nil || pin.delivery == nil {

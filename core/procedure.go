@@ -45,7 +45,7 @@ var (
 	unbinding     procedure[string, nothing]
 	noting        procedure[queueKeyValue, nothing]
 	tuning        procedure[credit, nothing]
-	replaying     procedure[replayRequest, page]
+	replaying     procedure[replayRequest, replayAnswer]
 	hearing       procedure[bool, nothing]
 
 	counting       procedure[nothing, statsReport]

@@ -96,7 +96,8 @@ func (p *proxy) Encode(out *Buffer, d *Delivery) error {
 		w.Int(int64(d.entry.deadline))
 		w.Byte(byte(d.entry.marks))
 		w.Uint(uint64(d.entry.size))
-		writePublished(w, d.Message())
+		w.Uint(d.entry.id) // that of a replayed message differs from its own
+		writeMessage(w, d.Message())
 	})
 	out.B = w.B
 	return nil
@@ -129,7 +130,7 @@ func (t *trunk) onReport(number uint64, r *wire.Reader) {
 	}
 	for range r.Count() {
 		id, o, detail := r.Uint(), outcome(r.Byte()), r.Text()
-		if d := p.held[id]; d != nil && o <= forbidden {
+		if d := p.held[id]; d != nil {
 			q.settle(d, o, e)
 			q.explain(id, detail, e)
 		}

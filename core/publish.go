@@ -44,7 +44,7 @@ func (c *Client) Publish(m *Message) error {
 	case err != nil:
 	case c.parked.Load():
 		err = ErrBlocked
-	case ch.direct && !m.Retain && m.Due == 0:
+	case ch.direct && !m.Retain && m.Due == 0 && (m.Guarantee == AtMostOnce || !c.overtakesElsewhere()):
 		c.broker.fanOut(ch, m, &w.errands)
 	default:
 		w.single.sends, w.single.visible = append(w.single.sends[:0], send{message: m}), true
@@ -60,9 +60,7 @@ func (c *Client) Publish(m *Message) error {
 // Commit is Publish for a transaction: all of it takes effect or none.
 // Nobody sees its messages before they are synced.
 func (c *Client) Commit(tx *Tx) error {
-	if tx.whole = true; len(tx.sends) == 0 {
-		return c.Try(tx) // in Park, its acks could wait behind a publish that waits for them
-	}
+	tx.whole = true
 	return c.try(tx, c.parked.Load())
 }
 
@@ -123,15 +121,21 @@ func (w *work) count(m *Message) {
 
 // check reports why the client may not publish m at all. c.workMu is held.
 func (c *Client) check(w *work, m *Message) (*channel, error) {
-	ch, err := w.plan.lookUp(c.broker, m.To)
-	if err != nil {
-		return nil, err
-	}
-	if ch != c.permitted {
-		if err := c.authorize(ActionPublish, m.To); err != nil {
+	b := c.broker
+	ch := c.permitted
+	if ch == nil || ch.address != m.To || !b.topics.current(ch) {
+		// The permission comes before the lookup, which would list the topic as lately used.
+		generation := b.topics.generation.Load()
+		err := c.authorize(ActionPublish, m.To)
+		if err != nil {
+			return nil, cmp.Or(m.To.Check(), err)
+		}
+		if ch, err = w.plan.lookUp(b, m.To); err != nil {
 			return nil, err
 		}
-		c.permitted = ch
+		if ch.generation == generation { // or the permission may be older than the channel
+			c.permitted = ch
+		}
 	}
 	return ch, c.checkContent(m, &ch.rules.Limits)
 }
@@ -162,9 +166,17 @@ func (c *Client) checkContent(m *Message, limits *Limits) error {
 }
 
 func (c *Client) commit(w *work, tx *Tx) error {
+	b := c.broker
 	c.catchUp(w) // earlier acks make room first
-	err := w.plan.commit(c.broker, tx, ordinary, &w.errands)
+	ordered := b.mesh != nil && tx.lasts()
+	if ordered && c.overtakesElsewhere() {
+		return errElsewhere
+	}
+	err := w.plan.commit(b, tx, tx.urgency, &w.errands)
 	c.catchUp(w)
+	if ordered && err == nil && len(tx.sends) > 0 {
+		c.unsynced.Store(uint32(only(b.partition)))
+	}
 	return err
 }
 
@@ -178,12 +190,17 @@ func (c *Client) published(w *work, err error) error {
 	full := slices.Clone(w.full)
 	c.workMu.Unlock()
 	if err != nil && !errors.Is(err, ErrBlocked) {
-		b.refused.Add(1)
+		c.countRefusal()
 	}
 	c.Flush()
 	awaitBuffers(c.ctx, full)
 	b.pace(c.ctx)
 	return err
+}
+
+func (c *Client) countRefusal() {
+	c.refused.Add(1)
+	c.broker.refused.Add(1)
 }
 
 // catchUp applies the client's acks and does its errands, all but waking writers. c.workMu is held.

@@ -45,9 +45,13 @@ type Queue struct {
 	ready       int64
 	delayed     int64
 	dues        dueHeap
+	held        heldMessages
+	doubt       redeliveryDoubt
+	replays     *replays    // nil unless a subscription is still owed retained messages
 	pinned      []*Delivery // unacked, and waiting for their consumer to return
 	router      router
 	ledger      ledger
+	excused     int64        // deliveries whose acks wait for their clients' earlier publishes; the ledger leaves them out
 	reserved    tally        // room that exchanges hold
 	unclaimed   partitionSet // those that do not need a backlog that lasts while it is claimed
 	fence       uint64       // ids up to this one are purged
@@ -61,8 +65,7 @@ type Queue struct {
 
 	enqueued, acked, purged, dead, dropped int64
 	recovered                              int64
-	leaving                                int64   // count as ready until it is known whether the dead store takes them
-	reported                               Instant // when a drop was last logged
+	leaving                                int64 // count as ready until it is known whether the dead store takes them
 }
 
 // A class is what entries must share to stand in one lane.
@@ -74,14 +77,17 @@ type class struct {
 // A lane is the part of a queue that is of one class. Most queues have one.
 type lane struct {
 	class
-	ready, delayed line
+	ready, delayed, held line
 }
+
+func (l *lane) lines() [3]*line { return [...]*line{&l.ready, &l.delayed, &l.held} }
 
 // QueueStats account for a queue since the broker started:
 // Enqueued = Ready + Delayed + Unacked + Acked + Purged + Dead + Dropped.
 type QueueStats struct {
 	Name                                   string
 	Ready, Delayed, Unacked                int64
+	Held                                   int64 // of the delayed: they have failed, and wait for room in the dead store
 	Bytes, Consumers                       int64
 	Enqueued, Acked, Purged, Dead, Dropped int64
 	Recovered                              int64 // the part of Enqueued that was in the store at the start
@@ -112,9 +118,11 @@ func (q *Queue) Policy() Policy {
 func (q *Queue) Stats() QueueStats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	held := q.held.count + q.held.retrying
 	return QueueStats{
-		Name: q.name, Ready: q.ready + q.leaving, Delayed: q.delayed, Unacked: q.ledger.total.count - q.ready - q.delayed,
-		Bytes: q.ledger.total.bytes, Consumers: int64(len(q.router.consumers)),
+		Name: q.name, Ready: q.ready + q.leaving, Delayed: q.delayed + held, Held: held,
+		Unacked: q.ledger.total.count + q.excused - q.ready - q.delayed - q.held.count,
+		Bytes:   q.ledger.total.bytes, Consumers: int64(len(q.router.consumers)),
 		Enqueued: q.enqueued, Acked: q.acked, Purged: q.purged, Dead: q.dead, Dropped: q.dropped,
 		Recovered: q.recovered, LastPurge: q.purge,
 	}
@@ -141,7 +149,7 @@ func (q *Queue) currentPolicy() queuePolicy {
 	case logKind:
 		return queuePolicy{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.keep}}
 	case bufferKind, outboxKind:
-		return queuePolicy{Policy: Policy{WhenFull: DropOldest}}
+		return queuePolicy{Policy: Policy{WhenFull: DropOldest, Retry: defaultRetry}}
 	default:
 		return rules.policy(QueueAddress(q.name))
 	}
@@ -155,6 +163,7 @@ func (q *Queue) refresh() {
 			q.router.rewind()
 		}
 		q.trim(nil, e)
+		q.retryHeldLocked(e)
 		q.dispatch(e)
 	})
 	if !q.autoDelete { // or its end would need the lock that the caller holds
@@ -171,7 +180,7 @@ func (q *Queue) lane(c class) *lane {
 		}
 	}
 	q.lanes = slices.DeleteFunc(q.lanes, func(l *lane) bool {
-		empty := l.ready.length+l.delayed.length == 0
+		empty := l.ready.length+l.delayed.length+l.held.length == 0
 		if empty {
 			q.router.forget(l)
 		}
@@ -218,7 +227,7 @@ func (q *Queue) place(c class, en entry, due Instant, e *errands) {
 // find returns a waiting entry.
 func (q *Queue) find(id uint64) (class, entry, bool) {
 	for _, l := range q.lanes {
-		for _, line := range [...]*line{&l.ready, &l.delayed} {
+		for _, line := range l.lines() {
 			if en, ok := line.after(id - 1); ok && en.id == id {
 				return l.class, en, true
 			}
@@ -236,6 +245,10 @@ func (q *Queue) take(id uint64) (class, entry, bool) {
 		}
 		if en, ok := l.delayed.remove(id); ok {
 			q.delayed--
+			return l.class, en, true
+		}
+		if en, ok := l.held.remove(id); ok {
+			q.held.count--
 			return l.class, en, true
 		}
 	}

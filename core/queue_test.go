@@ -203,8 +203,8 @@ func TestOrderHoldsThroughPagingAndSpooling(t *testing.T) {
 			t.Fatalf("temp holds only %d bytes", r.Usage().Temp.Used)
 		}
 		p.consume("jobs", core.ConsumerOptions{})
-		p.expect(texts...)
 		pass(time.Second)
+		p.expect(texts...)
 		equal(t, "memory in use", r.Usage().Memory.Used, 0)
 	})
 }
@@ -319,6 +319,9 @@ func TestRecallLetsNoMessageOvertakeAnother(t *testing.T) {
 		for range 10 {
 			p := r.connect("")
 			p.consume("jobs", core.ConsumerOptions{})
+			r.publish(jobs, "first")
+			pass(time.Second) // its slow start
+			p.expect("first")
 			p.stall()
 			for _, text := range texts {
 				r.must(p.Publish(core.NewMessage(jobs, []byte(text))))

@@ -10,7 +10,7 @@ import (
 //
 //	queue/ID           a queueRecord; ID is decimal
 //	sub/ID/KEY         one of that queue's subscriptions
-//	item/ID/KEY        a value in that queue's Table, as the adapter wrote it
+//	item/ID/KEY        a value in that queue's Table, as the adapter wrote it; KEY $replay/SUB is a replayRecord
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
 //	table/users/NAME   a user that was added at run time, as Broker.StoreUser got it
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
@@ -37,6 +37,8 @@ type queueRecord struct {
 	Fence       uint64       `json:"fence,omitempty"`
 	Purge       PurgeRecord  `json:"purge,omitzero"`
 	Unclaimed   partitionSet `json:"unclaimed,omitempty"`
+	Consumed    bool         `json:"consumed,omitempty"`
+	Doubt       uint64       `json:"doubt,omitempty"` // redeliveryDoubt.upTo
 
 	autoDelete bool // such a queue is never stored
 }
@@ -56,7 +58,7 @@ func (t *Table) recordKey(key string) string {
 	return tableRecords + "/" + t.name + "/" + key
 }
 
-func stateRecord[T queueRecord | Rule | *subscription](key string, v T) State {
+func stateRecord[T queueRecord | Rule | *subscription | replayRecord](key string, v T) State {
 	value, _ := json.Marshal(v) // only a NaN could fail, and Rule.check refuses it
 	return State{Key: key, Value: value}
 }
@@ -69,11 +71,12 @@ func parseRule(value []byte) (Rule, error) {
 }
 
 // save writes a durable queue's record. q.mu is held, or q is new.
-func (q *Queue) save() {
-	if q.durable && !q.deleted {
-		q.broker.store.write(nil, stateRecord(queueKey(q.id), queueRecord{
-			Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep, Fence: q.fence, Purge: q.purge,
-			Unclaimed: q.unclaimed,
-		}))
+func (q *Queue) save() ticket {
+	if !q.durable || q.deleted {
+		return 0
 	}
+	return q.broker.store.write(nil, stateRecord(queueKey(q.id), queueRecord{
+		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep,
+		Fence: q.fence, Purge: q.purge, Unclaimed: q.unclaimed, Consumed: q.doubt.consumed, Doubt: q.doubt.upTo,
+	}))
 }

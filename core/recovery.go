@@ -34,6 +34,11 @@ func (b *Broker) recover(purge bool) error {
 	if err := b.store.partition.Messages(r.readMessage); err != nil {
 		return err
 	}
+	for _, q := range r.queues {
+		if err := r.resume(q); err != nil {
+			return err
+		}
+	}
 	// The clock keeps ids unique across restarts where nothing was stored; the
 	// store keeps them rising where the clock went back.
 	b.raiseIDs(max(r.highest, retainedHolder, uint64(max(time.Now().UnixMicro(), 0))<<4))
@@ -56,6 +61,17 @@ func (b *Broker) recover(purge bool) error {
 		b.mesh.openOutboxes()
 	}
 	return nil
+}
+
+// resume takes up what a queue was in the middle of.
+func (r *recovery) resume(q *Queue) error {
+	if q.doubt.consumed {
+		q.doubt = redeliveryDoubt{upTo: r.highest}
+		q.save()
+	}
+	highest, err := q.restoreReplays()
+	r.highest = max(r.highest, highest)
+	return err
 }
 
 func (r *recovery) readState() error {
@@ -138,7 +154,7 @@ func (r *recovery) readQueue(decimal string, value []byte) error {
 		return err
 	}
 	r.queues[id] = r.broker.newQueue(id, record, true)
-	r.highest = max(r.highest, id, record.Fence)
+	r.highest = max(r.highest, id, record.Fence, record.Doubt)
 	if record.Kind != outboxKind {
 		r.broker.list(r.queues[id])
 		return nil
@@ -188,6 +204,8 @@ func (r *recovery) readMessage(s *Summary) {
 func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entry) {
 	c := class{priority: s.Priority}
 	switch {
+	case en.marks.has(markKept):
+		c.rule = keptLetters
 	case q.kind != backlogKind:
 	case s.Topic == "":
 		c.rule = fromNamedQueue
@@ -197,11 +215,18 @@ func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entry) {
 		}
 		c.rule = r.rule
 	}
+	if q.doubt.consumed || en.id <= q.doubt.upTo {
+		en.marks |= markDelivered
+	}
 	q.admit(c, &en, &r.errands)
 	q.recovered++
-	if h.Pin != 0 {
+	switch {
+	case h.Pin != 0:
 		q.keepPinned(c, en, h.Pin)
-	} else {
+	case en.marks.has(failureMarks):
+		q.placeHeldLocked(c, en)
+		q.held.retryAt = Now() // it may have lacked only the time to write its letter
+	default:
 		q.place(c, en, h.Due, &r.errands)
 	}
 }

@@ -41,6 +41,7 @@ func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
 		skipAbsent: r.SkipAbsent, keep: r.Keep, fence: r.Fence, purge: r.Purge, unclaimed: r.Unclaimed, autoDelete: r.autoDelete,
 	}
+	q.doubt = redeliveryDoubt{consumed: r.Consumed, upTo: r.Doubt}
 	q.subscriber = subscriber{id: id, queue: q, passive: q.kind == logKind}
 	q.table = Table{broker: b, queue: id, durable: durable}
 	q.policy = q.currentPolicy()
@@ -134,13 +135,12 @@ type BacklogOptions struct {
 // backlogTerms say who opens a backlog, and how.
 type backlogTerms struct {
 	BacklogOptions
-	User     string
 	Identity Identity
 	Trusted  bool
 }
 
 func (c *Client) backlogTerms(o BacklogOptions) backlogTerms {
-	return backlogTerms{o, c.info.Identity.Name, c.info.Identity.lasting(), c.info.Trusted}
+	return backlogTerms{o, c.info.Identity.lasting(), c.info.Trusted}
 }
 
 // OpenBacklog returns the subscription backlog with a name such as "mqtt:CLIENT", and makes it if
@@ -168,7 +168,7 @@ func checkBacklogName(name string) error {
 
 func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *Queue, existed bool, err error) {
 	b := c.broker
-	user := terms.Identity.named(terms.User)
+	user := terms.Identity
 	r := queueRecord{
 		Kind: backlogKind, Name: name, Owner: user.Name, OwnerMethod: user.Method,
 		SkipAbsent: terms.SkipAbsent, autoDelete: terms.AutoDelete && !terms.Durable,
@@ -274,12 +274,20 @@ func (q *Queue) deleteIf(condition func() bool) {
 	b.mu.Lock()
 	q.mu.Lock()
 	deleting := !q.deleted && condition()
+	address, declared := QueueAddress(q.name), false
 	if deleting {
 		q.deleted, q.fence = true, math.MaxUint64
 		b.unlist(q)
+		var records []State
 		if q.durable {
-			b.store.write(nil, State{Key: queueKey(q.id)})
+			records = append(records, State{Key: queueKey(q.id)})
 		}
+		// The rule ends under b.mu too, or a new queue of that name could start with it.
+		if _, declared = b.Declared(address); declared && !q.archive() && q.kind != bufferKind {
+			b.rules.Load().declared.set(address, nil)
+			records = append(records, State{Key: ruleKey(address)})
+		}
+		b.store.write(nil, records...)
 		q.empty(&e)
 	}
 	consumers := slices.Clone(q.router.consumers)
@@ -297,8 +305,8 @@ func (q *Queue) deleteIf(condition func() bool) {
 		}
 	}
 	q.table.close()
-	if !q.archive() && q.kind != bufferKind {
-		b.undeclare(QueueAddress(q.name))
+	if declared && !q.archive() && q.kind != bufferKind {
+		b.undeclare(address)
 	}
 	for _, k := range consumers {
 		k.client.Evict(fmt.Errorf("%w: %.200q", ErrDeleted, q.name))

@@ -1,165 +1,461 @@
 package core
 
 import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
 	"slices"
-
-	"bridge/internal/wire"
+	"strings"
+	"time"
 )
 
-// A replay gives a new subscription its retained messages.
+// replayKeyPrefix and a subscription's key name its replayRecord in the queue's table.
+const replayKeyPrefix = "$replay/"
+
+// A replay gives a new subscription its retained messages, a page at a time, as its
+// consumer takes them. They go out through the subscriber's queue, but are not in
+// it: they count against no capacity, and their bodies stay where they are retained.
+//
+// What entered the queue before the subscription goes first. What enters later waits
+// until the replay has offered all, so no live message overtakes an older retained one.
+//
+// The queue's lock guards a replay.
 type replay struct {
-	broker  *Broker
-	to      receiver
-	plan    plan
-	errands *errands
+	replayRecord
+	queue        *Queue
+	subscription *subscription
+
+	cursor   retainedCursor
+	watch    *watch      // nil in partition 0
+	ready    []*replayed // oldest first
+	unacked  int
+	fetching bool
+	ended    bool
 }
 
-// retainedFor returns the retained messages under a filter that a user may see. retained.mu is held.
-func (b *Broker) retainedFor(filter string, user Identity, trusted bool) []entry {
+// A replayRecord is what a durable queue stores of a replay.
+type replayRecord struct {
+	Position uint64 `json:"position"`       // the queue's entries with higher ids wait for the replay
+	Settled  uint64 `json:"settled"`        // all retained messages up to this id are acked
+	Sent     uint64 `json:"sent,omitempty"` // those up to this one may have gone out before a restart
+	UpTo     uint64 `json:"up_to"`
+}
+
+// replayed is one retained message on its way. Its entry is the retained slot's, or
+// else has the message, if that came from another partition.
+type replayed struct {
+	replay *replay
+	entry  entry
+}
+
+// replays are those of one queue.
+type replays struct {
+	byKey   map[string]*replay
+	owing   []*replay // those that have more to offer, by position
+	unsaved map[*replay]struct{}
+}
+
+// beginReplay holds back what is published from now on. Follow it with start or cancel.
+// It returns nil if the subscriber has ended.
+func (b *Broker) beginReplay(s *subscription, e *errands) *replay {
+	b.topics.mu.Lock()
+	q := s.owner.queue
+	if q == nil && !s.owner.closed {
+		q = s.owner.consumer.ownQueueLocked()
+	}
+	b.topics.mu.Unlock()
+	if q == nil {
+		return nil
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted {
+		return nil
+	}
+	q.cancelReplayLocked(s.Key, e)
+	r := &replay{queue: q, subscription: s, cursor: retainedCursor{Filter: s.Filter}, fetching: true}
+	r.Position = b.nextID()
+	if b.partition == hub {
+		r.cursor.UpTo = r.Position
+	}
+	r.enlistLocked(e)
+	r.saveLocked()
+	return r
+}
+
+func (r *replay) enlistLocked(e *errands) {
+	q := r.queue
+	if q.replays == nil {
+		q.replays = &replays{byKey: make(map[string]*replay), unsaved: make(map[*replay]struct{})}
+	}
+	q.replays.byKey[r.subscription.Key] = r
+	r.oweLocked(e)
+}
+
+// oweLocked puts r among the replays that have more to offer.
+func (r *replay) oweLocked(e *errands) {
+	all := r.queue.replays
+	if at, found := r.find(all.owing); !found {
+		all.owing = slices.Insert(all.owing, at, r)
+		r.queue.moveGateLocked(e)
+	}
+}
+
+func (r *replay) find(owing []*replay) (at int, found bool) {
+	return slices.BinarySearchFunc(owing, r.Position, func(other *replay, position uint64) int { return cmp.Compare(other.Position, position) })
+}
+
+// moveGateLocked makes the messages that pass a listening consumer's queue by wait as those in it do.
+func (q *Queue) moveGateLocked(e *errands) {
+	if q.buffer == nil {
+		return
+	}
+	var gate uint64
+	if q.replays != nil && len(q.replays.owing) > 0 {
+		gate = q.replays.owing[0].Position
+	}
+	q.buffer.consumer.moveGate(gate, e)
+}
+
+// start reads the first page at once if it is r's turn. Outside partition 0 it must ask
+// in any case, since the answer says which retained messages are older than the subscription.
+func (r *replay) start(ctx context.Context) error {
+	q, b := r.queue, r.queue.broker
+	q.mu.Lock()
+	cursor, first := r.cursor, !r.ended && q.replays.owing[0] == r
+	q.mu.Unlock()
+	var page []entry
+	var err error
+	switch {
+	case first:
+		page, err = r.read(ctx, &cursor)
+	case b.partition != hub:
+		_, err = r.ask(ctx, &cursor, 0)
+	}
+	if r.watch != nil {
+		b.retained.endWatch(r.watch)
+	}
+	r.accept(cursor, page)
+	return err
+}
+
+// fetch reads the next page in the background. It outlasts a failover of partition 0.
+func (r *replay) fetch(ctx context.Context, cursor retainedCursor) {
+	page, err := r.read(ctx, &cursor)
+	if err != nil {
+		select {
+		case <-time.After(recheck):
+		case <-ctx.Done():
+		}
+	}
+	r.accept(cursor, page)
+}
+
+// read returns the next page, less what the subscription does not select.
+func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entry, error) {
+	b, s := r.queue.broker, r.subscription
+	if b.partition != hub {
+		return r.ask(ctx, cursor, b.replayPageBytes())
+	}
+	page := b.retained.page(cursor, b.visibleTo(s))
+	if s.selector == nil && s.SkipOrigin == "" {
+		return page, nil
+	}
+	var selected []entry
+	for en, err := range b.loaded(page) {
+		if err != nil {
+			b.log.Error("cannot read a retained message", "error", err)
+		} else if s.selects(en.msg) {
+			en.msg = nil // the writer loads it again, so that it takes no memory while it waits
+			selected = append(selected, en)
+		}
+	}
+	return selected, nil
+}
+
+func (b *Broker) visibleTo(s *subscription) func(topic string) bool {
 	rules := b.rules.Load()
-	return b.retained.matching(filter, func(topic string) bool {
-		return trusted || rules.allows(user, ActionSubscribe, TopicAddress(topic))
+	return func(topic string) bool {
+		return s.Trusted || rules.allows(s.Identity, ActionSubscribe, TopicAddress(topic))
+	}
+}
+
+// accept takes a page that was read up to cursor.
+func (r *replay) accept(cursor retainedCursor, page []entry) {
+	q := r.queue
+	q.locked(func(e *errands) {
+		r.fetching = false
+		if r.ended {
+			return
+		}
+		all := make([]replayed, len(page))
+		for i, en := range page {
+			if en.msg != nil && r.watch.has(en.msg.To.Name) {
+				continue
+			}
+			en.marks = en.marks&markStored | marks(min(r.subscription.Guarantee, en.marks.guarantee())) | markReplayed
+			if en.id <= r.Sent {
+				en.marks |= markDelivered
+			}
+			if en.msg != nil {
+				q.broker.memory.hold(en.msg)
+			}
+			all[i] = replayed{r, en}
+			r.ready = append(r.ready, &all[i])
+		}
+		r.cursor = cursor
+		r.saveLocked()
+		q.dispatch(e)
 	})
 }
 
-// overfull reports whether so many messages are lost. A replay may overfill a buffer once, but not again and again.
-func (r *replay) overfull(messages int) bool {
-	k := r.to.consumer
-	if k == nil || !k.buffer.overfull() {
+// owingLocked returns the replay that later messages wait for, if any.
+func (q *Queue) owingLocked() *replay {
+	if q.replays == nil || len(q.replays.owing) == 0 {
+		return nil
+	}
+	return q.replays.owing[0]
+}
+
+// offerLocked gives k the next retained message, and reports whether it took one.
+func (r *replay) offerLocked(k *Consumer, e *errands) bool {
+	for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, e) {
+		r.ready[0].releaseLocked()
+		r.ready = r.ready[1:]
+	}
+	if len(r.ready) == 0 {
 		return false
 	}
-	k.lose(int64(messages))
+	next := r.ready[0]
+	en := next.entry
+	if !k.client.reserve(k, en.size, k.needsAck(en.marks.guarantee())) {
+		return false
+	}
+	r.ready = r.ready[1:]
+	r.unacked++
+	en.msg, en.marks = nil, en.marks&^markStored // the record is the retained slot's
+	if k.client.proxy != nil {
+		en.id = r.queue.broker.nextID() // a mirror tells its messages apart by id, and orders them by it
+	}
+	d := newDelivery(r.queue, k, class{}, en)
+	d.replayed = next
+	k.client.deliver(d, e)
 	return true
 }
 
-// run is all of a replay in the hub. retained.mu is held for reading.
-func (r *replay) run() {
-	b, s := r.broker, r.to.subs[0]
-	entries := b.retainedFor(s.Filter, s.Identity, s.Trusted)
-	if r.overfull(len(entries)) {
+// wantsNextLocked reports whether k selects the next message. If not, a copy enters
+// the queue, where another consumer can find it and where it holds nobody up.
+func (r *replay) wantsNextLocked(k *Consumer, e *errands) bool {
+	q, next := r.queue, r.ready[0].entry
+	if next.msg, _ = q.broker.loadOne(next); next.msg == nil || k.selects(next.msg) {
+		return true
+	}
+	c, en := q.adoptLocked(next, e)
+	q.place(c, en, 0, e)
+	return false
+}
+
+// advanceReplaysLocked asks for the first replay's next page, or passes the turn on, which it reports.
+func (q *Queue) advanceReplaysLocked(e *errands) (passed bool) {
+	all := q.replays
+	if len(all.owing) == 0 {
+		return false
+	}
+	r := all.owing[0]
+	switch {
+	case len(r.ready) > 0 || r.fetching:
+		return false
+	case !r.cursor.Done:
+		// Pages from another partition take memory, so while that is short each waits for the acks of the last.
+		if len(q.router.consumers) > 0 && (r.unacked == 0 || q.broker.partition == hub || q.broker.replayPageBytes() == pageBytes) {
+			r.fetching = true
+			cursor := r.cursor
+			q.broker.spawn(func(ctx context.Context) { r.fetch(ctx, cursor) })
+		}
+		return false
+	case r.unacked > 0 && q.mirrorsAreBehindLocked():
+		q.wakeAt(e.time().Add(expiryStep))
+		return false
+	}
+	all.owing[0] = nil
+	all.owing = all.owing[1:]
+	q.moveGateLocked(e)
+	if r.unacked == 0 {
+		r.endLocked(e)
+	}
+	return true
+}
+
+// settleReplayedLocked ends the delivery of a retained message. If the outcome needs an entry, for its
+// retry or its letter, it gives d one, and reports that the caller must go on with that.
+func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, e *errands) (goOn bool) {
+	m := d.replayed
+	switch *o {
+	case returned, interrupted:
+		m.entry.marks |= markDelivered
+		fallthrough
+	case unsent:
+		m.returnLocked(e)
+		return false
+	case undeliverable:
+		*o = oversized // the message is still retained, so its letter need not be kept at any cost
+		fallthrough
+	case cancelled, rejected, oversized:
+		en := m.entry
+		en.msg, _ = q.broker.loadOne(en) // one that has been replaced needs neither
+		if goOn = en.msg != nil && !m.replay.ended; goOn {
+			d.class, d.entry = q.adoptLocked(en, e)
+		}
+	}
+	m.replay.unacked--
+	m.releaseLocked()
+	m.replay.progressLocked(e)
+	return goOn
+}
+
+// adoptLocked enters a copy of a replayed message in the queue's accounts. The caller places or ends it.
+func (q *Queue) adoptLocked(en entry, e *errands) (class, entry) {
+	b, m := q.broker, en.msg.Copy()
+	m.prepare(e)
+	m.ID = b.nextID()
+	b.memory.hold(m)
+	en.id, en.msg, en.marks = m.ID, m, en.marks&^markStored
+	c := class{rule: b.rules.Load().topicRule(m.To.Name), priority: m.Priority}
+	q.admit(c, &en, e)
+	return c, en
+}
+
+// returnLocked puts a message that was offered back in its place.
+func (m *replayed) returnLocked(e *errands) {
+	r := m.replay
+	r.unacked--
+	if r.ended {
+		m.releaseLocked()
 		return
 	}
-	for en, err := range b.loaded(entries) {
-		if err != nil {
-			b.log.Error("cannot read a retained message", "error", err)
-		} else {
-			r.give(en)
+	at, _ := slices.BinarySearchFunc(r.ready, m, func(a, b *replayed) int { return byID(a.entry, b.entry) })
+	r.ready = slices.Insert(r.ready, at, m)
+	r.oweLocked(e)
+}
+
+func (m *replayed) releaseLocked() {
+	if m.entry.msg != nil {
+		m.replay.queue.broker.memory.release(m.entry.msg)
+		m.entry.msg = nil
+	}
+}
+
+// progressLocked notes that one more message is settled.
+func (r *replay) progressLocked(e *errands) {
+	q := r.queue
+	switch {
+	case r.ended:
+	case r.unacked == 0 && len(r.ready) == 0 && r.cursor.Done:
+		r.endLocked(e)
+	case q.durable:
+		q.replays.unsaved[r] = struct{}{}
+		q.wakeAt(e.time().Add(lazyCommit))
+	}
+}
+
+// endLocked ends a replay, whether it is complete or not. What is on the wire can still be settled.
+func (r *replay) endLocked(e *errands) {
+	q, all := r.queue, r.queue.replays
+	r.ended = true
+	for _, m := range r.ready {
+		m.releaseLocked()
+	}
+	r.ready = nil
+	if at, found := r.find(all.owing); found {
+		all.owing = slices.Delete(all.owing, at, at+1)
+		q.moveGateLocked(e)
+	}
+	delete(all.unsaved, r)
+	delete(all.byKey, r.subscription.Key)
+	if len(all.byKey) == 0 {
+		q.replays = nil
+	}
+	if q.durable {
+		q.table.Delete(replayKeyPrefix + r.subscription.Key)
+		e.await(q.broker.store.latest())
+	}
+}
+
+// cancelReplay ends the replay of the subscription with that key, if it has one.
+func (q *Queue) cancelReplay(key string) {
+	q.locked(func(e *errands) {
+		if q.cancelReplayLocked(key, e) {
+			q.dispatch(e)
+		}
+	})
+}
+
+func (q *Queue) cancelReplayLocked(key string, e *errands) (existed bool) {
+	if q.replays == nil || q.replays.byKey[key] == nil {
+		return false
+	}
+	q.replays.byKey[key].endLocked(e)
+	return true
+}
+
+func (q *Queue) cancelReplaysLocked(e *errands) {
+	if all := q.replays; all != nil {
+		all.owing = nil // all at once, rather than each from the middle
+		q.moveGateLocked(e)
+		for _, r := range all.byKey {
+			r.endLocked(e)
 		}
 	}
 }
 
-// give replays an entry that has its message.
-func (r *replay) give(en entry) {
-	b, s := r.broker, r.to.subs[0]
-	if !s.selects(en.msg) {
+func (q *Queue) saveReplaysLocked() {
+	if q.replays != nil {
+		for r := range q.replays.unsaved {
+			r.saveLocked()
+		}
+	}
+}
+
+// saveLocked stores how far a durable queue's replay has come.
+func (r *replay) saveLocked() {
+	q := r.queue
+	if !q.durable {
 		return
 	}
-	want := marks(min(s.Guarantee, en.marks.guarantee())) | markReplayed
-	if r.to.queue == nil {
-		if en.marks = want | en.marks&markStored; en.marks.has(markStored) {
-			en.msg = nil // the writer loads it again, so that a large replay takes no memory while it waits
-		}
-		r.to.consumer.push(en, r.errands)
-		return
+	delete(q.replays.unsaved, r)
+	record := replayRecord{Position: r.Position, Settled: r.cursor.After, Sent: max(r.Sent, r.cursor.After), UpTo: r.cursor.UpTo}
+	if len(r.ready) > 0 {
+		record.Settled = r.ready[0].entry.id - 1
 	}
-	m := en.msg.Copy()
-	m.Deadline = en.deadline
-	tx := Tx{visible: true, sends: []send{{message: m, queue: r.to.queue, marks: want, rule: b.rules.Load().topicRule(m.To.Name)}}}
-	if r.plan.commit(b, &tx, bestEffort, r.errands) != nil {
-		b.losses.countDropped(Overflowed, 1)
-	}
-	b.pace(b.tasks.ctx)
-}
-
-// A watch holds the topics on which a retained message has come live since a subscription was made.
-// What the hub has of them is no newer, or else that will follow. retained.mu guards it.
-type watch struct{ topics map[string]bool }
-
-// touch tells the watches of a live retained message. r.mu is held.
-func (r *retained) touch(topic string) {
-	for _, w := range r.watches {
-		w.topics[topic] = true
-	}
-}
-
-func (r *retained) endWatch(w *watch) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.watches = slices.DeleteFunc(r.watches, func(other *watch) bool { return other == w })
-}
-
-// A replayRequest asks the hub for the next page of a replay.
-type replayRequest struct {
-	ID       uint64
-	Filter   string // for the first page only
-	User     string
-	Identity Identity
-	Trusted  bool
-}
-
-// fetch is run for the other partitions.
-func (r *replay) fetch(c *Client, w *watch) error {
-	b, s := r.broker, r.to.subs[0]
-	t, err := b.mesh.reach(c.ctx, hub)
-	if err != nil {
-		return err
-	}
-	request := replayRequest{b.nextID(), s.Filter, s.Name, s.Identity, s.Trusted}
-	for lost, first := false, true; ; request.Filter, first = "", false {
-		p, err := replaying.over(t, request)
-		if err != nil {
-			return err
-		}
-		messages := p.messages()
-		if first || lost {
-			lost = r.overfull(len(messages))
-		}
-		if k := r.to.consumer; p.More && r.to.queue == nil && !lost {
-			k.addBuffer() // which can spool what memory would not hold
-			r.to.queue = k.currentQueue()
-		}
-		b.retained.mu.RLock()
-		for _, m := range messages {
-			if !lost && !w.topics[m.To.Name] {
-				r.give(entry{id: m.ID, deadline: m.Deadline, msg: m, size: m.cost, marks: marks(m.Guarantee)})
+	if r.unacked > 0 {
+		for d := range q.deliveries {
+			if m := d.replayed; m != nil && m.replay == r {
+				record.Settled = min(record.Settled, m.entry.id-1)
 			}
 		}
-		b.retained.mu.RUnlock()
-		if !p.More {
-			return nil
-		}
 	}
+	q.table.change(replayKeyPrefix+r.subscription.Key, stateRecord("", record).Value)
 }
 
-func (b *Broker) replayPage(from caller, request replayRequest) (page, error) {
-	t := from.trunk
-	t.mu.Lock()
-	left := t.replays[request.ID]
-	delete(t.replays, request.ID)
-	t.mu.Unlock()
-	if request.Filter != "" {
-		b.retained.mu.RLock()
-		left = b.retainedFor(request.Filter, request.Identity.named(request.User), request.Trusted)
-		b.retained.mu.RUnlock()
-	}
-	var w wire.Writer
-	for len(left) > 0 && len(w.B) < pageBytes {
-		run := left[:runLength(left)]
-		for en, err := range b.loaded(run) {
-			if err != nil {
-				b.log.Error("cannot read a retained message", "error", err)
-				continue
-			}
-			m := en.msg.Copy()
-			m.ID, m.Deadline = en.id, en.deadline
-			writePublished(&w, m)
+// restoreReplays takes up the replays that a recovered queue had stored, and returns the highest id that they name.
+func (q *Queue) restoreReplays() (highest uint64, err error) {
+	for key, value := range q.table.All() {
+		name, ok := strings.CutPrefix(key, replayKeyPrefix)
+		if !ok {
+			continue
 		}
-		left = left[len(run):]
+		r := &replay{queue: q, subscription: q.subscriber.subs[name]}
+		if err := json.Unmarshal(value, &r.replayRecord); err != nil {
+			return 0, fmt.Errorf("reading the stored record %.200q: %w", q.table.recordKey(key), err)
+		}
+		if r.subscription == nil || r.Position <= q.fence { // a crash came between two writes
+			q.table.Delete(key)
+			continue
+		}
+		r.cursor = retainedCursor{Filter: r.subscription.Filter, After: r.Settled, UpTo: r.UpTo}
+		r.enlistLocked(nil)
+		highest = max(highest, r.Position)
 	}
-	if len(left) > 0 {
-		t.mu.Lock()
-		t.replays[request.ID] = left
-		t.mu.Unlock()
-	}
-	return page{Messages: w.B, More: len(left) > 0}, nil
+	return highest, nil
 }

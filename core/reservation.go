@@ -19,6 +19,7 @@ type reservation struct {
 	tx          *Tx
 	claims      []claim
 	store, temp int64
+	received    bool // it must reach somebody, and does so here
 }
 
 // A claim is one message's room in a queue.
@@ -38,6 +39,7 @@ type prepared struct {
 // add reserves for a transaction.
 func (d *prepared) add(p *plan, index int, tx *Tx, u urgency, e *errands) error {
 	r := &reservation{index: index, tx: tx}
+	tx.urgency = u
 	err := p.carryOut(d.broker, tx, u, r, e)
 	if err == nil {
 		d.reservations = append(d.reservations, r)
@@ -47,17 +49,28 @@ func (d *prepared) add(p *plan, index int, tx *Tx, u urgency, e *errands) error 
 	return err
 }
 
+// received returns the indexes of the transactions that have found the receiver that they need.
+func (d *prepared) received() (indexes []int) {
+	for _, r := range d.reservations {
+		if r.received {
+			indexes = append(indexes, r.index)
+		}
+	}
+	return indexes
+}
+
 // reserve is apply for a reservation.
 func (p *plan) reserve(r *reservation) {
 	for i := range p.posts {
 		size := p.posts[i].message.cost
 		for _, s := range p.slotsOf(&p.posts[i]) {
-			if s.queue != nil && s.queue.mayRefuse(s.rule) {
+			if s.queue != nil && (r.tx.urgency == moving || s.queue.mayRefuse(s.rule)) {
 				s.queue.reserved.add(size, +1)
 				r.claims = append(r.claims, claim{s.queue, size})
 			}
 		}
 	}
+	r.received = r.tx.urgency.needsReceiver() && p.reachesAnybody()
 	r.store, r.temp = p.store, p.temp
 	p.broker.store.reserved.Add(r.store)
 	p.broker.temp.reserved.Add(r.temp)
@@ -122,7 +135,7 @@ func (b *Broker) commitReserved(p *plan, tx *Tx, e *errands) {
 }
 
 // onPrepare reserves for each transaction of an exchange until one does not fit,
-// and answers with the index of that one and why.
+// and answers with the index of that one, why, and those that have found a receiver.
 func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
 	b := t.broker
 	if b.stopping.Load() {
@@ -130,6 +143,7 @@ func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
 	}
 	exchange, d := r.Uint(), &prepared{broker: b}
 	r.Flags(&d.byParcels)
+	u := urgency(r.Byte())
 	var p plan
 	var e errands
 	var index int
@@ -141,14 +155,19 @@ func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
 			err = t.findDeliveries(tx, settlements)
 		}
 		if err == nil {
-			err = d.add(&p, index, tx, ordinary, &e)
+			err = d.add(&p, index, tx, u, &e)
 		}
 	}
-	if t.peer.keep(exchange, d); b.Err() != nil {
+	received := d.received()
+	t.peer.keep(exchange, d)
+	if b.Err() != nil {
 		return blocked{refusal: unreachableError(b.partition)} // its next owner may well take them
 	}
 	w.Count(index)
 	writeError(w, err)
+	for _, index := range received {
+		w.Count(index)
+	}
 	return nil
 }
 

@@ -4,20 +4,29 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"math"
 	"slices"
 	"sync"
 	"time"
 )
 
-// retainedExpiryStep spaces the passes over all retained messages. A read skips an expired one meanwhile.
-const retainedExpiryStep = 900 * time.Millisecond
+const (
+	// retainedExpiryStep spaces the passes over all retained messages. A read skips an expired one meanwhile.
+	retainedExpiryStep = 900 * time.Millisecond
 
-// retained holds each topic's retained message.
+	// A filter with more than narrowMatches is not looked up in the tree for each page, but
+	// tried on all retained messages in order, at most scanStep of them under one hold of the lock.
+	narrowMatches = 4 * loadEntries
+	scanStep      = 64 * 1024
+)
+
+// retained knows each topic's retained message. Their bodies are only in the store.
 type retained struct {
 	broker *Broker
 
 	mu      sync.RWMutex
 	topics  tree[*retainedMessage]
+	byID    []*retainedMessage // oldest first; at most half of them are cleared
 	count   int64
 	watches []*watch
 	alarm   *time.Timer
@@ -25,32 +34,36 @@ type retained struct {
 }
 
 type retainedMessage struct {
-	topic string
+	topic string // empty once it is cleared
 	entry
 }
 
 // set retains m in a slot that clear has emptied. r.mu is held.
-func (r *retained) set(m *Message, deadline Instant, inMemory bool) {
-	en := entry{id: m.ID, deadline: deadline, size: m.cost, marks: marks(m.Guarantee) | markStored}
-	if inMemory {
-		en.msg = m
-		r.broker.memory.hold(m)
-	}
-	r.put(m.To.Name, en)
+func (r *retained) set(m *Message, deadline Instant) {
+	r.put(m.To.Name, entry{id: m.ID, deadline: deadline, size: m.cost, marks: marks(m.Guarantee) | markStored})
 }
 
+// put takes an entry with a higher id than all before it.
 func (r *retained) put(topic string, en entry) {
-	r.topics.put(topic, &retainedMessage{topic, en})
+	m := &retainedMessage{topic, en}
+	r.topics.put(topic, m)
+	r.byID = append(r.byID, m)
 	r.count++
 	r.expireAt(en.deadline)
 }
 
 // clear empties a topic's slot. r.mu is held.
 func (r *retained) clear(topic string, e *errands) {
-	if old, ok := r.topics.get(topic); ok {
-		r.topics.remove(topic)
-		r.count--
-		r.broker.forget(retainedHolder, &old.entry, e)
+	old, ok := r.topics.get(topic)
+	if !ok {
+		return
+	}
+	r.topics.remove(topic)
+	r.count--
+	r.broker.forget(retainedHolder, &old.entry, e)
+	old.topic = ""
+	if int64(len(r.byID)) > 2*r.count+loadEntries {
+		r.byID = slices.Clone(slices.DeleteFunc(r.byID, func(m *retainedMessage) bool { return m.topic == "" }))
 	}
 }
 
@@ -103,25 +116,73 @@ func (r *retained) expire(context.Context) {
 	})
 }
 
-// matching returns the live retained messages under a filter, oldest first. r.mu is held.
-func (r *retained) matching(filter string, allowed func(topic string) bool) []entry {
-	var entries []entry
-	now := Now()
-	r.topics.topicsOf(filter, func(m *retainedMessage) {
-		if !m.deadline.passed(now) && allowed(m.topic) {
-			entries = append(entries, m.entry)
+// A retainedCursor walks the retained messages under a filter, oldest first, a page at a time. It
+// holds none of them, so one that is replaced or cleared before the cursor gets there is passed over.
+type retainedCursor struct {
+	Filter string
+	After  uint64 // the last id that it has passed
+	UpTo   uint64 // the last that it takes; the first page sets it if it is 0
+	Wide   bool   // the filter has more than narrowMatches
+	Done   bool
+}
+
+// any reports whether filter matches a retained message. r.mu is held.
+func (r *retained) any(filter string) bool {
+	return !r.topics.topicsWhile(filter, func(*retainedMessage) bool { return false })
+}
+
+// next returns the cursor's next page, which may be empty, of the topics that allowed accepts. r.mu is held.
+func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (page []entry) {
+	c.UpTo = cmp.Or(c.UpTo, r.broker.ids.Load())
+	candidates := r.byID
+	if !c.Wide {
+		var matches []*retainedMessage
+		c.Wide = !r.topics.topicsWhile(c.Filter, func(m *retainedMessage) bool {
+			matches = append(matches, m)
+			return len(matches) <= narrowMatches
+		})
+		if !c.Wide {
+			slices.SortFunc(matches, func(a, b *retainedMessage) int { return byID(a.entry, b.entry) })
+			candidates = matches
 		}
-	})
-	slices.SortFunc(entries, byID)
-	return entries
+	}
+	first, _ := slices.BinarySearchFunc(candidates, c.After+1, func(m *retainedMessage, id uint64) int { return cmp.Compare(m.id, id) })
+	now := Now()
+	for i, m := range candidates[first:] {
+		if m.id > c.UpTo {
+			break
+		}
+		if len(page) == loadEntries || i == scanStep {
+			return page
+		}
+		c.After = m.id
+		if m.topic != "" && !m.deadline.passed(now) && MatchFilter(c.Filter, m.topic) && allowed(m.topic) {
+			page = append(page, m.entry)
+		}
+	}
+	c.Done = true
+	return page
+}
+
+func (r *retained) page(c *retainedCursor, allowed func(topic string) bool) []entry {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.next(c, allowed)
 }
 
 func byID(a, b entry) int { return cmp.Compare(a.id, b.id) }
 
-// Retained returns the retained messages under a filter, oldest first.
-// Like histories and logs, they are all in partition 0.
+// Retained returns the retained messages under a filter, oldest first. It loads them only as they
+// are asked for, and goes on to those that are published meanwhile, since they may replace one
+// that it has not reached. Like histories and logs, they are all in partition 0.
 func (b *Broker) Retained(filter string) iter.Seq2[*Message, error] {
-	b.retained.mu.RLock()
-	defer b.retained.mu.RUnlock()
-	return b.messages(b.retained.matching(filter, func(string) bool { return true }))
+	return func(yield func(*Message, error) bool) {
+		for c := (retainedCursor{Filter: filter, UpTo: math.MaxUint64}); !c.Done; {
+			for m, err := range b.messages(b.retained.page(&c, func(string) bool { return true })) {
+				if !yield(m, err) {
+					return
+				}
+			}
+		}
+	}
 }

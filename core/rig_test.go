@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,6 +37,28 @@ type rig struct {
 	temp                  *disk
 	stores                []*store.Store
 	peers                 []*peer
+	log                   logbook
+}
+
+// A logbook keeps what a broker logs.
+type logbook struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logbook) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (r *rig) logged(want string) {
+	r.t.Helper()
+	r.log.mu.Lock()
+	defer r.log.mu.Unlock()
+	if text := r.log.text.String(); !strings.Contains(text, want) {
+		r.t.Fatalf("the log lacks %q:\n%s", want, text)
+	}
 }
 
 type failer interface {
@@ -84,6 +108,7 @@ func (r *rig) start() {
 	r.stores, r.disk, r.temp = []*store.Store{durable, temp}, &disk{store: durable}, &disk{store: temp}
 	r.Broker, err = core.Open(core.Options{
 		Store: r.disk, Temp: r.temp, Settings: r.settings, PurgeOnStart: r.purge,
+		Log:           slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		ParseSelector: selector.Parse, Letter: r.letter, Owned: r.owned, Partition: r.partition, Partitions: r.partitions,
 	})
 	r.must(err)
@@ -132,6 +157,14 @@ func (r *rig) stop() {
 func (r *rig) restart() {
 	r.stop()
 	r.start()
+}
+
+// restartAfter lets a long time pass, which is quick only while no timer runs.
+func (r *rig) restartAfter(d time.Duration) {
+	r.stop()
+	time.Sleep(d)
+	r.start()
+	pass(time.Second)
 }
 
 // crash restarts with only what was synced.
@@ -285,6 +318,7 @@ type received struct {
 	message        *core.Message
 	redelivered    bool
 	retained       bool
+	needsAck       bool
 }
 
 func (r *rig) connect(user string) *peer {
@@ -301,7 +335,7 @@ func (r *rig) connect(user string) *peer {
 }
 
 func (p *peer) Encode(out *core.Buffer, d *core.Delivery) (err error) {
-	got := received{Delivery: d, message: d.Message(), redelivered: d.Redelivered(), retained: d.Retained()}
+	got := received{Delivery: d, message: d.Message(), redelivered: d.Redelivered(), retained: d.Retained(), needsAck: d.NeedsAck()}
 	if p.encode != nil {
 		if got.Delivery, err = p.encode(d); err != nil {
 			return err
@@ -398,6 +432,21 @@ func (p *peer) send(m *core.Message) {
 		p.Park(core.NewTx(m), true, func(err error) { p.Answer(answer(err)) })
 	} else {
 		p.Confirm(answer(err))
+	}
+	p.Flush()
+}
+
+// post is send for a publish that asks for no confirmation.
+func (p *peer) post(m *core.Message) {
+	fail := func(err error) {
+		if err != nil {
+			p.Evict(err)
+		}
+	}
+	if err := p.Publish(m); errors.Is(err, core.ErrBlocked) {
+		p.Park(core.NewTx(m), false, fail)
+	} else {
+		fail(err)
 	}
 	p.Flush()
 }

@@ -109,7 +109,11 @@ func (r *router) claimGroup(k *Consumer, m *Message) {
 // dispatch offers ready messages to the consumers in turn until all decline. q.mu is held.
 // Every step that settles or stops ends in it, so here a mirror reports.
 func (q *Queue) dispatch(e *errands) {
-	if q.offerAll(e); q.mirror != nil {
+	q.offerAll(e)
+	for q.replays != nil && q.advanceReplaysLocked(e) {
+		q.offerAll(e)
+	}
+	if q.mirror != nil {
 		q.mirror.report()
 	}
 }
@@ -127,7 +131,7 @@ func (q *Queue) offerAll(e *errands) {
 		return
 	}
 	budget := workStep
-	for declined := 0; q.ready > 0 && declined < len(consumers); declined++ {
+	for declined := 0; (q.ready > 0 || q.replays != nil) && declined < len(consumers); declined++ {
 		if r.turn >= len(consumers) {
 			r.turn = 0
 		}
@@ -154,6 +158,7 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 	}
 	var from *lane
 	var first entry
+	owed := q.owingLocked()
 	for _, l := range q.lanes {
 		if from != nil && l.priority < from.priority {
 			break
@@ -162,12 +167,19 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 		if !ok && *budget <= 0 {
 			return false
 		}
-		if ok && (from == nil || en.id < first.id) {
+		if ok && (from == nil || en.id < first.id) && (owed == nil || en.id <= owed.Position) {
 			from, first = l, en
 		}
 	}
 	if from == nil {
-		return false
+		return owed != nil && owed.offerLocked(k, e)
+	}
+	paced := q.startsSlowly(k, first.marks)
+	if paced {
+		if later := k.slowStart.next(e.time()); later != 0 {
+			q.wakeAt(later)
+			return false
+		}
 	}
 	// first may hold a message that was loaded only to be looked at; the line's own entry stays paged out.
 	if !k.client.reserve(k, first.size, k.needsAck(first.marks.guarantee())) {
@@ -175,6 +187,9 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 	}
 	en, _ := from.ready.remove(first.id)
 	q.ready--
+	if paced {
+		k.slowStart.taken++
+	}
 	if en.marks.has(markGrouped) && first.msg != nil {
 		q.router.claimGroup(k, first.msg)
 	}

@@ -11,9 +11,13 @@ import (
 const (
 	defaultDeadStore     = "dead"
 	defaultMaxDeliveries = 10
-	defaultBacklog       = 100_000
+	defaultDeadLetters   = 100_000
 	defaultDeadTTL       = 14 * 24 * time.Hour
 )
+
+// defaultRetry lets a passing fault pass at once, and keeps a worker that nacks
+// everything for a few seconds from sending its whole queue to the dead store.
+var defaultRetry = Retry{Immediate: 3, Delay: time.Second, Factor: 2, Max: time.Minute}
 
 // A rulebook is one immutable version of the settings and the topics' declared rules.
 type rulebook struct {
@@ -22,6 +26,10 @@ type rulebook struct {
 	declared   *declarations
 	topicRules []*Rule // the file's, then the declared ones
 	routes     []route
+
+	// transientLetters bounds the non-persistent letters in the default dead
+	// store by themselves, so that they displace no persistent one.
+	transientLetters *topicRule
 
 	merged sync.Map // the indexes of matching topicRules → *topicRule
 }
@@ -41,8 +49,15 @@ type topicRule struct {
 // fromNamedQueue goes with a named queue's message into a backlog, which must not lose what that would have kept.
 var fromNamedQueue = &topicRule{Rule: Rule{WhenFull: new(Block)}}
 
+// keptLetters takes a letter that must not give way out of the default dead store's default capacity.
+var keptLetters = &topicRule{quota: "$kept"}
+
 func newRulebook(s Settings, declared *declarations, routes []route) *rulebook {
 	r := &rulebook{Settings: s, budgets: divideMemory(s.Limits.Memory), declared: declared, routes: routes}
+	r.transientLetters = &topicRule{
+		Rule:  Rule{MaxMessages: new(int64(defaultDeadLetters)), MaxBytes: new(s.Limits.Store / 10)},
+		quota: "$transient",
+	}
 	for _, rule := range s.Topics {
 		r.topicRules = append(r.topicRules, &rule)
 	}
@@ -132,29 +147,51 @@ func (r *rulebook) topicRule(topic string) *topicRule {
 	return rule
 }
 
-// A queuePolicy is a Policy that knows whether its capacity was chosen.
-// A default capacity yields to a topic rule's; a chosen one holds beside it.
+// A queuePolicy is a Policy that knows which of its keys an operator chose.
+// Only those may cost a message that the broker would otherwise keep.
 type queuePolicy struct {
 	Policy
-	chosenCapacity bool
+	chosenCapacity bool // it holds beside a topic rule's; a default one yields to that
+	chosenWhenFull bool
+	chosenTTL      bool
 }
 
 func (r *rulebook) policy(a Address) queuePolicy {
-	p := queuePolicy{Policy: Policy{WhenFull: DropOldest, Router: RoundRobin}}
+	dead := QueueAddress(defaultDeadStore)
+	p := queuePolicy{Policy: Policy{WhenFull: Block, Retry: defaultRetry, Router: RoundRobin, FailureStore: dead}}
+	dropsWhenBounded := true
 	switch {
-	case !a.Queue:
-	case a.Name == defaultDeadStore:
-		p.MaxMessages, p.MaxBytes, p.TTL = defaultBacklog, r.Limits.Store/10, defaultDeadTTL
-	case backlogPrefix(a.Name) != "" && a.Name != delayQueue:
-		p.MaxMessages = defaultBacklog
-	default:
-		p.WhenFull, p.MaxDeliveries, p.DeadStore = Block, defaultMaxDeliveries, QueueAddress(defaultDeadStore)
+	case a == dead:
+		p.MaxMessages, p.MaxBytes, p.TTL = defaultDeadLetters, r.Limits.Store/10, defaultDeadTTL
+	case a.Queue && (backlogPrefix(a.Name) == "" || a.Name == delayQueue):
+		p.MaxDeliveries, p.DeadStore = defaultMaxDeliveries, dead
+		dropsWhenBounded = false
 	}
 	for _, rule := range r.rulesFor(a) {
 		p.apply(&rule)
 		p.chosenCapacity = p.chosenCapacity || rule.setsCapacity()
+		p.chosenWhenFull = p.chosenWhenFull || rule.WhenFull != nil
+		p.chosenTTL = p.chosenTTL || rule.TTL != nil
+	}
+	if dropsWhenBounded && p.bounded() && !p.chosenWhenFull {
+		p.WhenFull = DropOldest
 	}
 	return p
+}
+
+func (p *Policy) bounded() bool { return p.MaxMessages > 0 || p.MaxBytes > 0 }
+
+// whenFull returns what happens to a message with that topic rule if the queue has no room for it.
+func (p *queuePolicy) whenFull(rule *topicRule) Overflow {
+	switch {
+	case rule == nil:
+		return p.WhenFull
+	case rule.WhenFull != nil:
+		return *rule.WhenFull
+	case !p.chosenWhenFull && (or(rule.MaxMessages, 0) > 0 || or(rule.MaxBytes, 0) > 0):
+		return DropOldest
+	}
+	return p.WhenFull
 }
 
 func (r *Rule) setsCapacity() bool { return r.MaxMessages != nil || r.MaxBytes != nil }
@@ -178,6 +215,7 @@ func (p *Policy) apply(r *Rule) {
 	p.MaxBytes = or(r.MaxBytes, p.MaxBytes)
 	p.WhenFull = or(r.WhenFull, p.WhenFull)
 	p.DeadStore = or(r.DeadStore, p.DeadStore)
+	p.FailureStore = or(r.DeadStore, p.FailureStore)
 	p.MaxDeliveries = or(r.MaxDeliveries, p.MaxDeliveries)
 	p.Retry = or(r.Retry, p.Retry)
 	p.Router = or(r.Router, p.Router)

@@ -61,12 +61,15 @@ const (
 	Exclusive  Routing = "exclusive"
 )
 
-// Retry delays the redelivery of a cancelled message: by Delay the first time,
+// Retry delays the redelivery of a nacked message: by Delay the first time,
 // Factor times longer each further time, and never by more than Max, if set.
 type Retry struct {
 	Delay  time.Duration `json:"delay"`
 	Factor float64       `json:"factor"`
 	Max    time.Duration `json:"max"`
+
+	// Immediate is how many redeliveries come before the first delay. Only the default has any.
+	Immediate int `json:"-"`
 }
 
 // A Rule sets keys for the queues or topics that it matches. A nil key is left
@@ -96,6 +99,7 @@ type Policy struct {
 	MaxBytes          int64
 	WhenFull          Overflow
 	DeadStore         Address
+	FailureStore      Address // takes what is rejected, undeliverable or past MaxDeliveries; DeadStore if that is set
 	MaxDeliveries     int64
 	Retry             Retry
 	Router            Routing

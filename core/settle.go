@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -20,6 +21,9 @@ const (
 	unreadable            // the store could not give it back
 	unsent                // a mirror gave it back before its last gate
 	handedOver            // in a mirror: a transaction has settled it where it came from
+	oversized             // undeliverable, because the consumer has asked for smaller messages
+	interrupted           // its connection was lost: it comes back, and counts towards max_deliveries
+	excused               // no end yet: its ack is deferred
 )
 
 type settlement struct {
@@ -49,6 +53,13 @@ func (c *Client) note(s settlement) {
 	if !c.holds(s.delivery) {
 		return
 	}
+	if s.outcome == cancelled || !c.deferSettlement(s) {
+		c.gather(s)
+	}
+}
+
+// gather leaves a settlement to the next Flush.
+func (c *Client) gather(s settlement) {
 	c.workMu.Lock()
 	defer c.workMu.Unlock()
 	w := c.begin()
@@ -72,18 +83,25 @@ func settleAll(all []settlement, e *errands) {
 // The methods below need q.mu.
 
 func (q *Queue) settle(d *Delivery, o outcome, e *errands) {
+	if o == excused {
+		q.excuseLocked(d, e)
+		return
+	}
 	if !d.state.CompareAndSwap(sent, settled) {
 		return
 	}
 	q.unlink(d, e)
+	if d.replayed != nil && !q.settleReplayedLocked(d, &o, e) {
+		return
+	}
 	switch en := d.takeEntry(); {
 	case q.mirror != nil:
 		q.mirror.end(d.class, en, o, e)
 	case o == unsent:
-		q.takeBack(d, en, false, e)
-	case o == cancelled || o == returned:
+		q.takeBack(d, en, o, e)
+	case o == cancelled || o == returned || o == interrupted:
 		en.marks |= markDelivered
-		q.takeBack(d, en, o == cancelled, e)
+		q.takeBack(d, en, o, e)
 	default:
 		q.end(d.class, en, o, e)
 	}
@@ -97,8 +115,10 @@ func (q *Queue) end(c class, en entry, o outcome, e *errands) {
 		q.discard(c, &en, e)
 	case rejected:
 		en.fail()
-		q.die(c, en, Rejected, e)
+		q.fail(c, en, Rejected, e)
 	case undeliverable:
+		q.fail(c, en, Undeliverable, e)
+	case oversized:
 		q.die(c, en, Undeliverable, e)
 	case late:
 		q.die(c, en, Expired, e)
@@ -106,7 +126,7 @@ func (q *Queue) end(c class, en entry, o outcome, e *errands) {
 		q.drop(c, en, notPermitted, e)
 	default:
 		q.leave(c, &en) // it is unreadable, and its record stays for whoever repairs the store
-		q.countDrop(damaged, e)
+		q.countDrop(damaged)
 	}
 }
 
@@ -124,8 +144,12 @@ func (q *Queue) recall(d *Delivery, e *errands) bool {
 func (q *Queue) recallAll(k *Consumer, e *errands) {
 	for d := k.held.last; d != nil; {
 		older := d.prev
-		if q.recall(d, e) {
-			q.takeBack(d, d.takeEntry(), false, e)
+		switch {
+		case !q.recall(d, e):
+		case d.replayed != nil:
+			d.replayed.returnLocked(e)
+		default:
+			q.takeBack(d, d.takeEntry(), unsent, e)
 		}
 		d = older
 	}
@@ -136,7 +160,12 @@ func (q *Queue) unlink(d *Delivery, e *errands) {
 	if k.held.remove(d); k.client.proxy != nil {
 		delete(k.client.proxy.held, d.entry.id)
 	}
-	if d.needsAck {
+	if d.excused {
+		d.excused = false
+		k.excused--
+		q.excused--
+		q.ledger.addSize(d.class.rule, d.entry.size, +1) // whatever ends the entry takes it out again
+	} else if d.needsAck {
 		k.client.returnCredit(e)
 	}
 	q.dismissIfDone(k)
@@ -147,6 +176,7 @@ func (q *Queue) dismissIfDone(k *Consumer) {
 	if k.held.length == 0 && k.stopped {
 		q.router.stopped = slices.DeleteFunc(q.router.stopped, func(other *Consumer) bool { return other == k })
 		k.client.forget(k)
+		q.noteConsumerLeftLocked()
 	}
 }
 
@@ -158,12 +188,13 @@ func (en *entry) fail() {
 }
 
 // takeBack returns the entry of a settled delivery to the queue, unless a rule ends it.
-func (q *Queue) takeBack(d *Delivery, en entry, counts bool, e *errands) {
+func (q *Queue) takeBack(d *Delivery, en entry, o outcome, e *errands) {
 	if d.pin != 0 && !q.deleted {
 		q.keepPinned(d.class, en, d.pin)
 		return
 	}
 	policy := d.class.rule.over(q.policy.Policy)
+	counts := o == cancelled || o == interrupted
 	if counts {
 		en.fail()
 	}
@@ -179,23 +210,25 @@ func (q *Queue) takeBack(d *Delivery, en entry, counts bool, e *errands) {
 		}
 		q.place(d.class, en, 0, e)
 	case exceeds(int64(en.failures)+1, policy.MaxDeliveries):
-		q.die(d.class, en, MaxDeliveries, e)
+		q.fail(d.class, en, MaxDeliveries, e)
 	default:
 		hold := en.hold(q.id)
-		if policy.Retry.Delay > 0 {
-			hold.Due = e.time().Add(policy.Retry.after(en.failures))
+		// Unless a rule asks for it, a device on a bad line must not get its messages out of order.
+		if o == cancelled || policy.Retry != defaultRetry {
+			hold.Due = policy.Retry.due(en.failures, e.time())
 		}
 		e.change(en.marks, Change{ID: en.id, Hold: hold})
 		q.place(d.class, en, hold.Due, e)
 	}
 }
 
-// after returns the delay that follows a number of failures.
-func (r Retry) after(failures uint16) time.Duration {
+// due returns when a message comes back after a number of failures, or 0 for at once.
+func (r Retry) due(failures uint16, now Instant) Instant {
 	const longest = 100 * 365 * 24 * time.Hour
-	most := longest
-	if r.Max > 0 {
-		most = r.Max
+	delays := int(failures) - r.Immediate
+	if r.Delay == 0 || delays <= 0 {
+		return 0
 	}
-	return time.Duration(min(float64(r.Delay)*math.Pow(max(r.Factor, 1), float64(failures-1)), float64(most)))
+	delay := float64(r.Delay) * math.Pow(max(r.Factor, 1), float64(delays-1))
+	return now.Add(time.Duration(min(delay, float64(cmp.Or(r.Max, longest)))))
 }

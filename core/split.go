@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -29,7 +30,8 @@ type split struct {
 	broker *Broker
 	parts  []*Tx // by partition; nil where there is nothing to do
 	keep   partitionSet
-	whole  bool // its parts must take effect together, across a crash too
+	first  *Message // of those that it sends, if any
+	whole  bool     // its parts must take effect together, across a crash too
 }
 
 // needsParcels reports whether committing each part by itself would not do.
@@ -54,6 +56,7 @@ func (s *split) in(partition int) *Tx {
 func (p *plan) split(b *Broker, tx *Tx, e *errands) (*split, error) {
 	s := &split{broker: b, parts: make([]*Tx, b.partitions), whole: tx.whole || len(tx.sends) != 1}
 	for _, one := range tx.sends {
+		s.first = cmp.Or(s.first, one.message)
 		one.message.prepare(e)
 		if err := p.splitSend(s, one, e); err != nil {
 			return nil, err
@@ -80,9 +83,10 @@ func (p *plan) split(b *Broker, tx *Tx, e *errands) (*split, error) {
 	if slices.ContainsFunc(tx.removals, func(r removal) bool { return !b.IsHome(r.from) }) {
 		return nil, errRemovesElsewhere
 	}
-	if len(tx.removals)+len(tx.edits) > 0 {
+	if len(tx.removals)+len(tx.edits) > 0 || tx.replaces != nil {
 		part := s.in(b.partition)
-		part.removals, part.edits, s.whole = tx.removals, tx.edits, true
+		part.removals, part.edits, part.replaces = tx.removals, tx.edits, tx.replaces
+		s.whole = true
 	}
 	return s, nil
 }

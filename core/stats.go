@@ -39,6 +39,7 @@ type Stats struct {
 	Refused       int64 // publishes
 	Syncs         int64
 	Dead, Dropped map[Reason]int64
+	LargeBacklogs []LargeBacklog // the largest of each partition
 }
 
 // Stats returns the sum over the partitions. Its gauges are of those that can be reached.
@@ -63,6 +64,7 @@ func (s *Stats) addGauges(more Stats) {
 	}
 	s.Blocked, s.Subscriptions = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions
 	s.Retained, s.Queues = s.Retained+more.Retained, s.Queues+more.Queues
+	s.LargeBacklogs = append(s.LargeBacklogs, more.LargeBacklogs...)
 }
 
 // addGrowth adds what each counter has gained from before to now.
@@ -93,6 +95,7 @@ func newStats() Stats {
 func (b *Broker) localStats() Stats {
 	s := newStats()
 	s.Usage, s.Blocked, s.Refused, s.Syncs = b.Usage(), b.blocked.Load(), b.refused.Load(), int64(b.store.synced.Load())
+	s.LargeBacklogs = b.largeBacklogs()
 	b.clientsMu.Lock()
 	for protocol, t := range b.traffic {
 		s.Protocols[protocol] = Traffic{t.clients.Load(), t.received.Load(), t.receivedBytes.Load(), t.sent.Load(), t.sentBytes.Load()}
@@ -126,7 +129,7 @@ type loss struct{ dead, dropped atomic.Int64 }
 func newLosses() losses {
 	l := make(losses)
 	for _, reason := range []Reason{
-		Expired, Overflowed, Rejected, MaxDeliveries, NoConsumers, Undeliverable,
+		Expired, Overflowed, Rejected, MaxDeliveries, NoConsumers, Undeliverable, Denied,
 		slowConsumer, noConsumer, notPermitted, damaged, deadEnd, abandoned,
 	} {
 		l[reason] = new(loss)
@@ -145,6 +148,7 @@ type ClientStatus struct {
 	Blocked                 bool
 	Subscriptions, Unacked  int
 	Received, Sent, Dropped int64 // messages, as the broker sees them
+	Refused                 int64 // publishes
 }
 
 // Clients returns the clients that are not hidden, in order of id, of the partitions that can be reached.
@@ -167,7 +171,7 @@ func (b *Broker) clientsHere(caller, nothing) (all []ClientStatus, _ error) {
 func (c *Client) status() ClientStatus {
 	s := ClientStatus{
 		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.stuck.Load(),
-		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(),
+		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(), Refused: c.refused.Load(),
 	}
 	c.mu.Lock()
 	s.Unacked = c.outbox.unacked

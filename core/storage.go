@@ -48,7 +48,7 @@ type Hold struct {
 	Queue         uint64
 	Deadline, Due Instant
 	Failures, Pin uint16
-	Marks         uint8
+	Marks         uint16
 }
 
 // A Change replaces or releases the hold of Hold.Queue on a message.

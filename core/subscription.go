@@ -63,6 +63,14 @@ func (s *subscriber) queueID() uint64 {
 	return s.queue.id
 }
 
+// replayQueue returns the queue through which its retained messages go, if it has one yet.
+func (s *subscriber) replayQueue() *Queue {
+	if s.consumer != nil {
+		return s.consumer.currentQueue()
+	}
+	return s.queue
+}
+
 func (s *subscriber) durable() bool { return s.queue != nil && s.queue.durable }
 
 // Subscribe adds a subscription to the queue, or replaces the one with its key.
@@ -86,46 +94,72 @@ func (c *Client) subscribe(owner *subscriber, want Subscription, when Replay) (e
 	return c.enter(s, when)
 }
 
-// enter makes a subscription take effect in every partition, and replays to it.
+// enter makes a subscription take effect in every partition, and starts its replay.
 func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	b := c.broker
 	var e errands
 	defer c.conclude(&e)
-	r := &replay{broker: b, errands: &e}
-	var w *watch
+	r, existed, err := c.registerWithReplay(s, when, &e)
+	if err != nil {
+		return false, err
+	}
+	if b.mesh != nil {
+		err = b.mesh.announce(c.ctx, r != nil)
+		for s.Trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) && c.ctx.Err() == nil { // the broker's own parts have nowhere else to go
+			err = b.mesh.announce(c.ctx, r != nil)
+		}
+	}
 	switch {
-	case when == NoReplay:
-		r.to, existed, err = c.register(s, &e)
-	case b.partition == hub:
-		// Held until the replay is queued, so that no newer retained message overtakes it.
-		b.retained.mu.RLock()
-		if r.to, existed, err = c.register(s, &e); err == nil && (when == ReplayAlways || !existed) {
-			r.run()
-		}
-		b.retained.mu.RUnlock()
+	case r == nil:
+	case err == nil:
+		err = r.start(c.ctx)
 	default:
-		b.retained.mu.Lock()
-		if r.to, existed, err = c.register(s, &e); err == nil && (when == ReplayAlways || !existed) {
-			w = &watch{make(map[string]bool)}
-			b.retained.watches = append(b.retained.watches, w)
-			defer b.retained.endWatch(w)
-		}
-		b.retained.mu.Unlock()
-	}
-	if err != nil || b.mesh == nil {
-		return existed, err
-	}
-	err = b.mesh.announce(c.ctx, w != nil)
-	for s.Trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) && c.ctx.Err() == nil { // the broker's own parts have nowhere else to go
-		err = b.mesh.announce(c.ctx, w != nil)
-	}
-	if err == nil && w != nil {
-		err = r.fetch(c, w)
+		b.retained.endWatch(r.watch)
+		r.accept(retainedCursor{Filter: s.Filter}, nil) // a stored subscription holds, and gets its replay later
 	}
 	if err != nil {
 		c.Evict(err) // it is neither refused nor sure to hold
 	}
 	return existed, err
+}
+
+// registerWithReplay returns the replay that it has begun, if s is owed one.
+func (c *Client) registerWithReplay(s *subscription, when Replay, e *errands) (r *replay, existed bool, err error) {
+	b := c.broker
+	if when == NoReplay || when == ReplayIfNew && b.topics.has(s.owner, s.Key) {
+		existed, err = c.register(s, e)
+		return nil, existed, err
+	}
+	// Under this lock no retained message is published, so each is either replayed or delivered live.
+	if b.partition == hub {
+		b.retained.mu.RLock()
+		defer b.retained.mu.RUnlock()
+	} else {
+		b.retained.mu.Lock()
+		defer b.retained.mu.Unlock()
+	}
+	if b.partition != hub || b.retained.any(s.Filter) {
+		r = b.beginReplay(s, e)
+	}
+	existed, err = c.register(s, e)
+	switch {
+	case r == nil:
+	case err != nil:
+		r.queue.mu.Lock()
+		r.queue.cancelReplayLocked(s.Key, e)
+		r.queue.dispatch(e)
+		r.queue.mu.Unlock()
+		return nil, false, err
+	case b.partition != hub:
+		r.watch = b.retained.beginWatch()
+	}
+	return r, existed, err
+}
+
+func (x *topicIndex) has(owner *subscriber, key string) bool {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return owner.subs[key] != nil
 }
 
 func (c *Client) compile(s Subscription) (*subscription, error) {
@@ -146,11 +180,11 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 	return &subscription{Subscription: s, Identity: c.info.Identity.lasting(), Trusted: c.info.Trusted, selector: selector}, err
 }
 
-// register enters s in the index and returns a receiver for it alone.
-func (c *Client) register(s *subscription, e *errands) (to receiver, existed bool, err error) {
+// register enters s in the index.
+func (c *Client) register(s *subscription, e *errands) (existed bool, err error) {
 	b, owner := c.broker, s.owner
 	if k := owner.consumer; k != nil && k.needsAck(s.Guarantee) {
-		k.addBuffer()
+		k.spoolBuffer()
 	}
 	b.topics.mu.Lock()
 	defer b.topics.mu.Unlock()
@@ -160,9 +194,9 @@ func (c *Client) register(s *subscription, e *errands) (to receiver, existed boo
 	}
 	switch limit := b.Limits().Subscriptions; {
 	case owner.closed:
-		return to, false, fmt.Errorf("subscribing to %.80q: its queue or consumer is %w", s.Filter, ErrNotFound)
+		return false, fmt.Errorf("subscribing to %.80q: its queue or consumer is %w", s.Filter, ErrNotFound)
 	case owner.subs[s.Key] == nil && exceeds(count+1, limit):
-		return to, false, limitReached("limits.subscriptions", limit)
+		return false, limitReached("limits.subscriptions", limit)
 	}
 	if old := owner.subs[s.Key]; old != nil && s.OnlyRaise {
 		s.Guarantee = max(s.Guarantee, old.Guarantee)
@@ -173,7 +207,7 @@ func (c *Client) register(s *subscription, e *errands) (to receiver, existed boo
 	if owner.durable() {
 		e.await(b.store.write(nil, stateRecord(subscriptionKey(owner.id, s.Key), s)))
 	}
-	return receiver{queue: owner.queue, consumer: owner.consumer, subs: []*subscription{s}}, existed, nil
+	return existed, nil
 }
 
 // reassign makes a user's permissions decide what all of a subscriber's subscriptions see.
@@ -198,6 +232,9 @@ func (b *Broker) reassign(owner *subscriber, user Identity) {
 
 func (c *Client) unsubscribe(owner *subscriber, key string) bool {
 	b := c.broker
+	if q := owner.replayQueue(); q != nil {
+		q.cancelReplay(key)
+	}
 	b.topics.mu.Lock()
 	defer b.topics.mu.Unlock()
 	if !b.topics.remove(owner, key) {

@@ -120,6 +120,7 @@ func TestStalledSubscriberCostsThePublisherASecondOnce(t *testing.T) {
 				equal(t, "the delay", time.Since(start), time.Second)
 				quick.expect(texts...)
 				if o.AckAll {
+					pass(5 * time.Second)
 					refused(t, slow.eviction(), core.ErrSlow)
 					return
 				}

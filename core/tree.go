@@ -107,41 +107,64 @@ func (t *tree[V]) descend(topic string, wildcards bool, visit func(V)) {
 }
 
 // topicsOf visits the values of the topics that filter matches.
-func (t *tree[V]) topicsOf(filter string, visit func(V)) { t.search(filter, true, visit) }
+func (t *tree[V]) topicsOf(filter string, visit func(V)) {
+	t.topicsWhile(filter, func(v V) bool {
+		visit(v)
+		return true
+	})
+}
 
-func (t *tree[V]) search(filter string, root bool, visit func(V)) {
+// topicsWhile is topicsOf until visit returns false. It reports whether it got to the end.
+func (t *tree[V]) topicsWhile(filter string, visit func(V) bool) bool {
+	return t.search(filter, true, visit)
+}
+
+func (t *tree[V]) search(filter string, root bool, visit func(V) bool) bool {
 	level, rest, more := strings.Cut(filter, "/")
-	follow := func(child *tree[V]) {
+	follow := func(child *tree[V]) bool {
 		switch {
 		case child == nil:
+			return true
 		case level == "#":
-			child.each(visit)
+			return child.all(visit)
 		case more:
-			child.search(rest, false, visit)
+			return child.search(rest, false, visit)
 		default:
-			child.visit(visit)
+			return !child.present || visit(child.value)
 		}
 	}
 	if level != "#" && level != "+" {
-		follow(t.child(level))
-		return
+		return follow(t.child(level))
 	}
-	if level == "#" {
-		t.visit(visit)
+	if level == "#" && t.present && !visit(t.value) {
+		return false
 	}
 	for child := range t.allChildren {
-		if !root || !strings.HasPrefix(child.level, "$") {
-			follow(child)
+		if (!root || !strings.HasPrefix(child.level, "$")) && !follow(child) {
+			return false
 		}
 	}
+	return true
+}
+
+func (t *tree[V]) all(visit func(V) bool) bool {
+	if t.present && !visit(t.value) {
+		return false
+	}
+	for child := range t.allChildren {
+		if !child.all(visit) {
+			return false
+		}
+	}
+	return true
 }
 
 // each visits every value.
 func (t *tree[V]) each(visit func(V)) {
-	t.visit(visit)
-	for child := range t.allChildren {
-		child.each(visit)
-	}
+	t.all(func(v V) bool {
+		visit(v)
+		return true
+	})
 }
 
 func (t *tree[V]) visit(visit func(V)) {

@@ -71,14 +71,13 @@ type trunk struct {
 	mirrors map[uint64]*mirror
 	proxies map[uint64]*proxy
 	parcels map[uint64]*Delivery // that are on their way
-	replays map[uint64][]entry   // what is left of each
 }
 
 func newTrunk(m *mesh, p *peer, conn io.ReadWriteCloser) *trunk {
 	t := &trunk{
 		broker: m.broker, mesh: m, peer: p, conn: conn, in: bufio.NewReaderSize(conn, writeBytes), wanted: make(chan struct{}, 1),
 		calls: make(map[uint64]chan *wire.Reader), mirrors: make(map[uint64]*mirror), proxies: make(map[uint64]*proxy),
-		parcels: make(map[uint64]*Delivery), replays: make(map[uint64][]entry), owed: make(chan struct{}, 1),
+		parcels: make(map[uint64]*Delivery), owed: make(chan struct{}, 1),
 	}
 	t.statsAtConnect = m.broker.localStats()
 	t.ctx, t.end = context.WithCancelCause(context.Background())

@@ -10,6 +10,8 @@ type Tx struct {
 	removals    []removal
 	edits       []edit
 	state       []State // the core's own records
+	replaces    *death  // the message that a letter in sends stands for
+	urgency     urgency
 	size        int64
 	visible     bool // its one message needs no hiding until the sync
 	whole       bool // even one message must reach all its partitions or none
@@ -83,7 +85,11 @@ func (tx *Tx) Enqueue(queue string, m *Message) {
 
 // Remove takes a waiting message out of a queue, where it counts as acked. The commit fails with
 // ErrNotFound if it is no longer waiting. It is for Broker.Commit, and for one queue in each transaction.
+//
+// It makes the transaction a move: the commit fails with ErrFull where it would
+// displace a message, and with ErrNoReceiver if what it sends would reach nobody.
 func (tx *Tx) Remove(queue string, id uint64) {
+	tx.urgency = moving
 	tx.removals = append(tx.removals, removal{from: queue, id: id})
 	tx.size += stepOverhead
 }

@@ -25,7 +25,8 @@ const (
 type Encoder interface {
 	// Encode appends d's frame to out. It runs on the client's writer, after the
 	// last gate, holding no lock. It may append nothing, and it may block.
-	// An error means that this consumer can never take the message.
+	// An error means that this consumer can never take the message. It wraps
+	// ErrTooLarge if that is only because the client has asked for smaller ones.
 	Encode(out *Buffer, d *Delivery) error
 }
 
@@ -130,6 +131,7 @@ func (w *writer) gather(items []item) {
 	if c := w.client; large && !c.info.SharesBodies && c.w != io.Discard {
 		w.reserveCopy(int64(it.entry.size))
 	}
+	w.await(it.ticket)
 	m := w.message(items)
 	loaded := it.entry.msg == nil
 	if m != nil && loaded && large {
@@ -259,6 +261,9 @@ func (w *writer) fromQueue(it *item, m *Message) {
 			return // the message is not at fault, and comes back with the others
 		}
 		s.outcome, s.detail = undeliverable, err.Error()
+		if errors.Is(err, ErrTooLarge) {
+			s.outcome = oversized
+		}
 	}
 	w.refused = append(w.refused, s)
 }

@@ -1,6 +1,7 @@
 package deadstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,8 @@ type Options struct {
 // A letter returns to the queue that it came from, not to its topic, with a
 // fresh TTL and delivery count; only one that no queue ever held is published
 // again. A letter whose backlog has ended stays, and so does a message that is
-// no letter, unless To is set. Redrive stops at a destination that is full.
+// no letter, unless To is set. Redrive displaces nothing: it stops at a destination
+// that is full. Letters that would reach nobody stay too, and the error says so.
 func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved int64, err error) {
 	if err := b.Authorize(o.User, core.ActionRedrive, core.QueueAddress(name)); err != nil {
 		return 0, err
@@ -36,7 +38,7 @@ func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved
 	if _, err := b.Describe(ctx, name); err != nil {
 		return 0, err
 	}
-	r := redrive{broker: b, from: name, to: o.To, exists: make(map[string]bool)}
+	r := redrive{broker: b, user: o.User, from: name, to: o.To, exists: make(map[string]bool)}
 	moved, err = r.run(ctx, match)
 	b.Log().Info("queue redriven", "queue", name, "user", o.User, "selector", o.Selector, "to", o.To, "redriven", moved)
 	if err != nil {
@@ -47,12 +49,15 @@ func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved
 
 type redrive struct {
 	broker *core.Broker
+	user   core.Identity
 	from   string
 	to     core.Address
 	exists map[string]bool // the origins that have been looked up
 }
 
 func (r *redrive) run(ctx context.Context, match core.Selector) (moved int64, err error) {
+	var stayed int
+	var why error
 	for m, err := range r.broker.Browse(ctx, r.from, 0) {
 		switch {
 		case ctx.Err() != nil:
@@ -65,10 +70,15 @@ func (r *redrive) run(ctx context.Context, match core.Selector) (moved int64, er
 			switch err := r.move(ctx, m); {
 			case err == nil:
 				moved++
+			case errors.Is(err, core.ErrNoReceiver) || errors.Is(err, core.ErrDenied): // later letters may be for other places
+				stayed, why = stayed+1, cmp.Or(why, err)
 			case !errors.Is(err, core.ErrNotFound): // else it has nowhere to go, or a consumer took it meanwhile
 				return moved, err
 			}
 		}
+	}
+	if stayed > 0 {
+		return moved, fmt.Errorf("%w destination, so %d stay where they are: %w", core.ErrInvalid, stayed, why)
 	}
 	return moved, nil
 }
@@ -92,6 +102,11 @@ func (r *redrive) sendBack(ctx context.Context, tx *core.Tx, m *core.Message) er
 		return core.ErrNotFound
 	}
 	origin := m.Death.Origin
+	if reason, _ := m.Header(reasonHeader); reason == string(core.Denied) {
+		// It was never published, so this is its first publish, and needs the permission.
+		tx.Publish(revive(m, origin))
+		return r.broker.Authorize(r.user, core.ActionPublish, origin)
+	}
 	if _, known := r.exists[origin.Name]; origin.Queue && !known {
 		_, err := r.broker.Describe(ctx, origin.Name)
 		if err != nil && !errors.Is(err, core.ErrNotFound) {

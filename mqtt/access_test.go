@@ -114,17 +114,19 @@ func TestInAnOpenBrokerAnyLoginMayTakeOver(t *testing.T) {
 	}, func(r *rig) { r.options.Auth = policy{} })
 }
 
-func TestDeniedPublishIsNeverConfirmed(t *testing.T) {
+func TestDeniedPublishIsRefusedOrElseAckedAndDeadStored(t *testing.T) {
 	run(t, func(r *rig) {
 		watcher := r.subscriber("#", 0)
-		for level, answer := range map[byte]string{5: "PUBACK 87", 4: "closed"} {
+		for level, answer := range map[byte]string{5: "PUBACK 87", 4: "PUBACK 00"} {
 			c := r.connect(as("ann", hello{level: level}))
 			c.publish(message{topic: "secret"})
 			c.expectQuiet()
 			c.publish(message{topic: "secret", qos: 1, id: 1})
 			c.expect(answer)
+			c.expectQuiet()
 		}
 		watcher.expectQuiet()
+		expectEqual(r, "the letters of the 3.1.1 client", r.stats("dead").Ready, 2)
 	}, policy{{"ann", core.ActionPublish, "secret"}}.install)
 }
 

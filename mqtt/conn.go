@@ -220,8 +220,6 @@ func (c *conn) leave(reason error, farewell []byte) {
 	if c.backlog == nil {
 		c.abandonExchanges()
 		defer c.leaveGroups()
-	} else {
-		defer c.backlog.Table().Delete(connectedKey) // once its unacked messages are marked as sent
 	}
 	if farewell != nil {
 		c.client.Send(farewell)

@@ -221,7 +221,6 @@ func (c *conn) openSession(p *wire.Connect) (resumed bool, err error) {
 			return false, err
 		}
 		lease{Expiry: c.expiry}.save(c.backlog)
-		c.backlog.Table().Put(connectedKey, present)
 	}
 	if old != nil || c.backlog != nil {
 		err = s.broker.Sync(context.Background())
@@ -261,7 +260,6 @@ func (c *conn) accept(p *wire.Connect, resumed bool, terms *packets.Properties) 
 func (c *conn) resume() (err error) {
 	state := readState(c.backlog)
 	c.in.resume(state.received)
-	c.out.crash = state.crash
 	for _, id := range c.out.flights.resume(c.backlog.Pins(), state) {
 		c.backlog.Table().Delete(packetKey(releasedPrefix, id))
 	}

@@ -215,7 +215,7 @@ func (c *conn) onPubcomp(id uint16) error {
 	var tx core.Tx
 	tx.Ack(f.delivery)
 	tx.Delete(c.backlog.Table(), packetKey(releasedPrefix, id))
-	return c.client.Commit(&tx)
+	return c.client.Try(&tx)
 }
 
 // abandonExchanges settles the QoS 2 deliveries of a session that ends with its connection,

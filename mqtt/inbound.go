@@ -19,7 +19,7 @@ type inbound struct {
 	aliases map[uint16]topic
 	most    int          // Receive Maximum; 0: none
 	owed    atomic.Int32 // publishes that are parked, or await their PUBREL
-	warned  atomic.Bool  // of a QoS 0 publish that was not permitted
+	warned  atomic.Bool  // of a publish that was not permitted, and that no answer tells of
 	ending  atomic.Bool  // what is still parked gets no answer
 
 	mu       sync.Mutex      // a parked publish ends on another goroutine
@@ -82,7 +82,7 @@ func (c *conn) onPublish(first byte, body []byte) error {
 		c.park(m, r)
 		return nil
 	}
-	return c.answer(r, err, false)
+	return c.answer(r, c.excuseDenial(m, err), false)
 }
 
 // setTopic makes the topic of p the last one.
@@ -152,6 +152,7 @@ func (c *conn) park(m *core.Message, r receipt) {
 		if c.in.ending.Load() {
 			return
 		}
+		err = c.excuseDenial(m, err)
 		if err != nil || r.qos < 2 {
 			c.in.settle(r)
 		}
@@ -159,6 +160,19 @@ func (c *conn) park(m *core.Message, r receipt) {
 			c.client.Evict(err)
 		}
 	})
+}
+
+// excuseDenial returns outcome, unless that is a denial which the client cannot be told of. MQTT 3
+// has no way to refuse a publish, and a closed connection would make the client send it again for ever.
+func (c *conn) excuseDenial(m *core.Message, outcome error) error {
+	if c.peer.Version == wire.V5 || !errors.Is(outcome, core.ErrDenied) {
+		return outcome
+	}
+	if !c.in.warned.Swap(true) {
+		c.server.log.Warn("publishes that are not permitted go to the dead store", "client", c.clientID(), "reason", outcome)
+	}
+	c.client.Deny(m, outcome)
+	return nil
 }
 
 // answer tells the client how its publish ended, or returns the error that must end the connection.

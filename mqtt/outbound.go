@@ -21,7 +21,6 @@ type outbound struct {
 	properties []byte
 	aliases    map[string]uint16
 	maxAliases uint16
-	crash      core.Instant // older messages may have been sent before it
 
 	identifiers identifiers
 	flights     flights
@@ -53,7 +52,7 @@ func (c *conn) encode(out *core.Buffer, d *core.Delivery, from *share) error {
 	case pinned:
 		e.QoS, e.ID, e.Dup = 2, pin, true
 	case e.QoS > 0:
-		e.Dup = e.QoS == 1 && (d.Redelivered() || m.Time < c.out.crash)
+		e.Dup = e.QoS == 1 && d.Redelivered()
 		e.ID, err = c.launch(d, from)
 	}
 	if err != nil {
@@ -84,7 +83,7 @@ func (c *conn) address(e *wire.Envelope, d *core.Delivery, from *share) error {
 		}
 	}
 	if size := e.Size(c.peer.Version, payload); size > c.peer.MaxPacket {
-		return fmt.Errorf("the packet has %d bytes, and the client takes %d", size, c.peer.MaxPacket)
+		return fmt.Errorf("%w: the packet has %d bytes, and the client takes %d", core.ErrTooLarge, size, c.peer.MaxPacket)
 	}
 	return nil
 }

@@ -189,7 +189,7 @@ func TestMessageAboveTheClientsMaximumPacketSizeIsPassedOver(t *testing.T) {
 		r.publish(message{topic: "t", qos: 1}, fits+"x", fits, "small")
 		c.ack(packets.Puback, c.expect("t="+fits+" q1").PacketID)
 		c.expect("t=small q1")
-		expectEqual(r, "dropped", r.stats("mqtt:c").Dropped, 1)
+		expectEqual(r, "dead", r.stats("mqtt:c").Dead, 1)
 	})
 }
 

@@ -47,7 +47,6 @@ func (r *sessions) recover() {
 	for _, q := range r.server.broker.Queues() {
 		if id, ok := strings.CutPrefix(q.Name(), sessionPrefix); ok {
 			ids = append(ids, id)
-			noteCrash(q)
 			r.server.groups.restore(id, q)
 		}
 	}

@@ -20,8 +20,6 @@ const (
 // The keys in a stored session's table. They and their values are part of the store's format.
 const (
 	leaseKey       = "lease"     // the expiry in 4 bytes, the end in 8
-	connectedKey   = "connected" // it has a connection; found at the start, it had one at a crash
-	crashKey       = "crash"     // in 8 bytes, the start that followed such a crash
 	receivedPrefix = "received/" // and a packet id: a QoS 2 message is accepted, and its PUBREL is to come
 	releasedPrefix = "released/" // and a packet id: PUBREL has gone out, and PUBCOMP is to come
 	movedPrefix    = "moved/"    // and a packet id: the id of the QoS 1 message that went out under it, in 8 bytes
@@ -67,30 +65,17 @@ func saveMoved(backlog *core.Queue, id uint16, message uint64) {
 	backlog.Table().Put(packetKey(movedPrefix, id), binary.BigEndian.AppendUint64(nil, message))
 }
 
-// noteCrash dates the crash that ended a session's connection, if one did. Nothing is
-// stored when a message goes out at QoS 1, so any that is older may have been sent.
-func noteCrash(backlog *core.Queue) {
-	table := backlog.Table()
-	if _, connected := table.Get(connectedKey); connected {
-		table.Put(crashKey, binary.BigEndian.AppendUint64(nil, uint64(core.Now())))
-		table.Delete(connectedKey)
-	}
-}
-
 // A state is what a stored session holds besides its lease, its backlog and that backlog's subscriptions.
 type state struct {
 	received, released []uint16
 	moved              map[uint64]uint16
 	shares             []wire.Filter
-	crash              core.Instant
 }
 
 func readState(backlog *core.Queue) (s state) {
 	for key, value := range backlog.Table().All() {
 		if filter, ok := strings.CutPrefix(key, sharePrefix); ok && len(value) >= 5 {
 			s.shares = append(s.shares, wire.Filter{Text: filter, Options: wire.Options(value[0]), ID: binary.BigEndian.Uint32(value[1:])})
-		} else if key == crashKey && len(value) >= 8 {
-			s.crash = core.Instant(binary.BigEndian.Uint64(value))
 		} else if id, ok := cutPacketID(key, receivedPrefix); ok {
 			s.received = append(s.received, id)
 		} else if id, ok := cutPacketID(key, releasedPrefix); ok {

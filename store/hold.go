@@ -14,7 +14,8 @@ func appendHold(b []byte, h, prev core.Hold) []byte {
 	b = binary.AppendVarint(b, int64(h.Queue-prev.Queue))
 	b = binary.AppendVarint(b, int64(h.Deadline-prev.Deadline))
 	b = binary.AppendVarint(b, int64(h.Due-prev.Due))
-	return binary.AppendUvarint(b, uint64(h.Pin)<<24|uint64(h.Failures)<<8|uint64(h.Marks))
+	// The high byte of the marks is mostly zero, so it comes last, where a varint leaves it out.
+	return binary.AppendUvarint(b, uint64(h.Marks>>8)<<40|uint64(h.Pin)<<24|uint64(h.Failures)<<8|uint64(h.Marks&0xff))
 }
 
 func readHold(r *wire.Reader, prev core.Hold) core.Hold {
@@ -24,7 +25,7 @@ func readHold(r *wire.Reader, prev core.Hold) core.Hold {
 		Due:      prev.Due + core.Instant(r.Int()),
 	}
 	rest := r.Uint()
-	h.Pin, h.Failures, h.Marks = uint16(rest>>24), uint16(rest>>8), uint8(rest)
+	h.Pin, h.Failures, h.Marks = uint16(rest>>24), uint16(rest>>8), uint16(rest>>40)<<8|uint16(rest&0xff)
 	return h
 }
 

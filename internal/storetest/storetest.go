@@ -138,7 +138,7 @@ func (c *content) draw(t *rapid.T) *core.Batch {
 	hold := func(queue uint64) core.Hold {
 		return core.Hold{
 			Queue: queue, Deadline: core.Instant(rapid.Int64Min(0).Draw(t, "")), Due: core.Instant(rapid.Int64Min(0).Draw(t, "")),
-			Failures: rapid.Uint16().Draw(t, ""), Pin: rapid.Uint16().Draw(t, ""), Marks: rapid.Uint8().Draw(t, ""),
+			Failures: rapid.Uint16().Draw(t, ""), Pin: rapid.Uint16().Draw(t, ""), Marks: rapid.Uint16().Draw(t, ""),
 		}
 	}
 	for range rapid.IntRange(0, 80).Draw(t, "messages") {

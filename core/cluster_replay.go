@@ -1,0 +1,105 @@
+package core
+
+import (
+	"context"
+	"slices"
+
+	"bridge/internal/wire"
+)
+
+// A watch holds the topics on which a retained message has come live while a subscription was being
+// made. What partition 0 has of them is no newer, or else that will follow. retained.mu guards it until it ends.
+type watch struct{ topics map[string]bool }
+
+// has takes a nil watch as empty.
+func (w *watch) has(topic string) bool { return w != nil && w.topics[topic] }
+
+// beginWatch needs r.mu.
+func (r *retained) beginWatch() *watch {
+	w := &watch{make(map[string]bool)}
+	r.watches = append(r.watches, w)
+	return w
+}
+
+// touch tells the watches of a live retained message. r.mu is held.
+func (r *retained) touch(topic string) {
+	for _, w := range r.watches {
+		w.topics[topic] = true
+	}
+}
+
+func (r *retained) endWatch(w *watch) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.watches = slices.DeleteFunc(r.watches, func(other *watch) bool { return other == w })
+}
+
+// A replayRequest asks partition 0 for the next page of a replay.
+type replayRequest struct {
+	Cursor  retainedCursor
+	Bytes   int // the page ends with the message that reaches so many
+	User    Identity
+	Trusted bool
+}
+
+type replayAnswer struct {
+	Cursor retainedCursor
+	Page   page
+}
+
+// replayPageBytes returns how much a replay should ask for. While memory is short, that is one message.
+func (b *Broker) replayPageBytes() int {
+	if b.memory.fits(0, b.rules.Load().queueMemory) {
+		return pageBytes
+	}
+	return 1
+}
+
+// ask is read for the other partitions.
+func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (selected []entry, err error) {
+	s := r.subscription
+	answer, err := replaying.insist(ctx, r.queue.broker, hub, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
+	if err != nil {
+		return nil, err
+	}
+	*cursor = answer.Cursor
+	for _, m := range answer.Page.messages() {
+		if s.selects(m) {
+			selected = append(selected, entry{id: m.ID, deadline: m.Deadline, msg: m, size: m.cost, marks: marks(m.Guarantee)})
+		}
+	}
+	return selected, nil
+}
+
+func (b *Broker) replayPage(_ caller, request replayRequest) (replayAnswer, error) {
+	cursor := request.Cursor
+	entries := b.retained.page(&cursor, b.visibleTo(&subscription{Identity: request.User, Trusted: request.Trusted}))
+	n := 0
+	for bytes := 0; n < len(entries) && bytes < request.Bytes; n++ {
+		bytes += int(entries[n].size)
+	}
+	if n < len(entries) {
+		cursor.After, cursor.Done = entries[n].id-1, false
+	}
+	var w wire.Writer
+	for en, err := range b.loaded(entries[:n]) {
+		if err != nil {
+			b.log.Error("cannot read a retained message", "error", err)
+			continue
+		}
+		m := en.msg.Copy()
+		m.ID, m.Deadline = en.id, en.deadline
+		writePublished(&w, m)
+	}
+	return replayAnswer{cursor, page{Messages: w.B}}, nil
+}
+
+// mirrorsAreBehindLocked reports whether a message that the queue has offered still waits in a mirror.
+func (q *Queue) mirrorsAreBehindLocked() bool {
+	return slices.ContainsFunc(q.router.consumers, func(k *Consumer) bool {
+		c := k.client
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.proxy != nil && c.outbox.offeredBytes > 0
+	})
+}

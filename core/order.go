@@ -1,0 +1,92 @@
+package core
+
+import "slices"
+
+// A connection's requests take effect in order, so that a worker's ack never outlives the result
+// that it published first. An ack behind a publish that is parked, or that a failover could still
+// lose, is therefore deferred: it takes its place in the parking. The publish may be waiting for
+// the very room that the ack would make, so meanwhile the delivery is excused: it counts against no
+// capacity, prefetch or window. If the publish is lost after all, the delivery comes back.
+
+// maxDeferred bounds a client's deferred acks. Past it, the publishes that hold them up are refused.
+const maxDeferred = 1 << 16
+
+// deferSettlement reports whether an ack or a reject has to wait, and if so sees to it.
+func (c *Client) deferSettlement(s settlement) bool {
+	d := s.delivery
+	if !c.parked.Load() && !c.couldOutlivePublishes(d) || !d.comesBack() {
+		return false
+	}
+	c.mu.Lock()
+	abandoned := c.parking == nil && c.parked.Load()
+	deferred := c.parking != nil || !abandoned && c.couldOutlivePublishes(d)
+	if deferred {
+		p := c.park(parkedItem{settlement: s})
+		if p.deferred > maxDeferred {
+			c.refuseParkedLocked()
+		}
+	}
+	c.mu.Unlock()
+	if deferred {
+		c.gather(settlement{delivery: d, outcome: excused})
+	}
+	return deferred || abandoned
+}
+
+// comesBack reports whether leaving d unsettled would make its queue offer it again.
+func (d *Delivery) comesBack() bool { return d.queue.kind != bufferKind && d.replayed == nil }
+
+// excuseLocked frees the room of a delivery whose settlement is deferred.
+func (q *Queue) excuseLocked(d *Delivery, e *errands) {
+	if d.state.Load() != sent || d.excused || d.replayed != nil {
+		return
+	}
+	d.excused = true
+	d.consumer.excused++
+	q.excused++
+	q.ledger.addSize(d.class.rule, d.entry.size, -1)
+	q.left.fire()
+	d.consumer.client.returnCredit(e)
+	if m := q.mirror; m != nil {
+		m.settled = append(m.settled, ending{id: d.entry.id, outcome: excused})
+	}
+}
+
+// settleDeferred applies the deferred settlements among items, whose earlier
+// publishes have been accepted, or else gives their deliveries back.
+func (c *Client) settleDeferred(items []parkedItem) (err error) {
+	if !slices.ContainsFunc(items, parkedItem.isSettlement) {
+		return nil
+	}
+	if !c.abandoning {
+		err = c.syncPublishes()
+	}
+	if err != nil {
+		c.Evict(err)
+		c.abandoning = true
+	}
+	for _, item := range items {
+		if s := item.settlement; item.isSettlement() {
+			if c.abandoning {
+				s.outcome = returned
+			}
+			c.gather(s)
+		}
+	}
+	return err
+}
+
+// spendCredit reports whether deferred acks will free as much on disk as a blocked transaction needs.
+// It may then exceed a limit for a moment, since they cannot take effect before it does.
+func (c *Client) spendCredit(tx *Tx) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.parking
+	if p == nil || p.credit <= 0 {
+		return false
+	}
+	for _, s := range tx.sends {
+		p.credit -= diskCost(s.message.cost, 1)
+	}
+	return true
+}

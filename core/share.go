@@ -1,0 +1,308 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// crowding is how much faster than the excess the set of blocked backlogs grows. With 8,
+	// all of them are blocked before they fill 86% of a file, which leaves the rest to named queues.
+	crowding = 8
+
+	// largestNamed is how many backlogs the log and the statistics name.
+	largestNamed = 5
+
+	shareCheck    = time.Second
+	shareReminder = 10 * time.Minute
+)
+
+// A backlogShare keeps the backlogs within three quarters of one journal's file.
+// Past that, those that may drop messages give up their oldest, and then the largest take no more.
+type backlogShare struct {
+	watched  atomic.Bool
+	exceeded atomic.Bool
+	ceiling  atomic.Int64 // a backlog with this many bytes takes no more; 0 while there is none
+	largest  atomic.Pointer[[]LargeBacklog]
+
+	// These belong to the goroutine that watches.
+	warnedAt   time.Time
+	warnedFull bool
+}
+
+// A LargeBacklog has no bound, while the backlogs fill over half of their share of the store.
+type LargeBacklog struct {
+	Name     string
+	Bytes    int64
+	Blocking bool   // publishes that would enter it wait or are refused
+	Rule     string // one that would bound it, as the configuration writes it
+}
+
+func (j *journal) limit() int64 {
+	if j == j.broker.store {
+		return j.broker.Limits().Store
+	}
+	return j.broker.Limits().Temp
+}
+
+// shareLimit returns how much of the file the backlogs may fill together.
+func (j *journal) shareLimit() int64 { return j.limit() / 4 * 3 }
+
+// checkShares reports whether each backlog may grow. All of the plan's queues are locked.
+func (p *plan) checkShares(u urgency) error {
+	b := p.broker
+	if !b.store.share.exceeded.Load() && !b.temp.share.exceeded.Load() {
+		return nil
+	}
+	for _, s := range p.slots {
+		q, j := s.queue, b.journalOf(s.marks)
+		if q == nil || j == nil || q.kind != backlogKind || !j.share.exceeded.Load() {
+			continue
+		}
+		ceiling := j.share.ceiling.Load()
+		switch {
+		case u == moving && q.yields(j, s.rule, s.marks):
+		case q.yields(j, s.rule, s.marks), ceiling == 0, q.bytesIn(j) < ceiling:
+			continue
+		case u == credited && q.excused > 0:
+			continue // the publisher is draining this very backlog
+		}
+		refusal := fmt.Errorf("%w: backlogs fill their three quarters of limits.%s, and %.200q is among the largest", ErrFull, j.key, q.name)
+		return full(p.rules.Limits.WhenFull, refusal, &q.left)
+	}
+	return nil
+}
+
+// yields reports whether a backlog's message may be dropped to make room in a journal's file. q.mu is held.
+func (q *Queue) yields(j *journal, rule *topicRule, m marks) bool {
+	if q.policy.whenFull(rule) == DropOldest {
+		return true
+	}
+	chosen := q.policy.chosenWhenFull || rule != nil && rule.WhenFull != nil
+	return !chosen && j == q.broker.temp && m.guarantee() == AtMostOnce
+}
+
+// watchDisk starts to watch the backlogs once a journal's file could hold half of their share.
+func (b *Broker) watchDisk(j *journal) {
+	if exceeds(j.used(), j.shareLimit()/2) && j.share.watched.CompareAndSwap(false, true) {
+		b.spawn(func(ctx context.Context) { b.watchShare(ctx, j) })
+	}
+}
+
+func (b *Broker) watchShare(ctx context.Context, j *journal) {
+	for exceeds(j.used(), j.shareLimit()/2) && ctx.Err() == nil {
+		seen, start := j.shareState(), time.Now()
+		if b.balance(j) {
+			_ = j.sync(ctx) // a failure reaches everybody through Err
+			continue
+		}
+		// Looking again and again must not take more than a twentieth of a core.
+		select {
+		case <-time.After(max(time.Millisecond, 20*time.Since(start))):
+		case <-ctx.Done():
+		}
+		j.awaitChange(ctx, seen)
+	}
+	j.share.exceeded.Store(false)
+	j.share.ceiling.Store(0)
+	j.share.largest.Store(nil)
+	j.share.watched.Store(false)
+	b.watchDisk(j)
+}
+
+// A shareState changes whenever the backlogs' share may have.
+type shareState struct {
+	synced uint64
+	used   int64
+	rules  *rulebook
+}
+
+func (j *journal) shareState() shareState {
+	return shareState{j.synced.Load(), j.used(), j.broker.rules.Load()}
+}
+
+// awaitChange returns at the next commit if the file is past the share, and otherwise within shareCheck of a change.
+func (j *journal) awaitChange(ctx context.Context, seen shareState) {
+	check := time.NewTicker(shareCheck)
+	defer check.Stop()
+	for due := false; ctx.Err() == nil; {
+		advanced := j.advanced.next()
+		urgent := j.share.exceeded.Load() || exceeds(j.used(), j.shareLimit())
+		if (due || urgent) && j.shareState() != seen {
+			return
+		}
+		select {
+		case <-advanced:
+		case <-check.C:
+			due = true
+		case <-ctx.Done():
+		}
+	}
+}
+
+// A weighed backlog is one with the bytes that it is expected to take of a file.
+type weighed struct {
+	queue  *Queue
+	bytes  int64
+	yields bool // some of its messages may be dropped
+	keeps  bool // some may not
+}
+
+// weigh returns the backlogs that have messages in a journal's file, the bytes that they
+// are expected to take together, and an estimate of those that they really take.
+func (b *Broker) weigh(j *journal) (backlogs []weighed, expected, estimate int64) {
+	var others int64
+	for _, q := range b.everyQueue() {
+		q.mu.Lock()
+		if bytes := q.bytesIn(j); bytes > 0 && q.kind == backlogKind {
+			w := weighed{queue: q, bytes: bytes}
+			for _, l := range q.lanes {
+				if l.ready.length+l.delayed.length > 0 {
+					w.yields = w.yields || q.yields(j, l.rule, marks(AtMostOnce))
+					w.keeps = w.keeps || !q.yields(j, l.rule, marks(AtLeastOnce))
+				}
+			}
+			backlogs, expected = append(backlogs, w), expected+bytes
+		} else {
+			others += bytes
+		}
+		q.mu.Unlock()
+	}
+	if expected == 0 {
+		return nil, 0, 0
+	}
+	// The ledgers count a shared body once for each backlog, and know nothing of
+	// half-empty pages. So take their part of the real bytes, but no more than the
+	// others leave if their pages are wasteful, nor more than pages can waste: the
+	// rest of the file is retained messages, state, or what a sweep has yet to reach.
+	used := j.used()
+	return backlogs, expected, min(int64(float64(used)*float64(expected)/float64(expected+others)), used-others*4/3, expected*3/2)
+}
+
+// balance brings the backlogs back to their share, and reports whether any dropped messages for that.
+func (b *Broker) balance(j *journal) (dropped bool) {
+	backlogs, expected, estimate := b.weigh(j)
+	var ceiling int64
+	excess := estimate - j.shareLimit()
+	if excess > 0 {
+		asExpected := func(bytes int64) int64 { return int64(float64(bytes) * float64(expected) / float64(estimate)) }
+		// A backlog whose consumer keeps up is far below the mean. It has nothing worth dropping, and blocks nobody.
+		floor := expected/int64(16*len(backlogs)) + 1
+		margin := j.limit() / 64 // so that this does not run for every message
+		freed := shed(j, backlogs, asExpected(excess+margin), floor)
+		if left := asExpected(excess) - freed; left > 0 {
+			ceiling = max(levelAfter(backlogs, crowding*left), floor)
+		}
+		dropped = freed > 0
+	}
+	j.share.ceiling.Store(ceiling)
+	j.share.exceeded.Store(excess > 0)
+	if estimate <= j.shareLimit()/2 {
+		backlogs = nil
+	}
+	b.nameLargest(j, backlogs, ceiling)
+	return dropped
+}
+
+// shed makes the largest backlogs that may drop messages give up about so many bytes, and returns how many they did.
+func shed(j *journal, backlogs []weighed, bytes, floor int64) (freed int64) {
+	yielding := slices.DeleteFunc(slices.Clone(backlogs), func(w weighed) bool { return !w.yields })
+	level := max(levelAfter(yielding, bytes), floor)
+	for _, w := range yielding {
+		for at, more := new(spot), w.bytes > level; more; {
+			w.queue.locked(func(e *errands) {
+				before := w.queue.bytesIn(j)
+				more = w.queue.shedStep(j, level, at, e)
+				freed += before - w.queue.bytesIn(j)
+			})
+		}
+	}
+	return freed
+}
+
+// levelAfter returns the size to which the largest backlogs must shrink to give up that many bytes.
+func levelAfter(backlogs []weighed, bytes int64) int64 {
+	slices.SortFunc(backlogs, func(a, b weighed) int { return cmp.Compare(b.bytes, a.bytes) })
+	var sum, level int64
+	for i, w := range backlogs {
+		sum += w.bytes
+		if level = (sum - bytes) / int64(i+1); i+1 == len(backlogs) || level >= backlogs[i+1].bytes {
+			break
+		}
+	}
+	return max(level, 0)
+}
+
+// bytesIn returns what the queue is expected to take of a journal's file. q.mu is held.
+func (q *Queue) bytesIn(j *journal) int64 {
+	if j == q.broker.store {
+		return q.ledger.stored
+	}
+	return q.ledger.spooled
+}
+
+// shedStep drops some of the oldest messages in a journal's file, and reports whether it should go on. q.mu is held.
+func (q *Queue) shedStep(j *journal, level int64, at *spot, e *errands) (more bool) {
+	mayYield := func(rule *topicRule) bool { return q.yields(j, rule, marks(AtMostOnce)) }
+	for range workStep {
+		en, ok := q.nextOldest(mayYield, at)
+		if !ok || q.bytesIn(j) <= level {
+			return false
+		}
+		if c, _, _ := q.find(en.id); q.broker.journalOf(en.marks) == j && q.yields(j, c.rule, en.marks) {
+			q.overflow(en.id, e)
+		}
+	}
+	return true
+}
+
+// nameLargest tells the statistics and the log which backlogs with no bound fill the share.
+func (b *Broker) nameLargest(j *journal, backlogs []weighed, ceiling int64) {
+	if j != b.store {
+		return
+	}
+	backlogs = slices.DeleteFunc(backlogs, func(w weighed) bool { return !w.keeps })
+	slices.SortFunc(backlogs, func(a, b weighed) int { return cmp.Compare(b.bytes, a.bytes) })
+	var largest []LargeBacklog
+	var names []string
+	for _, w := range backlogs[:min(len(backlogs), largestNamed)] {
+		name := w.queue.name
+		largest = append(largest, LargeBacklog{name, w.bytes, ceiling > 0 && w.bytes >= ceiling, boundingRule(name, j.limit())})
+		names = append(names, name)
+	}
+	share := &j.share
+	share.largest.Store(&largest)
+	blocking := ceiling > 0
+	if len(largest) == 0 || time.Since(share.warnedAt) < shareReminder && (share.warnedFull || !blocking) {
+		return
+	}
+	share.warnedAt, share.warnedFull = time.Now(), blocking
+	details := []any{"largest", strings.Join(names, ", "), "bytes", largest[0].Bytes, "share", j.shareLimit(), "bound_it_with", largest[0].Rule}
+	if blocking {
+		b.log.Warn("backlogs fill their share of limits.store; publishes to the largest wait or are refused", details...)
+	} else {
+		b.log.Warn("backlogs fill over half of their share of limits.store", details...)
+	}
+}
+
+// boundingRule returns a rule that keeps a backlog to a tenth of the store.
+func boundingRule(backlog string, store int64) string {
+	size := fmt.Sprint(store/10>>20, " mb")
+	if store < 10<<20 {
+		size = fmt.Sprint(max(store/10>>10, 1), " kb")
+	}
+	return fmt.Sprintf("queues: [{match: %q, max_bytes: %s}]", strings.ReplaceAll(backlog, "*", "?"), size)
+}
+
+// largeBacklogs returns those of this partition, largest first.
+func (b *Broker) largeBacklogs() []LargeBacklog {
+	if largest := b.store.share.largest.Load(); largest != nil {
+		return slices.Clone(*largest)
+	}
+	return nil
+}
