@@ -71,3 +71,6 @@ func brokerOnly(topic string) bool {
 func partitionLocal(topic string) bool {
 	return brokerOnly(topic) && !strings.HasPrefix(topic, eventPrefix)
 }
+
+// BrokerOnly reports whether no client may publish to a, whatever its permissions.
+func (a Address) BrokerOnly() bool { return !a.Queue && brokerOnly(a.Name) }

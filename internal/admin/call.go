@@ -15,6 +15,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/admin/api"
+	"bridge/internal/auth"
 )
 
 const (
@@ -186,6 +187,8 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.Is(err, core.ErrDenied):
 		return http.StatusForbidden
+	case errors.Is(err, auth.ErrConflict):
+		return http.StatusConflict
 	case errors.Is(err, core.ErrNotFound):
 		return http.StatusNotFound
 	case errors.Is(err, core.ErrTooLarge):

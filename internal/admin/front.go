@@ -44,8 +44,27 @@ func NewFront(o Options, isOwner func() bool, dial func(*http.Request) (net.Conn
 
 // forwards reports whether a route is the owner's to answer. Of the metrics, only
 // the owner's node shows the whole broker's, so that they add up over all nodes.
-func (h *Handler) forwards(path string) bool {
-	return h.owner != nil && !slices.Contains(answeredByEachNode, path) && (path != "/metrics" || h.isOwner())
+func (h *Handler) forwards(to route, r *http.Request) bool {
+	switch {
+	case h.owner == nil:
+		return false
+	case to.path == "/metrics":
+		return h.isOwner()
+	case slices.Contains(answeredByEachNode, to.path):
+		return to.audience != anyone && h.mayBeStoredUser(r)
+	default:
+		return true
+	}
+}
+
+// mayBeStoredUser reports whether the caller gives a name that only a partition could know.
+func (h *Handler) mayBeStoredUser(r *http.Request) bool {
+	c := credentialsOf(r)
+	if c.User == "" && c.Certificate != nil {
+		c.User = c.Certificate.Subject.CommonName
+	}
+	_, inFile := h.options.Access.Named(c.User)
+	return c.User != "" && !inFile && h.options.Access.HasUsers()
 }
 
 func (h *Handler) forward(c *call) error {

@@ -9,27 +9,18 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"bridge/core"
+	"bridge/internal/auth"
 	"bridge/internal/cluster"
 	"bridge/internal/link"
 )
 
-// Access says who a caller is. Its answers follow reloads.
-type Access interface {
-	core.Authenticator
-	// HasUsers reports whether callers must log in.
-	HasUsers() bool
-	// Named returns the listed user with that name in any letter case.
-	Named(name string) (user string, ok bool)
-	// IsAdmin reports whether user may do everything, as anyone may on an open broker.
-	IsAdmin(user core.Identity) bool
-}
-
 // Options connect a Handler to the parts that the core does not know.
 type Options struct {
-	Access  Access
+	Access  *auth.Directory
 	Log     *slog.Logger
 	Version string
 
@@ -42,6 +33,10 @@ type Options struct {
 	Reload func(by string) (changed, needsRestart []string, err error)
 	// Backup tells size how long a consistent copy of the store is, and writes it to w.
 	Backup func(ctx context.Context, w io.Writer, size func(int64)) error
+	// FailedLogins counts those of this node. It may be nil.
+	FailedLogins func() map[auth.Failure]int64
+	// CertificateExpiry returns when the certificate that this node serves ends. It may be nil.
+	CertificateExpiry func() time.Time
 	// Links returns the state of the links. It may be nil.
 	Links func() []link.Status
 	// Rooms returns the JIDs of the rooms that show a topic. It may be nil.
@@ -57,6 +52,8 @@ type Handler struct {
 	isOwner func() bool  // whether the front's own node is that owner
 	options Options
 	started time.Time
+
+	usersMu sync.Mutex // held from the check of a change to a user until it is stored
 }
 
 // NewHandler returns a Handler for b. The caller guards it against foreign origins and hosts.

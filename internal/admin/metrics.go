@@ -29,6 +29,7 @@ func (h *Handler) metrics(c *call) error {
 		s.addQueues(queues)
 		s.addLinks(h.visibleLinks(c))
 	}
+	s.addAccess(h.options)
 	s.addCluster(h.clusterStatus(c))
 
 	registry := prometheus.NewRegistry()
@@ -72,6 +73,17 @@ func (s *samples) addUsage(u core.Usage) {
 		if g.Limit > 0 {
 			s.gauge("limit_bytes", "A broker limit; absent if there is none.", g.Limit, "resource", resource)
 		}
+	}
+}
+
+func (s *samples) addAccess(o Options) {
+	if o.FailedLogins != nil {
+		for kind, n := range o.FailedLogins() {
+			s.counter("login_failures_total", "Logins that did not succeed.", n, "protocol", kind.Protocol, "reason", string(kind.Reason))
+		}
+	}
+	if o.CertificateExpiry != nil {
+		s.gauge("tls_certificate_expiry_timestamp_seconds", "When the served certificate expires.", o.CertificateExpiry().Unix())
 	}
 }
 

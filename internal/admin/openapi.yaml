@@ -11,6 +11,7 @@ servers:
   - url: http://127.0.0.1:8161
 security:
   - basic: []
+  - bearer: []
   - {}
 
 paths:
@@ -238,6 +239,46 @@ paths:
       responses:
         "204": {description: Done.}
         default: {$ref: "#/components/responses/Failure"}
+  /api/v1/users:
+    get:
+      operationId: listUsers
+      summary: List the users of the configuration and of the store. Admins only.
+      parameters:
+        - {$ref: "#/components/parameters/search"}
+        - {$ref: "#/components/parameters/limit"}
+        - {$ref: "#/components/parameters/after"}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/UserPage"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/users/{name}:
+    parameters: [{$ref: "#/components/parameters/user"}]
+    put:
+      operationId: putUser
+      summary: Store a user, or replace a stored one. Given no password, it keeps the one that it has. Admins only.
+      parameters:
+        - {name: new, in: query, schema: {type: boolean}, description: "Refuse to replace a user."}
+      requestBody:
+        description: The keys of an entry of users in the configuration, as JSON or YAML.
+        content: {application/json: {schema: {type: object}}}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/UserChange"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: removeUser
+      summary: Remove a stored user, and disconnect its clients. Admins only.
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/users/{name}/password:
+    parameters: [{$ref: "#/components/parameters/user"}]
+    put:
+      operationId: setPassword
+      summary: Change only a stored user's password, and disconnect its clients. Admins only.
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {password: {type: string}, password_hash: {type: string}}}}}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/UserChange"}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /api/v1/cluster:
     get:
       operationId: showCluster
@@ -270,11 +311,13 @@ paths:
 components:
   securitySchemes:
     basic: {type: http, scheme: basic}
+    bearer: {type: http, scheme: bearer}
 
   parameters:
     queue: {name: name, in: path, required: true, schema: {type: string}, description: A named queue or a backlog.}
     filter: {name: name, in: path, required: true, schema: {type: string}, description: "A topic or a filter, as in MQTT."}
     client: {name: name, in: path, required: true, schema: {type: string}, description: A client's id.}
+    user: {name: name, in: path, required: true, schema: {type: string}, description: A user's name.}
     search: {name: search, in: query, schema: {type: string}, description: "Text to look for, in any letter case."}
     limit: {name: limit, in: query, schema: {type: integer, default: 100, maximum: 10000}}
     after: {name: after, in: query, schema: {type: string}, description: The previous page's next.}
@@ -288,7 +331,8 @@ components:
       content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Message"}}}
     Failure:
       description: |
-        400 bad input, 401 no or wrong login, 403 not permitted, 404 not found, 405 wrong method, 413 too large,
+        400 bad input, 401 no or wrong login, 403 not permitted, 404 not found, 405 wrong method,
+        409 a user that the configuration has or that exists already, 413 too large,
         422 a configuration that was refused, 503 not serving, 507 a limit is reached.
       content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
 
@@ -304,6 +348,40 @@ components:
         user: {type: string, description: "Empty for an anonymous caller."}
         admin: {type: boolean}
         version: {type: string}
+    User:
+      type: object
+      properties:
+        name: {type: string}
+        stored: {type: boolean, description: "False for a user of the configuration."}
+        password_kind: {type: string, enum: [plain, scram, mosquitto, bcrypt, none]}
+        admin: {type: boolean}
+        roles: {type: array, items: {type: string}}
+        jids: {type: array, items: {type: string}}
+        listeners: {type: array, items: {type: string}}
+        allow: {type: array, items: {$ref: "#/components/schemas/Grant"}}
+        deny: {type: array, items: {$ref: "#/components/schemas/Grant"}}
+        max_connections: {type: string, description: "A number, or none."}
+        max_rate: {type: string, description: "Such as 100/1s, or none."}
+    Grant:
+      type: object
+      properties:
+        actions: {type: array, items: {type: string}}
+        topic: {type: array, items: {type: string}}
+        queue: {type: array, items: {type: string}}
+        listeners: {type: array, items: {type: string}}
+        placeholders: {type: string, enum: [escaped, verbatim, none]}
+        override: {type: boolean}
+    UserPage:
+      type: object
+      properties:
+        users: {type: array, items: {$ref: "#/components/schemas/User"}}
+        total: {type: integer}
+        next: {type: string}
+    UserChange:
+      type: object
+      allOf: [{$ref: "#/components/schemas/User"}]
+      properties:
+        warnings: {type: array, items: {type: string}}
     Gauge:
       type: object
       properties:

@@ -55,6 +55,10 @@ var routes = []route{
 
 	{"GET", "/api/v1/clients", users, (*Handler).listClients, ""},
 	{"DELETE", "/api/v1/clients/{name}", admins, (*Handler).disconnect, "disconnect client"},
+	{"GET", "/api/v1/users", admins, (*Handler).listUsers, ""},
+	{"PUT", "/api/v1/users/{name}", admins, (*Handler).putUser, "set user"},
+	{"PUT", "/api/v1/users/{name}/password", admins, (*Handler).setPassword, "set password"},
+	{"DELETE", "/api/v1/users/{name}", admins, (*Handler).removeUser, "remove user"},
 	{"GET", "/api/v1/cluster", users, (*Handler).showCluster, ""},
 	{"GET", "/api/v1/links", users, (*Handler).listLinks, ""},
 	{"POST", "/api/v1/reload", admins, (*Handler).reload, "reload"},
@@ -95,7 +99,7 @@ func (h *Handler) serve(c *call) error {
 	if err != nil {
 		return err
 	}
-	if h.forwards(r.path) {
+	if h.forwards(r, c.r) {
 		return h.forward(c)
 	}
 	c.name = name

@@ -50,8 +50,18 @@ type Authenticator struct {
 // A Failure is a kind of failed login.
 type Failure struct {
 	Protocol string
-	Reason   string // refused, busy or unavailable
+	Reason   FailureReason
 }
+
+// A FailureReason says why a login failed.
+type FailureReason string
+
+// The reasons.
+const (
+	Refused     FailureReason = "refused"
+	Busy        FailureReason = "busy"
+	Unavailable FailureReason = "unavailable"
+)
 
 // New returns an authenticator that follows p. The log may be nil.
 func New(p *Policy, log *slog.Logger) *Authenticator {
@@ -76,20 +86,28 @@ func (a *Authenticator) Follow(p *Policy) {
 // Close refuses the logins that are waiting.
 func (a *Authenticator) Close() { a.close() }
 
-// Failures returns how many logins have failed, by kind.
-func (a *Authenticator) Failures() map[Failure]int64 {
+// Failures returns how many logins have failed, by kind. Each kind of the named protocols is
+// there from the start, because an alert on an increase misses a series' first sample.
+func (a *Authenticator) Failures(protocols ...string) map[Failure]int64 {
+	counts := map[Failure]int64{}
+	for _, protocol := range protocols {
+		for _, reason := range []FailureReason{Refused, Busy, Unavailable} {
+			counts[Failure{protocol, reason}] = 0
+		}
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return maps.Clone(a.failures)
+	maps.Copy(counts, a.failures)
+	return counts
 }
 
 func (a *Authenticator) countFailure(protocol string, err error) {
-	kind := Failure{protocol, "unavailable"}
+	kind := Failure{protocol, Unavailable}
 	switch {
 	case errors.Is(err, core.ErrDenied):
-		kind.Reason = "refused"
+		kind.Reason = Refused
 	case errors.Is(err, core.ErrBusy):
-		kind.Reason = "busy"
+		kind.Reason = Busy
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

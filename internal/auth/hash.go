@@ -101,3 +101,19 @@ type fingerprint [sha256.Size]byte
 func fingerprintOf(texts ...string) fingerprint {
 	return fingerprint(sign(crypto.SHA256, secret, fmt.Sprintf("fingerprint %q", texts)))
 }
+
+// PasswordKind returns plain, scram, mosquitto, bcrypt or none.
+func (u *User) PasswordKind() string {
+	switch h, _ := parseHash(u.PasswordHash); h.(type) { // it was checked when the user was read
+	case *scramHash:
+		return hashScheme
+	case mosquittoHash:
+		return "mosquitto"
+	case bcryptHash:
+		return "bcrypt"
+	}
+	if u.Password != "" {
+		return "plain"
+	}
+	return "none"
+}

@@ -53,14 +53,15 @@ func (d *Directory) Record(u User) ([]byte, error) {
 	if err := d.checkConflicts(p, u); err != nil {
 		return nil, err
 	}
+	old, _ := d.Stored(u.Name) // a new user has no roles and no password to keep
 	for _, role := range u.Roles {
-		if p.Roles[role] == nil {
+		if p.Roles[role] == nil && !slices.Contains(old.Roles, role) {
 			return nil, fmt.Errorf("%w role %.80q: the configuration has none of that name", core.ErrInvalid, role)
 		}
 	}
 	if u.Password != "" {
 		u.PasswordHash = HashPassword(u.Password)
-	} else if old, err := d.Stored(u.Name); err == nil && u.PasswordHash == "" {
+	} else if u.PasswordHash == "" {
 		u.PasswordHash = old.PasswordHash
 	}
 	return json.Marshal(u)

@@ -22,6 +22,7 @@ type explanation struct {
 	Rules    []fact       `json:"rules"`
 	Routes   []fact       `json:"routes"`
 	Settings []fact       `json:"settings"`
+	Access   []fact       `json:"access,omitempty"`
 }
 
 type fact struct {
@@ -41,6 +42,7 @@ func explainCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	file := configFlag(cmd)
+	asker := askerFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, jsonUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		addresses, err := meaningsOf(args[0])
@@ -51,9 +53,17 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		permissions, err := asker.permissions(c)
+		if err != nil {
+			return err
+		}
 		var all []explanation
 		for _, a := range addresses {
-			all = append(all, explain(c, a))
+			e := explain(c, a)
+			if permissions != nil {
+				e.Access = permissions(a)
+			}
+			all = append(all, e)
 		}
 		return printAnswer(cmd, *asJSON, all, func(w io.Writer) {
 			for i, e := range all {
@@ -157,4 +167,5 @@ func (e explanation) write(w io.Writer) {
 	section("Rules", e.Rules)
 	section("Routes", e.Routes)
 	section("Settings", e.Settings)
+	section("Access", e.Access)
 }

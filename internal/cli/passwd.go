@@ -26,17 +26,25 @@ func passwdCommand() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			password, err := readNewPassword(cmd)
+			hash, err := hashNewPassword(cmd)
 			if err != nil {
 				return err
 			}
-			if password == "" {
-				return usagef("the password is empty")
-			}
-			fmt.Fprintln(cmd.OutOrStdout(), auth.HashPassword(password))
+			fmt.Fprintln(cmd.OutOrStdout(), hash)
 			return nil
 		},
 	}
+}
+
+func hashNewPassword(cmd *cobra.Command) (string, error) {
+	password, err := readNewPassword(cmd)
+	if err != nil {
+		return "", err
+	}
+	if password == "" {
+		return "", usagef("the password is empty; type it, or pipe it in")
+	}
+	return auth.HashPassword(password), nil
 }
 
 func readNewPassword(cmd *cobra.Command) (string, error) {

@@ -136,12 +136,21 @@ func (p *partition) adminHandler() http.Handler {
 func (s *Server) adminOptions(users *auth.Directory) admin.Options {
 	o := admin.Options{
 		Access: users, Log: s.log, Version: version.String(), Reload: s.Reload, Ready: s.ready, Failed: s.Failed(),
+		FailedLogins: s.failedLogins, CertificateExpiry: s.certificateExpiry,
 		Rooms: func(topic string) []string { return s.config.Load().RoomsShowing(topic) },
 	}
 	if s.node != nil {
 		o.Cluster, o.Reload = s.node.Status, s.node.Reload
 	}
 	return o
+}
+
+func (s *Server) failedLogins() map[auth.Failure]int64 {
+	var protocols []string
+	for _, l := range s.config.Load().Listeners() {
+		protocols = append(protocols, l.Name)
+	}
+	return s.auth.Failures(protocols...)
 }
 
 func (s *Server) ready() error {

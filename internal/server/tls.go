@@ -3,6 +3,7 @@ package server
 import (
 	"crypto/tls"
 	"net"
+	"time"
 
 	"bridge/internal/auth"
 	"bridge/internal/config"
@@ -35,3 +36,5 @@ func hostNames(c *config.Config) []string {
 	}
 	return names
 }
+
+func (s *Server) certificateExpiry() time.Time { return s.tls.Load().Certificates[0].Leaf.NotAfter }

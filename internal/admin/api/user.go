@@ -1,0 +1,39 @@
+package api
+
+// A User is an account as the API shows it, which is without its password.
+type User struct {
+	Name           string   `json:"name"`
+	Stored         bool     `json:"stored"`
+	PasswordKind   string   `json:"password_kind"`
+	Admin          bool     `json:"admin"`
+	Roles          []string `json:"roles"`
+	JIDs           []string `json:"jids,omitempty"`
+	Listeners      []string `json:"listeners,omitzero"`
+	Allow          []Grant  `json:"allow,omitempty"`
+	Deny           []Grant  `json:"deny,omitempty"`
+	MaxConnections string   `json:"max_connections,omitempty"`
+	MaxRate        string   `json:"max_rate,omitempty"`
+}
+
+// A Grant is an entry of a user's allow or deny.
+type Grant struct {
+	Actions      []string `json:"actions"`
+	Topic        []string `json:"topic,omitempty"`
+	Queue        []string `json:"queue,omitempty"`
+	Listeners    []string `json:"listeners,omitzero"`
+	Placeholders string   `json:"placeholders,omitempty"`
+	Override     bool     `json:"override,omitempty"`
+}
+
+// A UserPage is a part of the list of users.
+type UserPage struct {
+	Users []User `json:"users"`
+	Total int    `json:"total"`
+	Next  string `json:"next"`
+}
+
+// A UserChange is a user as it was stored, with what is doubtful about it.
+type UserChange struct {
+	User
+	Warnings []string `json:"warnings,omitempty"`
+}

@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"cmp"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"bridge/core"
+	"bridge/internal/auth"
+	"bridge/internal/config"
+)
+
+// An asker is the client whose permissions explain is to show.
+type asker struct {
+	user, client, listener string
+	roles                  []string
+	anonymous              bool
+}
+
+func askerFlags(cmd *cobra.Command) *asker {
+	a, flags := new(asker), cmd.Flags()
+	flags.StringVar(&a.user, "user", "", "show what the file's user `NAME` may do there, and by which line")
+	flags.BoolVar(&a.anonymous, "anonymous", false, "show that for a client with no login")
+	flags.StringVar(&a.client, "client", "", "with this client `ID`")
+	flags.StringVar(&a.listener, "listener", "", "at the listener with this `ADDRESS`")
+	flags.StringSliceVar(&a.roles, "role", nil, "for a --user who is not in the file, and has the role with this `NAME`")
+	cmd.MarkFlagsMutuallyExclusive("user", "anonymous")
+	cmd.MarkFlagsMutuallyExclusive("role", "anonymous")
+	return a
+}
+
+// permissions returns a function that says what the asker may do to an address. It is nil if nobody asks.
+func (a *asker) permissions(c *config.Config) (func(core.Address) []fact, error) {
+	if a.user == "" && !a.anonymous {
+		if a.client+a.listener+strings.Join(a.roles, "") != "" {
+			return nil, usagef("--client, --listener and --role need --user or --anonymous")
+		}
+		return nil, nil //nolint:nilnil // there is nothing to show
+	}
+	policy, err := c.Policy()
+	if err != nil {
+		return nil, err
+	}
+	users, who := auth.New(policy, nil).NewDirectory(), core.Identity{Name: a.user, Client: a.client}
+	if who.Listener, err = a.listenerAddress(); err != nil {
+		return nil, err
+	}
+	if err := a.introduce(users); err != nil {
+		return nil, err
+	}
+	return func(on core.Address) (facts []fact) {
+		for _, action := range []core.Action{
+			core.ActionPublish, core.ActionSubscribe, core.ActionBrowse, core.ActionPurge, core.ActionRedrive, core.ActionManage,
+		} {
+			facts = append(facts, verdictOn(users, who, action, on))
+		}
+		return facts
+	}, nil
+}
+
+func (a *asker) listenerAddress() (netip.AddrPort, error) {
+	if a.listener == "" {
+		return netip.AddrPort{}, nil
+	}
+	var e config.Endpoint
+	if err := e.UnmarshalText([]byte(a.listener)); err != nil {
+		return netip.AddrPort{}, usagef("--listener: %v", err)
+	}
+	addresses := config.ListenersAt([]config.Endpoint{e})
+	if len(addresses) == 0 {
+		return netip.AddrPort{}, usagef("--listener: write an IP address and a port")
+	}
+	return addresses[0], nil
+}
+
+// introduce makes users know a user who has only the roles that were given.
+func (a *asker) introduce(users *auth.Directory) error {
+	if users.Open() || a.anonymous {
+		return nil
+	}
+	if len(a.roles) == 0 {
+		if name, _ := users.Named(a.user); name != a.user {
+			return usagef("the file has no user %q; for a stored user or an outside login, give its roles with --role", a.user)
+		}
+		return nil
+	}
+	record, err := users.Record(auth.User{Name: a.user, Roles: a.roles})
+	if err != nil {
+		return usagef("--role: %v", err)
+	}
+	users.Adopt(a.user, record)
+	return nil
+}
+
+func verdictOn(users *auth.Directory, who core.Identity, action core.Action, on core.Address) fact {
+	verdict := users.Decide(who, action, on)
+	said := fact{string(action), "allowed", cmp.Or(verdict.Source, "the broker is open")}
+	switch {
+	case !users.Admits(who):
+		said.Value, said.Source = "denied", "it cannot connect"
+	case action == core.ActionPublish && on.BrokerOnly():
+		said.Value, said.Source = "denied", "only the broker publishes there"
+	case !verdict.Allowed:
+		said.Value, said.Source = "denied", cmp.Or(verdict.Source, "no line allows it")
+	case action == core.ActionSubscribe && !users.Allows(who, core.ActionSubscribeAll, on):
+		said.Value = "allowed in part"
+	}
+	return said
+}
