@@ -52,7 +52,7 @@ linters:
         core:
           files: ["${config-path}/core/**", "!$test"]
           list-mode: strict
-          allow: [$gostd, bridge/internal/wire]
+          allow: [$gostd, bridge/internal/binenc]
         mapping:
           files: ["${config-path}/mapping/**", "!$test"]
           list-mode: lax
@@ -61,7 +61,7 @@ linters:
         operations:
           files: ["${config-path}/store/**", "${config-path}/purge/**", "${config-path}/deadstore/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/internal/wire]
+          allow: [bridge/core, bridge/internal/binenc]
           deny: [{pkg: bridge, desc: imports point at core}]
         mqtt:
           files: ["${config-path}/mqtt/**", "!$test"]

@@ -7,7 +7,7 @@ import (
 	"iter"
 	"slices"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // Messages are loaded in runs of this many, or this large.
@@ -55,7 +55,7 @@ type page struct {
 }
 
 func (p page) messages() (all []*Message) {
-	for r := wire.NewReader(p.Messages); r.More(); {
+	for r := binenc.NewReader(p.Messages); r.More(); {
 		if m := readPublished(r); r.Err() == nil {
 			all = append(all, m)
 		}
@@ -69,7 +69,7 @@ func (b *Broker) browsePage(_ caller, request pageRequest) (page, error) {
 		return page{}, err
 	}
 	p := page{Last: cmp.Or(request.Last, b.ids.Load())}
-	var w wire.Writer
+	var w binenc.Writer
 	for m, err := range q.browse(request.After) {
 		if err != nil {
 			p.Damage = err.Error()

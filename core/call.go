@@ -1,24 +1,24 @@
 package core
 
-import "bridge/internal/wire"
+import "bridge/internal/binenc"
 
 // A call is a frame whose reply is yet to come.
 type call struct {
 	trunk  *trunk
 	number uint64
-	reply  chan *wire.Reader
+	reply  chan *binenc.Reader
 }
 
 func (t *trunk) newCall() call {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.numbers++
-	c := call{t, t.numbers, make(chan *wire.Reader, 1)}
+	c := call{t, t.numbers, make(chan *binenc.Reader, 1)}
 	t.calls[c.number] = c.reply
 	return c
 }
 
-func (t *trunk) call(kind byte, fill func(*wire.Writer)) call {
+func (t *trunk) call(kind byte, fill func(*binenc.Writer)) call {
 	c := t.newCall()
 	t.send(kind, c.number, fill)
 	return c
@@ -26,7 +26,7 @@ func (t *trunk) call(kind byte, fill func(*wire.Writer)) call {
 
 // await returns the rest of the reply. Only the trunk's end cuts it short, so
 // that the caller either knows what became of the call or has lost the trunk.
-func (c call) await() (*wire.Reader, error) {
+func (c call) await() (*binenc.Reader, error) {
 	select {
 	case r := <-c.reply:
 		return r, readError(r)
@@ -40,7 +40,7 @@ func (c call) await() (*wire.Reader, error) {
 	}
 }
 
-func (t *trunk) onReply(number uint64, r *wire.Reader) {
+func (t *trunk) onReply(number uint64, r *binenc.Reader) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if reply := t.calls[number]; reply != nil {
@@ -50,7 +50,7 @@ func (t *trunk) onReply(number uint64, r *wire.Reader) {
 }
 
 // answerAside answers a call with what answer writes, or else with its error.
-func (t *trunk) answerAside(f wire.Frame, answer func(*wire.Reader, *wire.Writer) error) {
+func (t *trunk) answerAside(f binenc.Frame, answer func(*binenc.Reader, *binenc.Writer) error) {
 	t.broker.catchUp(&t.errands) // earlier acks make room first
 	t.busy.Add(1)
 	bytes := int64(len(f.Payload))
@@ -58,9 +58,9 @@ func (t *trunk) answerAside(f wire.Frame, answer func(*wire.Reader, *wire.Writer
 	t.tasks.Go(func() {
 		defer t.broker.memory.free(bytes)
 		defer t.busy.Add(-1)
-		var result wire.Writer
-		err := answer(wire.NewReader(f.Payload), &result)
-		t.send(frameReply, f.Number, func(w *wire.Writer) {
+		var result binenc.Writer
+		err := answer(binenc.NewReader(f.Payload), &result)
+		t.send(frameReply, f.Number, func(w *binenc.Writer) {
 			writeError(w, err)
 			w.B = append(w.B, result.B...)
 		})

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // ClientInfo says who is at the other end of a connection.
@@ -102,7 +102,7 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 // tellArrival reaches the hub before anything that the client publishes.
 func (m *mesh) tellArrival(info ClientInfo) {
 	if t := m.current(hub); t != nil {
-		t.send(frameArrival, 0, func(w *wire.Writer) {
+		t.send(frameArrival, 0, func(w *binenc.Writer) {
 			for _, text := range [...]string{info.Protocol, info.Name, info.Identity.Name, info.Remote} {
 				w.Text(text)
 			}
@@ -110,7 +110,7 @@ func (m *mesh) tellArrival(info ClientInfo) {
 	}
 }
 
-func (t *trunk) onArrival(r *wire.Reader) {
+func (t *trunk) onArrival(r *binenc.Reader) {
 	b, info := t.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()}
 	b.clientsMu.Lock()
 	watchers := slices.Collect(maps.Values(b.watchers))

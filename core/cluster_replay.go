@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // A watch holds the topics on which a retained message has come live while a subscription was being
@@ -81,7 +81,7 @@ func (b *Broker) replayPage(_ caller, request replayRequest) (replayAnswer, erro
 	if n < len(entries) {
 		cursor.After, cursor.Done = entries[n].id-1, false
 	}
-	var w wire.Writer
+	var w binenc.Writer
 	for en, err := range b.loaded(entries[:n]) {
 		if err != nil {
 			b.log.Error("cannot read a retained message", "error", err)

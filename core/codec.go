@@ -4,24 +4,24 @@ import (
 	"errors"
 	"fmt"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // This file says how messages, transactions and errors look between partitions.
 // Outboxes store the first two, so a field may be added at the end of a parcel but never changed.
 
-func writeAddress(w *wire.Writer, a Address) {
+func writeAddress(w *binenc.Writer, a Address) {
 	w.Flags(a.Queue)
 	w.Text(a.Name)
 }
 
-func readAddress(r *wire.Reader) (a Address) {
+func readAddress(r *binenc.Reader) (a Address) {
 	r.Flags(&a.Queue)
 	a.Name = r.Text()
 	return a
 }
 
-func writeMessage(w *wire.Writer, m *Message) {
+func writeMessage(w *binenc.Writer, m *Message) {
 	writeAddress(w, m.To)
 	w.Bytes(m.Body)
 	w.Flags(m.Retain, m.UTF8, m.Death != nil,
@@ -51,7 +51,7 @@ func writeMessage(w *wire.Writer, m *Message) {
 
 // readMessage returns an unpublished message, which keeps none of r's bytes but a body
 // so large that little else can have come with it.
-func readMessage(r *wire.Reader) *Message {
+func readMessage(r *binenc.Reader) *Message {
 	var m *Message
 	if to, body := readAddress(r), r.Bytes(); len(body) > runBytes {
 		m = &Message{To: to, Body: body}
@@ -81,12 +81,12 @@ func readMessage(r *wire.Reader) *Message {
 }
 
 // writePublished is writeMessage for one that has its id.
-func writePublished(w *wire.Writer, m *Message) {
+func writePublished(w *binenc.Writer, m *Message) {
 	w.Uint(m.ID)
 	writeMessage(w, m)
 }
 
-func readPublished(r *wire.Reader) *Message {
+func readPublished(r *binenc.Reader) *Message {
 	id := r.Uint()
 	m := readMessage(r)
 	m.ID = id
@@ -102,7 +102,7 @@ type foreignSettlement struct {
 }
 
 // writeTx writes a transaction's sends and removals, and its settlements, which are all of mirrors.
-func writeTx(w *wire.Writer, tx *Tx) {
+func writeTx(w *binenc.Writer, tx *Tx) {
 	w.Count(len(tx.sends))
 	for _, s := range tx.sends {
 		writeMessage(w, s.message)
@@ -128,7 +128,7 @@ func writeTx(w *wire.Writer, tx *Tx) {
 	}
 }
 
-func readTx(r *wire.Reader) (tx *Tx, settlements []foreignSettlement) {
+func readTx(r *binenc.Reader) (tx *Tx, settlements []foreignSettlement) {
 	tx = &Tx{placed: true}
 	for range r.Count() {
 		s := send{message: readMessage(r), into: r.Text()}
@@ -159,7 +159,7 @@ type foreignError struct {
 func (e foreignError) Error() string { return e.text }
 func (e foreignError) Unwrap() error { return e.kind }
 
-func writeError(w *wire.Writer, err error) {
+func writeError(w *binenc.Writer, err error) {
 	w.Flags(err != nil, errors.Is(err, ErrBlocked))
 	if err == nil {
 		return
@@ -177,7 +177,7 @@ func writeError(w *wire.Writer, err error) {
 }
 
 // readError returns a blocked error without its room.
-func readError(r *wire.Reader) error {
+func readError(r *binenc.Reader) error {
 	var failed, waits, known bool
 	if r.Flags(&failed, &waits); !failed {
 		return r.Err()

@@ -4,21 +4,21 @@ import (
 	"bytes"
 	"testing"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 func TestBlanksCrossPartitions(t *testing.T) {
 	for blanks := range BlankCorrelationID << 1 {
-		var w wire.Writer
+		var w binenc.Writer
 		writeMessage(&w, (&Message{Blanks: blanks}).Copy())
-		if got := readMessage(wire.NewReader(w.B)).Blanks; got != blanks {
+		if got := readMessage(binenc.NewReader(w.B)).Blanks; got != blanks {
 			t.Errorf("%03b became %03b", blanks, got)
 		}
 	}
 }
 
 func FuzzTransactionFromAnotherPartition(f *testing.F) {
-	var seed wire.Writer
+	var seed binenc.Writer
 	writeTx(&seed, &Tx{
 		sends: []send{
 			{message: &Message{To: TopicAddress("a/b"), Body: []byte("x"), Headers: []Header{{"k", "v"}}}, leg: leg{source: true, queues: []string{"q"}}},
@@ -29,8 +29,8 @@ func FuzzTransactionFromAnotherPartition(f *testing.F) {
 	f.Add(seed.B)
 	f.Add(seed.B[:len(seed.B)/2])
 	rewrite := func(data []byte) ([]byte, error) {
-		var w wire.Writer
-		r := wire.NewReader(data)
+		var w binenc.Writer
+		r := binenc.NewReader(data)
 		tx, _ := readTx(r)
 		writeTx(&w, tx)
 		return w.B, r.Err()

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // A debt is a sync in another partition that a client's next confirmation must wait for.
@@ -56,7 +56,7 @@ func (t *trunk) settleDebts() {
 }
 
 func (t *trunk) sync(owed ticket) call {
-	return t.call(frameSync, func(w *wire.Writer) { w.Uint(uint64(owed)) })
+	return t.call(frameSync, func(w *binenc.Writer) { w.Uint(uint64(owed)) })
 }
 
 func (c *Client) owe(d debt) {
@@ -93,7 +93,7 @@ func (c *Client) syncElsewhere() (err error) {
 	return err
 }
 
-func (t *trunk) onSync(r *wire.Reader, _ *wire.Writer) error {
+func (t *trunk) onSync(r *binenc.Reader, _ *binenc.Writer) error {
 	store := t.broker.store
 	if store.wait(t.ctx, min(ticket(r.Uint()), store.latest())) != nil {
 		return unreachableError(t.broker.partition)

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // An exchange commits a run of one client's transactions in all the partitions that they touch.
@@ -163,7 +163,7 @@ func (x *exchange) prepare() {
 	x.trunks = slices.DeleteFunc(x.trunks, func(t *trunk) bool { return x.firstFor(t) < 0 })
 	calls := make([]call, len(x.trunks))
 	for i, t := range x.trunks {
-		var parts wire.Writer // filled beforehand, so that the trunk is not locked meanwhile
+		var parts binenc.Writer // filled beforehand, so that the trunk is not locked meanwhile
 		parts.Uint(x.id)
 		parts.Flags(x.byParcels)
 		parts.Byte(byte(x.urgency))
@@ -173,7 +173,7 @@ func (x *exchange) prepare() {
 				writeTx(&parts, part)
 			}
 		}
-		calls[i] = t.call(framePrepare, func(w *wire.Writer) { w.B = append(w.B, parts.B...) })
+		calls[i] = t.call(framePrepare, func(w *binenc.Writer) { w.B = append(w.B, parts.B...) })
 	}
 	for index, s := range x.splits {
 		if part := s.parts[x.mesh.broker.partition]; part != nil && index < x.accepted {
@@ -326,14 +326,14 @@ func (b *Broker) delegate(ctx context.Context, tx *Tx) error {
 	if len(tx.settlements)+len(tx.edits) > 0 {
 		return errRemovesElsewhere
 	}
-	var w wire.Writer
+	var w binenc.Writer
 	writeTx(&w, tx)
 	_, err := delegating.ask(ctx, b, b.home(tx.removals[0].from), w.B)
 	return err
 }
 
 func (b *Broker) commitHere(from caller, encoded []byte) (nothing, error) {
-	r := wire.NewReader(encoded)
+	r := binenc.NewReader(encoded)
 	tx, _ := readTx(r)
 	tx.placed, tx.urgency = false, moving
 	if r.Err() != nil {

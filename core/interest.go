@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // Each partition tells the others which filters it has subscriptions to, and a
@@ -54,22 +54,22 @@ func (x *topicIndex) refile(filter string, change func([]*subscription) []*subsc
 	}
 	if now := heedOf(subs); now != before {
 		for _, t := range x.trunks {
-			t.send(frameInterest, 0, func(w *wire.Writer) { writeHeed(w, filter, now) })
+			t.send(frameInterest, 0, func(w *binenc.Writer) { writeHeed(w, filter, now) })
 		}
 	}
 }
 
-func writeHeed(w *wire.Writer, filter string, h heed) {
+func writeHeed(w *binenc.Writer, filter string, h heed) {
 	w.Text(filter)
 	w.Byte(byte(h))
 }
 
 // introduce sends a hello that ends in all of the partition's filters, and each change from then on.
-func (x *topicIndex) introduce(t *trunk, begin func(*wire.Writer)) {
+func (x *topicIndex) introduce(t *trunk, begin func(*binenc.Writer)) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.trunks = append(x.trunks, t)
-	t.send(frameHello, 0, func(w *wire.Writer) {
+	t.send(frameHello, 0, func(w *binenc.Writer) {
 		begin(w)
 		x.filters.each(func(subs []*subscription) { writeHeed(w, subs[0].Filter, heedOf(subs)) })
 	})
@@ -82,7 +82,7 @@ func (x *topicIndex) dismiss(t *trunk) {
 }
 
 // learn takes in what p says of its filters. If that is whole, it has no others.
-func (x *topicIndex) learn(p *peer, r *wire.Reader, whole bool) {
+func (x *topicIndex) learn(p *peer, r *binenc.Reader, whole bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	defer x.invalidate()

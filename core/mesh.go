@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // failoverPatience is how long a request waits for a partition to have an owner again.
@@ -150,15 +150,15 @@ func (m *mesh) enlist(t *trunk) bool {
 
 func (t *trunk) greet() error {
 	b := t.broker
-	b.topics.introduce(t, func(w *wire.Writer) {
+	b.topics.introduce(t, func(w *binenc.Writer) {
 		w.B = append(w.B, meshVersion, byte(b.partition), byte(b.partitions))
 		w.Uint(max(b.ids.Load(), t.peer.received))
 	})
-	f, err := wire.ReadFrame(t.in)
+	f, err := binenc.ReadFrame(t.in)
 	if err != nil {
 		return err
 	}
-	r := wire.NewReader(f.Payload)
+	r := binenc.NewReader(f.Payload)
 	got, want := []byte{f.Kind, r.Byte(), r.Byte(), r.Byte()}, []byte{frameHello, meshVersion, byte(t.peer.number), byte(b.partitions)}
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("%w hello: its kind, version, partition and number of partitions are %d, not %d", ErrInvalid, got, want)

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // A mirror stands for another partition's queue before one consumer. There a proxy takes
@@ -110,7 +110,7 @@ func (t *trunk) mirror(number uint64) *mirror {
 	return t.mirrors[number]
 }
 
-func (t *trunk) onDelivery(number uint64, r *wire.Reader) {
+func (t *trunk) onDelivery(number uint64, r *binenc.Reader) {
 	en := entry{deadline: Instant(r.Int()), marks: marks(r.Byte()) & travellingMarks, size: uint32(r.Uint()), msg: readPublished(r)}
 	en.id = en.msg.ID
 	m := t.mirror(number)
@@ -133,7 +133,7 @@ func (t *trunk) onDelivery(number uint64, r *wire.Reader) {
 }
 
 // onRecall gives back, for a purge, all that is not on the wire.
-func (t *trunk) onRecall(call uint64, r *wire.Reader) {
+func (t *trunk) onRecall(call uint64, r *binenc.Reader) {
 	if m := t.mirror(r.Uint()); m != nil {
 		m.queue.locked(func(e *errands) {
 			m.queue.recallAll(m.consumer, e)
@@ -142,10 +142,10 @@ func (t *trunk) onRecall(call uint64, r *wire.Reader) {
 			m.report()
 		})
 	}
-	t.send(frameReply, call, func(w *wire.Writer) { writeError(w, nil) })
+	t.send(frameReply, call, func(w *binenc.Writer) { writeError(w, nil) })
 }
 
-func (t *trunk) onEvicted(number uint64, r *wire.Reader) {
+func (t *trunk) onEvicted(number uint64, r *binenc.Reader) {
 	if reason, m := readError(r), t.mirror(number); m != nil {
 		t.tasks.Go(func() { m.check(reason) })
 	}
@@ -197,7 +197,7 @@ func (m *mirror) report() {
 	if credit == 0 && len(m.settled) == 0 && !m.recalled && !over {
 		return
 	}
-	t.send(frameReport, m.queue.id, func(w *wire.Writer) {
+	t.send(frameReport, m.queue.id, func(w *binenc.Writer) {
 		w.Flags(m.recalled, k.stopped, over)
 		w.Int(credit)
 		w.Count(len(m.settled))

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"sync"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // A parcel is work for another partition that is committed here first, together with
@@ -77,7 +77,7 @@ func (m *mesh) postParts(p *plan, s *split, like parcel, v *verdict, e *errands)
 	to := s.keep & m.others()
 	tx := s.local()
 	for number := range to.all {
-		var w wire.Writer
+		var w binenc.Writer
 		w.Byte(byte(like.kind))
 		w.Uint(like.exchange)
 		w.Count(like.index)
@@ -117,13 +117,13 @@ func (c courier) Encode(out *Buffer, d *Delivery) error {
 	c.trunk.mu.Lock()
 	c.trunk.parcels[d.ID()] = d
 	c.trunk.mu.Unlock()
-	w := wire.Writer{B: out.B}
-	w.Frame(frameParcel, d.ID(), func(w *wire.Writer) { w.B = append(w.B, d.Message().Body...) })
+	w := binenc.Writer{B: out.B}
+	w.Frame(frameParcel, d.ID(), func(w *binenc.Writer) { w.B = append(w.B, d.Message().Body...) })
 	out.B = w.B
 	return nil
 }
 
-func (t *trunk) onParcel(id uint64, r *wire.Reader) (err error) {
+func (t *trunk) onParcel(id uint64, r *binenc.Reader) (err error) {
 	taken := true
 	if id > t.peer.received {
 		receipt := State{Key: receiptKey(t.peer.number), Value: strconv.AppendUint(nil, id, 10)}
@@ -147,8 +147,8 @@ func (t *trunk) onParcel(id uint64, r *wire.Reader) (err error) {
 
 // sendReceipt slows the sender, rather than the reader, for a subscriber who is behind: that may be waiting for a reply.
 func (t *trunk) sendReceipt(id uint64, taken bool) {
-	var receipt wire.Writer
-	receipt.Frame(frameReceipt, id, func(w *wire.Writer) { w.Flags(taken) })
+	var receipt binenc.Writer
+	receipt.Frame(frameReceipt, id, func(w *binenc.Writer) { w.Flags(taken) })
 	t.broker.catchUp(&t.errands)
 	t.client.Barrier()
 	if len(t.errands.full) == 0 {
@@ -164,7 +164,7 @@ func (t *trunk) sendReceipt(id uint64, taken bool) {
 	})
 }
 
-func (t *trunk) applyParcel(kind parcelKind, r *wire.Reader, receipt State) (taken bool, err error) {
+func (t *trunk) applyParcel(kind parcelKind, r *binenc.Reader, receipt State) (taken bool, err error) {
 	b, e := t.broker, &t.errands
 	var p plan
 	if reserved := t.peer.decided(r.Uint(), int(r.Uint())); reserved != nil {
@@ -195,7 +195,7 @@ func (t *trunk) applyParcel(kind parcelKind, r *wire.Reader, receipt State) (tak
 	return false, fmt.Errorf("%w kind %d", ErrInvalid, kind)
 }
 
-func (t *trunk) onReceipt(id uint64, r *wire.Reader) {
+func (t *trunk) onReceipt(id uint64, r *binenc.Reader) {
 	var taken bool
 	r.Flags(&taken)
 	t.mu.Lock()
@@ -279,7 +279,7 @@ func (m *mesh) postLetter(p *plan, d death, s *split, e *errands) {
 
 // shareRule writes a declared rule, or its end, with a parcel for each other partition.
 func (m *mesh) shareRule(on Address, record State) error {
-	var w wire.Writer
+	var w binenc.Writer
 	w.Byte(byte(ruleParcel))
 	writeAddress(&w, on)
 	w.Bytes(record.Value)
@@ -300,7 +300,7 @@ func (m *mesh) share(body []byte, record State) error {
 }
 
 // copyRule takes in what shareRule sent.
-func (b *Broker) copyRule(r *wire.Reader, receipt State) error {
+func (b *Broker) copyRule(r *binenc.Reader, receipt State) error {
 	on, value := readAddress(r), r.Bytes()
 	record := State{Key: ruleKey(on)}
 	var rule *Rule

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"sync"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // A procedure is work that one partition asks of another, off the hot path.
@@ -112,7 +112,7 @@ func (p *procedure[A, R]) define(name string, run func(*Broker, caller, A) (R, e
 	}
 }
 
-func (t *trunk) onAsk(r *wire.Reader, w *wire.Writer) (err error) {
+func (t *trunk) onAsk(r *binenc.Reader, w *binenc.Writer) (err error) {
 	name := r.Text()
 	run := procedures[name]
 	if run == nil {
@@ -139,7 +139,7 @@ func (p *procedure[A, R]) over(t *trunk, a A) (result R, err error) {
 	if err != nil {
 		return result, err
 	}
-	r, err := t.call(frameAsk, func(w *wire.Writer) {
+	r, err := t.call(frameAsk, func(w *binenc.Writer) {
 		w.Text(p.name)
 		w.B = append(w.B, argument...)
 	}).await()

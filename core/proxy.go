@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // A proxy consumes a queue for a consumer in another partition, whose mirror reports back.
@@ -91,8 +91,8 @@ func (b *Broker) tuneProxy(from caller, c credit) (nothing, error) {
 
 func (p *proxy) Encode(out *Buffer, d *Delivery) error {
 	p.client.withhold(d.entry.offeredBytes())
-	w := wire.Writer{B: out.B}
-	w.Frame(frameDelivery, p.number, func(w *wire.Writer) {
+	w := binenc.Writer{B: out.B}
+	w.Frame(frameDelivery, p.number, func(w *binenc.Writer) {
 		w.Int(int64(d.entry.deadline))
 		w.Byte(byte(d.entry.marks))
 		w.Uint(uint64(d.entry.size))
@@ -114,7 +114,7 @@ func (p *proxy) delivery(id uint64) *Delivery {
 	return p.held[id]
 }
 
-func (t *trunk) onReport(number uint64, r *wire.Reader) {
+func (t *trunk) onReport(number uint64, r *binenc.Reader) {
 	p, e := t.proxy(number), &t.errands
 	if p == nil {
 		return
@@ -149,7 +149,7 @@ func (t *trunk) onReport(number uint64, r *wire.Reader) {
 }
 
 // takeBackAllBut ends the deliveries that the mirror does not hold on the wire. The queue's lock is held.
-func (p *proxy) takeBackAllBut(ids *wire.Reader, e *errands) {
+func (p *proxy) takeBackAllBut(ids *binenc.Reader, e *errands) {
 	onTheWire := make(map[uint64]bool)
 	for ids.More() {
 		onTheWire[ids.Uint()] = true
@@ -184,11 +184,11 @@ func (q *Queue) recallElsewhere() (err error) {
 // recall follows every delivery that has passed the proxy's last gate.
 func (p *proxy) recall() call {
 	p.client.awaitIdle(func(*outbox) {})
-	return p.trunk.call(frameRecall, func(w *wire.Writer) { w.Uint(p.number) })
+	return p.trunk.call(frameRecall, func(w *binenc.Writer) { w.Uint(p.number) })
 }
 
 func (p *proxy) evict(reason error) {
-	p.trunk.send(frameEvicted, p.number, func(w *wire.Writer) { writeError(w, reason) })
+	p.trunk.send(frameEvicted, p.number, func(w *binenc.Writer) { writeError(w, reason) })
 }
 
 // close gives back what the proxy holds. None of it counts as a failure, as at a restart.

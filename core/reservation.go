@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // This file is a partition's part in an exchange that another one leads, or it itself.
@@ -136,7 +136,7 @@ func (b *Broker) commitReserved(p *plan, tx *Tx, e *errands) {
 
 // onPrepare reserves for each transaction of an exchange until one does not fit,
 // and answers with the index of that one, why, and those that have found a receiver.
-func (t *trunk) onPrepare(r *wire.Reader, w *wire.Writer) error {
+func (t *trunk) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
 	b := t.broker
 	if b.stopping.Load() {
 		return blocked{refusal: unreachableError(b.partition)}
@@ -190,14 +190,14 @@ type conclusion struct {
 	awaitRoom bool // the answer should come when it is worth trying again
 }
 
-func (c conclusion) write(w *wire.Writer) {
+func (c conclusion) write(w *binenc.Writer) {
 	w.Uint(c.exchange)
 	w.Count(c.accepted)
 	w.Flags(c.awaitRoom)
 }
 
 // onConclude answers with the ticket that covers what it has committed.
-func (t *trunk) onConclude(r *wire.Reader, w *wire.Writer) error {
+func (t *trunk) onConclude(r *binenc.Reader, w *binenc.Writer) error {
 	b, c := t.broker, conclusion{exchange: r.Uint(), accepted: int(r.Uint())}
 	if r.Flags(&c.awaitRoom); r.Err() != nil {
 		return r.Err()

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // The kinds of frame, and what their number is. Nodes of two releases meet in an upgrade: only append.
@@ -63,10 +63,10 @@ type trunk struct {
 	client  *Client  // sends the outbox, and the receipts for the peer's
 
 	mu      sync.Mutex // taken last of all locks
-	out     wire.Writer
+	out     binenc.Writer
 	counted int64 // of out, in the memory in use
 	writing bool
-	calls   map[uint64]chan *wire.Reader
+	calls   map[uint64]chan *binenc.Reader
 	numbers uint64
 	mirrors map[uint64]*mirror
 	proxies map[uint64]*proxy
@@ -76,7 +76,7 @@ type trunk struct {
 func newTrunk(m *mesh, p *peer, conn io.ReadWriteCloser) *trunk {
 	t := &trunk{
 		broker: m.broker, mesh: m, peer: p, conn: conn, in: bufio.NewReaderSize(conn, writeBytes), wanted: make(chan struct{}, 1),
-		calls: make(map[uint64]chan *wire.Reader), mirrors: make(map[uint64]*mirror), proxies: make(map[uint64]*proxy),
+		calls: make(map[uint64]chan *binenc.Reader), mirrors: make(map[uint64]*mirror), proxies: make(map[uint64]*proxy),
 		parcels: make(map[uint64]*Delivery), owed: make(chan struct{}, 1),
 	}
 	t.statsAtConnect = m.broker.localStats()
@@ -120,10 +120,10 @@ func (t *trunk) serve() error {
 	t.tasks.Go(t.flush)
 	t.tasks.Go(t.settleDebts)
 	for {
-		if !wire.Arrived(t.in) {
+		if !binenc.Arrived(t.in) {
 			t.catchUp()
 		}
-		f, err := wire.ReadFrame(t.in)
+		f, err := binenc.ReadFrame(t.in)
 		if err == nil {
 			err = t.handle(f)
 		}
@@ -153,8 +153,8 @@ func (t *trunk) catchUp() {
 	t.client.Flush()
 }
 
-func (t *trunk) handle(f wire.Frame) (err error) {
-	r := wire.NewReader(f.Payload)
+func (t *trunk) handle(f binenc.Frame) (err error) {
+	r := binenc.NewReader(f.Payload)
 	switch f.Kind {
 	case frameFlushed:
 		t.onFlushed()
@@ -163,7 +163,7 @@ func (t *trunk) handle(f wire.Frame) (err error) {
 	case frameInterest:
 		t.broker.topics.learn(t.peer, r, false)
 	case frameReply:
-		t.onReply(f.Number, wire.NewReader(f.Payload))
+		t.onReply(f.Number, binenc.NewReader(f.Payload))
 	case frameAsk:
 		t.answerAside(f, t.onAsk)
 	case framePrepare:
@@ -196,7 +196,7 @@ func (t *trunk) handle(f wire.Frame) (err error) {
 }
 
 // send queues a frame. fill may take no lock.
-func (t *trunk) send(kind byte, number uint64, fill func(*wire.Writer)) {
+func (t *trunk) send(kind byte, number uint64, fill func(*binenc.Writer)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ctx.Err() == nil {

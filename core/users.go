@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // userTable holds the users that were added at run time. Unlike the other tables, each partition has a copy.
@@ -37,7 +37,7 @@ func (b *Broker) storeUser(name string, record []byte) error {
 	if b.mesh == nil {
 		b.store.write(nil, state)
 	} else {
-		var w wire.Writer
+		var w binenc.Writer
 		w.Byte(byte(userParcel))
 		w.Text(name)
 		w.Bytes(record)
@@ -50,7 +50,7 @@ func (b *Broker) storeUser(name string, record []byte) error {
 }
 
 // copyUser takes in what another partition's storeUser sent.
-func (b *Broker) copyUser(r *wire.Reader, receipt State) error {
+func (b *Broker) copyUser(r *binenc.Reader, receipt State) error {
 	name, record := r.Text(), append([]byte(nil), r.Bytes()...)
 	if r.Err() != nil {
 		return r.Err()

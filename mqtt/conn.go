@@ -13,7 +13,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 const farewellTime = time.Second
@@ -28,7 +28,7 @@ type conn struct {
 	reader *transport.Reader
 	client *core.Client // nil until the login has succeeded
 
-	peer      wire.Peer
+	peer      codec.Peer
 	name      string // mqtt:CLIENT: the origin of its messages, and its backlog
 	user      core.Identity
 	maxPacket int    // from the client
@@ -51,7 +51,7 @@ func (c *conn) clientID() string { return c.name[len(sessionPrefix):] }
 func (c *conn) serve() error {
 	for {
 		b := c.reader.Buffered()
-		h, err := wire.ReadHeader(b, c.peer.Version)
+		h, err := codec.ReadHeader(b, c.peer.Version)
 		switch {
 		case err != nil:
 		case h.Size > c.maxPacket:
@@ -81,7 +81,7 @@ func (c *conn) readFailed(err error) error {
 	return err
 }
 
-func (c *conn) handle(h wire.Header, body []byte) error {
+func (c *conn) handle(h codec.Header, body []byte) error {
 	kind := h.Type()
 	if kind == packets.Publish {
 		return c.onPublish(h.First, body)
@@ -119,7 +119,7 @@ func unexpected(kind byte) error {
 }
 
 func (c *conn) onAck(kind byte, body []byte) error {
-	id, failure, err := wire.ParseAck(kind, body, c.peer.Version)
+	id, failure, err := codec.ParseAck(kind, body, c.peer.Version)
 	switch {
 	case err != nil:
 		return err
@@ -136,7 +136,7 @@ func (c *conn) onAck(kind byte, body []byte) error {
 }
 
 func (c *conn) onPing(body []byte) error {
-	err := wire.ParsePing(body)
+	err := codec.ParsePing(body)
 	if err == nil {
 		c.client.Send(pingresp)
 	}
@@ -144,7 +144,7 @@ func (c *conn) onPing(body []byte) error {
 }
 
 func (c *conn) onDisconnect(body []byte) error {
-	p, err := wire.ParseDisconnect(body, c.peer.Version)
+	p, err := codec.ParseDisconnect(body, c.peer.Version)
 	if err != nil {
 		return err
 	}

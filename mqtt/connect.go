@@ -14,7 +14,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 const (
@@ -41,7 +41,7 @@ func (c *conn) handshake() error {
 	} else if err != nil {
 		return err
 	}
-	p, err := wire.ParseConnect(first, body)
+	p, err := codec.ParseConnect(first, body)
 	if c.peer = p.Peer(); err != nil {
 		return err
 	}
@@ -89,8 +89,8 @@ func (c *conn) readConnect() (first byte, body []byte, err error) {
 }
 
 // connectHeader reports whether a connection's first bytes hold a whole CONNECT, or why they never will.
-func connectHeader(b []byte) (h wire.Header, whole bool, err error) {
-	h, err = wire.ReadHeader(b, wire.V311)
+func connectHeader(b []byte) (h codec.Header, whole bool, err error) {
+	h, err = codec.ReadHeader(b, codec.V311)
 	switch {
 	case len(b) > 0 && b[0]>>4 != packets.Connect:
 		err = errNotMQTT
@@ -107,18 +107,18 @@ func Session(first []byte) (backlog string, known bool) {
 	if !whole {
 		return "", err != nil
 	}
-	if p, err := wire.ParseConnect(first[0], first[h.Body:h.Size]); err == nil && p.ClientID != "" {
+	if p, err := codec.ParseConnect(first[0], first[h.Body:h.Size]); err == nil && p.ClientID != "" {
 		backlog = sessionPrefix + p.ClientID
 	}
 	return backlog, true
 }
 
-func (c *conn) identify(p *wire.Connect) error {
+func (c *conn) identify(p *codec.Connect) error {
 	id := p.ClientID
 	switch {
 	case len(id) > maxClientIDBytes:
 		return fmt.Errorf("%w: it is longer than %d bytes", packets.ErrClientIdentifierNotValid, maxClientIDBytes)
-	case id == "" && (p.Version == wire.V31 || p.Version == wire.V311 && !p.CleanStart):
+	case id == "" && (p.Version == codec.V31 || p.Version == codec.V311 && !p.CleanStart):
 		return fmt.Errorf("%w: it is empty", packets.ErrClientIdentifierNotValid)
 	case id == "":
 		for id == "" || !c.server.broker.IsHome(sessionPrefix+id) {
@@ -131,7 +131,7 @@ func (c *conn) identify(p *wire.Connect) error {
 	return nil
 }
 
-func (c *conn) login(p *wire.Connect, auth core.Authenticator) (err error) {
+func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 	if p.Properties.Has(packets.PropAuthenticationMethod) {
 		return fmt.Errorf("%w: log in with a password or a certificate", packets.ErrBadAuthenticationMethod)
 	}
@@ -153,17 +153,17 @@ func (c *conn) login(p *wire.Connect, auth core.Authenticator) (err error) {
 }
 
 // negotiate settles the connection's terms, and returns what CONNACK says of them.
-func (c *conn) negotiate(p *wire.Connect, options *Options, limits *core.Limits) *packets.Properties {
+func (c *conn) negotiate(p *codec.Connect, options *Options, limits *core.Limits) *packets.Properties {
 	c.bridge, c.keepAlive = p.Bridge, p.KeepAlive
-	c.maxPacket = wire.MaxPacketSize
+	c.maxPacket = codec.MaxPacketSize
 	if limits.MessageSize > 0 {
-		c.maxPacket = int(min(limits.MessageSize+limits.HeaderSize+packetOverhead, wire.MaxPacketSize))
+		c.maxPacket = int(min(limits.MessageSize+limits.HeaderSize+packetOverhead, codec.MaxPacketSize))
 	}
 	c.client.SetWindow(int(min(p.Properties.Number(packets.PropReceiveMaximum, math.MaxUint16), uint32(options.MaxInflight))))
 	c.out.maxAliases = uint16(min(p.Properties.Number(packets.PropTopicAliasMaximum, 0), maxAliases))
 
 	terms := &packets.Properties{ReceiveMaximum: options.ReceiveMaximum, TopicAliasMaximum: maxAliases}
-	if p.Version != wire.V5 {
+	if p.Version != codec.V5 {
 		if !p.CleanStart {
 			c.expiry = forever
 		}
@@ -177,7 +177,7 @@ func (c *conn) negotiate(p *wire.Connect, options *Options, limits *core.Limits)
 	if c.keepAlive = options.keepAlive(p.KeepAlive); c.keepAlive != p.KeepAlive {
 		terms.ServerKeepAlive, terms.ServerKeepAliveFlag = c.keepAlive, true
 	}
-	if c.maxPacket < wire.MaxPacketSize {
+	if c.maxPacket < codec.MaxPacketSize {
 		terms.MaximumPacketSize = uint32(c.maxPacket)
 	}
 	if p.ClientID == "" {
@@ -193,7 +193,7 @@ func (c *conn) negotiate(p *wire.Connect, options *Options, limits *core.Limits)
 
 // openSession takes over the client id, and resumes or replaces its session.
 // What it changes of a stored one is on disk when it returns.
-func (c *conn) openSession(p *wire.Connect) (resumed bool, err error) {
+func (c *conn) openSession(p *codec.Connect) (resumed bool, err error) {
 	s, id := c.server, c.clientID()
 	// Asked before the claim too, or a stranger would keep the owner out while being refused.
 	if _, err := c.storedSession(); err != nil {
@@ -238,7 +238,7 @@ func (c *conn) storedSession() (*core.Queue, error) {
 }
 
 // accept starts the session's deliveries and sends CONNACK, which must be ahead of them.
-func (c *conn) accept(p *wire.Connect, resumed bool, terms *packets.Properties) error {
+func (c *conn) accept(p *codec.Connect, resumed bool, terms *packets.Properties) error {
 	connack := c.peer.Connack(resumed, *terms)
 	if len(connack) > c.peer.MaxPacket {
 		return fmt.Errorf("%w: CONNACK does not fit the client's Maximum Packet Size", packets.ErrPacketTooLarge)

@@ -10,7 +10,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"bridge/core"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 var errNoPacketID = errors.New("every packet identifier is in use")
@@ -189,7 +189,7 @@ func (c *conn) onPubrec(id uint16, failure byte) error {
 		if moved && c.backlog != nil {
 			c.backlog.Table().Put(packetKey(releasedPrefix, id), present)
 		}
-		pubrel := wire.Ack(packets.Pubrel, id)
+		pubrel := codec.Ack(packets.Pubrel, id)
 		c.answerOnceStored(pubrel[:])
 	}
 	return nil

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"bridge/core"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 // groups knows this partition's sessions in each shared subscription. While there is one,
@@ -25,12 +25,12 @@ func newGroups(broker *core.Broker) *groups {
 }
 
 func groupBacklog(filter string) string {
-	return groupPrefix + strings.TrimPrefix(filter, wire.SharePrefix)
+	return groupPrefix + strings.TrimPrefix(filter, codec.SharePrefix)
 }
 
 // join adds c's session to the group of $share/GROUP/FILTER, and returns its consumer. After an error, call leave.
-func (g *groups) join(c *conn, f wire.Filter, o core.ConsumerOptions) (*core.Consumer, error) {
-	group, filter, _ := strings.Cut(strings.TrimPrefix(f.Text, wire.SharePrefix), "/")
+func (g *groups) join(c *conn, f codec.Filter, o core.ConsumerOptions) (*core.Consumer, error) {
+	group, filter, _ := strings.Cut(strings.TrimPrefix(f.Text, codec.SharePrefix), "/")
 	if group == "" || filter == "" || strings.ContainsAny(group, "+#") {
 		return nil, fmt.Errorf("%w filter %.80q: write $share/GROUP/FILTER, with no wildcard in GROUP", core.ErrInvalid, f.Text)
 	}
@@ -102,7 +102,7 @@ func (g *groups) sweep() {
 	backlogs, err := g.broker.List(groupPrefix)
 	g.tidy = err == nil
 	for q := range backlogs {
-		if g.members[wire.SharePrefix+strings.TrimPrefix(q.Name, groupPrefix)] == nil {
+		if g.members[codec.SharePrefix+strings.TrimPrefix(q.Name, groupPrefix)] == nil {
 			g.release(q.Name)
 		}
 	}
@@ -113,7 +113,7 @@ func (g *groups) restore(id string, session *core.Queue) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, f := range readState(session).shares {
-		if strings.HasPrefix(f.Text, wire.SharePrefix) {
+		if strings.HasPrefix(f.Text, codec.SharePrefix) {
 			g.add(f.Text, id, session)
 		}
 	}

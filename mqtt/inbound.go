@@ -10,7 +10,7 @@ import (
 
 	"bridge/core"
 	"bridge/mapping"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 // inbound is what a connection knows of its client's publishes.
@@ -49,7 +49,7 @@ func (r receipt) kind() byte {
 }
 
 func (c *conn) onPublish(first byte, body []byte) error {
-	var p wire.Publish
+	var p codec.Publish
 	if err := p.Parse(first, body, c.peer.Version); err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (c *conn) onPublish(first byte, body []byte) error {
 }
 
 // setTopic makes the topic of p the last one.
-func (in *inbound) setTopic(p *wire.Publish) error {
+func (in *inbound) setTopic(p *codec.Publish) error {
 	alias := uint16(p.Properties.Number(packets.PropTopicAlias, 0))
 	if alias > maxAliases {
 		return fmt.Errorf("%w: %d is above %d", packets.ErrTopicAliasInvalid, alias, maxAliases)
@@ -98,12 +98,12 @@ func (in *inbound) setTopic(p *wire.Publish) error {
 		}
 		return nil
 	}
-	if err := wire.CheckTopic(p.Topic); err != nil {
+	if err := codec.CheckTopic(p.Topic); err != nil {
 		return err
 	}
 	if string(p.Topic) != in.last.name {
 		name := string(p.Topic)
-		in.last = topic{name, mapping.ParsePath(name), wire.Portable(name)}
+		in.last = topic{name, mapping.ParsePath(name), codec.Portable(name)}
 	}
 	if alias != 0 {
 		if in.aliases == nil {
@@ -114,7 +114,7 @@ func (in *inbound) setTopic(p *wire.Publish) error {
 	return nil
 }
 
-func (c *conn) message(p *wire.Publish) (*core.Message, error) {
+func (c *conn) message(p *codec.Publish) (*core.Message, error) {
 	if !c.in.last.portable {
 		return nil, notPortable(c.in.last.name)
 	}
@@ -165,7 +165,7 @@ func (c *conn) park(m *core.Message, r receipt) {
 // excuseDenial returns outcome, unless that is a denial which the client cannot be told of. MQTT 3
 // has no way to refuse a publish, and a closed connection would make the client send it again for ever.
 func (c *conn) excuseDenial(m *core.Message, outcome error) error {
-	if c.peer.Version == wire.V5 || !errors.Is(outcome, core.ErrDenied) {
+	if c.peer.Version == codec.V5 || !errors.Is(outcome, core.ErrDenied) {
 		return outcome
 	}
 	if !c.in.warned.Swap(true) {
@@ -182,13 +182,13 @@ func (c *conn) answer(r receipt, outcome error, parked bool) error {
 		if r.qos == 2 {
 			c.in.await(r, true)
 		}
-		ack := wire.Ack(r.kind(), r.id)
+		ack := codec.Ack(r.kind(), r.id)
 		c.confirm(ack[:], parked)
 	case r.qos == 0 && errors.Is(outcome, core.ErrDenied):
 		if !c.in.warned.Swap(true) {
 			c.server.log.Warn("QoS 0 publishes are dropped", "client", c.clientID(), "reason", outcome)
 		}
-	case r.qos > 0 && c.peer.Version == wire.V5 && refusal(outcome):
+	case r.qos > 0 && c.peer.Version == codec.V5 && refusal(outcome):
 		c.confirm(c.peer.Nack(r.kind(), r.id, nackCode(outcome), outcome.Error()), parked)
 	default:
 		return outcome
@@ -208,7 +208,7 @@ func (c *conn) confirm(frame []byte, parked bool) {
 func (c *conn) repeated(r receipt) bool {
 	accepted, seen := c.in.lookUp(r.id)
 	if accepted {
-		ack := wire.Ack(packets.Pubrec, r.id)
+		ack := codec.Ack(packets.Pubrec, r.id)
 		c.client.Confirm(ack[:])
 	}
 	return seen
@@ -223,7 +223,7 @@ func (c *conn) onPubrel(id uint16) {
 	if c.backlog != nil {
 		c.backlog.Table().Delete(packetKey(receivedPrefix, id))
 	}
-	ack := wire.Ack(packets.Pubcomp, id)
+	ack := codec.Ack(packets.Pubcomp, id)
 	c.answerOnceStored(ack[:])
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"bridge/core"
 	"bridge/mapping"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 // keptProperties bounds the scratch space that an idle connection holds on to.
@@ -35,13 +35,13 @@ func (s *share) Encode(out *core.Buffer, d *core.Delivery) error { return s.conn
 func (c *conn) encode(out *core.Buffer, d *core.Delivery, from *share) error {
 	pin, pinned := d.Pinned()
 	if pinned && c.out.flights.restore(pin, d) {
-		pubrel := wire.Ack(packets.Pubrel, pin)
+		pubrel := codec.Ack(packets.Pubrel, pin)
 		out.B = append(out.B, pubrel[:]...)
 		return nil
 	}
 	m := d.Message()
-	e := wire.Envelope{QoS: byte(d.Guarantee()), Retain: d.Retained()}
-	if from != nil && from.filter.Options&wire.RetainAsPublished == 0 {
+	e := codec.Envelope{QoS: byte(d.Guarantee()), Retain: d.Retained()}
+	if from != nil && from.filter.Options&codec.RetainAsPublished == 0 {
 		e.Retain = false
 	}
 	err := c.address(&e, d, from)
@@ -67,16 +67,16 @@ func (c *conn) encode(out *core.Buffer, d *core.Delivery, from *share) error {
 }
 
 // address gives e its topic and its properties, or reports why the client cannot take it.
-func (c *conn) address(e *wire.Envelope, d *core.Delivery, from *share) error {
+func (c *conn) address(e *codec.Envelope, d *core.Delivery, from *share) error {
 	if to := d.Address(); to != c.out.last.address {
 		name := mapping.Path(to)
-		c.out.last = topic{name, to, wire.Portable(name)}
+		c.out.last = topic{name, to, codec.Portable(name)}
 	}
 	if e.Topic = c.out.last.name; !c.out.last.portable {
 		return notPortable(e.Topic)
 	}
 	payload := len(d.Message().Body)
-	if c.peer.Version == wire.V5 {
+	if c.peer.Version == codec.V5 {
 		e.Properties = c.properties(d, from)
 		if c.out.maxAliases > 0 {
 			c.out.abbreviate(e, c.peer.MaxPacket, payload)
@@ -89,10 +89,10 @@ func (c *conn) address(e *wire.Envelope, d *core.Delivery, from *share) error {
 }
 
 func (c *conn) properties(d *core.Delivery, from *share) []byte {
-	b := wire.AppendProperties(c.out.properties[:0], d.Message(), d.Deadline())
+	b := codec.AppendProperties(c.out.properties[:0], d.Message(), d.Deadline())
 	switch {
 	case from != nil:
-		b = wire.AppendSubscriptionID(b, from.filter.ID)
+		b = codec.AppendSubscriptionID(b, from.filter.ID)
 	case c.out.identifiers.used():
 		b = append(b, c.out.identifiers.of(d.Message(), c)...)
 	}
@@ -103,7 +103,7 @@ func (c *conn) properties(d *core.Delivery, from *share) []byte {
 }
 
 // abbreviate gives e its topic's alias, or a new one while there are some, if the packet then fits.
-func (o *outbound) abbreviate(e *wire.Envelope, maxPacket, payload int) {
+func (o *outbound) abbreviate(e *codec.Envelope, maxPacket, payload int) {
 	short := *e
 	if short.Alias = o.aliases[e.Topic]; short.Alias != 0 {
 		short.Topic = ""
@@ -113,7 +113,7 @@ func (o *outbound) abbreviate(e *wire.Envelope, maxPacket, payload int) {
 		}
 		short.Alias = uint16(len(o.aliases) + 1)
 	}
-	if short.Size(wire.V5, payload) <= maxPacket {
+	if short.Size(codec.V5, payload) <= maxPacket {
 		*e = short
 	}
 }
@@ -141,7 +141,7 @@ func (i *identifiers) of(m *core.Message, c *conn) []byte {
 	if key := (identifiersKey{m.To.Name, m.Origin == c.name, i.version.Load()}); key != i.key {
 		i.key, i.encoded = key, i.encoded[:0]
 		for _, s := range c.topics.Matching(m) {
-			i.encoded = wire.AppendSubscriptionID(i.encoded, s.Tag)
+			i.encoded = codec.AppendSubscriptionID(i.encoded, s.Tag)
 		}
 	}
 	return i.encoded

@@ -11,7 +11,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"bridge/core"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 func TestDeliveryHasTheLowerOfTheTwoQoS(t *testing.T) {
@@ -55,7 +55,7 @@ func TestBlankPropertiesArriveAsSentAfterARestartToo(t *testing.T) {
 		var got []string
 		for m, err := range r.broker.Browse(r.Context(), "q", 0) {
 			r.check(err)
-			got = append(got, string(wire.AppendProperties(nil, m, 0)))
+			got = append(got, string(codec.AppendProperties(nil, m, 0)))
 		}
 		expectEqual(r, "properties", got, all)
 	})

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"bridge/core"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 const (
@@ -57,7 +57,7 @@ func (l lease) save(backlog *core.Queue) {
 	}
 }
 
-func saveShare(backlog *core.Queue, f wire.Filter) {
+func saveShare(backlog *core.Queue, f codec.Filter) {
 	backlog.Table().Put(sharePrefix+f.Text, binary.BigEndian.AppendUint32([]byte{byte(f.Options)}, f.ID))
 }
 
@@ -69,13 +69,13 @@ func saveMoved(backlog *core.Queue, id uint16, message uint64) {
 type state struct {
 	received, released []uint16
 	moved              map[uint64]uint16
-	shares             []wire.Filter
+	shares             []codec.Filter
 }
 
 func readState(backlog *core.Queue) (s state) {
 	for key, value := range backlog.Table().All() {
 		if filter, ok := strings.CutPrefix(key, sharePrefix); ok && len(value) >= 5 {
-			s.shares = append(s.shares, wire.Filter{Text: filter, Options: wire.Options(value[0]), ID: binary.BigEndian.Uint32(value[1:])})
+			s.shares = append(s.shares, codec.Filter{Text: filter, Options: codec.Options(value[0]), ID: binary.BigEndian.Uint32(value[1:])})
 		} else if id, ok := cutPacketID(key, receivedPrefix); ok {
 			s.received = append(s.received, id)
 		} else if id, ok := cutPacketID(key, releasedPrefix); ok {

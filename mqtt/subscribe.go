@@ -10,7 +10,7 @@ import (
 
 	"bridge/core"
 	"bridge/mapping"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 // replays holds what each value of Retain Handling asks for.
@@ -20,18 +20,18 @@ var replays = [...]core.Replay{core.ReplayAlways, core.ReplayIfNew, core.NoRepla
 // consume too: a shared group's backlog, or a named queue.
 type share struct {
 	conn     *conn
-	filter   wire.Filter
+	filter   codec.Filter
 	consumer *core.Consumer
 }
 
-func (s *share) inGroup() bool { return strings.HasPrefix(s.filter.Text, wire.SharePrefix) }
+func (s *share) inGroup() bool { return strings.HasPrefix(s.filter.Text, codec.SharePrefix) }
 
 func isShare(filter string) bool {
-	return strings.HasPrefix(filter, wire.SharePrefix) || mapping.ParsePath(filter).Queue
+	return strings.HasPrefix(filter, codec.SharePrefix) || mapping.ParsePath(filter).Queue
 }
 
 func (c *conn) onSubscribe(body []byte) error {
-	id, filters, err := wire.ParseSubscribe(body, c.peer.Version)
+	id, filters, err := codec.ParseSubscribe(body, c.peer.Version)
 	if err == nil {
 		c.client.AwaitForwarded()
 		c.client.Ahead(func() { err = c.subscribeAll(id, filters) })
@@ -39,9 +39,9 @@ func (c *conn) onSubscribe(body []byte) error {
 	return err
 }
 
-func (c *conn) subscribeAll(id uint16, filters []wire.Filter) error {
+func (c *conn) subscribeAll(id uint16, filters []codec.Filter) error {
 	var why string
-	var figures []wire.Filter
+	var figures []codec.Filter
 	codes := make([]byte, len(filters))
 	for i, f := range filters {
 		existed, err := c.subscribe(f)
@@ -85,7 +85,7 @@ func (c *conn) answerOnceStored(frame []byte) {
 	c.client.Answer(frame)
 }
 
-func (c *conn) subscribe(f wire.Filter) (existed bool, err error) {
+func (c *conn) subscribe(f codec.Filter) (existed bool, err error) {
 	if isShare(f.Text) {
 		if err = c.openShare(f); c.shares[f.Text] == nil {
 			c.server.groups.leave(f.Text, c.clientID())
@@ -101,9 +101,9 @@ func (c *conn) subscribe(f wire.Filter) (existed bool, err error) {
 	}
 	s := core.Subscription{
 		Filter: f.Text, Guarantee: core.Guarantee(f.Options.QoS()), Tag: f.ID,
-		KeepRetain: c.bridge || f.Options&wire.RetainAsPublished != 0,
+		KeepRetain: c.bridge || f.Options&codec.RetainAsPublished != 0,
 	}
-	if c.bridge || f.Options&wire.NoLocal != 0 {
+	if c.bridge || f.Options&codec.NoLocal != 0 {
 		s.SkipOrigin = c.name
 	}
 	existed, err = c.topics.Subscribe(s, replays[f.Options.RetainHandling()])
@@ -114,7 +114,7 @@ func (c *conn) subscribe(f wire.Filter) (existed bool, err error) {
 }
 
 // openShare starts to consume, in place of any share with the same filter.
-func (c *conn) openShare(f wire.Filter) (err error) {
+func (c *conn) openShare(f codec.Filter) (err error) {
 	old := c.shares[f.Text]
 	if old != nil && old.filter == f {
 		return nil
@@ -139,7 +139,7 @@ func (c *conn) openShare(f wire.Filter) (err error) {
 }
 
 func (c *conn) onUnsubscribe(body []byte) error {
-	id, filters, err := wire.ParseUnsubscribe(body, c.peer.Version)
+	id, filters, err := codec.ParseUnsubscribe(body, c.peer.Version)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"bridge/core"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 const (
@@ -188,15 +188,15 @@ func (y *sys) appendLoad(figures []figure, elapsed time.Duration, count int64, n
 }
 
 // replay sends c the figures that its new filters match, once each, as retained messages.
-func (y *sys) replay(c *conn, filters []wire.Filter) {
+func (y *sys) replay(c *conn, filters []codec.Filter) {
 	if len(filters) == 0 {
 		return
 	}
 	for _, f := range *y.latest.Load() {
-		e := wire.Envelope{Retain: true}
+		e := codec.Envelope{Retain: true}
 		for _, filter := range filters {
 			if core.MatchFilter(filter.Text, f.topic) {
-				e.Topic, e.Properties = f.topic, wire.AppendSubscriptionID(nil, filter.ID)
+				e.Topic, e.Properties = f.topic, codec.AppendSubscriptionID(nil, filter.ID)
 				break
 			}
 		}

@@ -12,7 +12,7 @@ import (
 
 	"bridge/core"
 	"bridge/mapping"
-	"bridge/mqtt/internal/wire"
+	"bridge/mqtt/internal/codec"
 )
 
 const (
@@ -42,12 +42,12 @@ type will struct {
 	Due        core.Instant `json:"due,omitempty"` // unset while its connection lasts
 }
 
-func newWill(user core.Identity, p *wire.Will) will {
+func newWill(user core.Identity, p *codec.Will) will {
 	return will{Identity: user, Topic: p.Topic, Payload: p.Payload, Properties: p.Properties.Encoded, QoS: p.QoS, Retain: p.Retain}
 }
 
-func (kept *will) message(id string, properties wire.Properties) (*core.Message, error) {
-	if !wire.Portable(kept.Topic) {
+func (kept *will) message(id string, properties codec.Properties) (*core.Message, error) {
+	if !codec.Portable(kept.Topic) {
 		return nil, notPortable(kept.Topic)
 	}
 	m := core.NewMessage(mapping.ParsePath(kept.Topic), kept.Payload)
@@ -57,7 +57,7 @@ func (kept *will) message(id string, properties wire.Properties) (*core.Message,
 }
 
 // checkWill reports why a will could not be published now. Later, nobody would be there to be told.
-func (c *conn) checkWill(p *wire.Will) error {
+func (c *conn) checkWill(p *codec.Will) error {
 	kept := newWill(c.user, p)
 	m, err := kept.message(c.clientID(), p.Properties)
 	if err != nil {
@@ -137,16 +137,16 @@ func (w *wills) advance(id string, sessionEnded bool) core.Instant {
 	return 0
 }
 
-func readWill(record []byte) (kept will, properties wire.Properties, err error) {
+func readWill(record []byte) (kept will, properties codec.Properties, err error) {
 	if err = json.Unmarshal(record, &kept); err == nil {
-		properties, err = wire.ParseWillProperties(kept.Properties)
+		properties, err = codec.ParseWillProperties(kept.Properties)
 	}
 	return kept, properties, err
 }
 
 // publish sends the will and removes it in one commit, under its user's permissions as they are now.
 // A broker that is stopping takes no client, which leaves the will for its next run.
-func (w *wills) publish(key string, kept will, properties wire.Properties) error {
+func (w *wills) publish(key string, kept will, properties codec.Properties) error {
 	id, _, _ := strings.Cut(key, asideMark)
 	m, err := kept.message(id, properties)
 	if err != nil {

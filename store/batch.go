@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 
 	"bridge/core"
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // appendBatch writes a batch as the log keeps it. Each id and hold is written as it differs from the one before.
@@ -34,7 +34,7 @@ func appendBatch(b []byte, batch *core.Batch) []byte {
 	return b
 }
 
-func readBatch(r *wire.Reader) (*core.Batch, error) {
+func readBatch(r *binenc.Reader) (*core.Batch, error) {
 	batch := new(core.Batch)
 	var id uint64
 	var h core.Hold

@@ -10,7 +10,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"bridge/core"
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // Messages are kept in blocks, because a key of its own for each would cost
@@ -126,13 +126,13 @@ var unread = make([]core.Hold, 1)
 
 // readLayout decodes where the members are. It skips the checksum, which would
 // cost as much as all the holds; a message's own checksum shows a wrong layout.
-func (b *block) readLayout(key, record []byte) (wire.Reader, error) {
+func (b *block) readLayout(key, record []byte) (binenc.Reader, error) {
 	if len(key) != idBytes || len(record) < checksumBytes {
-		return wire.Reader{}, fmt.Errorf("index record %x is %w", key[:min(len(key), 16)], errMalformed)
+		return binenc.Reader{}, fmt.Errorf("index record %x is %w", key[:min(len(key), 16)], errMalformed)
 	}
 	const longest = 1 << 31
 	b.reset(binary.BigEndian.Uint64(key))
-	r := *wire.NewReader(record[checksumBytes:])
+	r := *binenc.NewReader(record[checksumBytes:])
 	m := member{id: b.id}
 	for range r.Count() {
 		m.id += r.Uint()

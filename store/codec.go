@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 const checksumBytes = 4
@@ -23,11 +23,11 @@ func reserveChecksum(b []byte) []byte { return append(b, 0, 0, 0, 0) }
 func seal(record, key []byte) { binary.BigEndian.PutUint32(record, checksum(record, key)) }
 
 // unseal checks a record and returns a reader of its content.
-func unseal(record, key []byte) (wire.Reader, error) {
+func unseal(record, key []byte) (binenc.Reader, error) {
 	if len(record) < checksumBytes || binary.BigEndian.Uint32(record) != checksum(record, key) {
-		return wire.Reader{}, fmt.Errorf("%w (wrong checksum)", errDamaged)
+		return binenc.Reader{}, fmt.Errorf("%w (wrong checksum)", errDamaged)
 	}
-	return *wire.NewReader(record[checksumBytes:]), nil
+	return *binenc.NewReader(record[checksumBytes:]), nil
 }
 
 func appendText[T string | []byte](b []byte, text T) []byte {
@@ -44,14 +44,14 @@ func flag(set bool, bit byte) byte {
 var errMalformed = fmt.Errorf("%w (malformed)", errDamaged)
 
 // damage returns errMalformed if a field has not fitted.
-func damage(r *wire.Reader) error {
+func damage(r *binenc.Reader) error {
 	if r.Err() != nil {
 		return errMalformed
 	}
 	return nil
 }
 
-func readUint32(r *wire.Reader) uint32 {
+func readUint32(r *binenc.Reader) uint32 {
 	var b [4]byte
 	copy(b[:], r.Take(4))
 	return binary.BigEndian.Uint32(b[:])

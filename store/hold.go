@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"bridge/core"
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // appendHold writes h as it differs from the hold before it.
@@ -18,7 +18,7 @@ func appendHold(b []byte, h, prev core.Hold) []byte {
 	return binary.AppendUvarint(b, uint64(h.Marks>>8)<<40|uint64(h.Pin)<<24|uint64(h.Failures)<<8|uint64(h.Marks&0xff))
 }
 
-func readHold(r *wire.Reader, prev core.Hold) core.Hold {
+func readHold(r *binenc.Reader, prev core.Hold) core.Hold {
 	h := core.Hold{
 		Queue:    prev.Queue + uint64(r.Int()),
 		Deadline: prev.Deadline + core.Instant(r.Int()),

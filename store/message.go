@@ -6,7 +6,7 @@ import (
 	"hash/crc32"
 
 	"bridge/core"
-	"bridge/internal/wire"
+	"bridge/internal/binenc"
 )
 
 // The bits of a message's first byte. The lowest two are its Guarantee.
@@ -124,6 +124,6 @@ func appendAddress(b []byte, a core.Address) []byte {
 	return appendText(append(b, flag(a.Queue, 1)), a.Name)
 }
 
-func readAddress(r *wire.Reader) core.Address {
+func readAddress(r *binenc.Reader) core.Address {
 	return core.Address{Queue: r.Byte() != 0, Name: r.Text()}
 }

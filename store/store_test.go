@@ -17,8 +17,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"bridge/core"
+	"bridge/internal/binenc"
 	"bridge/internal/storetest"
-	"bridge/internal/wire"
 )
 
 func must(t testing.TB, err error) {
@@ -266,8 +266,8 @@ func FuzzRecords(f *testing.F) {
 	f.Add(appendState(nil, key, core.State{Key: "k", Value: []byte("v")})[checksumBytes:])
 	f.Add(appendBatch(nil, &core.Batch{Messages: adding(7, 8).Messages, Changes: releasing(1, 3).Changes, State: []core.State{{Key: "k"}}}))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		if batch, err := readBatch(wire.NewReader(content)); err == nil {
-			if again, err := readBatch(wire.NewReader(appendBatch(nil, batch))); err != nil || !reflect.DeepEqual(again, batch) {
+		if batch, err := readBatch(binenc.NewReader(content)); err == nil {
+			if again, err := readBatch(binenc.NewReader(appendBatch(nil, batch))); err != nil || !reflect.DeepEqual(again, batch) {
 				t.Fatalf("%+v came back as %+v: %v", batch, again, err)
 			}
 		}

@@ -2,7 +2,7 @@
 // and rooms. Clients log straight in, or come through a server of their own, to
 // which this one attaches as a component. The same services stand behind both.
 //
-// In internal/, read wire (XML), stanza (the shared vocabulary) and peer (one
+// In internal/, read xmlstream (XML), stanza (the shared vocabulary) and peer (one
 // address as a client of the core), then the services pubsub and muc, and then
 // the two ways in: host and component.
 package xmpp
@@ -24,7 +24,7 @@ import (
 	"bridge/xmpp/internal/muc"
 	"bridge/xmpp/internal/pubsub"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const componentStanzaSize = 256 << 10
@@ -36,7 +36,7 @@ type Server struct {
 	host   *host.Host
 	nodes  *pubsub.Service
 	rooms  *muc.Service
-	limits atomic.Pointer[wire.Limits]
+	limits atomic.Pointer[xmlstream.Limits]
 
 	detach     context.CancelFunc
 	components sync.WaitGroup
@@ -58,8 +58,8 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 	}
 	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	s := &Server{users: o.Users, domain: domain}
-	s.limits.Store(&wire.Limits{Size: o.StanzaSize, Depth: o.XMLDepth})
-	limits := func() wire.Limits { return *s.limits.Load() }
+	s.limits.Store(&xmlstream.Limits{Size: o.StanzaSize, Depth: o.XMLDepth})
+	limits := func() xmlstream.Limits { return *s.limits.Load() }
 
 	s.nodes = pubsub.New(b, nodesDomain, log)
 	if s.rooms, err = muc.New(b, muc.Options{Domain: roomsDomain, Log: log, UserOf: s.userOf}, rules, o.MaxRooms); err != nil {
@@ -120,7 +120,7 @@ func (s *Server) Configure(settings Settings) error {
 	if err != nil {
 		return err
 	}
-	s.limits.Store(&wire.Limits{Size: settings.StanzaSize, Depth: settings.XMLDepth})
+	s.limits.Store(&xmlstream.Limits{Size: settings.StanzaSize, Depth: settings.XMLDepth})
 	s.rooms.Configure(rules, settings.MaxRooms)
 	s.nodes.Reconnect()
 	return nil

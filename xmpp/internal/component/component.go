@@ -15,7 +15,7 @@ import (
 	"bridge/core"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -52,7 +52,7 @@ type Component struct {
 	StanzaSize int // the most that the server takes
 	Service    Service
 
-	Limits func() wire.Limits
+	Limits func() xmlstream.Limits
 	// UserOf says whom an address counts as.
 	UserOf func(stanza.JID) (user core.Identity, ok bool)
 }
@@ -93,7 +93,7 @@ func (c *Component) attach(ctx context.Context, attached func()) error {
 		return err
 	}
 	defer conn.Close()
-	reader := wire.NewReader(conn)
+	reader := xmlstream.NewReader(conn)
 	defer context.AfterFunc(ctx, func() { reader.Interrupt(core.ErrStopping) })()
 	if err := c.handshake(conn, reader); err != nil {
 		return fmt.Errorf("handshake: %w", err)
@@ -102,14 +102,14 @@ func (c *Component) attach(ctx context.Context, attached func()) error {
 	return newLink(c, conn, reader).serve()
 }
 
-func (c *Component) handshake(conn net.Conn, reader *wire.Reader) error {
+func (c *Component) handshake(conn net.Conn, reader *xmlstream.Reader) error {
 	reader.SetDeadline(time.Now().Add(handshakeTimeout))
 	defer reader.SetDeadline(time.Time{})
-	header := wire.Format("<stream:stream xmlns='"+space+"' xmlns:stream='"+wire.StreamSpace+"' to='%s'>", c.Domain)
+	header := xmlstream.Format("<stream:stream xmlns='"+space+"' xmlns:stream='"+xmlstream.StreamSpace+"' to='%s'>", c.Domain)
 	if _, err := io.WriteString(conn, string(header)); err != nil {
 		return err
 	}
-	limits := wire.Limits{Size: 16 << 10}
+	limits := xmlstream.Limits{Size: 16 << 10}
 	answer, err := reader.Header(limits)
 	if err != nil {
 		return err
@@ -119,8 +119,8 @@ func (c *Component) handshake(conn net.Conn, reader *wire.Reader) error {
 	switch answer, err = reader.Next(limits); {
 	case err != nil:
 		return err
-	case answer.Is(wire.StreamSpace, "error"):
-		return fmt.Errorf("%w (check xmpp.component.secret, and that the server lists this domain as a component)", wire.ParseStreamError(answer))
+	case answer.Is(xmlstream.StreamSpace, "error"):
+		return fmt.Errorf("%w (check xmpp.component.secret, and that the server lists this domain as a component)", xmlstream.ParseStreamError(answer))
 	case !answer.Is(space, "handshake"):
 		return errors.New("this is not the server's port for components")
 	}

@@ -12,7 +12,7 @@ import (
 	"bridge/internal/transport"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -28,7 +28,7 @@ var errOtherUser = fmt.Errorf("%w: its address no longer counts as that user", c
 type link struct {
 	*Component
 	stream *stream
-	reader *wire.Reader
+	reader *xmlstream.Reader
 	self   *peer.Peer
 	work   sync.WaitGroup
 	dirty  map[*peer.Peer]bool // need a Flush; the reader's alone
@@ -47,7 +47,7 @@ type remote struct {
 	heard time.Time
 }
 
-func newLink(c *Component, conn net.Conn, reader *wire.Reader) *link {
+func newLink(c *Component, conn net.Conn, reader *xmlstream.Reader) *link {
 	return &link{
 		Component: c, stream: &stream{conn: conn, failed: reader.Interrupt}, reader: reader, wake: make(chan struct{}, 1),
 		dirty: map[*peer.Peer]bool{}, peers: map[stanza.JID]*remote{}, evicted: map[*remote]error{},
@@ -89,7 +89,7 @@ func (l *link) flush() {
 
 func (l *link) read() error {
 	e, refused := l.reader.Next(l.Limits())
-	if fault, ok := errors.AsType[*wire.StreamError](refused); ok {
+	if fault, ok := errors.AsType[*xmlstream.StreamError](refused); ok {
 		// The stream carries everybody's stanzas, so one that is over a limit must not end it.
 		var err error
 		if e, err = l.reader.Skip(); e == nil || err != nil {
@@ -99,8 +99,8 @@ func (l *link) read() error {
 	} else if refused != nil {
 		return refused
 	}
-	if e.Is(wire.StreamSpace, "error") {
-		return wire.ParseStreamError(e)
+	if e.Is(xmlstream.StreamSpace, "error") {
+		return xmlstream.ParseStreamError(e)
 	}
 	if !stanza.IsStanza(e, space) && !stanza.IsStanza(e, stanza.ClientSpace) {
 		return nil

@@ -6,7 +6,7 @@ import (
 
 	"bridge/core"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -40,9 +40,9 @@ func (s *session) request(st *stanza.Stanza) error {
 	case st.Asks(stanza.InfoSpace, "query"):
 		return s.Reply(st, stanza.Info{Category: "account", Type: "registered"}.XML())
 	case st.Asks(stanza.ItemsSpace, "query"):
-		var items wire.XML
+		var items xmlstream.XML
 		if st.To == h.Domain {
-			items = wire.Format("<item jid='%s' name='Topics and queues'/><item jid='%s' name='Rooms'/>", h.PubSub.Domain, h.Rooms.Domain)
+			items = xmlstream.Format("<item jid='%s' name='Topics and queues'/><item jid='%s' name='Rooms'/>", h.PubSub.Domain, h.Rooms.Domain)
 		}
 		return s.Reply(st, "<query xmlns='"+stanza.ItemsSpace+"'>"+items+"</query>")
 	}
@@ -55,7 +55,7 @@ func (s *session) storage(st *stanza.Stanza) error {
 	if e == nil || e.Space == privateSpace {
 		return stanza.Errorf(stanza.NotAcceptable, "name an element in a namespace of its own")
 	}
-	stored := map[string]wire.XML{}
+	stored := map[string]xmlstream.XML{}
 	if err := load(s.host.private, s.JID.Local, &stored); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"bridge/internal/transport"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // Users is the part of xmpp.Users that logging in needs.
@@ -39,7 +39,7 @@ type Options struct {
 	Users  Users
 	TLS    *tls.Config
 	Log    *slog.Logger
-	Limits func() wire.Limits
+	Limits func() xmlstream.Limits
 
 	PubSub, Rooms Service
 	Feeds         stanza.JID // is in every roster
@@ -63,7 +63,7 @@ func New(b *core.Broker, o Options) *Host {
 
 // Serve serves one client to its end, and closes the connection.
 func (h *Host) Serve(conn net.Conn, webSocket bool) {
-	st := &stream{host: h, conn: conn, reader: wire.NewReader(conn), webSocket: webSocket}
+	st := &stream{host: h, conn: conn, reader: xmlstream.NewReader(conn), webSocket: webSocket}
 	defer func() { transport.Linger(st.conn) }() // STARTTLS replaces the connection
 	s, err := st.logIn()
 	if err != nil {

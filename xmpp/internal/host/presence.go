@@ -7,7 +7,7 @@ import (
 
 	"bridge/core"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const maxStatusBytes = 16 << 10
@@ -40,7 +40,7 @@ func (s *session) broadcast(st *stanza.Stanza) error {
 }
 
 // goAvailable and the functions below run under Host.mu.
-func (s *session) goAvailable(status wire.XML) {
+func (s *session) goAvailable(status xmlstream.XML) {
 	h, arriving := s.host, !s.available
 	s.available, s.status = true, status
 	s.tellWatchers("", status)
@@ -66,7 +66,7 @@ func (s *session) goAvailable(status wire.XML) {
 	}
 }
 
-func (s *session) goUnavailable(status wire.XML) {
+func (s *session) goUnavailable(status xmlstream.XML) {
 	if s.available {
 		s.available = false
 		s.tellWatchers("unavailable", status)
@@ -77,7 +77,7 @@ func (s *session) goUnavailable(status wire.XML) {
 	s.greeted = nil
 }
 
-func (s *session) tellWatchers(kind string, status wire.XML) {
+func (s *session) tellWatchers(kind string, status xmlstream.XML) {
 	s.host.tell(s.JID.Bare(), kind, s.JID, status)
 	for address, c := range s.host.roster(s.JID) {
 		if jid, err := stanza.ParseJID(address); c.From && err == nil {
@@ -87,7 +87,7 @@ func (s *session) tellWatchers(kind string, status wire.XML) {
 }
 
 // tell sends a presence to the available sessions of an account, or to one of them.
-func (h *Host) tell(to stanza.JID, kind string, from stanza.JID, content wire.XML) {
+func (h *Host) tell(to stanza.JID, kind string, from stanza.JID, content xmlstream.XML) {
 	for _, s := range h.sessions[to.Local] {
 		if s.available && to.Resource == "" || s.JID == to {
 			s.pass(kind, from, content)
@@ -95,7 +95,7 @@ func (h *Host) tell(to stanza.JID, kind string, from stanza.JID, content wire.XM
 	}
 }
 
-func (s *session) pass(kind string, from stanza.JID, content wire.XML) {
+func (s *session) pass(kind string, from stanza.JID, content xmlstream.XML) {
 	_ = s.Pass(stanza.Envelope{Name: stanza.Presence, Type: kind, From: from, To: s.JID}, content) // a slow client goes without
 }
 

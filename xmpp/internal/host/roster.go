@@ -8,7 +8,7 @@ import (
 
 	"bridge/core"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -66,7 +66,7 @@ func (h *Host) update(account, jid stanza.JID, edit func(*contact)) error {
 	return nil
 }
 
-func (h *Host) item(jid string, c contact) wire.XML {
+func (h *Host) item(jid string, c contact) xmlstream.XML {
 	if jid == h.Feeds.String() {
 		if c.To, c.From = true, true; !c.Listed {
 			c.Listed, c.Name = true, "Feeds"
@@ -75,7 +75,7 @@ func (h *Host) item(jid string, c contact) wire.XML {
 	var state, ask string
 	switch {
 	case !c.Listed:
-		return wire.Format("<item jid='%s' subscription='remove'/>", jid)
+		return xmlstream.Format("<item jid='%s' subscription='remove'/>", jid)
 	case c.To && c.From:
 		state = "both"
 	case c.To:
@@ -88,23 +88,23 @@ func (h *Host) item(jid string, c contact) wire.XML {
 	if c.Asked {
 		ask = "subscribe"
 	}
-	var groups wire.XML
+	var groups xmlstream.XML
 	for _, group := range c.Groups {
-		groups += "<group>" + wire.Text(group) + "</group>"
+		groups += "<group>" + xmlstream.Text(group) + "</group>"
 	}
-	return wire.Format("<item jid='%s'%s subscription='%s'%s>%s</item>", jid, wire.Attr("name", c.Name), state, wire.Attr("ask", ask), groups)
+	return xmlstream.Format("<item jid='%s'%s subscription='%s'%s>%s</item>", jid, xmlstream.Attr("name", c.Name), state, xmlstream.Attr("ask", ask), groups)
 }
 
 func (s *session) sendRoster(st *stanza.Stanza) error {
 	r, feeds := s.host.roster(s.JID), s.host.Feeds.String()
-	items := []wire.XML{s.host.item(feeds, r[feeds])}
+	items := []xmlstream.XML{s.host.item(feeds, r[feeds])}
 	for _, jid := range slices.Sorted(maps.Keys(r)) {
 		if r[jid].Listed && jid != feeds {
 			items = append(items, s.host.item(jid, r[jid]))
 		}
 	}
 	s.rostered = true
-	return s.Reply(st, "<query xmlns='"+rosterSpace+"'>"+wire.Join(items)+"</query>")
+	return s.Reply(st, "<query xmlns='"+rosterSpace+"'>"+xmlstream.Join(items)+"</query>")
 }
 
 func (s *session) editRoster(st *stanza.Stanza) error {

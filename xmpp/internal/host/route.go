@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 func (s *session) route(st *stanza.Stanza) error {
@@ -76,10 +76,10 @@ func (h *Host) recipients(st *stanza.Stanza) []*session {
 }
 
 // copyTo sends the carbons of XEP-0280 to an account's sessions that want them and have not been served.
-func (h *Host) copyTo(account stanza.JID, served []*session, direction, message wire.XML) {
+func (h *Host) copyTo(account stanza.JID, served []*session, direction, message xmlstream.XML) {
 	for _, to := range h.sessions[account.Local] {
 		if to.carbons && !slices.Contains(served, to) {
-			carbon := wire.Format("<%s xmlns='"+stanza.CarbonsSpace+"'>%s</%[1]s>", direction, stanza.Forwarded("", message))
+			carbon := xmlstream.Format("<%s xmlns='"+stanza.CarbonsSpace+"'>%s</%[1]s>", direction, stanza.Forwarded("", message))
 			_ = to.Pass(stanza.Envelope{Name: stanza.Message, Type: "chat", From: account, To: to.JID}, carbon) // a slow device goes without
 		}
 	}

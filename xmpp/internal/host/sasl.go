@@ -12,7 +12,7 @@ import (
 	"bridge/internal/transport"
 	"bridge/mapping"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -56,10 +56,10 @@ func (st *stream) mechanisms() (names []string) {
 	return names
 }
 
-func (st *stream) loginFeatures() (features wire.XML) {
-	var offered, required wire.XML = "", "<required/>"
+func (st *stream) loginFeatures() (features xmlstream.XML) {
+	var offered, required xmlstream.XML = "", "<required/>"
 	for _, name := range st.mechanisms() {
-		offered, required = offered+wire.Format("<mechanism>%s</mechanism>", name), ""
+		offered, required = offered+xmlstream.Format("<mechanism>%s</mechanism>", name), ""
 	}
 	if st.canStartTLS() {
 		features = "<starttls xmlns='" + tlsSpace + "'>" + required + "</starttls>"
@@ -85,7 +85,7 @@ func (st *stream) authenticate() (account, error) {
 			}
 			return st.authenticate()
 		case !e.Is(saslSpace, "auth"):
-			return account{}, &wire.StreamError{Condition: "not-authorized", Text: "log in first"}
+			return account{}, &xmlstream.StreamError{Condition: "not-authorized", Text: "log in first"}
 		}
 		a, outcome, err := st.exchange(e)
 		failure, failed := errors.AsType[saslError](err)
@@ -96,15 +96,15 @@ func (st *stream) authenticate() (account, error) {
 			return a, err
 		}
 		st.host.Log.Info("login failed", "protocol", "xmpp", "user", transport.Excerpt(st.claimed), "remote", st.conn.RemoteAddr().String(), "reason", failure)
-		if err := st.write("<failure xmlns='" + saslSpace + "'><" + wire.XML(failure) + "/></failure>"); err != nil {
+		if err := st.write("<failure xmlns='" + saslSpace + "'><" + xmlstream.XML(failure) + "/></failure>"); err != nil {
 			return account{}, err
 		}
 	}
-	return account{}, &wire.StreamError{Condition: "policy-violation", Text: "too many failed logins"}
+	return account{}, &xmlstream.StreamError{Condition: "policy-violation", Text: "too many failed logins"}
 }
 
 // exchange runs the mechanism that auth asks for. The outcome goes out with the success.
-func (st *stream) exchange(auth *wire.Element) (a account, outcome string, err error) {
+func (st *stream) exchange(auth *xmlstream.Element) (a account, outcome string, err error) {
 	mechanism := auth.Attr("mechanism")
 	if !slices.Contains(st.mechanisms(), mechanism) {
 		if mechanism == "PLAIN" || strings.HasPrefix(mechanism, "SCRAM-") && st.canStartTLS() {
@@ -211,11 +211,11 @@ func (st *stream) challenge(data string) (response string, err error) {
 	}
 }
 
-func saslElement(name wire.XML, data string) wire.XML {
-	return wire.Format("<%s xmlns='"+saslSpace+"'>%s</%[1]s>", name, base64.StdEncoding.EncodeToString([]byte(data)))
+func saslElement(name xmlstream.XML, data string) xmlstream.XML {
+	return xmlstream.Format("<%s xmlns='"+saslSpace+"'>%s</%[1]s>", name, base64.StdEncoding.EncodeToString([]byte(data)))
 }
 
-func saslData(e *wire.Element) (string, error) {
+func saslData(e *xmlstream.Element) (string, error) {
 	text := strings.TrimSpace(e.Text())
 	if text == "=" {
 		return "", nil

@@ -11,7 +11,7 @@ import (
 
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 )
 
 var (
-	errReplaced = &wire.StreamError{Condition: "conflict", Text: "another connection has taken this resource"}
+	errReplaced = &xmlstream.StreamError{Condition: "conflict", Text: "another connection has taken this resource"}
 	errHungUp   = errors.New("it hung up without closing the stream")
 )
 
@@ -38,20 +38,20 @@ type session struct {
 
 	// Host.mu guards these.
 	available bool
-	status    wire.XML // the content of its last presence
+	status    xmlstream.XML // the content of its last presence
 	priority  int
 	greeted   map[stanza.JID]bool // have been sent its presence directly, and must be told when it goes
 	carbons   bool
 	rostered  bool // it has asked for the roster, and so gets the changes
 }
 
-func boundFeatures() wire.XML {
+func boundFeatures() xmlstream.XML {
 	return "<bind xmlns='" + bindSpace + "'/><session xmlns='" + sessionSpace + "'><optional/></session><sm xmlns='" + peer.ManagementSpace + "'/>"
 }
 
 func (st *stream) bind(a account) (*session, error) {
 	for err := st.open(boundFeatures); ; {
-		var e *wire.Element
+		var e *xmlstream.Element
 		if err == nil {
 			e, err = st.next(loginLimits)
 		}
@@ -61,7 +61,7 @@ func (st *stream) bind(a account) (*session, error) {
 		case e.Space == peer.ManagementSpace: // no stream is resumed: what it left unacked is delivered again
 			err = st.write(managementFailed)
 		case !e.Is(stanza.ClientSpace, stanza.IQ) || !e.First().Is(bindSpace, "bind"):
-			return nil, &wire.StreamError{Condition: "not-authorized", Text: "bind a resource first"}
+			return nil, &xmlstream.StreamError{Condition: "not-authorized", Text: "bind a resource first"}
 		default:
 			request := stanza.Envelope{Name: stanza.IQ, ID: e.Attr("id")}
 			jid, invalid := stanza.ParseJID(a.jid.String() + "/" + cmp.Or(e.First().Child("resource").Text(), rand.Text()[:10]))
@@ -95,7 +95,7 @@ func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *
 		h.mu.Lock()
 	}
 	h.sessions[jid.Local] = append(h.sessions[jid.Local], s)
-	s.Send(request.Result(wire.Format("<bind xmlns='"+bindSpace+"'><jid>%s</jid></bind>", wire.Text(jid.String()))))
+	s.Send(request.Result(xmlstream.Format("<bind xmlns='"+bindSpace+"'><jid>%s</jid></bind>", xmlstream.Text(jid.String()))))
 	return s, nil
 }
 
@@ -111,7 +111,7 @@ func (s *session) serve() error {
 		case e.Space == peer.ManagementSpace:
 			err = s.manage(e)
 		default:
-			err = &wire.StreamError{Condition: "unsupported-stanza-type", Text: "only iq, message and presence in " + stanza.ClientSpace + " are served"}
+			err = &xmlstream.StreamError{Condition: "unsupported-stanza-type", Text: "only iq, message and presence in " + stanza.ClientSpace + " are served"}
 		}
 		if err != nil {
 			return err
@@ -119,7 +119,7 @@ func (s *session) serve() error {
 	}
 }
 
-func (s *session) handle(e *wire.Element) {
+func (s *session) handle(e *xmlstream.Element) {
 	st, err := stanza.Read(e)
 	if st.From = s.JID; err == nil && !s.Settles(st) {
 		err = s.route(st)
@@ -130,17 +130,17 @@ func (s *session) handle(e *wire.Element) {
 }
 
 // manage acts on an element of stream management.
-func (s *session) manage(e *wire.Element) error {
+func (s *session) manage(e *xmlstream.Element) error {
 	switch {
 	case e.Name == "enable" && !s.managed:
 		s.managed, s.handled = true, 0
 		s.Manage()
 	case e.Name == "r" && s.managed:
-		s.Tell(wire.Format("<a xmlns='"+peer.ManagementSpace+"' h='%d'/>", s.handled))
+		s.Tell(xmlstream.Format("<a xmlns='"+peer.ManagementSpace+"' h='%d'/>", s.handled))
 	case e.Name == "a" && s.managed:
 		handled, err := strconv.ParseUint(e.Attr("h"), 10, 32)
 		if err != nil {
-			return &wire.StreamError{Condition: "bad-format", Text: "an acknowledgement needs a count"}
+			return &xmlstream.StreamError{Condition: "bad-format", Text: "an acknowledgement needs a count"}
 		}
 		return s.Acknowledge(uint32(handled))
 	default:
@@ -152,7 +152,7 @@ func (s *session) manage(e *wire.Element) error {
 func (s *session) end(reason error) {
 	h, farewell := s.host, s.stream.farewell(reason)
 	s.Client.Flush()
-	orderly := errors.Is(reason, wire.ErrClosed)
+	orderly := errors.Is(reason, xmlstream.ErrClosed)
 	if orderly {
 		reason = nil
 		s.Client.Drain()

@@ -12,7 +12,7 @@ import (
 	"bridge/core"
 	"bridge/internal/transport"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -21,13 +21,13 @@ const (
 )
 
 // Nobody who has not logged in needs more.
-var loginLimits = wire.Limits{Size: 16 << 10, Depth: 16}
+var loginLimits = xmlstream.Limits{Size: 16 << 10, Depth: 16}
 
 // A stream is a client's connection. It writes to it directly until there is a session.
 type stream struct {
 	host      *Host
 	conn      net.Conn
-	reader    *wire.Reader
+	reader    *xmlstream.Reader
 	webSocket bool
 	opened    bool // our header has been sent
 	deadline  time.Time
@@ -47,9 +47,9 @@ func (st *stream) logIn() (*session, error) {
 	return st.bind(account)
 }
 
-func (st *stream) write(elements ...wire.XML) error {
+func (st *stream) write(elements ...xmlstream.XML) error {
 	if !st.webSocket {
-		elements = []wire.XML{wire.Join(elements)}
+		elements = []xmlstream.XML{xmlstream.Join(elements)}
 	}
 	for _, element := range elements {
 		if _, err := io.WriteString(st.conn, string(element)); err != nil {
@@ -60,8 +60,8 @@ func (st *stream) write(elements ...wire.XML) error {
 }
 
 // open reads the client's header, and answers with ours and the features.
-func (st *stream) open(features func() wire.XML) error {
-	read, space, name := st.reader.Header, wire.StreamSpace, "stream"
+func (st *stream) open(features func() xmlstream.XML) error {
+	read, space, name := st.reader.Header, xmlstream.StreamSpace, "stream"
 	if st.opened = false; st.webSocket {
 		read, space, name = st.reader.Next, framingSpace, "open"
 	}
@@ -70,30 +70,30 @@ func (st *stream) open(features func() wire.XML) error {
 		return err
 	}
 	if !header.Is(space, name) {
-		return &wire.StreamError{Condition: "invalid-namespace", Text: "this does not open an XMPP stream"}
+		return &xmlstream.StreamError{Condition: "invalid-namespace", Text: "this does not open an XMPP stream"}
 	}
 	if to := header.Attr("to"); to != "" {
 		if jid, _ := stanza.ParseJID(to); jid != st.host.Domain {
-			return &wire.StreamError{Condition: "host-unknown", Text: "addresses here end in @" + st.host.Domain.String() + " (xmpp.domain)"}
+			return &xmlstream.StreamError{Condition: "host-unknown", Text: "addresses here end in @" + st.host.Domain.String() + " (xmpp.domain)"}
 		}
 	}
 	st.opened = true
-	return st.write(st.header(), "<stream:features xmlns:stream='"+wire.StreamSpace+"'>"+features()+"</stream:features>")
+	return st.write(st.header(), "<stream:features xmlns:stream='"+xmlstream.StreamSpace+"'>"+features()+"</stream:features>")
 }
 
-func (st *stream) header() wire.XML {
-	attributes := wire.Format("from='%s' id='%s' version='1.0' xml:lang='en'", st.host.Domain, rand.Text())
+func (st *stream) header() xmlstream.XML {
+	attributes := xmlstream.Format("from='%s' id='%s' version='1.0' xml:lang='en'", st.host.Domain, rand.Text())
 	if st.webSocket {
 		return "<open xmlns='" + framingSpace + "' " + attributes + "/>"
 	}
-	return "<?xml version='1.0'?><stream:stream xmlns='" + stanza.ClientSpace + "' xmlns:stream='" + wire.StreamSpace + "' " + attributes + ">"
+	return "<?xml version='1.0'?><stream:stream xmlns='" + stanza.ClientSpace + "' xmlns:stream='" + xmlstream.StreamSpace + "' " + attributes + ">"
 }
 
 // next reads an element, and takes those that end the stream for errors.
-func (st *stream) next(limits wire.Limits) (*wire.Element, error) {
+func (st *stream) next(limits xmlstream.Limits) (*xmlstream.Element, error) {
 	switch e, err := st.reader.Next(limits); {
-	case e.Is(framingSpace, "close"), e.Is(wire.StreamSpace, "error"):
-		return nil, wire.ErrClosed
+	case e.Is(framingSpace, "close"), e.Is(xmlstream.StreamSpace, "error"):
+		return nil, xmlstream.ErrClosed
 	default:
 		return e, err
 	}
@@ -109,41 +109,41 @@ func (st *stream) startTLS() error {
 	}
 	// A new reader, because nothing that was sent in the clear may pass for encrypted.
 	st.conn = tls.Server(st.conn, st.host.TLS)
-	st.reader = wire.NewReader(st.conn)
+	st.reader = xmlstream.NewReader(st.conn)
 	return nil
 }
 
 // fail ends a stream that has no session.
 func (st *stream) fail(reason error) {
-	if !errors.Is(reason, io.EOF) && !errors.Is(reason, wire.ErrClosed) {
+	if !errors.Is(reason, io.EOF) && !errors.Is(reason, xmlstream.ErrClosed) {
 		st.host.Log.Info("login failed", "protocol", "xmpp", "remote", st.conn.RemoteAddr().String(), "reason", reason)
 	}
 	farewell := st.farewell(reason)
 	if !st.opened {
-		farewell = append([]wire.XML{st.header()}, farewell...)
+		farewell = append([]xmlstream.XML{st.header()}, farewell...)
 	}
 	_ = st.conn.SetDeadline(time.Now().Add(time.Second))
 	_ = st.write(farewell...) // it may be gone already
 }
 
 // farewell returns the elements that end the stream for a reason.
-func (st *stream) farewell(reason error) []wire.XML {
-	end := wire.XML("</stream:stream>")
+func (st *stream) farewell(reason error) []xmlstream.XML {
+	end := xmlstream.XML("</stream:stream>")
 	if st.webSocket {
 		end = "<close xmlns='" + framingSpace + "'/>"
 	}
 	if fault := streamError(reason); fault != nil {
-		return []wire.XML{fault.XML(), end}
+		return []xmlstream.XML{fault.XML(), end}
 	}
-	return []wire.XML{end}
+	return []xmlstream.XML{end}
 }
 
 // streamError returns what to tell a client of the reason, or nil.
-func streamError(reason error) *wire.StreamError {
-	if fault, ok := errors.AsType[*wire.StreamError](reason); ok {
+func streamError(reason error) *xmlstream.StreamError {
+	if fault, ok := errors.AsType[*xmlstream.StreamError](reason); ok {
 		return fault
 	}
-	fault := &wire.StreamError{Text: reason.Error()}
+	fault := &xmlstream.StreamError{Text: reason.Error()}
 	switch {
 	case errors.Is(reason, os.ErrDeadlineExceeded):
 		fault.Condition, fault.Text = "connection-timeout", "logging in took longer than limits.login_timeout"

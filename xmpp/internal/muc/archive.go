@@ -7,7 +7,7 @@ import (
 	"bridge/core"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const archiveSpace = "urn:xmpp:mam:2"
@@ -28,9 +28,9 @@ func (s *Service) searchArchive(p *peer.Peer, st *stanza.Stanza) error {
 	if err != nil {
 		return err
 	}
-	listing := stanza.Listing{Budget: peer.ReplyBytes, Render: func(i int) wire.XML {
-		return stanza.Envelope{Name: stanza.Message, From: r.jid, To: p.JID}.Wrap(wire.Format("<result xmlns='"+archiveSpace+"'%s id='%d'>%s</result>",
-			wire.Attr("queryid", query.Attr("queryid")), lines[i].id, r.archived(lines[i])))
+	listing := stanza.Listing{Budget: peer.ReplyBytes, Render: func(i int) xmlstream.XML {
+		return stanza.Envelope{Name: stanza.Message, From: r.jid, To: p.JID}.Wrap(xmlstream.Format("<result xmlns='"+archiveSpace+"'%s id='%d'>%s</result>",
+			xmlstream.Attr("queryid", query.Attr("queryid")), lines[i].id, r.archived(lines[i])))
 	}}
 	for _, line := range lines {
 		listing.IDs = append(listing.IDs, strconv.FormatUint(line.id, 10))
@@ -42,14 +42,14 @@ func (s *Service) searchArchive(p *peer.Peer, st *stanza.Stanza) error {
 	for _, result := range page.Items {
 		p.Send(result)
 	}
-	return p.Reply(st, wire.Format("<fin xmlns='"+archiveSpace+"' complete='%t'>%s</fin>", page.Complete, page.Set))
+	return p.Reply(st, xmlstream.Format("<fin xmlns='"+archiveSpace+"' complete='%t'>%s</fin>", page.Complete, page.Set))
 }
 
 // archived returns a line as sent to nobody in particular. It names its author, whose nick may be another's by now.
-func (r *room) archived(line pastLine) wire.XML {
-	message := "<message" + wire.XML(line.notice)
+func (r *room) archived(line pastLine) xmlstream.XML {
+	message := "<message" + xmlstream.XML(line.notice)
 	if line.author != "" {
-		message += wire.Format("<x xmlns='"+stanza.OccupantSpace+"'><item affiliation='none' role='participant' jid='%s'/></x>", line.author)
+		message += xmlstream.Format("<x xmlns='"+stanza.OccupantSpace+"'><item affiliation='none' role='participant' jid='%s'/></x>", line.author)
 	}
 	return stanza.Forwarded(stanza.Delay(r.jid, line.at), message+"</message>")
 }

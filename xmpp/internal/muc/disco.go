@@ -8,7 +8,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // describe also answers for a room that a join would make, so that clients offer to join and not to create.
@@ -47,8 +47,8 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	var names []string
-	render := func(i int) wire.XML {
-		return wire.Format("<item jid='%s' name='%s'/>", s.rooms[names[i]].jid, mapping.UnescapeLocalPart(names[i]))
+	render := func(i int) xmlstream.XML {
+		return xmlstream.Format("<item jid='%s' name='%s'/>", s.rooms[names[i]].jid, mapping.UnescapeLocalPart(names[i]))
 	}
 	if st.To.Local == "" {
 		for name, r := range s.rooms {
@@ -62,7 +62,7 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 		for _, o := range r.people() {
 			names = append(names, o.nick)
 		}
-		render = func(i int) wire.XML { return wire.Format("<item jid='%s'/>", r.jid.With(names[i])) }
+		render = func(i int) xmlstream.XML { return xmlstream.Format("<item jid='%s'/>", r.jid.With(names[i])) }
 	}
 	slices.Sort(names)
 	query, err := stanza.Items(st.First(), stanza.Listing{IDs: names, Sorted: true, Budget: p.Budget() / 2, Render: render})

@@ -8,7 +8,7 @@ import (
 	"bridge/core"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -55,7 +55,7 @@ func (r *room) history(p *peer.Peer) ([]pastLine, error) {
 }
 
 // recent returns the newest lines that stay within all the limits of a <history/>.
-func (r *room) recent(p *peer.Peer, limits *wire.Element) ([]pastLine, error) {
+func (r *room) recent(p *peer.Peer, limits *xmlstream.Element) ([]pastLine, error) {
 	since, err := stanza.ParseStamp(limits.Attr("since"))
 	if err != nil {
 		return nil, err

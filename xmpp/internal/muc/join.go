@@ -9,7 +9,7 @@ import (
 	"bridge/core"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const maxStatusBytes = 4 << 10
@@ -56,7 +56,7 @@ func (s *Service) seated(p *peer.Peer, in stanza.JID) bool {
 }
 
 // statusOf returns what others may see of a presence.
-func statusOf(st *stanza.Stanza) wire.XML {
+func statusOf(st *stanza.Stanza) xmlstream.XML {
 	if status := st.Content(space, stanza.OccupantSpace, stanza.DelaySpace); len(status) <= maxStatusBytes {
 		return status
 	}

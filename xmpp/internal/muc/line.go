@@ -10,7 +10,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -70,7 +70,7 @@ func (v *view) Show(m *core.Message) peer.Notice { return v.show(m, nil) }
 func (v *view) show(m *core.Message, shortenFor *peer.Peer) peer.Notice {
 	stableID := strconv.FormatUint(m.ID, 10)
 	var nick, text string
-	var more wire.XML
+	var more xmlstream.XML
 	id, typed := v.typedHere(m)
 	if typed {
 		nick, _ = m.Header(nickHeader)
@@ -79,21 +79,21 @@ func (v *view) show(m *core.Message, shortenFor *peer.Peer) peer.Notice {
 		id, nick, text = "", nickFor(m.To.Name), v.text(m)
 	}
 	if id != "" {
-		more = wire.Format("<origin-id xmlns='"+idSpace+"' id='%s'/>", id)
+		more = xmlstream.Format("<origin-id xmlns='"+idSpace+"' id='%s'/>", id)
 	}
 	if shortenFor != nil {
 		text = shortenFor.Shortened(text, len(m.Body))
 	} else {
 		more += stanza.Headers(m)
 	}
-	return peer.Notice(wire.Format(" from='%s' type='groupchat' id='%s'><body>%s</body><stanza-id xmlns='"+idSpace+"' by='%s' id='%s'/>%s",
-		v.jid.With(nick), cmp.Or(id, stableID), wire.Text(text), v.jid, stableID, more))
+	return peer.Notice(xmlstream.Format(" from='%s' type='groupchat' id='%s'><body>%s</body><stanza-id xmlns='"+idSpace+"' by='%s' id='%s'/>%s",
+		v.jid.With(nick), cmp.Or(id, stableID), xmlstream.Text(text), v.jid, stableID, more))
 }
 
 // notice returns m as a line, shortened if it could not reach p otherwise.
 func (r *room) notice(p *peer.Peer, m *core.Message) peer.Notice {
 	v := r.view.Load()
-	if n := r.service.notices.Show(v, m); p.Fits(wire.XML(n)) {
+	if n := r.service.notices.Show(v, m); p.Fits(xmlstream.XML(n)) {
 		return n
 	}
 	return v.show(m, p)
@@ -137,7 +137,7 @@ func (s *Service) say(p *peer.Peer, st *stanza.Stanza) error {
 		return err
 	}
 	envelope := st.Envelope()
-	p.Publish(m, func(err error) wire.XML {
+	p.Publish(m, func(err error) xmlstream.XML {
 		if err != nil {
 			return envelope.Refusal(err)
 		}

@@ -8,7 +8,7 @@ import (
 	"bridge/core"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -82,7 +82,7 @@ func (m *mirror) tick() {
 	}
 }
 
-func (m *mirror) send(name, kind, id, nick string, content wire.XML) {
+func (m *mirror) send(name, kind, id, nick string, content xmlstream.XML) {
 	m.link.Send(stanza.Envelope{Name: name, Type: kind, ID: id, From: m.self, To: m.view.Load().jid.With(nick)}.Wrap(content))
 }
 
@@ -107,7 +107,7 @@ func (s *Service) Claim(st *stanza.Stanza) bool {
 	}
 	s.mu.Unlock()
 	if line != nil {
-		m.link.Publish(line, func(err error) wire.XML {
+		m.link.Publish(line, func(err error) xmlstream.XML {
 			if err != nil {
 				s.Log.Warn("a line from a mirrored room was refused", "room", m.view.Load().jid, "error", err)
 			}
@@ -170,7 +170,7 @@ func (m *mirror) joined(nick string, created bool) {
 	}
 	m.nick, m.due = nick, time.Now().Add(selfPingGap)
 	m.throttle = &throttle{report: func(text string) {
-		m.send(stanza.Message, "groupchat", "", "", "<body>"+wire.Text(text)+"</body>")
+		m.send(stanza.Message, "groupchat", "", "", "<body>"+xmlstream.Text(text)+"</body>")
 	}}
 	consumer, err := m.link.Client.Listen(core.ConsumerOptions{Encoder: mirrorEncoder{m, m.throttle}})
 	if m.consumer = consumer; err == nil {
@@ -241,9 +241,9 @@ func (e mirrorEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	if !v.Formatted() { // all lines come under one nick
 		text = m.To.Name + ": " + text
 	}
-	body := wire.Text(text)
+	body := xmlstream.Text(text)
 	if !e.link.Fits(body) {
-		body = wire.Text(e.link.Shortened(text, len(m.Body)))
+		body = xmlstream.Text(e.link.Shortened(text, len(m.Body)))
 	}
 	envelope := stanza.Envelope{Name: stanza.Message, Type: "groupchat", ID: strconv.FormatUint(m.ID, 10), From: e.self, To: v.jid}
 	e.link.AppendStanza(out, envelope.Wrap("<body>"+body+"</body>"))

@@ -8,17 +8,17 @@ import (
 	"bridge/core"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // The status codes of XEP-0045.
 const (
-	statusNonAnonymous wire.XML = "<status code='100'/>"
-	statusSelf         wire.XML = "<status code='110'/>"
-	statusNewNick      wire.XML = "<status code='303'/>"
-	statusKicked       wire.XML = "<status code='307'/>"
-	statusShutdown     wire.XML = "<status code='332'/>"
-	statusFault        wire.XML = "<status code='333'/>"
+	statusNonAnonymous xmlstream.XML = "<status code='100'/>"
+	statusSelf         xmlstream.XML = "<status code='110'/>"
+	statusNewNick      xmlstream.XML = "<status code='303'/>"
+	statusKicked       xmlstream.XML = "<status code='307'/>"
+	statusShutdown     xmlstream.XML = "<status code='332'/>"
+	statusFault        xmlstream.XML = "<status code='333'/>"
 )
 
 // An occupant is a peer in a room. It has a consumer of its own, so the core's
@@ -29,8 +29,8 @@ type occupant struct {
 	consumer *core.Consumer
 	filter   string
 	nick     string
-	muted    string   // why it is a visitor, if it is one
-	status   wire.XML // the content of its last presence
+	muted    string        // why it is a visitor, if it is one
+	status   xmlstream.XML // the content of its last presence
 
 	throttle throttle
 	shown    atomic.Pointer[map[uint64]bool] // lines of its history that may come again as deliveries
@@ -57,7 +57,7 @@ func (o *occupant) hasSeen(m *core.Message) bool {
 
 func (o *occupant) sendSkipped(text string) {
 	envelope := stanza.Envelope{Name: stanza.Message, Type: "groupchat", From: o.room.jid.With(ownNick), To: o.JID}
-	o.Send(envelope.Wrap("<body>" + wire.Text(text) + "</body>"))
+	o.Send(envelope.Wrap("<body>" + xmlstream.Text(text) + "</body>"))
 }
 
 // subscribe points o's consumer at its room's filter.
@@ -103,7 +103,7 @@ func (o *occupant) sendSubject(setAt core.Instant) {
 		subject += " – " + o.muted
 	}
 	envelope := stanza.Envelope{Name: stanza.Message, Type: "groupchat", From: r.jid.With(cmp.Or(r.record.SubjectBy, ownNick)), To: o.JID}
-	content := "<subject>" + wire.Text(subject) + "</subject>"
+	content := "<subject>" + xmlstream.Text(subject) + "</subject>"
 	if setAt != 0 {
 		content += stanza.Delay(r.jid, setAt)
 	}
@@ -116,7 +116,7 @@ type change struct {
 	gone    bool
 	newNick string
 	reason  string
-	codes   wire.XML
+	codes   xmlstream.XML
 }
 
 // tell sends o's presence to an occupant, which may be o.
@@ -134,12 +134,12 @@ func (o *occupant) tell(to *occupant, c change) {
 	if to.nick == o.nick && to.JID.Bare() == o.JID.Bare() {
 		envelope.ID, c.codes = c.id, c.codes+statusSelf
 	}
-	var reason wire.XML
+	var reason xmlstream.XML
 	if c.reason != "" {
-		reason = "<reason>" + wire.Text(c.reason) + "</reason>"
+		reason = "<reason>" + xmlstream.Text(c.reason) + "</reason>"
 	}
-	to.Send(envelope.Wrap(wire.Format("%s<x xmlns='"+stanza.OccupantSpace+"'><item affiliation='none' role='%s' jid='%s'%s>%s</item>%s</x>",
-		o.status, role, o.JID, wire.Attr("nick", c.newNick), reason, c.codes)))
+	to.Send(envelope.Wrap(xmlstream.Format("%s<x xmlns='"+stanza.OccupantSpace+"'><item affiliation='none' role='%s' jid='%s'%s>%s</item>%s</x>",
+		o.status, role, o.JID, xmlstream.Attr("nick", c.newNick), reason, c.codes)))
 }
 
 // announce sends o's presence to all in the room.
@@ -150,7 +150,7 @@ func (o *occupant) announce() {
 }
 
 // update is announce for a mere change of status, which those who are behind can do without.
-func (o *occupant) update(status wire.XML) {
+func (o *occupant) update(status xmlstream.XML) {
 	o.status = status
 	for _, to := range o.room.occupants {
 		if to == o || !to.Congested() {
@@ -160,14 +160,14 @@ func (o *occupant) update(status wire.XML) {
 }
 
 // leave takes o out of the room at its own wish.
-func (o *occupant) leave(status wire.XML) {
+func (o *occupant) leave(status xmlstream.XML) {
 	o.status = status
 	o.unseat(change{gone: true})
 	o.forgetSeat()
 }
 
 // remove takes o out of the room and tells it why.
-func (o *occupant) remove(code wire.XML, reason string) {
+func (o *occupant) remove(code xmlstream.XML, reason string) {
 	o.status = ""
 	o.unseat(change{gone: true, codes: code, reason: reason})
 	if o.room.service.link != nil || code == statusKicked {

@@ -13,7 +13,7 @@ import (
 	"bridge/core"
 	"bridge/internal/transport"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // ManagementSpace is the namespace of stream management, XEP-0198.
@@ -72,7 +72,7 @@ func (l *ledger) passed(kind frameKind) {
 }
 
 // request returns what asks the peer to settle all that is written. The caller holds mu.
-func (l *ledger) request() wire.XML {
+func (l *ledger) request() xmlstream.XML {
 	if l.managed {
 		return "<r xmlns='" + ManagementSpace + "'/>"
 	}
@@ -84,8 +84,8 @@ func (l *ledger) request() wire.XML {
 }
 
 // Ping returns a request that p need only answer.
-func (p *Peer) Ping(id string) wire.XML {
-	request := wire.XML("<ping xmlns='" + stanza.PingSpace + "'/>")
+func (p *Peer) Ping(id string) xmlstream.XML {
+	request := xmlstream.XML("<ping xmlns='" + stanza.PingSpace + "'/>")
 	if strings.HasPrefix(p.JID.Resource, "go-sendxmpp") { // version 0.5 crashes on any request but a <query/>
 		request = "<query xmlns='" + stanza.InfoSpace + "'/>"
 	}
@@ -192,7 +192,7 @@ func (p *Peer) Acknowledge(handled uint32) error {
 	l.mu.Unlock()
 	behind := uint64(uint32(counted) - handled)
 	if behind > counted {
-		return &wire.StreamError{Condition: "undefined-condition", Text: fmt.Sprintf("you acknowledged %d stanzas, but %d were sent", handled, counted)}
+		return &xmlstream.StreamError{Condition: "undefined-condition", Text: fmt.Sprintf("you acknowledged %d stanzas, but %d were sent", handled, counted)}
 	}
 	if counted > 0 {
 		l.settleUpTo(sent-behind, p.Client.Ack)

@@ -7,16 +7,16 @@ import (
 	"weak"
 
 	"bridge/core"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // A Notice is a message stanza for any recipient: the attributes after `to`,
 // the end of the start tag, and the content.
-type Notice wire.XML
+type Notice xmlstream.XML
 
 // Append appends a notice, and more content, to the frames of an Encoder.
 // If d is not nil and needs an ack, it is settled once p has read this stanza.
-func (p *Peer) Append(out *core.Buffer, d *core.Delivery, n Notice, more wire.XML) {
+func (p *Peer) Append(out *core.Buffer, d *core.Delivery, n Notice, more xmlstream.XML) {
 	kind := deliveryFrame
 	if d != nil && d.NeedsAck() {
 		kind = heldFrame
@@ -28,13 +28,13 @@ func (p *Peer) Append(out *core.Buffer, d *core.Delivery, n Notice, more wire.XM
 }
 
 // AppendStanza is Append for a whole stanza that needs no ack.
-func (*Peer) AppendStanza(out *core.Buffer, stanza wire.XML) {
+func (*Peer) AppendStanza(out *core.Buffer, stanza xmlstream.XML) {
 	out.B = append(append(append(out.B, byte(deliveryFrame)), stanza...), frameEnd)
 }
 
 // Message returns a notice, and more content, as a stanza to p.
-func (p *Peer) Message(n Notice, more wire.XML) wire.XML {
-	return p.opening + wire.XML(n) + more + "</message>"
+func (p *Peer) Message(n Notice, more xmlstream.XML) xmlstream.XML {
+	return p.opening + xmlstream.XML(n) + more + "</message>"
 }
 
 // Shortened returns what stands in for a text that is too large to reach p.

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // The core decides the order of a client's frames and gathers them into one write.
@@ -24,7 +24,7 @@ const (
 	frameEnd = 0
 )
 
-func frame(kind frameKind, element wire.XML) []byte {
+func frame(kind frameKind, element xmlstream.XML) []byte {
 	f := make([]byte, 0, len(element)+2)
 	return append(append(append(f, byte(kind)), element...), frameEnd)
 }

@@ -14,7 +14,7 @@ import (
 
 	"bridge/core"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -47,7 +47,7 @@ func Contain(log *slog.Logger, serve func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			log.Error("serving an XMPP stream panicked", "cause", cause, "stack", string(debug.Stack()))
-			err = &wire.StreamError{Condition: "internal-server-error", Text: "see the broker's log"}
+			err = &xmlstream.StreamError{Condition: "internal-server-error", Text: "see the broker's log"}
 		}
 	}()
 	return serve()
@@ -79,7 +79,7 @@ type Peer struct {
 	Client *core.Client
 
 	broker  *core.Broker
-	opening wire.XML // of every message to it
+	opening xmlstream.XML // of every message to it
 	waiting atomic.Int64
 	parked  atomic.Int64
 	ledger  ledger
@@ -87,7 +87,7 @@ type Peer struct {
 
 // Connect returns a peer that writes to conn. The core calls evict as Broker.Connect says.
 func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (p *Peer, err error) {
-	p = &Peer{Options: o, broker: b, opening: wire.Format("<message to='%s'", o.JID)}
+	p = &Peer{Options: o, broker: b, opening: xmlstream.Format("<message to='%s'", o.JID)}
 	p.ledger.peer = p
 	info := core.ClientInfo{Protocol: "xmpp", Name: o.JID.String(), Identity: o.User, Remote: o.Remote, Replaces: true, Trusted: o.Own, Hidden: o.Own}
 	if p.Client, err = b.Connect(info, &outlet{Conn: conn, peer: p}, evict); err != nil {
@@ -103,13 +103,13 @@ func (p *Peer) Close(reason error) {
 }
 
 // Send sends a stanza at once.
-func (p *Peer) Send(stanza wire.XML) { p.queue(p.Client.Send, stanzaFrame, stanza) }
+func (p *Peer) Send(stanza xmlstream.XML) { p.queue(p.Client.Send, stanzaFrame, stanza) }
 
 // Answer sends a stanza once all that p has done so far is synced. It waits for no blocked publish.
-func (p *Peer) Answer(stanza wire.XML) { p.queue(p.Client.Answer, stanzaFrame, stanza) }
+func (p *Peer) Answer(stanza xmlstream.XML) { p.queue(p.Client.Answer, stanzaFrame, stanza) }
 
 // Reply answers a request that changed nothing.
-func (p *Peer) Reply(s *stanza.Stanza, content wire.XML) error {
+func (p *Peer) Reply(s *stanza.Stanza, content xmlstream.XML) error {
 	if !p.Fits(content) {
 		return stanza.Errorf(stanza.ResourceConstraint, "the answer is larger than your server takes")
 	}
@@ -118,7 +118,7 @@ func (p *Peer) Reply(s *stanza.Stanza, content wire.XML) error {
 }
 
 // Done answers a request once what it changed is on disk.
-func (p *Peer) Done(s *stanza.Stanza, content wire.XML) {
+func (p *Peer) Done(s *stanza.Stanza, content xmlstream.XML) {
 	p.Client.Barrier()
 	p.Answer(s.Envelope().Result(content))
 }
@@ -138,10 +138,10 @@ func (p *Peer) Refuse(s *stanza.Stanza, err error) {
 }
 
 // Tell sends an element that belongs to the stream and is no stanza, once all that p has done is synced.
-func (p *Peer) Tell(element wire.XML) { p.queue(p.Client.Confirm, streamFrame, element) }
+func (p *Peer) Tell(element xmlstream.XML) { p.queue(p.Client.Confirm, streamFrame, element) }
 
 // End sends the last element of the stream. An orderly end waits for the confirmations before it.
-func (p *Peer) End(orderly bool, elements ...wire.XML) {
+func (p *Peer) End(orderly bool, elements ...xmlstream.XML) {
 	p.Client.AwaitForwarded() // or its next connection could overtake this one
 	send := p.Client.Send
 	if orderly {
@@ -157,7 +157,7 @@ func (p *Peer) End(orderly bool, elements ...wire.XML) {
 	p.Client.Flush()
 }
 
-func (p *Peer) queue(send func([]byte), kind frameKind, element wire.XML) {
+func (p *Peer) queue(send func([]byte), kind frameKind, element xmlstream.XML) {
 	p.waiting.Add(int64(len(element)))
 	send(frame(kind, element))
 }
@@ -173,7 +173,7 @@ func (p *Peer) Pace() {
 }
 
 // Fits reports whether a stanza with that content can reach p.
-func (p *Peer) Fits(content wire.XML) bool { return p.StanzaSize == 0 || len(content) <= p.room() }
+func (p *Peer) Fits(content xmlstream.XML) bool { return p.StanzaSize == 0 || len(content) <= p.room() }
 
 func (p *Peer) room() int { return max(p.StanzaSize-envelopeBytes, p.StanzaSize/2) }
 
@@ -186,7 +186,7 @@ func (p *Peer) Budget() int {
 }
 
 // Pass forwards somebody else's stanza to p, or says why it cannot.
-func (p *Peer) Pass(e stanza.Envelope, content wire.XML) error {
+func (p *Peer) Pass(e stanza.Envelope, content xmlstream.XML) error {
 	switch {
 	case p.Congested():
 		return stanza.Errorf(stanza.ResourceConstraint, "the recipient is not keeping up")
@@ -199,7 +199,7 @@ func (p *Peer) Pass(e stanza.Envelope, content wire.XML) error {
 
 // Publish publishes m, waiting in the background if a limit blocks it. Then it
 // confirms with the stanza that answer returns for the outcome, if any.
-func (p *Peer) Publish(m *core.Message, answer func(error) wire.XML) {
+func (p *Peer) Publish(m *core.Message, answer func(error) xmlstream.XML) {
 	reply := func(send func([]byte), err error) {
 		if stanza := answer(err); stanza != "" {
 			p.queue(send, stanzaFrame, stanza)

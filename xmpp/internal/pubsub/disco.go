@@ -7,7 +7,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 func features() []string {
@@ -45,7 +45,7 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 	if name := st.First().Attr("node"); name == "" {
 		names := s.nodes(p)
 		listing.IDs, listing.Sorted = names, true
-		listing.Render = func(i int) wire.XML { return wire.Format("<item jid='%s' node='%s'/>", s.domain, names[i]) }
+		listing.Render = func(i int) xmlstream.XML { return xmlstream.Format("<item jid='%s' node='%s'/>", s.domain, names[i]) }
 	} else {
 		node, err := parseFilter(name)
 		if err != nil {
@@ -56,8 +56,8 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 			return err
 		}
 		listing.IDs, listing.Excerpt = itemIDs(items), excerpt
-		listing.Render = func(i int) wire.XML {
-			return wire.Format("<item jid='%s' name='%s'/>", s.domain, mapping.ItemID(items[i]))
+		listing.Render = func(i int) xmlstream.XML {
+			return xmlstream.Format("<item jid='%s' name='%s'/>", s.domain, mapping.ItemID(items[i]))
 		}
 	}
 	query, err := stanza.Items(st.First(), listing)

@@ -8,7 +8,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // An eventView shows messages as pubsub events. They are headlines, which a
@@ -23,7 +23,7 @@ func (v eventView) Show(m *core.Message) peer.Notice {
 	if v.queue != "" {
 		node = core.QueueAddress(v.queue)
 	}
-	return peer.Notice(wire.Format(" from='%s' type='headline' id='%d'><event xmlns='"+eventSpace+"'><items node='%s'>%s</items></event>%s",
+	return peer.Notice(xmlstream.Format(" from='%s' type='headline' id='%d'><event xmlns='"+eventSpace+"'><items node='%s'>%s</items></event>%s",
 		v.service.domain, m.ID, mapping.Path(node), item(m), stanza.Headers(m)))
 }
 
@@ -32,9 +32,9 @@ func (v eventView) Show(m *core.Message) peer.Notice {
 type chatView struct{ service *Service }
 
 func (v chatView) Show(m *core.Message) peer.Notice {
-	return peer.Notice(wire.Format(" from='%s' type='chat' id='%d'><body>%s</body>%s"+
+	return peer.Notice(xmlstream.Format(" from='%s' type='chat' id='%d'><body>%s</body>%s"+
 		"<private xmlns='"+stanza.CarbonsSpace+"'/><no-copy xmlns='urn:xmpp:hints'/>",
-		v.service.feeds, m.ID, wire.Text(line(m, mapping.Text(m))), stanza.Headers(m)))
+		v.service.feeds, m.ID, xmlstream.Text(line(m, mapping.Text(m))), stanza.Headers(m)))
 }
 
 func line(m *core.Message, text string) string { return m.To.Name + ": " + text }
@@ -43,7 +43,7 @@ var errLongName = errors.New("the topic's name alone is more than the XMPP serve
 
 // notice returns m as v shows it, shortened if it could not reach p otherwise.
 func (s *Service) notice(p *peer.Peer, v peer.View, m *core.Message) peer.Notice {
-	if n := s.notices.Show(v, m); p.Fits(wire.XML(n)) {
+	if n := s.notices.Show(v, m); p.Fits(xmlstream.XML(n)) {
 		return n
 	}
 	return v.Show(shortened(p, m))
@@ -59,14 +59,14 @@ type eventEncoder struct {
 
 func (e *eventEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	n := e.service.notice(e.peer, e.view, d.Message())
-	if !e.peer.Fits(wire.XML(n)) {
+	if !e.peer.Fits(xmlstream.XML(n)) {
 		return errLongName
 	}
 	e.peer.Append(out, d, n, e.service.delay(d, e.since))
 	return nil
 }
 
-func (s *Service) delay(d *core.Delivery, since core.Instant) wire.XML {
+func (s *Service) delay(d *core.Delivery, since core.Instant) xmlstream.XML {
 	if m := d.Message(); m.Time < since || d.Replayed() || d.Redelivered() {
 		return stanza.Delay(s.domain, m.Time)
 	}
@@ -101,7 +101,7 @@ func (e *backlogEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	delay := s.delay(d, e.since)
 	for i, view := range views {
 		n := s.notice(e.peer, view, m)
-		if !e.peer.Fits(wire.XML(n)) {
+		if !e.peer.Fits(xmlstream.XML(n)) {
 			return errLongName
 		}
 		var settles *core.Delivery
@@ -116,7 +116,7 @@ func (e *backlogEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	return nil
 }
 
-func (e *backlogEncoder) copyToOthers(view peer.View, m *core.Message, delay wire.XML) {
+func (e *backlogEncoder) copyToOthers(view peer.View, m *core.Message, delay xmlstream.XML) {
 	for _, other := range *e.follower.attached.Load() {
 		if other == e.peer || other.Congested() {
 			continue
@@ -130,7 +130,7 @@ func (e *backlogEncoder) copyToOthers(view peer.View, m *core.Message, delay wir
 }
 
 // announce sends an event to the subscribers of a node that are here now.
-func (s *Service) announce(node core.Address, event wire.XML) {
+func (s *Service) announce(node core.Address, event xmlstream.XML) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for p, m := range s.members {
@@ -140,7 +140,7 @@ func (s *Service) announce(node core.Address, event wire.XML) {
 	}
 }
 
-func (s *Service) tell(p *peer.Peer, event wire.XML) {
+func (s *Service) tell(p *peer.Peer, event xmlstream.XML) {
 	envelope := stanza.Envelope{Name: stanza.Message, Type: "headline", From: s.domain, To: p.JID}
 	p.Send(envelope.Wrap("<event xmlns='" + eventSpace + "'>" + event + "</event>"))
 }

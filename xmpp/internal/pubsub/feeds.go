@@ -13,7 +13,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const help = `I send you what is published on the topics that you follow, and keep it for you while you are away.
@@ -48,9 +48,9 @@ func (s *Service) handleFeeds(p *peer.Peer, st *stanza.Stanza) error {
 		if err != nil {
 			answer = "Sorry, " + err.Error()
 		}
-		content := wire.Text(answer)
+		content := xmlstream.Text(answer)
 		if !p.Fits(content) {
-			content = wire.Text(p.Shortened(answer, len(answer)))
+			content = xmlstream.Text(p.Shortened(answer, len(answer)))
 		}
 		p.Client.Barrier()
 		p.Answer(stanza.Envelope{Name: stanza.Message, Type: "chat", ID: rand.Text(), From: s.feeds, To: p.JID}.Wrap("<body>" + content + "</body>"))

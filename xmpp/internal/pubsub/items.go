@@ -12,7 +12,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // Queues and histories may be far larger than memory, so one request reaches only so far.
@@ -110,7 +110,7 @@ func (s *Service) wanted(p *peer.Peer, c choice) func(*core.Message) bool {
 
 // pageable is items for a request that is answered in pages. If they are too many
 // to hold, it returns an excerpt: those next to the request's cursor.
-func (s *Service) pageable(p *peer.Peer, node core.Address, c choice, request *wire.Element) (_ []*core.Message, excerpt bool, _ error) {
+func (s *Service) pageable(p *peer.Peer, node core.Address, c choice, request *xmlstream.Element) (_ []*core.Message, excerpt bool, _ error) {
 	items, err := s.items(p, node, c)
 	if err != nil || node.Queue || c.newest != everything {
 		return items, false, err
@@ -171,7 +171,7 @@ func (s *Service) fetch(r request) error {
 	if err != nil {
 		return err
 	}
-	page, err := stanza.Listing{IDs: itemIDs(items), Excerpt: excerpt, Budget: r.peer.Budget() / 2, Render: func(i int) wire.XML {
+	page, err := stanza.Listing{IDs: itemIDs(items), Excerpt: excerpt, Budget: r.peer.Budget() / 2, Render: func(i int) xmlstream.XML {
 		if whole := item(items[i]); r.peer.Fits(whole) {
 			return whole
 		}
@@ -180,7 +180,7 @@ func (s *Service) fetch(r request) error {
 	if err != nil {
 		return err
 	}
-	return r.reply(wire.Format("<items node='%s'>%s</items>%s", mapping.Path(node), wire.Join(page.Items), page.SetIfPaged()))
+	return r.reply(xmlstream.Format("<items node='%s'>%s</items>%s", mapping.Path(node), xmlstream.Join(page.Items), page.SetIfPaged()))
 }
 
 // itemIDs returns cursors for paging. Keys would not do: they repeat across the topics of a filter.
@@ -192,10 +192,10 @@ func itemIDs(items []*core.Message) []string {
 	return ids
 }
 
-func item(m *core.Message) wire.XML {
+func item(m *core.Message) xmlstream.XML {
 	item := make([]byte, 0, 256+len(m.Body)*3/2)
 	item = mapping.AppendXMLAttribute(append(item, "<item id='"...), mapping.ItemID(m))
-	return wire.XML(append(mapping.AppendPayload(append(item, "'>"...), m), "</item>"...))
+	return xmlstream.XML(append(mapping.AppendPayload(append(item, "'>"...), m), "</item>"...))
 }
 
 // shortened returns what stands in for a message that is too large to reach p.

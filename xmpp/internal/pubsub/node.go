@@ -14,7 +14,7 @@ import (
 	"bridge/mapping"
 	"bridge/purge"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -57,7 +57,7 @@ func (s *Service) create(r request) error {
 	}
 	s.created.Put(name, []byte{1})
 	s.createdCount++
-	r.peer.Done(r.Stanza, wrap(space, wire.Format("<create node='%s'/>", name)))
+	r.peer.Done(r.Stanza, wrap(space, xmlstream.Format("<create node='%s'/>", name)))
 	return nil
 }
 
@@ -70,10 +70,10 @@ func (s *Service) showConfiguration(r request) error {
 		return err
 	}
 	form := configurationForm(s.broker.Explain(node).Policy, node.Queue)
-	return r.reply(wire.Format("<configure node='%s'>%s</configure>", mapping.Path(node), form))
+	return r.reply(xmlstream.Format("<configure node='%s'>%s</configure>", mapping.Path(node), form))
 }
 
-func configurationForm(p core.Policy, queue bool) wire.XML {
+func configurationForm(p core.Policy, queue bool) xmlstream.XML {
 	return stanza.Form("form", space+"#node_config", configurationFields(p, queue)...)
 }
 
@@ -164,7 +164,7 @@ func (s *Service) purgeNode(r request) error {
 	}
 	if err == nil {
 		r.peer.Done(r.Stanza, "")
-		s.announce(node, wire.Format("<purge node='%s'/>", mapping.Path(node)))
+		s.announce(node, xmlstream.Format("<purge node='%s'/>", mapping.Path(node)))
 	}
 	return err
 }
@@ -199,7 +199,7 @@ func (s *Service) delete(r request) error {
 			return err
 		}
 	}
-	s.announce(node, wire.Format("<delete node='%s'/>", mapping.Path(node)))
+	s.announce(node, xmlstream.Format("<delete node='%s'/>", mapping.Path(node)))
 	if err := s.dropAll(node); err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"bridge/core"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const checkID = "check"
@@ -45,11 +45,11 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) {
 	}
 }
 
-func presence(kind string, from, to stanza.JID, content wire.XML) wire.XML {
+func presence(kind string, from, to stanza.JID, content xmlstream.XML) xmlstream.XML {
 	return stanza.Envelope{Name: stanza.Presence, Type: kind, From: from, To: to}.Wrap(content)
 }
 
-func (s *Service) available(us, to stanza.JID) wire.XML {
+func (s *Service) available(us, to stanza.JID) xmlstream.XML {
 	if us != s.feeds {
 		return presence("", us, to, "")
 	}

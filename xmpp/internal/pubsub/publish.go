@@ -9,7 +9,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 func (s *Service) publish(r request) error {
@@ -18,14 +18,14 @@ func (s *Service) publish(r request) error {
 		return err
 	}
 	envelope := r.Envelope()
-	r.peer.Publish(m, func(err error) wire.XML {
+	r.peer.Publish(m, func(err error) xmlstream.XML {
 		switch {
 		case errors.Is(err, core.ErrTooLarge):
 			return envelope.Refusal(refusal(stanza.NotAcceptable, "payload-too-big", err.Error()))
 		case err != nil:
 			return envelope.Refusal(err)
 		}
-		return envelope.Result(wrap(space, wire.Format("<publish node='%s'><item id='%s'/></publish>", mapping.Path(m.To), mapping.ItemID(m))))
+		return envelope.Result(wrap(space, xmlstream.Format("<publish node='%s'><item id='%s'/></publish>", mapping.Path(m.To), mapping.ItemID(m))))
 	})
 	return nil
 }
@@ -47,7 +47,7 @@ func (r request) message() (*core.Message, error) {
 		return nil, err
 	}
 	// An iq has one child, so its headers must stand somewhere inside; clients differ on where.
-	for _, parent := range []*wire.Element{r.pubsub, r.verb, item} {
+	for _, parent := range []*xmlstream.Element{r.pubsub, r.verb, item} {
 		if err := stanza.ReadHeaders(parent, m); err != nil {
 			return nil, err
 		}
@@ -58,11 +58,11 @@ func (r request) message() (*core.Message, error) {
 	return m, nil
 }
 
-func payload(item *wire.Element) (body []byte, contentType string, err error) {
+func payload(item *xmlstream.Element) (body []byte, contentType string, err error) {
 	if item == nil {
 		return nil, "", nil
 	}
-	var element *wire.Element
+	var element *xmlstream.Element
 	for _, child := range item.Children {
 		if child.Is(stanza.HeadersSpace, "headers") {
 			continue
@@ -120,6 +120,6 @@ func (s *Service) retract(r request) error {
 		}
 	}
 	r.peer.Done(r.Stanza, "")
-	s.announce(node, wire.Format("<items node='%s'><retract id='%s'/></items>", node.Name, id))
+	s.announce(node, xmlstream.Format("<items node='%s'><retract id='%s'/></items>", node.Name, id))
 	return nil
 }

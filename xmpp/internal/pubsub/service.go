@@ -10,7 +10,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const (
@@ -88,12 +88,12 @@ func (s *Service) Handle(p *peer.Peer, st *stanza.Stanza) error {
 type request struct {
 	*stanza.Stanza
 	peer   *peer.Peer
-	pubsub *wire.Element
-	verb   *wire.Element
+	pubsub *xmlstream.Element
+	verb   *xmlstream.Element
 }
 
 // verbOf returns the child that says what to do. Others, such as options, may stand before it.
-func verbOf(pubsub *wire.Element) *wire.Element {
+func verbOf(pubsub *xmlstream.Element) *xmlstream.Element {
 	for _, child := range pubsub.Children {
 		companion := child.Name == "options" || child.Name == "publish-options" || child.Is(space, "configure")
 		if child.Space == pubsub.Space && !companion {
@@ -158,7 +158,7 @@ func unsupported(r request) error {
 	default:
 		return stanza.Errorf(stanza.BadRequest, "pubsub has no %s request %.40q", r.Type, r.verb.Name)
 	}
-	return refusal(stanza.NotImplemented, "unsupported"+wire.Attr("feature", feature), "this service has no such request")
+	return refusal(stanza.NotImplemented, "unsupported"+xmlstream.Attr("feature", feature), "this service has no such request")
 }
 
 // node returns the topic or the queue that r names.
@@ -184,16 +184,16 @@ func parseFilter(name string) (core.Address, error) {
 	return node, core.CheckFilter(name)
 }
 
-func (r request) reply(content wire.XML) error {
+func (r request) reply(content xmlstream.XML) error {
 	return r.peer.Reply(r.Stanza, wrap(r.pubsub.Space, content))
 }
 
-func wrap(space string, content wire.XML) wire.XML {
-	return "<pubsub xmlns='" + wire.XML(space) + "'>" + content + "</pubsub>"
+func wrap(space string, content xmlstream.XML) xmlstream.XML {
+	return "<pubsub xmlns='" + xmlstream.XML(space) + "'>" + content + "</pubsub>"
 }
 
 // refusal returns an error with one of pubsub's own conditions.
-func refusal(c stanza.Condition, detail wire.XML, text string) error {
+func refusal(c stanza.Condition, detail xmlstream.XML, text string) error {
 	return &stanza.Error{Condition: c, Text: text, Detail: "<" + detail + " xmlns='" + errorSpace + "'/>"}
 }
 

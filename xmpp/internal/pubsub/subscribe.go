@@ -8,7 +8,7 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // subscriber returns the node that r names, and the JID: the sender's own, full or bare.
@@ -193,7 +193,7 @@ func (s *Service) listSubscriptions(r request) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	only := r.verb.Attr("node")
-	var list []wire.XML
+	var list []xmlstream.XML
 	add := func(jid stanza.JID, nodes []core.Address) {
 		for _, node := range nodes {
 			if only == "" || only == mapping.Path(node) {
@@ -206,11 +206,11 @@ func (s *Service) listSubscriptions(r request) error {
 	}
 	add(r.peer.JID, s.member(r.peer).ownNodes())
 	slices.Sort(list)
-	return r.reply(wire.Format("<subscriptions%s>%s</subscriptions>", wire.Attr("node", only), wire.Join(list)))
+	return r.reply(xmlstream.Format("<subscriptions%s>%s</subscriptions>", xmlstream.Attr("node", only), xmlstream.Join(list)))
 }
 
-func subscription(node core.Address, jid stanza.JID, state string) wire.XML {
-	return wire.Format("<subscription node='%s' jid='%s' subscription='%s'/>", mapping.Path(node), jid, state)
+func subscription(node core.Address, jid stanza.JID, state string) xmlstream.XML {
+	return xmlstream.Format("<subscription node='%s' jid='%s' subscription='%s'/>", mapping.Path(node), jid, state)
 }
 
 // ownNodes returns the nodes of m's full JID.

@@ -1,6 +1,6 @@
 package stanza
 
-import "bridge/xmpp/internal/wire"
+import "bridge/xmpp/internal/xmlstream"
 
 // The namespaces of service discovery, XEP-0030.
 const (
@@ -13,25 +13,25 @@ type Info struct {
 	Node                 string
 	Category, Type, Name string
 	Features             []string // besides discovery and ping
-	Form                 wire.XML
+	Form                 xmlstream.XML
 }
 
 // XML returns the answer to a request for i.
-func (i Info) XML() wire.XML {
-	query := wire.Format("<query xmlns='"+InfoSpace+"'%s><identity category='%s' type='%s'%s/>",
-		wire.Attr("node", i.Node), i.Category, i.Type, wire.Attr("name", i.Name))
+func (i Info) XML() xmlstream.XML {
+	query := xmlstream.Format("<query xmlns='"+InfoSpace+"'%s><identity category='%s' type='%s'%s/>",
+		xmlstream.Attr("node", i.Node), i.Category, i.Type, xmlstream.Attr("name", i.Name))
 	for _, feature := range append([]string{InfoSpace, ItemsSpace, PingSpace}, i.Features...) {
-		query += wire.Format("<feature var='%s'/>", feature)
+		query += xmlstream.Format("<feature var='%s'/>", feature)
 	}
 	return query + i.Form + "</query>"
 }
 
 // Items returns the answer to query, a request for the items in l.
-func Items(query *wire.Element, l Listing) (wire.XML, error) {
+func Items(query *xmlstream.Element, l Listing) (xmlstream.XML, error) {
 	page, err := l.Page(query)
 	if err != nil {
 		return "", err
 	}
-	return wire.Format("<query xmlns='"+ItemsSpace+"'%s>%s%s</query>",
-		wire.Attr("node", query.Attr("node")), wire.Join(page.Items), page.SetIfPaged()), nil
+	return xmlstream.Format("<query xmlns='"+ItemsSpace+"'%s>%s%s</query>",
+		xmlstream.Attr("node", query.Attr("node")), xmlstream.Join(page.Items), page.SetIfPaged()), nil
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"bridge/core"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 const errorSpace = "urn:ietf:params:xml:ns:xmpp-stanzas"
@@ -40,7 +40,7 @@ var ErrUnhandled error = &Error{Condition: ServiceUnavailable}
 type Error struct {
 	Condition Condition
 	Text      string
-	Detail    wire.XML // a condition of the extension's own
+	Detail    xmlstream.XML // a condition of the extension's own
 }
 
 // Errorf returns an Error with a text for people.
@@ -73,7 +73,7 @@ func errorFor(err error) *Error {
 	return &Error{Condition: condition, Text: err.Error()}
 }
 
-func (e *Error) xml() wire.XML {
+func (e *Error) xml() xmlstream.XML {
 	kind := "cancel"
 	switch e.Condition {
 	case Forbidden:
@@ -83,11 +83,11 @@ func (e *Error) xml() wire.XML {
 	case BadRequest, JIDMalformed, NotAcceptable, PolicyViolation:
 		kind = "modify"
 	}
-	var text wire.XML
+	var text xmlstream.XML
 	if e.Text != "" {
-		text = "<text xmlns='" + errorSpace + "'>" + wire.Text(e.Text) + "</text>"
+		text = "<text xmlns='" + errorSpace + "'>" + xmlstream.Text(e.Text) + "</text>"
 	}
-	return wire.Format("<error type='%s'><%s xmlns='"+errorSpace+"'/>%s%s</error>", kind, string(e.Condition), text, e.Detail)
+	return xmlstream.Format("<error type='%s'><%s xmlns='"+errorSpace+"'/>%s%s</error>", kind, string(e.Condition), text, e.Detail)
 }
 
 // Condition returns the condition of an error stanza, or "".

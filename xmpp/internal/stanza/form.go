@@ -1,6 +1,6 @@
 package stanza
 
-import "bridge/xmpp/internal/wire"
+import "bridge/xmpp/internal/xmlstream"
 
 const formSpace = "jabber:x:data"
 
@@ -8,18 +8,18 @@ const formSpace = "jabber:x:data"
 type Field struct{ Name, Type, Label, Value string }
 
 // Form returns a form of that kind ("form" or "result") and FORM_TYPE.
-func Form(kind, formType string, fields ...Field) wire.XML {
-	form := wire.Format("<x xmlns='"+formSpace+"' type='%s'>", kind)
+func Form(kind, formType string, fields ...Field) xmlstream.XML {
+	form := xmlstream.Format("<x xmlns='"+formSpace+"' type='%s'>", kind)
 	for _, f := range append([]Field{{Name: "FORM_TYPE", Type: "hidden", Value: formType}}, fields...) {
-		form += wire.Format("<field var='%s'%s%s><value>%s</value></field>",
-			f.Name, wire.Attr("type", f.Type), wire.Attr("label", f.Label), f.Value)
+		form += xmlstream.Format("<field var='%s'%s%s><value>%s</value></field>",
+			f.Name, xmlstream.Attr("type", f.Type), xmlstream.Attr("label", f.Label), f.Value)
 	}
 	return form + "</x>"
 }
 
 // Submitted returns the first value of each field of the form in parent.
 // There are none if the form is missing or cancelled.
-func Submitted(parent *wire.Element) map[string]string {
+func Submitted(parent *xmlstream.Element) map[string]string {
 	form := parent.Find(formSpace, "x")
 	if form == nil || form.Attr("type") == "cancel" {
 		return nil

@@ -7,14 +7,14 @@ import (
 
 	"bridge/core"
 	"bridge/mapping"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // HeadersSpace is the namespace of XEP-0131.
 const HeadersSpace = "http://jabber.org/protocol/shim"
 
 // ReadHeaders adds the headers in parent to m. Those that stand for a field of a message set that field.
-func ReadHeaders(parent *wire.Element, m *core.Message) error {
+func ReadHeaders(parent *xmlstream.Element, m *core.Message) error {
 	for header := range parent.Find(HeadersSpace, "headers").All("header") {
 		if err := SetHeader(m, header.Attr("name"), header.Text()); err != nil {
 			return err
@@ -73,10 +73,10 @@ func parseFlag(name, value string) (bool, error) {
 }
 
 // Headers returns the headers of m, led by the fields that it has set, or nothing if there are none.
-func Headers(m *core.Message) wire.XML {
-	var headers []wire.XML
+func Headers(m *core.Message) xmlstream.XML {
+	var headers []xmlstream.XML
 	add := func(name, value string) {
-		headers = append(headers, wire.Format("<header name='%s'>%s</header>", name, wire.Text(value)))
+		headers = append(headers, xmlstream.Format("<header name='%s'>%s</header>", name, xmlstream.Text(value)))
 	}
 	if m.ContentType != "" {
 		add("Content-Type", m.ContentType)
@@ -104,5 +104,5 @@ func Headers(m *core.Message) wire.XML {
 	if headers == nil {
 		return ""
 	}
-	return "<headers xmlns='" + HeadersSpace + "'>" + wire.Join(headers) + "</headers>"
+	return "<headers xmlns='" + HeadersSpace + "'>" + xmlstream.Join(headers) + "</headers>"
 }

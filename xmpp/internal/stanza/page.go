@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strconv"
 
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // PagingSpace is the namespace of XEP-0059.
@@ -15,9 +15,9 @@ const MaxPage = 1000
 
 // A Page is the part of a list that a request has asked for, as in XEP-0059.
 type Page struct {
-	Items    []wire.XML
-	Set      wire.XML // says where the page lies
-	Complete bool     // nothing is left in the direction of paging
+	Items    []xmlstream.XML
+	Set      xmlstream.XML // says where the page lies
+	Complete bool          // nothing is left in the direction of paging
 
 	partial bool
 }
@@ -25,7 +25,7 @@ type Page struct {
 // A Listing is a list that can be paged.
 type Listing struct {
 	IDs    []string
-	Render func(index int) wire.XML
+	Render func(index int) xmlstream.XML
 	Budget int  // in bytes; a page has at least one item all the same
 	Sorted bool // by id, so a cursor need not be in the list any more
 	// Excerpt says that IDs are only those next to the request's Cursor, of a list that is too long to count.
@@ -33,7 +33,7 @@ type Listing struct {
 }
 
 // Cursor returns the id from which a request pages, or "" for an end of the list, and its direction.
-func Cursor(request *wire.Element) (id string, backwards bool) {
+func Cursor(request *xmlstream.Element) (id string, backwards bool) {
 	set := request.Find(PagingSpace, "set")
 	if before := set.Child("before"); before != nil {
 		return before.Text(), true
@@ -42,7 +42,7 @@ func Cursor(request *wire.Element) (id string, backwards bool) {
 }
 
 // Page returns the page that the <set/> in request asks for, or else the first.
-func (l Listing) Page(request *wire.Element) (Page, error) {
+func (l Listing) Page(request *xmlstream.Element) (Page, error) {
 	set := request.Find(PagingSpace, "set")
 	size, err := count(set.Child("max"), MaxPage)
 	if err != nil {
@@ -73,27 +73,27 @@ func (l Listing) Page(request *wire.Element) (Page, error) {
 	}
 	if l.Excerpt {
 		if n > 0 {
-			page.Set = wire.Format("<first>%s</first><last>%s</last>", l.IDs[from], l.IDs[from+n-1])
+			page.Set = xmlstream.Format("<first>%s</first><last>%s</last>", l.IDs[from], l.IDs[from+n-1])
 		}
-		page.Set, page.partial, page.Complete = wire.Format("<set xmlns='"+PagingSpace+"'>%s</set>", page.Set), true, n == 0
+		page.Set, page.partial, page.Complete = xmlstream.Format("<set xmlns='"+PagingSpace+"'>%s</set>", page.Set), true, n == 0
 		return page, nil
 	}
 	if n > 0 {
-		page.Set = wire.Format("<first index='%d'>%s</first><last>%s</last>", from, l.IDs[from], l.IDs[from+n-1])
+		page.Set = xmlstream.Format("<first index='%d'>%s</first><last>%s</last>", from, l.IDs[from], l.IDs[from+n-1])
 	}
-	page.Set = wire.Format("<set xmlns='"+PagingSpace+"'>%s<count>%d</count></set>", page.Set, len(l.IDs))
+	page.Set = xmlstream.Format("<set xmlns='"+PagingSpace+"'>%s<count>%d</count></set>", page.Set, len(l.IDs))
 	return page, nil
 }
 
 // SetIfPaged returns Set, unless nobody asked for paging and none was needed.
-func (p Page) SetIfPaged() wire.XML {
+func (p Page) SetIfPaged() xmlstream.XML {
 	if !p.partial {
 		return ""
 	}
 	return p.Set
 }
 
-func (l Listing) bounds(set *wire.Element) (from, to int, err error) {
+func (l Listing) bounds(set *xmlstream.Element) (from, to int, err error) {
 	to = len(l.IDs)
 	if l.Excerpt {
 		if set.Child("index") != nil || set.Child("after") != nil && set.Child("before") != nil {
@@ -126,7 +126,7 @@ func (l Listing) locate(id string) (int, error) {
 	return 0, Errorf(ItemNotFound, "%.80q is not in the list any more", id)
 }
 
-func count(e *wire.Element, fallback int) (int, error) {
+func count(e *xmlstream.Element, fallback int) (int, error) {
 	if e == nil {
 		return fallback, nil
 	}

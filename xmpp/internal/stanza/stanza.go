@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"bridge/core"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
 // The namespaces that more than one service needs.
@@ -29,7 +29,7 @@ const (
 
 // A Stanza is an iq, a message or a presence.
 type Stanza struct {
-	*wire.Element
+	*xmlstream.Element
 
 	From, To JID
 	ID, Type string
@@ -37,7 +37,7 @@ type Stanza struct {
 
 // Read returns e as a stanza. If it also returns an error, the stanza serves only to refuse it.
 // The caller sets From, because only it knows whom to believe.
-func Read(e *wire.Element) (s *Stanza, err error) {
+func Read(e *xmlstream.Element) (s *Stanza, err error) {
 	s = &Stanza{Element: e, ID: e.Attr("id"), Type: e.Attr("type")}
 	if to := e.Attr("to"); to != "" {
 		if s.To, err = ParseJID(to); err != nil {
@@ -51,7 +51,7 @@ func Read(e *wire.Element) (s *Stanza, err error) {
 }
 
 // IsStanza reports whether e is a stanza of a stream with that namespace.
-func IsStanza(e *wire.Element, space string) bool {
+func IsStanza(e *xmlstream.Element, space string) bool {
 	return e.Space == space && (e.Name == IQ || e.Name == Message || e.Name == Presence)
 }
 
@@ -74,9 +74,9 @@ type Envelope struct {
 }
 
 // Wrap returns the stanza with that content.
-func (e Envelope) Wrap(content wire.XML) wire.XML {
-	return "<" + wire.XML(e.Name) + wire.Attr("type", e.Type) + wire.Attr("id", e.ID) +
-		wire.Attr("from", e.From.String()) + wire.Attr("to", e.To.String()) + ">" + content + "</" + wire.XML(e.Name) + ">"
+func (e Envelope) Wrap(content xmlstream.XML) xmlstream.XML {
+	return "<" + xmlstream.XML(e.Name) + xmlstream.Attr("type", e.Type) + xmlstream.Attr("id", e.ID) +
+		xmlstream.Attr("from", e.From.String()) + xmlstream.Attr("to", e.To.String()) + ">" + content + "</" + xmlstream.XML(e.Name) + ">"
 }
 
 // Envelope returns the envelope of s. Unlike s, it may be kept.
@@ -92,14 +92,14 @@ func (s *Stanza) Envelope() Envelope {
 }
 
 // Result returns the answer to a request.
-func (e Envelope) Result(content wire.XML) wire.XML {
+func (e Envelope) Result(content xmlstream.XML) xmlstream.XML {
 	e.From, e.To, e.Type = e.To, e.From, "result"
 	return e.Wrap(content)
 }
 
 // Refusal returns the error that answers a stanza.
-func (e Envelope) Refusal(err error) wire.XML {
-	var content wire.XML
+func (e Envelope) Refusal(err error) xmlstream.XML {
+	var content xmlstream.XML
 	if e.Name == Presence && e.To.Resource != "" {
 		content = "<x xmlns='http://jabber.org/protocol/muc'/>" // some clients see a failed join only by this
 	}
@@ -108,19 +108,19 @@ func (e Envelope) Refusal(err error) wire.XML {
 }
 
 // Content returns the children of s, without those in the given namespaces.
-func (s *Stanza) Content(without ...string) wire.XML {
-	var parts []wire.XML
+func (s *Stanza) Content(without ...string) xmlstream.XML {
+	var parts []xmlstream.XML
 	for _, child := range s.Children {
 		if !slices.Contains(without, child.Space) {
 			parts = append(parts, child.XML())
 		}
 	}
-	return wire.Join(parts)
+	return xmlstream.Join(parts)
 }
 
 // Delay returns the mark of XEP-0203 for something that happened at a past time.
-func Delay(from JID, at core.Instant) wire.XML {
-	return wire.Format("<delay xmlns='"+DelaySpace+"' from='%s' stamp='%s'/>", from, Stamp(at))
+func Delay(from JID, at core.Instant) xmlstream.XML {
+	return xmlstream.Format("<delay xmlns='"+DelaySpace+"' from='%s' stamp='%s'/>", from, Stamp(at))
 }
 
 // Stamp returns an instant as XEP-0082 writes it.
@@ -139,7 +139,7 @@ func ParseStamp(text string) (core.Instant, error) {
 }
 
 // Forwarded returns a message, which Wrap has made, inside the element of XEP-0297.
-func Forwarded(delay, message wire.XML) wire.XML {
+func Forwarded(delay, message xmlstream.XML) xmlstream.XML {
 	return "<forwarded xmlns='" + ForwardingSpace + "'>" + delay +
 		"<message xmlns='" + ClientSpace + "'" + message[len("<message"):] + "</forwarded>"
 }

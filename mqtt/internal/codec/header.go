@@ -1,9 +1,9 @@
-// Package wire reads the packets that an MQTT client sends and writes those of a server.
+// Package codec reads the packets that an MQTT client sends and writes those of a server.
 //
 // It decodes in place, and strictly: an error wraps the packets.Code that the
 // specification names for the fault. The decoders are ours because those of package
 // packets let many faults through, and PUBLISH and its acks because of their speed.
-package wire
+package codec
 
 import (
 	"fmt"

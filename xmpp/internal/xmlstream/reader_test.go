@@ -1,4 +1,4 @@
-package wire_test
+package xmlstream_test
 
 import (
 	"encoding/xml"
@@ -12,10 +12,10 @@ import (
 
 	"bridge/core"
 	"bridge/mapping"
-	"bridge/xmpp/internal/wire"
+	"bridge/xmpp/internal/xmlstream"
 )
 
-const header = "<?xml version='1.0'?>\n<stream:stream xmlns='jabber:client' xmlns:stream='" + wire.StreamSpace + "' xmlns:x='urn:x'>"
+const header = "<?xml version='1.0'?>\n<stream:stream xmlns='jabber:client' xmlns:stream='" + xmlstream.StreamSpace + "' xmlns:x='urn:x'>"
 
 // A playback is a connection that reads from a fixed source.
 type playback struct {
@@ -26,10 +26,10 @@ type playback struct {
 func (p playback) Read(b []byte) (int, error)    { return p.source.Read(b) }
 func (playback) SetReadDeadline(time.Time) error { return nil }
 
-func open(t testing.TB, source io.Reader) *wire.Reader {
+func open(t testing.TB, source io.Reader) *xmlstream.Reader {
 	t.Helper()
-	r := wire.NewReader(playback{source: io.MultiReader(strings.NewReader(header), source)})
-	if e, err := r.Header(wire.Limits{}); err != nil || !e.Is(wire.StreamSpace, "stream") {
+	r := xmlstream.NewReader(playback{source: io.MultiReader(strings.NewReader(header), source)})
+	if e, err := r.Header(xmlstream.Limits{}); err != nil || !e.Is(xmlstream.StreamSpace, "stream") {
 		t.Fatalf("the header reads as %v: %v", e, err)
 	}
 	return r
@@ -40,20 +40,20 @@ func TestStanzaIsReadHoweverItIsCut(t *testing.T) {
 	whole := func(r io.Reader) io.Reader { return r }
 	for _, cut := range []func(io.Reader) io.Reader{whole, iotest.OneByteReader} {
 		r := open(t, cut(strings.NewReader(" \n"+stanza+"<presence/></stream:stream>")))
-		e, err := r.Next(wire.Limits{})
+		e, err := r.Next(xmlstream.Limits{})
 		if err != nil {
 			t.Fatal(err)
 		}
 		if got := e.Attr("a") + e.Attr("b") + e.Child("body").Text(); got != "/>x\n&1 < 2 <&]🙂\n" {
 			t.Errorf("it says %q", got)
 		}
-		if borrower, err := wire.Parse(string(e.Find("urn:x", "é").XML())); err != nil || !borrower.Is("urn:x", "é") {
+		if borrower, err := xmlstream.Parse(string(e.Find("urn:x", "é").XML())); err != nil || !borrower.Is("urn:x", "é") {
 			t.Errorf("on its own, the prefixed child reads as %v: %v", borrower, err)
 		}
-		if e, err := r.Next(wire.Limits{}); err != nil || !e.Is("jabber:client", "presence") {
+		if e, err := r.Next(xmlstream.Limits{}); err != nil || !e.Is("jabber:client", "presence") {
 			t.Errorf("next comes %v: %v", e, err)
 		}
-		if _, err := r.Next(wire.Limits{}); !errors.Is(err, wire.ErrClosed) {
+		if _, err := r.Next(xmlstream.Limits{}); !errors.Is(err, xmlstream.ErrClosed) {
 			t.Errorf("the end is %v", err)
 		}
 	}
@@ -69,8 +69,8 @@ func TestFaultsHaveTheirConditions(t *testing.T) {
 		"policy-violation": {strings.Repeat("<a>", 1001) + strings.Repeat("</a>", 1001), "<a>" + strings.Repeat("<b/>", 100_000) + "</a>"},
 	} {
 		for _, input := range inputs {
-			_, err := open(t, strings.NewReader(input)).Next(wire.Limits{})
-			if fault, ok := errors.AsType[*wire.StreamError](err); !ok || fault.Condition != condition {
+			_, err := open(t, strings.NewReader(input)).Next(xmlstream.Limits{})
+			if fault, ok := errors.AsType[*xmlstream.StreamError](err); !ok || fault.Condition != condition {
 				t.Errorf("%.60q gives %v, want %s", input, err, condition)
 			}
 		}
@@ -81,7 +81,7 @@ func TestStanzaOverALimitIsSkippedWithoutBeingHeld(t *testing.T) {
 	r := open(t, strings.NewReader("<iq id='1'><a>"+strings.Repeat("x", 128<<10)+"</a></iq><iq id='2'/>"))
 	most := 0
 	r.BeforeRead = func() { most = max(most, len(r.Buffered())) }
-	limits := wire.Limits{Size: 1000}
+	limits := xmlstream.Limits{Size: 1000}
 	if _, err := r.Next(limits); err == nil {
 		t.Fatal("it was read")
 	}
@@ -93,8 +93,8 @@ func TestStanzaOverALimitIsSkippedWithoutBeingHeld(t *testing.T) {
 }
 
 func TestFormatEscapesTextButNotMarkup(t *testing.T) {
-	got := wire.Format("<a b='%s'>%s%d</a>", "'<\x00", wire.XML("<c/>"), 1)
-	if want := wire.XML("<a b='&apos;&lt;\uFFFD'><c/>1</a>"); got != want {
+	got := xmlstream.Format("<a b='%s'>%s%d</a>", "'<\x00", xmlstream.XML("<c/>"), 1)
+	if want := xmlstream.XML("<a b='&apos;&lt;\uFFFD'><c/>1</a>"); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -105,8 +105,8 @@ func FuzzReader(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input string) {
 		whole, cut := open(t, strings.NewReader(input)), open(t, iotest.OneByteReader(strings.NewReader(input)))
 		for {
-			e, err := whole.Next(wire.Limits{})
-			same, cutErr := cut.Next(wire.Limits{})
+			e, err := whole.Next(xmlstream.Limits{})
+			same, cutErr := cut.Next(xmlstream.Limits{})
 			if (err == nil) != (cutErr == nil) || err == nil && e.XML() != same.XML() {
 				t.Fatalf("whole it gives %v, %v; in pieces %v, %v", e, err, same, cutErr)
 			}
@@ -130,7 +130,7 @@ func FuzzAnyPayloadIsSafeInAStream(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte, contentType string) {
 		payload := mapping.AppendPayload(nil, &core.Message{Body: body, ContentType: contentType})
-		if _, err := wire.Parse(string(payload)); err != nil {
+		if _, err := xmlstream.Parse(string(payload)); err != nil {
 			t.Fatalf("%q: %v", payload, err)
 		}
 		back, _, _ := mapping.ParsePayload(payload)

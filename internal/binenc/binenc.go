@@ -1,5 +1,5 @@
-// Package wire holds the fields of which the store's records are made, and the frames in which partitions speak.
-package wire
+// Package binenc holds the fields of which the store's records are made, and the frames in which partitions speak.
+package binenc
 
 import (
 	"encoding/binary"

@@ -1,6 +1,6 @@
-// Package wire reads and writes the XML of an XMPP stream. It takes the
+// Package xmlstream reads and writes the XML of an XMPP stream. It takes the
 // restricted XML of RFC 6120 alone: no DTD, entity, comment or instruction.
-package wire
+package xmlstream
 
 import (
 	"iter"
