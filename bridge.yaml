@@ -14,25 +14,28 @@ log:
 # Each listener takes one address, a list, or off. Write tls://HOST:PORT for TLS.
 # An address that is not on loopback needs users or anonymous, further down.
 mqtt:
-  listen: 127.0.0.1:1883
+  listen: localhost:1883
 stomp:
-  listen: 127.0.0.1:61613
+  listen: localhost:61613
   nack: requeue # or dead, as ActiveMQ does
 xmpp:
-  listen: 127.0.0.1:5222
+  listen: localhost:5222
   domain: localhost # nodes are at pubsub.DOMAIN, rooms at rooms.DOMAIN
 #  component: {server: "127.0.0.1:5347", secret: "${XMPP_SECRET}"} # serve both through your own XMPP server
 http: # feeds, and WebSocket at /mqtt, /stomp and /xmpp
-  listen: 127.0.0.1:8080
+  listen: localhost:8080
 #  allowed_origins: ["https://app.example.org"]
 admin: # console, API and metrics
-  listen: 127.0.0.1:8161
+  listen: localhost:8161
 
 # Without these, a self-signed certificate is kept in data_dir.
 #tls:
 #  cert: cert.pem
 #  key: key.pem
 #  client_ca: ca.pem # a client certificate from here stands for the user that it names
+
+# Load balancers that may name their clients, by a PROXY header or X-Forwarded-For.
+#trusted_proxies: [10.0.0.0/24]
 
 limits:
   memory: 512 mb # past this, messages wait on disk
@@ -76,12 +79,17 @@ rooms:
 # With neither users nor anonymous the broker is open: any login works and may do everything.
 # Otherwise a user may do only what allow lists and deny does not.
 # The actions are publish, subscribe, browse, purge, redrive and manage.
+#roles:
+#  - name: device
+#    allow: [{actions: [publish, subscribe], topic: ["sensors/{user}/#", "fleet/all"]}]
+#    max_connections: 2
 #users:
 #  - name: ops
-#    password_hash: "${OPS_HASH}" # from the passwd command
+#    password_hash: "${OPS_HASH}" # from the passwd command or mosquitto_passwd, or bcrypt
 #    admin: true
 #  - name: dev1
 #    password: "${DEV1_PASSWORD}"
+#    roles: [device]
 #    allow:
 #      - {actions: [publish, subscribe], topic: "devices/{user}/#"}
 #      - {actions: [browse, purge], queue: "orders*"}

@@ -67,7 +67,7 @@ func (b *Broker) adoptUserLocked(name string, record []byte) {
 	b.userStored(name, record)
 	old := b.rules.Load()
 	rules := newRulebook(old.Settings, old.declared, old.routes)
-	b.adopt(rules, nil)
+	b.adopt(rules, func() []*Queue { return nil })
 	for _, c := range b.connected() {
 		if c.info.Identity.Name == name {
 			c.review(rules)

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
@@ -144,7 +143,7 @@ func (c *connection) connected(beats heartBeats) []byte {
 
 // turnAway ends a connection that has no client, and so no writer.
 func (c *connection) turnAway(reason error) {
-	if errors.Is(reason, io.EOF) {
+	if transport.PeerLeft(reason) {
 		return // a port check
 	}
 	c.server.options.Load().Log.Info("client refused", "protocol", "stomp",

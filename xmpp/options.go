@@ -18,6 +18,8 @@ type Options struct {
 
 	// TLS serves STARTTLS, which is not offered if this is nil.
 	TLS *tls.Config
+	// RecordSize, if set, returns the most bytes in a TLS record. Zero is no bound.
+	RecordSize func() int
 
 	Domain       string // default: localhost
 	PubSubDomain string // default: pubsub.DOMAIN

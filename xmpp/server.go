@@ -66,7 +66,7 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 		return nil, err
 	}
 	s.host = host.New(b, host.Options{
-		Domain: domain, Auth: o.Auth, Users: o.Users, TLS: o.TLS, Log: log, Limits: limits, Feeds: s.nodes.Feeds(),
+		Domain: domain, Auth: o.Auth, Users: o.Users, TLS: o.TLS, RecordSize: o.RecordSize, Log: log, Limits: limits, Feeds: s.nodes.Feeds(),
 		PubSub: host.Service{Service: s.nodes, Domain: nodesDomain}, Rooms: host.Service{Service: s.rooms, Domain: roomsDomain},
 	})
 

@@ -51,7 +51,7 @@ func TestOneSetOfUsersHoldsOnEveryProtocol(t *testing.T) {
 		mustRefuse(t, "a wrong password", attempt(b, p, wrong, publishing(note("site/a"))))
 		mustRefuse(t, "a login of nobody", attempt(b, p, login("nobody"), publishing(note("site/a"))))
 		for _, to := range []peer.Address{peer.Topic("devices/other/x"), peer.Topic("site/secret/x"), peer.Topic("news/x"), peer.Queue("payroll")} {
-			mustRefuse(t, "publishing to "+to.Name, attempt(b, p, login("dev"), publishing(peer.Message{To: to})))
+			mustDeny(t, p, "publishing to "+to.Name, attempt(b, p, login("dev"), publishing(peer.Message{To: to})))
 		}
 		for _, from := range []peer.Address{peer.Topic("payroll/#"), peer.Topic("devices/other/+"), peer.Topic("site/secret/#"), peer.Queue("payroll"), peer.Queue("dead")} {
 			mustRefuse(t, "subscribing to "+from.Name, attempt(b, p, login("dev"), subscribing(from)))
@@ -73,7 +73,7 @@ func TestClientWithNoLoginHasWhatAnonymousAllows(t *testing.T) {
 		mustRefuse(t, "no login", attempt(b, p, guest, subscribing(peer.Topic("news/#"))))
 		b.Reload(users + `anonymous: {allow: [{actions: subscribe, topic: "news/#"}]}`)
 		peer.Check(t, attempt(b, p, guest, subscribing(peer.Topic("news/#"))))
-		mustRefuse(t, "publishing", attempt(b, p, guest, publishing(note("news/x"))))
+		mustDeny(t, p, "publishing", attempt(b, p, guest, publishing(note("news/x"))))
 		if status, _ := request(t, "GET", b.URL("admin")+"/api/v1/queues"); status != http.StatusUnauthorized {
 			t.Errorf("the admin API with no login: %d", status)
 		}

@@ -56,6 +56,16 @@ func mustRefuse(t *testing.T, what string, err error) {
 	}
 }
 
+// mustDeny is mustRefuse for a publish that is not permitted, which MQTT 3 acknowledges all the same.
+func mustDeny(t *testing.T, p peer.Protocol, what string, err error) {
+	t.Helper()
+	if p == peer.MQTT3 {
+		peer.Check(t, err)
+	} else {
+		mustRefuse(t, what, err)
+	}
+}
+
 func eachProtocol(t *testing.T, protocols []peer.Protocol, test func(*testing.T, peer.Protocol)) {
 	t.Helper()
 	for _, p := range protocols {

@@ -70,7 +70,7 @@ routes:
 			"topic:orders.eu", "MQTT $queue/orders.eu", "STOMP /queue/orders.eu", "match orders* bridge.yaml:2",
 			"ttl 90s bridge.yaml:3", "max_messages 5 bridge.yaml:2", "dead_store queue:dead default",
 		},
-		"mqtt:orders.eu": {"ttl none default", "max_messages 100000 default", "when_full drop_oldest default"},
+		"mqtt:orders.eu": {"ttl none default", "max_messages none default"},
 	} {
 		r := b.Run("explain", name)
 		r.Stdout = regexp.MustCompile(` +`).ReplaceAllString(r.Stdout, " ")

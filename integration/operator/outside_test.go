@@ -71,7 +71,7 @@ func mustWorkEverywhere(t *testing.T, b *harness.Broker, secret string) {
 	t.Helper()
 	for _, p := range peer.Protocols {
 		peer.Check(t, attempt(b, p, withSecret(secret), publishing(note("fleet/all"))))
-		mustRefuse(t, "what no role allows", attempt(b, p, withSecret(secret), publishing(note("public/a"))))
+		mustRefuse(t, "what no role allows", attempt(b, p, withSecret(secret), subscribing(peer.Topic("payroll"))))
 	}
 	if _, me := request(t, "GET", b.URL("admin")+"/api/v1/me", "Authorization", "Bearer "+secret); !strings.Contains(me, `"user":"outsider","admin":false`) {
 		t.Errorf("a bearer is %s", me)

@@ -109,7 +109,7 @@ func TestReloadDropsOnlyThoseWhoAreNoLongerAllowed(t *testing.T) {
 		mustEnd(t, clients["rotated"])
 		mustEnd(t, clients["removed"])
 		clients["narrowed"].Expect(t, note("site/open"))
-		mustRefuse(t, "what was allowed before", clients["narrowed"].Publish(note("before")))
+		mustDeny(t, p, "what was allowed before", clients["narrowed"].Publish(note("before")))
 
 		renewed := login("rotated")
 		mustRefuse(t, "the old password", attempt(b, p, renewed, publishing(note("a"))))

@@ -22,6 +22,7 @@ import (
 
 const (
 	selfSignedBy   = "Bridge, self-signed"
+	longestNotice  = 30 * 24 * time.Hour
 	selfSignedLife = 10 * 365 * 24 * time.Hour
 )
 
@@ -44,6 +45,9 @@ func SelfSigned(dir string, hosts []string) (*tls.Certificate, error) {
 	certFile, keyFile := filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
 	kept, err := tls.LoadX509KeyPair(certFile, keyFile)
 	if err == nil && !outdated(kept.Leaf, hosts) {
+		if isSelfSigned(kept.Leaf) {
+			kept.Certificate = kept.Certificate[:1] // what follows is the one for RSA, and no chain
+		}
 		return &kept, nil
 	}
 	// The key is written first and never again, so no crash leaves a pair that does not match.
@@ -63,10 +67,24 @@ func SelfSigned(dir string, hosts []string) (*tls.Certificate, error) {
 	return &kept, nil
 }
 
+func isSelfSigned(leaf *x509.Certificate) bool {
+	return slices.Equal(leaf.Subject.Organization, []string{selfSignedBy})
+}
+
+// ExpiryWarning says that a certificate has expired or is in the last tenth of its life, or else returns "".
+func ExpiryWarning(leaf *x509.Certificate) string {
+	switch left, end := time.Until(leaf.NotAfter), leaf.NotAfter.UTC().Format(time.DateTime+" UTC"); {
+	case left < 0:
+		return "the certificate expired on " + end + ", and clients will refuse it"
+	case left < min(leaf.NotAfter.Sub(leaf.NotBefore)/10, longestNotice):
+		return "the certificate expires on " + end
+	}
+	return ""
+}
+
 func outdated(leaf *x509.Certificate, hosts []string) bool {
 	lacks := func(host string) bool { return leaf.VerifyHostname(asciiHost(host)) != nil }
-	return slices.Equal(leaf.Subject.Organization, []string{selfSignedBy}) &&
-		(time.Now().After(leaf.NotAfter) || slices.ContainsFunc(hosts, lacks))
+	return isSelfSigned(leaf) && (time.Now().After(leaf.NotAfter) || slices.ContainsFunc(hosts, lacks))
 }
 
 func asciiHost(host string) string {
@@ -112,13 +130,18 @@ func writeCertificate(file string, key *ecdsa.PrivateKey, hosts []string) error 
 	return writePEM(file, &pem.Block{Type: "CERTIFICATE", Bytes: der}, 0o644)
 }
 
-// writePEM replaces file whole or not at all.
 func writePEM(file string, block *pem.Block, mode fs.FileMode) error {
+	return replaceFile(file, pem.EncodeToMemory(block), mode)
+}
+
+// replaceFile replaces file whole or not at all.
+func replaceFile(file string, content []byte, mode fs.FileMode) error {
 	f, err := os.OpenFile(file+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(pem.Encode(f, block), f.Sync(), f.Close()); err != nil {
+	_, err = f.Write(content)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	return os.Rename(f.Name(), file)

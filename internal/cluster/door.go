@@ -232,6 +232,9 @@ func (g *guest) Certificate() *x509.Certificate {
 	return certificate
 }
 
+// NetConn returns the client's socket, or the relay that stands for it.
+func (g *guest) NetConn() net.Conn { return g.Conn }
+
 func (g *guest) LocalAddr() net.Addr  { return net.TCPAddrFromAddrPort(g.arrival.Listener) }
 func (g *guest) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(g.arrival.Remote) }
 

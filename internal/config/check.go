@@ -37,6 +37,8 @@ func (d *decoder) check(c *Config) {
 	d.checkAccess(c)
 	d.checkCluster(c)
 	d.loadTLS(&c.TLS)
+	d.checkTLS(c)
+	d.checkProxies(c)
 	d.warnOfIdleKeys(c)
 	d.warnOfPlaceholders(c)
 }

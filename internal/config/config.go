@@ -41,6 +41,8 @@ type Config struct {
 	Rooms  []Room      `key:"rooms"`
 	Links  []Link      `key:"links"`
 
+	TrustedProxies []Network `key:"trusted_proxies"`
+
 	Roles     []Role     `key:"roles"`
 	Everyone  *Rights    `key:"everyone"`
 	Users     []User     `key:"users"`
@@ -66,6 +68,10 @@ type TLS struct {
 	Cert     string `key:"cert,path"`
 	Key      string `key:"key,path"`
 	ClientCA string `key:"client_ca,path"`
+
+	RequireClientCert bool       `key:"require_client_cert,omitzero"`
+	RequireAt         []Endpoint `key:"require_client_cert_at"`
+	RecordSize        int64      `key:"record_size,size,omitzero"`
 
 	// What the files held; nil for those not given.
 	Certificate *tls.Certificate
@@ -226,7 +232,7 @@ type Mapping struct {
 }
 
 func defaults() *Config {
-	local := func(port string) []Endpoint { return []Endpoint{{Address: "127.0.0.1:" + port}} }
+	local := func(port string) []Endpoint { return []Endpoint{{Address: localhost + ":" + port}} }
 	chat := xmpp.DefaultSettings()
 	c := &Config{
 		DataDir: "data",

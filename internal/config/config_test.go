@@ -54,11 +54,11 @@ func equal[T any](t *testing.T, what string, got, want T) {
 func TestDefaultsAreThePublishedOnes(t *testing.T) {
 	spelledOut := parse(t, `
 data_dir: data
-mqtt:  {listen: "127.0.0.1:1883"}
-stomp: {listen: "127.0.0.1:61613", nack: requeue}
-xmpp:  {listen: "127.0.0.1:5222", domain: localhost, pubsub_domain: pubsub.localhost, rooms_domain: rooms.localhost}
-http:  {listen: "127.0.0.1:8080"}
-admin: {listen: "127.0.0.1:8161"}
+mqtt:  {listen: "localhost:1883"}
+stomp: {listen: "localhost:61613", nack: requeue}
+xmpp:  {listen: "localhost:5222", domain: localhost, pubsub_domain: pubsub.localhost, rooms_domain: rooms.localhost}
+http:  {listen: "localhost:8080"}
+admin: {listen: "localhost:8161"}
 limits: {memory: 512 mb, store: 10 gb, temp: 2 gb, when_full: block, block_timeout: none, message_size: 16 mb}
 rooms:
   - {room: "{name}", topic: "{name}/#", post_to: "{name}/chat"}
@@ -189,7 +189,6 @@ func TestMistakesNameTheirLineKeyAndCure(t *testing.T) {
 		"limits: {memory: 1mb, message_size: 1mb}":   "1: limits.message_size: 1 mb does not fit twice into limits.memory; the largest that works is 512 kb",
 		"purge_on_start: maybe":                      `1: purge_on_start: "maybe" is neither true nor false`,
 		"mqtt: off":                                  "1: mqtt: takes keys with values, such as {listen: ...}",
-		"mqtt: {listen: 1883}":                       `1: mqtt.listen: "1883" needs a host, such as 127.0.0.1:1883`,
 		"mqtt: {listen: 'localhost:70000'}":          "1: mqtt.listen: \"localhost:70000\" needs a port from 0 to 65535",
 		"mqtt: {listen: 'ssl://localhost:1'}":        "1: mqtt.listen: \"ssl://localhost:1\" has an unknown scheme",
 		"mqtt: {listen: [off, 'localhost:1']}":       "1: mqtt.listen: off cannot stand in a list",

@@ -14,6 +14,7 @@ func (d *decoder) warnOfIdleKeys(c *Config) {
 	}
 	if !c.servesTLS() {
 		idle("tls.cert", "no listen address starts with tls://")
+		idle("tls.record_size", "no listen address starts with tls://")
 		idle("tls.client_ca", "no listen address starts with tls://")
 	}
 	if c.XMPP.Component.Server == "" && c.XMPP.Component != defaults().XMPP.Component {
@@ -43,7 +44,12 @@ func (d *decoder) warnOfIdleKeys(c *Config) {
 
 // servesTLS counts a plain XMPP listener, which offers STARTTLS.
 func (c *Config) servesTLS() bool {
-	return len(c.XMPP.Listen) > 0 || slices.ContainsFunc(c.Listeners(), func(l Listener) bool {
+	return len(c.XMPP.Listen) > 0 || c.ListensOnTLS()
+}
+
+// ListensOnTLS reports whether some address starts with tls://.
+func (c *Config) ListensOnTLS() bool {
+	return slices.ContainsFunc(c.Listeners(), func(l Listener) bool {
 		return slices.ContainsFunc(*l.Endpoints, func(e Endpoint) bool { return e.TLS })
 	})
 }

@@ -8,7 +8,10 @@ import (
 	"strings"
 )
 
-const tlsScheme = "tls://"
+const (
+	tlsScheme = "tls://"
+	localhost = "localhost" // stands for both loopback addresses
+)
 
 // An Endpoint is an address to listen on. The zero Endpoint is off.
 type Endpoint struct {
@@ -24,7 +27,15 @@ func (e Endpoint) String() string {
 	return e.Address
 }
 
-// UnmarshalText reads HOST:PORT, tls://HOST:PORT or off.
+// Bound returns e with the IPv4 loopback in place of localhost, which is the address that a listener must get.
+func (e Endpoint) Bound() Endpoint {
+	if host, port, _ := net.SplitHostPort(e.Address); strings.EqualFold(host, localhost) {
+		e.Address = net.JoinHostPort("127.0.0.1", port)
+	}
+	return e
+}
+
+// UnmarshalText reads HOST:PORT, tls://HOST:PORT or off. A port alone is one on localhost.
 func (e *Endpoint) UnmarshalText(text []byte) error {
 	word := strings.TrimSpace(string(text))
 	if on, err := parseBool(word); err == nil && !on && word != "0" || keyword(word) == none {
@@ -36,6 +47,9 @@ func (e *Endpoint) UnmarshalText(text []byte) error {
 		address = word
 	} else if scheme = keyword(scheme); scheme != "tls" && scheme != "tcp" {
 		return fmt.Errorf("%.60q has an unknown scheme; write HOST:PORT, tls://HOST:PORT or off", word)
+	}
+	if countForm.MatchString(address) {
+		address = net.JoinHostPort(localhost, address)
 	}
 	if err := checkHostPort(address); err != nil {
 		return err
@@ -66,7 +80,7 @@ func (e Endpoint) Loopback() bool {
 
 func isLoopback(host string) bool {
 	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+	return strings.EqualFold(host, localhost) || err == nil && ip.IsLoopback()
 }
 
 // A Listener is one protocol's addresses.
@@ -93,8 +107,8 @@ func (d *decoder) checkListeners(c *Config) {
 				if !d.refusedWithin(path) {
 					d.refuse(path, "off cannot stand in a list of addresses")
 				}
-			case taken[e.Address] != "" && !strings.HasSuffix(e.Address, ":0"):
-				d.refuse(path, "%s is the address of %s too; choose another port", e.Address, taken[e.Address])
+			case taken[e.Bound().Address] != "" && !strings.HasSuffix(e.Address, ":0"):
+				d.refuse(path, "%s is the address of %s too; choose another port", e.Address, taken[e.Bound().Address])
 			case e.Loopback():
 			case c.Open():
 				d.refuse(path, "%s is not on loopback, and with neither users nor anonymous anyone may do anything; "+
@@ -102,7 +116,7 @@ func (d *decoder) checkListeners(c *Config) {
 			case l.Name == "admin" && !c.hasAdmin():
 				d.refuse(path, "%s is not on loopback; add a user with admin: true, or listen on 127.0.0.1", e)
 			}
-			taken[e.Address] = path
+			taken[e.Bound().Address] = path
 		}
 	}
 }

@@ -33,3 +33,29 @@ func (d *decoder) loadTLS(t *TLS) {
 		t.Certificate = &pair
 	}
 }
+
+// The bounds of tls.record_size. The largest is that of TLS itself.
+const (
+	minRecordSize = 256
+	maxRecordSize = 16 << 10
+)
+
+func (d *decoder) checkTLS(c *Config) {
+	t := c.TLS
+	if t.RequireClientCert && t.ClientCA == "" {
+		d.refuse("tls.require_client_cert", "needs tls.client_ca, the authority whose certificates count")
+	}
+	if t.RequireAt != nil && !t.RequireClientCert {
+		d.refuse("tls.require_client_cert_at", "needs tls.require_client_cert: true")
+	}
+	d.checkListenerNames("tls.require_client_cert_at", t.RequireAt, c.accessScope())
+	d.atLeast("tls.record_size", t.RecordSize, minRecordSize, FormatSize)
+	if t.RecordSize > maxRecordSize {
+		d.refuse("tls.record_size", "no TLS record is larger than %s; write less, or none", FormatSize(maxRecordSize))
+	}
+	if t.Certificate != nil && t.Certificate.Leaf != nil {
+		if warning := auth.ExpiryWarning(t.Certificate.Leaf); warning != "" {
+			d.warn(d.placeOf("tls.cert"), "tls.cert", "%s", warning)
+		}
+	}
+}

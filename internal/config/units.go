@@ -25,7 +25,7 @@ var (
 	durationUnits = []unit{{"d", int64(day)}, {"h", int64(time.Hour)}, {"m", int64(time.Minute)}, {"s", int64(time.Second)}}
 
 	sizeForm     = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?b?|b|bytes?)?$`)
-	durationForm = regexp.MustCompile(`^(?:(\d+(?:\.\d+)?)d)?(.*)$`)
+	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)([a-zµ]+)`)
 	countForm    = regexp.MustCompile(`^\d+(?:_\d+)*$`)
 	numberForm   = regexp.MustCompile(`^\d+(?:\.\d+)?$`)
 
@@ -72,7 +72,7 @@ func FormatSize(size int64) string {
 	return strconv.FormatInt(size, 10)
 }
 
-// ParseDuration reads a duration such as 500ms, 1h30m or 7d. It returns 0 for none.
+// ParseDuration reads a duration such as 500ms, 1h30m, 30 min or 2w. It returns 0 for none.
 func ParseDuration(text string) (time.Duration, error) {
 	word := strings.ReplaceAll(keyword(text), " ", "")
 	switch {
@@ -93,20 +93,35 @@ func ParseDuration(text string) (time.Duration, error) {
 	return total, nil
 }
 
-// sumDuration adds days to what time.ParseDuration knows.
+// durationWords has no months or years, whose lengths vary.
+var durationWords = map[string]time.Duration{
+	"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond,
+	"ms": time.Millisecond, "millisecond": time.Millisecond, "milliseconds": time.Millisecond,
+	"s": time.Second, "sec": time.Second, "secs": time.Second, "second": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "mins": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+	"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
+	"d": day, "day": day, "days": day,
+	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
+}
+
+// sumDuration adds up numbers that each have a unit.
 func sumDuration(word string) (total time.Duration, ok bool) {
-	parts := durationForm.FindStringSubmatch(word)
-	if parts == nil || word == "" {
-		return 0, false
+	if word == "0" || word == "" {
+		return 0, word == "0"
 	}
-	days, _ := strconv.ParseFloat(parts[1], 64) // zero if there are none
-	if parts[2] != "" {
-		var err error
-		if total, err = time.ParseDuration(parts[2]); err != nil || total < 0 {
+	for word != "" {
+		parts := durationPart.FindStringSubmatch(word)
+		if parts == nil || durationWords[parts[2]] == 0 {
 			return 0, false
 		}
+		count, _ := strconv.ParseFloat(parts[1], 64) // the form is checked, and an overflow is infinite
+		length := math.Round(count * float64(durationWords[parts[2]]))
+		if length+float64(total) >= math.MaxInt64 {
+			return 0, false
+		}
+		total, word = total+time.Duration(length), word[len(parts[0]):]
 	}
-	return total + time.Duration(days*float64(day)), days*float64(day)+float64(total) < math.MaxInt64
+	return total, true
 }
 
 // FormatDuration writes a duration exactly, as ParseDuration reads it.

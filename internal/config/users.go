@@ -200,7 +200,8 @@ func (e Endpoint) addresses() []netip.AddrPort {
 		return nil
 	}
 	at := func(ip netip.Addr) netip.AddrPort { return netip.AddrPortFrom(ip.Unmap(), uint16(port)) }
-	if strings.EqualFold(host, "localhost") {
+	// The default listener has both loopbacks, and is known by the first.
+	if strings.EqualFold(host, localhost) || host == "127.0.0.1" {
 		return []netip.AddrPort{at(netip.AddrFrom4([4]byte{127, 0, 0, 1})), at(netip.IPv6Loopback())}
 	}
 	ip, err := netip.ParseAddr(cmp.Or(host, "0.0.0.0"))

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -65,7 +64,7 @@ func (s *Server) forwardToSession(a adapter, listener net.Addr, conn net.Conn) {
 	from := arrival(a.name, listener.String(), conn.RemoteAddr().String())
 	backlog, first, err := s.readSession(a, conn, c.Limits.LoginTimeout)
 	if err != nil {
-		if !errors.Is(err, io.EOF) && !errors.Is(err, core.ErrStopping) {
+		if !transport.PeerLeft(err) && !errors.Is(err, core.ErrStopping) {
 			s.log.Info("connection refused", "protocol", a.name, "remote", from.Remote.String(), "reason", err)
 		}
 		return
@@ -111,7 +110,8 @@ func (p *partition) forwardedListeners(lease *cluster.Term) (ls listeners) {
 		if p.number != primaryPartition && !adapterNamed(section.Name).everyPartition {
 			continue
 		}
-		plain, secure := transport.ListenOptions{Log: s.log}, transport.ListenOptions{Log: s.log, TLS: s.serverTLS()}
+		plain := transport.ListenOptions{Log: s.log}
+		secure := transport.ListenOptions{Log: s.log, TLS: s.serverTLS(), RecordSize: s.recordSize}
 		ls = append(ls,
 			&listener{name: section.Name, Listener: transport.NewListener(lease.Listen(section.Name), plain)},
 			&listener{name: section.Name, Listener: transport.NewListener(lease.Listen(section.Name+tlsSuffix), secure)})

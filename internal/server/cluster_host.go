@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -127,8 +128,12 @@ func (h clusterHost) Certificate(shared []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	secure, err := loadTLS(c)
-	if err == nil && !secure.Certificates[0].Leaf.Equal(h.tls.Load().Certificates[0].Leaf) {
+	if bytes.Equal(own, h.sharedCertificate) {
+		return own, nil
+	}
+	secure, err := loadTLS(c, nil)
+	if err == nil {
+		h.sharedCertificate = own
 		h.tls.Store(secure)
 	}
 	return own, err

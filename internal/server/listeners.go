@@ -2,12 +2,13 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
+	"errors"
 	"fmt"
-	"log/slog"
+	"log"
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 	"time"
 
 	"bridge/core"
@@ -37,6 +38,7 @@ type listeners []*listener
 type listener struct {
 	*transport.Listener
 	name      string
+	unlisted  bool           // it is the second address of localhost
 	web       *http.Server   // if it serves HTTP
 	accepting sync.WaitGroup // the goroutine that accepts, and web's connections, which it does not wait for itself
 	silent    sync.Map       // each connection of web that has made no request yet → the timer that closes it
@@ -47,7 +49,7 @@ type listener struct {
 func (s *Server) Addrs(listener string) []string {
 	var addrs []string
 	for _, l := range s.listeners {
-		if l.name == listener {
+		if l.name == listener && !l.unlisted {
 			addrs = append(addrs, l.String())
 		}
 	}
@@ -56,25 +58,38 @@ func (s *Server) Addrs(listener string) []string {
 
 func (s *Server) listen(c *config.Config) error {
 	for _, section := range c.Listeners() {
-		options := transport.ListenOptions{TLS: s.serverTLS(), Quota: &s.connections, Log: s.log}
+		options := transport.ListenOptions{TLS: s.serverTLS(), RecordSize: s.recordSize, Proxies: &s.proxies, Quota: &s.connections, Log: s.log}
 		if section.Name == adminListener {
 			options.Quota = new(transport.Quota)
 			options.Quota.SetLimit(adminConnections)
 		}
 		for _, endpoint := range *section.Endpoints {
-			l, err := transport.Listen(endpoint.String(), options)
+			l, err := transport.Listen(endpoint.Bound().String(), options)
 			if err != nil {
 				return fmt.Errorf("%s.listen: %w", section.Name, err)
 			}
-			s.listeners = append(s.listeners, &listener{Listener: l, name: section.Name})
+			bound := &listener{Listener: l, name: section.Name}
+			s.listeners = append(s.listeners, bound)
+			if endpoint.Bound() != endpoint {
+				s.listenOnIPv6Loopback(bound, endpoint, options)
+			}
 		}
 	}
 	return nil
 }
 
-// serverTLS gives each handshake the certificates of the latest reload.
-func (s *Server) serverTLS() *tls.Config {
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }}
+// listenOnIPv6Loopback binds ::1 beside a listener for localhost, since clients resolve that name to either.
+func (s *Server) listenOnIPv6Loopback(beside *listener, endpoint config.Endpoint, options transport.ListenOptions) {
+	_, port, _ := net.SplitHostPort(beside.Addr().String()) // it is TCP's
+	endpoint.Address = net.JoinHostPort("::1", port)
+	switch l, err := transport.Listen(endpoint.String(), options); {
+	case err == nil:
+		s.listeners = append(s.listeners, &listener{Listener: l, name: beside.name, unlisted: true})
+	case errors.Is(err, syscall.EADDRINUSE):
+		s.log.Warn("clients that take localhost for ::1 will reach another listener", "error", err)
+	default:
+		s.log.Debug("there is no IPv6 loopback", "error", err)
+	}
 }
 
 // serve takes the clients of ls until the partition is closed.
@@ -98,7 +113,8 @@ func (p *partition) serve(ls listeners) {
 	}
 }
 
-// withWebSockets serves each adapter's WebSocket, and leaves all other requests to next.
+// withWebSockets serves each adapter's WebSocket at its own path, and at any other
+// for a client that names its subprotocol. It leaves all other requests to next.
 // It is no ServeMux, which would clean a topic such as a//b out of the path.
 func (p *partition) withWebSockets(next http.Handler) http.Handler {
 	sockets := map[string]transport.WebSocket{}
@@ -110,9 +126,15 @@ func (p *partition) withWebSockets(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if socket, ok := sockets[r.URL.Path]; ok {
 			socket.ServeHTTP(w, r)
-		} else {
-			next.ServeHTTP(w, r)
+			return
 		}
+		for _, a := range p.adapters {
+			if socket := sockets["/"+a.name]; socket.Wanted(r) {
+				socket.ServeHTTP(w, r)
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
 	})
 }
 
@@ -166,10 +188,10 @@ func (s *Server) ready() error {
 // serveWeb sets no timeout on whole requests, because feeds and backups are long.
 func (s *Server) serveWeb(l *listener, handler http.Handler) {
 	l.web = &http.Server{
-		Handler:           handler,
+		Handler:           s.proxies.Forwarded(handler),
 		ReadHeaderTimeout: httpHeaderTimeout,
 		IdleTimeout:       httpIdleTimeout,
-		ErrorLog:          slog.NewLogLogger(s.log.With("listener", l.name).Handler(), slog.LevelWarn),
+		ErrorLog:          log.New(httpErrors{s.log.With("listener", l.name)}, "", 0),
 		ConnState:         func(conn net.Conn, state http.ConnState) { l.track(conn, state, s.config.Load().Limits.LoginTimeout) },
 	}
 	l.accepting.Go(func() { _ = l.web.Serve(l) }) // it fails only by being closed

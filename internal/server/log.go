@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"regexp"
+	"strings"
 )
 
 func newLogger(format string, level slog.Leveler) *slog.Logger {
@@ -26,4 +28,17 @@ func asText(_ []string, a slog.Attr) slog.Attr {
 func logLevel(name string) (level slog.Level) {
 	_ = level.UnmarshalText([]byte(name)) // config takes only slog's names
 	return level
+}
+
+// httpErrors takes the lines that an http.Server logs.
+type httpErrors struct{ log *slog.Logger }
+
+// probe matches the line for a peer that left before its TLS handshake, as a load balancer's check does.
+var probe = regexp.MustCompile(`^http: TLS handshake error .*(EOF|connection reset by peer)$`)
+
+func (e httpErrors) Write(line []byte) (int, error) {
+	if text := strings.TrimSpace(string(line)); !probe.MatchString(text) {
+		e.log.Warn("an HTTP connection failed", "error", text)
+	}
+	return len(line), nil
 }

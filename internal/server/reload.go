@@ -90,7 +90,7 @@ func (s *Server) configure(c *config.Config) error {
 // prepare does all that can fail and changes nothing. apply then hands c to the
 // parts that outlive a partition; what those could refuse, config has refused before.
 func (s *Server) prepare(c *config.Config) (apply func() error, err error) {
-	secure, err := loadTLS(c)
+	secure, err := loadTLS(c, c.TLS.Certificate)
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +101,7 @@ func (s *Server) prepare(c *config.Config) (apply func() error, err error) {
 			s.log.Warn("doubtful configuration", "warning", warning)
 		}
 		s.tls.Store(secure)
+		s.proxies.Set(c.Proxies(), c.Limits.LoginTimeout)
 		s.connections.SetLimit(c.Limits.Connections)
 		limits := c.Settings().Limits
 		s.temp.SetLimit(limits.Temp)

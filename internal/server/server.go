@@ -8,7 +8,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -54,7 +53,8 @@ type Server struct {
 
 	config                    atomic.Pointer[config.Config] // what is in effect
 	auth                      *auth.Authenticator
-	tls                       atomic.Pointer[tls.Config]
+	tls                       atomic.Pointer[tlsSettings]
+	proxies                   transport.Proxies
 	connections               transport.Quota
 	httpOrigins, adminOrigins transport.Origins
 	listeners                 listeners
@@ -68,10 +68,12 @@ type Server struct {
 	stopping context.Context
 	stop     context.CancelFunc
 	close    func() error
+	watching sync.WaitGroup // the certificate's files
 
-	mu            sync.Mutex // held through a reload, so that neither Close nor a partition's start overtakes one
-	partitions    []*partition
-	subscriptions []subscription
+	mu                sync.Mutex // held through a reload, so that neither Close nor a partition's start overtakes one
+	partitions        []*partition
+	subscriptions     []subscription
+	sharedCertificate []byte // the cluster's self-signed one, as it was when last loaded
 }
 
 // closers closes each part that was opened, last to first.
@@ -113,6 +115,7 @@ func Start(o Options) (*Server, error) {
 			return nil, errors.Join(err, s.opened.close())
 		}
 	}
+	s.watching.Go(s.watchCertificate)
 	s.log.Info("started", "version", version.String(), "config", o.File, "data_dir", c.DataDir, "open", c.Open())
 	return s, nil
 }
@@ -209,6 +212,7 @@ func (s *Server) shutDown() (err error) {
 	s.stop()
 	s.listeners.stopAccepting()
 	s.auth.Close()
+	s.watching.Wait()
 	if s.node != nil {
 		s.node.Leave()
 		s.listeners.awaitHandlers()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"syscall"
 	"time"
 )
 
@@ -32,8 +33,31 @@ func tlsOf(conn net.Conn) *tls.Conn {
 	if ws, ok := conn.(*webSocketConn); ok {
 		conn = ws.Conn
 	}
+	if small, ok := conn.(smallRecords); ok {
+		return small.Conn
+	}
 	secure, _ := conn.(*tls.Conn)
 	return secure
+}
+
+// PeerLeft reports whether err says only that the peer has closed or reset the
+// connection. Before a login, that is what a load balancer's probe does.
+func PeerLeft(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// socketOf returns the TCP connection under conn, or nil if that is on another node.
+func socketOf(conn net.Conn) *net.TCPConn {
+	for {
+		switch c := conn.(type) {
+		case *net.TCPConn:
+			return c
+		case interface{ NetConn() net.Conn }:
+			conn = c.NetConn()
+		default:
+			return nil
+		}
+	}
 }
 
 // Linger closes conn so that the peer can still read all that was written:
@@ -46,6 +70,9 @@ func Linger(conn net.Conn) { LingerFor(conn, lingerTime) }
 func LingerFor(conn net.Conn, most time.Duration) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(most)) // on a closed connection the rest fails at once
+	if small, ok := conn.(smallRecords); ok {
+		conn = small.Conn
+	}
 	if secure, ok := conn.(*tls.Conn); ok {
 		// CloseWrite sets a longer deadline of its own.
 		defer time.AfterFunc(most, func() { _ = secure.NetConn().Close() }).Stop()

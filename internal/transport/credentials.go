@@ -14,7 +14,11 @@ import (
 func Credentials(protocol string, conn net.Conn) core.Credentials {
 	return core.Credentials{
 		Protocol: protocol, Certificate: Certificate(conn),
-		Remote: addrPort(conn.RemoteAddr()), Listener: addrPort(conn.LocalAddr()),
+		Remote: addrPort(conn.RemoteAddr()), Listener: ListenerOf(conn),
+		HungUp: func() bool {
+			socket := socketOf(conn)
+			return socket != nil && hungUp(socket)
+		},
 	}
 }
 
@@ -37,6 +41,9 @@ func RequestCredentials(protocol string, r *http.Request) (c core.Credentials, o
 	c.User, c.Password, ok = r.BasicAuth()
 	return c, ok || header == ""
 }
+
+// ListenerOf returns the address that conn was made to.
+func ListenerOf(conn net.Conn) netip.AddrPort { return addrPort(conn.LocalAddr()) }
 
 func addrPort(addr net.Addr) netip.AddrPort {
 	tcp, ok := addr.(*net.TCPAddr)

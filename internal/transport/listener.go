@@ -28,21 +28,25 @@ const (
 
 // ListenOptions say how a Listener accepts.
 type ListenOptions struct {
-	TLS   *tls.Config // for a tls:// address
-	Quota *Quota      // nil: no bound
-	Log   *slog.Logger
+	TLS        *tls.Config // for a tls:// address
+	RecordSize func() int  // nil, or the most bytes in a TLS record; zero is no bound
+	Proxies    *Proxies    // nil trusts none
+	Quota      *Quota      // nil: no bound
+	Log        *slog.Logger
 }
 
 // A Listener accepts connections and keeps track of them until they end.
 // Either call Serve, or hand it to an http.Server as a net.Listener.
 type Listener struct {
-	tcp      net.Listener
-	tls      *tls.Config
-	quota    *Quota
-	log      *slog.Logger
-	stopped  chan struct{}
-	handlers sync.WaitGroup
-	warned   time.Time // used only by the goroutine that accepts
+	tcp        net.Listener
+	tls        *tls.Config
+	recordSize func() int
+	proxies    *Proxies
+	quota      *Quota
+	log        *slog.Logger
+	stopped    chan struct{}
+	handlers   sync.WaitGroup
+	warned     time.Time // used only by the goroutine that accepts
 
 	mu   sync.Mutex
 	open map[net.Conn]struct{}
@@ -72,8 +76,11 @@ func NewListener(tcp net.Listener, o ListenOptions) *Listener {
 	if o.Quota == nil {
 		o.Quota = new(Quota)
 	}
+	if o.Proxies == nil {
+		o.Proxies = new(Proxies)
+	}
 	return &Listener{
-		tcp: tcp, tls: o.TLS, quota: o.Quota, log: o.Log,
+		tcp: tcp, tls: o.TLS, recordSize: o.RecordSize, proxies: o.Proxies, quota: o.Quota, log: o.Log,
 		stopped: make(chan struct{}), open: make(map[net.Conn]struct{}),
 	}
 }
@@ -109,8 +116,7 @@ func (l *Listener) String() string {
 }
 
 // Serve runs handle for each connection, on a goroutine of its own, and returns
-// once the listener is closed. The connection is a *net.TCPConn, or a *tls.Conn
-// whose handshake happens in its first read.
+// once the listener is closed. A TLS handshake happens in the connection's first read.
 func (l *Listener) Serve(handle func(net.Conn)) {
 	l.ServeRaw(func(conn net.Conn) { handle(l.secure(conn)) })
 }
@@ -127,6 +133,9 @@ func (l *Listener) ServeRaw(handle func(net.Conn)) {
 		}
 		go func() {
 			defer l.finish(conn)
+			if proxied, ok := conn.(*proxiedConn); ok && proxied.awaitHeader() != nil {
+				return
+			}
 			handle(conn)
 		}()
 	}
@@ -191,7 +200,7 @@ func (l *Listener) secure(conn net.Conn) net.Conn {
 	if l.tls == nil {
 		return conn
 	}
-	return tls.Server(conn, l.tls)
+	return ServeTLS(conn, l.tls, l.recordSize)
 }
 
 // admit returns the next connection for which there is room.
@@ -202,6 +211,7 @@ func (l *Listener) admit() (net.Conn, error) {
 			return nil, err
 		}
 		if l.quota.take() {
+			conn = l.proxies.wrap(conn, l.refuseHeader)
 			return conn, l.track(conn)
 		}
 		if l.mayWarn() {
@@ -209,6 +219,10 @@ func (l *Listener) admit() (net.Conn, error) {
 		}
 		_ = conn.Close()
 	}
+}
+
+func (l *Listener) refuseHeader(err error) {
+	l.log.Info("connection refused", "listener", l.String(), "reason", "a trusted proxy's PROXY header is unreadable", "error", err)
 }
 
 // accept outlasts every failure, of which the usual one is that no descriptor is left.
@@ -268,6 +282,9 @@ func (c *countedConn) Close() error {
 	defer c.release()
 	return c.Conn.Close()
 }
+
+// NetConn returns the connection that is counted.
+func (c *countedConn) NetConn() net.Conn { return c.Conn }
 
 // CloseWrite lets an HTTP server end its last answer without a reset.
 func (c *countedConn) CloseWrite() error { return closeWrite(c.Conn) }

@@ -14,20 +14,25 @@ import (
 type socket struct {
 	reader  *Reader
 	raw     syscall.RawConn // nil if the connection is not plain TCP
+	proxied *proxiedConn    // nil unless the connection is a proxy's
 	attempt func(fd uintptr) bool
 	err     error
 }
 
 func (s *socket) attach(r *Reader) {
 	s.reader = r
-	if tcp, ok := r.conn.(*net.TCPConn); ok {
+	conn := r.conn
+	if proxied, ok := conn.(*proxiedConn); ok {
+		s.proxied, conn = proxied, proxied.TCPConn
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok {
 		s.raw, _ = tcp.SyscallConn() // without it, the connection is read as a stream
 		s.attempt = s.tryRead
 	}
 }
 
 func (s *socket) read() error {
-	if s.raw == nil {
+	if s.raw == nil || s.proxied != nil && len(s.proxied.unread) > 0 {
 		return s.reader.readStream()
 	}
 	if err := s.raw.Read(s.attempt); err != nil {

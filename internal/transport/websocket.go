@@ -7,6 +7,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -28,6 +31,18 @@ type WebSocket struct {
 	Serve func(net.Conn)
 }
 
+// Wanted reports whether r asks for a WebSocket with one of h's subprotocols.
+func (h WebSocket) Wanted(r *http.Request) bool {
+	for _, header := range r.Header.Values("Sec-WebSocket-Protocol") {
+		for offered := range strings.SplitSeq(strings.ToLower(header), ",") {
+			if slices.Contains(h.Subprotocols, strings.TrimSpace(offered)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (h WebSocket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	hijacker := &hijacker{ResponseWriter: w}
 	ws, err := websocket.Accept(hijacker, r, &websocket.AcceptOptions{Subprotocols: h.Subprotocols, InsecureSkipVerify: true})
@@ -36,7 +51,10 @@ func (h WebSocket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer Linger(hijacker.conn)
 	ws.SetReadLimit(-1) // messages are streamed, and the adapter bounds its own frames
-	conn := &webSocketConn{Conn: hijacker.conn, ws: ws, text: h.Text}
+	conn := &webSocketConn{Conn: hijacker.conn, ws: ws, text: h.Text, remote: hijacker.conn.RemoteAddr()}
+	if client, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
+		conn.remote = net.TCPAddrFromAddrPort(client) // which a proxy may have named
+	}
 	defer conn.Close()
 	h.Serve(conn)
 }
@@ -62,10 +80,16 @@ func (c heldConn) Close() error { return c.SetDeadline(time.Unix(1, 0)) }
 type webSocketConn struct {
 	net.Conn // for addresses and deadlines
 	ws       *websocket.Conn
+	remote   net.Addr
 	text     bool
 	message  io.Reader // nil between messages
 	readErr  error     // stays, because a failed read may have stopped inside a frame
 }
+
+func (c *webSocketConn) RemoteAddr() net.Addr { return c.remote }
+
+// NetConn returns the connection under the WebSocket.
+func (c *webSocketConn) NetConn() net.Conn { return c.Conn }
 
 func (c *webSocketConn) Read(p []byte) (n int, err error) {
 	for n == 0 && len(p) > 0 && c.readErr == nil {

@@ -34,12 +34,13 @@ type Service struct {
 
 // Options configure a Host.
 type Options struct {
-	Domain stanza.JID
-	Auth   core.Authenticator
-	Users  Users
-	TLS    *tls.Config
-	Log    *slog.Logger
-	Limits func() xmlstream.Limits
+	Domain     stanza.JID
+	Auth       core.Authenticator
+	Users      Users
+	TLS        *tls.Config
+	RecordSize func() int
+	Log        *slog.Logger
+	Limits     func() xmlstream.Limits
 
 	PubSub, Rooms Service
 	Feeds         stanza.JID // is in every roster

@@ -2,7 +2,6 @@ package host
 
 import (
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -108,14 +107,14 @@ func (st *stream) startTLS() error {
 		return err
 	}
 	// A new reader, because nothing that was sent in the clear may pass for encrypted.
-	st.conn = tls.Server(st.conn, st.host.TLS)
+	st.conn = transport.ServeTLS(st.conn, st.host.TLS, st.host.RecordSize)
 	st.reader = xmlstream.NewReader(st.conn)
 	return nil
 }
 
 // fail ends a stream that has no session.
 func (st *stream) fail(reason error) {
-	if !errors.Is(reason, io.EOF) && !errors.Is(reason, xmlstream.ErrClosed) {
+	if !transport.PeerLeft(reason) && !errors.Is(reason, xmlstream.ErrClosed) {
 		st.host.Log.Info("login failed", "protocol", "xmpp", "remote", st.conn.RemoteAddr().String(), "reason", reason)
 	}
 	farewell := st.farewell(reason)
