@@ -116,7 +116,7 @@ func (b *Broker) evictStalledReaders(before map[*Client]stalledWrite, s shortage
 			w.checks = last.checks + 1
 		}
 		now[c] = w
-		if w.checks >= stallChecks && c.causes(s) {
+		if w.checks >= stallChecks && !c.evicted.Load() && c.causes(s) { // limiting its writes again would extend their deadline
 			c.Evict(errStalledReader)
 			c.limitWrites()
 		}
