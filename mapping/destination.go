@@ -33,7 +33,8 @@ func AppendDestination(b []byte, a core.Address) []byte {
 	for rest, more := a.Name, true; more; {
 		var level string
 		level, rest, more = strings.Cut(rest, separator)
-		if b = appendStompLevel(b, level, !a.Queue); more {
+		b = appendStompLevel(b, level, !a.Queue)
+		if more {
 			b = append(b, '.')
 		}
 	}

@@ -100,7 +100,8 @@ func Text(m *core.Message) string {
 			for _, b := range rest[:size] {
 				fmt.Fprintf(&text, `\x%02x`, b)
 			}
-			if spelled += size; spelled > 16 && spelled > len(m.Body)/4 {
+			spelled += size
+			if spelled > 16 && spelled > len(m.Body)/4 {
 				return fmt.Sprintf("[%d bytes of %s]", len(m.Body), binaryType(m))
 			}
 		} else {
@@ -118,7 +119,8 @@ func Headline(text string) string {
 		if r == '\n' || r == '\r' {
 			return text[:i]
 		}
-		if runes++; runes > headlineRunes {
+		runes++
+		if runes > headlineRunes {
 			return text[:i] + "…"
 		}
 	}
@@ -138,7 +140,8 @@ const (
 
 func kindOf(contentType string) bodyKind {
 	name, _, _ := strings.Cut(contentType, ";")
-	switch name = strings.ToLower(strings.TrimSpace(name)); {
+	name = strings.ToLower(strings.TrimSpace(name))
+	switch {
 	case name == "", name == "application/x-www-form-urlencoded": // curl says the latter of any body
 		return unknownKind
 	case strings.HasSuffix(name, "/xml"), strings.HasSuffix(name, "+xml"):

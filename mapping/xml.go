@@ -92,7 +92,8 @@ func checkElement(element []byte) (root xml.StartElement, ok bool) {
 			if from == 0 {
 				root = token.Copy()
 			}
-			if depth++; depth > maxPayloadDepth || !startTag.Match(raw) || !checkStart(raw, token) {
+			depth++
+			if depth > maxPayloadDepth || !startTag.Match(raw) || !checkStart(raw, token) {
 				return root, false
 			}
 		case xml.EndElement:

@@ -135,7 +135,8 @@ func TestDenialHoldsInsideEveryKindOfSubscription(t *testing.T) {
 		r.publish(message{topic: "secret", retain: true}, "x")
 		c := r.connect(as("ann", hello{}))
 		for _, filter := range []string{"secret", "$share/g/secret", "$queue/secret"} {
-			if c.ask(filter, 0); c.expect("SUBACK 80").Properties.ReasonString == "" {
+			c.ask(filter, 0)
+			if c.expect("SUBACK 80").Properties.ReasonString == "" {
 				r.Fatal("no reason string")
 			}
 		}

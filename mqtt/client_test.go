@@ -275,7 +275,8 @@ func (c *client) next() packets.Packet {
 func (c *client) expect(descriptions ...string) (p packets.Packet) {
 	c.rig.Helper()
 	for _, want := range descriptions {
-		if p = c.next(); describe(p) != want {
+		p = c.next()
+		if describe(p) != want {
 			c.rig.Fatalf("got %.200q (%s), want %.200q", describe(p), p.Properties.ReasonString, want)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"bridge/mqtt/internal/codec"
 )
 
-const farewellTime = time.Second
+const closingWriteTimeout = time.Second
 
 var pingresp = []byte{packets.Pingresp << 4, 0}
 
@@ -28,15 +28,15 @@ type conn struct {
 	reader *transport.Reader
 	client *core.Client // nil until the login has succeeded
 
-	peer      codec.Peer
-	name      string // mqtt:CLIENT: the origin of its messages, and its backlog
-	user      core.Identity
-	maxPacket int    // from the client
-	expiry    uint32 // the session's, in seconds
-	keepAlive uint16
-	bridge    bool
-	seated    bool // it holds its client id's session
-	accepted  bool // CONNACK has said so
+	peer         codec.Peer
+	name         string // mqtt:CLIENT: the origin of its messages, and its backlog
+	user         core.Identity
+	maxPacket    int    // from the client
+	expiry       uint32 // the session's, in seconds
+	keepAlive    uint16
+	bridge       bool
+	holdsSession bool // it holds its client id's session
+	accepted     bool // CONNACK has said so
 
 	backlog *core.Queue       // nil unless the session is stored
 	topics  *core.Consumer    // of the backlog, or else nil until the first subscription
@@ -93,9 +93,9 @@ func (c *conn) handle(h codec.Header, body []byte) error {
 	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
 		return c.onAck(kind, body)
 	case packets.Subscribe:
-		return aside(func() error { return c.onSubscribe(body) })
+		return onOwnStack(func() error { return c.onSubscribe(body) })
 	case packets.Unsubscribe:
-		return aside(func() error { return c.onUnsubscribe(body) })
+		return onOwnStack(func() error { return c.onUnsubscribe(body) })
 	case packets.Pingreq:
 		return c.onPing(body)
 	case packets.Disconnect:
@@ -159,9 +159,9 @@ func (c *conn) onDisconnect(body []byte) error {
 	}
 	c.client.Drain()
 	if p.Reason >= packets.ErrUnspecifiedError.Code {
-		return fmt.Errorf("%w, with reason code %#02x", errGoodbye, p.Reason)
+		return fmt.Errorf("%w, with reason code %#02x", errClientDisconnect, p.Reason)
 	}
-	return errGoodbye
+	return errClientDisconnect
 }
 
 // evicted is the core's call to end the connection. After a failed write the reader
@@ -175,19 +175,19 @@ func (c *conn) evicted(reason error) {
 // end tells the client why, gives up the session, and closes the connection.
 func (c *conn) end(reason error) {
 	c.reader.Release()
-	silent := errors.Is(reason, errGoodbye) || hungUp(reason)
-	var farewell []byte
+	silent := errors.Is(reason, errClientDisconnect) || connectionLost(reason)
+	var closing []byte
 	if !silent {
-		farewell = c.farewell(reason)
+		closing = c.closing(reason)
 	}
 	if c.client != nil {
-		c.leave(reason, farewell)
+		c.leave(reason, closing)
 	} else if !silent {
 		c.server.log.Info("connection refused", "protocol", protocol,
 			"client", transport.Excerpt(strings.TrimPrefix(c.name, sessionPrefix)), "user", transport.Excerpt(c.user.Name), "remote", c.socket.RemoteAddr().String(), "reason", reason)
-		_ = c.socket.SetWriteDeadline(time.Now().Add(farewellTime))
-		if farewell != nil {
-			_, _ = c.socket.Write(farewell) // the connection ends either way
+		_ = c.socket.SetWriteDeadline(time.Now().Add(closingWriteTimeout))
+		if closing != nil {
+			_, _ = c.socket.Write(closing) // the connection ends either way
 		}
 	}
 	if silent {
@@ -197,8 +197,8 @@ func (c *conn) end(reason error) {
 	}
 }
 
-// farewell returns the packet that tells the client of reason, or nil if it takes none.
-func (c *conn) farewell(reason error) (frame []byte) {
+// closing returns the packet that tells the client of reason, or nil if it takes none.
+func (c *conn) closing(reason error) (frame []byte) {
 	if c.accepted {
 		frame = c.peer.Disconnect(reasonCode(reason), explain(reason))
 	} else {
@@ -210,29 +210,29 @@ func (c *conn) farewell(reason error) (frame []byte) {
 	return frame
 }
 
-func (c *conn) leave(reason error, farewell []byte) {
-	if c.seated {
+func (c *conn) leave(reason error, closing []byte) {
+	if c.holdsSession {
 		defer c.server.sessions.release(c.clientID())
 	}
-	// No packet may follow the farewell.
+	// No packet may follow the closing one.
 	c.in.ending.Store(true)
 	c.stopConsumers()
 	if c.backlog == nil {
 		c.abandonExchanges()
 		defer c.leaveGroups()
 	}
-	if farewell != nil {
-		c.client.Send(farewell)
+	if closing != nil {
+		c.client.Send(closing)
 	}
-	if reason == errGoodbye { //nolint:errorlint // a goodbye that reports an error is not orderly
+	if reason == errClientDisconnect { //nolint:errorlint // a DISCONNECT that reports an error is not orderly
 		reason = nil
 	}
 	c.client.Close(reason)
 }
 
-// aside runs f on a goroutine of its own and waits for it. The rare, deep calls
+// onOwnStack runs f on a goroutine of its own and waits for it. The rare, deep calls
 // go there, or they would enlarge the stack that an idle connection keeps.
-func aside(f func() error) error {
+func onOwnStack(f func() error) error {
 	var fault string
 	done := make(chan error)
 	go func() {

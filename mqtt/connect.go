@@ -42,7 +42,8 @@ func (c *conn) handshake() error {
 		return err
 	}
 	p, err := codec.ParseConnect(first, body)
-	if c.peer = p.Peer(); err != nil {
+	c.peer = p.Peer()
+	if err != nil {
 		return err
 	}
 	if err := c.identify(&p); err != nil {
@@ -56,13 +57,13 @@ func (c *conn) handshake() error {
 			return fmt.Errorf("the will is refused: %w", err)
 		}
 	}
-	terms := c.negotiate(&p, options, limits)
+	granted := c.negotiate(&p, options, limits)
 	resumed, err := c.openSession(&p)
 	if err != nil {
 		return err
 	}
 	c.client.Ahead(func() {
-		if err = c.accept(&p, resumed, terms); err != nil {
+		if err = c.accept(&p, resumed, granted); err != nil {
 			c.stopConsumers()
 		}
 	})
@@ -152,7 +153,7 @@ func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 	return err
 }
 
-// negotiate settles the connection's terms, and returns what CONNACK says of them.
+// negotiate settles the connection's limits, and returns what CONNACK says of them.
 func (c *conn) negotiate(p *codec.Connect, options *Options, limits *core.Limits) *packets.Properties {
 	c.bridge, c.keepAlive = p.Bridge, p.KeepAlive
 	c.maxPacket = codec.MaxPacketSize
@@ -162,33 +163,34 @@ func (c *conn) negotiate(p *codec.Connect, options *Options, limits *core.Limits
 	c.client.SetWindow(int(min(p.Properties.Number(packets.PropReceiveMaximum, math.MaxUint16), uint32(options.MaxInflight))))
 	c.out.maxAliases = uint16(min(p.Properties.Number(packets.PropTopicAliasMaximum, 0), maxAliases))
 
-	terms := &packets.Properties{ReceiveMaximum: options.ReceiveMaximum, TopicAliasMaximum: maxAliases}
+	granted := &packets.Properties{ReceiveMaximum: options.ReceiveMaximum, TopicAliasMaximum: maxAliases}
 	if p.Version != codec.V5 {
 		if !p.CleanStart {
 			c.expiry = forever
 		}
-		return terms
+		return granted
 	}
 	c.in.most = int(options.ReceiveMaximum)
 	c.expiry = p.Properties.Number(packets.PropSessionExpiryInterval, 0)
-	if granted := options.expiry(c.expiry); granted != c.expiry {
-		terms.SessionExpiryInterval, terms.SessionExpiryIntervalFlag = granted, true
+	if expiry := options.expiry(c.expiry); expiry != c.expiry {
+		granted.SessionExpiryInterval, granted.SessionExpiryIntervalFlag = expiry, true
 	}
-	if c.keepAlive = options.keepAlive(p.KeepAlive); c.keepAlive != p.KeepAlive {
-		terms.ServerKeepAlive, terms.ServerKeepAliveFlag = c.keepAlive, true
+	c.keepAlive = options.keepAlive(p.KeepAlive)
+	if c.keepAlive != p.KeepAlive {
+		granted.ServerKeepAlive, granted.ServerKeepAliveFlag = c.keepAlive, true
 	}
 	if c.maxPacket < codec.MaxPacketSize {
-		terms.MaximumPacketSize = uint32(c.maxPacket)
+		granted.MaximumPacketSize = uint32(c.maxPacket)
 	}
 	if p.ClientID == "" {
-		terms.AssignedClientID = c.clientID()
+		granted.AssignedClientID = c.clientID()
 	}
 	if p.Properties.Number(packets.PropRequestResponseInfo, 0) == 1 {
 		if topic, err := c.client.Temporary(false); err == nil { // a server is free to give none
-			terms.ResponseInfo = topic.Name
+			granted.ResponseInfo = topic.Name
 		}
 	}
-	return terms
+	return granted
 }
 
 // openSession takes over the client id, and resumes or replaces its session.
@@ -202,8 +204,8 @@ func (c *conn) openSession(p *codec.Connect) (resumed bool, err error) {
 	if err := s.sessions.claim(c); err != nil {
 		return false, err
 	}
-	c.seated = true
-	s.sessions.catchUp(id) // its timer may be late
+	c.holdsSession = true
+	s.sessions.runDue(id) // its timer may be late
 	old, err := c.storedSession()
 	if err != nil {
 		return false, err
@@ -213,7 +215,7 @@ func (c *conn) openSession(p *codec.Connect) (resumed bool, err error) {
 		s.sessions.finish(id, old)
 	}
 	if s.wills.overdue(id, !resumed) {
-		s.sessions.setWillAside(id)
+		s.sessions.deferWill(id)
 	}
 	s.wills.discard(id)
 	if resumed || c.expiry > 0 {
@@ -238,8 +240,8 @@ func (c *conn) storedSession() (*core.Queue, error) {
 }
 
 // accept starts the session's deliveries and sends CONNACK, which must be ahead of them.
-func (c *conn) accept(p *codec.Connect, resumed bool, terms *packets.Properties) error {
-	connack := c.peer.Connack(resumed, *terms)
+func (c *conn) accept(p *codec.Connect, resumed bool, granted *packets.Properties) error {
+	connack := c.peer.Connack(resumed, *granted)
 	if len(connack) > c.peer.MaxPacket {
 		return fmt.Errorf("%w: CONNACK does not fit the client's Maximum Packet Size", packets.ErrPacketTooLarge)
 	}
@@ -260,7 +262,7 @@ func (c *conn) accept(p *codec.Connect, resumed bool, terms *packets.Properties)
 func (c *conn) resume() (err error) {
 	state := readState(c.backlog)
 	c.in.resume(state.received)
-	for _, id := range c.out.flights.resume(c.backlog.Pins(), state) {
+	for _, id := range c.out.packetIDs.resume(c.backlog.Pins(), state) {
 		c.backlog.Table().Delete(packetKey(releasedPrefix, id))
 	}
 	if slices.ContainsFunc(c.backlog.Subscriptions(), func(s core.Subscription) bool { return s.Tag != 0 }) {

@@ -15,7 +15,7 @@ import (
 
 var errNoPacketID = errors.New("every packet identifier is in use")
 
-// A stage says which packet a flight is waiting for.
+// A stage says which packet an inflight delivery is waiting for.
 type stage uint8
 
 const (
@@ -24,25 +24,25 @@ const (
 	awaitsPubcomp
 )
 
-// A flight is a delivery under a packet identifier. At QoS 2 it is held until
+// An inflight is a delivery under a packet identifier. At QoS 2 it is held until
 // PUBCOMP, so that the core's window counts just as Receive Maximum does.
-type flight struct {
+type inflight struct {
 	delivery *core.Delivery // nil while a resumed session's delivery is yet to be sent again
 	stage    stage
 	grouped  bool // it comes from a shared group
 	moved    bool // its identifier is not the message's usual one
 }
 
-// flights are a connection's packet identifiers. The writer takes them, the reader gives them back.
-type flights struct {
+// packetIDs are a connection's packet identifiers. The writer takes them, the reader gives them back.
+type packetIDs struct {
 	mu      sync.Mutex
-	byID    map[uint16]flight
+	byID    map[uint16]inflight
 	earlier map[uint64]uint16 // by message: the moved identifiers of the last connection
 }
 
 // add returns a free identifier for f, or 0. A message must be sent again under the same
 // one, so it follows from the message's id, and only one that had to move needs a record.
-func (fs *flights) add(f flight, message uint64) (id uint16, moved bool) {
+func (fs *packetIDs) add(f inflight, message uint64) (id uint16, moved bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if len(fs.byID) == math.MaxUint16 {
@@ -57,44 +57,44 @@ func (fs *flights) add(f flight, message uint64) (id uint16, moved bool) {
 	return id, f.moved
 }
 
-func (fs *flights) put(id uint16, f flight) {
+func (fs *packetIDs) put(id uint16, f inflight) {
 	if fs.byID == nil {
-		fs.byID = make(map[uint16]flight)
+		fs.byID = make(map[uint16]inflight)
 	}
 	fs.byID[id] = f
 }
 
 // resume takes up a stored session's identifiers, and reserves those of its QoS 2 exchanges.
 // It returns the released ones whose delivery is gone, which must not pass for a later one's.
-func (fs *flights) resume(pins []uint16, s state) (stale []uint16) {
+func (fs *packetIDs) resume(pins []uint16, s state) (stale []uint16) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	fs.earlier = s.moved
 	for _, id := range pins {
-		fs.put(id, flight{stage: awaitsPubrec})
+		fs.put(id, inflight{stage: awaitsPubrec})
 	}
 	for _, id := range s.released {
 		if fs.byID[id].stage == 0 {
 			stale = append(stale, id)
 		} else {
-			fs.put(id, flight{stage: awaitsPubcomp})
+			fs.put(id, inflight{stage: awaitsPubcomp})
 		}
 	}
 	return stale
 }
 
 // restore gives a reserved identifier its delivery, and reports whether PUBREC has come.
-func (fs *flights) restore(id uint16, d *core.Delivery) (released bool) {
+func (fs *packetIDs) restore(id uint16, d *core.Delivery) (released bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	f := flight{delivery: d, stage: max(fs.byID[id].stage, awaitsPubrec)}
+	f := inflight{delivery: d, stage: max(fs.byID[id].stage, awaitsPubrec)}
 	fs.put(id, f)
 	return f.stage == awaitsPubcomp
 }
 
-// advance returns the flight of id as it was. If that is at stage from, and has
+// advance returns the entry of id as it was. If that is at stage from, and has
 // been sent, it moves on to stage to, or ends if to is 0.
-func (fs *flights) advance(id uint16, from, to stage) (was flight, moved bool) {
+func (fs *packetIDs) advance(id uint16, from, to stage) (was inflight, moved bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	was = fs.byID[id]
@@ -111,13 +111,13 @@ func (fs *flights) advance(id uint16, from, to stage) (was flight, moved bool) {
 	return was, true
 }
 
-func (fs *flights) remove(id uint16) {
+func (fs *packetIDs) remove(id uint16) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	delete(fs.byID, id)
 }
 
-func (fs *flights) takeAll() map[uint16]flight {
+func (fs *packetIDs) takeAll() map[uint16]inflight {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	all := fs.byID
@@ -125,9 +125,9 @@ func (fs *flights) takeAll() map[uint16]flight {
 	return all
 }
 
-// launch gives d a packet identifier. For a stored session's QoS 2 that goes to disk first.
-func (c *conn) launch(d *core.Delivery, from *share) (uint16, error) {
-	f := flight{delivery: d, stage: awaitsPuback, grouped: from != nil && from.inGroup()}
+// assignPacketID gives d a packet identifier. For a stored session's QoS 2 that goes to disk first.
+func (c *conn) assignPacketID(d *core.Delivery, from *share) (uint16, error) {
+	f := inflight{delivery: d, stage: awaitsPuback, grouped: from != nil && from.inGroup()}
 	exact := d.Guarantee() == core.ExactlyOnce
 	if exact {
 		f.stage = awaitsPubrec
@@ -135,7 +135,7 @@ func (c *conn) launch(d *core.Delivery, from *share) (uint16, error) {
 	if exact && c.backlog != nil {
 		f.delivery = nil
 	}
-	id, moved := c.out.flights.add(f, d.ID())
+	id, moved := c.out.packetIDs.add(f, d.ID())
 	if id == 0 {
 		return 0, errNoPacketID
 	}
@@ -145,16 +145,16 @@ func (c *conn) launch(d *core.Delivery, from *share) (uint16, error) {
 	if f.delivery == nil {
 		pinned, err := d.Pin(c.topics, id)
 		if err != nil {
-			c.out.flights.remove(id)
+			c.out.packetIDs.remove(id)
 			return 0, err
 		}
-		c.out.flights.restore(id, pinned)
+		c.out.packetIDs.restore(id, pinned)
 	}
 	return id, nil
 }
 
 func (c *conn) onPuback(id uint16, failure byte) error {
-	f, ended := c.out.flights.advance(id, awaitsPuback, 0)
+	f, ended := c.out.packetIDs.advance(id, awaitsPuback, 0)
 	if f.moved && c.backlog != nil {
 		c.backlog.Table().Delete(packetKey(movedPrefix, id))
 	}
@@ -174,14 +174,14 @@ func (c *conn) onPubrec(id uint16, failure byte) error {
 	if failure != 0 {
 		next = awaitsPubrec
 	}
-	f, moved := c.out.flights.advance(id, awaitsPubrec, next)
+	f, moved := c.out.packetIDs.advance(id, awaitsPubrec, next)
 	switch {
 	case f.stage == awaitsPuback:
 		return violation("PUBREC for a message of QoS 1")
 	case moved && failure != 0:
 		c.refuse(f.delivery, failure)
 		c.client.Flush() // before the identifier can be pinned anew
-		c.out.flights.remove(id)
+		c.out.packetIDs.remove(id)
 	case failure != 0, f.stage != 0 && f.delivery == nil: // the exchange is about to be taken up again
 	case f.stage == 0:
 		c.client.Answer(c.peer.Nack(packets.Pubrel, id, packets.ErrPacketIdentifierNotFound.Code, ""))
@@ -200,14 +200,14 @@ func (c *conn) refuse(d *core.Delivery, code byte) {
 }
 
 func (c *conn) onPubcomp(id uint16) error {
-	f, sent := c.out.flights.advance(id, awaitsPubcomp, awaitsPubcomp)
+	f, sent := c.out.packetIDs.advance(id, awaitsPubcomp, awaitsPubcomp)
 	if !sent {
 		if f.delivery != nil {
 			return violation("PUBCOMP for a message that has had no PUBREL")
 		}
 		return nil
 	}
-	defer c.out.flights.remove(id) // not before its records are on their way out
+	defer c.out.packetIDs.remove(id) // not before its records are on their way out
 	if c.backlog == nil {
 		c.client.Ack(f.delivery)
 		return nil
@@ -221,7 +221,7 @@ func (c *conn) onPubcomp(id uint16) error {
 // abandonExchanges settles the QoS 2 deliveries of a session that ends with its connection,
 // so that no other client gets what this one has, or in a shared group may have.
 func (c *conn) abandonExchanges() {
-	for _, f := range c.out.flights.takeAll() {
+	for _, f := range c.out.packetIDs.takeAll() {
 		if f.stage == awaitsPubcomp {
 			c.client.Ack(f.delivery)
 		} else if f.stage == awaitsPubrec && f.grouped {

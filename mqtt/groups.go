@@ -17,7 +17,7 @@ type groups struct {
 
 	mu      sync.Mutex                        // held while a group's backlog is released
 	members map[string]map[string]*core.Queue // by filter and client id: the session's backlog, or nil
-	tidy    bool                              // no group is claimed that members lacks
+	swept   bool                              // no group is claimed that members lacks
 }
 
 func newGroups(broker *core.Broker) *groups {
@@ -39,7 +39,7 @@ func (g *groups) join(c *conn, f codec.Filter, o core.ConsumerOptions) (*core.Co
 		return nil, err
 	}
 	g.mu.Lock()
-	g.add(f.Text, c.clientID(), c.backlog)
+	g.addLocked(f.Text, c.clientID(), c.backlog)
 	g.mu.Unlock()
 	consumer, err := c.client.Join(groupBacklog(f.Text), core.BacklogOptions{Durable: true, Claim: true}, o)
 	if err != nil {
@@ -54,7 +54,7 @@ func (g *groups) join(c *conn, f codec.Filter, o core.ConsumerOptions) (*core.Co
 	return consumer, nil
 }
 
-func (g *groups) add(filter, id string, session *core.Queue) {
+func (g *groups) addLocked(filter, id string, session *core.Queue) {
 	if g.members[filter] == nil {
 		g.members[filter] = make(map[string]*core.Queue)
 	}
@@ -65,22 +65,23 @@ func (g *groups) add(filter, id string, session *core.Queue) {
 func (g *groups) leave(filter, id string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.remove(filter, id)
+	g.removeLocked(filter, id)
 }
 
-func (g *groups) remove(filter, id string) {
+func (g *groups) removeLocked(filter, id string) {
 	members, ok := g.members[filter]
-	if delete(members, id); !ok || len(members) > 0 {
+	delete(members, id)
+	if !ok || len(members) > 0 {
 		return
 	}
 	delete(g.members, filter)
-	g.release(groupBacklog(filter))
+	g.releaseLocked(groupBacklog(filter))
 }
 
-// release leaves it to the next sweep if the backlog's partition cannot be reached.
-func (g *groups) release(backlog string) {
+// releaseLocked leaves it to the next sweep if the backlog's partition cannot be reached.
+func (g *groups) releaseLocked(backlog string) {
 	if g.broker.Release(backlog) != nil {
-		g.tidy = false
+		g.swept = false
 	}
 }
 
@@ -93,17 +94,17 @@ func (g *groups) sweep() {
 			if session == nil || g.broker.Queue(session.Name()) == session {
 				break
 			}
-			g.remove(filter, id)
+			g.removeLocked(filter, id)
 		}
 	}
-	if g.tidy {
+	if g.swept {
 		return
 	}
 	backlogs, err := g.broker.List(groupPrefix)
-	g.tidy = err == nil
+	g.swept = err == nil
 	for q := range backlogs {
 		if g.members[codec.SharePrefix+strings.TrimPrefix(q.Name, groupPrefix)] == nil {
-			g.release(q.Name)
+			g.releaseLocked(q.Name)
 		}
 	}
 }
@@ -114,7 +115,7 @@ func (g *groups) restore(id string, session *core.Queue) {
 	defer g.mu.Unlock()
 	for _, f := range readState(session).shares {
 		if strings.HasPrefix(f.Text, codec.SharePrefix) {
-			g.add(f.Text, id, session)
+			g.addLocked(f.Text, id, session)
 		}
 	}
 }

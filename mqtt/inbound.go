@@ -82,7 +82,7 @@ func (c *conn) onPublish(first byte, body []byte) error {
 		c.park(m, r)
 		return nil
 	}
-	return c.answer(r, c.excuseDenial(m, err), false)
+	return c.answer(r, c.deadLetterDenied(m, err), false)
 }
 
 // setTopic makes the topic of p the last one.
@@ -152,7 +152,7 @@ func (c *conn) park(m *core.Message, r receipt) {
 		if c.in.ending.Load() {
 			return
 		}
-		err = c.excuseDenial(m, err)
+		err = c.deadLetterDenied(m, err)
 		if err != nil || r.qos < 2 {
 			c.in.settle(r)
 		}
@@ -162,9 +162,9 @@ func (c *conn) park(m *core.Message, r receipt) {
 	})
 }
 
-// excuseDenial returns outcome, unless that is a denial which the client cannot be told of. MQTT 3
+// deadLetterDenied returns outcome, unless that is a denial which the client cannot be told of. MQTT 3
 // has no way to refuse a publish, and a closed connection would make the client send it again for ever.
-func (c *conn) excuseDenial(m *core.Message, outcome error) error {
+func (c *conn) deadLetterDenied(m *core.Message, outcome error) error {
 	if c.peer.Version == codec.V5 || !errors.Is(outcome, core.ErrDenied) {
 		return outcome
 	}

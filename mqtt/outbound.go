@@ -23,7 +23,7 @@ type outbound struct {
 	maxAliases uint16
 
 	identifiers identifiers
-	flights     flights
+	packetIDs   packetIDs
 }
 
 // Encode writes a delivery for the session's own subscriptions.
@@ -34,7 +34,7 @@ func (s *share) Encode(out *core.Buffer, d *core.Delivery) error { return s.conn
 
 func (c *conn) encode(out *core.Buffer, d *core.Delivery, from *share) error {
 	pin, pinned := d.Pinned()
-	if pinned && c.out.flights.restore(pin, d) {
+	if pinned && c.out.packetIDs.restore(pin, d) {
 		pubrel := codec.Ack(packets.Pubrel, pin)
 		out.B = append(out.B, pubrel[:]...)
 		return nil
@@ -47,13 +47,13 @@ func (c *conn) encode(out *core.Buffer, d *core.Delivery, from *share) error {
 	err := c.address(&e, d, from)
 	switch {
 	case err != nil && pinned:
-		c.out.flights.remove(pin)
+		c.out.packetIDs.remove(pin)
 	case err != nil:
 	case pinned:
 		e.QoS, e.ID, e.Dup = 2, pin, true
 	case e.QoS > 0:
 		e.Dup = e.QoS == 1 && d.Redelivered()
-		e.ID, err = c.launch(d, from)
+		e.ID, err = c.assignPacketID(d, from)
 	}
 	if err != nil {
 		return err
@@ -72,7 +72,8 @@ func (c *conn) address(e *codec.Envelope, d *core.Delivery, from *share) error {
 		name := mapping.Path(to)
 		c.out.last = topic{name, to, codec.Portable(name)}
 	}
-	if e.Topic = c.out.last.name; !c.out.last.portable {
+	e.Topic = c.out.last.name
+	if !c.out.last.portable {
 		return notPortable(e.Topic)
 	}
 	payload := len(d.Message().Body)
@@ -105,7 +106,8 @@ func (c *conn) properties(d *core.Delivery, from *share) []byte {
 // abbreviate gives e its topic's alias, or a new one while there are some, if the packet then fits.
 func (o *outbound) abbreviate(e *codec.Envelope, maxPacket, payload int) {
 	short := *e
-	if short.Alias = o.aliases[e.Topic]; short.Alias != 0 {
+	short.Alias = o.aliases[e.Topic]
+	if short.Alias != 0 {
 		short.Topic = ""
 	} else if len(o.aliases) < int(o.maxAliases) {
 		if o.aliases == nil {

@@ -13,10 +13,10 @@ import (
 )
 
 var (
-	// errGoodbye ends a connection whose client has sent DISCONNECT.
-	errGoodbye   = errors.New("the client said goodbye")
-	errPanicked  = errors.New("internal error")
-	errTakenOver = fmt.Errorf("%w: another connection has this client id", packets.ErrSessionTakenOver)
+	// errClientDisconnect ends a connection whose client has sent DISCONNECT.
+	errClientDisconnect = errors.New("the client said goodbye")
+	errPanicked         = errors.New("internal error")
+	errTakenOver        = fmt.Errorf("%w: another connection has this client id", packets.ErrSessionTakenOver)
 )
 
 // A codedError is told with a code other than the one for its kind.
@@ -90,8 +90,8 @@ func refusal(err error) bool {
 		errors.Is(err, core.ErrTooLarge) || errors.Is(err, core.ErrInvalid)
 }
 
-// hungUp reports whether err says that nobody is left to read a farewell.
-func hungUp(err error) bool {
+// connectionLost reports whether err says that nobody is left to read a closing packet.
+func connectionLost(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
 	call, system := errors.AsType[*os.SyscallError](err)
 	return network || system && call.Syscall == "read" || errors.Is(err, io.EOF)

@@ -128,7 +128,8 @@ func (r *rig) stats(queue string) core.QueueStats {
 
 func (r *rig) expectQueue(name string, exists bool) {
 	r.Helper()
-	if synctest.Wait(); (r.broker.Queue(name) != nil) != exists {
+	synctest.Wait()
+	if (r.broker.Queue(name) != nil) != exists {
 		r.Fatalf("queue %s: want existing %t", name, exists)
 	}
 }

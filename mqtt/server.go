@@ -67,7 +67,7 @@ func (s *Server) ServeConn(socket net.Conn) {
 	c.reader.Memory = s.broker
 	reason := errPanicked
 	defer func() { c.end(reason) }()
-	if reason = aside(c.handshake); reason == nil {
+	if reason = onOwnStack(c.handshake); reason == nil {
 		reason = c.serve()
 	}
 }

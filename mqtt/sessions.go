@@ -27,18 +27,18 @@ type sessions struct {
 	firing sync.WaitGroup
 
 	mu     sync.Mutex // never held during a call to the core
-	seats  map[string]seat
+	holds  map[string]sessionHold
 	timers map[string]*time.Timer // of ids that have no holder
 	closed bool
 }
 
-type seat struct {
-	holder  *conn         // nil: a timer
-	vacated chan struct{} // nil until somebody waits
+type sessionHold struct {
+	holder   *conn         // nil: a timer
+	released chan struct{} // nil until somebody waits
 }
 
 func newSessions(s *Server) *sessions {
-	return &sessions{server: s, seats: make(map[string]seat), timers: make(map[string]*time.Timer)}
+	return &sessions{server: s, holds: make(map[string]sessionHold), timers: make(map[string]*time.Timer)}
 }
 
 // recover goes on from where the last run stopped, which ended all its connections.
@@ -63,12 +63,12 @@ func (r *sessions) recover() {
 // claim makes c the holder of its client id, in place of any connection of the same user.
 func (r *sessions) claim(c *conn) error {
 	for {
-		taken, err := r.sit(c)
-		if taken.vacated == nil {
+		taken, err := r.tryClaim(c)
+		if taken.released == nil {
 			return err
 		}
 		select {
-		case <-taken.vacated:
+		case <-taken.released:
 			continue
 		case <-time.After(takeoverGrace):
 		}
@@ -76,50 +76,50 @@ func (r *sessions) claim(c *conn) error {
 			taken.holder.client.Evict(errTakenOver)
 			taken.holder.reader.Interrupt(errTakenOver)
 		}
-		<-taken.vacated
+		<-taken.released
 	}
 }
 
-// sit seats c, or returns the seat for which it must wait.
-func (r *sessions) sit(c *conn) (seat, error) {
+// tryClaim makes c the holder, or returns the hold for which it must wait.
+func (r *sessions) tryClaim(c *conn) (sessionHold, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id := c.clientID()
-	taken, held := r.seats[id]
+	taken, held := r.holds[id]
 	switch {
 	case !held:
-		r.occupy(id, c)
+		r.holdLocked(id, c)
 	case taken.holder != nil && !r.server.broker.MayTakeOver(c.user, taken.holder.user):
-		return seat{}, errForeignSession
-	case taken.vacated == nil:
-		taken.vacated = make(chan struct{})
-		r.seats[id] = taken
+		return sessionHold{}, errForeignSession
+	case taken.released == nil:
+		taken.released = make(chan struct{})
+		r.holds[id] = taken
 	}
 	return taken, nil
 }
 
-func (r *sessions) occupy(id string, holder *conn) {
+func (r *sessions) holdLocked(id string, holder *conn) {
 	if timer := r.timers[id]; timer != nil {
 		timer.Stop()
 		delete(r.timers, id)
 	}
-	r.seats[id] = seat{holder: holder}
+	r.holds[id] = sessionHold{holder: holder}
 }
 
 // release does what is due now that id has no connection, and sets a timer for the rest.
 func (r *sessions) release(id string) {
 	var next core.Instant
-	defer func() { r.vacate(id, next) }()
-	next = r.catchUp(id)
+	defer func() { r.dropHold(id, next) }()
+	next = r.runDue(id)
 }
 
-func (r *sessions) vacate(id string, next core.Instant) {
+func (r *sessions) dropHold(id string, next core.Instant) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if vacated := r.seats[id].vacated; vacated != nil {
-		close(vacated)
+	if released := r.holds[id].released; released != nil {
+		close(released)
 	}
-	delete(r.seats, id)
+	delete(r.holds, id)
 	if next != 0 && !r.closed {
 		r.timers[id] = time.AfterFunc(time.Until(next.Time()), func() { r.wake(id) })
 	}
@@ -128,20 +128,20 @@ func (r *sessions) vacate(id string, next core.Instant) {
 // wake does what is due for id, unless it has a holder, who will.
 func (r *sessions) wake(id string) {
 	r.mu.Lock()
-	if _, held := r.seats[id]; held || r.closed {
+	if _, held := r.holds[id]; held || r.closed {
 		r.mu.Unlock()
 		return
 	}
-	r.occupy(id, nil)
+	r.holdLocked(id, nil)
 	r.firing.Add(1)
 	r.mu.Unlock()
 	defer r.firing.Done()
 	r.release(id)
 }
 
-// catchUp starts the clocks of a session that has no connection, publishes its will
+// runDue starts the clocks of a session that has no connection, publishes its will
 // and ends it if their time has come, and returns when to look again, if ever.
-func (r *sessions) catchUp(id string) core.Instant {
+func (r *sessions) runDue(id string) core.Instant {
 	s, now := r.server, core.Now()
 	backlog := s.broker.Queue(sessionPrefix + id)
 	if backlog == nil {
@@ -173,26 +173,26 @@ func (r *sessions) finish(id string, backlog *core.Queue) core.Instant {
 	return r.server.wills.advance(id, true)
 }
 
-// setWillAside lets a blocked will wait on although its client is back, as that of a session that has ended.
-func (r *sessions) setWillAside(id string) {
-	for n := range willsAside {
-		if key := id + asideMark + strconv.Itoa(n); r.occupyIfUnused(key) {
-			r.server.wills.setAside(id, key)
-			r.vacate(key, core.Now().Add(willRetry))
+// deferWill lets a blocked will wait on although its client is back, as that of a session that has ended.
+func (r *sessions) deferWill(id string) {
+	for n := range maxDeferredWills {
+		if key := id + deferredMark + strconv.Itoa(n); r.holdIfUnused(key) {
+			r.server.wills.copyDeferred(id, key)
+			r.dropHold(key, core.Now().Add(willRetry))
 			return
 		}
 	}
-	r.server.log.Warn("a blocked will is dropped, because too many of this client's wait already", "client", id, "waiting", willsAside)
+	r.server.log.Warn("a blocked will is dropped, because too many of this client's wait already", "client", id, "waiting", maxDeferredWills)
 }
 
-// occupyIfUnused takes an id that has neither a holder nor anything that will be due.
-func (r *sessions) occupyIfUnused(id string) bool {
+// holdIfUnused takes an id that has neither a holder nor anything that will be due.
+func (r *sessions) holdIfUnused(id string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, held := r.seats[id]; held || r.timers[id] != nil {
+	if _, held := r.holds[id]; held || r.timers[id] != nil {
 		return false
 	}
-	r.occupy(id, nil)
+	r.holdLocked(id, nil)
 	return true
 }
 

@@ -87,7 +87,8 @@ func (c *conn) answerOnceStored(frame []byte) {
 
 func (c *conn) subscribe(f codec.Filter) (existed bool, err error) {
 	if isShare(f.Text) {
-		if err = c.openShare(f); c.shares[f.Text] == nil {
+		err = c.openShare(f)
+		if c.shares[f.Text] == nil {
 			c.server.groups.leave(f.Text, c.clientID())
 		} else if err == nil && c.backlog != nil {
 			saveShare(c.backlog, f)

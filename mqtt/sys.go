@@ -27,17 +27,17 @@ type sys struct {
 	server  *Server
 	started time.Time
 	woken   chan struct{}
-	latest  atomic.Pointer[[]figure]
+	latest  atomic.Pointer[[]sysValue]
 
 	// The rest belongs to whoever calls update.
 	updated     time.Time
 	mostClients int64
 	loads       map[string]*load
-	held        holdings
+	held        queueTotals
 	heldAt      activity // when held was measured
 }
 
-type figure struct{ topic, value string }
+type sysValue struct{ topic, value string }
 
 // A load is a counter's moving averages, per minute.
 type load struct {
@@ -83,18 +83,18 @@ func (y *sys) update(ctx context.Context) {
 }
 
 // measure returns the same topics every time, in the same order.
-func (y *sys) measure() []figure {
+func (y *sys) measure() []sysValue {
 	stats, now := y.server.broker.Stats(), time.Now()
-	held, traffic := y.holdings(stats), stats.Protocols[protocol]
+	held, traffic := y.queueTotals(stats), stats.Protocols[protocol]
 	y.mostClients = max(y.mostClients, traffic.Clients)
 	dropped := total(stats.Dropped)
-	figures := []figure{
+	figures := []sysValue{
 		{sysPrefix + "version", strings.TrimSpace("bridge version " + y.server.options.Load().Version)},
 		{sysPrefix + "uptime", strconv.Itoa(int(now.Sub(y.started).Seconds())) + " seconds"},
 	}
 	gauge := func(value int64, names ...string) {
 		for _, name := range names {
-			figures = append(figures, figure{sysPrefix + name, strconv.FormatInt(value, 10)})
+			figures = append(figures, sysValue{sysPrefix + name, strconv.FormatInt(value, 10)})
 		}
 	}
 	gauge(traffic.Clients, "clients/connected", "clients/active")
@@ -122,7 +122,7 @@ func (y *sys) measure() []figure {
 	return y.appendLoad(figures, elapsed, dropped, "publish/dropped")
 }
 
-type holdings struct{ absent, messages, unacked, bytes int64 }
+type queueTotals struct{ absent, messages, unacked, bytes int64 }
 
 // An activity holds counters of which one moves whenever a queue's holdings do.
 type activity struct {
@@ -130,8 +130,8 @@ type activity struct {
 	queues, syncs, traffic, losses int64
 }
 
-// holdings spares an idle broker the look at every queue.
-func (y *sys) holdings(stats core.Stats) holdings {
+// queueTotals spares an idle broker the look at every queue.
+func (y *sys) queueTotals(stats core.Stats) queueTotals {
 	now := activity{Usage: stats.Usage, queues: stats.Queues, syncs: stats.Syncs, losses: total(stats.Dead) + total(stats.Dropped)}
 	for _, t := range stats.Protocols {
 		now.traffic += t.Received + t.Sent
@@ -149,7 +149,7 @@ func total(counts map[core.Reason]int64) (sum int64) {
 	return sum
 }
 
-func (y *sys) measureQueues() (h holdings) {
+func (y *sys) measureQueues() (h queueTotals) {
 	queues, _ := y.server.broker.List("") // like the other figures, these are of the partitions that are there
 	for stats := range queues {
 		h.messages += stats.Ready + stats.Delayed + stats.Unacked
@@ -168,7 +168,7 @@ func heapBytes() int64 {
 	return int64(sample[0].Value.Uint64())
 }
 
-func (y *sys) appendLoad(figures []figure, elapsed time.Duration, count int64, names ...string) []figure {
+func (y *sys) appendLoad(figures []sysValue, elapsed time.Duration, count int64, names ...string) []sysValue {
 	l := y.loads[names[0]]
 	if l == nil {
 		l = &load{count: count}
@@ -181,7 +181,7 @@ func (y *sys) appendLoad(figures []figure, elapsed time.Duration, count int64, n
 		l.averages[i] = rate + (l.averages[i]-rate)*math.Exp(-minutes/float64(span))
 		for _, name := range names {
 			topic := sysPrefix + "load/" + name + "/" + strconv.Itoa(span) + "min"
-			figures = append(figures, figure{topic, strconv.FormatFloat(l.averages[i], 'f', 2, 64)})
+			figures = append(figures, sysValue{topic, strconv.FormatFloat(l.averages[i], 'f', 2, 64)})
 		}
 	}
 	return figures

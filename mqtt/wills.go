@@ -19,9 +19,9 @@ const (
 	willTable = "mqtt.wills"
 	willRetry = time.Second // while a limit blocks it
 
-	// A blocked will whose client is back waits on under the client id, asideMark and a number below willsAside.
-	asideMark  = "\x00" // which no client id holds
-	willsAside = 16
+	// A blocked will whose client is back waits on under the client id, deferredMark and a number below maxDeferredWills.
+	deferredMark     = "\x00" // which no client id holds
+	maxDeferredWills = 16
 )
 
 // wills keeps every will in the store, by client id. So a broker that stops or
@@ -92,8 +92,8 @@ func (w *wills) overdue(id string, sessionEnded bool) bool {
 	return err == nil && (sessionEnded || kept.Due <= core.Now())
 }
 
-// setAside copies a will to another key.
-func (w *wills) setAside(id, key string) {
+// copyDeferred copies a will to another key.
+func (w *wills) copyDeferred(id, key string) {
 	record, _ := w.table.Get(id)
 	kept, _, _ := readWill(record) // overdue has read it
 	kept.Retain = false            // it must not replace what its client has retained since
@@ -147,7 +147,7 @@ func readWill(record []byte) (kept will, properties codec.Properties, err error)
 // publish sends the will and removes it in one commit, under its user's permissions as they are now.
 // A broker that is stopping takes no client, which leaves the will for its next run.
 func (w *wills) publish(key string, kept will, properties codec.Properties) error {
-	id, _, _ := strings.Cut(key, asideMark)
+	id, _, _ := strings.Cut(key, deferredMark)
 	m, err := kept.message(id, properties)
 	if err != nil {
 		return err

@@ -37,14 +37,14 @@ type settler interface {
 	Reject(*core.Delivery)
 }
 
-// A verdict is the method of a settler that an ACK or a NACK stands for.
-type verdict func(settler, *core.Delivery)
+// An ackAction is the method of a settler that an ACK or a NACK stands for.
+type ackAction func(settler, *core.Delivery)
 
 // A settlement is an ACK or a NACK.
 type settlement struct {
-	id      ackID
-	of      *subscription // nil if the frame did not say
-	verdict verdict
+	id     ackID
+	of     *subscription // nil if the frame did not say
+	action ackAction
 }
 
 // acknowledge ignores an ack that names no unacked delivery of this connection.
@@ -62,7 +62,7 @@ func (c *connection) acknowledge(f *stompframe.Frame) error {
 	if err != nil {
 		return err
 	}
-	s := settlement{id: parseAckID(text), verdict: c.verdictOf(f)}
+	s := settlement{id: parseAckID(text), action: c.actionOf(f)}
 	if name, ok := f.Lookup("subscription"); ok && len(name) > 0 && s.id.serial == 0 {
 		s.of = c.ledger.holder(s.id, c.subscriptions[string(name)])
 		if s.of == nil {
@@ -76,7 +76,7 @@ func (c *connection) acknowledge(f *stompframe.Frame) error {
 	return nil
 }
 
-func (c *connection) verdictOf(f *stompframe.Frame) verdict {
+func (c *connection) actionOf(f *stompframe.Frame) ackAction {
 	if f.Command == stompframe.Ack {
 		return settler.Ack
 	}
@@ -92,7 +92,7 @@ func (c *connection) settle(by settler, s settlement) {
 		s.of.widen(c.ledger.reserved(s.of))
 	}
 	for _, d := range c.settling {
-		s.verdict(by, d)
+		s.action(by, d)
 	}
 	clear(c.settling)
 }

@@ -21,12 +21,12 @@ const (
 type browsers struct {
 	count   atomic.Int32
 	running sync.WaitGroup
-	turn    sync.Mutex // held until a batch is written, so that only one waits in the client at a time
+	sendMu  sync.Mutex // held until a batch is written, so that only one waits in the client at a time
 }
 
 func (b *browsers) send(client *core.Client, batch []byte) error {
-	b.turn.Lock()
-	defer b.turn.Unlock()
+	b.sendMu.Lock()
+	defer b.sendMu.Unlock()
 	client.Send(batch)
 	return client.AwaitWritten()
 }
@@ -75,7 +75,8 @@ func (e *encoder) browse(from core.Address, wants core.Selector) error {
 			continue
 		}
 		b = stompframe.AppendMessageHeaders(e.appendCopyStart(b, from, m), c.version, m, m.Deadline)
-		if b = stompframe.Finish(b, m.Body); len(b) >= browseBatchBytes {
+		b = stompframe.Finish(b, m.Body)
+		if len(b) >= browseBatchBytes {
 			if err := c.browsers.send(c.client, b); err != nil {
 				return err
 			}

@@ -25,12 +25,12 @@ type connection struct {
 	loginMu sync.Mutex // lets stop read client while the login sets it
 	client  *core.Client
 
-	version  stompframe.Version // fixed by the login, and read by the writer too
-	user     core.Identity
-	clientID string
-	session  string
-	origin   string // marks its messages, once a subscription may want to skip them
-	pulse    pulse
+	version    stompframe.Version // fixed by the login, and read by the writer too
+	user       core.Identity
+	clientID   string
+	session    string
+	origin     string // marks its messages, once a subscription may want to skip them
+	heartBeats heartBeatSender
 
 	unpacker stompframe.Unpacker
 	lastSend sendTarget
@@ -59,7 +59,7 @@ func (c *connection) serve() {
 	c.reader.Memory = c.server.broker
 	defer c.reader.Release()
 	if err := c.logIn(); err != nil {
-		c.turnAway(err)
+		c.refuseLogin(err)
 		return
 	}
 	c.reader.BeforeRead, c.reader.Memory = c.client.Flush, c.client
@@ -70,14 +70,14 @@ func (c *connection) serve() {
 
 // end gives back all that the client holds. A nil reason is an orderly goodbye.
 func (c *connection) end(reason error) {
-	c.pulse.stop()
+	c.heartBeats.stop()
 	c.reader.Release()
 	c.client.Close(reason)
 	c.browsers.running.Wait()
 	c.countStaged(-c.transactionBytes)
 	// The writer has ended, so nothing can follow the ERROR. The deadline that
 	// Close set stays: if it cut a frame short, it stops this write too.
-	c.complain(reason)
+	c.writeError(reason)
 }
 
 // stop may be called from any goroutine.
@@ -117,7 +117,7 @@ func (c *connection) readFrames() error {
 			return *refused
 		}
 		if err != nil {
-			return blame(f, err)
+			return withReceipt(f, err)
 		}
 	}
 }
@@ -159,7 +159,7 @@ func (c *connection) disconnect(f *stompframe.Frame) error {
 
 // finish lets all that the client has sent take effect, however long a limit holds that back.
 func (c *connection) finish() error {
-	c.pulse.stop()
+	c.heartBeats.stop()
 	for _, t := range c.transactions {
 		t.release()
 	}
@@ -202,15 +202,15 @@ type refusal struct {
 
 func (r *refusal) Unwrap() error { return r.error }
 
-func blame(f *stompframe.Frame, err error) error {
+func withReceipt(f *stompframe.Frame, err error) error {
 	if id, ok := f.Lookup("receipt"); ok {
 		return &refusal{err, string(id)}
 	}
 	return err
 }
 
-// complain writes the ERROR frame for err, unless the client has left.
-func (c *connection) complain(err error) {
+// writeError writes the ERROR frame for err, unless the client has left.
+func (c *connection) writeError(err error) {
 	if err == nil || errors.Is(err, io.EOF) {
 		return
 	}

@@ -49,7 +49,7 @@ func (c *connection) lockBacklogs() (unlock func()) {
 // resume attaches to a durable subscription's backlog, which it makes on first use.
 func (c *connection) resume(r *request, name durableName, filters []string) error {
 	defer c.lockBacklogs()()
-	if err := c.checkAhead(r, filters); err != nil {
+	if err := c.precheck(r, filters); err != nil {
 		return err
 	}
 	backlog, err := c.backlogName(name, r.destination)
@@ -79,8 +79,8 @@ func (c *connection) resume(r *request, name durableName, filters []string) erro
 	return nil
 }
 
-// checkAhead reports why r will be refused. It must then leave no backlog behind, and change none.
-func (c *connection) checkAhead(r *request, filters []string) error {
+// precheck reports why r will be refused. It must then leave no backlog behind, and change none.
+func (c *connection) precheck(r *request, filters []string) error {
 	_, err := c.server.broker.Selector(r.selector)
 	for _, filter := range filters {
 		err = cmp.Or(err, c.server.broker.Authorize(c.user, core.ActionSubscribe, core.TopicAddress(filter)))
@@ -103,14 +103,16 @@ func (c *connection) forget(name durableName, destination string) error {
 		return fmt.Errorf("%w: backlog %.200q belongs to another user", core.ErrDenied, backlog)
 	}
 	c.client.Flush()
-	if err = c.server.broker.Delete(context.Background(), backlog); errors.Is(err, core.ErrNotFound) {
+	err = c.server.broker.Delete(context.Background(), backlog)
+	if errors.Is(err, core.ErrNotFound) {
 		return nil
 	}
 	return err
 }
 
 func (c *connection) describe(backlog string) (q core.QueueInfo, exists bool, err error) {
-	if q, err = c.server.broker.Describe(context.Background(), backlog); errors.Is(err, core.ErrNotFound) {
+	q, err = c.server.broker.Describe(context.Background(), backlog)
+	if errors.Is(err, core.ErrNotFound) {
 		return q, false, nil
 	}
 	return q, err == nil, err
@@ -130,7 +132,8 @@ func (c *connection) backlogName(name durableName, destination string) (string, 
 	if err != nil || exists && string(q.Table[destinationKey]) != destination {
 		return qualified, err
 	}
-	if _, exists, err = c.describe(qualified); exists {
+	_, exists, err = c.describe(qualified)
+	if exists {
 		return qualified, nil
 	}
 	return backlog, err

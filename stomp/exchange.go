@@ -38,7 +38,8 @@ func exchangeDestination(a core.Address) string {
 		return ""
 	}
 	name, key, keyed := strings.Cut(strings.TrimPrefix(mapping.Destination(core.TopicAddress(rest)), "/topic/"), ".")
-	if name = exchangePrefix + strings.ReplaceAll(name, "/", "."); keyed {
+	name = exchangePrefix + strings.ReplaceAll(name, "/", ".")
+	if keyed {
 		return name + "/" + key
 	}
 	return name

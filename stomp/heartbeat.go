@@ -45,22 +45,22 @@ func (h heartBeats) String() string {
 	return fmt.Sprintf("%d,%d", h.outgoing.Milliseconds(), h.incoming.Milliseconds())
 }
 
-// patience is how long the client may be silent: it may miss one beat, and be late with the next.
-func (h heartBeats) patience() time.Duration {
+// readTimeout is how long the client may be silent: it may miss one beat, and be late with the next.
+func (h heartBeats) readTimeout() time.Duration {
 	if h.incoming == 0 {
 		return 0
 	}
 	return 2*h.incoming + beatMargin
 }
 
-// A pulse sends heart-beats from a timer. It does not look whether frames went
+// A heartBeatSender sends heart-beats from a timer. It does not look whether frames went
 // out meanwhile: a byte more costs less than keeping track would.
-type pulse struct {
+type heartBeatSender struct {
 	mu    sync.Mutex
 	timer *time.Timer // nil unless running
 }
 
-func (p *pulse) start(client *core.Client, interval time.Duration) {
+func (p *heartBeatSender) start(client *core.Client, interval time.Duration) {
 	if interval == 0 {
 		return
 	}
@@ -78,7 +78,7 @@ func (p *pulse) start(client *core.Client, interval time.Duration) {
 }
 
 // stop also waits for a beat that is under way.
-func (p *pulse) stop() {
+func (p *heartBeatSender) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.timer != nil {

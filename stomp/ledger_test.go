@@ -76,7 +76,8 @@ func (m *ledgerModel) resubscribe(t *rapid.T) {
 func (m *ledgerModel) check(t *rapid.T) {
 	messages, reserved := map[uint64]bool{}, map[*subscription]int{}
 	for _, e := range m.list {
-		if messages[e.message] = true; e.reserved {
+		messages[e.message] = true
+		if e.reserved {
 			reserved[e.subscription]++
 		}
 	}

@@ -15,13 +15,13 @@ import (
 
 const (
 	supportedVersions = "1.0,1.1,1.2"
-	farewellTimeout   = time.Second
+	errorWriteTimeout = time.Second
 )
 
 var errNoVersion = errors.New("no version in common: this server speaks STOMP " + supportedVersions)
 
-// strangerLimits bound what a client can make the server hold before it has logged in.
-var strangerLimits = core.Limits{MessageSize: 4 << 10, Headers: 100, HeaderSize: 60 << 10}
+// preLoginLimits bound what a client can make the server hold before it has logged in.
+var preLoginLimits = core.Limits{MessageSize: 4 << 10, Headers: 100, HeaderSize: 60 << 10}
 
 func (c *connection) logIn() error {
 	f, err := c.readConnect()
@@ -50,9 +50,9 @@ func (c *connection) logIn() error {
 		return err
 	}
 	c.decoder.Version = c.version
-	c.reader.SetIdleTimeout(beats.patience())
+	c.reader.SetIdleTimeout(beats.readTimeout())
 	c.client.Send(c.connected(beats))
-	c.pulse.start(c.client, beats.outgoing)
+	c.heartBeats.start(c.client, beats.outgoing)
 	return nil
 }
 
@@ -64,15 +64,15 @@ func (c *connection) readConnect() (*stompframe.Frame, error) {
 		_ = c.conn.SetWriteDeadline(deadline) // for the TLS handshake; on a closed connection the read fails
 		defer func() { _ = c.conn.SetWriteDeadline(time.Time{}) }()
 	}
-	c.decoder.Limits = &strangerLimits
+	c.decoder.Limits = &preLoginLimits
 	f, err := c.decoder.Read(c.reader)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, fmt.Errorf("no CONNECT came in time: limits.login_timeout is %v", timeout)
 	case f.Command != 0 && f.Command != stompframe.Connect:
-		return nil, blame(f, fmt.Errorf("%w %v: the first frame must be CONNECT or STOMP", core.ErrInvalid, f.Command))
+		return nil, withReceipt(f, fmt.Errorf("%w %v: the first frame must be CONNECT or STOMP", core.ErrInvalid, f.Command))
 	case errors.Is(err, core.ErrTooLarge):
-		return nil, fmt.Errorf("%w: CONNECT may have %d headers and %d bytes", core.ErrTooLarge, strangerLimits.Headers, strangerLimits.HeaderSize)
+		return nil, fmt.Errorf("%w: CONNECT may have %d headers and %d bytes", core.ErrTooLarge, preLoginLimits.Headers, preLoginLimits.HeaderSize)
 	}
 	return f, err
 }
@@ -141,13 +141,13 @@ func (c *connection) connected(beats heartBeats) []byte {
 	return stompframe.Finish(b, nil)
 }
 
-// turnAway ends a connection that has no client, and so no writer.
-func (c *connection) turnAway(reason error) {
+// refuseLogin ends a connection that has no client, and so no writer.
+func (c *connection) refuseLogin(reason error) {
 	if transport.PeerLeft(reason) {
 		return // a port check
 	}
 	c.server.options.Load().Log.Info("client refused", "protocol", "stomp",
 		"client", transport.Excerpt(c.clientID), "user", transport.Excerpt(c.user.Name), "remote", c.conn.RemoteAddr().String(), "reason", reason)
-	_ = c.conn.SetWriteDeadline(time.Now().Add(farewellTimeout))
-	c.complain(reason)
+	_ = c.conn.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
+	c.writeError(reason)
 }

@@ -9,7 +9,7 @@ import (
 // share attaches to the backlog stomp:NAME, whose consumers take turns. That is
 // what RabbitMQ makes of x-queue-name on a topic subscription that is not durable.
 func (c *connection) share(r *request, name string, filters []string) error {
-	if err := cmp.Or(checkName("x-queue-name", name), c.checkAhead(r, filters)); err != nil {
+	if err := cmp.Or(checkName("x-queue-name", name), c.precheck(r, filters)); err != nil {
 		return err
 	}
 	consumer, err := c.client.Join(backlogPrefix+clientEscaper.Replace(name), core.BacklogOptions{AutoDelete: true}, r.consumerOptions(""))

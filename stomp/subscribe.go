@@ -30,7 +30,8 @@ func (c *connection) subscribe(f *stompframe.Frame) error {
 	if err != nil {
 		return err
 	}
-	if c.client.AwaitForwarded(); isSet(f, "browser") {
+	c.client.AwaitForwarded()
+	if isSet(f, "browser") {
 		return c.browse(r)
 	}
 	if err := c.prepare(r); err != nil {

@@ -68,7 +68,8 @@ func (c *connection) stage(t *transaction, messages []*core.Message) error {
 }
 
 func (c *connection) stageSettlement(t *transaction, s settlement) error {
-	if s.id, s.of = c.ledger.reserve(s.id, s.of); s.of == nil {
+	s.id, s.of = c.ledger.reserve(s.id, s.of)
+	if s.of == nil {
 		return nil
 	}
 	s.of.hold()

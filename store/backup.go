@@ -50,7 +50,7 @@ func (p *partition) snapshot(w io.Writer, size chan<- int64, giveWay func()) (er
 	p.backups++
 	resume := sync.OnceFunc(p.writeMu.Unlock)
 	defer resume()
-	if err := p.complete(); err != nil {
+	if err := p.completeLocked(); err != nil {
 		return err
 	}
 	var watching sync.WaitGroup

@@ -67,8 +67,8 @@ func readBatch(r *binenc.Reader) (*core.Batch, error) {
 	return batch, damage(r)
 }
 
-// weight estimates what a batch takes in the log and, until it reaches bbolt, in memory.
-func weight(batch *core.Batch) int64 {
+// estimateBytes estimates what a batch takes in the log and, until it reaches bbolt, in memory.
+func estimateBytes(batch *core.Batch) int64 {
 	const each = 48
 	n := each * (len(batch.Messages) + len(batch.Changes) + len(batch.State))
 	for _, s := range batch.Messages {

@@ -71,7 +71,8 @@ func (b *block) reset(id uint64) { b.id, b.members, b.holds = id, b.members[:0],
 // length returns the bytes of all bodies, and of those that are live.
 func (b *block) length() (all, live int) {
 	for i := range b.members {
-		if all += b.members[i].length; len(b.members[i].holds) > 0 {
+		all += b.members[i].length
+		if len(b.members[i].holds) > 0 {
 			live += b.members[i].length
 		}
 	}
@@ -137,7 +138,8 @@ func (b *block) readLayout(key, record []byte) (binenc.Reader, error) {
 	for range r.Count() {
 		m.id += r.Uint()
 		length := r.Uint()
-		if m.offset += m.length; uint64(m.offset)+length>>1 >= longest {
+		m.offset += m.length
+		if uint64(m.offset)+length>>1 >= longest {
 			return r, b.fault(errMalformed)
 		}
 		m.length, m.holds = int(length>>1), unread[:length&1]
@@ -162,7 +164,8 @@ func (b *block) read(key, record []byte) error {
 			continue
 		}
 		size := r.Uint()
-		if m.size, m.priority = uint32(size>>1), int8(r.Byte()); size&1 != 0 {
+		m.size, m.priority = uint32(size>>1), int8(r.Byte())
+		if size&1 != 0 {
 			topic = r.Text()
 		}
 		start := len(b.holds)
@@ -188,15 +191,18 @@ func (b *block) fault(err error) error {
 func seekBlock(index *bolt.Cursor, id uint64) (key, record []byte) {
 	var next [idBytes]byte
 	binary.BigEndian.PutUint64(next[:], id+1)
-	if key, _ = index.First(); key == nil || bytes.Compare(key, next[:]) >= 0 {
+	key, _ = index.First()
+	if key == nil || bytes.Compare(key, next[:]) >= 0 {
 		return nil, nil
 	}
-	if key, _ = index.Seek(next[:]); key == nil {
+	key, _ = index.Seek(next[:])
+	if key == nil {
 		return index.Last()
 	}
 	// The bound is for a damaged file, in which the first key may not be where it belongs.
 	for range index.Bucket().Tx().Size() / pageSize {
-		if key, record = index.Prev(); key != nil {
+		key, record = index.Prev()
+		if key != nil {
 			break
 		}
 	}

@@ -19,12 +19,13 @@ func (p *partition) Commit(batch *core.Batch) error {
 	var last *core.Message
 	rising := true
 	if n := len(batch.Messages); n > 0 {
-		if last = batch.Messages[n-1].Message; last == p.logged {
+		last = batch.Messages[n-1].Message
+		if last == p.logged {
 			return nil // the same batch again
 		}
 		rising, p.lastID = batch.Messages[0].Message.ID > p.lastID, last.ID
 	}
-	if rising && p.suitsLog(batch) {
+	if rising && p.suitsLogLocked(batch) {
 		switch fits, err := p.wal.append(batch); {
 		case err != nil:
 			p.failure = p.describe(err)
@@ -36,22 +37,22 @@ func (p *partition) Commit(batch *core.Batch) error {
 			return nil
 		}
 	}
-	return p.fold(batch, p.nextTerm())
+	return p.foldLocked(batch, p.nextGenerationLocked())
 }
 
-// suitsLog reports whether a batch is small enough to gain from being written
+// suitsLogLocked reports whether a batch is small enough to gain from being written
 // twice. Near the limit none is, because a release makes room only in bbolt.
-func (p *partition) suitsLog(batch *core.Batch) bool {
-	size, limit := p.census.term.size, p.store.limit.Load()
+func (p *partition) suitsLogLocked(batch *core.Batch) bool {
+	size, limit := p.meta.generation.size, p.store.limit.Load()
 	if size == 0 || limit > 0 && p.Used() > limit/2 {
 		return false
 	}
-	w := weight(batch)
+	w := estimateBytes(batch)
 	return w <= size/4 && p.recent.weight+w <= size
 }
 
-// nextTerm makes the log if need be. Without one, every commit goes to bbolt.
-func (p *partition) nextTerm() term {
+// nextGenerationLocked makes the log if need be. Without one, every commit goes to bbolt.
+func (p *partition) nextGenerationLocked() walGeneration {
 	if p.wal == nil && !p.db.NoSync && !p.walRefused {
 		var err error
 		if p.wal, err = p.store.createWAL(walPath(p.path), p.store.growthStep()); err != nil {
@@ -60,15 +61,15 @@ func (p *partition) nextTerm() term {
 		}
 	}
 	if p.wal == nil {
-		return term{}
+		return walGeneration{}
 	}
 	return p.wal.restart()
 }
 
-// fold commits the recent batches to bbolt, and one more. That ends the log's term. p.writeMu is held.
-func (p *partition) fold(batch *core.Batch, next term) error {
-	err := p.write(func(e *editor) error {
-		p.census.term = next
+// foldLocked commits the recent batches to bbolt, and one more. That ends the log's generation.
+func (p *partition) foldLocked(batch *core.Batch, next walGeneration) error {
+	err := p.writeLocked(func(e *editor) error {
+		p.meta.generation = next
 		return errors.Join(e.apply(&p.recent.Batch), e.apply(batch))
 	})
 	if err == nil {
@@ -83,16 +84,16 @@ func (p *partition) foldRecent() {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	if p.recent.weight > 0 {
-		_ = p.fold(new(core.Batch), p.nextTerm()) // the next Commit reports a failure
+		_ = p.foldLocked(new(core.Batch), p.nextGenerationLocked()) // the next Commit reports a failure
 	}
 }
 
-// complete makes the bbolt file whole by itself, until the next commit. p.writeMu is held.
-func (p *partition) complete() error {
-	if p.census.term == (term{}) {
+// completeLocked makes the bbolt file whole by itself, until the next commit.
+func (p *partition) completeLocked() error {
+	if p.meta.generation == (walGeneration{}) {
 		return nil
 	}
-	return p.fold(new(core.Batch), term{})
+	return p.foldLocked(new(core.Batch), walGeneration{})
 }
 
 // closeWAL also removes the log, unless the bbolt file may need it.
@@ -101,7 +102,7 @@ func (p *partition) closeWAL() error {
 		return nil
 	}
 	err := p.wal.file.Close()
-	if p.failure == nil && p.census.term == (term{}) {
+	if p.failure == nil && p.meta.generation == (walGeneration{}) {
 		err = errors.Join(err, os.Remove(walPath(p.path)))
 	}
 	return err
@@ -111,17 +112,17 @@ func (p *partition) closeWAL() error {
 // commit. A longer list is left out, and found again by a scan after a crash.
 const maxSyncedFreelist = 2048
 
-// write makes one synced bbolt commit. p.writeMu is held.
-func (p *partition) write(edit func(*editor) error) error {
+// writeLocked makes one synced bbolt commit.
+func (p *partition) writeLocked(edit func(*editor) error) error {
 	if p.failure != nil {
 		return p.failure
 	}
-	e, before := &p.editor, p.census
-	p.census.freelistOmitted = p.store.scratch || p.db.Stats().FreePageN > maxSyncedFreelist
-	p.db.NoFreelistSync, p.db.AllocSize = p.census.freelistOmitted, int(p.store.growthStep())
-	err := guard(func() error {
+	e, before := &p.editor, p.meta
+	p.meta.freelistOmitted = p.store.scratch || p.db.Stats().FreePageN > maxSyncedFreelist
+	p.db.NoFreelistSync, p.db.AllocSize = p.meta.freelistOmitted, int(p.store.growthStep())
+	err := catchDamage(func() error {
 		return p.db.Update(func(tx *bolt.Tx) error {
-			e.begin(tx, &p.census, p.repackBudget(), p.copy != nil)
+			e.begin(tx, &p.meta, p.repackBudget(), p.copy != nil)
 			if err := edit(e); err != nil {
 				return err
 			}
@@ -131,9 +132,10 @@ func (p *partition) write(edit func(*editor) error) error {
 	if err == nil {
 		err = p.remeasure()
 	} else {
-		p.census = before
+		p.meta = before
 	}
-	if p.failure = p.describe(err); err == nil && p.copy != nil {
+	p.failure = p.describe(err)
+	if err == nil && p.copy != nil {
 		p.copy.mirror(e.edits)
 	}
 	e.forget()
@@ -144,7 +146,7 @@ func (p *partition) write(edit func(*editor) error) error {
 // twice until it is synced, and a file at its limit has little room for that.
 func (p *partition) repackBudget() int { return int(max(p.store.growthStep(), blockBytes)) }
 
-// remeasure works out Used. p.writeMu is held.
+// remeasure works out Used.
 func (p *partition) remeasure() error {
 	var end int64 // of the pages that were ever in use
 	if err := p.db.View(func(tx *bolt.Tx) error { end = tx.Size(); return nil }); err != nil {

@@ -68,7 +68,7 @@ func (p *partition) running() bool {
 func (p *partition) closeGaps() bool {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
-	return len(p.editor.sparse) > 0 && p.write((*editor).repackSparse) == nil
+	return len(p.editor.sparse) > 0 && p.writeLocked((*editor).repackSparse) == nil
 }
 
 // compact shrinks the file if that is due.
@@ -94,7 +94,7 @@ func (p *partition) startCompaction() (*compaction, error) {
 	// By the peak, so that a file which traffic fills and drains is left alone.
 	peak := p.peak
 	p.peak = p.filed
-	if p.size() <= 2*peak+2*p.store.growthStep()+16*pageSize || !p.mayCompact() {
+	if p.size() <= 2*peak+2*p.store.growthStep()+16*pageSize || !p.mayCompactLocked() {
 		return nil, errCalledOff
 	}
 	db, err := p.store.createFile(p.path + copySuffix)
@@ -113,10 +113,10 @@ func (p *partition) size() int64 {
 	return info.Size()
 }
 
-// mayCompact reports whether both files fit in the limit and a tenth, and nothing else is in the way. p.writeMu is held.
-func (p *partition) mayCompact() bool {
+// mayCompactLocked reports whether both files fit in the limit and a tenth, and nothing else is in the way.
+func (p *partition) mayCompactLocked() bool {
 	limit := p.store.limit.Load()
-	size, copied := p.size()+p.census.term.size, p.Used()+2*p.store.growthStep()+8*pageSize
+	size, copied := p.size()+p.meta.generation.size, p.Used()+2*p.store.growthStep()+8*pageSize
 	// A file that is over its limit, because that was lowered, must be able to shrink too.
 	fits := limit == 0 || size+copied <= limit+limit/10 || size > limit+limit/20 && copied <= size/2
 	return fits && p.backups == 0 && p.failure == nil && p.running()
@@ -130,12 +130,12 @@ func (p *partition) advance(c *compaction) (old *bolt.DB, err error) {
 	switch {
 	case c.err != nil:
 		err = c.err
-	case !p.mayCompact():
+	case !p.mayCompactLocked():
 		err = errCalledOff
 	case c.bucket < bucketCount:
 		err = p.read(c.step)
 	default:
-		old, err = p.swap(c.db)
+		old, err = p.swapLocked(c.db)
 	}
 	if old != nil || err != nil {
 		p.copy = nil
@@ -155,7 +155,8 @@ func (c *compaction) step(from *bolt.Tx) error {
 					return err
 				}
 				// A step starts with the last one's key, which could take the whole budget again.
-				if budget -= len(key) + len(value); budget <= 0 && !bytes.Equal(key, c.last) {
+				budget -= len(key) + len(value)
+				if budget <= 0 && !bytes.Equal(key, c.last) {
 					c.last = slices.Clone(key)
 					return nil
 				}
@@ -183,12 +184,13 @@ func (c *compaction) mirror(edits []edit) {
 	})
 }
 
-// swap makes the copy the partition's file, and returns the old one once it has done so. p.writeMu is held.
-func (p *partition) swap(next *bolt.DB) (old *bolt.DB, err error) {
-	if err := checkpoint(next, p.census); err != nil {
+// swapLocked makes the copy the partition's file, and returns the old one once it has done so.
+func (p *partition) swapLocked(next *bolt.DB) (old *bolt.DB, err error) {
+	if err := checkpoint(next, p.meta); err != nil {
 		return nil, err
 	}
-	if next.NoSync = p.db.NoSync; !next.NoSync {
+	next.NoSync = p.db.NoSync
+	if !next.NoSync {
 		if err := next.Sync(); err != nil {
 			return nil, err
 		}
@@ -210,6 +212,6 @@ func (p *partition) swap(next *bolt.DB) (old *bolt.DB, err error) {
 	}
 	p.db = next
 	// Until the folder is synced, a crash could bring back the old file, without the commits that follow.
-	p.failure = p.describe(p.store.syncFolder())
+	p.failure = p.describe(p.store.SyncFolder())
 	return old, errors.Join(p.failure, p.remeasure())
 }

@@ -14,7 +14,7 @@ import (
 type editor struct {
 	tx      *bolt.Tx
 	buckets [bucketCount]*bolt.Bucket
-	census  *census
+	meta    *metaRecord
 	budget  int // bytes that it may still move to close gaps
 	commits int
 
@@ -38,8 +38,8 @@ type edit struct {
 
 const keptArenaBytes = 8 << 20
 
-func (e *editor) begin(tx *bolt.Tx, c *census, budget int, noting bool) {
-	e.tx, e.census, e.budget, e.noting = tx, c, budget, noting
+func (e *editor) begin(tx *bolt.Tx, c *metaRecord, budget int, noting bool) {
+	e.tx, e.meta, e.budget, e.noting = tx, c, budget, noting
 	e.buckets = openBuckets(tx)
 	e.buckets[stateBucket].FillPercent = bolt.DefaultFillPercent
 }
@@ -56,11 +56,11 @@ func openBuckets(tx *bolt.Tx) (buckets [bucketCount]*bolt.Bucket) {
 func (e *editor) end() error {
 	e.commits++
 	start := len(e.arena)
-	e.arena = e.census.append(e.arena)
-	if err := e.tx.Bucket(metaBucket).Put(censusKey, e.arena[start:]); err != nil || e.replicate == nil {
+	e.arena = e.meta.append(e.arena)
+	if err := e.tx.Bucket(metaBucket).Put(metaRecordKey, e.arena[start:]); err != nil || e.replicate == nil {
 		return err
 	}
-	return e.replicate(e.records, e.census.total())
+	return e.replicate(e.records, e.meta.total())
 }
 
 // forget lets go of the transaction once it is committed.
@@ -131,7 +131,7 @@ func (e *editor) add(messages []core.Stored, changes []core.Change) error {
 		}
 		b.id = b.members[0].id
 		if e.buckets[indexBucket].Get(idKey(b.id)) == nil {
-			e.census.blocks++
+			e.meta.blocks++
 		}
 		if err := errors.Join(e.putBodies(e.arena[start:], 0), e.putTail(tail, pieces(len(e.arena)-start)), e.putIndex()); err != nil {
 			return err
@@ -149,7 +149,8 @@ func (e *editor) addMember(s core.Stored, changes []core.Change, blockStart int)
 	holds := b.holds[first:]
 	sortHolds(holds)
 	holds = changed(holds, changes)
-	if b.holds = b.holds[:first+len(holds)]; len(holds) == 0 {
+	b.holds = b.holds[:first+len(holds)]
+	if len(holds) == 0 {
 		return nil
 	}
 	added := newMember(m, holds)
@@ -196,7 +197,8 @@ func (e *editor) change(changes []core.Change) error {
 		for i := range b.members {
 			if m := &b.members[i]; len(m.holds) > 0 {
 				var own []core.Change
-				if own, changes = cut(changes, m.id); len(own) > 0 {
+				own, changes = cut(changes, m.id)
+				if len(own) > 0 {
 					m.holds = changed(m.holds, own)
 				}
 			}
@@ -214,7 +216,7 @@ func (e *editor) rewrite() error {
 	delete(e.sparse, b.id)
 	switch all, live := b.length(); {
 	case live == 0:
-		e.census.blocks--
+		e.meta.blocks--
 		return errors.Join(e.putBodies(nil, pieces(all)), e.set(indexBucket, idKey(b.id), nil))
 	case !sparse(all, live):
 	case e.budget > 0:
@@ -291,12 +293,12 @@ func (e *editor) putIndex() error {
 func (e *editor) setState(s core.State) error {
 	key := stateKey(s.Key)
 	if e.buckets[stateBucket].Get(key) != nil {
-		e.census.states--
+		e.meta.states--
 	}
 	if s.Value == nil {
 		return e.set(stateBucket, key, nil)
 	}
-	e.census.states++
+	e.meta.states++
 	start := len(e.arena)
 	e.arena = appendState(e.arena, key, s)
 	return e.set(stateBucket, key, e.arena[start:])

@@ -27,45 +27,45 @@ const (
 )
 
 var (
-	bucketNames = [bucketCount][]byte{[]byte("state"), []byte("index"), []byte("bodies")}
-	metaBucket  = []byte("meta")
-	formatKey   = []byte("format") // in decimal, so that every release can read it
-	censusKey   = []byte("census")
+	bucketNames   = [bucketCount][]byte{[]byte("state"), []byte("index"), []byte("bodies")}
+	metaBucket    = []byte("meta")
+	formatKey     = []byte("format") // in decimal, so that every release can read it
+	metaRecordKey = []byte("census")
 )
 
 // errDamaged marks bytes that are not what was written.
 var errDamaged = errors.New("damaged")
 
-// A census is written with each commit. bbolt has no checksum on its pages, so
+// A metaRecord is written with each commit. bbolt has no checksum on its pages, so
 // without one a damaged page could hide records and nobody would know.
-type census struct {
+type metaRecord struct {
 	states, blocks  uint64
 	freelistOmitted bool
-	term            term
+	generation      walGeneration
 }
 
-func (c census) append(b []byte) []byte {
+func (c metaRecord) append(b []byte) []byte {
 	start := len(b)
 	b = binary.AppendUvarint(binary.AppendUvarint(reserveChecksum(b), c.states), c.blocks)
-	b = append(append(b, flag(c.freelistOmitted, 1)), c.term.mark[:]...)
-	b = binary.AppendVarint(b, c.term.size)
-	seal(b[start:], censusKey)
+	b = append(append(b, flag(c.freelistOmitted, 1)), c.generation.mark[:]...)
+	b = binary.AppendVarint(b, c.generation.size)
+	seal(b[start:], metaRecordKey)
 	return b
 }
 
-func readCensus(tx *bolt.Tx) (census, error) {
-	r, err := unseal(tx.Bucket(metaBucket).Get(censusKey), censusKey)
+func readMeta(tx *bolt.Tx) (metaRecord, error) {
+	r, err := unseal(tx.Bucket(metaBucket).Get(metaRecordKey), metaRecordKey)
 	if err != nil {
-		return census{}, fmt.Errorf("the count of records is %w", err)
+		return metaRecord{}, fmt.Errorf("the count of records is %w", err)
 	}
-	c := census{states: r.Uint(), blocks: r.Uint(), freelistOmitted: r.Byte() != 0}
-	copy(c.term.mark[:], r.Take(markBytes))
-	c.term.size = r.Int()
+	c := metaRecord{states: r.Uint(), blocks: r.Uint(), freelistOmitted: r.Byte() != 0}
+	copy(c.generation.mark[:], r.Take(markBytes))
+	c.generation.size = r.Int()
 	return c, damage(&r)
 }
 
-// guard turns the panics and faults with which bbolt meets a damaged file into errors.
-func guard(step func() error) (err error) {
+// catchDamage turns the panics and faults with which bbolt meets a damaged file into errors.
+func catchDamage(step func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -87,8 +87,9 @@ func (s *Store) openFile(path string) (db *bolt.DB, err error) {
 	} else {
 		o.InitialMmapSize = s.mapSize(0)
 	}
-	err = guard(func() (err error) {
-		if db, err = bolt.Open(path, 0o600, o); errors.Is(err, syscall.ENOMEM) {
+	err = catchDamage(func() (err error) {
+		db, err = bolt.Open(path, 0o600, o)
+		if errors.Is(err, syscall.ENOMEM) {
 			o.InitialMmapSize = 0 // the address space is limited
 			db, err = bolt.Open(path, 0o600, o)
 		}
@@ -117,7 +118,7 @@ func (s *Store) createFile(path string) (*bolt.DB, error) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(meta.Put(formatKey, fmt.Append(nil, formatVersion)), meta.Put(censusKey, census{}.append(nil)))
+		return errors.Join(meta.Put(formatKey, fmt.Append(nil, formatVersion)), meta.Put(metaRecordKey, metaRecord{}.append(nil)))
 	})
 	if err != nil {
 		return nil, errors.Join(err, db.Close(), os.Remove(path))
@@ -125,12 +126,12 @@ func (s *Store) createFile(path string) (*bolt.DB, error) {
 	return db, nil
 }
 
-// checkpoint writes the census and the list of free pages, twice: bbolt falls
+// checkpoint writes the meta record and the list of free pages, twice: bbolt falls
 // back to the commit before the last if the last one's page is damaged, and then that loses nothing.
-func checkpoint(db *bolt.DB, c census) error {
+func checkpoint(db *bolt.DB, c metaRecord) error {
 	db.NoFreelistSync, c.freelistOmitted = false, false
-	write := func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(censusKey, c.append(nil)) }
-	return guard(func() error { return errors.Join(db.Update(write), db.Update(write)) })
+	write := func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(metaRecordKey, c.append(nil)) }
+	return catchDamage(func() error { return errors.Join(db.Update(write), db.Update(write)) })
 }
 
 // view opens a file that nobody is writing, and reads it in one transaction.
@@ -142,7 +143,7 @@ func view(path string, read func(tx *bolt.Tx, size int64) error) error {
 	if info.Size() < 4*pageSize {
 		return fmt.Errorf("%w: it is truncated to %d bytes", errDamaged, info.Size())
 	}
-	return guard(func() error {
+	return catchDamage(func() error {
 		db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 		if _, system := errors.AsType[*os.PathError](err); system {
 			return err
@@ -155,18 +156,19 @@ func view(path string, read func(tx *bolt.Tx, size int64) error) error {
 }
 
 // inspect reports why a file must not be opened for writing.
-func inspect(path string) (c census, err error) {
+func inspect(path string) (c metaRecord, err error) {
 	err = view(path, func(tx *bolt.Tx, size int64) error {
 		if err := checkSize(tx, size); err != nil {
 			return err
 		}
-		if err := surveyPages(tx, size); err != nil {
+		if err := checkPageLinks(tx, size); err != nil {
 			return err
 		}
 		if err := checkFormat(tx); err != nil {
 			return err
 		}
-		if c, err = readCensus(tx); err != nil || !c.freelistOmitted {
+		c, err = readMeta(tx)
+		if err != nil || !c.freelistOmitted {
 			return err
 		}
 		// bbolt will walk every page to find the free ones, on a goroutine where a panic cannot be caught.

@@ -10,7 +10,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// What a survey needs to know of bbolt's pages, which are in the machine's byte order.
+// What a pageCheck needs to know of bbolt's pages, which are in the machine's byte order.
 const (
 	pageHeaderBytes = 16
 	pageFlagsAt     = 8
@@ -25,9 +25,9 @@ const (
 // errLoop is the damage that bbolt must not be let near. It would go round until memory runs out, which guard cannot catch.
 var errLoop = fmt.Errorf("%w page: it leads back to itself", errDamaged)
 
-// A survey checks the links between a file's pages, which bbolt trusts blindly:
+// A pageCheck checks the links between a file's pages, which bbolt trusts blindly:
 // each page must have one use. It reads the branches, and hardly a leaf.
-type survey struct {
+type pageCheck struct {
 	file    *os.File
 	claimed []bool // by page id
 	blind   bool   // there is no list of free pages, so any page may be stale
@@ -35,13 +35,13 @@ type survey struct {
 	fault   error
 }
 
-func surveyPages(tx *bolt.Tx, size int64) error {
+func checkPageLinks(tx *bolt.Tx, size int64) error {
 	file, err := os.Open(tx.DB().Path())
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	s := survey{file: file, claimed: make([]bool, min(tx.Size(), size)/pageSize)}
+	s := pageCheck{file: file, claimed: make([]bool, min(tx.Size(), size)/pageSize)}
 	s.claimFree(uint64(tx.ID()) % metaPages)
 	s.claim(uint64(tx.Cursor().Bucket().Root()))
 	for _, name := range append(bucketNames[:], metaBucket) {
@@ -52,7 +52,8 @@ func surveyPages(tx *bolt.Tx, size int64) error {
 				return errLoop
 			}
 		default:
-			if s.height = 0; s.loops([]uint64{uint64(bucket.Root())}) {
+			s.height = 0
+			if s.loops([]uint64{uint64(bucket.Root())}) {
 				return errLoop
 			}
 		}
@@ -61,14 +62,14 @@ func surveyPages(tx *bolt.Tx, size int64) error {
 }
 
 // read returns part of the file, with zeros for what lies outside it.
-func (s *survey) read(page uint64, at, length int) []byte {
+func (s *pageCheck) read(page uint64, at, length int) []byte {
 	b := make([]byte, length)
 	_, _ = s.file.ReadAt(b, int64(page*pageSize)+int64(at)) // bbolt meets the same failure, and reports it
 	return b
 }
 
 // claim reports whether a page exists and had no use yet.
-func (s *survey) claim(page uint64) bool {
+func (s *pageCheck) claim(page uint64) bool {
 	if page >= uint64(len(s.claimed)) || s.claimed[page] {
 		s.fault = fmt.Errorf("%w link to page %d", errDamaged, page)
 		return false
@@ -77,12 +78,13 @@ func (s *survey) claim(page uint64) bool {
 	return true
 }
 
-func (s *survey) claimFree(meta uint64) {
+func (s *pageCheck) claimFree(meta uint64) {
 	for page := range uint64(metaPages) {
 		s.claim(page)
 	}
 	list := binary.NativeEndian.Uint64(s.read(meta, metaFreelistAt, idBytes))
-	if s.blind = list == math.MaxUint64; s.blind || !s.claim(list) {
+	s.blind = list == math.MaxUint64
+	if s.blind || !s.claim(list) {
 		return
 	}
 	at, count := pageHeaderBytes, uint64(binary.NativeEndian.Uint16(s.read(list, pageCountAt, 2)))
@@ -99,7 +101,7 @@ func (s *survey) claimFree(meta uint64) {
 }
 
 // loops goes down from the last page of path as bbolt would, which takes every page but a leaf for a branch.
-func (s *survey) loops(path []uint64) bool {
+func (s *pageCheck) loops(path []uint64) bool {
 	const tallest = 16 // far more than any real tree
 	page := path[len(path)-1]
 	if len(path) > tallest {

@@ -29,7 +29,7 @@ type partition struct {
 
 	writeMu sync.Mutex // taken before dbMu
 	editor  editor
-	census  census
+	meta    metaRecord
 	filed   int64       // the bytes of the bbolt file that are not free
 	peak    int64       // of filed, since the last look at compaction
 	copy    *compaction // the one under way, or nil
@@ -64,16 +64,16 @@ func (p *partition) open() (err error) {
 			return err
 		}
 	}
-	if p.census, err = inspect(p.path); err != nil {
+	if p.meta, err = inspect(p.path); err != nil {
 		return err
 	}
-	if err := readWAL(walPath(p.path), p.census.term, &p.recent); errors.Is(err, errTorn) {
+	if err := readWAL(walPath(p.path), p.meta.generation, &p.recent); errors.Is(err, errTorn) {
 		p.store.log.Warn("the log's last commit is left out; a power failure has cut it short, or it is damaged", "file", walPath(p.path))
 	} else if err != nil {
 		return err
 	}
-	if p.census.term != (term{}) {
-		if p.wal, err = resumeWAL(walPath(p.path), p.census.term); err != nil {
+	if p.meta.generation != (walGeneration{}) {
+		if p.wal, err = resumeWAL(walPath(p.path), p.meta.generation); err != nil {
 			return err
 		}
 	}
@@ -96,7 +96,7 @@ func (p *partition) syncFound() error {
 	if p.wal != nil {
 		err = errors.Join(err, syncData(p.wal.file))
 	}
-	return errors.Join(err, p.store.syncFolder())
+	return errors.Join(err, p.store.SyncFolder())
 }
 
 // create makes the file under another name first, so that a crash leaves none that looks truncated.
@@ -105,13 +105,13 @@ func (p *partition) create() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(checkpoint(db, census{}), db.Sync(), db.Close()); err != nil {
+	if err := errors.Join(checkpoint(db, metaRecord{}), db.Sync(), db.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(p.path+copySuffix, p.path); err != nil {
 		return err
 	}
-	return p.store.syncFolder()
+	return p.store.SyncFolder()
 }
 
 // describe names the file, and says what to do if it is damaged.
@@ -129,7 +129,7 @@ func (p *partition) describe(err error) error {
 func (p *partition) read(step func(*bolt.Tx) error) error {
 	p.dbMu.RLock()
 	defer p.dbMu.RUnlock()
-	return p.describe(guard(func() error { return p.db.View(step) }))
+	return p.describe(catchDamage(func() error { return p.db.View(step) }))
 }
 
 func (p *partition) State() (all []core.State, err error) {
@@ -144,7 +144,7 @@ func (p *partition) State() (all []core.State, err error) {
 		if err != nil {
 			return err
 		}
-		return checkCount("state records", uint64(len(all)), p.census.states)
+		return checkCount("state records", uint64(len(all)), p.meta.states)
 	})
 	o := p.recent.overlay()
 	return slices.AppendSeq(slices.DeleteFunc(all, o.replaces), o.states()), err
@@ -162,12 +162,14 @@ func (p *partition) Messages(visit func(*core.Summary)) error {
 			if err := b.read(key, record); err != nil {
 				return err
 			}
-			if blocks++; sparse(b.length()) {
+			blocks++
+			if sparse(b.length()) {
 				p.editor.sparse[b.id] = struct{}{}
 			}
 			for i := range b.members {
 				m := &b.members[i]
-				if m.holds = o.current(m.id, m.holds); len(m.holds) > 0 {
+				m.holds = o.current(m.id, m.holds)
+				if len(m.holds) > 0 {
 					summary = m.summary()
 					visit(&summary)
 				}
@@ -177,7 +179,7 @@ func (p *partition) Messages(visit func(*core.Summary)) error {
 		if err != nil {
 			return err
 		}
-		return checkCount("blocks of messages", blocks, p.census.blocks)
+		return checkCount("blocks of messages", blocks, p.meta.blocks)
 	})
 	if err != nil {
 		return err
@@ -267,11 +269,12 @@ func (p *partition) Close() error {
 	defer p.writeMu.Unlock()
 	var err error
 	if p.failure == nil && p.editor.commits > 0 {
-		if err = p.complete(); err == nil {
-			err = p.describe(checkpoint(p.db, p.census))
+		if err = p.completeLocked(); err == nil {
+			err = p.describe(checkpoint(p.db, p.meta))
 		}
 	}
-	if err = errors.Join(err, p.describe(errors.Join(p.closeWAL(), p.db.Close()))); p.store.scratch {
+	err = errors.Join(err, p.describe(errors.Join(p.closeWAL(), p.db.Close())))
+	if p.store.scratch {
 		err = errors.Join(err, os.Remove(p.path))
 	}
 	return err

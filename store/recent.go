@@ -31,7 +31,7 @@ func (r *recent) add(batch *core.Batch) {
 		r.lastChanged = max(r.lastChanged, c.ID)
 	}
 	r.Changes, r.State = append(r.Changes, batch.Changes...), append(r.State, batch.State...)
-	r.weight += weight(batch)
+	r.weight += estimateBytes(batch)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -113,7 +113,8 @@ func (o *overlay) added() iter.Seq[core.Stored] {
 		for _, s := range o.messages {
 			s.Holds = slices.Clone(s.Holds)
 			sortHolds(s.Holds)
-			if s.Holds = o.current(s.Message.ID, s.Holds); len(s.Holds) > 0 && !yield(s) {
+			s.Holds = o.current(s.Message.ID, s.Holds)
+			if len(s.Holds) > 0 && !yield(s) {
 				return
 			}
 		}

@@ -43,7 +43,7 @@ func (s *Store) OpenReplica(number int, discard bool) (*Replica, error) {
 func (r *Replica) Apply(records []Record) error {
 	r.p.writeMu.Lock()
 	defer r.p.writeMu.Unlock()
-	return r.p.write(func(e *editor) error {
+	return r.p.writeLocked(func(e *editor) error {
 		for _, record := range records {
 			if err := e.applyRecord(record); err != nil {
 				return err
@@ -57,7 +57,7 @@ func (r *Replica) Apply(records []Record) error {
 func (r *Replica) Count() (uint64, error) {
 	r.p.writeMu.Lock()
 	defer r.p.writeMu.Unlock()
-	return r.p.census.total(), r.p.failure
+	return r.p.meta.total(), r.p.failure
 }
 
 // Lead returns the Replica as a partition, until that is closed. Each write first
@@ -66,7 +66,7 @@ func (r *Replica) Count() (uint64, error) {
 func (r *Replica) Lead(replicate func(records []Record, count uint64) error) core.Partition {
 	r.p.writeMu.Lock()
 	defer r.p.writeMu.Unlock()
-	l := &lead{partition: r.p}
+	l := &leaderPartition{partition: r.p}
 	r.p.editor.replicate = func(records []Record, count uint64) error {
 		err := replicate(records, count)
 		l.refused = err != nil
@@ -90,13 +90,13 @@ func (r *Replica) Close() error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-type lead struct {
+type leaderPartition struct {
 	*partition
 	refused bool // the partition's failure is not its file's
 }
 
 // Close leaves the file open, as it was after the last write that was replicated.
-func (l *lead) Close() error {
+func (l *leaderPartition) Close() error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	l.editor.replicate = nil
@@ -107,7 +107,7 @@ func (l *lead) Close() error {
 	return l.failure
 }
 
-func (c census) total() uint64 { return c.states + c.blocks }
+func (c metaRecord) total() uint64 { return c.states + c.blocks }
 
 // record notes a change for replicate.
 func (e *editor) record(bucket int, key, value []byte, replaces int) {
@@ -129,9 +129,9 @@ func (e *editor) applyRecord(r Record) error {
 		e.block.id = binary.BigEndian.Uint64(key)
 		return e.putBodies(r.Value, old)
 	}
-	count := &e.census.states
+	count := &e.meta.states
 	if bucket == indexBucket {
-		count = &e.census.blocks
+		count = &e.meta.blocks
 	}
 	if e.buckets[bucket].Get(key) != nil {
 		*count--

@@ -144,8 +144,8 @@ func (s *Store) Backup(w io.Writer, size func(int64)) error {
 // Close unlocks the folder. Close its partitions first.
 func (s *Store) Close() error { return errors.Join(s.folder.Close(), s.lock.Close()) }
 
-// syncFolder makes a new name in the folder durable.
-func (s *Store) syncFolder() error {
+// SyncFolder makes the names in the folder durable: the new ones, and the absence of those removed.
+func (s *Store) SyncFolder() error {
 	if s.scratch || runtime.GOOS == "windows" { // which cannot sync a folder
 		return nil
 	}

@@ -29,7 +29,9 @@ const (
 
 // Verify reads every record in a store's folder and changes nothing.
 // It fails only if it cannot look; damage is in the Report.
-func Verify(dir string) (Report, error) { return examine(dir, func(*core.Batch) error { return nil }) }
+func Verify(dir string) (Report, error) {
+	return runVerifier(dir, func(*core.Batch) error { return nil })
+}
 
 // Salvage is Verify, and copies what is whole to a new store in another folder.
 func Salvage(dir, to string) (r Report, err error) {
@@ -45,11 +47,11 @@ func Salvage(dir, to string) (r Report, err error) {
 	if err != nil {
 		return r, err
 	}
-	r, err = examine(dir, p.Commit)
+	r, err = runVerifier(dir, p.Commit)
 	return r, errors.Join(err, p.Close())
 }
 
-type examination struct {
+type verifier struct {
 	Report
 	keep    func(*core.Batch) error
 	overlay *overlay
@@ -59,8 +61,8 @@ type examination struct {
 	failure error  // of keep
 }
 
-func examine(dir string, keep func(*core.Batch) error) (Report, error) {
-	x := &examination{Report: Report{File: filepath.Join(dir, FileName)}, keep: keep}
+func runVerifier(dir string, keep func(*core.Batch) error) (Report, error) {
+	x := &verifier{Report: Report{File: filepath.Join(dir, FileName)}, keep: keep}
 	if _, err := os.Stat(x.File); err != nil {
 		return x.Report, fmt.Errorf("no store in %s: %w", dir, err)
 	}
@@ -78,15 +80,15 @@ func examine(dir string, keep func(*core.Batch) error) (Report, error) {
 	return x.Report, x.failure
 }
 
-func (x *examination) note(err error) {
+func (x *verifier) note(err error) {
 	if err != nil && len(x.Damage) < maxDamage && !slices.Contains(x.Damage, err.Error()) {
 		x.Damage = append(x.Damage, err.Error())
 	}
 }
 
-func (x *examination) read(tx *bolt.Tx, size int64) error {
+func (x *verifier) read(tx *bolt.Tx, size int64) error {
 	x.note(checkSize(tx, size))
-	if err := surveyPages(tx, size); errors.Is(err, errDamaged) && !errors.Is(err, errLoop) {
+	if err := checkPageLinks(tx, size); errors.Is(err, errDamaged) && !errors.Is(err, errLoop) {
 		x.note(err)
 	} else if err != nil {
 		return err
@@ -96,10 +98,10 @@ func (x *examination) read(tx *bolt.Tx, size int64) error {
 	} else if err != nil {
 		return err
 	}
-	var c census
+	var c metaRecord
 	var r recent
-	uncounted := guard(func() (err error) { c, err = readCensus(tx); return err })
-	if err := readWAL(walPath(x.File), c.term, &r); errors.Is(err, errDamaged) {
+	uncounted := catchDamage(func() (err error) { c, err = readMeta(tx); return err })
+	if err := readWAL(walPath(x.File), c.generation, &r); errors.Is(err, errDamaged) {
 		x.note(err)
 	} else if err != nil && !errors.Is(err, errTorn) {
 		return err
@@ -123,12 +125,12 @@ func (x *examination) read(tx *bolt.Tx, size int64) error {
 
 // walk visits all records of a bucket that can be reached, and returns their
 // number. A cursor steps over a damaged page once it has failed on it.
-func (x *examination) walk(tx *bolt.Tx, bucket int, visit func(key, record []byte) error) (n uint64) {
+func (x *verifier) walk(tx *bolt.Tx, bucket int, visit func(key, record []byte) error) (n uint64) {
 	const mostFaults = 1 << 20
 	var cursor *bolt.Cursor
 	var last []byte
 	for done, faults := false, 0; !done && faults < mostFaults; {
-		err := guard(func() error {
+		err := catchDamage(func() error {
 			var key, record []byte
 			if cursor == nil {
 				done = true // in case there is no bucket
@@ -137,7 +139,8 @@ func (x *examination) walk(tx *bolt.Tx, bucket int, visit func(key, record []byt
 			} else {
 				key, record = cursor.Next()
 			}
-			if done = key == nil; done {
+			done = key == nil
+			if done {
 				return nil
 			}
 			if bytes.Equal(key, last) {
@@ -155,7 +158,7 @@ func (x *examination) walk(tx *bolt.Tx, bucket int, visit func(key, record []byt
 	return n
 }
 
-func (x *examination) readState(key, record []byte) error {
+func (x *verifier) readState(key, record []byte) error {
 	s, err := readState(key, record)
 	if err == nil && !x.overlay.replaces(s) {
 		x.keepState(s)
@@ -163,13 +166,13 @@ func (x *examination) readState(key, record []byte) error {
 	return err
 }
 
-func (x *examination) keepState(s core.State) {
+func (x *verifier) keepState(s core.State) {
 	x.Records++
 	x.batch.State = append(x.batch.State, s)
 	x.grow(len(s.Key) + len(s.Value))
 }
 
-func (x *examination) readBlock(tx *bolt.Tx, key, index []byte) error {
+func (x *verifier) readBlock(tx *bolt.Tx, key, index []byte) error {
 	var b block
 	if err := b.read(key, index); err != nil {
 		return err
@@ -177,14 +180,15 @@ func (x *examination) readBlock(tx *bolt.Tx, key, index []byte) error {
 	bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket])}
 	for i := range b.members {
 		m := &b.members[i]
-		if m.holds = x.overlay.current(m.id, m.holds); len(m.holds) > 0 && m.id > x.last {
-			x.note(guard(func() error { return x.readMessage(&bodies, b.id, m) }))
+		m.holds = x.overlay.current(m.id, m.holds)
+		if len(m.holds) > 0 && m.id > x.last {
+			x.note(catchDamage(func() error { return x.readMessage(&bodies, b.id, m) }))
 		}
 	}
 	return nil
 }
 
-func (x *examination) readMessage(bodies *bodyReader, block uint64, member *member) error {
+func (x *verifier) readMessage(bodies *bodyReader, block uint64, member *member) error {
 	record, err := bodies.append(nil, block, member)
 	if err != nil {
 		return err
@@ -196,19 +200,20 @@ func (x *examination) readMessage(bodies *bodyReader, block uint64, member *memb
 	return err
 }
 
-func (x *examination) keepMessage(s core.Stored) {
+func (x *verifier) keepMessage(s core.Stored) {
 	x.Messages, x.Bytes, x.last = x.Messages+1, x.Bytes+int64(s.Message.Size()), s.Message.ID
 	x.batch.Messages = append(x.batch.Messages, s)
 	x.grow(s.Message.Size())
 }
 
-func (x *examination) grow(bytes int) {
-	if x.bytes += bytes; x.bytes >= salvageBytes {
+func (x *verifier) grow(bytes int) {
+	x.bytes += bytes
+	if x.bytes >= salvageBytes {
 		x.flush()
 	}
 }
 
-func (x *examination) flush() {
+func (x *verifier) flush() {
 	if x.bytes > 0 && x.failure == nil {
 		x.failure = x.keep(&x.batch)
 	}

@@ -17,22 +17,22 @@ import (
 // and reaches bbolt with the next large one.
 //
 // The file is written whole when it is made, so that a sync never has to grow it.
-// It fills from the start in each term.
+// It fills from the start in each generation.
 type wal struct {
-	file   *os.File
-	term   term
-	end    int64 // of the last entry
-	buffer []byte
+	file       *os.File
+	generation walGeneration
+	end        int64 // of the last entry
+	buffer     []byte
 }
 
-// A term ties the log's entries to the one state of the bbolt file that they follow.
-// The census holds it. The zero term says that the bbolt file is complete by itself.
-type term struct {
+// A walGeneration ties the log's entries to the one state of the bbolt file that they follow.
+// The meta record holds it. The zero generation says that the bbolt file is complete by itself.
+type walGeneration struct {
 	mark [markBytes]byte // random, so that neither an older entry nor a message's body can pass for an entry
 	size int64           // of the log
 }
 
-// An entry is the term's mark, the length of a record, and the record: a batch, sealed with the mark.
+// An entry is the generation's mark, the length of a record, and the record: a batch, sealed with the mark.
 const (
 	markBytes   = 8
 	entryHeader = markBytes + 4
@@ -50,37 +50,38 @@ func (s *Store) createWAL(path string, size int64) (*wal, error) {
 	for at := int64(0); at < size && err == nil; at += pageSize {
 		_, err = file.Write(page[:min(pageSize, size-at)])
 	}
-	if err = errors.Join(err, file.Sync(), s.syncFolder()); err != nil {
+	if err = errors.Join(err, file.Sync(), s.SyncFolder()); err != nil {
 		return nil, errors.Join(err, file.Close(), os.Remove(path))
 	}
-	return &wal{file: file, term: term{size: size}}, nil
+	return &wal{file: file, generation: walGeneration{size: size}}, nil
 }
 
-// resumeWAL opens the log of a term that a crash has ended. It takes no more entries in that term.
-func resumeWAL(path string, t term) (*wal, error) {
+// resumeWAL opens the log of a generation that a crash has ended. It takes no more entries in that generation.
+func resumeWAL(path string, t walGeneration) (*wal, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return nil, err
 	}
-	return &wal{file: file, term: t, end: t.size}, nil
+	return &wal{file: file, generation: t, end: t.size}, nil
 }
 
-// restart begins a new term, which the caller must commit to the census before the next append.
-func (w *wal) restart() term {
-	_, _ = rand.Read(w.term.mark[:]) // it never fails
+// restart begins a new generation, which the caller must commit to the meta record before the next append.
+func (w *wal) restart() walGeneration {
+	_, _ = rand.Read(w.generation.mark[:]) // it never fails
 	w.end = 0
-	return w.term
+	return w.generation
 }
 
 // append syncs a batch to the log, or reports that it has no room for it.
 func (w *wal) append(batch *core.Batch) (fits bool, err error) {
-	w.buffer = append(w.buffer[:0], w.term.mark[:]...)
+	w.buffer = append(w.buffer[:0], w.generation.mark[:]...)
 	b := appendBatch(reserveChecksum(append(w.buffer, 0, 0, 0, 0)), batch)
-	if w.buffer = b; w.end+int64(len(b)) > w.term.size {
+	w.buffer = b
+	if w.end+int64(len(b)) > w.generation.size {
 		return false, nil
 	}
 	binary.BigEndian.PutUint32(b[markBytes:], uint32(len(b)-entryHeader))
-	seal(b[entryHeader:], w.term.mark[:])
+	seal(b[entryHeader:], w.generation.mark[:])
 	if _, err := w.file.WriteAt(b, w.end); err != nil {
 		return true, err
 	}
@@ -91,9 +92,9 @@ func (w *wal) append(batch *core.Batch) (fits bool, err error) {
 // errTorn is no proof of damage. Entries are synced one by one, so a crash can cut short the last, and no other.
 var errTorn = errors.New("the log's last entry cannot be read")
 
-// readWAL adds the term's whole entries to r, and reports what is missing.
-func readWAL(path string, t term, r *recent) error {
-	if t == (term{}) {
+// readWAL adds the generation's whole entries to r, and reports what is missing.
+func readWAL(path string, t walGeneration, r *recent) error {
+	if t == (walGeneration{}) {
 		return nil
 	}
 	rest, err := os.ReadFile(path)
@@ -116,7 +117,8 @@ func readWAL(path string, t term, r *recent) error {
 			err = fmt.Errorf("%w: its log %s has a commit that cannot be read", errDamaged, path)
 		}
 		batch, length := readEntry(rest[at:], t)
-		if skipped = batch == nil; !skipped {
+		skipped = batch == nil
+		if !skipped {
 			r.add(batch)
 		}
 		rest = rest[at+length:]
@@ -124,7 +126,7 @@ func readWAL(path string, t term, r *recent) error {
 }
 
 // readEntry returns the batch at the start of b, or nil, and how much of b to pass over.
-func readEntry(b []byte, t term) (batch *core.Batch, length int) {
+func readEntry(b []byte, t walGeneration) (batch *core.Batch, length int) {
 	if len(b) < entryHeader || uint64(binary.BigEndian.Uint32(b[markBytes:])) > uint64(len(b)-entryHeader) {
 		return nil, markBytes
 	}

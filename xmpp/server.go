@@ -71,7 +71,8 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 	})
 
 	ctx, detach := context.WithCancel(context.Background())
-	if s.detach = detach; o.Component.Server == "" {
+	s.detach = detach
+	if o.Component.Server == "" {
 		return s, nil
 	}
 	for domain, service := range map[stanza.JID]component.Service{nodesDomain: s.nodes, roomsDomain: s.rooms} {

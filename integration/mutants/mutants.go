@@ -47,7 +47,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "bbolt does not sync after a compaction",
-		file: "store/compaction.go", old: "next.NoSync = p.db.NoSync; !next.NoSync", new: "!p.db.NoSync",
+		file: "store/compaction.go", old: "next.NoSync = p.db.NoSync\n\tif !next.NoSync", new: "if !p.db.NoSync",
 		caughtBy: []check{compaction("the answer came before the sync")},
 	},
 	{

@@ -18,8 +18,8 @@ const (
 	openTimeout = 30 * time.Second
 )
 
-// A dialect is what differs between the protocols. One serves one connection.
-type dialect interface {
+// A protocolClient is what differs between the protocols. One serves one connection.
+type protocolClient interface {
 	// open logs in, and subscribes if the connection is a subscriber's.
 	open(c *conn) error
 	// appendMessage appends the frame that publishes the connection's nth message.
@@ -41,7 +41,7 @@ type event struct {
 // A conn is one publisher's or subscriber's connection.
 type conn struct {
 	net.Conn
-	dialect
+	protocolClient
 	load       *Load
 	target     Target
 	name       string // unique among all runs
@@ -66,7 +66,7 @@ func (c *conn) dial(ctx context.Context) (err error) {
 
 // connect dials and opens c. After an error it is closed.
 func (c *conn) connect(ctx context.Context) error {
-	c.dialect = c.target.scheme.dialect()
+	c.protocolClient = c.target.scheme.newClient()
 	if err := c.dial(ctx); err != nil {
 		return err
 	}

@@ -20,12 +20,12 @@ const (
 
 var errBadPacket = errors.New("the server sent a packet that is not MQTT")
 
-type mqttDialect struct {
+type mqttClient struct {
 	qos    byte
 	header []byte // of a PUBLISH, up to its packet id
 }
 
-func (d *mqttDialect) open(c *conn) error {
+func (d *mqttClient) open(c *conn) error {
 	if c.load.Window > 0 || c.load.Durable {
 		d.qos = 1
 	}
@@ -45,7 +45,7 @@ func (d *mqttDialect) open(c *conn) error {
 	return err
 }
 
-func (d *mqttDialect) login(c *conn, stored bool) error {
+func (d *mqttClient) login(c *conn, stored bool) error {
 	const level, cleanSession, withLogin = 4, 0x02, 0xC0
 	c.secure(c.target.host)
 	var flags byte
@@ -65,7 +65,7 @@ func (d *mqttDialect) login(c *conn, stored bool) error {
 	return err
 }
 
-func (d *mqttDialect) appendMessage(b []byte, n int64, payload []byte) []byte {
+func (d *mqttClient) appendMessage(b []byte, n int64, payload []byte) []byte {
 	b = append(b, d.header...)
 	if d.qos > 0 {
 		b = binary.BigEndian.AppendUint16(b, uint16(n%65535)+1)
@@ -73,7 +73,7 @@ func (d *mqttDialect) appendMessage(b []byte, n int64, payload []byte) []byte {
 	return append(b, payload...)
 }
 
-func (d *mqttDialect) cut(data []byte) (int, error) {
+func (d *mqttClient) cut(data []byte) (int, error) {
 	if len(data) < 2 {
 		return 0, nil
 	}
@@ -87,7 +87,7 @@ func (d *mqttDialect) cut(data []byte) (int, error) {
 	return 1 + n + int(length), nil
 }
 
-func (d *mqttDialect) read(c *conn, frame []byte) (event, error) {
+func (d *mqttClient) read(c *conn, frame []byte) (event, error) {
 	if kind := frame[0] & 0xF0; kind != mqttPublish {
 		return event{confirms: kind == mqttPuback}, nil
 	}
@@ -109,7 +109,7 @@ func (d *mqttDialect) read(c *conn, frame []byte) (event, error) {
 	return event{payload: body[start:]}, nil
 }
 
-func (d *mqttDialect) close(ctx context.Context, c *conn) {
+func (d *mqttClient) close(ctx context.Context, c *conn) {
 	_, _ = c.Write(packet(mqttDisconnect, nil))
 	if !c.subscriber || !c.load.Durable {
 		return

@@ -88,7 +88,7 @@ func (r *run) newStream(n int) *stream {
 	}
 	sent := func(publisher int) int64 { return s.publishers[publisher].sent.Load() }
 	for range r.load.copies() {
-		s.ledgers = append(s.ledgers, &ledger{blank: r.blank, sent: sent, seen: make([][]uint64, r.load.Publishers)})
+		s.ledgers = append(s.ledgers, &deliveryCheck{blank: r.blank, sent: sent, seen: make([][]uint64, r.load.Publishers)})
 	}
 	s.credit.Store(int64(r.load.Ahead) * r.load.copies())
 	return s
@@ -218,7 +218,8 @@ func (r *run) tally() (t Result) {
 func (r *run) result() Result {
 	result := r.tally()
 	result.Connections = r.load.Streams * (r.load.Publishers + r.load.Subscribers)
-	if result.Elapsed = time.Duration(r.moved.Load()); result.Elapsed == 0 {
+	result.Elapsed = time.Duration(r.moved.Load())
+	if result.Elapsed == 0 {
 		result.Elapsed = r.clock()
 	}
 	handled := result.Delivered

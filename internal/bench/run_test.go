@@ -81,14 +81,14 @@ func TestBadTargetIsRefusedWithoutItsPassword(t *testing.T) {
 	}
 }
 
-// FuzzDialects holds that whatever a server sends, each dialect takes whole frames from it or gives an error.
-func FuzzDialects(f *testing.F) {
+// FuzzProtocolClients holds that whatever a server sends, each client takes whole frames from it or gives an error.
+func FuzzProtocolClients(f *testing.F) {
 	f.Add([]byte("\x32\x07\x00\x01a\x00\x01hi\x40\x02\x00\x01"))
 	f.Add([]byte("\nMESSAGE\nack:1\n\nbody\x00RECEIPT\n\n\x00"))
 	f.Add([]byte("<?xml?><stream:stream> <message id='1'><body>~RUN01</body></message><iq type='get'/>"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for name, s := range schemes {
-			c := &conn{dialect: s.dialect(), load: &Load{Size: 4}, mark: []byte("~RUN01"), subscriber: len(data)%2 == 0, unread: data}
+			c := &conn{protocolClient: s.newClient(), load: &Load{Size: 4}, mark: []byte("~RUN01"), subscriber: len(data)%2 == 0, unread: data}
 			err := c.events(func(e event) {
 				if !bytes.Contains(data, e.payload) {
 					t.Errorf("%s made up the payload %q", name, e.payload)

@@ -13,13 +13,13 @@ const stompPrefetch = "activemq.prefetchSize:1000\nprefetch-count:1000\n"
 
 var stompEscapes = strings.NewReplacer(`\`, `\\`, ":", `\c`)
 
-// A stompDialect speaks STOMP 1.2. No payload of a load holds a NUL, so each NUL ends a frame.
-type stompDialect struct {
+// A stompClient speaks STOMP 1.2. No payload of a load holds a NUL, so each NUL ends a frame.
+type stompClient struct {
 	confirmed bool   // sends ask for a receipt, and deliveries for an ack
 	header    []byte // of a SEND, without its receipt
 }
 
-func (d *stompDialect) open(c *conn) error {
+func (d *stompClient) open(c *conn) error {
 	c.secure(c.target.host)
 	d.confirmed = c.load.Window > 0
 	connect := "CONNECT\naccept-version:1.2\nhost:/\nheart-beat:0,0\n"
@@ -42,7 +42,7 @@ func (d *stompDialect) open(c *conn) error {
 	return err
 }
 
-func (d *stompDialect) appendMessage(b []byte, n int64, payload []byte) []byte {
+func (d *stompClient) appendMessage(b []byte, n int64, payload []byte) []byte {
 	b = append(b, d.header...)
 	if d.confirmed {
 		b = append(strconv.AppendInt(append(b, "receipt:"...), n, 10), '\n')
@@ -50,9 +50,9 @@ func (d *stompDialect) appendMessage(b []byte, n int64, payload []byte) []byte {
 	return append(append(append(b, '\n'), payload...), 0)
 }
 
-func (d *stompDialect) cut(data []byte) (int, error) { return bytes.IndexByte(data, 0) + 1, nil }
+func (d *stompClient) cut(data []byte) (int, error) { return bytes.IndexByte(data, 0) + 1, nil }
 
-func (d *stompDialect) read(c *conn, frame []byte) (event, error) {
+func (d *stompClient) read(c *conn, frame []byte) (event, error) {
 	frame = trimHeartbeats(frame[:len(frame)-1])
 	switch {
 	case bytes.HasPrefix(frame, []byte("RECEIPT")):
@@ -73,7 +73,7 @@ func (d *stompDialect) read(c *conn, frame []byte) (event, error) {
 }
 
 // close waits for its receipt, which tells that the server has taken every ack.
-func (d *stompDialect) close(_ context.Context, c *conn) {
+func (d *stompClient) close(_ context.Context, c *conn) {
 	_, _ = c.request([]byte("DISCONNECT\nreceipt:goodbye\n\n\x00"), func(frame []byte) bool {
 		return string(stompHeader(frame, "\nreceipt-id:")) == "goodbye"
 	})

@@ -16,8 +16,8 @@ type stream struct {
 	run         *run
 	publishers  []*publisher
 	subscribers []*conn
-	ledgers     []*ledger    // one for each copy of a message
-	credit      atomic.Int64 // in deliveries
+	ledgers     []*deliveryCheck // one for each copy of a message
+	credit      atomic.Int64     // in deliveries
 }
 
 type publisher struct {
@@ -26,7 +26,7 @@ type publisher struct {
 	wake            chan struct{} // there may be credit, or room in the window
 }
 
-func (p *publisher) nudge() {
+func (p *publisher) notify() {
 	select {
 	case p.wake <- struct{}{}:
 	default:
@@ -38,7 +38,8 @@ func (s *stream) spend(n int64) int64 {
 	copies := int64(len(s.ledgers))
 	for copies > 0 && n > 0 {
 		credit := s.credit.Load()
-		if n = min(n, credit/copies); s.credit.CompareAndSwap(credit, credit-n*copies) {
+		n = min(n, credit/copies)
+		if s.credit.CompareAndSwap(credit, credit-n*copies) {
 			break
 		}
 	}
@@ -112,7 +113,7 @@ func (s *stream) countConfirmations(p *publisher) error {
 		if fresh > 0 {
 			s.run.moved.Store(int64(s.run.clock()))
 			p.confirmed.Add(fresh)
-			p.nudge()
+			p.notify()
 			fresh = 0
 		}
 	}
@@ -124,14 +125,15 @@ func (s *stream) receive(i int) error {
 	next := make([]int64, len(s.publishers))
 	var now time.Duration
 	var fresh int64
-	record := func(e event) { l.record(e.payload, now, next) }
+	record := func(e event) { l.recordLocked(e.payload, now, next) }
 	recordAll := func() error {
 		now = s.run.clock()
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		before := l.delivered
 		err := c.events(record)
-		if fresh = l.delivered - before; fresh > 0 {
+		fresh = l.delivered - before
+		if fresh > 0 {
 			s.run.moved.Store(int64(now))
 		}
 		return err
@@ -142,7 +144,7 @@ func (s *stream) receive(i int) error {
 		}
 		if s.credit.Add(fresh) >= int64(len(s.ledgers)) {
 			for _, p := range s.publishers {
-				p.nudge()
+				p.notify()
 			}
 		}
 	}

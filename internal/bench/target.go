@@ -27,14 +27,14 @@ type Target struct {
 type scheme struct {
 	port, tlsPort string
 	path          string // the default destination
-	dialect       func() dialect
+	newClient     func() protocolClient
 }
 
 var schemes = map[string]scheme{
-	"mqtt":   {"1883", "8883", "bench/{run}/{n}", func() dialect { return new(mqttDialect) }},
-	"stomp":  {"61613", "61614", "topic/bench.{run}.{n}", func() dialect { return new(stompDialect) }},
-	"pubsub": {"5222", "5222", "pubsub.localhost/bench-{run}-{n}", func() dialect { return new(xmppDialect) }},
-	"room":   {"5222", "5222", "rooms.localhost/bench-{run}-{n}", func() dialect { return &xmppDialect{room: true} }},
+	"mqtt":   {"1883", "8883", "bench/{run}/{n}", func() protocolClient { return new(mqttClient) }},
+	"stomp":  {"61613", "61614", "topic/bench.{run}.{n}", func() protocolClient { return new(stompClient) }},
+	"pubsub": {"5222", "5222", "pubsub.localhost/bench-{run}-{n}", func() protocolClient { return new(xmppClient) }},
+	"room":   {"5222", "5222", "rooms.localhost/bench-{run}-{n}", func() protocolClient { return &xmppClient{room: true} }},
 }
 
 // ParseTarget reads SCHEME://[USER:PASSWORD@]HOST[:PORT][/DESTINATION].

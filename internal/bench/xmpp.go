@@ -18,8 +18,8 @@ const (
 	nsMUC    = "http://jabber.org/protocol/muc"
 )
 
-// An xmppDialect publishes to a pubsub node, or talks in a room. Its names are escaped for XML.
-type xmppDialect struct {
+// A xmppClient publishes to a pubsub node, or talks in a room. Its names are escaped for XML.
+type xmppClient struct {
 	room          bool
 	service, name string
 	jid           string
@@ -73,7 +73,7 @@ func set(c *conn, to, child string) (stanza, error) {
 	return s, err
 }
 
-func (d *xmppDialect) open(c *conn) error {
+func (d *xmppClient) open(c *conn) error {
 	d.service, d.name, _ = strings.Cut(html.EscapeString(c.target.path), "/")
 	if err := d.login(c); err != nil {
 		return err
@@ -98,7 +98,7 @@ func (d *xmppDialect) open(c *conn) error {
 }
 
 // login takes the server's domain from the user's name, or else from the service's.
-func (d *xmppDialect) login(c *conn) error {
+func (d *xmppClient) login(c *conn) error {
 	user, domain, qualified := strings.Cut(c.target.user, "@")
 	if !qualified {
 		_, domain, _ = strings.Cut(d.service, ".")
@@ -134,7 +134,7 @@ func (d *xmppDialect) login(c *conn) error {
 	return err
 }
 
-func (d *xmppDialect) join(c *conn) error {
+func (d *xmppClient) join(c *conn) error {
 	room := d.name + "@" + d.service
 	d.head, d.middle, d.tail = "<message type='groupchat' to='"+room+"' id='"+c.name+"-", "'><body>", "</body></message>"
 	d.echoID = []byte(c.name + "-")
@@ -146,18 +146,18 @@ func (d *xmppDialect) join(c *conn) error {
 	return err
 }
 
-func (d *xmppDialect) subscription(c *conn, verb string) error {
+func (d *xmppClient) subscription(c *conn, verb string) error {
 	_, err := set(c, d.service, "<pubsub xmlns='"+nsPubsub+"'><"+verb+" node='"+d.name+"' jid='"+d.jid+"'/></pubsub>")
 	return err
 }
 
-func (d *xmppDialect) appendMessage(b []byte, n int64, payload []byte) []byte {
+func (d *xmppClient) appendMessage(b []byte, n int64, payload []byte) []byte {
 	b = strconv.AppendInt(append(b, d.head...), n, 10)
 	return append(append(append(b, d.middle...), payload...), d.tail...)
 }
 
 // cut finds the end of an element by its name alone, since no stanza of a load holds another of its kind.
-func (d *xmppDialect) cut(data []byte) (int, error) {
+func (d *xmppClient) cut(data []byte) (int, error) {
 	start := bytes.IndexByte(data, '<')
 	if start < 0 {
 		return 0, nil
@@ -183,7 +183,7 @@ func (d *xmppDialect) cut(data []byte) (int, error) {
 	return 0, nil
 }
 
-func (d *xmppDialect) read(c *conn, frame []byte) (event, error) {
+func (d *xmppClient) read(c *conn, frame []byte) (event, error) {
 	frame = frame[bytes.IndexByte(frame, '<'):]
 	if c.subscriber && bytes.HasPrefix(frame, []byte("<message")) {
 		return event{payload: textFrom(frame, c.mark)}, nil
@@ -223,7 +223,7 @@ func attribute(tag []byte, prefix string) []byte {
 	return value
 }
 
-func (d *xmppDialect) close(_ context.Context, c *conn) {
+func (d *xmppClient) close(_ context.Context, c *conn) {
 	if c.subscriber && !d.room {
 		_ = d.subscription(c, "unsubscribe")
 	}

@@ -21,25 +21,25 @@ import (
 type Pause func(context.Context) (resume func() error, err error)
 
 // Backup writes a consistent copy of all partitions, in the format of a single node. It calls size first.
-func (t *Term) Backup(ctx context.Context, pause Pause, w io.Writer, size func(int64)) (err error) {
-	n := t.seat.node
-	if len(n.seats) == 1 {
-		return t.replica.Backup(w, size)
+func (e *Epoch) Backup(ctx context.Context, pause Pause, w io.Writer, size func(int64)) (err error) {
+	n := e.local.node
+	if len(n.partitions) == 1 {
+		return e.replica.Backup(w, size)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(t.leaving, func() { cancel(context.Cause(t.leaving)) })()
+	defer context.AfterFunc(e.leaving, func() { cancel(context.Cause(e.leaving)) })()
 	scratch, err := n.newScratch()
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, scratch.close()) }()
-	if err := t.fetchCopies(ctx, pause, scratch); err != nil {
+	if err := e.fetchCopies(ctx, pause, scratch); err != nil {
 		return fmt.Errorf("copying the partitions: %w", err)
 	}
 	var copies []core.Partition
-	for _, s := range n.seats {
-		_, p, err := scratch.open(strconv.Itoa(s.number))
+	for _, lp := range n.partitions {
+		_, p, err := scratch.open(strconv.Itoa(lp.number))
 		if err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func (t *Term) Backup(ctx context.Context, pause Pause, w io.Writer, size func(i
 	return whole.Backup(w, size)
 }
 
-// An interruptible partition keeps a long merge from holding up the end of a term.
+// An interruptible partition keeps a long merge from holding up the end of an epoch.
 type interruptible struct {
 	core.Partition
 	ctx context.Context
@@ -69,17 +69,17 @@ func (p interruptible) Commit(b *core.Batch) error {
 }
 
 // fetchCopies pauses only until each owner has taken its snapshot.
-func (t *Term) fetchCopies(ctx context.Context, pause Pause, into *scratch) error {
+func (e *Epoch) fetchCopies(ctx context.Context, pause Pause, into *scratch) error {
 	resume, err := pause(ctx)
 	if err != nil {
 		return err
 	}
-	seats := t.seat.node.seats
-	conns, sizes := make([]net.Conn, len(seats)), make([]int64, len(seats))
+	partitions := e.local.node.partitions
+	conns, sizes := make([]net.Conn, len(partitions)), make([]int64, len(partitions))
 	var fetching errgroup.Group
-	for i, s := range seats {
+	for i, lp := range partitions {
 		fetching.Go(func() (err error) {
-			if conns[i], err = s.dial(ctx, Arrival{Door: backupDoor}, open); err != nil {
+			if conns[i], err = lp.dial(ctx, ConnInfo{Service: backupService}, open); err != nil {
 				return err
 			}
 			return binary.Read(conns[i], binary.BigEndian, &sizes[i])
@@ -101,11 +101,11 @@ func (t *Term) fetchCopies(ctx context.Context, pause Pause, into *scratch) erro
 }
 
 // sendBackup sends the size of a copy of the partition, and then the copy.
-func (t *Term) sendBackup(g *guest) {
-	defer g.Close()
-	defer context.AfterFunc(t.leaving, func() { _ = g.Close() })()
+func (e *Epoch) sendBackup(rc *routedConn) {
+	defer rc.Close()
+	defer context.AfterFunc(e.leaving, func() { _ = rc.Close() })()
 	// Whoever asked finds it short if a write fails.
-	_ = t.replica.Backup(g, func(size int64) { _ = binary.Write(g, binary.BigEndian, size) })
+	_ = e.replica.Backup(rc, func(size int64) { _ = binary.Write(rc, binary.BigEndian, size) })
 }
 
 // A scratch is a folder of single nodes' stores that are needed for a while.

@@ -7,7 +7,7 @@ import (
 )
 
 // No node tells the others what to own. Each works out the same order from the leases and
-// the presences. If they disagree for a moment, a lease still has one owner, and a handover mends the rest.
+// the heartbeats. If they disagree for a moment, a lease still has one owner, and a handover mends the rest.
 
 const (
 	// claimGrace is how long a node waits for each one that should take a free lease before it.
@@ -20,19 +20,19 @@ const (
 
 // A load is how many partitions a live node owns.
 type load struct {
-	presence
+	heartbeat
 	owns int
 }
 
 // loads returns the live nodes, this one too, in order of name.
 func (n *Node) loads() (loads []load) {
-	for _, p := range n.presences() {
+	for _, p := range n.heartbeats() {
 		if time.Since(p.heard) < leaseTime/2 && !p.Leaving {
-			loads = append(loads, load{presence: p})
+			loads = append(loads, load{heartbeat: p})
 		}
 	}
-	for _, s := range n.seats {
-		seen := s.lease.last()
+	for _, lp := range n.partitions {
+		seen := lp.lease.last()
 		if i := slices.IndexFunc(loads, func(l load) bool { return l.Name == seen.Node }); i >= 0 && seen.reached(claimed) {
 			loads[i].owns++
 		}
@@ -58,11 +58,11 @@ func claimants(loads []load, partition int, next string) []load {
 	return order
 }
 
-// deference returns how long the node leaves a free lease to others.
-func (n *Node) deference(s *seat, next string) time.Duration {
-	order := claimants(n.loads(), s.number, next)
+// claimDelay returns how long the node leaves a free lease to others.
+func (n *Node) claimDelay(lp *localPartition, next string) time.Duration {
+	order := claimants(n.loads(), lp.number, next)
 	ahead := slices.IndexFunc(order, func(l load) bool { return l.Name == n.options.Name })
-	if s.failed || !s.follower.warm.Load() {
+	if lp.failed || !lp.follower.warm.Load() {
 		ahead = len(order) // it may well fail again, or would have to read the stream first
 	}
 	return time.Duration(ahead) * claimGrace
@@ -83,7 +83,7 @@ func (n *Node) keepBalance() {
 	var run string // the process that was handed the last one
 	var backoff time.Duration
 	var handed time.Time
-	for pause(n.stopping, renewInterval) {
+	for sleep(n.stopping, renewInterval) {
 		from, to, ok := move(n.loads())
 		if !ok || from.Name != n.options.Name || time.Since(to.since) < settleTime || !n.allServed() {
 			continue
@@ -98,21 +98,21 @@ func (n *Node) keepBalance() {
 }
 
 func (n *Node) allServed() bool {
-	return !slices.ContainsFunc(n.seats, func(s *seat) bool { return !s.served() })
+	return !slices.ContainsFunc(n.partitions, func(lp *localPartition) bool { return !lp.served() })
 }
 
-// A successor is the reason for which a term ends in a handover.
-type successor string
+// A handoverError is the reason for which an epoch ends in a handover.
+type handoverError string
 
-func (s successor) Error() string { return "the partition is handed to " + string(s) }
+func (s handoverError) Error() string { return "the partition is handed to " + string(s) }
 
 // handOver keeps partition 0 if it can, since that has the most clients.
 func (n *Node) handOver(to load) bool {
-	for _, s := range slices.Backward(n.seats) {
-		if t := s.term.Load(); t != nil {
-			warm := slices.Contains(to.Warm, s.number)
+	for _, lp := range slices.Backward(n.partitions) {
+		if e := lp.epoch.Load(); e != nil {
+			warm := slices.Contains(to.Warm, lp.number)
 			if warm {
-				t.leave(successor(to.Name))
+				e.leave(handoverError(to.Name))
 			}
 			return warm
 		}

@@ -8,7 +8,7 @@ import (
 
 func owning(counts ...int) (loads []load) {
 	for i, n := range counts {
-		loads = append(loads, load{presence{Name: fmt.Sprint("n", i+1)}, n})
+		loads = append(loads, load{heartbeat{Name: fmt.Sprint("n", i+1)}, n})
 	}
 	return loads
 }

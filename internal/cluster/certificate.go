@@ -21,14 +21,15 @@ type sharing struct {
 }
 
 func (n *Node) keepSharing() {
-	for n.share(); pause(n.stopping, time.Second); {
+	n.share()
+	for sleep(n.stopping, time.Second) {
 		n.share()
 	}
 }
 
 // share makes one attempt. Whatever does not get through, the next one mends.
 func (n *Node) share() {
-	s, bucket := &n.sharing, n.seats[0].lease.bucket
+	s, bucket := &n.sharing, n.partitions[0].lease.bucket
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(n.stopping, renewInterval)
@@ -42,7 +43,8 @@ func (n *Node) share() {
 	if err != nil && !s.failing {
 		n.log.Warn("cannot share the self-signed certificate", "error", err)
 	}
-	if s.failing = err != nil; own == nil || bytes.Equal(own, s.value) {
+	s.failing = err != nil
+	if own == nil || bytes.Equal(own, s.value) {
 		return
 	}
 	if revision, err := bucket.Update(ctx, certificateKey, own, s.revision); err == nil {

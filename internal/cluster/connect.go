@@ -21,7 +21,7 @@ func (n *Node) connect() error {
 	urls := strings.Split(n.options.NATS, ",")
 	rand.Shuffle(len(urls), func(i, j int) { urls[i], urls[j] = urls[j], urls[i] })
 	options := append(connectOptions(n.options, n.server), nats.DontRandomize())
-	for range 2 + len(n.seats) {
+	for range 2 + len(n.partitions) {
 		nc, err := nats.Connect(strings.Join(urls, ","), options...)
 		if err != nil {
 			return fmt.Errorf("connecting to NATS: %w", err)
@@ -29,8 +29,8 @@ func (n *Node) connect() error {
 		n.conns = append(n.conns, nc)
 	}
 	n.nc, n.relays = n.conns[0], n.conns[1]
-	for i, s := range n.seats {
-		s.nc = n.conns[2+i]
+	for i, lp := range n.partitions {
+		lp.nc = n.conns[2+i]
 	}
 	return nil
 }

@@ -97,7 +97,8 @@ func stallingAt(t *testing.T, word, urls string) (url string, stalled <-chan str
 		go func() { _, _ = io.Copy(client, nats) }()
 		for from, to := bufio.NewReader(client), io.Writer(nats); err == nil; {
 			var line string
-			if line, err = from.ReadString('\n'); strings.Contains(line, word) {
+			line, err = from.ReadString('\n')
+			if strings.Contains(line, word) {
 				to = io.Discard
 				stall()
 			}
@@ -121,17 +122,17 @@ func TestSlowReadOfOneStreamHoldsUpNoLeaseAndNoOtherStream(t *testing.T) {
 	ctx := t.Context()
 	must(t, n.join(ctx))
 
-	owned, followed := n.seats[0], n.seats[1]
+	owned, followed := n.partitions[0], n.partitions[1]
 	if _, _, err = followed.follower.stream.read(ctx, 0); err == nil {
 		t.Fatal("the read has not stalled")
 	}
 	<-stalled
 	for range 20 { // the first answers may wait for an election
 		_, _, err = owned.follower.stream.read(ctx, 0)
-		if err = errors.Join(err, owned.lease.look(ctx), owned.lease.replace(ctx, owned.lease.last(), claim{})); err == nil {
+		if err = errors.Join(err, owned.lease.refresh(ctx), owned.lease.replace(ctx, owned.lease.last(), leaseValue{})); err == nil {
 			return
 		}
-		pause(ctx, renewInterval)
+		sleep(ctx, renewInterval)
 	}
 	t.Fatalf("partition 0 got %v", err)
 }

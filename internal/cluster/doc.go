@@ -1,7 +1,7 @@
 // Package cluster makes several nodes one broker, which outlives any one of them.
 //
 // NATS JetStream does all consensus and replication. Each partition's records live
-// in a stream. The node that holds a partition's lease is its owner for one [Term],
+// in a stream. The node that holds a partition's lease is its owner for one [Epoch],
 // and runs a core on it. For that partition the other nodes are standbys: they follow
 // the stream to keep a local copy warm, and relay to the owner the clients that belong there.
 // The owners' cores speak to each other over the same relays.
@@ -12,5 +12,5 @@
 // take it, which stops the confirmations that need no commit.
 //
 // docs/cluster.md describes the format. To read: stream.go, writer.go,
-// follower.go, lease.go, term.go, seat.go, balance.go, node.go, door.go.
+// follower.go, lease.go, epoch.go, partition.go, balance.go, node.go, route.go.
 package cluster

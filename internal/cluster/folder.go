@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 )
 
 // Dir returns the folder in which a node keeps its replicas and its copy.
@@ -12,18 +11,6 @@ func Dir(dataDir string) string { return filepath.Join(dataDir, "cluster") }
 
 func copyDir(dataDir string) string    { return filepath.Join(Dir(dataDir), "copy") }
 func scratchDir(dataDir string) string { return filepath.Join(Dir(dataDir), "scratch") }
-
-// removeDurably removes a file so that no crash brings it back.
-func removeDurably(file string) error {
-	if err := os.Remove(file); err != nil || runtime.GOOS == "windows" { // which cannot sync a folder
-		return err
-	}
-	folder, err := os.Open(filepath.Dir(file))
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
-}
 
 // writeWhole writes a file that a crash leaves whole or absent.
 func writeWhole(file string, content []byte) error {

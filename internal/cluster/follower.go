@@ -23,24 +23,24 @@ const (
 	// quietInterval is for a stream that had nothing new.
 	quietInterval = time.Second
 
-	// mostDoubts is how often in a row the copy's count may be wrong. Reads from
+	// maxMismatches is how often in a row the copy's count may be wrong. Reads from
 	// replicas that are not equally far can make it so for a moment.
-	mostDoubts = 5
+	maxMismatches = 5
 )
 
-// errUnheard marks a failure to read the stream, which says nothing against the copy.
-var errUnheard = errors.New("the stream cannot be read")
+// errStreamUnreadable marks a failure to read the stream, which says nothing against the copy.
+var errStreamUnreadable = errors.New("the stream cannot be read")
 
 // A follower keeps a node's copy of a partition. The copy is a cache: whenever
 // it cannot be trusted, it is read from the stream again.
 type follower struct {
-	stream    *stream
-	store     *store.Store
-	partition int
-	noteFile  string
-	log       *slog.Logger
-	unheard   func(error) // is told why a read has failed
-	warm      atomic.Bool // the last read reached the stream's end
+	stream         *stream
+	store          *store.Store
+	partition      int
+	checkpointFile string
+	log            *slog.Logger
+	readFailed     func(error) // is told why a read has failed
+	warm           atomic.Bool // the last read reached the stream's end
 
 	replica *store.Replica // nil if it must be rebuilt
 	progress
@@ -51,33 +51,36 @@ type progress struct {
 	assembly    assembly
 	intent      []byte // of the commit that is under way, once it is whole
 	intentParts int
-	doubts      int
+	mismatches  int
 }
 
-// A note says what a copy holds. It exists only while the copy is synced and closed.
-type note struct {
+// A checkpoint says what a copy holds. It exists only while the copy is synced and closed.
+type checkpoint struct {
 	Stream string   `json:"stream"`
 	At     position `json:"at"`
 }
 
 // resume opens the copy, if it was closed cleanly and is of this stream.
 func (f *follower) resume() error {
-	text, err := os.ReadFile(f.noteFile)
+	text, err := os.ReadFile(f.checkpointFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := errors.Join(err, removeDurably(f.noteFile)); err != nil {
+	// No crash may bring the checkpoint back once the copy has changed.
+	if err := errors.Join(err, os.Remove(f.checkpointFile), f.store.SyncFolder()); err != nil {
 		return err
 	}
-	var n note
-	switch err = json.Unmarshal(text, &n); {
+	var n checkpoint
+	err = json.Unmarshal(text, &n)
+	switch {
 	case err != nil:
 	case n.Stream != f.stream.identity || n.At.Sequence > f.stream.js.CachedInfo().State.LastSeq:
 		err = errors.New("it is of another stream")
 	default:
 		f.replica, err = f.store.OpenReplica(f.partition, false)
 	}
-	if f.at = n.At; err != nil {
+	f.at = n.At
+	if err != nil {
 		f.discard(err)
 	}
 	return nil
@@ -90,8 +93,8 @@ func (f *follower) close() error {
 	if err := f.replica.Close(); err != nil || f.assembly.name != "" || f.intent != nil {
 		return err
 	}
-	text, _ := json.Marshal(note{f.stream.identity, f.at}) // it has nothing that could fail
-	return os.WriteFile(f.noteFile, text, 0o600)
+	text, _ := json.Marshal(checkpoint{f.stream.identity, f.at}) // it has nothing that could fail
+	return os.WriteFile(f.checkpointFile, text, 0o600)
 }
 
 func (f *follower) discard(why error) {
@@ -108,22 +111,23 @@ func (f *follower) follow(ctx context.Context) {
 	for {
 		wait, before := followInterval, f.at.Sequence
 		switch err := f.step(ctx); {
-		case errors.Is(err, errUnheard):
+		case errors.Is(err, errStreamUnreadable):
 		case err != nil:
 			f.log.Error("cannot follow the stream", "error", err)
 			wait = 100 * followInterval
 		case !f.warm.Load():
 			wait = 0
 		case f.checkCount() == nil:
-			if f.doubts = 0; f.at.Sequence == before {
+			f.mismatches = 0
+			if f.at.Sequence == before {
 				wait = quietInterval
 			}
-		case f.doubts < mostDoubts:
-			f.doubts++
+		case f.mismatches < maxMismatches:
+			f.mismatches++
 		default:
 			f.discard(f.checkCount())
 		}
-		if !pause(ctx, wait) {
+		if !sleep(ctx, wait) {
 			return
 		}
 	}
@@ -136,14 +140,14 @@ func (f *follower) step(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	messages, all, unheard := f.stream.read(ctx, f.at.Sequence)
+	messages, all, readErr := f.stream.read(ctx, f.at.Sequence)
 	if err := f.apply(messages); err != nil {
 		f.discard(err)
 		return err
 	}
-	if unheard != nil {
-		err = fmt.Errorf("%w: %w", errUnheard, unheard)
-		f.unheard(err)
+	if readErr != nil {
+		err = fmt.Errorf("%w: %w", errStreamUnreadable, readErr)
+		f.readFailed(err)
 		return err
 	}
 	f.warm.Store(all)
@@ -171,7 +175,8 @@ func (f *follower) apply(messages []stored) error {
 }
 
 func (f *follower) takeHead(data []byte) (err error) {
-	if f.at.Head, err = parseHead(data); !f.at.Head.Unfinished {
+	f.at.Head, err = parseHead(data)
+	if !f.at.Head.Unfinished {
 		f.intent, f.intentParts = nil, 0
 	}
 	return err
@@ -204,32 +209,34 @@ func (f *follower) checkCount() error {
 }
 
 // takeOver fences the stream, and returns once the copy is known to equal it.
-func (f *follower) takeOver(ctx context.Context, term string) (*writer, error) {
+func (f *follower) takeOver(ctx context.Context, epoch string) (*writer, error) {
 	for rebuilt := false; ctx.Err() == nil; {
-		if err := f.step(ctx); errors.Is(err, errUnheard) {
-			pause(ctx, retryPause)
+		if err := f.step(ctx); errors.Is(err, errStreamUnreadable) {
+			sleep(ctx, retryPause)
 			continue
 		} else if err != nil {
 			return nil, err
 		} else if !f.warm.Load() {
 			continue
 		}
-		w := &writer{stream: f.stream, term: term, at: f.at}
+		w := &writer{stream: f.stream, epoch: epoch, at: f.at}
 		err := w.fence(ctx)
-		if f.at = w.at; err == nil && f.at.Head.Unfinished {
+		f.at = w.at
+		if err == nil && f.at.Head.Unfinished {
 			err = f.finish(ctx, w) // and read what that wrote
 		} else if err == nil {
 			wrong := f.checkCount()
 			if wrong == nil {
 				return w, nil
 			}
-			if f.discard(wrong); rebuilt {
+			f.discard(wrong)
+			if rebuilt {
 				return nil, fmt.Errorf("the stream %s is damaged: %w", f.stream.name, wrong)
 			}
 			rebuilt = true
 		}
 		if errors.Is(err, core.ErrFenced) {
-			pause(ctx, retryPause) // the replica that answered was behind
+			sleep(ctx, retryPause) // the replica that answered was behind
 		} else if err != nil {
 			return nil, err
 		}
@@ -266,18 +273,18 @@ func (f *follower) lead(ctx context.Context, w *writer, fail func(error)) core.P
 		f.stream.meter.add(records)
 		return nil
 	})
-	return &ledPartition{Partition: p, follower: f, fail: fail}
+	return &ownedPartition{Partition: p, follower: f, fail: fail}
 }
 
-// A ledPartition mends by a new term what a single node could only report.
-type ledPartition struct {
+// An ownedPartition mends by a new epoch what a single node could only report.
+type ownedPartition struct {
 	core.Partition
 	follower *follower
 	fail     func(error)
 	damage   atomic.Pointer[error]
 }
 
-func (p *ledPartition) doubt(err error) error {
+func (p *ownedPartition) failOn(err error) error {
 	if err != nil {
 		p.damage.Store(&err)
 		p.fail(err)
@@ -285,22 +292,24 @@ func (p *ledPartition) doubt(err error) error {
 	return err
 }
 
-func (p *ledPartition) State() ([]core.State, error) {
+func (p *ownedPartition) State() ([]core.State, error) {
 	state, err := p.Partition.State()
-	return state, p.doubt(err)
+	return state, p.failOn(err)
 }
 
-func (p *ledPartition) Messages(visit func(*core.Summary)) error {
-	return p.doubt(p.Partition.Messages(visit))
+func (p *ownedPartition) Messages(visit func(*core.Summary)) error {
+	return p.failOn(p.Partition.Messages(visit))
 }
 
-func (p *ledPartition) Load(ids []uint64, into []*core.Message) error {
-	return p.doubt(p.Partition.Load(ids, into))
+func (p *ownedPartition) Load(ids []uint64, into []*core.Message) error {
+	return p.failOn(p.Partition.Load(ids, into))
 }
 
-func (p *ledPartition) Used() int64 { return max(p.Partition.Used(), p.follower.stream.meter.bytes()) }
+func (p *ownedPartition) Used() int64 {
+	return max(p.Partition.Used(), p.follower.stream.meter.bytes())
+}
 
-func (p *ledPartition) Close() error {
+func (p *ownedPartition) Close() error {
 	err := p.Partition.Close()
 	if damage := p.damage.Load(); damage != nil {
 		err = *damage

@@ -17,7 +17,7 @@ func (n *Node) Ready() error {
 	if !n.joined.Load() {
 		return errNotJoined
 	}
-	if !slices.ContainsFunc(n.seats, (*seat).served) {
+	if !slices.ContainsFunc(n.partitions, (*localPartition).served) {
 		return errNoOwner
 	}
 	return nil
@@ -27,7 +27,7 @@ func (n *Node) Ready() error {
 func (n *Node) Failed() <-chan struct{} { return n.failed }
 
 func (n *Node) watchServer() {
-	for pause(n.stopping, renewInterval) {
+	for sleep(n.stopping, renewInterval) {
 		if !n.server.JetStreamEnabled() {
 			n.log.Error("this node has failed", "error", errJetStreamOff)
 			close(n.failed)
@@ -36,32 +36,32 @@ func (n *Node) watchServer() {
 	}
 }
 
-// noteTrouble keeps an error that is retried, in case the partition stays unserved.
-func (s *seat) noteTrouble(err error) {
+// noteError keeps an error that is retried, in case the partition stays unserved.
+func (lp *localPartition) noteError(err error) {
 	if err != nil {
-		s.trouble.Store(&err)
+		lp.lastError.Store(&err)
 	}
 }
 
 // warnOfOutages logs each partition that stays unserved for longer than a failover takes.
 func (n *Node) warnOfOutages() {
-	quiet := slices.Repeat([]time.Time{time.Now()}, len(n.seats))
-	for pause(n.stopping, time.Second) {
-		for i, s := range n.seats {
-			if s.served() {
+	quiet := slices.Repeat([]time.Time{time.Now()}, len(n.partitions))
+	for sleep(n.stopping, time.Second) {
+		for i, lp := range n.partitions {
+			if lp.served() {
 				quiet[i] = time.Now()
-				s.trouble.Store(nil)
+				lp.lastError.Store(nil)
 			} else if time.Since(quiet[i]) >= warnInterval {
 				quiet[i] = time.Now()
-				s.warn()
+				lp.warn()
 			}
 		}
 	}
 }
 
-func (s *seat) warn() {
-	log, seen := s.log, s.lease.last()
-	if err := s.trouble.Swap(nil); err != nil {
+func (lp *localPartition) warn() {
+	log, seen := lp.log, lp.lease.last()
+	if err := lp.lastError.Swap(nil); err != nil {
 		log = log.With("last_error", *err)
 	}
 	switch {

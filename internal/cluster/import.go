@@ -52,8 +52,8 @@ func Import(ctx context.Context, o Options, storeDir string) (r store.Report, er
 		return r, err
 	}
 	// A cluster that is in use must not lose its owners to a mistake.
-	for _, s := range n.seats {
-		if err := s.follower.inspect(ctx, checkEmpty); err != nil {
+	for _, lp := range n.partitions {
+		if err := lp.follower.inspect(ctx, checkEmpty); err != nil {
 			return r, err
 		}
 	}
@@ -63,18 +63,18 @@ func Import(ctx context.Context, o Options, storeDir string) (r store.Report, er
 func (n *Node) load(ctx context.Context, source core.Partition) (err error) {
 	defer context.AfterFunc(ctx, n.stop)()
 	var partitions []core.Partition
-	for _, s := range n.seats {
-		t, err := s.seize(ctx)
+	for _, lp := range n.partitions {
+		e, err := lp.acquire(ctx)
 		if err != nil {
 			return err
 		}
 		// The lease is left to run out, because the owner that it was taken from may still be acting on it.
-		defer t.close() // the commit that failed has said why
-		defer context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })()
-		if err := t.takeOver(); err != nil {
+		defer e.close() // the commit that failed has said why
+		defer context.AfterFunc(ctx, func() { e.end(context.Cause(ctx)) })()
+		if err := e.takeOver(); err != nil {
 			return err
 		}
-		p, err := t.Open(s.number)
+		p, err := e.Open(lp.number)
 		if err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func (n *Node) load(ctx context.Context, source core.Partition) (err error) {
 // inspect lets step read the copy, once that has reached the stream's end.
 func (f *follower) inspect(ctx context.Context, step func(core.Partition) error) error {
 	for !f.warm.Load() {
-		if err := f.step(ctx); err != nil && (!errors.Is(err, errUnheard) || !pause(ctx, retryPause)) {
+		if err := f.step(ctx); err != nil && (!errors.Is(err, errStreamUnreadable) || !sleep(ctx, retryPause)) {
 			return err
 		}
 	}
@@ -116,19 +116,19 @@ func (f *follower) inspect(ctx context.Context, step func(core.Partition) error)
 	return step(p)
 }
 
-// seize takes the lease whether it has run out or not.
-func (s *seat) seize(ctx context.Context) (*Term, error) {
+// acquire takes the lease whether it has run out or not.
+func (lp *localPartition) acquire(ctx context.Context) (*Epoch, error) {
 	for {
-		_ = s.lease.look(ctx) // then the claim fails
-		if t, err := s.claim(ctx, s.lease.last()); err == nil || !pause(ctx, retryPause) {
-			return t, err
+		_ = lp.lease.refresh(ctx) // then the claim fails
+		if e, err := lp.claim(ctx, lp.lease.last()); err == nil || !sleep(ctx, retryPause) {
+			return e, err
 		}
 	}
 }
 
 // decide proposes an outcome, and returns the one that was proposed first.
 func (n *Node) decide(ctx context.Context, name, proposal string) (string, error) {
-	bucket := n.seats[0].lease.bucket
+	bucket := n.partitions[0].lease.bucket
 	for {
 		soon, cancel := context.WithTimeout(ctx, requestTimeout)
 		_, err := bucket.Update(soon, name, []byte(proposal), 0)
@@ -139,7 +139,8 @@ func (n *Node) decide(ctx context.Context, name, proposal string) (string, error
 				outcome = string(entry.Value())
 			}
 		}
-		if cancel(); err == nil || !pause(ctx, retryPause) {
+		cancel()
+		if err == nil || !sleep(ctx, retryPause) {
 			return outcome, err
 		}
 	}

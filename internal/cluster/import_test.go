@@ -46,19 +46,19 @@ func TestImportThatFailsIsUndoneInEveryPartition(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 
-	for _, s := range n.seats {
-		p := s.follower.replica.Lead(nil)
+	for _, lp := range n.partitions {
+		p := lp.follower.replica.Lead(nil)
 		if err := errors.Join(checkEmpty(p), p.Close()); err == nil {
-			t.Fatalf("partition %d got nothing that could be undone", s.number)
+			t.Fatalf("partition %d got nothing that could be undone", lp.number)
 		}
-		term, err := s.seize(t.Context())
+		epoch, err := lp.acquire(t.Context())
 		must(t, err)
-		must(t, term.takeOver())
-		p, err = term.Open(s.number)
+		must(t, epoch.takeOver())
+		p, err = epoch.Open(lp.number)
 		must(t, err)
 		must(t, checkEmpty(p))
 		expectState(t, p, 0, "")
-		must(t, term.close())
+		must(t, epoch.close())
 	}
 
 	o.Partitions, o.DataDir = 3, t.TempDir()

@@ -24,7 +24,7 @@ const (
 	leaseKey = "lease"
 )
 
-// A stage is how far a term has come.
+// A stage is how far an epoch has come.
 type stage int32
 
 const (
@@ -33,25 +33,25 @@ const (
 	serving       // clients
 )
 
-// A claim is a lease's value. One with no Term was given up.
-type claim struct {
+// A leaseValue is a lease's value. One with no Epoch was given up.
+type leaseValue struct {
 	Node  string        `json:"node,omitempty"`
-	Term  string        `json:"term,omitempty"`
+	Epoch string        `json:"term,omitempty"`
 	Stage stage         `json:"stage,omitempty"`
 	Next  string        `json:"next,omitempty"` // the node that it was given up for
-	Age   time.Duration `json:"age,omitempty"`  // of the term when this was sent, by the owner's clock
+	Age   time.Duration `json:"age,omitempty"`  // of the epoch when this was sent, by the owner's clock
 }
 
-// A sighting is what a node last learnt of a lease. No two nodes' clocks are ever compared.
-type sighting struct {
-	claim
+// A leaseView is what a node last learnt of a lease. No two nodes' clocks are ever compared.
+type leaseView struct {
+	leaseValue
 	revision uint64
 	since    time.Time // when the revision was first seen
 	renewed  bool      // an earlier one was seen too, so this is no leftover
 }
 
-// reached reports whether there is a term that lasts and has come that far.
-func (s sighting) reached(at stage) bool {
+// reached reports whether there is an epoch that lasts and has come that far.
+func (s leaseView) reached(at stage) bool {
 	return s.Stage >= at && s.renewed && time.Since(s.since) <= leaseTime
 }
 
@@ -61,7 +61,7 @@ type lease struct {
 	bucket jetstream.KeyValue
 
 	mu   sync.Mutex
-	seen sighting
+	seen leaseView
 }
 
 func bucketName(partition int) string { return "bridge-lease-" + strconv.Itoa(partition) }
@@ -85,22 +85,22 @@ func openBucket(ctx context.Context, js jetstream.JetStream, partition int) (jet
 	return bucket, err
 }
 
-func (l *lease) last() sighting {
+func (l *lease) last() leaseView {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.seen
 }
 
-func (l *lease) note(c claim, revision uint64) {
+func (l *lease) note(c leaseValue, revision uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if revision > l.seen.revision {
-		l.seen = sighting{c, revision, time.Now(), l.seen.revision > 0}
+		l.seen = leaseView{c, revision, time.Now(), l.seen.revision > 0}
 	}
 }
 
-// look reads the lease from any replica.
-func (l *lease) look(ctx context.Context) error {
+// refresh reads the lease from any replica.
+func (l *lease) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, renewInterval)
 	defer cancel()
 	entry, err := l.bucket.Get(ctx, leaseKey)
@@ -109,7 +109,7 @@ func (l *lease) look(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	var c claim
+	var c leaseValue
 	if err := json.Unmarshal(entry.Value(), &c); err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (l *lease) look(ctx context.Context) error {
 }
 
 // replace writes c, if the lease is still as it was seen.
-func (l *lease) replace(ctx context.Context, seen sighting, c claim) error {
+func (l *lease) replace(ctx context.Context, seen leaseView, c leaseValue) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	value, _ := json.Marshal(c) // it has nothing that could fail

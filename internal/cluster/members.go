@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	presenceSubject = "bridge.nodes.presence"
+	heartbeatSubject = "bridge.nodes.presence"
 
 	// forgetAfter keeps the names of nodes that were retired from piling up.
 	forgetAfter = 24 * time.Hour
 )
 
-// A presence is what each node keeps telling the others.
-type presence struct {
+// A heartbeat is what each node keeps telling the others.
+type heartbeat struct {
 	Name        string `json:"name"`
 	Run         string `json:"run"`
 	Version     string `json:"version"`
@@ -32,14 +32,14 @@ type presence struct {
 	since time.Time // from when it has been heard without a gap
 }
 
-func (p presence) up() bool { return time.Since(p.heard) < leaseTime }
+func (p heartbeat) up() bool { return time.Since(p.heard) < leaseTime }
 
 type members struct {
 	mu     sync.Mutex
-	byName map[string]presence
+	byName map[string]heartbeat
 }
 
-func (m *members) note(p presence) {
+func (m *members) note(p heartbeat) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p.heard, p.since = time.Now(), time.Now()
@@ -47,22 +47,22 @@ func (m *members) note(p presence) {
 		p.since = last.since
 	}
 	m.byName[p.Name] = p
-	maps.DeleteFunc(m.byName, func(_ string, p presence) bool { return time.Since(p.heard) > forgetAfter })
+	maps.DeleteFunc(m.byName, func(_ string, p heartbeat) bool { return time.Since(p.heard) > forgetAfter })
 }
 
-// presences returns the nodes that have been heard of, this one too, in order of name.
-func (n *Node) presences() []presence {
+// heartbeats returns the nodes that have been heard of, this one too, in order of name.
+func (n *Node) heartbeats() []heartbeat {
 	n.members.mu.Lock()
 	all := maps.Clone(n.members.byName)
 	n.members.mu.Unlock()
-	all[n.options.Name] = n.presence()
-	return slices.SortedFunc(maps.Values(all), func(a, b presence) int { return cmp.Compare(a.Name, b.Name) })
+	all[n.options.Name] = n.heartbeat()
+	return slices.SortedFunc(maps.Values(all), func(a, b heartbeat) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-func (n *Node) hearMembers() error {
-	n.members.byName = make(map[string]presence)
-	_, err := n.nc.Subscribe(presenceSubject, func(m *nats.Msg) {
-		var p presence
+func (n *Node) subscribeHeartbeats() error {
+	n.members.byName = make(map[string]heartbeat)
+	_, err := n.nc.Subscribe(heartbeatSubject, func(m *nats.Msg) {
+		var p heartbeat
 		if json.Unmarshal(m.Data, &p) == nil {
 			n.members.note(p)
 		}
@@ -70,28 +70,28 @@ func (n *Node) hearMembers() error {
 	return err
 }
 
-func (n *Node) presence() presence {
-	p := presence{
+func (n *Node) heartbeat() heartbeat {
+	p := heartbeat{
 		Name: n.options.Name, Run: n.run, Version: n.options.Version, Fingerprint: n.host.Fingerprint(),
 		Leaving: n.stopping.Err() != nil, heard: time.Now(),
 	}
-	for _, s := range n.seats {
-		if n.joined.Load() && s.follower.warm.Load() {
-			p.Warm = append(p.Warm, s.number)
+	for _, lp := range n.partitions {
+		if n.joined.Load() && lp.follower.warm.Load() {
+			p.Warm = append(p.Warm, lp.number)
 		}
 	}
 	return p
 }
 
-// announce tells of each change, and of the node's end.
-func (n *Node) announce() {
+// sendHeartbeats tells of each change, and of the node's end.
+func (n *Node) sendHeartbeats() {
 	var last []byte
 	var sent time.Time
-	for going := true; ; going = pause(n.stopping, renewInterval/2) {
-		data, _ := json.Marshal(n.presence()) // it has nothing that could fail
+	for going := true; ; going = sleep(n.stopping, renewInterval/2) {
+		data, _ := json.Marshal(n.heartbeat()) // it has nothing that could fail
 		if !bytes.Equal(data, last) || time.Since(sent) >= renewInterval {
 			last, sent = data, time.Now()
-			_ = n.nc.Publish(presenceSubject, data) // a node that cannot say so is not there
+			_ = n.nc.Publish(heartbeatSubject, data) // a node that cannot say so is not there
 		}
 		if !going {
 			return

@@ -22,7 +22,7 @@ import (
 const (
 	// DefaultPartitions gives each of three nodes one.
 	DefaultPartitions = 3
-	// MostPartitions bounds the trunks, of which each pair of partitions has one.
+	// MostPartitions bounds the peer connections, of which each pair of partitions has one.
 	MostPartitions = 16
 )
 
@@ -51,11 +51,11 @@ type Options struct {
 
 // A Host is the broker on a node.
 type Host interface {
-	// Serve opens a core on t and calls Connect. Once the core has joined the others, it listens
-	// at the term's doors and calls Announce. It closes all that, and returns, when t is done.
-	Serve(t *Term) error
-	// Admits says why a client that reached some node's listener must not come in by that door.
-	Admits(door string, listener netip.AddrPort) error
+	// Serve opens a core on e and calls Connect. Once the core has joined the others, it listens
+	// for the epoch's services and calls Announce. It closes all that, and returns, when e is done.
+	Serve(e *Epoch) error
+	// Admits says why a client that reached some node's listener must not use that service.
+	Admits(service string, listener netip.AddrPort) error
 	// Fingerprint sums up the configuration that the nodes should have in common.
 	Fingerprint() string
 	// Certificate adopts the cluster's self-signed certificate, if there is one,
@@ -69,26 +69,26 @@ type Host interface {
 
 // A Node is one process's part in a cluster.
 type Node struct {
-	options  Options
-	log      *slog.Logger
-	run      string // tells this process from any other
-	copies   *store.Store
-	server   *embedded // nil with an external NATS
-	conns    []*nats.Conn
-	nc       *nats.Conn // for the leases, and for what the nodes tell each other
-	relays   *nats.Conn
-	host     Host
-	stopping context.Context
-	stop     context.CancelFunc
-	failed   chan struct{}
-	tasks    sync.WaitGroup
-	members  members
-	sharing  sharing
-	seats    []*seat      // by partition
-	joined   atomic.Bool  // the seats have their streams and leases
-	room     atomic.Int64 // for each partition, in the NATS account's quota; 0 if there is none
-	terms    atomic.Int64
-	turn     atomic.Uint64 // among the partitions that could serve a client
+	options    Options
+	log        *slog.Logger
+	run        string // tells this process from any other
+	copies     *store.Store
+	server     *embedded // nil with an external NATS
+	conns      []*nats.Conn
+	nc         *nats.Conn // for the leases, and for what the nodes tell each other
+	relays     *nats.Conn
+	host       Host
+	stopping   context.Context
+	stop       context.CancelFunc
+	failed     chan struct{}
+	tasks      sync.WaitGroup
+	members    members
+	sharing    sharing
+	partitions []*localPartition // by partition
+	joined     atomic.Bool       // the partitions have their streams and leases
+	room       atomic.Int64      // for each partition, in the NATS account's quota; 0 if there is none
+	epochs     atomic.Int64
+	turn       atomic.Uint64 // among the partitions that could serve a client
 }
 
 // Open locks the node's folder and connects it to NATS. It waits for no other node.
@@ -96,12 +96,13 @@ func Open(o Options) (_ *Node, err error) {
 	n := &Node{options: o, log: o.Log, run: rand.Text(), failed: make(chan struct{})}
 	n.stopping, n.stop = context.WithCancel(context.Background())
 	for number := range int(o.Partitions) {
-		n.seats = append(n.seats, &seat{node: n, number: number, log: o.Log.With("partition", number)})
+		n.partitions = append(n.partitions, &localPartition{node: n, number: number, log: o.Log.With("partition", number)})
 	}
 	if n.copies, err = store.Open(copyDir(o.DataDir), store.Options{Log: o.Log}); err != nil {
 		return nil, err
 	}
-	if err = errors.Join(keepIdentity(o), os.RemoveAll(scratchDir(o.DataDir))); err == nil && o.NATS == "" {
+	err = errors.Join(keepIdentity(o), os.RemoveAll(scratchDir(o.DataDir)))
+	if err == nil && o.NATS == "" {
 		if n.server, err = startServer(o); err == nil {
 			n.tasks.Go(n.watchServer)
 		}
@@ -121,10 +122,10 @@ func (n *Node) SetLimit(limit int64) { n.copies.SetLimit(limit) }
 // Start makes the node stand by for every partition, and serve those whose lease it gets.
 func (n *Node) Start(host Host) error {
 	n.host = host
-	if err := errors.Join(n.hearMembers(), n.hearReloads()); err != nil {
+	if err := errors.Join(n.subscribeHeartbeats(), n.subscribeReloads()); err != nil {
 		return err
 	}
-	n.tasks.Go(n.announce)
+	n.tasks.Go(n.sendHeartbeats)
 	n.tasks.Go(func() {
 		if n.join(n.stopping) != nil {
 			return
@@ -135,8 +136,8 @@ func (n *Node) Start(host Host) error {
 		if n.server == nil {
 			n.tasks.Go(n.followQuota)
 		}
-		for _, s := range n.seats {
-			n.tasks.Go(s.occupy)
+		for _, lp := range n.partitions {
+			n.tasks.Go(lp.run)
 		}
 	})
 	return nil
@@ -151,13 +152,13 @@ func (n *Node) join(ctx context.Context) error {
 			n.log.Info("joined the cluster", "node", n.options.Name)
 			return nil
 		}
-		_, hopeless := errors.AsType[partitionsError](err)
-		if hopeless && n.host == nil || !pause(ctx, watchInterval) {
+		_, permanent := errors.AsType[partitionsError](err)
+		if permanent && n.host == nil || !sleep(ctx, watchInterval) {
 			return fmt.Errorf("joining the cluster: %w", err)
 		}
 		if time.Since(warned) > warnInterval {
 			warned = time.Now()
-			if hopeless {
+			if permanent {
 				n.log.Error("cannot join the cluster", "error", err)
 			} else {
 				n.log.Warn("waiting for the cluster; it needs three nodes at first, and a majority from then on", "error", err)
@@ -175,24 +176,24 @@ func (n *Node) tryJoin(ctx context.Context) error {
 		return fmt.Errorf("NATS has a max_payload of %d, and must have %d or more", most, 2*partBytes)
 	}
 	// The first stream says how many there are, so a node that is wrong about that makes no other.
-	if err := n.seats[0].findStream(ctx); err != nil {
+	if err := n.partitions[0].findStream(ctx); err != nil {
 		return err
 	}
 	var finding errgroup.Group
 	finding.Go(func() error { return n.readQuota(ctx) })
-	for _, s := range n.seats {
-		finding.Go(func() error { return s.findStream(ctx) })
-		finding.Go(func() error { return s.findLease(ctx, js) })
+	for _, lp := range n.partitions {
+		finding.Go(func() error { return lp.findStream(ctx) })
+		finding.Go(func() error { return lp.findLease(ctx, js) })
 	}
 	return finding.Wait()
 }
 
-// Leave waits for the Host to end its terms, gives up the leases and ends the relayed connections.
+// Leave waits for the Host to end its epochs, gives up the leases and ends the relayed connections.
 func (n *Node) Leave() {
 	n.stop()
 	n.tasks.Wait()
-	for _, s := range n.seats {
-		s.dropSessionUnless(sighting{})
+	for _, lp := range n.partitions {
+		lp.dropSessionUnless(leaseView{})
 	}
 }
 
@@ -208,9 +209,9 @@ func (n *Node) Close() (err error) {
 	if n.server != nil {
 		n.server.close()
 	}
-	for _, s := range n.seats {
-		if s.follower != nil {
-			err = errors.Join(err, s.follower.close())
+	for _, lp := range n.partitions {
+		if lp.follower != nil {
+			err = errors.Join(err, lp.follower.close())
 		}
 	}
 	return errors.Join(err, n.copies.Close())

@@ -76,8 +76,8 @@ func TestOnlyAnOutageThatOutlastsAFailoverIsLogged(t *testing.T) {
 			n := new(Node)
 			n.stopping, n.stop = context.WithTimeout(t.Context(), outage)
 			defer n.stop()
-			n.seats = []*seat{{node: n, lease: new(lease), log: slog.New(slog.NewTextHandler(&logs, nil))}}
-			n.seats[0].noteTrouble(errors.New("no such bucket"))
+			n.partitions = []*localPartition{{node: n, lease: new(lease), log: slog.New(slog.NewTextHandler(&logs, nil))}}
+			n.partitions[0].noteError(errors.New("no such bucket"))
 			n.warnOfOutages()
 			if got := logs.String(); strings.Count(got, "is not served") != want || strings.Count(got, "no such bucket") != min(want, 1) {
 				t.Errorf("after %v the log is %q", outage, got)

@@ -48,9 +48,9 @@ func (n *Node) readQuota(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the NATS account's limits: %w", err)
 	}
-	room := roomIn(account, len(n.seats))
+	room := roomIn(account, len(n.partitions))
 	if old := n.room.Swap(room); old != room && room > 0 {
-		n.log.Info("the NATS account's quota bounds limits.store", "bytes", room*int64(len(n.seats)))
+		n.log.Info("the NATS account's quota bounds limits.store", "bytes", room*int64(len(n.partitions)))
 	}
 	return nil
 }
@@ -67,7 +67,7 @@ func roomIn(account *jetstream.AccountInfo, partitions int) int64 {
 
 // followQuota hands each change of the quota to the host, until the node stops.
 func (n *Node) followQuota() {
-	for pause(n.stopping, quotaInterval) {
+	for sleep(n.stopping, quotaInterval) {
 		if n.readQuota(n.stopping) == nil {
 			n.host.ApplyStoreLimit()
 		}
@@ -114,13 +114,13 @@ func (s *stream) measure(ctx context.Context) {
 	}
 }
 
-// keepMeter measures the stream while the term lasts and there is a quota.
-func (t *Term) keepMeter() {
-	s := t.seat.follower.stream
+// keepMeter measures the stream while the epoch lasts and there is a quota.
+func (e *Epoch) keepMeter() {
+	s := e.local.follower.stream
 	defer s.meter.on.Store(false)
-	for more := true; more; more = pause(t.ctx, meterInterval) {
-		if t.seat.node.room.Load() > 0 {
-			s.measure(t.ctx)
+	for more := true; more; more = sleep(e.ctx, meterInterval) {
+		if e.local.node.room.Load() > 0 {
+			s.measure(e.ctx)
 		} else {
 			s.meter.on.Store(false)
 		}

@@ -67,7 +67,8 @@ func (a *assembly) add(name string, part int, m message) (value []byte, whole bo
 
 func splitSubject(subject string) (name string, part int, err error) {
 	dot := strings.LastIndexByte(subject, '.')
-	if part, err = strconv.Atoi(subject[dot+1:]); err != nil || dot < 0 {
+	part, err = strconv.Atoi(subject[dot+1:])
+	if err != nil || dot < 0 {
 		return "", 0, fmt.Errorf("the stream holds the foreign subject %.100q", subject)
 	}
 	return subject[:dot], part, nil

@@ -29,7 +29,7 @@ type reloadOutcome struct {
 	Fault        string   `json:"fault,omitempty"` // follows the node's name
 }
 
-func (n *Node) hearReloads() error {
+func (n *Node) subscribeReloads() error {
 	_, err := n.nc.Subscribe(reloadSubject+n.run, func(m *nats.Msg) {
 		var r reloadRequest
 		var o reloadOutcome
@@ -52,7 +52,7 @@ func (n *Node) Reload(by string) (changed, needsRestart []string, err error) {
 		return nil, nil, err
 	}
 	// One that has stopped will read its file when it starts.
-	others := slices.DeleteFunc(n.withReplicas(n.presences(), n.Status(n.stopping).Partitions), func(p presence) bool { return p.Run == n.run || p.Leaving })
+	others := slices.DeleteFunc(n.withReplicas(n.heartbeats(), n.Status(n.stopping).Partitions), func(p heartbeat) bool { return p.Run == n.run || p.Leaving })
 	outcomes := make([]reloadOutcome, len(others))
 	var asking sync.WaitGroup
 	for i, p := range others {
@@ -73,7 +73,7 @@ func (n *Node) Reload(by string) (changed, needsRestart []string, err error) {
 	return changed, needsRestart, nil
 }
 
-func (n *Node) askToReload(p presence, by string) (o reloadOutcome) {
+func (n *Node) askToReload(p heartbeat, by string) (o reloadOutcome) {
 	patience := requestTimeout
 	if p.up() {
 		patience += failoverWait // which a reload may have to sit out

@@ -57,14 +57,14 @@ const busyLag = 100
 
 // Status answers within a second, with what this node can learn.
 func (n *Node) Status(ctx context.Context) Status {
-	s := Status{Node: n.options.Name, Partitions: make([]Partition, len(n.seats))}
+	s := Status{Node: n.options.Name, Partitions: make([]Partition, len(n.partitions))}
 	var asking sync.WaitGroup
-	for i, seat := range n.seats {
-		asking.Go(func() { s.Partitions[i] = seat.status(ctx) })
+	for i, lp := range n.partitions {
+		asking.Go(func() { s.Partitions[i] = lp.status(ctx) })
 	}
 	asking.Wait()
 
-	members, fingerprint := n.withReplicas(n.presences(), s.Partitions), n.host.Fingerprint()
+	members, fingerprint := n.withReplicas(n.heartbeats(), s.Partitions), n.host.Fingerprint()
 	for _, m := range members {
 		s.Nodes = append(s.Nodes, Member{Name: m.Name, Up: m.up(), Version: m.Version, SameConfig: m.Fingerprint == fingerprint})
 		for i := range s.Partitions {
@@ -78,21 +78,21 @@ func (n *Node) Status(ctx context.Context) Status {
 }
 
 // withReplicas adds the nodes that this one knows only by their replicas.
-func (n *Node) withReplicas(members []presence, partitions []Partition) []presence {
+func (n *Node) withReplicas(members []heartbeat, partitions []Partition) []heartbeat {
 	for _, p := range partitions {
 		for _, r := range p.Replicas {
-			if n.server != nil && !slices.ContainsFunc(members, func(m presence) bool { return m.Name == r.Name }) {
-				members = append(members, presence{Name: r.Name})
+			if n.server != nil && !slices.ContainsFunc(members, func(m heartbeat) bool { return m.Name == r.Name }) {
+				members = append(members, heartbeat{Name: r.Name})
 			}
 		}
 	}
 	return members
 }
 
-func (s *seat) status(ctx context.Context) Partition {
-	p := Partition{Number: s.number, Health: Unavailable, Warm: []string{}, Replicas: []Replica{}}
-	p.describe(s.streamInfo(ctx))
-	if _, seen := s.owner(); seen.reached(serving) {
+func (lp *localPartition) status(ctx context.Context) Partition {
+	p := Partition{Number: lp.number, Health: Unavailable, Warm: []string{}, Replicas: []Replica{}}
+	p.describe(lp.streamInfo(ctx))
+	if _, seen := lp.owner(); seen.reached(serving) {
 		p.Owner, p.Health = seen.Node, Healthy
 		if len(p.Replicas) < replicas || slices.ContainsFunc(p.Replicas, func(r Replica) bool { return !r.Current }) {
 			p.Health = Degraded
@@ -102,14 +102,14 @@ func (s *seat) status(ctx context.Context) Partition {
 }
 
 // streamInfo returns nil if the stream's leader does not answer.
-func (s *seat) streamInfo(ctx context.Context) *jetstream.StreamInfo {
+func (lp *localPartition) streamInfo(ctx context.Context) *jetstream.StreamInfo {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	js, err := jetstream.New(s.node.nc)
+	js, err := jetstream.New(lp.node.nc)
 	if err != nil {
 		return nil
 	}
-	stream, err := js.Stream(ctx, streamName(s.number))
+	stream, err := js.Stream(ctx, streamName(lp.number))
 	if err != nil {
 		return nil
 	}

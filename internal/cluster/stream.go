@@ -75,7 +75,7 @@ type message struct {
 // A head ends every batch. Alone, it is a new owner's fence.
 type head struct {
 	Format int    `json:"format"`
-	Term   string `json:"term"`
+	Epoch  string `json:"term"`
 	// Count is how many records a copy must have. One that has missed a tombstone has more.
 	Count uint64 `json:"count"`
 	// Unfinished says that a commit of several batches is under way. Count is from before it.
@@ -98,7 +98,8 @@ func streamName(partition int) string { return "bridge-partition-" + strconv.Ito
 func openStream(ctx context.Context, js jetstream.JetStream, partition, partitions int) (*stream, error) {
 	s := &stream{nc: js.Conn(), name: streamName(partition), prefix: fmt.Sprintf("bridge.partition.%d.", partition)}
 	var err error
-	if s.js, err = js.Stream(ctx, s.name); errors.Is(err, jetstream.ErrStreamNotFound) {
+	s.js, err = js.Stream(ctx, s.name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		s.js, err = js.CreateStream(ctx, jetstream.StreamConfig{
 			Name: s.name, Subjects: []string{s.prefix + ">"}, Replicas: replicas, Storage: jetstream.FileStorage,
 			MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true, AllowDirect: true,
@@ -166,7 +167,8 @@ func (s *stream) read(ctx context.Context, after uint64) (messages []stored, all
 	for previous := "0"; ; {
 		soon, cancel := context.WithTimeout(ctx, requestTimeout)
 		m, err := answers.NextMsgWithContext(soon)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return messages, false, err
 		}
 		switch status := m.Header.Get("Status"); {
@@ -189,8 +191,8 @@ func (s *stream) read(ctx context.Context, after uint64) (messages []stored, all
 	}
 }
 
-// pause waits for d, and reports whether ctx goes on.
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep waits for d, and reports whether ctx goes on.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 	case <-time.After(d):

@@ -41,7 +41,8 @@ func (s *site) newStream(t *testing.T) *stream {
 	for deadline := time.Now().Add(time.Minute); ; {
 		ctx, cancel := context.WithTimeout(t.Context(), requestTimeout)
 		opened, err := openStream(ctx, s.js, number, 1)
-		if cancel(); err == nil || time.Now().After(deadline) {
+		cancel()
+		if err == nil || time.Now().After(deadline) {
 			must(t, err)
 			return opened
 		}
@@ -54,7 +55,7 @@ func newFollower(t *testing.T, of *stream) *follower {
 	dir := t.TempDir()
 	copies, err := store.Open(dir, store.Options{})
 	must(t, err)
-	f := &follower{stream: of, store: copies, noteFile: filepath.Join(dir, "note"), log: slog.New(slog.DiscardHandler), unheard: func(error) {}}
+	f := &follower{stream: of, store: copies, checkpointFile: filepath.Join(dir, "note"), log: slog.New(slog.DiscardHandler), readFailed: func(error) {}}
 	t.Cleanup(func() { must(t, errors.Join(f.close(), copies.Close())) })
 	return f
 }

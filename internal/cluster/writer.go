@@ -31,10 +31,10 @@ type position struct {
 	Head     head   `json:"head"` // the last one up to there
 }
 
-// A writer appends to a stream for one term.
+// A writer appends to a stream for one epoch.
 type writer struct {
 	stream *stream
-	term   string
+	epoch  string
 	at     position
 }
 
@@ -80,7 +80,8 @@ func (w *writer) appendAll(ctx context.Context, messages []message, h head) erro
 func fitting(messages []message) int {
 	bytes := 0
 	for n, m := range messages {
-		if bytes += len(m.Data); n == batchMessages || bytes > batchBytes {
+		bytes += len(m.Data)
+		if n == batchMessages || bytes > batchBytes {
 			return n
 		}
 	}
@@ -92,14 +93,15 @@ func fitting(messages []message) int {
 func (w *writer) append(ctx context.Context, messages []message, h head) error {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	h.Format, h.Term = formatVersion, w.term
+	h.Format, h.Epoch = formatVersion, w.epoch
 	data, _ := json.Marshal(h) // it has nothing that could fail
 	messages = append(messages[:len(messages):len(messages)], message{headSubject, data})
 	next := position{w.at.Sequence + uint64(len(messages)), h}
 
 	var err error
 	for timeout, first := requestTimeout, true; ctx.Err() == nil; first = false {
-		if err = w.send(ctx, messages, timeout); errors.Is(err, core.ErrFenced) && !first {
+		err = w.send(ctx, messages, timeout)
+		if errors.Is(err, core.ErrFenced) && !first {
 			err = w.resolve(ctx, next)
 		}
 		switch {
@@ -111,7 +113,7 @@ func (w *writer) append(ctx context.Context, messages []message, h head) error {
 		case errors.Is(err, context.DeadlineExceeded):
 			timeout += requestTimeout // the disks may just be slow
 		}
-		pause(ctx, retryPause)
+		sleep(ctx, retryPause)
 	}
 	return fmt.Errorf("writing to the stream %s: %w", w.stream.name, cmp.Or(err, context.Cause(ctx)))
 }

@@ -40,7 +40,8 @@ func (h *Handler) feed(r *request) error {
 		if !h.mayRead(r, m) || selects != nil && !selects(m) {
 			continue
 		}
-		if more = len(page) == limit || bytes >= pageBytes; more {
+		more = len(page) == limit || bytes >= pageBytes
+		if more {
 			break
 		}
 		page, bytes = append(page, m), bytes+len(m.Body)
@@ -108,7 +109,8 @@ func (r *request) unchanged(tag string) bool {
 
 func listsTag(header, tag string) bool {
 	for listed := range strings.SplitSeq(header, ",") {
-		if listed = strings.TrimSpace(listed); listed == tag || listed == "*" {
+		listed = strings.TrimSpace(listed)
+		if listed == tag || listed == "*" {
 			return true
 		}
 	}

@@ -39,7 +39,8 @@ func (h *Handler) service(r *request) error {
 		}
 		out = fmt.Appendf(out, "<collection href=%s><atom:title>%s</atom:title><accept>%s</accept></collection>\n",
 			quote(r.absolute(topicPath(name))), escape(name), accepted)
-		if listed++; listed == maxCollections {
+		listed++
+		if listed == maxCollections {
 			break
 		}
 	}

@@ -54,7 +54,8 @@ func (h *Handler) stream(r *request) error {
 	defer f.tail.leave()
 	cursor := cmp.Or(r.Header.Get("Last-Event-ID"), r.query.Get("after"))
 	if cursor != "" {
-		if f.position, err = f.tail.position(cursor); errors.Is(err, core.ErrInvalid) {
+		f.position, err = f.tail.position(cursor)
+		if errors.Is(err, core.ErrInvalid) {
 			return err
 		}
 	}
@@ -78,7 +79,11 @@ func (h *Handler) stream(r *request) error {
 }
 
 func (f *follower) streamEvents() {
-	for f.flush(); !f.gone; f.flush() {
+	for {
+		f.flush()
+		if f.gone {
+			return
+		}
 		events, err := f.await(streamBatch, heartbeat)
 		switch {
 		case errors.Is(err, errCursorTooOld):
@@ -146,7 +151,8 @@ func (h *Handler) poll(r *request) error {
 
 func (f *follower) appendList(messages iter.Seq[message]) (count int) {
 	for m := range messages {
-		if count++; count > 1 {
+		count++
+		if count > 1 {
 			f.out = append(f.out, ',')
 		}
 		f.out = appendJSON(f.out, m)
@@ -155,8 +161,8 @@ func (f *follower) appendList(messages iter.Seq[message]) (count int) {
 }
 
 // await returns the next events, or none once it has waited for patience.
-func (f *follower) await(most int, patience time.Duration) ([]event, error) {
-	timeout := time.After(patience)
+func (f *follower) await(most int, longest time.Duration) ([]event, error) {
+	timeout := time.After(longest)
 	for {
 		events, arrived, err := f.tail.read(f.position, most)
 		if arrived == nil {

@@ -258,7 +258,8 @@ func (r *request) absolute(path string) string {
 func topicPath(name string) string {
 	levels, separator := strings.Split(name, "/"), "/"
 	for i, level := range levels {
-		if levels[i] = url.PathEscape(level); strings.Trim(level, ".") == "" {
+		levels[i] = url.PathEscape(level)
+		if strings.Trim(level, ".") == "" {
 			separator = "%2F" // clients and proxies would tidy such a level away
 		}
 	}

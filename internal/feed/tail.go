@@ -95,7 +95,8 @@ func (t *tail) follow(remote string) {
 	}
 	close(t.subscribed)
 	<-t.ctx.Done()
-	if t.tails.remove(t); err == nil {
+	t.tails.remove(t)
+	if err == nil {
 		client.Close(reasonFor(t.ctx))
 	}
 }
@@ -103,7 +104,8 @@ func (t *tail) follow(remote string) {
 func (ts *tails) findOrAdd(key tailKey, remote string) (t *tail, err error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	switch t = ts.byKey[key]; {
+	t = ts.byKey[key]
+	switch {
 	case ts.closed:
 		return nil, core.ErrStopping
 	case t != nil && t.ctx.Err() == nil:
@@ -128,7 +130,7 @@ func (t *tail) subscribe(remote string) (*core.Client, error) {
 	}
 	// With acks the core ends a tail that falls behind, and its cursors with it.
 	// Without, it would leave a gap that no reader could see.
-	consumer, err := client.Listen(core.ConsumerOptions{Encoder: keeper{t, client}, AckAll: true})
+	consumer, err := client.Listen(core.ConsumerOptions{Encoder: tailEncoder{t, client}, AckAll: true})
 	if err == nil {
 		_, err = consumer.Subscribe(core.Subscription{Filter: t.key.filter, Selector: t.key.selector}, core.NoReplay)
 	}
@@ -139,13 +141,13 @@ func (t *tail) subscribe(remote string) (*core.Client, error) {
 	return client, nil
 }
 
-// A keeper puts deliveries into a tail.
-type keeper struct {
+// A tailEncoder puts deliveries into a tail.
+type tailEncoder struct {
 	tail   *tail
 	client *core.Client
 }
 
-func (k keeper) Encode(_ *core.Buffer, d *core.Delivery) error {
+func (k tailEncoder) Encode(_ *core.Buffer, d *core.Delivery) error {
 	e := event{message: d.Message(), deadline: d.Deadline()}
 	k.tail.awaitRoom(e.size())
 	k.tail.add(e)
@@ -159,7 +161,7 @@ func (k keeper) Encode(_ *core.Buffer, d *core.Delivery) error {
 // Only the fastest reader counts, or one slow browser would hold up all who share the tail.
 func (t *tail) awaitRoom(size int64) {
 	for t.ctx.Err() == nil {
-		moved := t.crowded(size)
+		moved := t.fullSignal(size)
 		if moved == nil {
 			return
 		}
@@ -171,8 +173,8 @@ func (t *tail) awaitRoom(size int64) {
 	}
 }
 
-// crowded returns a channel to wait on, or nil if an event of that size may be added.
-func (t *tail) crowded(size int64) <-chan struct{} {
+// fullSignal returns a channel to wait on, or nil if an event of that size may be added.
+func (t *tail) fullSignal(size int64) <-chan struct{} {
 	t.tails.mu.Lock()
 	defer t.tails.mu.Unlock()
 	unread := t.events[max(t.furthest, t.first)-t.first:]
@@ -196,9 +198,9 @@ func (t *tail) add(e event) {
 	t.events = append(t.events, e)
 	t.bytes += e.size()
 	ts.bytes += e.size()
-	t.trim(tailBytes)
+	t.trimLocked(tailBytes)
 	if budget := ts.budget(); ts.bytes > budget {
-		ts.shrink(budget, t)
+		ts.shrinkLocked(budget, t)
 	}
 	if t.arrived != nil {
 		close(t.arrived)
@@ -206,14 +208,14 @@ func (t *tail) add(e event) {
 	}
 }
 
-// trim drops the oldest events until the rest fit. The newest stays, however large.
-func (t *tail) trim(bytes int64) {
+// trimLocked drops the oldest events until the rest fit. The newest stays, however large.
+func (t *tail) trimLocked(bytes int64) {
 	for len(t.events) > tailMessages || t.bytes > bytes && len(t.events) > 1 {
-		t.dropOldest()
+		t.dropOldestLocked()
 	}
 }
 
-func (t *tail) dropOldest() {
+func (t *tail) dropOldestLocked() {
 	size := t.events[0].size()
 	t.bytes -= size
 	t.tails.bytes -= size
@@ -230,13 +232,14 @@ func (ts *tails) budget() int64 {
 	return 16 * tailBytes
 }
 
-// shrink lowers a ceiling on every tail until a quarter of the budget is free,
+// shrinkLocked lowers a ceiling on every tail until a quarter of the budget is free,
 // so that the largest give way first and the next shrink is far off.
-func (ts *tails) shrink(budget int64, growing *tail) {
+func (ts *tails) shrinkLocked(budget int64, growing *tail) {
 	for ceiling := int64(tailBytes); ts.bytes > budget/4*3 && ceiling > 0; ceiling = ceiling / 4 * 3 {
 		for _, t := range ts.byKey {
-			if t.trim(ceiling); t.bytes > ceiling && t != growing && t.readers == 0 {
-				t.dropOldest()
+			t.trimLocked(ceiling)
+			if t.bytes > ceiling && t != growing && t.readers == 0 {
+				t.dropOldestLocked()
 			}
 		}
 	}
@@ -267,7 +270,7 @@ func (ts *tails) remove(t *tail) {
 	defer ts.mu.Unlock()
 	t.idle.Stop()
 	for len(t.events) > 0 {
-		t.dropOldest()
+		t.dropOldestLocked()
 	}
 	if ts.byKey[t.key] == t {
 		delete(ts.byKey, t.key)

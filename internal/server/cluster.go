@@ -96,15 +96,15 @@ func (s *Server) readSession(a adapter, conn net.Conn, timeout time.Duration) (b
 	return backlog, bytes.Clone(reader.Buffered()), nil
 }
 
-func arrival(name, listener, remote string) cluster.Arrival {
-	a := cluster.Arrival{Door: name}
+func arrival(name, listener, remote string) cluster.ConnInfo {
+	a := cluster.ConnInfo{Service: name}
 	a.Listener, _ = netip.ParseAddrPort(listener) // both are TCP's
 	a.Remote, _ = netip.ParseAddrPort(remote)
 	return a
 }
 
 // forwardedListeners has every kind of listener that the partition serves, since the other nodes may have some that this one has not.
-func (p *partition) forwardedListeners(lease *cluster.Term) (ls listeners) {
+func (p *partition) forwardedListeners(lease *cluster.Epoch) (ls listeners) {
 	s := p.server
 	for _, section := range s.config.Load().Listeners() {
 		if p.number != primaryPartition && !adapterNamed(section.Name).everyPartition {

@@ -17,7 +17,7 @@ import (
 // A clusterHost is a Server as its cluster.Node sees it.
 type clusterHost struct{ *Server }
 
-func (h clusterHost) Serve(lease *cluster.Term) error {
+func (h clusterHost) Serve(lease *cluster.Epoch) error {
 	o := core.Options{Store: lease, Owned: lease.Owned}
 	o.Partition, o.Partitions = lease.Partition()
 	c := h.config.Load()
@@ -39,7 +39,7 @@ func (h clusterHost) Serve(lease *cluster.Term) error {
 	return errors.Join(err, p.close())
 }
 
-func (h clusterHost) serve(p *partition, lease *cluster.Term, c *config.Config) error {
+func (h clusterHost) serve(p *partition, lease *cluster.Epoch, c *config.Config) error {
 	// An adapter that starts may have to wait for another partition. So it does that
 	// without the lock, and no longer than the lease lasts.
 	stop := context.AfterFunc(lease.Context(), p.core.Stop)

@@ -84,7 +84,8 @@ func markdown(rows []row) string {
 		}
 		name, peers, ourCell, ourValue := r.name, r.figures, "", 0.0
 		if f := peers[0]; f.server == ourName {
-			if peers, ourCell = peers[1:], cell(f); f.err == nil {
+			peers, ourCell = peers[1:], cell(f)
+			if f.err == nil {
 				ourValue = f.median()
 			}
 		}

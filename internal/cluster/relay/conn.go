@@ -29,8 +29,8 @@ type Conn struct {
 	reading, writing deadline
 }
 
-// add makes a connection. s.mu is held.
-func (s *Session) add(id uint64) *Conn {
+// addLocked makes a connection.
+func (s *Session) addLocked(id uint64) *Conn {
 	c := &Conn{session: s, id: id, credit: connWindow}
 	c.changed.L = &s.mu
 	c.gone, c.leave = context.WithCancel(context.Background())
@@ -48,8 +48,8 @@ func (c *Conn) wake() {
 	c.changed.Broadcast()
 }
 
-// receive takes a frame. The lock is held.
-func (c *Conn) receive(k kind, payload []byte) {
+// receiveLocked takes a frame.
+func (c *Conn) receiveLocked(k kind, payload []byte) {
 	switch k {
 	case kindAccept:
 		c.accepted = true
@@ -69,11 +69,11 @@ func (c *Conn) receive(k kind, payload []byte) {
 // Accept lets the standby's Open return.
 func (c *Conn) Accept() {
 	defer c.lock()()
-	c.session.send(kindAccept, c.id, nil)
+	c.session.sendLocked(kindAccept, c.id, nil)
 }
 
-// awaitData returns once something is unread. The lock is held.
-func (c *Conn) awaitData() error {
+// awaitDataLocked returns once something is unread.
+func (c *Conn) awaitDataLocked() error {
 	for {
 		switch {
 		case c.closed:
@@ -91,21 +91,22 @@ func (c *Conn) awaitData() error {
 	}
 }
 
-// consumed gives credit for bytes that were read. The lock is held.
-func (c *Conn) consumed(n int) {
-	if c.owed += n; c.owed >= connWindow/4 {
-		c.session.send(kindCredit, c.id, binary.AppendUvarint(nil, uint64(c.owed)))
+// consumedLocked gives credit for bytes that were read.
+func (c *Conn) consumedLocked(n int) {
+	c.owed += n
+	if c.owed >= connWindow/4 {
+		c.session.sendLocked(kindCredit, c.id, binary.AppendUvarint(nil, uint64(c.owed)))
 		c.owed = 0
 	}
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
 	defer c.lock()()
-	if err := c.awaitData(); err != nil {
+	if err := c.awaitDataLocked(); err != nil {
 		return 0, err
 	}
 	n, _ := (*net.Buffers)(&c.unread).Read(p) // its EOF means only that no more is buffered
-	c.consumed(n)
+	c.consumedLocked(n)
 	return n, nil
 }
 
@@ -122,11 +123,11 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 		case c.writing.passed():
 			return written, os.ErrDeadlineExceeded
 		case n > 0:
-			s.send(kindData, c.id, p[written:written+n])
+			s.sendLocked(kindData, c.id, p[written:written+n])
 			written, c.credit, s.credit = written+n, c.credit-n, s.credit-n
 		default:
 			if c.credit > 0 {
-				s.starved[c] = struct{}{}
+				s.awaitingCredit[c] = struct{}{}
 			}
 			c.changed.Wait()
 		}
@@ -137,23 +138,23 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 // CloseWrite tells the other side that no more data will come.
 func (c *Conn) CloseWrite() error {
 	defer c.lock()()
-	c.session.send(kindFinish, c.id, nil)
+	c.session.sendLocked(kindFinish, c.id, nil)
 	return nil
 }
 
 // Close ends the connection. The other side can still read what was written.
 func (c *Conn) Close() error {
 	defer c.lock()()
-	c.close()
+	c.closeLocked()
 	return nil
 }
 
-func (c *Conn) close() {
+func (c *Conn) closeLocked() {
 	if c.closed {
 		return
 	}
 	c.closed, c.unread = true, nil
-	c.session.send(kindClose, c.id, nil)
+	c.session.sendLocked(kindClose, c.id, nil)
 	delete(c.session.conns, c.id)
 	c.reading.set(time.Time{}, nil)
 	c.writing.set(time.Time{}, nil)
@@ -197,7 +198,8 @@ func (d *deadline) set(at time.Time, wake func()) {
 	if d.timer != nil {
 		d.timer.Stop()
 	}
-	if d.at, d.timer = at, nil; !at.IsZero() {
+	d.at, d.timer = at, nil
+	if !at.IsZero() {
 		d.timer = time.AfterFunc(time.Until(at), wake)
 	}
 }

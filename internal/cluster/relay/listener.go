@@ -50,7 +50,7 @@ func (l *Listener) session(id string, begin bool) *Session {
 	})
 	l.sessions[id] = s
 	l.running.Go(func() {
-		s.beat()
+		s.sendHeartbeats()
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		delete(l.sessions, id)

@@ -25,8 +25,8 @@ const (
 
 	// How long each end bears silence. The owner gives up first, or what a client
 	// sent by a standby that was cut off could arrive after what it has sent since.
-	ownersPatience   = 3 * time.Second
-	standbysPatience = 5 * time.Second
+	ownerTimeout   = 3 * time.Second
+	standbyTimeout = 5 * time.Second
 )
 
 // A frame is its number, its kind and its connection's id, and then a payload.
@@ -64,14 +64,14 @@ type Session struct {
 	sent, received uint64 // frames
 	heard          time.Time
 	credit, owed   int
-	starved        map[*Conn]struct{} // they wait for credit
+	awaitingCredit map[*Conn]struct{} // they wait for credit
 	frame          []byte
 }
 
 func newSession(nc *nats.Conn, peer string, handle func(*Conn, []byte)) *Session {
 	return &Session{
 		nc: nc, peer: peer, handle: handle, ended: make(chan struct{}), heard: time.Now(), credit: sessionWindow,
-		conns: make(map[uint64]*Conn), starved: make(map[*Conn]struct{}),
+		conns: make(map[uint64]*Conn), awaitingCredit: make(map[*Conn]struct{}),
 	}
 }
 
@@ -87,7 +87,7 @@ func Dial(nc *nats.Conn, address string) (*Session, error) {
 		return nil, err
 	}
 	s.beating.Go(func() {
-		s.beat()
+		s.sendHeartbeats()
 		_ = sub.Unsubscribe() // fails only if the connection to NATS is gone
 	})
 	return s, nil
@@ -109,14 +109,14 @@ func (s *Session) Open(ctx context.Context, greeting []byte) (*Conn, error) {
 		return nil, errLost
 	}
 	s.lastID++
-	c := s.add(s.lastID)
-	s.send(kindOpen, c.id, greeting)
+	c := s.addLocked(s.lastID)
+	s.sendLocked(kindOpen, c.id, greeting)
 	defer context.AfterFunc(ctx, c.wake)()
 	for !c.accepted && c.gone.Err() == nil && ctx.Err() == nil {
 		c.changed.Wait()
 	}
 	if !c.accepted {
-		c.close()
+		c.closeLocked()
 		return nil, errLost
 	}
 	return c, nil
@@ -135,13 +135,13 @@ func (s *Session) Ended() bool {
 // Close ends the session. Its connections can still read what has arrived.
 func (s *Session) Close() {
 	s.mu.Lock()
-	s.end()
+	s.endLocked()
 	s.mu.Unlock()
 	s.beating.Wait()
 }
 
-// beat runs until the session ends. Its frames also reveal the loss of the last one before them.
-func (s *Session) beat() {
+// sendHeartbeats runs until the session ends. Its frames also reveal the loss of the last one before them.
+func (s *Session) sendHeartbeats() {
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
 	for {
@@ -151,8 +151,9 @@ func (s *Session) beat() {
 		case <-ticker.C:
 		}
 		s.mu.Lock()
-		if s.acknowledge(); s.silent() {
-			s.end()
+		s.acknowledgeLocked()
+		if s.silentLocked() {
+			s.endLocked()
 		}
 		s.mu.Unlock()
 	}
@@ -161,57 +162,57 @@ func (s *Session) beat() {
 func (s *Session) receive(frame []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.received++; s.Ended() || s.silent() || numberOf(frame) != s.received {
-		s.end()
+	s.received++
+	if s.Ended() || s.silentLocked() || numberOf(frame) != s.received {
+		s.endLocked()
 		return
 	}
 	s.heard = time.Now()
 	k, id, payload := kind(frame[8]), binary.BigEndian.Uint64(frame[9:]), frame[headerBytes:]
 	if k == kindData {
-		if s.owed += len(payload); s.owed >= sessionWindow/4 {
-			s.acknowledge()
+		s.owed += len(payload)
+		if s.owed >= sessionWindow/4 {
+			s.acknowledgeLocked()
 		}
 	}
 	switch c := s.conns[id]; {
 	case k == kindReceived:
 		s.credit += countOf(payload)
-		for c := range s.starved {
+		for c := range s.awaitingCredit {
 			c.changed.Broadcast()
 		}
-		clear(s.starved)
+		clear(s.awaitingCredit)
 	case k == kindOpen && s.handle != nil:
-		s.handle(s.add(id), payload)
+		s.handle(s.addLocked(id), payload)
 	case c != nil:
-		c.receive(k, payload)
+		c.receiveLocked(k, payload)
 	}
 }
 
-// The methods below need s.mu.
-
-func (s *Session) send(k kind, id uint64, payload []byte) {
+func (s *Session) sendLocked(k kind, id uint64, payload []byte) {
 	if s.Ended() {
 		return
 	}
 	s.sent++
 	s.frame = append(appendHeader(s.frame[:0], s.sent, k, id), payload...)
 	if s.nc.Publish(s.peer, s.frame) != nil {
-		s.end()
+		s.endLocked()
 	}
 }
 
-func (s *Session) silent() bool {
+func (s *Session) silentLocked() bool {
 	if s.handle != nil {
-		return time.Since(s.heard) > ownersPatience
+		return time.Since(s.heard) > ownerTimeout
 	}
-	return time.Since(s.heard) > standbysPatience
+	return time.Since(s.heard) > standbyTimeout
 }
 
-func (s *Session) acknowledge() {
-	s.send(kindReceived, 0, binary.AppendUvarint(nil, uint64(s.owed)))
+func (s *Session) acknowledgeLocked() {
+	s.sendLocked(kindReceived, 0, binary.AppendUvarint(nil, uint64(s.owed)))
 	s.owed = 0
 }
 
-func (s *Session) end() {
+func (s *Session) endLocked() {
 	if s.Ended() {
 		return
 	}
@@ -219,7 +220,7 @@ func (s *Session) end() {
 	sendEnd(s.nc, s.peer)
 	for _, c := range s.conns {
 		c.lost = !c.finished
-		c.receive(kindClose, nil)
+		c.receiveLocked(kindClose, nil)
 	}
 }
 

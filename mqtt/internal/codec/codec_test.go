@@ -104,7 +104,8 @@ func parse(t *testing.T, h Header, body []byte, v Version) (err error) {
 	switch h.Type() {
 	case packets.Connect:
 		var c Connect
-		if c, err = ParseConnect(packets.Connect<<4, body); c.Will != nil && err == nil {
+		c, err = ParseConnect(packets.Connect<<4, body)
+		if c.Will != nil && err == nil {
 			c.Will.Properties.Describe(new(core.Message))
 		}
 		c.Peer().Refusal(0x81, string(body))
@@ -136,10 +137,12 @@ func checkRoundTrip(t *testing.T, p *Publish, v Version) {
 		t.Fatalf("% x: %v", frame, err)
 	}
 	q.Properties.Describe(again)
-	if m.Deadline = 0; m.ReplyTo.IsZero() {
+	m.Deadline = 0
+	if m.ReplyTo.IsZero() {
 		m.ReplyTo = core.Address{}
 	}
-	if q.Properties = p.Properties; !reflect.DeepEqual(*p, q) || !reflect.DeepEqual(m, again) {
+	q.Properties = p.Properties
+	if !reflect.DeepEqual(*p, q) || !reflect.DeepEqual(m, again) {
 		t.Fatalf("%+v %+v became %+v %+v", p, m, q, again)
 	}
 }

@@ -37,7 +37,8 @@ func (p Peer) Connack(sessionPresent bool, properties packets.Properties) []byte
 // Refusal returns the CONNACK that refuses a connection, or nil if the peer's version has no code for it.
 func (p Peer) Refusal(code byte, why string) []byte {
 	if p.Version != V5 {
-		if code = returnCode(code); code == 0 || p.Version == 0 {
+		code = returnCode(code)
+		if code == 0 || p.Version == 0 {
 			return nil
 		}
 	}

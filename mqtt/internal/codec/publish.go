@@ -36,7 +36,8 @@ func (p *Publish) Parse(first byte, body []byte, v Version) error {
 		return malformed("DUP is set at QoS 0")
 	}
 	if v == V5 {
-		if p.Properties = d.properties(v, inPublish); p.Properties.Has(packets.PropSubscriptionIdentifier) {
+		p.Properties = d.properties(v, inPublish)
+		if p.Properties.Has(packets.PropSubscriptionIdentifier) {
 			return violation("a client's PUBLISH cannot hold a subscription identifier")
 		}
 	}
@@ -155,7 +156,8 @@ const (
 // ParseAck reads a PUBACK, PUBREC, PUBREL or PUBCOMP. Its failure is the reason code if that is one, or else 0.
 func ParseAck(kind byte, body []byte, v Version) (id uint16, failure byte, err error) {
 	d := decoder{rest: body}
-	if id = d.packetID(); len(d.rest) == 0 {
+	id = d.packetID()
+	if len(d.rest) == 0 {
 		return id, 0, d.err
 	}
 	reasons := receiptReasons
@@ -173,7 +175,8 @@ func (d *decoder) outcome(v Version, reasons string, allowed propertySet) (reaso
 	if v != V5 || len(d.rest) == 0 {
 		return 0, p
 	}
-	if reason = d.byte(); strings.IndexByte(reasons, reason) < 0 {
+	reason = d.byte()
+	if strings.IndexByte(reasons, reason) < 0 {
 		d.fail(violation(fmt.Sprintf("reason code %#02x does not belong in this packet", reason)))
 	}
 	if len(d.rest) > 0 {

@@ -116,7 +116,8 @@ func (c *Component) handshake(conn net.Conn, reader *xmlstream.Reader) error {
 	}
 	// A server that has refused the domain may have closed already. Its reason is still there to read.
 	_, _ = fmt.Fprintf(conn, "<handshake>%x</handshake>", sha1.Sum([]byte(answer.Attr("id")+c.Secret))) //nolint:gosec // as above
-	switch answer, err = reader.Next(limits); {
+	answer, err = reader.Next(limits)
+	switch {
 	case err != nil:
 		return err
 	case answer.Is(xmlstream.StreamSpace, "error"):

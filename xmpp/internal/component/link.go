@@ -19,7 +19,7 @@ const (
 	// A peer that has been silent for this long is forgotten, unless its service keeps it.
 	quietTime = time.Minute
 
-	farewellTime = 2 * time.Second
+	closeTimeout = 2 * time.Second
 )
 
 var errOtherUser = fmt.Errorf("%w: its address no longer counts as that user", core.ErrDenied)
@@ -36,7 +36,7 @@ type link struct {
 	mu    sync.Mutex // held while the service is called
 	peers map[stanza.JID]*remote
 
-	// The core's evictions must not block, so they leave the rest to tend.
+	// The core's evictions must not block, so they leave the rest to maintain.
 	evictedMu sync.Mutex
 	evicted   map[*remote]error
 	wake      chan struct{}
@@ -68,7 +68,7 @@ func (l *link) serve() (err error) {
 	l.Service.Linked(l.self)
 	l.reader.BeforeRead, l.reader.Memory = l.flush, l.self.Client
 	stop := make(chan struct{})
-	l.work.Go(func() { l.tend(stop) })
+	l.work.Go(func() { l.maintain(stop) })
 	for err == nil {
 		err = peer.Contain(l.Log, l.read)
 	}
@@ -92,7 +92,8 @@ func (l *link) read() error {
 	if fault, ok := errors.AsType[*xmlstream.StreamError](refused); ok {
 		// The stream carries everybody's stanzas, so one that is over a limit must not end it.
 		var err error
-		if e, err = l.reader.Skip(); e == nil || err != nil {
+		e, err = l.reader.Skip()
+		if e == nil || err != nil {
 			return err
 		}
 		refused = &stanza.Error{Condition: stanza.PolicyViolation, Text: fault.Text}
@@ -121,11 +122,11 @@ func (l *link) read() error {
 func (l *link) dispatch(s *stanza.Stanza) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.dropEvicted()
+	l.dropEvictedLocked()
 	if l.Service.Claim(s) || l.peers[s.From] == nil && (s.IsAnswer() || s.Type == "unavailable") {
 		return
 	}
-	r, err := l.admit(s.From)
+	r, err := l.admitLocked(s.From)
 	if err != nil {
 		l.self.Refuse(s, err)
 		return
@@ -139,14 +140,15 @@ func (l *link) dispatch(s *stanza.Stanza) {
 	}
 }
 
-// admit returns the peer for an address, and makes it if need be.
-func (l *link) admit(jid stanza.JID) (r *remote, err error) {
+// admitLocked returns the peer for an address, and makes it if need be.
+func (l *link) admitLocked(jid stanza.JID) (r *remote, err error) {
 	user, known := l.UserOf(jid.Bare())
-	if r = l.peers[jid]; r != nil {
+	r = l.peers[jid]
+	if r != nil {
 		if known && user == r.User {
 			return r, nil
 		}
-		l.drop(r, errOtherUser)
+		l.dropLocked(r, errOtherUser)
 	}
 	if !known {
 		return nil, fmt.Errorf("%w: no user of the broker lists %s in jids", core.ErrDenied, jid.Bare())
@@ -162,7 +164,7 @@ func (l *link) admit(jid stanza.JID) (r *remote, err error) {
 
 func (l *link) evict(r *remote, reason error) {
 	if l.stream.broken.Load() {
-		return // it goes with the link, by when the service knows that no farewell will reach it
+		return // it goes with the link, by when the service knows that no last stanza will reach it
 	}
 	l.evictedMu.Lock()
 	l.evicted[r] = reason
@@ -173,8 +175,8 @@ func (l *link) evict(r *remote, reason error) {
 	}
 }
 
-// dropEvicted and drop run under mu.
-func (l *link) dropEvicted() {
+// dropEvictedLocked and drop run under mu.
+func (l *link) dropEvictedLocked() {
 	l.evictedMu.Lock()
 	evicted := l.evicted
 	if len(evicted) == 0 {
@@ -185,12 +187,12 @@ func (l *link) dropEvicted() {
 	l.evictedMu.Unlock()
 	for r, reason := range evicted {
 		if r.Peer != nil {
-			l.drop(r, reason)
+			l.dropLocked(r, reason)
 		}
 	}
 }
 
-func (l *link) drop(r *remote, reason error) {
+func (l *link) dropLocked(r *remote, reason error) {
 	if l.peers[r.JID] != r {
 		return
 	}
@@ -204,8 +206,8 @@ func (l *link) drop(r *remote, reason error) {
 	l.work.Go(func() { r.Close(reason) })
 }
 
-// tend does what no stanza prompts.
-func (l *link) tend(stop <-chan struct{}) {
+// maintain does what no stanza prompts.
+func (l *link) maintain(stop <-chan struct{}) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
@@ -214,7 +216,7 @@ func (l *link) tend(stop <-chan struct{}) {
 			return
 		case <-l.wake:
 			l.mu.Lock()
-			l.dropEvicted()
+			l.dropEvictedLocked()
 			l.mu.Unlock()
 		case now := <-ticker.C:
 			l.tick(now, stop)
@@ -234,26 +236,26 @@ func (l *link) tick(now time.Time, stop <-chan struct{}) {
 	for jid, r := range l.peers {
 		switch user, known := l.UserOf(jid.Bare()); {
 		case !known || user != r.User:
-			l.drop(r, errOtherUser)
+			l.dropLocked(r, errOtherUser)
 		case now.Sub(r.heard) < quietTime || r.Blocked():
 		case l.Service.Keeps(r.Peer):
 			r.heard = now
 		default:
-			l.drop(r, nil)
+			l.dropLocked(r, nil)
 		}
 	}
 }
 
 func (l *link) close(reason error) {
-	defer time.AfterFunc(farewellTime, func() { _ = l.stream.conn.Close() }).Stop()
+	defer time.AfterFunc(closeTimeout, func() { _ = l.stream.conn.Close() }).Stop()
 	l.mu.Lock()
-	// When the broker stops, the server is still there to pass on the farewells.
+	// When the broker stops, the server is still there to pass on the last stanzas.
 	stopping := errors.Is(reason, core.ErrStopping)
 	if !stopping {
 		l.Service.Unlinked()
 	}
 	for _, r := range l.peers {
-		l.drop(r, reason)
+		l.dropLocked(r, reason)
 	}
 	if stopping {
 		l.Service.Unlinked()

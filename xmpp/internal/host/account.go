@@ -16,8 +16,8 @@ const (
 
 var errGuest = stanza.Errorf(stanza.NotAllowed, "nothing is kept for an anonymous login")
 
-// request answers an iq to the server or to the client's own account. The caller holds Host.mu.
-func (s *session) request(st *stanza.Stanza) error {
+// requestLocked answers an iq to the server or to the client's own account. The caller holds Host.mu.
+func (s *session) requestLocked(st *stanza.Stanza) error {
 	h := s.host
 	switch {
 	case st.Asks(stanza.PingSpace, "ping"), st.Asks(sessionSpace, "session"):
@@ -26,11 +26,11 @@ func (s *session) request(st *stanza.Stanza) error {
 		s.carbons = st.First().Name == "enable"
 		return s.Reply(st, "")
 	case st.Asks(rosterSpace, "query") && st.Type == "get":
-		return s.sendRoster(st)
+		return s.sendRosterLocked(st)
 	case st.Asks(rosterSpace, "query"):
-		return s.editRoster(st)
+		return s.editRosterLocked(st)
 	case st.Asks(privateSpace, "query"):
-		return s.storage(st)
+		return s.storageLocked(st)
 	case st.Asks("urn:xmpp:blocking", "blocklist") && st.Type == "get":
 		return s.Reply(st, "<blocklist xmlns='urn:xmpp:blocking'/>")
 	case st.First().Attr("node") != "":
@@ -49,8 +49,8 @@ func (s *session) request(st *stanza.Stanza) error {
 	return stanza.ErrUnhandled
 }
 
-// storage serves the private XML of XEP-0049, where clients keep their bookmarks.
-func (s *session) storage(st *stanza.Stanza) error {
+// storageLocked serves the private XML of XEP-0049, where clients keep their bookmarks.
+func (s *session) storageLocked(st *stanza.Stanza) error {
 	e := st.First().First()
 	if e == nil || e.Space == privateSpace {
 		return stanza.Errorf(stanza.NotAcceptable, "name an element in a namespace of its own")

@@ -76,8 +76,8 @@ func (h *Host) Serve(conn net.Conn, webSocket bool) {
 	s.end(err)
 }
 
-// find returns the session with that full JID, or nil. The caller holds mu.
-func (h *Host) find(jid stanza.JID) *session {
+// findLocked returns the session with that full JID, or nil. The caller holds mu.
+func (h *Host) findLocked(jid stanza.JID) *session {
 	for _, s := range h.sessions[jid.Local] {
 		if s.JID == jid {
 			return s

@@ -32,8 +32,8 @@ type contact struct {
 	Knocked bool `json:"knocked,omitempty"` // the contact waits for From
 }
 
-// roster returns an account's roster. It and the functions below run under Host.mu.
-func (h *Host) roster(account stanza.JID) roster {
+// rosterLocked returns an account's roster. It and the functions below run under Host.mu.
+func (h *Host) rosterLocked(account stanza.JID) roster {
 	r := map[string]contact{}
 	if err := load(h.rosters, account.Local, &r); err != nil {
 		h.Log.Warn("a roster cannot be read", "account", account.Bare(), "error", err)
@@ -41,12 +41,13 @@ func (h *Host) roster(account stanza.JID) roster {
 	return r
 }
 
-// update lets edit change one contact of an account, and tells the account's sessions.
-func (h *Host) update(account, jid stanza.JID, edit func(*contact)) error {
-	r, key := h.roster(account), jid.String()
+// updateLocked lets edit change one contact of an account, and tells the account's sessions.
+func (h *Host) updateLocked(account, jid stanza.JID, edit func(*contact)) error {
+	r, key := h.rosterLocked(account), jid.String()
 	c, existed := r[key]
-	before := h.item(key, c)
-	switch edit(&c); {
+	before := h.itemLocked(key, c)
+	edit(&c)
+	switch {
 	case !c.Listed && !c.Knocked && !existed:
 		return nil
 	case !c.Listed && !c.Knocked:
@@ -57,7 +58,7 @@ func (h *Host) update(account, jid stanza.JID, edit func(*contact)) error {
 		r[key] = c
 	}
 	save(h.rosters, account.Local, r)
-	after := h.item(key, c)
+	after := h.itemLocked(key, c)
 	for _, s := range h.sessions[account.Local] {
 		if s.rostered && after != before {
 			s.Send(stanza.Envelope{Name: stanza.IQ, Type: "set", ID: rand.Text(), To: s.JID}.Wrap("<query xmlns='" + rosterSpace + "'>" + after + "</query>"))
@@ -66,9 +67,10 @@ func (h *Host) update(account, jid stanza.JID, edit func(*contact)) error {
 	return nil
 }
 
-func (h *Host) item(jid string, c contact) xmlstream.XML {
+func (h *Host) itemLocked(jid string, c contact) xmlstream.XML {
 	if jid == h.Feeds.String() {
-		if c.To, c.From = true, true; !c.Listed {
+		c.To, c.From = true, true
+		if !c.Listed {
 			c.Listed, c.Name = true, "Feeds"
 		}
 	}
@@ -95,22 +97,23 @@ func (h *Host) item(jid string, c contact) xmlstream.XML {
 	return xmlstream.Format("<item jid='%s'%s subscription='%s'%s>%s</item>", jid, xmlstream.Attr("name", c.Name), state, xmlstream.Attr("ask", ask), groups)
 }
 
-func (s *session) sendRoster(st *stanza.Stanza) error {
-	r, feeds := s.host.roster(s.JID), s.host.Feeds.String()
-	items := []xmlstream.XML{s.host.item(feeds, r[feeds])}
+func (s *session) sendRosterLocked(st *stanza.Stanza) error {
+	r, feeds := s.host.rosterLocked(s.JID), s.host.Feeds.String()
+	items := []xmlstream.XML{s.host.itemLocked(feeds, r[feeds])}
 	for _, jid := range slices.Sorted(maps.Keys(r)) {
 		if r[jid].Listed && jid != feeds {
-			items = append(items, s.host.item(jid, r[jid]))
+			items = append(items, s.host.itemLocked(jid, r[jid]))
 		}
 	}
 	s.rostered = true
 	return s.Reply(st, "<query xmlns='"+rosterSpace+"'>"+xmlstream.Join(items)+"</query>")
 }
 
-func (s *session) editRoster(st *stanza.Stanza) error {
+func (s *session) editRosterLocked(st *stanza.Stanza) error {
 	h, item := s.host, st.First().Child("item")
 	jid, err := stanza.ParseJID(item.Attr("jid"))
-	switch jid = jid.Bare(); {
+	jid = jid.Bare()
+	switch {
 	case err != nil:
 		return err
 	case s.Guest:
@@ -118,7 +121,7 @@ func (s *session) editRoster(st *stanza.Stanza) error {
 	case len(item.XML()) > maxContactBytes:
 		return stanza.Errorf(stanza.NotAcceptable, "a contact is larger than %d bytes", maxContactBytes)
 	case item.Attr("subscription") != "remove":
-		err = h.update(s.JID, jid, func(c *contact) {
+		err = h.updateLocked(s.JID, jid, func(c *contact) {
 			c.Listed, c.Name, c.Groups = true, item.Attr("name"), nil
 			for group := range item.All("group") {
 				c.Groups = append(c.Groups, group.Text())
@@ -126,14 +129,14 @@ func (s *session) editRoster(st *stanza.Stanza) error {
 		})
 	case jid == h.Feeds:
 		return stanza.Errorf(stanza.NotAllowed, "%s is in every roster; say unfollow all to silence it", jid)
-	case !h.roster(s.JID)[jid.String()].Listed:
+	case !h.rosterLocked(s.JID)[jid.String()].Listed:
 		return stanza.Errorf(stanza.ItemNotFound, "%s is not in your roster", jid)
 	default:
 		if jid.Domain == h.Domain.Domain {
-			h.revoke(s.JID.Bare(), jid, "unsubscribe")
-			h.revoke(jid, s.JID.Bare(), "unsubscribed")
+			h.revokeLocked(s.JID.Bare(), jid, "unsubscribe")
+			h.revokeLocked(jid, s.JID.Bare(), "unsubscribed")
 		}
-		err = h.update(s.JID, jid, func(c *contact) { *c = contact{} })
+		err = h.updateLocked(s.JID, jid, func(c *contact) { *c = contact{} })
 	}
 	if err == nil {
 		s.Done(st, "")

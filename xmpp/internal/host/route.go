@@ -23,27 +23,27 @@ func (s *session) route(st *stanza.Stanza) error {
 	defer h.mu.Unlock()
 	switch {
 	case st.Name == stanza.Presence:
-		return s.presenceTo(st)
+		return s.presenceToLocked(st)
 	case st.Name == stanza.Message:
-		return s.chat(st)
+		return s.chatLocked(st)
 	case st.To.Resource != "":
-		if to := h.find(st.To); to != nil {
+		if to := h.findLocked(st.To); to != nil {
 			return to.Pass(st.Envelope(), st.Content())
 		}
 	case st.IsAnswer():
 		return nil
 	case st.To.IsZero(), st.To == s.JID.Bare(), st.To == h.Domain:
-		return s.request(st)
+		return s.requestLocked(st)
 	}
 	return stanza.ErrUnhandled
 }
 
-// chat passes a message to whoever is online. Nothing is kept for those who are not.
-func (s *session) chat(st *stanza.Stanza) error {
+// chatLocked passes a message to whoever is online. Nothing is kept for those who are not.
+func (s *session) chatLocked(st *stanza.Stanza) error {
 	if st.To.IsZero() {
 		st.To = s.JID.Bare()
 	}
-	recipients := s.host.recipients(st)
+	recipients := s.host.recipientsLocked(st)
 	content := st.Content(stanza.CarbonsSpace)
 	var err error = stanza.Errorf(stanza.ServiceUnavailable, "%s is not online, and this server keeps no chat", st.To.Bare())
 	for _, to := range recipients {
@@ -54,9 +54,9 @@ func (s *session) chat(st *stanza.Stanza) error {
 	private := st.Find(stanza.CarbonsSpace, "private") != nil || st.Find("urn:xmpp:hints", "no-copy") != nil
 	if err == nil && !private && (st.Type == "chat" || st.Body() != "" && (st.Type == "" || st.Type == "normal")) {
 		message, served := st.Envelope().Wrap(content), append([]*session{s}, recipients...)
-		s.host.copyTo(st.From.Bare(), served, "sent", message)
+		s.host.copyToLocked(st.From.Bare(), served, "sent", message)
 		if st.To.Local != st.From.Local {
-			s.host.copyTo(st.To.Bare(), served, "received", message)
+			s.host.copyToLocked(st.To.Bare(), served, "received", message)
 		}
 	}
 	if st.Type == "headline" || st.Child("body") == nil {
@@ -65,8 +65,8 @@ func (s *session) chat(st *stanza.Stanza) error {
 	return err
 }
 
-func (h *Host) recipients(st *stanza.Stanza) []*session {
-	if to := h.find(st.To); to != nil {
+func (h *Host) recipientsLocked(st *stanza.Stanza) []*session {
+	if to := h.findLocked(st.To); to != nil {
 		return []*session{to}
 	}
 	if st.Type == "error" || st.Type == "groupchat" || st.Type == "headline" && st.To.Resource != "" {
@@ -75,8 +75,8 @@ func (h *Host) recipients(st *stanza.Stanza) []*session {
 	return slices.DeleteFunc(slices.Clone(h.sessions[st.To.Local]), func(to *session) bool { return !to.available || to.priority < 0 })
 }
 
-// copyTo sends the carbons of XEP-0280 to an account's sessions that want them and have not been served.
-func (h *Host) copyTo(account stanza.JID, served []*session, direction, message xmlstream.XML) {
+// copyToLocked sends the carbons of XEP-0280 to an account's sessions that want them and have not been served.
+func (h *Host) copyToLocked(account stanza.JID, served []*session, direction, message xmlstream.XML) {
 	for _, to := range h.sessions[account.Local] {
 		if to.carbons && !slices.Contains(served, to) {
 			carbon := xmlstream.Format("<%s xmlns='"+stanza.CarbonsSpace+"'>%s</%[1]s>", direction, stanza.Forwarded("", message))

@@ -88,7 +88,7 @@ func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *
 	st.reader.Memory = s.Client
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for old := h.find(jid); old != nil; old = h.find(jid) {
+	for old := h.findLocked(jid); old != nil; old = h.findLocked(jid) {
 		h.mu.Unlock()
 		old.Client.Evict(errReplaced)
 		<-old.gone
@@ -121,7 +121,8 @@ func (s *session) serve() error {
 
 func (s *session) handle(e *xmlstream.Element) {
 	st, err := stanza.Read(e)
-	if st.From = s.JID; err == nil && !s.Settles(st) {
+	st.From = s.JID
+	if err == nil && !s.Settles(st) {
 		err = s.route(st)
 	}
 	if err != nil {
@@ -150,7 +151,7 @@ func (s *session) manage(e *xmlstream.Element) error {
 }
 
 func (s *session) end(reason error) {
-	h, farewell := s.host, s.stream.farewell(reason)
+	h, closing := s.host, s.stream.closingElements(reason)
 	s.Client.Flush()
 	orderly := errors.Is(reason, xmlstream.ErrClosed)
 	if orderly {
@@ -160,20 +161,20 @@ func (s *session) end(reason error) {
 		reason = errHungUp
 	}
 	told := reason
-	if len(farewell) == 1 { // the connection was lost, which needs no explaining to the others
+	if len(closing) == 1 { // the connection was lost, which needs no explaining to the others
 		told = nil
 	}
 	h.Rooms.Leave(s.Peer, told)
 	h.PubSub.Leave(s.Peer, told)
 
 	h.mu.Lock()
-	s.goUnavailable("")
+	s.goUnavailableLocked("")
 	h.sessions[s.JID.Local] = slices.DeleteFunc(h.sessions[s.JID.Local], func(other *session) bool { return other == s })
 	if len(h.sessions[s.JID.Local]) == 0 {
 		delete(h.sessions, s.JID.Local)
 	}
 	h.mu.Unlock()
-	s.End(orderly, farewell...)
+	s.End(orderly, closing...)
 	s.Close(reason)
 	close(s.gone)
 }

@@ -61,7 +61,8 @@ func (st *stream) write(elements ...xmlstream.XML) error {
 // open reads the client's header, and answers with ours and the features.
 func (st *stream) open(features func() xmlstream.XML) error {
 	read, space, name := st.reader.Header, xmlstream.StreamSpace, "stream"
-	if st.opened = false; st.webSocket {
+	st.opened = false
+	if st.webSocket {
 		read, space, name = st.reader.Next, framingSpace, "open"
 	}
 	header, err := read(loginLimits)
@@ -117,16 +118,16 @@ func (st *stream) fail(reason error) {
 	if !transport.PeerLeft(reason) && !errors.Is(reason, xmlstream.ErrClosed) {
 		st.host.Log.Info("login failed", "protocol", "xmpp", "remote", st.conn.RemoteAddr().String(), "reason", reason)
 	}
-	farewell := st.farewell(reason)
+	closing := st.closingElements(reason)
 	if !st.opened {
-		farewell = append([]xmlstream.XML{st.header()}, farewell...)
+		closing = append([]xmlstream.XML{st.header()}, closing...)
 	}
 	_ = st.conn.SetDeadline(time.Now().Add(time.Second))
-	_ = st.write(farewell...) // it may be gone already
+	_ = st.write(closing...) // it may be gone already
 }
 
-// farewell returns the elements that end the stream for a reason.
-func (st *stream) farewell(reason error) []xmlstream.XML {
+// closingElements returns the elements that end the stream for a reason.
+func (st *stream) closingElements(reason error) []xmlstream.XML {
 	end := xmlstream.XML("</stream:stream>")
 	if st.webSocket {
 		end = "<close xmlns='" + framingSpace + "'/>"

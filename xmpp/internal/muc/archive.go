@@ -16,7 +16,7 @@ const archiveSpace = "urn:xmpp:mam:2"
 func (s *Service) searchArchive(p *peer.Peer, st *stanza.Stanza) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if _, err := s.ruleFor(p, st.To.Local); err != nil {
+	if _, err := s.ruleForLocked(p, st.To.Local); err != nil {
 		return err
 	}
 	if st.Type == "get" {
@@ -24,7 +24,7 @@ func (s *Service) searchArchive(p *peer.Peer, st *stanza.Stanza) error {
 		return p.Reply(st, "<query xmlns='"+archiveSpace+"'>"+form+"</query>")
 	}
 	query, r := st.First(), s.rooms[st.To.Local]
-	lines, err := r.search(p, stanza.Submitted(query))
+	lines, err := r.searchLocked(p, stanza.Submitted(query))
 	if err != nil {
 		return err
 	}
@@ -54,8 +54,8 @@ func (r *room) archived(line pastLine) xmlstream.XML {
 	return stanza.Forwarded(stanza.Delay(r.jid, line.at), message+"</message>")
 }
 
-// search returns the lines that a form asks for. A room that does not exist yet has none.
-func (r *room) search(p *peer.Peer, form map[string]string) ([]pastLine, error) {
+// searchLocked returns the lines that a form asks for. A room that does not exist yet has none.
+func (r *room) searchLocked(p *peer.Peer, form map[string]string) ([]pastLine, error) {
 	var start, end core.Instant
 	for name, value := range form {
 		var err error
@@ -74,6 +74,6 @@ func (r *room) search(p *peer.Peer, form map[string]string) ([]pastLine, error) 
 	if r == nil {
 		return nil, nil
 	}
-	lines, err := r.history(p)
+	lines, err := r.historyLocked(p)
 	return slices.DeleteFunc(lines, func(line pastLine) bool { return line.at < start || end != 0 && line.at > end }), err
 }

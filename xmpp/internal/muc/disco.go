@@ -22,13 +22,13 @@ func (s *Service) describe(p *peer.Peer, st *stanza.Stanza) error {
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	rule, err := s.ruleFor(p, st.To.Local)
+	rule, err := s.ruleForLocked(p, st.To.Local)
 	if err != nil {
 		return err
 	}
 	people, moderation := 0, "muc_unmoderated"
 	if r := s.rooms[rule.Name]; r != nil {
-		people = len(r.people())
+		people = len(r.peopleLocked())
 	}
 	if rule.PostTo == "" {
 		moderation = "muc_moderated"
@@ -56,10 +56,10 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 				names = append(names, name)
 			}
 		}
-	} else if _, err := s.ruleFor(p, st.To.Local); err != nil {
+	} else if _, err := s.ruleForLocked(p, st.To.Local); err != nil {
 		return err
 	} else if r := s.rooms[st.To.Local]; r != nil {
-		for _, o := range r.people() {
+		for _, o := range r.peopleLocked() {
 			names = append(names, o.nick)
 		}
 		render = func(i int) xmlstream.XML { return xmlstream.Format("<item jid='%s'/>", r.jid.With(names[i])) }

@@ -27,11 +27,11 @@ type pastLine struct {
 	author string // the address of whoever typed it, if anybody did
 }
 
-// history returns the lines that p may see, oldest first.
-func (r *room) history(p *peer.Peer) ([]pastLine, error) {
+// historyLocked returns the lines that p may see, oldest first.
+func (r *room) historyLocked(p *peer.Peer) ([]pastLine, error) {
 	var lines []pastLine
 	v := r.view.Load()
-	for _, log := range []*core.Log{r.lines, r.asides} {
+	for _, log := range []*core.Log{r.lines, r.outsideLines} {
 		if log == nil {
 			continue
 		}
@@ -40,7 +40,7 @@ func (r *room) history(p *peer.Peer) ([]pastLine, error) {
 				return nil, err
 			}
 			_, typed := v.typedHere(m)
-			if log == r.asides && !typed || log == r.lines && r.service.broker.Authorize(p.User, core.ActionSubscribe, m.To) != nil {
+			if log == r.outsideLines && !typed || log == r.lines && r.service.broker.Authorize(p.User, core.ActionSubscribe, m.To) != nil {
 				continue
 			}
 			line := pastLine{id: m.ID, at: m.Time, notice: r.noticeWithin(pastLineBytes, p, m)}
@@ -54,8 +54,8 @@ func (r *room) history(p *peer.Peer) ([]pastLine, error) {
 	return lines[max(0, len(lines)-keptLines):], nil
 }
 
-// recent returns the newest lines that stay within all the limits of a <history/>.
-func (r *room) recent(p *peer.Peer, limits *xmlstream.Element) ([]pastLine, error) {
+// recentLocked returns the newest lines that stay within all the limits of a <history/>.
+func (r *room) recentLocked(p *peer.Peer, limits *xmlstream.Element) ([]pastLine, error) {
 	since, err := stanza.ParseStamp(limits.Attr("since"))
 	if err != nil {
 		return nil, err
@@ -74,11 +74,12 @@ func (r *room) recent(p *peer.Peer, limits *xmlstream.Element) ([]pastLine, erro
 	if stanzas == 0 || chars == 0 {
 		return nil, nil
 	}
-	lines, err := r.history(p)
+	lines, err := r.historyLocked(p)
 	since, chars = max(since, core.Now()-core.Instant(seconds)*1000), min(chars, peer.ReplyBytes)
 	first := len(lines)
 	for ; first > 0 && len(lines)-first < stanzas && lines[first-1].at > since; first-- {
-		if chars -= len(lines[first-1].notice); chars < 0 {
+		chars -= len(lines[first-1].notice)
+		if chars < 0 {
 			break
 		}
 	}

@@ -18,41 +18,41 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) error {
 	// These can wait, for a slow consumer or another partition, which must not happen under the lock.
 	p.Client.Flush()
 	p.Client.AwaitForwarded()
-	if st.Type == "" && st.To.Local != "" && !s.seated(p, st.To) {
+	if st.Type == "" && st.To.Local != "" && !s.isOccupant(p, st.To) {
 		if err := p.Client.Reach(core.TopicAddress("#")); err != nil {
 			return err
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	o, nick := s.occupant(p, st.To), st.To.Resource
+	o, nick := s.occupantLocked(p, st.To), st.To.Resource
 	switch {
 	case st.Type == "unavailable" && st.To.Local == "":
 		for _, o := range s.joined[p] {
-			o.leave(statusOf(st))
+			o.leaveLocked(statusOf(st))
 		}
 	case st.Type == "unavailable" && o != nil:
-		o.leave(statusOf(st))
+		o.leaveLocked(statusOf(st))
 	case st.Type != "" || st.To.Local == "":
 	case strings.TrimSpace(nick) == "" || len(nick) > maxNickBytes:
 		return stanza.Errorf(stanza.JIDMalformed, "join with a nick of at most %d bytes: %s/NICK", maxNickBytes, st.To.Bare())
 	case o == nil:
-		return s.join(p, st)
+		return s.joinLocked(p, st)
 	case nick != o.nick:
-		return o.rename(st)
+		return o.renameLocked(st)
 	case st.Find(space, "x") != nil: // it has lost track, and wants all again
 		o.status = statusOf(st)
-		return o.welcome(st, func() error { return nil })
+		return o.sendJoinStateLocked(st, func() error { return nil })
 	default:
-		o.update(statusOf(st))
+		o.updateLocked(statusOf(st))
 	}
 	return nil
 }
 
-func (s *Service) seated(p *peer.Peer, in stanza.JID) bool {
+func (s *Service) isOccupant(p *peer.Peer, in stanza.JID) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.occupant(p, in) != nil
+	return s.occupantLocked(p, in) != nil
 }
 
 // statusOf returns what others may see of a presence.
@@ -63,7 +63,7 @@ func statusOf(st *stanza.Stanza) xmlstream.XML {
 	return ""
 }
 
-func (r *room) checkNick(p *peer.Peer, nick string) error {
+func (r *room) checkNickLocked(p *peer.Peer, nick string) error {
 	taken := func(o *occupant) bool { return strings.EqualFold(o.nick, nick) && o.JID.Bare() != p.JID.Bare() }
 	switch {
 	case slices.ContainsFunc(r.occupants, taken), strings.EqualFold(nick, ownNick):
@@ -74,31 +74,31 @@ func (r *room) checkNick(p *peer.Peer, nick string) error {
 	return nil
 }
 
-func (s *Service) join(p *peer.Peer, st *stanza.Stanza) error {
-	rule, err := s.ruleFor(p, st.To.Local)
+func (s *Service) joinLocked(p *peer.Peer, st *stanza.Stanza) error {
+	rule, err := s.ruleForLocked(p, st.To.Local)
 	if err != nil {
 		return err
 	}
 	if r := s.rooms[rule.Name]; r != nil {
-		return r.admit(p, st)
+		return r.admitLocked(p, st)
 	}
 	if s.maxRooms > 0 && int64(len(s.rooms)) >= s.maxRooms {
 		return fmt.Errorf("%w: limits.rooms is %d", core.ErrFull, s.maxRooms)
 	}
 	r := s.newRoom(rule.Name)
 	s.rooms[rule.Name] = r
-	if err = r.apply(rule); err == nil {
-		err = r.admit(p, st)
+	if err = r.applyLocked(rule); err == nil {
+		err = r.admitLocked(p, st)
 	}
 	if err != nil { // else it would record its topics for somebody who was refused them
-		r.destroy()
+		r.destroyLocked()
 	}
 	return err
 }
 
-func (r *room) admit(p *peer.Peer, st *stanza.Stanza) (err error) {
+func (r *room) admitLocked(p *peer.Peer, st *stanza.Stanza) (err error) {
 	s := r.service
-	if err := r.checkNick(p, st.To.Resource); err != nil {
+	if err := r.checkNickLocked(p, st.To.Resource); err != nil {
 		return err
 	}
 	o := &occupant{Peer: p, room: r, nick: st.To.Resource, status: statusOf(st)}
@@ -106,7 +106,7 @@ func (r *room) admit(p *peer.Peer, st *stanza.Stanza) (err error) {
 	if o.consumer, err = p.Client.Listen(core.ConsumerOptions{Encoder: o}); err != nil {
 		return err
 	}
-	if err := o.welcome(st, o.subscribe); err != nil {
+	if err := o.sendJoinStateLocked(st, o.subscribeLocked); err != nil {
 		o.consumer.Close()
 		return err
 	}
@@ -117,26 +117,26 @@ func (r *room) admit(p *peer.Peer, st *stanza.Stanza) (err error) {
 	r.occupants = append(r.occupants, o)
 	if r.record.EmptySince != 0 {
 		r.record.EmptySince = 0
-		r.save()
+		r.saveLocked()
 	}
 	return nil
 }
 
-// welcome runs subscribe, and then sends what a client expects on joining, in
+// sendJoinStateLocked runs subscribe, and then sends what a client expects on joining, in
 // the order that it expects and before any new line.
-func (o *occupant) welcome(st *stanza.Stanza, subscribe func() error) (err error) {
+func (o *occupant) sendJoinStateLocked(st *stanza.Stanza, subscribe func() error) (err error) {
 	o.Client.Ahead(func() {
 		// A message is stamped a moment before it is routed, so the overlap starts a little earlier.
 		overlap := core.Now().Add(-10 * time.Second)
 		var history []pastLine
 		if err = subscribe(); err == nil {
-			history, err = o.room.recent(o.Peer, st.Find(space, "x").Child("history"))
+			history, err = o.room.recentLocked(o.Peer, st.Find(space, "x").Child("history"))
 		}
 		if err != nil {
 			return
 		}
-		o.recordSeat()
-		o.introduce(st.ID)
+		o.saveRecordLocked()
+		o.exchangePresenceLocked(st.ID)
 		shown := map[uint64]bool{}
 		for _, line := range history {
 			o.Send(o.Message(line.notice, stanza.Delay(o.room.jid, line.at)))
@@ -147,39 +147,39 @@ func (o *occupant) welcome(st *stanza.Stanza, subscribe func() error) (err error
 		if len(shown) > 0 {
 			o.shown.Store(&shown)
 		}
-		o.sendSubject(o.room.record.SubjectAt)
+		o.sendSubjectLocked(o.room.record.SubjectAt)
 	})
 	return err
 }
 
-func (o *occupant) introduce(id string) {
-	for _, other := range o.room.people() {
+func (o *occupant) exchangePresenceLocked(id string) {
+	for _, other := range o.room.peopleLocked() {
 		if other.nick != o.nick {
-			other.tell(o, change{})
+			other.sendPresenceLocked(o, change{})
 		}
 	}
 	for _, other := range o.room.occupants {
 		if other != o {
-			o.tell(other, change{})
+			o.sendPresenceLocked(other, change{})
 		}
 	}
-	o.tell(o, change{id: id, codes: statusNonAnonymous, reason: o.muted})
+	o.sendPresenceLocked(o, change{id: id, codes: statusNonAnonymous, reason: o.muted})
 }
 
-// rename gives o, and the same person's other devices under its nick, another nick.
-func (o *occupant) rename(st *stanza.Stanza) error {
+// renameLocked gives o, and the same person's other devices under its nick, another nick.
+func (o *occupant) renameLocked(st *stanza.Stanza) error {
 	r, nick := o.room, st.To.Resource
-	if err := r.checkNick(o.Peer, nick); err != nil {
+	if err := r.checkNickLocked(o.Peer, nick); err != nil {
 		return err
 	}
 	for _, to := range r.occupants {
-		o.tell(to, change{gone: true, newNick: nick, codes: statusNewNick})
+		o.sendPresenceLocked(to, change{gone: true, newNick: nick, codes: statusNewNick})
 	}
-	for _, device := range r.withNick(o.nick) {
+	for _, device := range r.withNickLocked(o.nick) {
 		device.nick = nick
-		device.recordSeat()
+		device.saveRecordLocked()
 	}
 	o.status = statusOf(st)
-	o.announce()
+	o.broadcastPresenceLocked()
 	return nil
 }

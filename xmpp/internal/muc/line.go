@@ -110,21 +110,21 @@ func (r *room) noticeWithin(size int, p *peer.Peer, m *core.Message) peer.Notice
 func (s *Service) message(p *peer.Peer, st *stanza.Stanza) error {
 	switch {
 	case st.Type != "groupchat" && st.To.Resource != "":
-		return s.whisper(p, st)
+		return s.sendPrivate(p, st)
 	case st.Type != "groupchat" || st.To.Resource != "":
 		return stanza.Errorf(stanza.BadRequest, "send groupchat to the room, and chat to an occupant")
 	case st.Child("body") != nil:
-		return s.say(p, st)
+		return s.publishLine(p, st)
 	case st.Child("subject") != nil:
 		return s.setSubject(p, st)
 	}
 	return nil // a typing notice or a read marker
 }
 
-// say publishes a line. It comes back to all occupants, its sender too, through their subscriptions.
-func (s *Service) say(p *peer.Peer, st *stanza.Stanza) error {
+// publishLine publishes a line. It comes back to all occupants, its sender too, through their subscriptions.
+func (s *Service) publishLine(p *peer.Peer, st *stanza.Stanza) error {
 	s.mu.RLock()
-	o, err := s.speaker(p, st)
+	o, err := s.speakerLocked(p, st)
 	if err != nil {
 		s.mu.RUnlock()
 		return err
@@ -146,9 +146,9 @@ func (s *Service) say(p *peer.Peer, st *stanza.Stanza) error {
 	return nil
 }
 
-// speaker returns the occupant that sent st, if it has a voice. The caller holds mu.
-func (s *Service) speaker(p *peer.Peer, st *stanza.Stanza) (*occupant, error) {
-	switch o := s.occupant(p, st.To); {
+// speakerLocked returns the occupant that sent st, if it has a voice.
+func (s *Service) speakerLocked(p *peer.Peer, st *stanza.Stanza) (*occupant, error) {
+	switch o := s.occupantLocked(p, st.To); {
 	case o == nil:
 		return nil, errNotInRoom
 	case o.muted != "":
@@ -161,7 +161,7 @@ func (s *Service) speaker(p *peer.Peer, st *stanza.Stanza) (*occupant, error) {
 func (s *Service) setSubject(p *peer.Peer, st *stanza.Stanza) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	o, err := s.speaker(p, st)
+	o, err := s.speakerLocked(p, st)
 	if err != nil {
 		return err
 	}
@@ -169,30 +169,31 @@ func (s *Service) setSubject(p *peer.Peer, st *stanza.Stanza) error {
 	if len(subject) > maxSubjectBytes {
 		return stanza.Errorf(stanza.NotAcceptable, "the subject is longer than %d bytes", maxSubjectBytes)
 	}
-	if r.record.Subject, r.record.SubjectBy, r.record.SubjectAt = subject, o.nick, core.Now(); subject == "" {
+	r.record.Subject, r.record.SubjectBy, r.record.SubjectAt = subject, o.nick, core.Now()
+	if subject == "" {
 		r.record.SubjectBy = ""
 	}
-	r.save()
+	r.saveLocked()
 	for _, other := range r.occupants {
 		if other == o || !other.Congested() {
-			other.sendSubject(0)
+			other.sendSubjectLocked(0)
 		}
 	}
 	return nil
 }
 
-// whisper passes a private message to an occupant.
-func (s *Service) whisper(p *peer.Peer, st *stanza.Stanza) error {
+// sendPrivate passes a private message to an occupant.
+func (s *Service) sendPrivate(p *peer.Peer, st *stanza.Stanza) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	o := s.occupant(p, st.To)
+	o := s.occupantLocked(p, st.To)
 	if o == nil {
 		return errNotInRoom
 	}
 	content := st.Content(stanza.OccupantSpace, stanza.DelaySpace, idSpace) + "<x xmlns='" + stanza.OccupantSpace + "'/>"
 	var err error = stanza.Errorf(stanza.ItemNotFound, "nobody here is called %.200q", st.To.Resource)
-	for _, other := range o.room.withNick(st.To.Resource) {
-		passed := other.Pass(stanza.Envelope{Name: stanza.Message, Type: st.Type, ID: st.ID, From: o.address(), To: other.JID}, content)
+	for _, other := range o.room.withNickLocked(st.To.Resource) {
+		passed := other.Pass(stanza.Envelope{Name: stanza.Message, Type: st.Type, ID: st.ID, From: o.addressLocked(), To: other.JID}, content)
 		if err != nil {
 			err = passed
 		}
@@ -204,10 +205,10 @@ func (s *Service) whisper(p *peer.Peer, st *stanza.Stanza) error {
 func (s *Service) askOccupant(p *peer.Peer, st *stanza.Stanza) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	switch o := s.occupant(p, st.To); {
+	switch o := s.occupantLocked(p, st.To); {
 	case o == nil:
 		return errNotInRoom
-	case len(o.room.withNick(st.To.Resource)) == 0:
+	case len(o.room.withNickLocked(st.To.Resource)) == 0:
 		return stanza.Errorf(stanza.ItemNotFound, "nobody here is called %.200q", st.To.Resource)
 	case o.nick == st.To.Resource && st.Asks(stanza.PingSpace, "ping"):
 		return p.Reply(st, "")

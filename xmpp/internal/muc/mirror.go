@@ -35,8 +35,8 @@ type mirror struct {
 	pinged   bool
 }
 
-// configureMirrors makes the mirrors agree with the rules and the link. The caller holds mu.
-func (s *Service) configureMirrors() {
+// configureMirrorsLocked makes the mirrors agree with the rules and the link.
+func (s *Service) configureMirrorsLocked() {
 	wanted := map[stanza.JID]*view{}
 	for _, rule := range s.rules.Fixed() {
 		if jid, err := stanza.ParseJID(rule.Name); err == nil && rule.Remote() && s.link != nil {
@@ -46,7 +46,7 @@ func (s *Service) configureMirrors() {
 	for jid, m := range s.mirrors {
 		if v := wanted[jid]; v == nil || v.Filter != m.view.Load().Filter {
 			m.send(stanza.Presence, "unavailable", "", m.nick, "")
-			m.stop()
+			m.stopLocked()
 			delete(s.mirrors, jid)
 		}
 	}
@@ -56,7 +56,7 @@ func (s *Service) configureMirrors() {
 			s.mirrors[jid] = &mirror{service: s, link: s.link, self: self, nick: ownNick, retry: firstRetry}
 		}
 		s.mirrors[jid].view.Store(v)
-		s.mirrors[jid].tick()
+		s.mirrors[jid].tickLocked()
 	}
 }
 
@@ -65,18 +65,18 @@ func (s *Service) Tick(*peer.Peer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range s.mirrors {
-		m.tick()
+		m.tickLocked()
 	}
 }
 
-func (m *mirror) tick() {
+func (m *mirror) tickLocked() {
 	switch now := time.Now(); {
 	case now.Before(m.due):
 	case m.consumer != nil && !m.pinged:
 		m.due, m.pinged = now.Add(selfPingGap), true
 		m.send(stanza.IQ, "get", selfPingID, m.nick, "<ping xmlns='"+stanza.PingSpace+"'/>")
 	default:
-		m.stop()
+		m.stopLocked()
 		m.due, m.retry, m.jids = now.Add(m.retry), min(2*m.retry, longestRetry), map[string]stanza.JID{}
 		m.send(stanza.Presence, "", "", m.nick, "<x xmlns='"+space+"'><history maxstanzas='0'/></x>")
 	}
@@ -86,7 +86,7 @@ func (m *mirror) send(name, kind, id, nick string, content xmlstream.XML) {
 	m.link.Send(stanza.Envelope{Name: name, Type: kind, ID: id, From: m.self, To: m.view.Load().jid.With(nick)}.Wrap(content))
 }
 
-func (m *mirror) stop() {
+func (m *mirror) stopLocked() {
 	if m.consumer != nil {
 		m.consumer.Close()
 		m.throttle.stop()
@@ -103,7 +103,7 @@ func (s *Service) Claim(st *stanza.Stanza) bool {
 	m := s.mirrors[st.From.Bare()]
 	var line *core.Message
 	if m != nil {
-		line = m.handle(st)
+		line = m.handleLocked(st)
 	}
 	s.mu.Unlock()
 	if line != nil {
@@ -117,12 +117,12 @@ func (s *Service) Claim(st *stanza.Stanza) bool {
 	return m != nil
 }
 
-// handle acts on a stanza from the room, and returns what it asks to publish.
-func (m *mirror) handle(st *stanza.Stanza) *core.Message {
+// handleLocked acts on a stanza from the room, and returns what it asks to publish.
+func (m *mirror) handleLocked(st *stanza.Stanza) *core.Message {
 	condition := st.Condition()
 	switch {
 	case st.Name == stanza.Presence:
-		m.presence(st)
+		m.presenceLocked(st)
 	case st.Asks(stanza.PingSpace, "ping"):
 		m.link.Send(st.Envelope().Result(""))
 	case st.Name == stanza.IQ && !st.IsAnswer():
@@ -130,16 +130,16 @@ func (m *mirror) handle(st *stanza.Stanza) *core.Message {
 	case st.ID == selfPingID && (condition == "" || condition == stanza.ServiceUnavailable || condition == stanza.NotImplemented):
 		m.pinged, m.retry = false, firstRetry
 	case st.ID == selfPingID, condition == stanza.NotAcceptable, condition == stanza.ItemNotFound:
-		m.lost(string(condition))
+		m.lostLocked(string(condition))
 	case st.Type == "error":
 		m.service.Log.Warn("a mirrored room refused a line", "room", st.From.Bare(), "condition", condition)
 	case st.Type == "groupchat":
-		return m.heard(st)
+		return m.messageForLocked(st)
 	}
 	return nil
 }
 
-func (m *mirror) presence(st *stanza.Stanza) {
+func (m *mirror) presenceLocked(st *stanza.Stanza) {
 	x, codes := st.Find(stanza.OccupantSpace, "x"), map[string]bool{}
 	for status := range x.All("status") {
 		codes[status.Attr("code")] = true
@@ -151,11 +151,11 @@ func (m *mirror) presence(st *stanza.Stanza) {
 		}
 		m.service.Log.Warn("a mirrored room cannot be joined", "room", st.From.Bare(), "condition", st.Condition())
 	case st.Type == "unavailable" && (codes["110"] || nick == m.nick):
-		m.lost("removed")
+		m.lostLocked("removed")
 	case st.Type == "unavailable":
 		delete(m.jids, nick)
 	case codes["110"] && m.consumer == nil:
-		m.joined(nick, codes["201"])
+		m.joinedLocked(nick, codes["201"])
 	default:
 		if jid, err := stanza.ParseJID(x.Child("item").Attr("jid")); err == nil && len(m.jids) < maxKnownJIDs {
 			m.jids[nick] = jid.Bare()
@@ -163,7 +163,7 @@ func (m *mirror) presence(st *stanza.Stanza) {
 	}
 }
 
-func (m *mirror) joined(nick string, created bool) {
+func (m *mirror) joinedLocked(nick string, created bool) {
 	v, log := m.view.Load(), m.service.Log
 	if created { // it had gone with its last occupant, and would stay locked to all others
 		m.send(stanza.IQ, "set", "unlock", "", "<query xmlns='"+space+"#owner'><x xmlns='jabber:x:data' type='submit'/></query>")
@@ -173,28 +173,29 @@ func (m *mirror) joined(nick string, created bool) {
 		m.send(stanza.Message, "groupchat", "", "", "<body>"+xmlstream.Text(text)+"</body>")
 	}}
 	consumer, err := m.link.Client.Listen(core.ConsumerOptions{Encoder: mirrorEncoder{m, m.throttle}})
-	if m.consumer = consumer; err == nil {
+	m.consumer = consumer
+	if err == nil {
 		_, err = consumer.Subscribe(core.Subscription{Filter: v.Filter}, core.NoReplay)
 	}
 	if err != nil {
 		log.Error("a room cannot be mirrored", "room", v.jid, "error", err)
-		m.stop()
+		m.stopLocked()
 		return
 	}
 	log.Info("mirroring into a room", "room", v.jid, "topic", v.Filter)
 }
 
-func (m *mirror) lost(why string) {
+func (m *mirror) lostLocked(why string) {
 	if m.consumer != nil {
 		m.service.Log.Warn("no longer in a mirrored room", "room", m.view.Load().jid, "reason", why)
-		m.stop()
+		m.stopLocked()
 		m.due = time.Now().Add(m.retry / 2)
 	}
 }
 
-// heard returns the message for a line that somebody has typed in the room, if they may publish it.
+// messageForLocked returns the message for a line that somebody has typed in the room, if they may publish it.
 // Where the room hides their address, they count as whoever lists the room's, or as anonymous.
-func (m *mirror) heard(st *stanza.Stanza) *core.Message {
+func (m *mirror) messageForLocked(st *stanza.Stanza) *core.Message {
 	s, v, nick := m.service, m.view.Load(), st.From.Resource
 	if v.PostTo == "" || nick == "" || nick == m.nick || st.Body() == "" || st.Find(stanza.DelaySpace, "delay") != nil {
 		return nil

@@ -36,7 +36,7 @@ type occupant struct {
 	shown    atomic.Pointer[map[uint64]bool] // lines of its history that may come again as deliveries
 }
 
-func (o *occupant) address() stanza.JID { return o.room.jid.With(o.nick) }
+func (o *occupant) addressLocked() stanza.JID { return o.room.jid.With(o.nick) }
 
 // Encode implements core.Encoder.
 func (o *occupant) Encode(out *core.Buffer, d *core.Delivery) error {
@@ -60,8 +60,8 @@ func (o *occupant) sendSkipped(text string) {
 	o.Send(envelope.Wrap("<body>" + xmlstream.Text(text) + "</body>"))
 }
 
-// subscribe points o's consumer at its room's filter.
-func (o *occupant) subscribe() error {
+// subscribeLocked points o's consumer at its room's filter.
+func (o *occupant) subscribeLocked() error {
 	filter := o.room.rule().Filter
 	if filter == o.filter {
 		return o.room.service.broker.Authorize(o.User, core.ActionSubscribeAll, core.TopicAddress(filter))
@@ -83,20 +83,20 @@ func (o *occupant) whyMuted() string {
 	return ""
 }
 
-// adjust brings o into line with new rules and permissions.
-func (o *occupant) adjust() {
-	if err := o.subscribe(); err != nil {
-		o.remove(statusKicked, err.Error())
+// adjustLocked brings o into line with new rules and permissions.
+func (o *occupant) adjustLocked() {
+	if err := o.subscribeLocked(); err != nil {
+		o.removeLocked(statusKicked, err.Error())
 	} else if muted := o.whyMuted(); muted != o.muted {
 		o.muted = muted
-		o.announce()
-		o.sendSubject(o.room.record.SubjectAt)
+		o.broadcastPresenceLocked()
+		o.sendSubjectLocked(o.room.record.SubjectAt)
 	}
 }
 
-// sendSubject also tells a visitor why it is one: its client would not let it speak and find out.
+// sendSubjectLocked also tells a visitor why it is one: its client would not let it speak and find out.
 // A subject that is no news comes with the time when it was set.
-func (o *occupant) sendSubject(setAt core.Instant) {
+func (o *occupant) sendSubjectLocked(setAt core.Instant) {
 	r := o.room
 	subject := cmp.Or(r.record.Subject, purpose(r.rule()))
 	if o.muted != "" {
@@ -119,15 +119,16 @@ type change struct {
 	codes   xmlstream.XML
 }
 
-// tell sends o's presence to an occupant, which may be o.
-func (o *occupant) tell(to *occupant, c change) {
-	envelope := stanza.Envelope{Name: stanza.Presence, From: o.address(), To: to.JID}
+// sendPresenceLocked sends o's presence to an occupant, which may be o.
+func (o *occupant) sendPresenceLocked(to *occupant, c change) {
+	envelope := stanza.Envelope{Name: stanza.Presence, From: o.addressLocked(), To: to.JID}
 	role := "participant"
 	if o.muted != "" {
 		role = "visitor"
 	}
 	if c.gone {
-		if envelope.Type = "unavailable"; c.newNick == "" {
+		envelope.Type = "unavailable"
+		if c.newNick == "" {
 			role = "none"
 		}
 	}
@@ -142,55 +143,56 @@ func (o *occupant) tell(to *occupant, c change) {
 		o.status, role, o.JID, xmlstream.Attr("nick", c.newNick), reason, c.codes)))
 }
 
-// announce sends o's presence to all in the room.
-func (o *occupant) announce() {
+// broadcastPresenceLocked sends o's presence to all in the room.
+func (o *occupant) broadcastPresenceLocked() {
 	for _, to := range o.room.occupants {
-		o.tell(to, change{})
+		o.sendPresenceLocked(to, change{})
 	}
 }
 
-// update is announce for a mere change of status, which those who are behind can do without.
-func (o *occupant) update(status xmlstream.XML) {
+// updateLocked is broadcastPresenceLocked for a mere change of status, which those who are behind can do without.
+func (o *occupant) updateLocked(status xmlstream.XML) {
 	o.status = status
 	for _, to := range o.room.occupants {
 		if to == o || !to.Congested() {
-			o.tell(to, change{})
+			o.sendPresenceLocked(to, change{})
 		}
 	}
 }
 
-// leave takes o out of the room at its own wish.
-func (o *occupant) leave(status xmlstream.XML) {
+// leaveLocked takes o out of the room at its own wish.
+func (o *occupant) leaveLocked(status xmlstream.XML) {
 	o.status = status
-	o.unseat(change{gone: true})
-	o.forgetSeat()
+	o.detachLocked(change{gone: true})
+	o.deleteRecordLocked()
 }
 
-// remove takes o out of the room and tells it why.
-func (o *occupant) remove(code xmlstream.XML, reason string) {
+// removeLocked takes o out of the room and tells it why.
+func (o *occupant) removeLocked(code xmlstream.XML, reason string) {
 	o.status = ""
-	o.unseat(change{gone: true, codes: code, reason: reason})
+	o.detachLocked(change{gone: true, codes: code, reason: reason})
 	if o.room.service.link != nil || code == statusKicked {
-		o.forgetSeat()
+		o.deleteRecordLocked()
 	}
 }
 
-func (o *occupant) unseat(c change) {
+func (o *occupant) detachLocked(c change) {
 	r, s := o.room, o.room.service
 	o.consumer.Close()
 	o.throttle.stop()
 	r.occupants = slices.DeleteFunc(r.occupants, func(other *occupant) bool { return other == o })
-	if delete(s.joined[o.Peer], r); len(s.joined[o.Peer]) == 0 {
+	delete(s.joined[o.Peer], r)
+	if len(s.joined[o.Peer]) == 0 {
 		delete(s.joined, o.Peer)
 	}
-	o.tell(o, c)
-	if len(r.withNick(o.nick)) == 0 {
+	o.sendPresenceLocked(o, c)
+	if len(r.withNickLocked(o.nick)) == 0 {
 		for _, to := range r.occupants {
-			o.tell(to, c)
+			o.sendPresenceLocked(to, c)
 		}
 	}
 	if len(r.occupants) == 0 {
 		r.record.EmptySince = core.Now()
-		r.save()
+		r.saveLocked()
 	}
 }

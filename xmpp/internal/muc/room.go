@@ -22,18 +22,18 @@ type room struct {
 
 	// A line that is typed to a topic outside the filter does not come back to
 	// the occupants by itself. These keep such lines and pass them on.
-	asides *core.Log
-	echo   *core.Consumer
+	outsideLines *core.Log
+	echo         *core.Consumer
 }
 
 // A record is what a room keeps across restarts, besides its lines.
 type record struct {
-	Filter     string       `json:"filter"`
-	Aside      string       `json:"aside,omitempty"` // post_to, if that is outside the filter
-	Subject    string       `json:"subject,omitempty"`
-	SubjectBy  string       `json:"subject_by,omitempty"`
-	SubjectAt  core.Instant `json:"subject_at,omitempty"`
-	EmptySince core.Instant `json:"empty_since,omitempty"`
+	Filter       string       `json:"filter"`
+	OutsideTopic string       `json:"aside,omitempty"` // post_to, if that is outside the filter
+	Subject      string       `json:"subject,omitempty"`
+	SubjectBy    string       `json:"subject_by,omitempty"`
+	SubjectAt    core.Instant `json:"subject_at,omitempty"`
+	EmptySince   core.Instant `json:"empty_since,omitempty"`
 }
 
 func (s *Service) newRoom(name string) *room {
@@ -42,53 +42,53 @@ func (s *Service) newRoom(name string) *room {
 
 func (r *room) rule() mapping.Room { return r.view.Load().Room }
 
-// apply opens the room under a rule, or moves it to another.
-func (r *room) apply(rule mapping.Room) (err error) {
-	aside := rule.PostTo
-	if aside != "" && core.MatchFilter(rule.Filter, aside) {
-		aside = ""
+// applyLocked opens the room under a rule, or moves it to another.
+func (r *room) applyLocked(rule mapping.Room) (err error) {
+	outside := rule.PostTo
+	if outside != "" && core.MatchFilter(rule.Filter, outside) {
+		outside = ""
 	}
 	r.view.Store(newView(rule, r.jid))
-	if rule.Filter != r.record.Filter || aside != r.record.Aside {
-		r.forgetLines()
+	if rule.Filter != r.record.Filter || outside != r.record.OutsideTopic {
+		r.forgetLinesLocked()
 	}
-	r.record.Filter, r.record.Aside = rule.Filter, aside
+	r.record.Filter, r.record.OutsideTopic = rule.Filter, outside
 	if r.record.EmptySince == 0 && len(r.occupants) == 0 {
 		r.record.EmptySince = core.Now()
 	}
-	r.save()
-	if err := r.openLogs(); err != nil {
+	r.saveLocked()
+	if err := r.openLogsLocked(); err != nil {
 		return err
 	}
-	if aside != "" && r.echo == nil {
+	if outside != "" && r.echo == nil {
 		if r.echo, err = r.service.own.Listen(core.ConsumerOptions{Encoder: r, Passive: true}); err != nil {
 			return err
 		}
-		if _, err := r.echo.Subscribe(core.Subscription{Filter: aside}, core.NoReplay); err != nil {
+		if _, err := r.echo.Subscribe(core.Subscription{Filter: outside}, core.NoReplay); err != nil {
 			return err
 		}
 	}
 	for _, o := range slices.Clone(r.occupants) {
-		o.adjust()
+		o.adjustLocked()
 	}
 	return nil
 }
 
-func (r *room) openLogs() (err error) {
+func (r *room) openLogsLocked() (err error) {
 	if r.lines == nil && r.record.Filter != "" {
 		r.lines, err = r.service.broker.OpenLog("room:"+r.jid.Local, r.record.Filter, keptLines)
 	}
-	if r.asides == nil && r.record.Aside != "" && err == nil {
-		r.asides, err = r.service.broker.OpenLog("aside:"+r.jid.Local, r.record.Aside, keptLines)
+	if r.outsideLines == nil && r.record.OutsideTopic != "" && err == nil {
+		r.outsideLines, err = r.service.broker.OpenLog("aside:"+r.jid.Local, r.record.OutsideTopic, keptLines)
 	}
 	return err
 }
 
-func (r *room) forgetLines() {
-	if err := r.openLogs(); err != nil {
+func (r *room) forgetLinesLocked() {
+	if err := r.openLogsLocked(); err != nil {
 		r.service.Log.Warn("a room's lines cannot be deleted", "room", r.jid, "error", err)
 	}
-	for _, log := range []*core.Log{r.lines, r.asides} {
+	for _, log := range []*core.Log{r.lines, r.outsideLines} {
 		if log != nil {
 			log.Delete()
 		}
@@ -96,19 +96,19 @@ func (r *room) forgetLines() {
 	if r.echo != nil {
 		r.echo.Close()
 	}
-	r.lines, r.asides, r.echo = nil, nil, nil
+	r.lines, r.outsideLines, r.echo = nil, nil, nil
 }
 
-func (r *room) save() {
+func (r *room) saveLocked() {
 	stored, _ := json.Marshal(r.record) // strings and a number cannot fail
 	r.service.records.Put(r.jid.Local, stored)
 }
 
-func (r *room) destroy() {
+func (r *room) destroyLocked() {
 	for len(r.occupants) > 0 {
-		r.occupants[0].remove(statusKicked, "This room has been removed from the configuration.")
+		r.occupants[0].removeLocked(statusKicked, "This room has been removed from the configuration.")
 	}
-	r.forgetLines()
+	r.forgetLinesLocked()
 	r.service.records.Delete(r.jid.Local)
 	delete(r.service.rooms, r.jid.Local)
 }
@@ -129,13 +129,13 @@ func (r *room) Encode(_ *core.Buffer, d *core.Delivery) error {
 	return nil
 }
 
-// withNick returns the occupants that use a nick: one person's devices.
-func (r *room) withNick(nick string) []*occupant {
+// withNickLocked returns the occupants that use a nick: one person's devices.
+func (r *room) withNickLocked(nick string) []*occupant {
 	return slices.DeleteFunc(slices.Clone(r.occupants), func(o *occupant) bool { return o.nick != nick })
 }
 
-// people returns one occupant for each nick.
-func (r *room) people() []*occupant {
+// peopleLocked returns one occupant for each nick.
+func (r *room) peopleLocked() []*occupant {
 	seen := make(map[string]bool, len(r.occupants))
 	return slices.DeleteFunc(slices.Clone(r.occupants), func(o *occupant) bool {
 		repeated := seen[o.nick]

@@ -33,13 +33,13 @@ type Options struct {
 // A Service is the rooms domain.
 type Service struct {
 	Options
-	broker  *core.Broker
-	own     *core.Client // hears the lines that are typed to a topic outside their room's filter
-	records *core.Table  // the rooms, by name
-	seats   *core.Table  // the occupants behind a component, who outlive this process
-	notices peer.Cache
-	stop    chan struct{}
-	sweeper sync.WaitGroup
+	broker          *core.Broker
+	own             *core.Client // hears the lines that are typed to a topic outside their room's filter
+	records         *core.Table  // the rooms, by name
+	remoteOccupants *core.Table  // the occupants behind a component, who outlive this process
+	notices         peer.Cache
+	stop            chan struct{}
+	sweeper         sync.WaitGroup
 
 	mu       sync.RWMutex // no occupant's Encoder takes it
 	rules    mapping.Rooms
@@ -57,7 +57,7 @@ func New(b *core.Broker, o Options, rules mapping.Rooms, maxRooms int64) (*Servi
 		return nil, err
 	}
 	s := &Service{
-		Options: o, broker: b, own: own, records: b.Table("xmpp/rooms"), seats: b.Table("xmpp/seats"), stop: make(chan struct{}),
+		Options: o, broker: b, own: own, records: b.Table("xmpp/rooms"), remoteOccupants: b.Table("xmpp/seats"), stop: make(chan struct{}),
 		rooms: map[string]*room{}, joined: map[*peer.Peer]map[*room]*occupant{}, mirrors: map[stanza.JID]*mirror{},
 	}
 	for name, stored := range s.records.All() {
@@ -85,14 +85,14 @@ func (s *Service) Configure(rules mapping.Rooms, maxRooms int64) {
 	for name, r := range s.rooms {
 		rule, ok := rules.Find(name)
 		if !ok {
-			r.destroy()
-		} else if err := r.apply(rule); err != nil {
+			r.destroyLocked()
+		} else if err := r.applyLocked(rule); err != nil {
 			s.Log.Error("a room cannot be opened", "room", name, "error", err)
-			r.destroy()
+			r.destroyLocked()
 		}
 	}
-	s.sweep()
-	s.configureMirrors()
+	s.sweepLocked()
+	s.configureMirrorsLocked()
 }
 
 // Close ends the service's own work. Its peers have left by then.
@@ -111,16 +111,16 @@ func (s *Service) sweepHourly() {
 			return
 		case <-ticker.C:
 			s.mu.Lock()
-			s.sweep()
+			s.sweepLocked()
 			s.mu.Unlock()
 		}
 	}
 }
 
-func (s *Service) sweep() {
+func (s *Service) sweepLocked() {
 	for _, r := range s.rooms {
 		if since := r.record.EmptySince; !r.rule().Fixed && since != 0 && time.Since(since.Time()) > emptyLife {
-			r.destroy()
+			r.destroyLocked()
 		}
 	}
 }
@@ -160,11 +160,11 @@ func (s *Service) Leave(p *peer.Peer, reason error) {
 	for _, o := range s.joined[p] {
 		switch {
 		case reason == nil:
-			o.leave("")
+			o.leaveLocked("")
 		case errors.Is(reason, core.ErrStopping), errors.Is(reason, core.ErrUnavailable):
-			o.remove(statusShutdown, rejoin)
+			o.removeLocked(statusShutdown, rejoin)
 		default:
-			o.remove(statusFault, reason.Error())
+			o.removeLocked(statusFault, reason.Error())
 		}
 	}
 }
@@ -176,8 +176,8 @@ func (s *Service) Keeps(p *peer.Peer) bool {
 	return len(s.joined[p]) > 0
 }
 
-// ruleFor returns the rule of a room that p may see, whether or not the room exists yet. The caller holds mu.
-func (s *Service) ruleFor(p *peer.Peer, name string) (mapping.Room, error) {
+// ruleForLocked returns the rule of a room that p may see, whether or not the room exists yet.
+func (s *Service) ruleForLocked(p *peer.Peer, name string) (mapping.Room, error) {
 	rule, ok := s.rules.Find(name)
 	if !ok {
 		return rule, stanza.Errorf(stanza.ItemNotFound, "no rule makes a room called %.200q", name)
@@ -185,8 +185,8 @@ func (s *Service) ruleFor(p *peer.Peer, name string) (mapping.Room, error) {
 	return rule, s.broker.Authorize(p.User, core.ActionSubscribeAll, core.TopicAddress(rule.Filter))
 }
 
-// occupant returns p's place in the room at that address, or nil. The caller holds mu.
-func (s *Service) occupant(p *peer.Peer, address stanza.JID) *occupant {
+// occupantLocked returns p's place in the room at that address, or nil.
+func (s *Service) occupantLocked(p *peer.Peer, address stanza.JID) *occupant {
 	return s.joined[p][s.rooms[address.Local]]
 }
 

@@ -30,7 +30,8 @@ func (t *throttle) admits(rate mapping.Rate) bool {
 	if now := time.Now(); t.timer == nil && !now.Before(t.ends) {
 		t.ends, t.lines = now.Add(rate.Per), 0
 	}
-	if t.lines++; t.lines <= rate.Lines {
+	t.lines++
+	if t.lines <= rate.Lines {
 		return true
 	}
 	if t.timer == nil && !t.stopped {
@@ -55,7 +56,8 @@ func (t *throttle) endPeriod(rate mapping.Rate) {
 func (t *throttle) stop() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.stopped = true; t.timer != nil {
+	t.stopped = true
+	if t.timer != nil {
 		t.timer.Stop()
 	}
 }

@@ -90,7 +90,7 @@ func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (p 
 	p = &Peer{Options: o, broker: b, opening: xmlstream.Format("<message to='%s'", o.JID)}
 	p.ledger.peer = p
 	info := core.ClientInfo{Protocol: "xmpp", Name: o.JID.String(), Identity: o.User, Remote: o.Remote, Replaces: true, Trusted: o.Own, Hidden: o.Own}
-	if p.Client, err = b.Connect(info, &outlet{Conn: conn, peer: p}, evict); err != nil {
+	if p.Client, err = b.Connect(info, &frameWriter{Conn: conn, peer: p}, evict); err != nil {
 		return nil, err
 	}
 	return p, nil

@@ -134,13 +134,13 @@ func (s *Service) announce(node core.Address, event xmlstream.XML) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for p, m := range s.members {
-		if m.hears(node) && s.may(p, core.ActionSubscribe, node) {
-			s.tell(p, event)
+		if m.subscribesToLocked(node) && s.may(p, core.ActionSubscribe, node) {
+			s.notifyLocked(p, event)
 		}
 	}
 }
 
-func (s *Service) tell(p *peer.Peer, event xmlstream.XML) {
+func (s *Service) notifyLocked(p *peer.Peer, event xmlstream.XML) {
 	envelope := stanza.Envelope{Name: stanza.Message, Type: "headline", From: s.domain, To: p.JID}
 	p.Send(envelope.Wrap("<event xmlns='" + eventSpace + "'>" + event + "</event>"))
 }

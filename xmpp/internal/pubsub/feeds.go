@@ -44,7 +44,7 @@ func (s *Service) handleFeeds(p *peer.Peer, st *stanza.Stanza) error {
 	}
 	command, argument, _ := strings.Cut(body, " ")
 	p.Client.Ahead(func() {
-		answer, err := s.obey(p, strings.ToLower(command), strings.TrimSpace(argument))
+		answer, err := s.runCommand(p, strings.ToLower(command), strings.TrimSpace(argument))
 		if err != nil {
 			answer = "Sorry, " + err.Error()
 		}
@@ -58,7 +58,7 @@ func (s *Service) handleFeeds(p *peer.Peer, st *stanza.Stanza) error {
 	return nil
 }
 
-func (s *Service) obey(p *peer.Peer, command, argument string) (answer string, err error) {
+func (s *Service) runCommand(p *peer.Peer, command, argument string) (answer string, err error) {
 	switch command {
 	case "follow":
 		return s.followFeed(p, argument)
@@ -91,12 +91,12 @@ func (s *Service) followFeed(p *peer.Peer, filter string) (string, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := s.member(p)
-	existed, err := s.follow(m, core.Subscription{Key: feedKey + filter, Filter: filter}, core.ReplayIfNew)
+	m := s.memberLocked(p)
+	existed, err := s.followLocked(m, core.Subscription{Key: feedKey + filter, Filter: filter}, core.ReplayIfNew)
 	if err != nil {
 		return "", err
 	}
-	s.watch(p, s.feeds)
+	s.watchLocked(p, s.feeds)
 	answer := "You are now following " + filter
 	if existed {
 		answer = "You are following " + filter + " already."
@@ -123,7 +123,7 @@ func (s *Service) unfollowFeed(p *peer.Peer, filter string) (string, error) {
 		for _, filter := range filters {
 			backlog.Unsubscribe(p.Client, feedKey+filter)
 		}
-		s.tidy(backlog)
+		s.deleteIfUnusedLocked(backlog)
 	}
 	return "You no longer follow " + strings.Join(filters, ", "), nil
 }
@@ -151,7 +151,8 @@ func (s *Service) last(p *peer.Peer, argument string) (string, error) {
 	}
 	filters := []string{argument}
 	if argument == "" {
-		if filters = s.followed(p); len(filters) == 0 {
+		filters = s.followed(p)
+		if len(filters) == 0 {
 			return "", errors.New("you follow nothing, so name a filter, such as: last sensors/#")
 		}
 	}

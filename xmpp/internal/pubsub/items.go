@@ -44,7 +44,8 @@ func (s *Service) kept(filter string, in span, wanted func(*core.Message) bool) 
 			return nil, err
 		}
 		if wanted(m) {
-			if kept, size = append(kept, m), size+m.Size(); len(kept) >= in.count || size >= heldBytes {
+			kept, size = append(kept, m), size+m.Size()
+			if len(kept) >= in.count || size >= heldBytes {
 				break
 			}
 		}
@@ -54,7 +55,8 @@ func (s *Service) kept(filter string, in span, wanted func(*core.Message) bool) 
 			return nil, err
 		}
 		if m.ID != in.from && m.ID < in.from == in.backwards && wanted(m) {
-			if kept, size = append(kept, m), size+m.Size(); len(kept) > 2*in.count || size > 2*heldBytes {
+			kept, size = append(kept, m), size+m.Size()
+			if len(kept) > 2*in.count || size > 2*heldBytes {
 				kept, size = in.cut(kept)
 			}
 		}
@@ -145,7 +147,8 @@ func (s *Service) browse(p *peer.Peer, node core.Address) (items []*core.Message
 			return nil, err
 		}
 		items = append(items, m)
-		if size += m.Size(); size > heldBytes || len(items) == browsedItems {
+		size += m.Size()
+		if size > heldBytes || len(items) == browsedItems {
 			break
 		}
 	}

@@ -43,7 +43,7 @@ type worker struct {
 	consumer *core.Consumer // nil while the member is silent
 }
 
-func (w *worker) stop() {
+func (w *worker) stopLocked() {
 	if w.consumer != nil {
 		w.consumer.Stop()
 		w.consumer = nil
@@ -81,18 +81,18 @@ func (s *Service) backlogOf(p *peer.Peer) *core.Queue {
 	return nil
 }
 
-func (s *Service) member(p *peer.Peer) *member {
+func (s *Service) memberLocked(p *peer.Peer) *member {
 	m := s.members[p]
 	if m == nil {
 		m = &member{Peer: p}
 		s.members[p] = m
-		p.WatchSilence(func() { s.heed(m) })
+		p.WatchSilence(func() { s.onSilenceChanged(m) })
 	}
 	return m
 }
 
-// heed takes a member's consumers while it is silent, and gives them back.
-func (s *Service) heed(m *member) {
+// onSilenceChanged takes a member's consumers while it is silent, and gives them back.
+func (s *Service) onSilenceChanged(m *member) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.members[m.Peer] != m {
@@ -101,61 +101,63 @@ func (s *Service) heed(m *member) {
 	silent := m.Silent()
 	for key, w := range m.queues {
 		if silent {
-			w.stop()
-		} else if w.consumer == nil && s.consume(m, key, w.options) != nil {
+			w.stopLocked()
+		} else if w.consumer == nil && s.consumeLocked(m, key, w.options) != nil {
 			delete(m.queues, key)
 		}
 	}
 	if silent {
-		m.detach()
+		m.detachLocked()
 	} else if m.follower != nil {
-		s.connect(m.follower, s.backlogOf(m.Peer))
+		s.connectLocked(m.follower, s.backlogOf(m.Peer))
 	}
 }
 
-func (m *member) detach() {
+func (m *member) detachLocked() {
 	if m.backlog != nil {
 		m.backlog.Stop()
 		m.backlog = nil
 	}
 }
 
-// arrive marks m as present, and reports whether that is news.
-func (s *Service) arrive(m *member) bool {
+// markPresentLocked marks m as present, and reports whether that is news.
+func (s *Service) markPresentLocked(m *member) bool {
 	if m.follower != nil {
 		return false
 	}
 	bare := m.JID.Bare()
-	if m.follower = s.followers[bare]; m.follower == nil {
+	m.follower = s.followers[bare]
+	if m.follower == nil {
 		m.follower = new(follower)
 		m.follower.attached.Store(new([]*peer.Peer))
 		s.followers[bare] = m.follower
 	}
 	m.follower.present = append(m.follower.present, m)
-	s.connect(m.follower, s.backlogOf(m.Peer))
+	s.connectLocked(m.follower, s.backlogOf(m.Peer))
 	return true
 }
 
-// depart reverses arrive. What m has been sent it can still settle.
-func (s *Service) depart(m *member) {
+// markAbsentLocked reverses markPresentLocked. What m has been sent it can still settle.
+func (s *Service) markAbsentLocked(m *member) {
 	f := m.follower
 	if f == nil {
 		return
 	}
-	m.detach()
+	m.detachLocked()
 	for key := range m.queues {
 		if key.bare {
-			m.stopConsuming(key)
+			m.stopConsumingLocked(key)
 		}
 	}
 	m.follower = nil
 	f.present = slices.DeleteFunc(f.present, func(other *member) bool { return other == m })
-	if f.list(); len(f.present) == 0 {
+	f.listLocked()
+	if len(f.present) == 0 {
 		delete(s.followers, m.JID.Bare())
 	}
 }
 
-func (f *follower) list() {
+func (f *follower) listLocked() {
 	var attached []*peer.Peer
 	for _, m := range f.present {
 		if m.backlog != nil || m.Silent() {
@@ -165,24 +167,24 @@ func (f *follower) list() {
 	f.attached.Store(&attached)
 }
 
-// connect gives each present resource the consumers that the backlog calls for and
+// connectLocked gives each present resource the consumers that the backlog calls for and
 // that it lacks. One that a permission forbids stays missing, and its messages wait.
-func (s *Service) connect(f *follower, backlog *core.Queue) {
+func (s *Service) connectLocked(f *follower, backlog *core.Queue) {
 	if backlog == nil {
 		return
 	}
 	for _, m := range f.present {
-		if m.Silent() || m.backlog == nil && s.attach(m, backlog) != nil {
+		if m.Silent() || m.backlog == nil && s.attachLocked(m, backlog) != nil {
 			continue
 		}
 		for name, record := range backlog.Table().All() {
 			var o options
 			if key := (queueKey{name, true}); m.queues[key] == nil && json.Unmarshal(record, &o) == nil {
-				_ = s.consume(m, key, o)
+				_ = s.consumeLocked(m, key, o)
 			}
 		}
 	}
-	f.list()
+	f.listLocked()
 }
 
 // Reconnect gives followers the consumers that new permissions allow them.
@@ -190,11 +192,11 @@ func (s *Service) Reconnect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, f := range s.followers {
-		s.connect(f, s.backlogOf(f.present[0].Peer))
+		s.connectLocked(f, s.backlogOf(f.present[0].Peer))
 	}
 }
 
-func (s *Service) attach(m *member, backlog *core.Queue) (err error) {
+func (s *Service) attachLocked(m *member, backlog *core.Queue) (err error) {
 	// Deliveries can start before Attach has returned.
 	var consumer *core.Consumer
 	var known sync.WaitGroup
@@ -211,7 +213,7 @@ func (s *Service) attach(m *member, backlog *core.Queue) (err error) {
 	return err
 }
 
-func (s *Service) consume(m *member, key queueKey, o options) error {
+func (s *Service) consumeLocked(m *member, key queueKey, o options) error {
 	if o.Prefetch == 0 {
 		o.Prefetch = queuePrefetch
 	}
@@ -225,22 +227,22 @@ func (s *Service) consume(m *member, key queueKey, o options) error {
 	if m.queues == nil {
 		m.queues = map[queueKey]*worker{}
 	}
-	m.stopConsuming(key)
+	m.stopConsumingLocked(key)
 	m.queues[key] = &worker{o, consumer}
 	return nil
 }
 
-func (m *member) stopConsuming(key queueKey) bool {
+func (m *member) stopConsumingLocked(key queueKey) bool {
 	w := m.queues[key]
 	if w != nil {
-		w.stop()
+		w.stopLocked()
 		delete(m.queues, key)
 	}
 	return w != nil
 }
 
-// hears reports whether m gets the events of a node.
-func (m *member) hears(node core.Address) bool {
+// subscribesToLocked reports whether m gets the events of a node.
+func (m *member) subscribesToLocked(node core.Address) bool {
 	if node.Queue {
 		return m.queues[queueKey{node.Name, false}] != nil || m.queues[queueKey{node.Name, true}] != nil
 	}
@@ -249,17 +251,17 @@ func (m *member) hears(node core.Address) bool {
 		m.backlog != nil && slices.ContainsFunc(m.backlog.Subscriptions(), matches)
 }
 
-// tidy deletes a backlog that has no subscription left.
-func (s *Service) tidy(backlog *core.Queue) {
+// deleteIfUnusedLocked deletes a backlog that has no subscription left.
+func (s *Service) deleteIfUnusedLocked(backlog *core.Queue) {
 	for range backlog.Table().All() {
 		return
 	}
 	if len(backlog.Subscriptions()) > 0 {
 		return
 	}
-	for _, m := range s.presentFor(backlog) {
-		m.detach() // else Delete would evict its peer
-		m.follower.list()
+	for _, m := range s.presentForLocked(backlog) {
+		m.detachLocked() // else Delete would evict its peer
+		m.follower.listLocked()
 	}
 	backlog.Delete()
 }
@@ -273,7 +275,7 @@ func ownerOf(backlog *core.Queue) stanza.JID {
 	return stanza.JID{Local: local, Domain: domain}
 }
 
-func (s *Service) presentFor(backlog *core.Queue) []*member {
+func (s *Service) presentForLocked(backlog *core.Queue) []*member {
 	if f := s.followers[ownerOf(backlog)]; f != nil {
 		return f.present
 	}

@@ -80,7 +80,8 @@ func configurationForm(p core.Policy, queue bool) xmlstream.XML {
 func configurationFields(p core.Policy, queue bool) []stanza.Field {
 	items, expiry := strconv.FormatInt(p.History, 10), "max"
 	if queue {
-		if items = "max"; p.MaxMessages > 0 {
+		items = "max"
+		if p.MaxMessages > 0 {
 			items = strconv.FormatInt(p.MaxMessages, 10)
 		}
 	}
@@ -200,7 +201,7 @@ func (s *Service) delete(r request) error {
 		}
 	}
 	s.announce(node, xmlstream.Format("<delete node='%s'/>", mapping.Path(node)))
-	if err := s.dropAll(node); err != nil {
+	if err := s.dropAllLocked(node); err != nil {
 		return err
 	}
 	if _, declared := s.broker.Declared(node); declared && !node.Queue {
@@ -222,7 +223,7 @@ func (s *Service) delete(r request) error {
 	return nil
 }
 
-func (s *Service) dropAll(node core.Address) error {
+func (s *Service) dropAllLocked(node core.Address) error {
 	own, err := s.broker.Connect(core.ClientInfo{Protocol: "xmpp", Trusted: true, Hidden: true}, io.Discard, func(error) {})
 	if err != nil {
 		return err
@@ -231,10 +232,10 @@ func (s *Service) dropAll(node core.Address) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range s.members {
-		m.drop(node)
+		m.dropLocked(node)
 	}
 	for _, backlog := range s.backlogs() {
-		s.drop(own, backlog, node)
+		s.dropLocked(own, backlog, node)
 	}
 	return nil
 }

@@ -21,25 +21,25 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) {
 		if p.JID.Resource == "" {
 			return
 		}
-		m := s.member(p)
+		m := s.memberLocked(p)
 		m.watched = true
 		if strings.HasPrefix(strings.TrimSpace(st.Child("priority").Text()), "-") {
-			s.depart(m) // it has asked for nothing that is sent to its bare JID
-		} else if s.arrive(m) && us == s.feeds {
-			p.Send(s.available(us, p.JID))
+			s.markAbsentLocked(m) // it has asked for nothing that is sent to its bare JID
+		} else if s.markPresentLocked(m) && us == s.feeds {
+			p.Send(s.availableLocked(us, p.JID))
 		}
 	case "unavailable":
 		if p.Relayed {
 			p.Client.Evict(peer.ErrAbsent)
 		} else if m := s.members[p]; m != nil {
-			s.depart(m)
+			s.markAbsentLocked(m)
 		}
 	case "probe":
-		p.Send(s.available(us, p.JID))
+		p.Send(s.availableLocked(us, p.JID))
 	case "subscribe":
 		p.Send(presence("subscribed", us, bare, ""))
-		p.Send(s.available(us, bare))
-		s.watch(p, us)
+		p.Send(s.availableLocked(us, bare))
+		s.watchLocked(p, us)
 	case "subscribed":
 		p.Send(presence("probe", us, bare, ""))
 	}
@@ -49,15 +49,15 @@ func presence(kind string, from, to stanza.JID, content xmlstream.XML) xmlstream
 	return stanza.Envelope{Name: stanza.Presence, Type: kind, From: from, To: to}.Wrap(content)
 }
 
-func (s *Service) available(us, to stanza.JID) xmlstream.XML {
+func (s *Service) availableLocked(us, to stanza.JID) xmlstream.XML {
 	if us != s.feeds {
 		return presence("", us, to, "")
 	}
 	return presence("", us.With("bridge"), to, "<status>Say help to see what I can do</status>")
 }
 
-// watch asks somebody behind a component to let us see when they are online.
-func (s *Service) watch(p *peer.Peer, us stanza.JID) {
+// watchLocked asks somebody behind a component to let us see when they are online.
+func (s *Service) watchLocked(p *peer.Peer, us stanza.JID) {
 	if p.Relayed {
 		p.Send(presence("subscribe", us, p.JID.Bare(), "<status>Accept, and what you miss will come when you are back.</status>"))
 	}
@@ -76,13 +76,13 @@ func (s *Service) Leave(p *peer.Peer, reason error) {
 		s.doubted[p.JID.Bare()] = true
 	}
 	if p.Relayed && reason != nil { // its own connection goes on, so it cannot know
-		for _, node := range m.ownNodes() {
-			s.tell(p, subscription(node, p.JID, "none"))
+		for _, node := range m.ownNodesLocked() {
+			s.notifyLocked(p, subscription(node, p.JID, "none"))
 		}
 	}
-	s.depart(m)
+	s.markAbsentLocked(m)
 	for _, w := range m.queues {
-		w.stop()
+		w.stopLocked()
 	}
 	if backlog := s.broker.Queue(backlogName(p.JID)); backlog != nil && p.Guest {
 		backlog.Delete()
@@ -95,7 +95,7 @@ func (s *Service) Keeps(p *peer.Peer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := s.members[p]
-	if m != nil && len(m.ownNodes()) > 0 {
+	if m != nil && len(m.ownNodesLocked()) > 0 {
 		p.Send(p.Ping(checkID))
 		return true
 	}

@@ -148,7 +148,8 @@ func unsupported(r request) error {
 	var feature string
 	switch r.verb.Name {
 	case "affiliations":
-		if feature = "retrieve-affiliations"; r.pubsub.Space == ownerSpace {
+		feature = "retrieve-affiliations"
+		if r.pubsub.Space == ownerSpace {
 			feature = "modify-affiliations"
 		}
 	case "subscriptions":

@@ -48,24 +48,24 @@ func (s *Service) subscribe(r request) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m, bare, existed := s.member(r.peer), jid.Resource == "", false
+	m, bare, existed := s.memberLocked(r.peer), jid.Resource == "", false
 	r.peer.Client.Ahead(func() {
 		topic := core.Subscription{Key: nodeKey + node.Name, Filter: node.Name, Selector: o.Selector}
 		switch {
 		case node.Queue && bare:
-			err = s.followQueue(m, node.Name, o)
+			err = s.followQueueLocked(m, node.Name, o)
 		case node.Queue:
-			err = s.consume(m, queueKey{name: node.Name}, o)
+			err = s.consumeLocked(m, queueKey{name: node.Name}, o)
 		case bare:
-			existed, err = s.follow(m, topic, replay)
+			existed, err = s.followLocked(m, topic, replay)
 		default:
-			existed, err = s.listen(m, topic, replay)
+			existed, err = s.listenLocked(m, topic, replay)
 		}
 		if err != nil {
 			return
 		}
 		r.peer.Done(r.Stanza, wrap(space, subscription(node, jid, "subscribed")))
-		s.watch(r.peer, s.domain)
+		s.watchLocked(r.peer, s.domain)
 		// It is read again, because what was published before the subscription began will not come live.
 		if latest, err := s.lastItem(r.peer, node, o); err == nil {
 			last = latest
@@ -96,7 +96,7 @@ func (s *Service) lastItem(p *peer.Peer, node core.Address, o options) (*core.Me
 	return nil, err
 }
 
-func (s *Service) listen(m *member, topic core.Subscription, replay core.Replay) (existed bool, err error) {
+func (s *Service) listenLocked(m *member, topic core.Subscription, replay core.Replay) (existed bool, err error) {
 	if m.live == nil {
 		m.live, err = m.Client.Listen(core.ConsumerOptions{Encoder: &eventEncoder{service: s, peer: m.Peer, view: eventView{service: s}}})
 		if err != nil {
@@ -106,9 +106,9 @@ func (s *Service) listen(m *member, topic core.Subscription, replay core.Replay)
 	return m.live.Subscribe(topic, replay)
 }
 
-// follow subscribes m's bare JID to a topic.
-func (s *Service) follow(m *member, topic core.Subscription, replay core.Replay) (existed bool, err error) {
-	err = s.inBacklog(m, func(backlog *core.Queue) (err error) {
+// followLocked subscribes m's bare JID to a topic.
+func (s *Service) followLocked(m *member, topic core.Subscription, replay core.Replay) (existed bool, err error) {
+	err = s.inBacklogLocked(m, func(backlog *core.Queue) (err error) {
 		topic.Guarantee = core.AtLeastOnce
 		existed, err = backlog.Subscribe(m.Client, topic, replay)
 		return err
@@ -116,11 +116,11 @@ func (s *Service) follow(m *member, topic core.Subscription, replay core.Replay)
 	return existed, err
 }
 
-func (s *Service) followQueue(m *member, name string, o options) error {
-	return s.inBacklog(m, func(backlog *core.Queue) error {
+func (s *Service) followQueueLocked(m *member, name string, o options) error {
+	return s.inBacklogLocked(m, func(backlog *core.Queue) error {
 		record, err := json.Marshal(o)
 		if err == nil {
-			err = s.consume(m, queueKey{name, true}, o)
+			err = s.consumeLocked(m, queueKey{name, true}, o)
 		}
 		if err == nil {
 			backlog.Table().Put(name, record)
@@ -129,19 +129,19 @@ func (s *Service) followQueue(m *member, name string, o options) error {
 	})
 }
 
-// inBacklog lets add put a subscription into the backlog of m, who has just shown that it is present.
-func (s *Service) inBacklog(m *member, add func(*core.Queue) error) error {
+// inBacklogLocked lets add put a subscription into the backlog of m, who has just shown that it is present.
+func (s *Service) inBacklogLocked(m *member, add func(*core.Queue) error) error {
 	backlog, _, err := m.Client.OpenBacklog(backlogName(m.JID), core.BacklogOptions{Durable: !m.Guest})
 	if err != nil {
 		return err
 	}
-	s.arrive(m)
-	s.connect(m.follower, backlog) // first, so that nothing new is taken for delayed
+	s.markPresentLocked(m)
+	s.connectLocked(m.follower, backlog) // first, so that nothing new is taken for delayed
 	if err := add(backlog); err != nil {
-		s.tidy(backlog)
+		s.deleteIfUnusedLocked(backlog)
 		return err
 	}
-	s.connect(m.follower, backlog)
+	s.connectLocked(m.follower, backlog)
 	return nil
 }
 
@@ -154,9 +154,9 @@ func (s *Service) unsubscribe(r request) error {
 	defer s.mu.Unlock()
 	var existed bool
 	if jid.Resource != "" {
-		existed = s.member(r.peer).drop(node)
+		existed = s.memberLocked(r.peer).dropLocked(node)
 	} else if backlog := s.backlogOf(r.peer); backlog != nil {
-		existed = s.drop(r.peer.Client, backlog, node)
+		existed = s.dropLocked(r.peer.Client, backlog, node)
 	}
 	if !existed {
 		return refusal(stanza.UnexpectedRequest, "not-subscribed", jid.String()+" has no such subscription")
@@ -165,26 +165,26 @@ func (s *Service) unsubscribe(r request) error {
 	return nil
 }
 
-// drop ends a subscription of m's full JID.
-func (m *member) drop(node core.Address) bool {
+// dropLocked ends a subscription of m's full JID.
+func (m *member) dropLocked(node core.Address) bool {
 	if node.Queue {
-		return m.stopConsuming(queueKey{name: node.Name})
+		return m.stopConsumingLocked(queueKey{name: node.Name})
 	}
 	return m.live != nil && m.live.Unsubscribe(nodeKey+node.Name)
 }
 
-// drop ends a subscription of a bare JID.
-func (s *Service) drop(by *core.Client, backlog *core.Queue, node core.Address) (existed bool) {
+// dropLocked ends a subscription of a bare JID.
+func (s *Service) dropLocked(by *core.Client, backlog *core.Queue, node core.Address) (existed bool) {
 	if !node.Queue {
 		existed = backlog.Unsubscribe(by, nodeKey+node.Name)
 	} else if _, existed = backlog.Table().Get(node.Name); existed {
 		backlog.Table().Delete(node.Name)
-		for _, m := range s.presentFor(backlog) {
-			m.stopConsuming(queueKey{node.Name, true})
+		for _, m := range s.presentForLocked(backlog) {
+			m.stopConsumingLocked(queueKey{node.Name, true})
 		}
 	}
 	if existed {
-		s.tidy(backlog)
+		s.deleteIfUnusedLocked(backlog)
 	}
 	return existed
 }
@@ -204,7 +204,7 @@ func (s *Service) listSubscriptions(r request) error {
 	if backlog := s.backlogOf(r.peer); backlog != nil {
 		add(r.peer.JID.Bare(), durableNodes(backlog))
 	}
-	add(r.peer.JID, s.member(r.peer).ownNodes())
+	add(r.peer.JID, s.memberLocked(r.peer).ownNodesLocked())
 	slices.Sort(list)
 	return r.reply(xmlstream.Format("<subscriptions%s>%s</subscriptions>", xmlstream.Attr("node", only), xmlstream.Join(list)))
 }
@@ -213,8 +213,8 @@ func subscription(node core.Address, jid stanza.JID, state string) xmlstream.XML
 	return xmlstream.Format("<subscription node='%s' jid='%s' subscription='%s'/>", mapping.Path(node), jid, state)
 }
 
-// ownNodes returns the nodes of m's full JID.
-func (m *member) ownNodes() (nodes []core.Address) {
+// ownNodesLocked returns the nodes of m's full JID.
+func (m *member) ownNodesLocked() (nodes []core.Address) {
 	if m.live != nil {
 		for _, s := range m.live.Subscriptions() {
 			nodes = append(nodes, core.TopicAddress(s.Filter))

@@ -31,7 +31,8 @@ func SetHeader(m *core.Message, name, value string) (err error) {
 	case "content-type":
 		m.ContentType = value
 	case "reply-to":
-		if m.ReplyTo = mapping.ParsePath(value); value != "" {
+		m.ReplyTo = mapping.ParsePath(value)
+		if value != "" {
 			err = m.ReplyTo.Check()
 		}
 	case "correlation-id":
@@ -53,7 +54,8 @@ func SetHeader(m *core.Message, name, value string) (err error) {
 		}
 	case "persistent":
 		var persistent bool
-		if persistent, err = parseFlag(name, value); !persistent {
+		persistent, err = parseFlag(name, value)
+		if !persistent {
 			m.Guarantee = core.AtMostOnce
 		}
 	case "retain":

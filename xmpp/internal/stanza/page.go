@@ -60,7 +60,8 @@ func (l Listing) Page(request *xmlstream.Element) (Page, error) {
 			index = to - 1 - len(page.Items)
 		}
 		item := l.Render(index)
-		if spent += len(item); spent > l.Budget && len(page.Items) > 0 {
+		spent += len(item)
+		if spent > l.Budget && len(page.Items) > 0 {
 			break
 		}
 		page.Items = append(page.Items, item)
@@ -105,7 +106,8 @@ func (l Listing) bounds(set *xmlstream.Element) (from, to int, err error) {
 		return 0, 0, err
 	}
 	if id := set.Child("after").Text(); id != "" {
-		if from, err = l.locate(id); from < len(l.IDs) && err == nil && l.IDs[from] == id {
+		from, err = l.locate(id)
+		if from < len(l.IDs) && err == nil && l.IDs[from] == id {
 			from++
 		}
 	}

@@ -73,7 +73,8 @@ func (p *parser) element(scope *binding, depth int) (*Element, error) {
 		return nil, err
 	}
 	if depth <= treeDepth {
-		if p.nodes += 1 + len(e.attrs); p.nodes > maxNodes {
+		p.nodes += 1 + len(e.attrs)
+		if p.nodes > maxNodes {
 			return nil, overLimit("the stanza has more than %d elements and attributes", maxNodes)
 		}
 	}
@@ -96,7 +97,8 @@ func (p *parser) content(e *Element, tag string) error {
 		switch end := p.at; {
 		case p.skip("</"):
 			matches := p.skip(tag)
-			if p.skipSpace(); !matches || !p.skip(">") {
+			p.skipSpace()
+			if !matches || !p.skip(">") {
 				return malformed("an end tag does not match its start tag")
 			}
 			e.inner = p.text[from:end]
@@ -126,7 +128,8 @@ func (p *parser) startTag(e *Element) (tag string, empty bool, err error) {
 	}
 	for {
 		spaced := p.skipSpace()
-		if empty = p.skip("/>"); empty || p.skip(">") {
+		empty = p.skip("/>")
+		if empty || p.skip(">") {
 			return tag, empty, p.resolve(e, tag)
 		}
 		if !spaced {
@@ -184,7 +187,8 @@ func (e *Element) bind(prefix, space string) error {
 	if b.outer != nil {
 		b.count += b.outer.count
 	}
-	if e.scope = b; b.count > maxBindings {
+	e.scope = b
+	if b.count > maxBindings {
 		return overLimit("more than %d namespaces are declared", maxBindings)
 	}
 	return nil

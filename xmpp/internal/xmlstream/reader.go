@@ -72,7 +72,8 @@ func (r *Reader) Skip() (*Element, error) {
 	}
 	for r.scan = (scanner{}); ; r.scan.at = 0 {
 		done, err := r.scan.advance(r.Buffered())
-		if r.Discard(r.scan.at); done || err != nil {
+		r.Discard(r.scan.at)
+		if done || err != nil {
 			return start, err
 		}
 		if err := r.Fill(); err != nil {
@@ -147,23 +148,27 @@ func (s *scanner) advance(data []byte) (done bool, err error) {
 	for more := true; more && !done && err == nil; {
 		switch s.state {
 		case inText:
-			if more = s.find(data, '<'); more {
+			more = s.find(data, '<')
+			if more {
 				more, err = s.open(data[s.at:])
 			}
 		case inStartTag:
 			more, done = s.startTag(data)
 		case inEndTag:
-			if more = s.find(data, '>'); more {
+			more = s.find(data, '>')
+			if more {
 				s.at, s.depth, s.state = s.at+1, s.depth-1, inText
 				done = s.depth == 0
 			}
 		case inValue:
-			if more = s.find(data, s.quote); more {
+			more = s.find(data, s.quote)
+			if more {
 				s.at, s.state = s.at+1, inStartTag
 			}
 		case inCDATA:
 			i := bytes.Index(data[s.at:], []byte(cdataEnd))
-			if more = i >= 0; more {
+			more = i >= 0
+			if more {
 				s.at, s.state = s.at+i+len(cdataEnd), inText
 			} else {
 				s.at = max(s.at, len(data)-len(cdataEnd))
@@ -176,7 +181,8 @@ func (s *scanner) advance(data []byte) (done bool, err error) {
 // find moves to the next b, or else to the end.
 func (s *scanner) find(data []byte, b byte) bool {
 	i := bytes.IndexByte(data[s.at:], b)
-	if s.at += i; i < 0 {
+	s.at += i
+	if i < 0 {
 		s.at = len(data)
 	}
 	return i >= 0
@@ -194,7 +200,8 @@ func (s *scanner) open(rest []byte) (entered bool, err error) {
 	case rest[1] == '?' && !s.oneTag:
 		return false, restricted("a processing instruction")
 	case rest[1] != '!':
-		if s.depth++; s.maxDepth > 0 && s.depth > s.maxDepth {
+		s.depth++
+		if s.maxDepth > 0 && s.depth > s.maxDepth {
 			return false, overLimit("elements nest more than %d deep", s.maxDepth)
 		}
 		s.state = inStartTag

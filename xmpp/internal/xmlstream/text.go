@@ -72,7 +72,8 @@ func appendDecoded(dst *strings.Builder, text string) {
 	dst.Grow(len(text))
 	for {
 		plain, rest, found := strings.Cut(text, "&")
-		if dst.WriteString(plain); !found {
+		dst.WriteString(plain)
+		if !found {
 			return
 		}
 		name, rest, _ := strings.Cut(rest, ";")

@@ -40,8 +40,8 @@ func readStamp(payload []byte) (s stamp, ok bool) {
 	return stamp{int(first >> 48), int64(first >> 8 & (1<<40 - 1)), time.Duration(binary.BigEndian.Uint64(raw[7:]) >> 16)}, true
 }
 
-// A ledger records the deliveries of one subscriber, or of all that compete.
-type ledger struct {
+// A deliveryCheck records the deliveries of one subscriber, or of all that compete.
+type deliveryCheck struct {
 	blank []byte                    // a payload of this run before it is stamped
 	sent  func(publisher int) int64 // how many messages it has sent
 
@@ -54,8 +54,8 @@ type ledger struct {
 	damaged   int64
 }
 
-// record notes a delivery. next is, for each publisher, the least number that this subscriber may see now.
-func (l *ledger) record(payload []byte, now time.Duration, next []int64) {
+// recordLocked notes a delivery. next is, for each publisher, the least number that this subscriber may see now.
+func (l *deliveryCheck) recordLocked(payload []byte, now time.Duration, next []int64) {
 	if !bytes.HasPrefix(payload, l.blank[:markBytes]) {
 		return // somebody else's, or left from another run
 	}
@@ -64,7 +64,7 @@ func (l *ledger) record(payload []byte, now time.Duration, next []int64) {
 		return
 	}
 	s, ok := readStamp(payload)
-	if !ok || s.publisher >= len(l.seen) || !l.makeRoom(s) {
+	if !ok || s.publisher >= len(l.seen) || !l.makeRoomLocked(s) {
 		l.damaged++
 		return
 	}
@@ -82,8 +82,8 @@ func (l *ledger) record(payload []byte, now time.Duration, next []int64) {
 	next[s.publisher] = max(next[s.publisher], s.number+1)
 }
 
-// makeRoom makes sure that s has a bit, unless no such message was sent.
-func (l *ledger) makeRoom(s stamp) bool {
+// makeRoomLocked makes sure that s has a bit, unless no such message was sent.
+func (l *deliveryCheck) makeRoomLocked(s stamp) bool {
 	missing := int(s.number/64) + 1 - len(l.seen[s.publisher])
 	if missing > 0 {
 		if s.number >= l.sent(s.publisher) {
@@ -126,7 +126,8 @@ func (h *histogram) quantile(q float64) time.Duration {
 		total += n
 	}
 	for bucket, n := range h.counts {
-		if sofar += n; n > 0 && float64(sofar) >= q*float64(total) {
+		sofar += n
+		if n > 0 && float64(sofar) >= q*float64(total) {
 			shift := max(bucket>>precision-1, 0)
 			return time.Duration(bucket-shift<<precision+1)<<shift - 1
 		}

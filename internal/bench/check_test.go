@@ -15,7 +15,7 @@ func TestStampSurvivesThePayload(t *testing.T) {
 	}
 }
 
-func TestLedgerTellsFaultsApart(t *testing.T) {
+func TestDeliveryCheckTellsFaultsApart(t *testing.T) {
 	blank := append([]byte("~RUN01"), bytes.Repeat([]byte("."), 58)...)
 	message := func(publisher int, number int64) []byte {
 		payload := slices.Clone(blank)
@@ -34,10 +34,10 @@ func TestLedgerTellsFaultsApart(t *testing.T) {
 		"never sent":        {[][]byte{message(0, 1<<39), message(2, 0)}, [4]int64{0, 0, 0, 2}},
 		"from another load": {[][]byte{[]byte("hello"), nil}, [4]int64{}},
 	} {
-		l := &ledger{blank: blank, sent: func(int) int64 { return 3 }, seen: make([][]uint64, 2)}
+		l := &deliveryCheck{blank: blank, sent: func(int) int64 { return 3 }, seen: make([][]uint64, 2)}
 		next := make([]int64, 2)
 		for _, payload := range c.payloads {
-			l.record(payload, 0, next)
+			l.recordLocked(payload, 0, next)
 		}
 		if got := [4]int64{l.delivered, l.repeated, l.reordered, l.damaged}; got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)

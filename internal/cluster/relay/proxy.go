@@ -11,12 +11,12 @@ import (
 	"bridge/internal/transport"
 )
 
-// lastWords is how long a client may take to read what the owner wrote before it closed.
-const lastWords = 10 * time.Second
+// drainTimeout is how long a client may take to read what the owner wrote before it closed.
+const drainTimeout = 10 * time.Second
 
-// Carry copies between a client and c until either ends, and closes both.
-func (c *Conn) Carry(client net.Conn) {
-	defer context.AfterFunc(c.gone, func() { _ = client.SetWriteDeadline(time.Now().Add(lastWords)) })()
+// Proxy copies between a client and c until either ends, and closes both.
+func (c *Conn) Proxy(client net.Conn) {
+	defer context.AfterFunc(c.gone, func() { _ = client.SetWriteDeadline(time.Now().Add(drainTimeout)) })()
 	reader := transport.NewReader(client)
 	var uploading sync.WaitGroup
 	uploading.Go(func() { c.upload(reader) })
@@ -39,7 +39,8 @@ func (c *Conn) upload(client *transport.Reader) {
 			return
 		}
 		n, err := c.Write(client.Buffered())
-		if client.Discard(n); err != nil {
+		client.Discard(n)
+		if err != nil {
 			return // the download has yet to deliver the reason
 		}
 	}
@@ -48,14 +49,15 @@ func (c *Conn) upload(client *transport.Reader) {
 // download writes all that has arrived in one call, with no buffer of its own.
 func (c *Conn) download(client net.Conn) error {
 	unlock := c.lock()
-	err := c.awaitData()
+	err := c.awaitDataLocked()
 	arrived := net.Buffers(c.unread)
 	c.unread = nil
-	if unlock(); err != nil {
+	unlock()
+	if err != nil {
 		return err
 	}
 	n, err := arrived.WriteTo(client)
 	defer c.lock()()
-	c.consumed(int(n))
+	c.consumedLocked(int(n))
 	return err
 }

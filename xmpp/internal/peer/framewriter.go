@@ -29,8 +29,8 @@ func frame(kind frameKind, element xmlstream.XML) []byte {
 	return append(append(append(f, byte(kind)), element...), frameEnd)
 }
 
-// An outlet is what a peer's client writes to. Only the client's writer uses it.
-type outlet struct {
+// A frameWriter is what a peer's client writes to. Only the client's writer uses it.
+type frameWriter struct {
 	Conn
 	peer    *Peer
 	partial []byte // the start of a frame whose end is in the next write
@@ -41,7 +41,7 @@ const largestPooled = 1 << 20
 
 var batches = sync.Pool{New: func() any { return new([]byte) }}
 
-func (o *outlet) Write(frames []byte) (n int, err error) {
+func (o *frameWriter) Write(frames []byte) (n int, err error) {
 	n = len(frames)
 	if o.partial != nil {
 		frames, o.partial = append(o.partial, frames...), nil
@@ -59,7 +59,7 @@ func (o *outlet) Write(frames []byte) (n int, err error) {
 }
 
 // unwrap appends the XML of frames, and requests to acknowledge the deliveries among them.
-func (o *outlet) unwrap(batch, frames []byte) []byte {
+func (o *frameWriter) unwrap(batch, frames []byte) []byte {
 	l := &o.peer.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -89,7 +89,7 @@ func (o *outlet) unwrap(batch, frames []byte) []byte {
 	return batch
 }
 
-func (o *outlet) append(batch, element []byte) []byte {
+func (o *frameWriter) append(batch, element []byte) []byte {
 	if !o.peer.WebSocket {
 		return append(batch, element...)
 	}
@@ -101,7 +101,7 @@ func (o *outlet) append(batch, element []byte) []byte {
 	return append(append(batch, element[len(name):]...), frameEnd)
 }
 
-func (o *outlet) flush(batch []byte) error {
+func (o *frameWriter) flush(batch []byte) error {
 	for len(batch) > 0 {
 		part := batch
 		if batch = nil; o.peer.WebSocket {
