@@ -47,10 +47,10 @@ portable: ## Check that it compiles for macOS and Windows
 	GOOS=darwin GOARCH=arm64 $(BUILD) $(UNOPTIMIZED) -o /dev/null ./cmd/bridge
 	GOOS=windows GOARCH=amd64 $(BUILD) $(UNOPTIMIZED) -o /dev/null ./cmd/bridge
 
-soak: ## Kill the broker 1,000 times, put a cluster through its faults and all rules, fill the memory, and churn clients for ten minutes
+soak: ## Kill the broker 1,000 times, put a cluster through its faults and all rules, drain links, fill the memory, and churn clients for ten minutes
 	go test -tags long ./integration/crash -count=1 -timeout 0 -v -run Ledger -kills 1000 -rounds 10
 	go test ./integration/rules -count=1 -timeout 0 -cluster -skip PurgeOnStart
-	go test -tags long ./integration/link -count=1 -timeout 0 -v -parallel 8 -run 'Ledger|Burst' -speedup 1 -burst 250000
+	go test -tags external,long ./integration/link -count=1 -timeout 0 -v -parallel 8 -run 'Ledger|Burst|ActiveMQ' -drain 100000 -speedup 1 -burst 250000
 	go test -tags long ./integration/memory -count=1 -timeout 0 -v -full
 	go test ./integration/soak -count=1 -timeout 0 -v -length 10m
 

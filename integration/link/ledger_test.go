@@ -11,7 +11,7 @@ import (
 	"bridge/integration/internal/peer"
 )
 
-var drain = flag.Int("drain", 100_000, "how many messages wait on each side in a ledger's last step")
+var drain = flag.Int("drain", 5000, "how many messages wait on each side in a ledger's last step")
 
 // ledgerMappings carry the topic up out, and the remote's topic down into a queue.
 const ledgerMappings = "out: [{local: up, remote: site1/up}], in: [{remote: site1/down, local: 'queue:down'}]"
@@ -104,6 +104,8 @@ func (l *ledger) awaitCaughtUp() {
 
 func (l *ledger) balance() {
 	l.t.Helper()
+	// This comes first, for ActiveMQ blocks a connection in both directions once its queue is full.
+	up := l.far.received("site1/up", l.up)
 	near, arrived := at(l.t, l.Broker).watch(peer.Queue("down")), map[string]bool{}
 	var down []string
 	for len(arrived) < l.down {
@@ -111,7 +113,6 @@ func (l *ledger) balance() {
 		arrived[body], down = true, append(down, body)
 	}
 	l.senders.Wait()
-	up := l.far.received("site1/up", l.up)
 	checkEachNumber(l.t, "in", down, l.down)
 	checkEachNumber(l.t, "out", up, l.up)
 	l.awaitCaughtUp()

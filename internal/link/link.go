@@ -87,7 +87,7 @@ func (l *link) run(ctx context.Context) {
 	defer l.enter(Disconnected, errStopped)
 	var pause backoff
 	for current, failed := 0, 0; ; {
-		began, settled, held := time.Now(), l.sent.Load()+l.refused.Load(), len(l.retries.holds.topics)
+		began, settled := time.Now(), l.sent.Load()+l.refused.Load()
 		loggedIn, err := l.attempt(ctx, current)
 		if ctx.Err() != nil {
 			return
@@ -105,8 +105,8 @@ func (l *link) run(ctx context.Context) {
 			}
 		case time.Since(began) > stableAfter, l.sent.Load()+l.refused.Load() > settled:
 			pause = 0
-		case len(l.retries.holds.topics) > held, errors.As(err, new(*refusal)) && l.retries.holds.active():
-			pause = min(pause, backoff(4*minPause)) // other topics are waiting, and the next attempt leaves this one out
+		case errors.As(err, new(*refusal)):
+			pause = min(pause, backoff(4*minPause)) // the rest is waiting, and what was refused is soon left out
 		}
 		if !l.wait(ctx, pause.next()) {
 			return
