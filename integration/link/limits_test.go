@@ -100,11 +100,11 @@ func TestPayloadThatAWSDisconnectsOverIsDeadStoredAndTheRestGoOn(t *testing.T) {
 	p := awsIoTCore
 	p.connectInterval = 0 // it takes seven connections to be sure
 	f := startFake(t, p)
-	s := f.link(mqtt5, "out: [{local: up}]", deadStore)
+	s := f.link(mqtt5, "out: [{local: up}]")
 	here, large := at(t, s.Broker), say("up", strings.Repeat("x", 130<<10))
 	here.publish(say("up", "0"), large, say("up", "1"), say("up", "2"))
 	checkEachNumber(t, "out", f.received("up", 3), 3)
-	letter := here.watch(peer.Queue("refused")).Take(t)
+	letter := here.watch(peer.Queue("dead")).Take(t)
 	equal(t, [2]any{len(letter.Body), letter.Headers["dead-reason"]}, [2]any{len(large.Body), "rejected"})
 }
 
