@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf8"
+
+	"bridge/core/internal/topictree"
 )
 
 const (
@@ -113,25 +115,7 @@ func CheckFilter(filter string) error {
 
 // MatchFilter reports whether filter matches topic. A leading wildcard does
 // not match a topic that starts with $.
-func MatchFilter(filter, topic string) bool {
-	if strings.HasPrefix(topic, "$") && !strings.HasPrefix(filter, "$") {
-		return false
-	}
-	for {
-		want, filterRest, filterMore := strings.Cut(filter, "/")
-		if want == "#" {
-			return true
-		}
-		level, topicRest, topicMore := strings.Cut(topic, "/")
-		if want != "+" && want != level {
-			return false
-		}
-		if !filterMore || !topicMore {
-			return filterMore == topicMore || filterRest == "#"
-		}
-		filter, topic = filterRest, topicRest
-	}
-}
+func MatchFilter(filter, topic string) bool { return topictree.Match(filter, topic) }
 
 // MatchQueue reports whether glob, in which * stands for any text and ? for one
 // character, matches a queue's name. A backlog matches only a glob that spells

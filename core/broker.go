@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+
+	"bridge/core/internal/topictree"
 )
 
 // Options are what a broker is made of. Log and all that follows it are optional.
@@ -66,7 +68,7 @@ type Broker struct {
 
 	mu        sync.RWMutex
 	queues    map[string]*Queue // named ones and backlogs
-	histories tree[*Queue]
+	histories topictree.Tree[*Queue]
 	logs      map[string]*Queue
 	listed    int64 // how many those three hold
 	tables    map[string]*Table

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"bridge/core/internal/topictree"
 )
 
 // A channel is an address with all that a publish needs to know, worked out
@@ -58,11 +60,11 @@ type topicIndex struct {
 	cache      channelCache
 
 	mu      sync.RWMutex // also guards each subscriber
-	filters tree[[]*subscription]
+	filters topictree.Tree[[]*subscription]
 	count   int64
 
-	interests tree[interest] // of the other partitions
-	trunks    []*trunk       // to those that are told of changes
+	interests topictree.Tree[interest] // of the other partitions
+	trunks    []*trunk                 // to those that are told of changes
 }
 
 func (x *topicIndex) invalidate() { x.generation.Add(1) }
@@ -126,7 +128,7 @@ func (x *topicIndex) receivers(topic Address, rules *rulebook) []receiver {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	var subs []*subscription
-	x.filters.filtersOf(topic.Name, func(matching []*subscription) {
+	x.filters.FiltersOf(topic.Name, func(matching []*subscription) {
 		for _, s := range matching {
 			if s.Trusted || rules.allows(s.Identity, ActionSubscribe, topic) {
 				subs = append(subs, s)

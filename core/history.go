@@ -18,7 +18,7 @@ func (b *Broker) historiesOf(filter string) []*Queue {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	var queues []*Queue
-	b.histories.topicsOf(filter, func(q *Queue) { queues = append(queues, q) })
+	b.histories.TopicsOf(filter, func(q *Queue) { queues = append(queues, q) })
 	return queues
 }
 
@@ -51,7 +51,7 @@ func (b *Broker) Topics(filter string) []string {
 		topics = append(topics, q.name)
 	}
 	b.retained.mu.RLock()
-	b.retained.topics.topicsOf(filter, func(m *retainedMessage) { topics = append(topics, m.topic) })
+	b.retained.topics.TopicsOf(filter, func(m *retainedMessage) { topics = append(topics, m.topic) })
 	b.retained.mu.RUnlock()
 	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).temporary() })
 	slices.Sort(topics)

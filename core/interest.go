@@ -38,15 +38,15 @@ func heedOf(subs []*subscription) heed {
 
 // refile replaces a filter's subscriptions, and tells the other partitions if that matters to them. x.mu is held.
 func (x *topicIndex) refile(filter string, change func([]*subscription) []*subscription) {
-	subs, _ := x.filters.get(filter)
+	subs, _ := x.filters.Get(filter)
 	var before heed
 	if len(x.trunks) > 0 {
 		before = heedOf(subs)
 	}
 	if subs = change(subs); len(subs) == 0 {
-		x.filters.remove(filter)
+		x.filters.Remove(filter)
 	} else {
-		x.filters.put(filter, subs)
+		x.filters.Put(filter, subs)
 	}
 	x.invalidate()
 	if len(x.trunks) == 0 {
@@ -71,7 +71,7 @@ func (x *topicIndex) introduce(t *trunk, begin func(*binenc.Writer)) {
 	x.trunks = append(x.trunks, t)
 	t.send(frameHello, 0, func(w *binenc.Writer) {
 		begin(w)
-		x.filters.each(func(subs []*subscription) { writeHeed(w, subs[0].Filter, heedOf(subs)) })
+		x.filters.Each(func(subs []*subscription) { writeHeed(w, subs[0].Filter, heedOf(subs)) })
 	})
 }
 
@@ -98,7 +98,7 @@ func (x *topicIndex) learn(p *peer, r *binenc.Reader, whole bool) {
 }
 
 func (x *topicIndex) note(p *peer, filter string, h heed) {
-	i, _ := x.interests.get(filter)
+	i, _ := x.interests.Get(filter)
 	i.heeding, i.consuming = i.heeding&^only(p.number), i.consuming&^only(p.number)
 	if delete(p.interest, filter); h != unheeded {
 		p.interest[filter] = h
@@ -108,16 +108,16 @@ func (x *topicIndex) note(p *peer, filter string, h heed) {
 		i.consuming |= only(p.number)
 	}
 	if i.heeding == 0 {
-		x.interests.remove(filter)
+		x.interests.Remove(filter)
 	} else {
-		x.interests.put(filter, i)
+		x.interests.Put(filter, i)
 	}
 }
 
 func (x *topicIndex) interestIn(topic string) (sum interest) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	x.interests.filtersOf(topic, func(i interest) {
+	x.interests.FiltersOf(topic, func(i interest) {
 		sum.heeding, sum.consuming = sum.heeding|i.heeding, sum.consuming|i.consuming
 	})
 	return sum

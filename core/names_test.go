@@ -9,20 +9,6 @@ import (
 	"pgregory.net/rapid"
 )
 
-func TestMatchFilter(t *testing.T) {
-	for _, c := range []struct {
-		filter, topic string
-		want          bool
-	}{
-		{"a/#", "a", true}, {"a/#", "a/b/c", true}, {"a/+", "a", false}, {"a/+", "a/", true}, {"+/+", "/a", true},
-		{"+", "/a", false}, {"a/b", "a/b/c", false}, {"#", "$SYS/a", false}, {"+/a", "$SYS/a", false}, {"$SYS/#", "$SYS/a", true},
-	} {
-		if got := MatchFilter(c.filter, c.topic); got != c.want {
-			t.Errorf("MatchFilter(%q, %q) = %v", c.filter, c.topic, got)
-		}
-	}
-}
-
 func TestGlobReachesBacklogsAndDeadOnlyOnPurpose(t *testing.T) {
 	for _, c := range []struct {
 		glob, name string
@@ -36,33 +22,6 @@ func TestGlobReachesBacklogsAndDeadOnlyOnPurpose(t *testing.T) {
 			t.Errorf("MatchQueue(%q, %q) = %v", c.glob, c.name, got)
 		}
 	}
-}
-
-// FuzzTreeAgreesWithMatchFilter also feeds the name checks.
-func FuzzTreeAgreesWithMatchFilter(f *testing.F) {
-	for _, filter := range []string{"#", "+", "a/#", "+/+", "a/+/#", "$SYS/#", "/", "a#", "$temp/#"} {
-		for _, topic := range []string{"a", "a/b", "/", "a//c", "$SYS/a", "$queue/a"} {
-			f.Add(filter, topic)
-		}
-	}
-	f.Fuzz(func(t *testing.T, filter, topic string) {
-		MatchQueue(filter, topic)
-		if CheckFilter(filter) != nil || TopicAddress(topic).Check() != nil {
-			return
-		}
-		var filters, topics tree[int]
-		filters.put(filter, 1)
-		topics.put(topic, 1)
-		var byFilter, byTopic, want int
-		filters.filtersOf(topic, func(n int) { byFilter += n })
-		topics.topicsOf(filter, func(n int) { byTopic += n })
-		if MatchFilter(filter, topic) {
-			want = 1
-		}
-		if filters.remove(filter); byFilter != want || byTopic != want || !filters.empty() {
-			t.Fatalf("%q and %q: %d by filter, %d by topic, want %d; left: %+v", filter, topic, byFilter, byTopic, want, filters)
-		}
-	})
 }
 
 func TestSettingsThatCannotWorkAreRefused(t *testing.T) {

@@ -32,7 +32,7 @@ func (b *Broker) everyQueue() []*Queue {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	queues := slices.AppendSeq(make([]*Queue, 0, b.listed), maps.Values(b.queues))
-	b.histories.each(func(q *Queue) { queues = append(queues, q) })
+	b.histories.Each(func(q *Queue) { queues = append(queues, q) })
 	return slices.AppendSeq(queues, maps.Values(b.logs))
 }
 
@@ -52,7 +52,7 @@ func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 func (b *Broker) lookUp(r queueRecord) *Queue {
 	switch r.Kind {
 	case historyKind:
-		q, _ := b.histories.get(r.Name)
+		q, _ := b.histories.Get(r.Name)
 		return q
 	case logKind:
 		return b.logs[r.Name]
@@ -66,7 +66,7 @@ func (b *Broker) list(q *Queue) {
 	b.listed++
 	switch q.kind {
 	case historyKind:
-		b.histories.put(q.name, q)
+		b.histories.Put(q.name, q)
 	case logKind:
 		b.logs[q.name] = q
 	default:
@@ -80,7 +80,7 @@ func (b *Broker) unlist(q *Queue) {
 	case bufferKind:
 		return
 	case historyKind:
-		b.histories.remove(q.name)
+		b.histories.Remove(q.name)
 	case logKind:
 		delete(b.logs, q.name)
 	default:

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"bridge/core/internal/topictree"
 )
 
 const (
@@ -25,7 +27,7 @@ type retained struct {
 	broker *Broker
 
 	mu      sync.RWMutex
-	topics  tree[*retainedMessage]
+	topics  topictree.Tree[*retainedMessage]
 	byID    []*retainedMessage // oldest first; at most half of them are cleared
 	count   int64
 	watches []*watch
@@ -46,7 +48,7 @@ func (r *retained) set(m *Message, deadline Instant) {
 // put takes an entry with a higher id than all before it.
 func (r *retained) put(topic string, en entry) {
 	m := &retainedMessage{topic, en}
-	r.topics.put(topic, m)
+	r.topics.Put(topic, m)
 	r.byID = append(r.byID, m)
 	r.count++
 	r.expireAt(en.deadline)
@@ -54,11 +56,11 @@ func (r *retained) put(topic string, en entry) {
 
 // clear empties a topic's slot. r.mu is held.
 func (r *retained) clear(topic string, e *errands) {
-	old, ok := r.topics.get(topic)
+	old, ok := r.topics.Get(topic)
 	if !ok {
 		return
 	}
-	r.topics.remove(topic)
+	r.topics.Remove(topic)
 	r.count--
 	r.broker.forget(retainedHolder, &old.entry, e)
 	old.topic = ""
@@ -80,9 +82,9 @@ func (r *retained) clearIf(filter string, doomed func(*retainedMessage) bool) in
 		}
 	}
 	if filter == "" {
-		r.topics.each(pick)
+		r.topics.Each(pick)
 	} else {
-		r.topics.topicsOf(filter, pick)
+		r.topics.TopicsOf(filter, pick)
 	}
 	for _, topic := range topics {
 		r.clear(topic, &e)
@@ -128,7 +130,7 @@ type retainedCursor struct {
 
 // any reports whether filter matches a retained message. r.mu is held.
 func (r *retained) any(filter string) bool {
-	return !r.topics.topicsWhile(filter, func(*retainedMessage) bool { return false })
+	return !r.topics.TopicsWhile(filter, func(*retainedMessage) bool { return false })
 }
 
 // next returns the cursor's next page, which may be empty, of the topics that allowed accepts. r.mu is held.
@@ -137,7 +139,7 @@ func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (pag
 	candidates := r.byID
 	if !c.Wide {
 		var matches []*retainedMessage
-		c.Wide = !r.topics.topicsWhile(c.Filter, func(m *retainedMessage) bool {
+		c.Wide = !r.topics.TopicsWhile(c.Filter, func(m *retainedMessage) bool {
 			matches = append(matches, m)
 			return len(matches) <= narrowMatches
 		})

@@ -292,7 +292,7 @@ func (x *topicIndex) matching(owner *subscriber, m *Message) []Subscription {
 		}
 		return sortedByKey(subs)
 	}
-	x.filters.filtersOf(m.To.Name, func(all []*subscription) {
+	x.filters.FiltersOf(m.To.Name, func(all []*subscription) {
 		for _, s := range all {
 			if s.owner == owner && s.selects(m) {
 				subs = append(subs, s.Subscription)

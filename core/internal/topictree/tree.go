@@ -1,35 +1,38 @@
-package core
+// Package topictree indexes values by the levels of a topic or a filter, as MQTT writes them.
+// It answers which filters match a topic, and which topics a filter matches.
+package topictree
 
 import "strings"
 
-// A tree holds values by the levels of a topic or of a filter.
-type tree[V any] struct {
+// A Tree holds values by the levels of a topic or of a filter.
+// The zero Tree is empty. It has no lock of its own.
+type Tree[V any] struct {
 	level    string
-	only     *tree[V]            // most nodes have one child, and a map would be most of their memory
-	children map[string]*tree[V] // in place of only, once there have been two
+	only     *Tree[V]            // most nodes have one child, and a map would be most of their memory
+	children map[string]*Tree[V] // in place of only, once there have been two
 	value    V
 	present  bool
 }
 
-func (t *tree[V]) child(level string) *tree[V] {
+func (t *Tree[V]) child(level string) *Tree[V] {
 	if t.only != nil && t.only.level == level {
 		return t.only
 	}
 	return t.children[level]
 }
 
-func (t *tree[V]) adopt(child *tree[V]) {
+func (t *Tree[V]) addChild(child *Tree[V]) {
 	switch {
 	case t.children != nil:
 		t.children[child.level] = child
 	case t.only == nil:
 		t.only = child
 	default:
-		t.only, t.children = nil, map[string]*tree[V]{t.only.level: t.only, child.level: child}
+		t.only, t.children = nil, map[string]*Tree[V]{t.only.level: t.only, child.level: child}
 	}
 }
 
-func (t *tree[V]) allChildren(yield func(*tree[V]) bool) {
+func (t *Tree[V]) allChildren(yield func(*Tree[V]) bool) {
 	if t.only != nil && !yield(t.only) {
 		return
 	}
@@ -40,11 +43,13 @@ func (t *tree[V]) allChildren(yield func(*tree[V]) bool) {
 	}
 }
 
-func (t *tree[V]) empty() bool { return !t.present && t.only == nil && len(t.children) == 0 }
+func (t *Tree[V]) empty() bool { return !t.present && t.only == nil && len(t.children) == 0 }
 
-func (t *tree[V]) get(name string) (V, bool) {
+// Get returns the value under exactly that name.
+func (t *Tree[V]) Get(name string) (V, bool) {
 	for level := range strings.SplitSeq(name, "/") {
-		if t = t.child(level); t == nil {
+		t = t.child(level)
+		if t == nil {
 			var zero V
 			return zero, false
 		}
@@ -52,26 +57,28 @@ func (t *tree[V]) get(name string) (V, bool) {
 	return t.value, t.present
 }
 
-func (t *tree[V]) put(name string, v V) {
+// Put sets the value under a name.
+func (t *Tree[V]) Put(name string, v V) {
 	for level := range strings.SplitSeq(name, "/") {
 		child := t.child(level)
 		if child == nil {
-			child = &tree[V]{level: strings.Clone(level)}
-			t.adopt(child)
+			child = &Tree[V]{level: strings.Clone(level)}
+			t.addChild(child)
 		}
 		t = child
 	}
 	t.value, t.present = v, true
 }
 
-func (t *tree[V]) remove(name string) {
+// Remove deletes the value under a name, and the nodes that only it needed.
+func (t *Tree[V]) Remove(name string) {
 	level, rest, more := strings.Cut(name, "/")
 	child := t.child(level)
 	switch {
 	case child == nil:
 		return
 	case more:
-		child.remove(rest)
+		child.Remove(rest)
 	default:
 		var zero V
 		child.value, child.present = zero, false
@@ -82,14 +89,14 @@ func (t *tree[V]) remove(name string) {
 	}
 }
 
-// filtersOf visits the values of the filters that match topic.
-func (t *tree[V]) filtersOf(topic string, visit func(V)) {
+// FiltersOf visits the values of the filters that match topic.
+func (t *Tree[V]) FiltersOf(topic string, visit func(V)) {
 	t.descend(topic, !strings.HasPrefix(topic, "$"), visit)
 }
 
-func (t *tree[V]) descend(topic string, wildcards bool, visit func(V)) {
+func (t *Tree[V]) descend(topic string, wildcards bool, visit func(V)) {
 	level, rest, more := strings.Cut(topic, "/")
-	next := [2]*tree[V]{t.child(level)}
+	next := [2]*Tree[V]{t.child(level)}
 	if wildcards {
 		t.child("#").visit(visit)
 		next[1] = t.child("+")
@@ -106,22 +113,22 @@ func (t *tree[V]) descend(topic string, wildcards bool, visit func(V)) {
 	}
 }
 
-// topicsOf visits the values of the topics that filter matches.
-func (t *tree[V]) topicsOf(filter string, visit func(V)) {
-	t.topicsWhile(filter, func(v V) bool {
+// TopicsOf visits the values of the topics that filter matches.
+func (t *Tree[V]) TopicsOf(filter string, visit func(V)) {
+	t.TopicsWhile(filter, func(v V) bool {
 		visit(v)
 		return true
 	})
 }
 
-// topicsWhile is topicsOf until visit returns false. It reports whether it got to the end.
-func (t *tree[V]) topicsWhile(filter string, visit func(V) bool) bool {
+// TopicsWhile is TopicsOf until visit returns false. It reports whether it got to the end.
+func (t *Tree[V]) TopicsWhile(filter string, visit func(V) bool) bool {
 	return t.search(filter, true, visit)
 }
 
-func (t *tree[V]) search(filter string, root bool, visit func(V) bool) bool {
+func (t *Tree[V]) search(filter string, root bool, visit func(V) bool) bool {
 	level, rest, more := strings.Cut(filter, "/")
-	follow := func(child *tree[V]) bool {
+	follow := func(child *Tree[V]) bool {
 		switch {
 		case child == nil:
 			return true
@@ -147,7 +154,7 @@ func (t *tree[V]) search(filter string, root bool, visit func(V) bool) bool {
 	return true
 }
 
-func (t *tree[V]) all(visit func(V) bool) bool {
+func (t *Tree[V]) all(visit func(V) bool) bool {
 	if t.present && !visit(t.value) {
 		return false
 	}
@@ -159,15 +166,15 @@ func (t *tree[V]) all(visit func(V) bool) bool {
 	return true
 }
 
-// each visits every value.
-func (t *tree[V]) each(visit func(V)) {
+// Each visits every value.
+func (t *Tree[V]) Each(visit func(V)) {
 	t.all(func(v V) bool {
 		visit(v)
 		return true
 	})
 }
 
-func (t *tree[V]) visit(visit func(V)) {
+func (t *Tree[V]) visit(visit func(V)) {
 	if t != nil && t.present {
 		visit(t.value)
 	}
