@@ -53,24 +53,15 @@ func (b *Broker) MayTakeOver(user, owner Identity) bool {
 
 func (r *rulebook) allows(user Identity, action Action, on Address) bool {
 	switch {
-	case action == ActionPublish && !on.Queue && brokerOnly(on.Name):
+	case action == ActionPublish && on.BrokerOnly():
 		return false
-	case action == ActionPublish && on.forReplies(), action == ActionSubscribe && on.temporary():
+	case action == ActionPublish && on.IsReplyAddress(), action == ActionSubscribe && on.IsTemporary():
 		return true
 	}
 	return r.Permissions == nil || r.Permissions.Allows(user, action, on)
 }
 
-// brokerOnly reports whether topic carries the broker's own figures or events.
-// Other brokers that link to this one announce their state under connection/.
-func brokerOnly(topic string) bool {
-	return strings.HasPrefix(topic, "$SYS/") && !strings.HasPrefix(topic, "$SYS/broker/connection/")
-}
-
 // partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.
 func partitionLocal(topic string) bool {
-	return brokerOnly(topic) && !strings.HasPrefix(topic, eventPrefix)
+	return TopicAddress(topic).BrokerOnly() && !strings.HasPrefix(topic, eventPrefix)
 }
-
-// BrokerOnly reports whether no client may publish to a, whatever its permissions.
-func (a Address) BrokerOnly() bool { return !a.Queue && brokerOnly(a.Name) }

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"bridge/core/internal/fault"
+	"bridge/core/internal/message"
 )
 
 // An urgency says how a commit stands to the limits.
@@ -43,8 +46,8 @@ func (p *plan) prune(u urgency) error {
 				q.skipAbsent && !post.aimed && s.marks.guarantee() == AtMostOnce && len(q.router.consumers) == 0,
 				q.buffer != nil && q.buffer.losing():
 				s.queue = nil
-			case u == keptLetter && post.message.hasLeft(q),
-				u == bestEffort && (post.message.hasLeft(q) || q.room(s.rule, post.message.cost, u) != nil):
+			case u == keptLetter && hasLeft(post.message, q),
+				u == bestEffort && (hasLeft(post.message, q) || q.room(s.rule, message.SealedSize(post.message), u) != nil):
 				s.queue, p.refused = nil, true
 			}
 		}
@@ -74,7 +77,7 @@ func (p *plan) reachesAnybody() bool {
 func noReceiver(m *Message) error { return fmt.Errorf("%.200q: %w", m.To, ErrNoReceiver) }
 
 // hasLeft reports whether m is a letter that left q and has not been delivered since.
-func (m *Message) hasLeft(q *Queue) bool {
+func hasLeft(m *Message, q *Queue) bool {
 	return m.Death != nil && !q.archive() && slices.Contains(m.Death.Trail, QueueAddress(q.name))
 }
 
@@ -83,7 +86,7 @@ func (p *plan) checkCapacity(tx *Tx, u urgency) error {
 	if len(p.posts) == 1 && len(tx.settlements)+len(tx.removals) == 0 {
 		for _, s := range p.slots {
 			if s.queue != nil {
-				if err := s.queue.room(s.rule, p.posts[0].message.cost, u); err != nil {
+				if err := s.queue.room(s.rule, message.SealedSize(p.posts[0].message), u); err != nil {
 					return err
 				}
 			}
@@ -114,7 +117,7 @@ func (p *plan) rehearse(tx *Tx, u urgency) error {
 	tx.eachLeaving(func(q *Queue, c class, en entry) { play(move{q, c.rule, en.size, -1}) })
 	leaving := len(moves)
 	for i := range p.posts {
-		size := p.posts[i].message.cost
+		size := message.SealedSize(p.posts[i].message)
 		for _, s := range p.slotsOf(&p.posts[i]) {
 			if s.queue == nil {
 				continue
@@ -157,7 +160,7 @@ func (p *plan) assignJournals() (store, temp int64) {
 	for i := range p.posts {
 		post := &p.posts[i]
 		m, slots := post.message, p.slotsOf(post)
-		needed, holds := post.retain && !m.clearsRetained(), 0
+		needed, holds := post.retain && !m.ClearsRetained(), 0
 		for j := range slots {
 			s := &slots[j]
 			if s.queue != nil && s.queue.kind == logKind && !logging {
@@ -172,16 +175,16 @@ func (p *plan) assignJournals() (store, temp int64) {
 		if needed {
 			post.journal = b.store
 		}
-		inMemory += m.footprint()
-		if !b.memory.fits(inMemory, p.rules.queueMemory) {
+		inMemory += message.Footprint(m)
+		if !b.memory.Fits(inMemory, p.rules.queueMemory) {
 			spooled := p.spool(post)
 			holds, needed = holds+spooled, needed || spooled > 0
 		}
 		switch {
 		case post.journal == b.temp:
-			temp += diskCost(m.cost, holds)
+			temp += diskCost(message.SealedSize(m), holds)
 		case needed:
-			store += diskCost(m.cost, holds)
+			store += diskCost(message.SealedSize(m), holds)
 		}
 	}
 	return store, temp
@@ -252,7 +255,7 @@ func (j *journal) room(bytes, limit int64, over allowance, whenFull Overflow) er
 	case bytes <= 0 || limit == 0 || j.used()+j.reserved.Load()+bytes <= limit+max(limit/100*over.percent, over.bytes):
 		return nil
 	case bytes > limit/4*3:
-		return tooLarge("the size to be kept", int(bytes), "limits."+j.key, limit)
+		return fault.TooLarge("the size to be kept", int(bytes), "limits."+j.key, limit)
 	}
-	return full(whenFull, limitReached("limits."+j.key, limit), &j.advanced)
+	return full(whenFull, fault.LimitReached("limits."+j.key, limit), &j.advanced)
 }

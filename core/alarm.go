@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"bridge/core/internal/message"
 )
 
 const (
@@ -110,19 +112,19 @@ func (q *Queue) expire(e *errands) {
 	now, budget := e.time(), workStep
 	var next Instant
 	for _, l := range q.lanes {
-		next = earlier(next, l.ready.expire(now, &budget, func(en entry) { q.ready--; q.die(l.class, en, Expired, e) }))
-		next = earlier(next, l.delayed.expire(now, &budget, func(en entry) { q.delayed--; q.die(l.class, en, Expired, e) }))
+		next = message.Earlier(next, l.ready.expire(now, &budget, func(en entry) { q.ready--; q.die(l.class, en, Expired, e) }))
+		next = message.Earlier(next, l.delayed.expire(now, &budget, func(en entry) { q.delayed--; q.die(l.class, en, Expired, e) }))
 	}
 	for d := range q.deliveries {
 		switch {
 		case d.state.Load() != offered || d.pin != 0 || d.replayed != nil:
-		case d.entry.deadline.passed(now) && q.recall(d, e):
+		case d.entry.deadline.Passed(now) && q.recall(d, e):
 			q.die(d.class, d.takeEntry(), Expired, e)
 		case d.entry.deadline > now:
-			next = earlier(next, d.entry.deadline)
+			next = message.Earlier(next, d.entry.deadline)
 		}
 	}
-	if next.passed(now) {
+	if next.Passed(now) {
 		q.wakeAt(now)
 	}
 	q.expireAt(next)
@@ -131,7 +133,7 @@ func (q *Queue) expire(e *errands) {
 func (q *Queue) readyDue(e *errands) {
 	for n := 0; len(q.dues) > 0; n++ {
 		next := q.dues[0]
-		if !next.at.passed(e.time()) || n == workStep {
+		if !next.at.Passed(e.time()) || n == workStep {
 			q.wakeAt(next.at)
 			return
 		}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"bridge/core/internal/fault"
 )
 
 const (
@@ -107,7 +109,7 @@ func (a *Allowance) Grow(ctx context.Context, bytes int64) error {
 		err = context.Cause(ctx)
 	case <-timeout:
 		b.refused.Add(1)
-		err = fmt.Errorf("%w, and limits.block_timeout has passed", limitReached("limits.memory", b.Limits().Memory))
+		err = fmt.Errorf("%w, and limits.block_timeout has passed", fault.LimitReached("limits.memory", b.Limits().Memory))
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -156,7 +158,7 @@ func (a *Allowance) awaitOtherPartitions() {
 
 func (a *Allowance) leaveCountLocked() {
 	mem := &a.broker.memory
-	mem.free(a.counted)
+	mem.Free(a.counted)
 	if a.share > 0 {
 		mem.allowances.counted -= a.counted
 	}
@@ -210,7 +212,7 @@ func (b *Broker) hasShareLocked(bytes int64, rules *rulebook) bool {
 	if all.overdrawn != nil {
 		share -= all.overdrawn.share
 	}
-	others := b.memory.used.Load() - all.counted
+	others := b.memory.Used() - all.counted
 	spacious := b.mesh == nil && share+others <= limit/8*3 // a cluster makes several copies of what it commits
 	return limit == 0 || spacious || share <= limit/8 && !b.usedUpLocked(rules)
 }
@@ -219,7 +221,7 @@ func (b *Broker) hasShareLocked(bytes int64, rules *rulebook) bool {
 // What writers hold beyond their part is the least that each connection needs, and would never leave.
 func (b *Broker) usedUpLocked(rules *rulebook) bool {
 	mem := &b.memory
-	messages := mem.used.Load() - mem.allowances.counted - max(mem.writing.Load()-rules.Limits.Memory/16, 0)
+	messages := mem.Used() - mem.allowances.counted - max(mem.writing.Load()-rules.Limits.Memory/16, 0)
 	return messages > rules.Limits.Memory/8*7
 }
 
@@ -229,7 +231,7 @@ func (a *Allowance) grantLocked() {
 	a.leaveCountLocked()
 	all.share += a.wanted - a.share
 	all.counted += a.wanted
-	mem.used.Add(a.wanted)
+	mem.Add(a.wanted)
 	a.size, a.share, a.counted, a.stalls = a.wanted, a.wanted, a.wanted, 0
 	a.received.Store(0)
 	if all.holders == nil {

@@ -3,19 +3,21 @@ package core
 import (
 	"errors"
 	"fmt"
+
+	"bridge/core/internal/message"
 )
 
 // This file gives a client a consumer of a queue, in whichever partition that lives.
 
 // Consume returns a consumer of a named queue, which is made on first use.
 func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
-	if err := checkQueueName(queue); err != nil {
+	if err := message.CheckQueueName(queue); err != nil {
 		return nil, err
 	}
 	if err := c.authorize(ActionSubscribe, QueueAddress(queue)); err != nil {
 		return nil, err
 	}
-	if QueueAddress(queue).temporary() && !c.made(queue) {
+	if QueueAddress(queue).IsTemporary() && !c.made(queue) {
 		return nil, fmt.Errorf("%w: temporary queue %q belongs to another connection, or has ended", ErrDenied, queue)
 	}
 	return c.find(attachment{Queue: queue}, o)
@@ -23,7 +25,7 @@ func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
 
 // Join is OpenBacklog and Attach in one step, for a backlog in any partition.
 func (c *Client) Join(backlog string, terms BacklogOptions, o ConsumerOptions) (*Consumer, error) {
-	if err := checkBacklogName(backlog); err != nil {
+	if err := message.CheckBacklogName(backlog); err != nil {
 		return nil, err
 	}
 	return c.find(attachment{Queue: backlog, Backlog: new(c.backlogTerms(terms))}, o)

@@ -89,7 +89,7 @@ func (q *Queue) browse(after uint64) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
 		for run := range q.pages(after) {
 			now := Now()
-			run = slices.DeleteFunc(run, func(en entry) bool { return en.deadline.passed(now) })
+			run = slices.DeleteFunc(run, func(en entry) bool { return en.deadline.Passed(now) })
 			for m, err := range q.broker.messages(run) {
 				if !yield(m, err) {
 					return

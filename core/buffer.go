@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"bridge/core/internal/message"
 )
 
 const (
@@ -39,7 +41,7 @@ type buffer struct {
 }
 
 // bufferBytes is what an entry counts for in a buffer.
-func (en *entry) bufferBytes() int64 { return int64(en.size) + messageOverhead }
+func (en *entry) bufferBytes() int64 { return int64(en.size) + message.Overhead }
 
 func (b *buffer) losing() bool { return b.lost.Load() }
 
@@ -77,7 +79,7 @@ func (b *buffer) overfull() bool {
 	case b.spools.Load():
 		return bytes > spoolingBufferBytes || exceeds(bytes*8, rules.Limits.Temp) && bytes > rules.bufferBytes || b.tempIsFull()
 	}
-	return bytes > rules.bufferBytes || !broker.memory.fits(0, rules.bufferMemory)
+	return bytes > rules.bufferBytes || !broker.memory.Fits(0, rules.bufferMemory)
 }
 
 func (b *buffer) empty(n int64) {

@@ -54,9 +54,9 @@ func (t *trunk) answerAside(f binenc.Frame, answer func(*binenc.Reader, *binenc.
 	t.broker.catchUp(&t.errands) // earlier acks make room first
 	t.busy.Add(1)
 	bytes := int64(len(f.Payload))
-	t.broker.memory.used.Add(bytes)
+	t.broker.memory.Add(bytes)
 	t.tasks.Go(func() {
-		defer t.broker.memory.free(bytes)
+		defer t.broker.memory.Free(bytes)
 		defer t.busy.Add(-1)
 		var result binenc.Writer
 		err := answer(binenc.NewReader(f.Payload), &result)

@@ -2,6 +2,8 @@ package core
 
 import (
 	"fmt"
+
+	"bridge/core/internal/fault"
 )
 
 type tally struct{ count, bytes int64 }
@@ -127,12 +129,12 @@ func (q *Queue) room(rule *topicRule, size uint32, u urgency) error {
 		}
 		key = fmt.Sprintf("%s of queue %.200q", key, q.name)
 		if exceeds(int64(size), c.most.bytes) {
-			return tooLarge("the message's size", int(size), key, c.most.bytes)
+			return fault.TooLarge("the message's size", int(size), key, c.most.bytes)
 		}
 		if really, _ := c.exceeded(tally{1, int64(size)}); really == "" {
 			c.whenFull = Block // what is only reserved may yet be given up
 		}
-		return full(c.whenFull, limitReached(key, limit), &q.left)
+		return full(c.whenFull, fault.LimitReached(key, limit), &q.left)
 	}
 	return nil
 }

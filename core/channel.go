@@ -185,7 +185,7 @@ func (x *topicIndex) remove(owner *subscriber, key string) bool {
 // recent visits the topics that were published to lately.
 func (x *topicIndex) recent(visit func(topic string)) {
 	for ch := range x.cache.all {
-		if a := ch.address; !a.Queue && !a.temporary() {
+		if a := ch.address; !a.Queue && !a.IsTemporary() {
 			visit(a.Name)
 		}
 	}

@@ -6,6 +6,9 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"bridge/core/internal/fault"
+	"bridge/core/internal/message"
 )
 
 // Check reports all that is wrong with the rules and routes. Each fault starts with its Source.
@@ -44,15 +47,8 @@ func (s Settings) compile(parse func(string) (Selector, error)) ([]route, error)
 	return routes, errors.Join(faults...)
 }
 
-func checkPattern(a Address) error {
-	if a.Queue {
-		return checkText("queue", a.Name, maxBacklogBytes)
-	}
-	return CheckFilter(a.Name)
-}
-
 func (r *Rule) check(on Address) error {
-	if err := checkPattern(on); err != nil {
+	if err := message.CheckPattern(on); err != nil {
 		return err
 	}
 	dead, retry := or(r.DeadStore, Address{}), or(r.Retry, Retry{})
@@ -80,7 +76,7 @@ func (r *Route) check() error {
 	if len(r.To) == 0 {
 		return fmt.Errorf("%w route from %s: it leads nowhere", ErrInvalid, r.From)
 	}
-	faults := []error{checkPattern(r.From)}
+	faults := []error{message.CheckPattern(r.From)}
 	for _, to := range r.To {
 		faults = append(faults, to.Check())
 	}
@@ -129,15 +125,15 @@ func findCycle(routes []Route) (Route, []string) {
 
 // checkMessage reports why the limits refuse m whatever room there is.
 func (l *Limits) checkMessage(m *Message) error {
-	switch headers := m.headerBytes(); {
+	switch headers := m.HeaderSize(); {
 	case exceeds(len(m.Body), l.MessageSize):
-		return tooLarge("the message's size", len(m.Body), "limits.message_size", l.MessageSize)
+		return fault.TooLarge("the message's size", len(m.Body), "limits.message_size", l.MessageSize)
 	case exceeds(len(m.Headers), l.Headers):
-		return tooLarge("the number of headers", len(m.Headers), "limits.headers", l.Headers)
+		return fault.TooLarge("the number of headers", len(m.Headers), "limits.headers", l.Headers)
 	case exceeds(headers, l.HeaderSize):
-		return tooLarge("the headers' size", headers, "limits.header_size", l.HeaderSize)
+		return fault.TooLarge("the headers' size", headers, "limits.header_size", l.HeaderSize)
 	case len(m.Body)+headers > maxMessageBytes:
-		return tooLarge("the message's size", len(m.Body)+headers, "the most that can be stored", maxMessageBytes)
+		return fault.TooLarge("the message's size", len(m.Body)+headers, "the most that can be stored", maxMessageBytes)
 	}
 	return nil
 }
@@ -146,7 +142,7 @@ const maxMessageBytes = 1 << 30
 
 func (l *Limits) checkDepth(name string) error {
 	if depth := strings.Count(name, "/") + 1; exceeds(depth, l.TopicDepth) {
-		return tooLarge("the topic's depth", depth, "limits.topic_depth", l.TopicDepth)
+		return fault.TooLarge("the topic's depth", depth, "limits.topic_depth", l.TopicDepth)
 	}
 	return nil
 }

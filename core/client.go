@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/fault"
 	"bridge/internal/binenc"
 )
 
@@ -129,7 +130,7 @@ func (b *Broker) enrol(c *Client, elsewhere int64) (watchers []func(ClientInfo),
 	case b.stopping.Load():
 		return nil, ErrStopping
 	case !c.info.Trusted && exceeds(len(b.clients)+1, rules.Limits.Connections) && b.countListed() >= rules.Limits.Connections:
-		return nil, limitReached("limits.connections", rules.Limits.Connections)
+		return nil, fault.LimitReached("limits.connections", rules.Limits.Connections)
 	}
 	if err := c.admitted(rules); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
 
@@ -49,7 +50,7 @@ type replayAnswer struct {
 
 // replayPageBytes returns how much a replay should ask for. While memory is short, that is one message.
 func (b *Broker) replayPageBytes() int {
-	if b.memory.fits(0, b.rules.Load().queueMemory) {
+	if b.memory.Fits(0, b.rules.Load().queueMemory) {
 		return pageBytes
 	}
 	return 1
@@ -65,7 +66,7 @@ func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (se
 	*cursor = answer.Cursor
 	for _, m := range answer.Page.messages() {
 		if s.selects(m) {
-			selected = append(selected, entry{id: m.ID, deadline: m.Deadline, msg: m, size: m.cost, marks: marks(m.Guarantee)})
+			selected = append(selected, entry{id: m.ID, deadline: m.Deadline, msg: m, size: message.SealedSize(m), marks: marks(m.Guarantee)})
 		}
 	}
 	return selected, nil

@@ -4,91 +4,22 @@ import (
 	"errors"
 	"fmt"
 
+	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
 
 // This file says how messages, transactions and errors look between partitions.
 // Outboxes store the first two, so a field may be added at the end of a parcel but never changed.
 
-func writeAddress(w *binenc.Writer, a Address) {
-	w.Flags(a.Queue)
-	w.Text(a.Name)
-}
-
-func readAddress(r *binenc.Reader) (a Address) {
-	r.Flags(&a.Queue)
-	a.Name = r.Text()
-	return a
-}
-
-func writeMessage(w *binenc.Writer, m *Message) {
-	writeAddress(w, m.To)
-	w.Bytes(m.Body)
-	w.Flags(m.Retain, m.UTF8, m.Death != nil,
-		m.Blanks.Has(BlankUTF8), m.Blanks.Has(BlankContentType), m.Blanks.Has(BlankCorrelationID), m.Death != nil && m.Death.Kept)
-	w.B = append(w.B, byte(m.Guarantee), byte(m.Priority))
-	for _, at := range [...]Instant{m.Time, m.Deadline, m.Due} {
-		w.Int(int64(at))
-	}
-	for _, text := range [...]string{m.ContentType, m.CorrelationID, m.Group, m.Key, m.Origin} {
-		w.Text(text)
-	}
-	writeAddress(w, m.ReplyTo)
-	w.Count(len(m.Headers))
-	for _, h := range m.Headers {
-		w.Text(h.Name)
-		w.Text(h.Value)
-	}
-	if d := m.Death; d != nil {
-		writeAddress(w, d.Origin)
-		writeAddress(w, d.To)
-		w.Count(len(d.Trail))
-		for _, a := range d.Trail {
-			writeAddress(w, a)
-		}
-	}
-}
-
-// readMessage returns an unpublished message, which keeps none of r's bytes but a body
-// so large that little else can have come with it.
-func readMessage(r *binenc.Reader) *Message {
-	var m *Message
-	if to, body := readAddress(r), r.Bytes(); len(body) > runBytes {
-		m = &Message{To: to, Body: body}
-	} else {
-		m = NewMessage(to, body)
-	}
-	var dead, blankUTF8, blankContentType, blankCorrelationID, kept bool
-	r.Flags(&m.Retain, &m.UTF8, &dead, &blankUTF8, &blankContentType, &blankCorrelationID, &kept)
-	m.Blanks.Set(BlankUTF8, blankUTF8)
-	m.Blanks.Set(BlankContentType, blankContentType)
-	m.Blanks.Set(BlankCorrelationID, blankCorrelationID)
-	m.Guarantee, m.Priority = min(Guarantee(r.Byte()), ExactlyOnce), int8(r.Byte())
-	m.Time, m.Deadline, m.Due = Instant(r.Int()), Instant(r.Int()), Instant(r.Int())
-	m.ContentType, m.CorrelationID, m.Group, m.Key, m.Origin = r.Text(), r.Text(), r.Text(), r.Text(), r.Text()
-	m.ReplyTo = readAddress(r)
-	for range r.Count() {
-		m.Headers = append(m.Headers, Header{r.Text(), r.Text()})
-	}
-	if dead {
-		m.Death = &Death{Origin: readAddress(r), To: readAddress(r), Kept: kept}
-		for range r.Count() {
-			m.Death.Trail = append(m.Death.Trail, readAddress(r))
-		}
-	}
-	m.cost = uint32(m.Size())
-	return m
-}
-
-// writePublished is writeMessage for one that has its id.
+// writePublished is message.Write for one that has its id.
 func writePublished(w *binenc.Writer, m *Message) {
 	w.Uint(m.ID)
-	writeMessage(w, m)
+	message.Write(w, m)
 }
 
 func readPublished(r *binenc.Reader) *Message {
 	id := r.Uint()
-	m := readMessage(r)
+	m := message.Read(r)
 	m.ID = id
 	return m
 }
@@ -105,7 +36,7 @@ type foreignSettlement struct {
 func writeTx(w *binenc.Writer, tx *Tx) {
 	w.Count(len(tx.sends))
 	for _, s := range tx.sends {
-		writeMessage(w, s.message)
+		message.Write(w, s.message)
 		w.Text(s.into)
 		w.Flags(s.leg.source, s.leg.delayed)
 		w.Count(len(s.leg.queues))
@@ -128,7 +59,7 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 	}
 }
 
-func readTx(r *binenc.Reader) (tx *Tx, settlements []foreignSettlement) {
+func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx, settlements []foreignSettlement) {
 	tx = &Tx{placed: true}
 	for range r.Count() {
 		s := send{message: readMessage(r), into: r.Text()}

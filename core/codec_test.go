@@ -4,24 +4,15 @@ import (
 	"bytes"
 	"testing"
 
+	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
-
-func TestBlanksCrossPartitions(t *testing.T) {
-	for blanks := range BlankCorrelationID << 1 {
-		var w binenc.Writer
-		writeMessage(&w, (&Message{Blanks: blanks}).Copy())
-		if got := readMessage(binenc.NewReader(w.B)).Blanks; got != blanks {
-			t.Errorf("%03b became %03b", blanks, got)
-		}
-	}
-}
 
 func FuzzTransactionFromAnotherPartition(f *testing.F) {
 	var seed binenc.Writer
 	writeTx(&seed, &Tx{
 		sends: []send{
-			{message: &Message{To: TopicAddress("a/b"), Body: []byte("x"), Headers: []Header{{"k", "v"}}}, leg: leg{source: true, queues: []string{"q"}}},
+			{message: &Message{To: TopicAddress("a/b"), Body: []byte("x"), Headers: []Header{{Name: "k", Value: "v"}}}, leg: leg{source: true, queues: []string{"q"}}},
 			{message: &Message{To: QueueAddress("q"), Death: &Death{Trail: []Address{QueueAddress("dead")}}}, into: "q"},
 		},
 		removals: []removal{{from: "dead", id: 7}},
@@ -31,7 +22,7 @@ func FuzzTransactionFromAnotherPartition(f *testing.F) {
 	rewrite := func(data []byte) ([]byte, error) {
 		var w binenc.Writer
 		r := binenc.NewReader(data)
-		tx, _ := readTx(r)
+		tx, _ := readTx(r, message.Read)
 		writeTx(&w, tx)
 		return w.B, r.Err()
 	}

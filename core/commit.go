@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"bridge/core/internal/message"
 )
 
 // commit makes a transaction take effect, in memory at once and on disk with
@@ -161,13 +163,13 @@ func (p *plan) apply(tx *Tx, e *errands) {
 // displace removes what a post replaces, and completes its slots.
 func (p *plan) displace(post *post, e *errands) {
 	m := post.message
-	p.broker.memory.hold(m) // until broadcast
+	p.broker.memory.Hold(m) // until broadcast
 	if m.Retain && post.channel != nil && !m.To.Queue {
 		p.broker.retained.touch(m.To.Name)
 	}
 	if post.retain {
 		p.broker.retained.clear(m.To.Name, e)
-		if m.clearsRetained() {
+		if m.ClearsRetained() {
 			e.await(p.broker.store.latest()) // the slot may be empty only in memory so far
 		}
 	}
@@ -227,7 +229,7 @@ func (p *plan) record(tx *Tx, e *errands) {
 	e.await(b.store.open.ticket)
 	if !tx.visible {
 		for i := range p.posts {
-			p.posts[i].message.ticket = b.store.open.ticket
+			message.HideUntil(p.posts[i].message, uint64(b.store.open.ticket))
 		}
 	}
 }
@@ -236,7 +238,7 @@ func (p *plan) record(tx *Tx, e *errands) {
 func (p *plan) write(post *post) (confirms bool) {
 	m := post.message
 	p.holds = p.holds[:0]
-	if post.retain && !m.clearsRetained() {
+	if post.retain && !m.ClearsRetained() {
 		p.holds = append(p.holds, Hold{Queue: retainedHolder, Deadline: post.deadline, Marks: uint16(m.Guarantee)})
 		confirms = true
 	}
@@ -264,8 +266,8 @@ func (s *slot) due(m *Message) Instant {
 
 func (p *plan) enqueue(post *post, e *errands) {
 	b, m := p.broker, post.message
-	roomy := b.memory.fits(0, p.rules.queueMemory)
-	if post.retain && !m.clearsRetained() {
+	roomy := b.memory.Fits(0, p.rules.queueMemory)
+	if post.retain && !m.ClearsRetained() {
 		b.retained.set(m, post.deadline)
 	}
 	for _, s := range p.slotsOf(post) {
@@ -274,10 +276,10 @@ func (p *plan) enqueue(post *post, e *errands) {
 			continue
 		}
 		c := class{rule: s.rule, priority: m.Priority}
-		en := entry{id: m.ID, deadline: s.deadline, size: m.cost, marks: s.marks}
+		en := entry{id: m.ID, deadline: s.deadline, size: message.SealedSize(m), marks: s.marks}
 		if !s.marks.has(markStored|markSpooled) || roomy && q.wantsAtHand(p.rules.windowBytes) {
 			en.msg = m
-			b.memory.hold(m)
+			b.memory.Hold(m)
 		}
 		if q.keys != nil && m.Key != "" {
 			q.keys[strings.Clone(m.Key)] = m.ID
@@ -299,7 +301,7 @@ func (p *plan) enqueue(post *post, e *errands) {
 func (p *plan) broadcast(post *post, e *errands) {
 	m := post.message
 	for _, t := range p.taps[post.taps.from:post.taps.to] {
-		t.consumer.push(entry{id: m.ID, deadline: post.deadline, msg: m, size: m.cost, marks: t.marks}, e)
+		t.consumer.push(entry{id: m.ID, deadline: post.deadline, msg: m, size: message.SealedSize(m), marks: t.marks}, e)
 	}
 	if post.astray > 0 {
 		p.broker.countDropped("", NoConsumers, int64(post.astray))
@@ -307,7 +309,7 @@ func (p *plan) broadcast(post *post, e *errands) {
 	if post.unheard {
 		p.broker.lose(m, NoConsumers, or(post.channel.rule.DeadStore, QueueAddress(defaultDeadStore)), e)
 	}
-	p.broker.memory.release(m)
+	p.broker.memory.Release(m)
 }
 
 // fanOut is the whole of a publish to a channel that is direct. It takes no lock but each outbox's.
@@ -315,10 +317,10 @@ func (b *Broker) fanOut(ch *channel, m *Message, e *errands) {
 	if len(ch.receivers) == 0 {
 		return
 	}
-	m.prepare(e)
+	stamp(m, e)
 	m.ID = b.nextID()
-	en := entry{id: m.ID, deadline: ch.rule.deadline(m, e.time()), msg: m, size: m.cost}
-	b.memory.hold(m)
+	en := entry{id: m.ID, deadline: ch.rule.deadline(m, e.time()), msg: m, size: message.SealedSize(m)}
+	b.memory.Hold(m)
 	for i := range ch.receivers {
 		r := &ch.receivers[i]
 		var ok bool
@@ -326,5 +328,5 @@ func (b *Broker) fanOut(ch *channel, m *Message, e *errands) {
 			r.consumer.push(en, e)
 		}
 	}
-	b.memory.release(m)
+	b.memory.Release(m)
 }

@@ -3,6 +3,9 @@ package core
 import (
 	"context"
 	"fmt"
+
+	"bridge/core/internal/fault"
+	"bridge/core/internal/message"
 )
 
 // declaredSource is the Source of a rule that came through Declare.
@@ -104,10 +107,10 @@ func (b *Broker) declare(on Address, r Rule) error {
 	if !on.Queue && r == (Rule{Match: r.Match, Source: r.Source}) {
 		rule, record.Value = nil, nil
 	} else if _, known := rules.declared.get(on); !known && exceeds(rules.declared.count()+1, rules.Limits.Queues) {
-		return limitReached("limits.queues", rules.Limits.Queues)
+		return fault.LimitReached("limits.queues", rules.Limits.Queues)
 	}
 	if on.Queue && b.Queue(on.Name) == nil {
-		if backlogPrefix(on.Name) != "" || on.temporary() {
+		if message.BacklogPrefix(on.Name) != "" || on.IsTemporary() {
 			return fmt.Errorf("queue %q: %w", on.Name, ErrNotFound)
 		}
 		if _, err := b.namedQueue(on.Name); err != nil {
@@ -146,7 +149,7 @@ func (b *Broker) Selector(text string) (Selector, error) {
 		return nil, nil //nolint:nilnil // no selector is what selects everything
 	}
 	if limit := b.Limits().SelectorSize; exceeds(len(text), limit) {
-		return nil, tooLarge("the selector's size", len(text), "limits.selector_size", limit)
+		return nil, fault.TooLarge("the selector's size", len(text), "limits.selector_size", limit)
 	}
 	return b.parseSelector(text)
 }

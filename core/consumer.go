@@ -2,6 +2,8 @@ package core
 
 import (
 	"sync/atomic"
+
+	"bridge/core/internal/fault"
 )
 
 // ConsumerOptions say how a consumer takes its messages.
@@ -66,7 +68,7 @@ func (c *Client) remember(k *Consumer) error {
 	case c.closing:
 		return errClientClosed
 	case exceeds(len(c.consumers), limit): // one more than the limit: a session's own consumer is no subscription
-		return limitReached("limits.subscriptions", limit)
+		return fault.LimitReached("limits.subscriptions", limit)
 	case c.consumers == nil:
 		c.consumers = make(map[*Consumer]struct{})
 	}
@@ -182,7 +184,7 @@ func (k *Consumer) push(en entry, e *errands) {
 	}
 	c := k.client
 	if en.msg != nil {
-		c.broker.memory.hold(en.msg)
+		c.broker.memory.Hold(en.msg)
 	}
 	k.buffer.fill(en.bufferBytes(), e)
 	c.mu.Lock()

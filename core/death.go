@@ -117,7 +117,7 @@ func (b *Broker) lose(m *Message, why Reason, deadStore Address, e *errands) {
 		b.countDropped("", why, 1)
 		return
 	}
-	b.memory.hold(m)
+	b.memory.Hold(m)
 	e.deaths = append(e.deaths, death{entry: entry{id: m.ID, msg: m}, reason: why, deadStore: deadStore})
 }
 
@@ -296,7 +296,7 @@ func (c *Client) Deny(m *Message, why error) {
 	}
 	c.workMu.Lock()
 	w := c.begin()
-	m.prepare(&w.errands)
+	stamp(m, &w.errands)
 	b.lose(m, Denied, QueueAddress(defaultDeadStore), &w.errands)
 	w.deaths[len(w.deaths)-1].detail = why.Error()
 	c.catchUp(w)

@@ -10,7 +10,7 @@ import (
 // when its time comes, to whoever is subscribed then.
 const delayQueue = "delay:topics"
 
-func (m *Message) delayedOnTopic(e *errands) bool {
+func delayedOnTopic(m *Message, e *errands) bool {
 	return m.Due != 0 && !m.To.Queue && m.Due > e.time()
 }
 
@@ -58,3 +58,5 @@ func (r republisher) Encode(_ *Buffer, d *Delivery) error {
 	}
 	return nil // if the broker is stopping, it comes back unacked
 }
+
+func init() { RegisterBacklogKind(BacklogKind{Prefix: "delay:", InPrimary: true}) }

@@ -3,15 +3,17 @@ package core
 import (
 	"errors"
 	"fmt"
+
+	"bridge/core/internal/fault"
 )
 
 // The kinds of refusal. An adapter tells them apart with errors.Is and answers in its protocol's terms.
 var (
-	ErrInvalid  = errors.New("invalid")
-	ErrDenied   = errors.New("not permitted")
-	ErrNotFound = errors.New("not found")
-	ErrTooLarge = errors.New("too large")     // no amount of waiting would make it fit
-	ErrFull     = errors.New("limit reached") // the text names the limit
+	ErrInvalid  = fault.ErrInvalid
+	ErrDenied   = fault.ErrDenied
+	ErrNotFound = fault.ErrNotFound
+	ErrTooLarge = fault.ErrTooLarge // no amount of waiting would make it fit
+	ErrFull     = fault.ErrFull     // the text names the limit
 
 	// ErrNoReceiver refuses to move a message to an address where nothing would get it.
 	ErrNoReceiver = errors.New("nothing subscribes to it")
@@ -25,12 +27,12 @@ var (
 	ErrSlow     = errors.New("slow consumer: its buffer stayed full")
 	ErrKicked   = errors.New("disconnected by an operator")
 	ErrDeleted  = errors.New("its queue was deleted")
-	ErrStopping = errors.New("the broker is stopping")
+	ErrStopping = fault.ErrStopping
 )
 
 // ErrUnavailable means that a partition which a request or a consumer needs has no owner, or has lost it.
 // What was asked may have happened or not. The client should come back.
-var ErrUnavailable = errors.New("unavailable")
+var ErrUnavailable = fault.ErrUnavailable
 
 // ErrFenced is a Partition's answer to a commit once another node owns it.
 var ErrFenced = errors.New("the partition has another owner")
@@ -41,11 +43,3 @@ var ErrBusy = fmt.Errorf("%w: server busy", ErrUnavailable)
 var errLoginExpired = fmt.Errorf("%w: its token has expired", ErrDenied)
 
 var errClientClosed = errors.New("the client is closed")
-
-func limitReached(key string, limit int64) error {
-	return fmt.Errorf("%w: %s is %d", ErrFull, key, limit)
-}
-
-func tooLarge(what string, size int, key string, limit int64) error {
-	return fmt.Errorf("%w: %s is %d, and %s is %d", ErrTooLarge, what, size, key, limit)
-}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
 
@@ -334,7 +335,7 @@ func (b *Broker) delegate(ctx context.Context, tx *Tx) error {
 
 func (b *Broker) commitHere(from caller, encoded []byte) (nothing, error) {
 	r := binenc.NewReader(encoded)
-	tx, _ := readTx(r)
+	tx, _ := readTx(r, message.Read)
 	tx.placed, tx.urgency = false, moving
 	if r.Err() != nil {
 		return nothing{}, r.Err()

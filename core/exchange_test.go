@@ -40,7 +40,7 @@ func TestPublishesToAllPartitionsKeepTheirOrderAndEveryField(t *testing.T) {
 
 		rich := func() *core.Message {
 			return &core.Message{
-				To: queueIn(1, "rich"), Body: []byte{0, 0xff}, ContentType: "a/b", Headers: []core.Header{{"k", "v"}, {"k", ""}},
+				To: queueIn(1, "rich"), Body: []byte{0, 0xff}, ContentType: "a/b", Headers: []core.Header{{Name: "k", Value: "v"}, {Name: "k", Value: ""}},
 				ReplyTo: news, CorrelationID: "\xff", Group: "g", Key: "key", Origin: "me", Time: 7, Deadline: 1 << 50, Due: 9,
 				Death:     &core.Death{Origin: jobs, To: news, Trail: []core.Address{jobs}},
 				Guarantee: core.ExactlyOnce, Priority: -3, Retain: true, UTF8: true,

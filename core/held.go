@@ -105,7 +105,7 @@ func (q *Queue) retryHeldLocked(e *errands) {
 	case h.retrying > 0:
 		q.wakeAt(e.time().Add(expiryStep))
 		return
-	case !h.retryAt.passed(e.time()):
+	case !h.retryAt.Passed(e.time()):
 		q.wakeAt(h.retryAt)
 		return
 	}

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"bridge/core/internal/message"
 )
 
 // history returns the queue that keeps a topic's history, and makes it on first use.
@@ -43,7 +45,7 @@ func (b *Broker) Topics(filter string) []string {
 	recent, _ := listingTopics.poll(b, b.everyPartition(), filter) // a partition that is away has published nothing lately
 	topics := slices.Concat(recent...)
 	for _, r := range b.rules.Load().topicRules {
-		if or(r.History, 0) > 0 && !hasWildcard(r.Match) && MatchFilter(filter, r.Match) {
+		if or(r.History, 0) > 0 && !message.HasWildcard(r.Match) && MatchFilter(filter, r.Match) {
 			topics = append(topics, r.Match)
 		}
 	}
@@ -53,7 +55,7 @@ func (b *Broker) Topics(filter string) []string {
 	b.retained.mu.RLock()
 	b.retained.topics.TopicsOf(filter, func(m *retainedMessage) { topics = append(topics, m.topic) })
 	b.retained.mu.RUnlock()
-	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).temporary() })
+	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).IsTemporary() })
 	slices.Sort(topics)
 	return slices.Compact(topics)
 }

@@ -64,7 +64,7 @@ func (c *historyCursor) take() (run []entry) {
 	now := Now()
 	for size := uint32(0); c.Len() > 0 && len(run) < loadEntries && size < loadBytes; {
 		head := &c.heads[0]
-		if !head.entry.deadline.passed(now) {
+		if !head.entry.deadline.Passed(now) {
 			run = append(run, head.entry)
 			size += head.entry.size
 		}

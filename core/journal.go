@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"bridge/core/internal/message"
 )
 
 const (
@@ -84,8 +86,8 @@ func (j *journal) addMessage(m *Message, holds []Hold) {
 	start := len(b.holds)
 	b.holds = append(b.holds, holds...)
 	b.Messages = append(b.Messages, Stored{Message: m, Holds: b.holds[start:len(b.holds):len(b.holds)]})
-	j.broker.memory.hold(m)
-	j.grow(diskCost(m.cost, len(holds)))
+	j.broker.memory.Hold(m)
+	j.grow(diskCost(message.SealedSize(m), len(holds)))
 }
 
 // add appends changes and state records. j.mu is held.
@@ -201,9 +203,9 @@ func (j *journal) commit(spare *batch) *batch {
 	if j.broker.Err() != nil {
 		return nil
 	}
-	j.broker.memory.used.Add(b.bytes) // the store makes a copy to write
+	j.broker.memory.Add(b.bytes) // the store makes a copy to write
 	err := j.partition.Commit(&b.Batch)
-	j.broker.memory.free(b.bytes)
+	j.broker.memory.Free(b.bytes)
 	if err != nil {
 		j.broker.fail(fmt.Errorf("committing to the %s: %w", j.key, err))
 		return nil
@@ -239,9 +241,9 @@ func (j *journal) retire(b *batch) {
 
 	var freed int64
 	for _, s := range b.Messages {
-		freed += s.Message.letGo()
+		freed += message.Unhold(s.Message)
 	}
-	j.broker.memory.free(freed)
+	j.broker.memory.Free(freed)
 	clear(b.Messages)
 	clear(b.State)
 	*b = batch{Batch: Batch{Messages: b.Messages[:0], Changes: b.Changes[:0], State: b.State[:0]}, holds: b.holds[:0]}

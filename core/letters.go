@@ -76,8 +76,8 @@ func (m *mesh) sendLetters() {
 		for i := range run {
 			d := &run[i]
 			var tx *Tx
-			if message, _ := b.loadOne(d.entry); message != nil { // if it is damaged, the next attempt says so
-				tx = b.letterOf(d, message, &e)
+			if original, _ := b.loadOne(d.entry); original != nil { // if it is damaged, the next attempt says so
+				tx = b.letterOf(d, original, &e)
 			}
 			if tx == nil {
 				d.conclude(false, &e)

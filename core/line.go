@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+
+	"bridge/core/internal/message"
 )
 
 const chunkEntries = 256
@@ -45,13 +47,13 @@ func (l *line) insert(en entry) {
 	}
 	c := l.chunks[len(l.chunks)-1]
 	c.entries = append(c.entries, en)
-	c.last, c.soonest = en.id, earlier(c.soonest, en.deadline)
+	c.last, c.soonest = en.id, message.Earlier(c.soonest, en.deadline)
 }
 
 func (l *line) insertInside(en entry) {
 	i, at := l.find(en.id)
 	c := l.chunks[i]
-	c.soonest = earlier(c.soonest, en.deadline)
+	c.soonest = message.Earlier(c.soonest, en.deadline)
 	if at == c.head && at > 0 {
 		c.head--
 		c.entries[c.head] = en
@@ -150,18 +152,18 @@ func (l *line) expire(now Instant, budget *int, expired func(entry)) Instant {
 	var next Instant
 	for i := 0; i < len(l.chunks); i++ {
 		c := l.chunks[i]
-		if c.soonest.passed(now) && *budget > 0 {
+		if c.soonest.Passed(now) && *budget > 0 {
 			l.open(i)
 			c.soonest = 0
 			kept := c.entries[:0]
 			for _, en := range c.entries[c.head:] {
-				if en.deadline.passed(now) {
+				if en.deadline.Passed(now) {
 					l.length--
 					*budget--
 					expired(en)
 					continue
 				}
-				kept, c.soonest = append(kept, en), earlier(c.soonest, en.deadline)
+				kept, c.soonest = append(kept, en), message.Earlier(c.soonest, en.deadline)
 			}
 			clear(c.entries[len(kept):])
 			c.entries, c.head = kept, 0
@@ -169,7 +171,7 @@ func (l *line) expire(now Instant, budget *int, expired func(entry)) Instant {
 				i--
 			}
 		}
-		next = earlier(next, c.soonest)
+		next = message.Earlier(next, c.soonest)
 	}
 	return next
 }

@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"sync"
 	"weak"
+
+	"bridge/core/internal/message"
 )
 
 // largeBytes is the size from which a message is loaded by itself, and shared by all who load it.
@@ -73,12 +75,12 @@ func (b *Broker) loadLarge(j *journal, en *entry) (*Message, error) {
 		}
 		<-finished
 	}
-	b.memory.used.Add(size)
-	defer b.memory.free(size)
+	b.memory.Add(size)
+	defer b.memory.Free(size)
 	var one [1]*Message
 	err := j.load([]uint64{en.id}, one[:])
-	if m := one[0]; m != nil && m.cost == 0 {
-		m.cost = en.size
+	if m := one[0]; m != nil {
+		message.Seal(m)
 	}
 	loads.end(en.id, size, one[0])
 	return one[0], err

@@ -1,14 +1,15 @@
 package core
 
-import "sync/atomic"
+import (
+	"sync/atomic"
 
-// messageOverhead is the memory that a message takes besides its Size.
-const messageOverhead = 320
+	"bridge/core/internal/message"
+)
 
 // memory counts the bytes of messages in RAM, each once however many hold it.
 // docs/architecture.md says how each kind of use is bounded.
 type memory struct {
-	used    atomic.Int64
+	message.Memory
 	writing atomic.Int64 // the part of that which writers have loaded and gathered, and the deliveries that wait for them
 	copies  atomic.Int64 // of the large messages that encoders copy, until they are written
 
@@ -18,11 +19,11 @@ type memory struct {
 
 // CountMemory adds messages that an adapter keeps by itself to the memory
 // in use, or with a negative number takes them out. The adapter bounds them.
-func (b *Broker) CountMemory(bytes int64) { b.memory.used.Add(bytes) }
+func (b *Broker) CountMemory(bytes int64) { b.memory.Add(bytes) }
 
 func (mem *memory) addWriting(bytes int64) {
 	if bytes != 0 {
-		mem.used.Add(bytes)
+		mem.Add(bytes)
 		mem.writing.Add(bytes)
 	}
 }
@@ -34,34 +35,6 @@ func (mem *memory) perClient(usual int64, rules *rulebook) int64 {
 		return min(usual, 4<<10)
 	}
 	return usual
-}
-
-func (mem *memory) hold(m *Message) {
-	if m.holders.Add(1) == 1 {
-		mem.used.Add(m.footprint())
-	}
-}
-
-func (mem *memory) release(m *Message) { mem.free(m.letGo()) }
-
-// free takes what letGo returned, so that many releases can share one update.
-func (mem *memory) free(bytes int64) {
-	if bytes != 0 {
-		mem.used.Add(-bytes)
-	}
-}
-
-// fits reports whether bytes more stay within limit, where 0 is no limit.
-func (mem *memory) fits(bytes, limit int64) bool { return limit == 0 || mem.used.Load()+bytes <= limit }
-
-func (m *Message) footprint() int64 { return int64(m.cost) + messageOverhead }
-
-// letGo ends one hold on m and returns the bytes that this frees.
-func (m *Message) letGo() int64 {
-	if m.holders.Add(-1) == 0 {
-		return m.footprint()
-	}
-	return 0
 }
 
 // budgets divide limits.memory among the places where messages wait.

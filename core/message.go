@@ -1,184 +1,84 @@
 package core
 
 import (
-	"math"
-	"slices"
-	"sync/atomic"
-	"time"
+	"bridge/core/internal/message"
+	"bridge/core/internal/topictree"
+	"bridge/internal/binenc"
 )
 
-// A Guarantee says how hard the broker tries to deliver.
-type Guarantee uint8
+// These types belong to package message, which documents their fields and methods.
+type (
+	// A Message is shared by all who receive it. Whoever builds one publishes it
+	// once and must not change it afterwards; Copy gives one that may be changed.
+	Message = message.Message
+	// A Header is one name and value of a Message.
+	Header = message.Header
+	// An Address names a topic, a topic filter or a queue.
+	Address = message.Address
+	// An Instant is a time in Unix milliseconds. Zero means none.
+	Instant = message.Instant
+	// A Guarantee says how hard the broker tries to deliver.
+	Guarantee = message.Guarantee
+	// Blanks name the fields of a Message that its sender gave with their zero value.
+	Blanks = message.Blanks
+	// A Reason says why a message died.
+	Reason = message.Reason
+	// A Death is what a dead letter remembers of its past.
+	Death = message.Death
+	// A BacklogKind is the backlogs whose names begin with one prefix.
+	BacklogKind = message.BacklogKind
+)
 
 // The guarantees, weakest first. A message above AtMostOnce is persistent.
 const (
-	AtMostOnce Guarantee = iota
-	AtLeastOnce
-	ExactlyOnce
+	AtMostOnce  = message.AtMostOnce
+	AtLeastOnce = message.AtLeastOnce
+	ExactlyOnce = message.ExactlyOnce
 )
-
-// An Instant is a time in Unix milliseconds. Zero means none.
-type Instant int64
-
-// Now returns the present Instant.
-func Now() Instant { return Instant(time.Now().UnixMilli()) }
-
-// Time returns i as a time.Time.
-func (i Instant) Time() time.Time { return time.UnixMilli(int64(i)) }
-
-// Add returns the instant d after i, or the last one that there is.
-func (i Instant) Add(d time.Duration) Instant {
-	sum := i + Instant(d.Milliseconds())
-	if d > 0 && sum < i {
-		return math.MaxInt64
-	}
-	return sum
-}
-
-// passed reports whether i is set and not after now.
-func (i Instant) passed(now Instant) bool { return i != 0 && i <= now }
-
-// earlier returns the earlier of two instants, of which either may be unset.
-func earlier(a, b Instant) Instant {
-	if a == 0 || b != 0 && b < a {
-		return b
-	}
-	return a
-}
-
-// A Header is one name and value. Names may repeat, and their order is kept.
-type Header struct{ Name, Value string }
-
-// Blanks name the fields of a Message that its sender gave with their zero value.
-// MQTT 5 tells those from absent ones, and must pass them on.
-type Blanks uint8
 
 // The fields that can be blank.
 const (
-	BlankUTF8 Blanks = 1 << iota
-	BlankContentType
-	BlankCorrelationID
+	BlankUTF8          = message.BlankUTF8
+	BlankContentType   = message.BlankContentType
+	BlankCorrelationID = message.BlankCorrelationID
 )
-
-// Has reports whether field is among them.
-func (b Blanks) Has(field Blanks) bool { return b&field != 0 }
-
-// Set notes whether field is blank.
-func (b *Blanks) Set(field Blanks, blank bool) {
-	*b &^= field
-	if blank {
-		*b |= field
-	}
-}
-
-// A Message is shared by all who receive it. Whoever builds one publishes it
-// once and must not change it afterwards; Copy gives one that may be changed.
-type Message struct {
-	To          Address
-	Body        []byte
-	ContentType string
-	Headers     []Header
-
-	ReplyTo       Address
-	CorrelationID string // any bytes
-	Group         string // a queue gives all messages of a group to one consumer
-	Key           string // replaces the message with the same key in a topic's history
-	Origin        string // the sender, as Subscription.SkipOrigin would name it
-
-	// Death is set on a dead letter. Unlike the dead-* headers, no client can forge it.
-	Death *Death
-
-	ID       uint64  // set on publishing; unique, and rising within each queue
-	Time     Instant // set on publishing
-	Deadline Instant // the message's own; a rule may end it sooner
-	Due      Instant // the message is held back until then
-
-	Guarantee Guarantee
-	Priority  int8 // from -4 to 5; higher goes first
-	Retain    bool // becomes its topic's retained message, or clears it if Body is empty
-	UTF8      bool // the sender says that Body is text
-	Blanks    Blanks
-
-	holders atomic.Int32 // the places that keep it in memory
-	cost    uint32       // Size, worked out once
-	ticket  ticket       // nobody may see the message before this is synced
-}
-
-// NewMessage returns a message that holds a copy of body. A small body shares
-// the message's allocation.
-func NewMessage(to Address, body []byte) *Message {
-	var m *Message
-	switch n := len(body); {
-	case n <= 64:
-		both := new(struct {
-			Message
-			body [64]byte
-		})
-		m, both.Body = &both.Message, both.body[:n:n]
-	case n <= 256:
-		both := new(struct {
-			Message
-			body [256]byte
-		})
-		m, both.Body = &both.Message, both.body[:n:n]
-	default:
-		return &Message{To: to, Body: append([]byte(nil), body...)}
-	}
-	m.To = to
-	copy(m.Body, body)
-	return m
-}
-
-// Copy returns an unpublished message like m. It shares m's body and headers:
-// replace them rather than write into them.
-func (m *Message) Copy() *Message {
-	return &Message{
-		To: m.To, Body: m.Body, ContentType: m.ContentType, Headers: slices.Clip(m.Headers),
-		ReplyTo: m.ReplyTo, CorrelationID: m.CorrelationID, Group: m.Group, Key: m.Key, Origin: m.Origin,
-		Death: m.Death, Time: m.Time, Deadline: m.Deadline, Due: m.Due,
-		Guarantee: m.Guarantee, Priority: m.Priority, Retain: m.Retain, UTF8: m.UTF8, Blanks: m.Blanks,
-	}
-}
-
-// Header returns the value of the first header with that name.
-func (m *Message) Header(name string) (string, bool) {
-	for _, h := range m.Headers {
-		if h.Name == name {
-			return h.Value, true
-		}
-	}
-	return "", false
-}
-
-// Size returns the bytes that m counts for against a queue's max_bytes.
-func (m *Message) Size() int { return len(m.To.Name) + len(m.Body) + m.headerBytes() }
-
-func (m *Message) headerBytes() int {
-	n := len(m.ContentType) + len(m.ReplyTo.Name) + len(m.CorrelationID) + len(m.Group) + len(m.Key)
-	for _, h := range m.Headers {
-		n += len(h.Name) + len(h.Value)
-	}
-	return n
-}
-
-// A Reason says why a message died.
-type Reason string
 
 // The reasons, as the dead-reason header spells them.
 const (
-	Expired       Reason = "expired"
-	Overflowed    Reason = "overflow"
-	Rejected      Reason = "rejected"
-	MaxDeliveries Reason = "max_deliveries"
-	NoConsumers   Reason = "no_consumers"
-	Undeliverable Reason = "undeliverable"
-	Denied        Reason = "denied"
+	Expired       = message.Expired
+	Overflowed    = message.Overflowed
+	Rejected      = message.Rejected
+	MaxDeliveries = message.MaxDeliveries
+	NoConsumers   = message.NoConsumers
+	Undeliverable = message.Undeliverable
+	Denied        = message.Denied
 )
 
-// A Death is what a dead letter remembers of its past.
-type Death struct {
-	Origin Address   // the queue that lost the message, or its topic if no queue held it
-	To     Address   // where the message had been sent
-	Trail  []Address // what it has left since it was last delivered; it may not return there
-	Kept   bool      // on its way to the dead store: no default bound there may cost it
-}
+// NewMessage returns a message that holds a copy of body.
+func NewMessage(to Address, body []byte) *Message { return message.New(to, body) }
+
+// Now returns the present Instant.
+func Now() Instant { return message.Now() }
+
+// TopicAddress returns the address of a topic or a filter, written as in MQTT.
+func TopicAddress(name string) Address { return message.TopicAddress(name) }
+
+// QueueAddress returns the address of a queue.
+func QueueAddress(name string) Address { return message.QueueAddress(name) }
+
+// CheckFilter reports why filter is not a topic filter.
+func CheckFilter(filter string) error { return message.CheckFilter(filter) }
+
+// MatchFilter reports whether filter matches topic. A leading wildcard does
+// not match a topic that starts with $.
+func MatchFilter(filter, topic string) bool { return topictree.Match(filter, topic) }
+
+// RegisterBacklogKind reserves a prefix for an adapter's backlogs, so that no client can
+// address them and no rule reaches them by accident. Call it from the adapter's init.
+func RegisterBacklogKind(kind BacklogKind) { message.RegisterBacklogKind(kind) }
+
+// AppendEnvelope appends the stored form of all of m but its id and its body.
+func AppendEnvelope(b []byte, m *Message) []byte { return message.AppendEnvelope(b, m) }
+
+// ReadEnvelope reverses AppendEnvelope. The message keeps none of r's bytes, and r.Err says whether they were enough.
+func ReadEnvelope(r *binenc.Reader, into *Message) { message.ReadEnvelope(r, into) }

@@ -123,7 +123,7 @@ func (t *trunk) onDelivery(number uint64, r *binenc.Reader) {
 	if m.consumer.stopped {
 		return // the proxy takes it back when it hears of that
 	}
-	t.broker.memory.hold(en.msg)
+	t.broker.memory.Hold(en.msg)
 	m.owed += en.offeredBytes()
 	q.admit(c, &en, &t.errands)
 	q.place(c, en, 0, &t.errands)

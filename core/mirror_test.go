@@ -127,7 +127,7 @@ func TestPurgeReachesWhatWaitsInOtherPartitions(t *testing.T) {
 				held := p.expect("on the wire")
 				p.stall()
 				for _, text := range numbered(300, 10_000) { // more than the consumer has credit for
-					publisher.send(with(persistent(work, text), func(m *core.Message) { m.Headers = []core.Header{{"kind", "old"}} }))
+					publisher.send(with(persistent(work, text), func(m *core.Message) { m.Headers = []core.Header{{Name: "kind", Value: "old"}} }))
 				}
 				publisher.confirmed(300)
 				report, err := purge.Queue(t.Context(), c.rigs[2].Broker, work.Name, purge.Options{Selector: selector})

@@ -66,7 +66,7 @@ func TestLineKeepsEntriesInOrderThroughPacking(t *testing.T) {
 			case 1:
 				now := Instant(rapid.IntRange(1, 20).Draw(t, "now"))
 				l.expire(now, new(1<<20), func(entry) {})
-				maps.DeleteFunc(want, func(_ uint64, en entry) bool { return en.deadline.passed(now) })
+				maps.DeleteFunc(want, func(_ uint64, en entry) bool { return en.deadline.Passed(now) })
 			default:
 				run(t, insert)
 			}

@@ -1,6 +1,10 @@
 package core
 
-import "slices"
+import (
+	"slices"
+
+	"bridge/core/internal/message"
+)
 
 // A connection's requests take effect in order, so that a worker's ack never outlives the result
 // that it published first. An ack behind a publish that is parked, or that a failover could still
@@ -86,7 +90,7 @@ func (c *Client) spendCredit(tx *Tx) bool {
 		return false
 	}
 	for _, s := range tx.sends {
-		p.credit -= diskCost(s.message.cost, 1)
+		p.credit -= diskCost(message.SealedSize(s.message), 1)
 	}
 	return true
 }

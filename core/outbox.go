@@ -3,6 +3,8 @@ package core
 import (
 	"sync"
 	"sync/atomic"
+
+	"bridge/core/internal/message"
 )
 
 const (
@@ -66,7 +68,7 @@ func (m *mail) count(mem *memory) {
 		return
 	}
 	m.counted += grown
-	mem.used.Add(grown)
+	mem.Add(grown)
 	if m.deliveries > 0 { // what comes straight from topics is bounded by buffers
 		m.writing += grown
 		mem.writing.Add(grown)
@@ -75,7 +77,7 @@ func (m *mail) count(mem *memory) {
 
 // recycle ends a mail that has been written.
 func (m *mail) recycle(mem *memory) {
-	mem.free(m.counted - m.writing)
+	mem.Free(m.counted - m.writing)
 	mem.addWriting(-m.writing)
 	clear(m.items)
 	*m = mail{items: m.items[:0], frames: m.frames[:0]}
@@ -127,7 +129,7 @@ func (en *entry) heldBytes() int64 {
 	if en.msg == nil {
 		return 0
 	}
-	return int64(en.size) + messageOverhead
+	return int64(en.size) + message.Overhead
 }
 
 func (c *Client) promise(e *errands) {
@@ -262,7 +264,7 @@ func (c *Client) deliver(d *Delivery, e *errands) {
 		it.entry = d.replayed.entry
 	}
 	if m := it.entry.msg; m != nil {
-		c.broker.memory.hold(m)
+		c.broker.memory.Hold(m)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 
+	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
 
@@ -23,10 +24,12 @@ type parcel struct {
 type parcelKind byte
 
 const (
-	decisionParcel parcelKind = iota + 1 // a part of a transaction
-	letterParcel                         // a dead letter, which its dead store may refuse
-	ruleParcel                           // a declared rule, or its end
-	userParcel                           // a stored user, or its end
+	format1DecisionParcel parcelKind = iota + 1 // only found in a store, with its messages in an older encoding
+	format1LetterParcel                         // likewise
+	ruleParcel                                  // a declared rule, or its end
+	userParcel                                  // a stored user, or its end
+	decisionParcel                              // a part of a transaction
+	letterParcel                                // a dead letter, which its dead store may refuse
 )
 
 // An office orders the writing of parcels.
@@ -173,7 +176,14 @@ func (t *trunk) applyParcel(kind parcelKind, r *binenc.Reader, receipt State) (t
 		reserved.release(b, e)
 		return true, nil
 	}
-	tx, settlements := readTx(r)
+	read := message.Read
+	switch kind {
+	case format1DecisionParcel:
+		kind, read = decisionParcel, message.ReadFormat1
+	case format1LetterParcel:
+		kind, read = letterParcel, message.ReadFormat1
+	}
+	tx, settlements := readTx(r, read)
 	switch tx.state = []State{receipt}; {
 	case r.Err() != nil:
 		return false, r.Err()
@@ -281,7 +291,7 @@ func (m *mesh) postLetter(p *plan, d death, s *split, e *errands) {
 func (m *mesh) shareRule(on Address, record State) error {
 	var w binenc.Writer
 	w.Byte(byte(ruleParcel))
-	writeAddress(&w, on)
+	message.WriteAddress(&w, on)
 	w.Bytes(record.Value)
 	return m.share(w.B, record)
 }
@@ -301,7 +311,7 @@ func (m *mesh) share(body []byte, record State) error {
 
 // copyRule takes in what shareRule sent.
 func (b *Broker) copyRule(r *binenc.Reader, receipt State) error {
-	on, value := readAddress(r), r.Bytes()
+	on, value := message.ReadAddress(r), r.Bytes()
 	record := State{Key: ruleKey(on)}
 	var rule *Rule
 	if len(value) > 0 {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"bridge/core/internal/message"
 )
 
 // recheck is how often a blocked client looks for what fires no signal: new
@@ -75,8 +77,8 @@ func (p parkedItem) size() int64 {
 // deliveries, whose acks it would then never read, all that is parked is refused.
 func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
 	for _, s := range tx.sends {
-		s.message.cost = uint32(s.message.Size())
-		c.broker.memory.hold(s.message)
+		message.Seal(s.message)
+		c.broker.memory.Hold(s.message)
 	}
 	c.excuse(tx)
 	c.mu.Lock()
@@ -130,7 +132,7 @@ func (c *Client) mayReadOn(p *parking) bool {
 	rules := c.broker.rules.Load()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(p.waiting) <= 1 || p.bytes <= rules.parkingBytes && c.broker.memory.fits(0, rules.Limits.Memory) {
+	if len(p.waiting) <= 1 || p.bytes <= rules.parkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory) {
 		return true
 	}
 	if c.outbox.unacked > 0 {
@@ -279,7 +281,7 @@ func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err er
 
 func (c *Client) endParked(item parkedItem, err error) {
 	for _, s := range item.tx.sends {
-		c.broker.memory.release(s.message)
+		c.broker.memory.Release(s.message)
 	}
 	if err != nil && len(item.tx.sends) == 0 {
 		for _, s := range item.tx.settlements {

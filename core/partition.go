@@ -3,6 +3,8 @@ package core
 import (
 	"hash/crc32"
 	"math/bits"
+
+	"bridge/core/internal/message"
 )
 
 // A cluster runs one Broker for each partition. Each queue lives in one of
@@ -18,11 +20,7 @@ const mostPartitions = 32
 // Home returns the partition, of so many, in which a named queue or a backlog lives.
 // Stored data depends on the result, so it never changes.
 func Home(queue string, partitions int) int {
-	switch backlogPrefix(queue) {
-	case "xmpp:", "link:", "delay:":
-		return hub
-	}
-	if partitions <= 1 {
+	if partitions <= 1 || message.BacklogKindOf(queue).InPrimary {
 		return hub
 	}
 	return int(crc32.ChecksumIEEE([]byte(queue)) % uint32(partitions))

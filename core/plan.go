@@ -3,6 +3,8 @@ package core
 import (
 	"errors"
 	"slices"
+
+	"bridge/core/internal/message"
 )
 
 // A plan is a transaction with every destination worked out. It is reused, so
@@ -80,13 +82,13 @@ func (p *plan) lookUp(b *Broker, a Address) (*channel, error) {
 
 func (p *plan) add(s *send, placed bool, e *errands) error {
 	b, m := p.broker, s.message
-	m.prepare(e)
+	stamp(m, e)
 	switch {
 	case s.aimed():
 		return p.aim(*s, e)
 	case placed:
 		return p.addLeg(m, &s.leg, e)
-	case m.delayedOnTopic(e):
+	case delayedOnTopic(m, e):
 		return p.delay(m)
 	}
 	ch, err := p.lookUp(b, m.To)
@@ -144,10 +146,9 @@ func (p *plan) delay(m *Message) error {
 	return nil
 }
 
-func (m *Message) prepare(e *errands) {
-	if m.cost == 0 {
-		m.cost = uint32(m.Size())
-	}
+// stamp readies a message for publishing.
+func stamp(m *Message, e *errands) {
+	message.Seal(m)
 	if m.Time == 0 {
 		m.Time = e.time()
 	}
@@ -174,7 +175,7 @@ func (b *Broker) route(m *Message, source *channel, e *errands, visit func(m *Me
 		}
 		twin := m.Copy()
 		twin.To = ch.address
-		twin.prepare(e)
+		stamp(twin, e)
 		if err := visit(twin, ch, nil, delayed); err != nil {
 			return err
 		}
@@ -266,7 +267,7 @@ func (p *plan) toTopic(post *post, e *errands) error {
 			p.slots = append(p.slots, slot{queue: r.queue, deadline: post.deadline, marks: marks})
 		}
 	}
-	if ch.rule == nil || m.clearsRetained() {
+	if ch.rule == nil || m.ClearsRetained() {
 		return nil
 	}
 	post.unheard = !ch.consumed && or(ch.rule.DeadIfNoConsumers, false)
@@ -305,5 +306,3 @@ func (p *plan) supersede() {
 		}
 	}
 }
-
-func (m *Message) clearsRetained() bool { return m.Retain && len(m.Body) == 0 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
 
@@ -97,7 +98,7 @@ func (p *proxy) Encode(out *Buffer, d *Delivery) error {
 		w.Byte(byte(d.entry.marks))
 		w.Uint(uint64(d.entry.size))
 		w.Uint(d.entry.id) // that of a replayed message differs from its own
-		writeMessage(w, d.Message())
+		message.Write(w, d.Message())
 	})
 	out.B = w.B
 	return nil

@@ -155,7 +155,7 @@ func (c *Client) CheckPublish(m *Message) error {
 }
 
 func (c *Client) checkContent(m *Message, limits *Limits) error {
-	if m.Retain && !m.To.Queue && m.To.forReplies() {
+	if m.Retain && !m.To.Queue && m.To.IsReplyAddress() {
 		return fmt.Errorf("%w: a temporary topic retains nothing", ErrDenied)
 	}
 	// Else a responder could be made to write where the asker has no business.

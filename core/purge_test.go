@@ -78,7 +78,7 @@ func TestPurgeClearsOnlyItsOwnDeadLetters(t *testing.T) {
 	scenario(t, core.Settings{Queues: []core.Rule{{Match: "*", TTL: new(time.Second)}}}, func(t *testing.T, r *rig) {
 		r.publish(jobs, "mine")
 		pass(2 * time.Second)
-		forged := []core.Header{{"dead-origin", "queue:jobs"}}
+		forged := []core.Header{{Name: "dead-origin", Value: "queue:jobs"}}
 		r.publishAll(with(persistent(core.QueueAddress("other"), "theirs"), func(m *core.Message) { m.Headers = forged }))
 		pass(2 * time.Second)
 		equal(t, "dead_purged", r.purgeQueue(t, "jobs", purge.Options{KeepDead: true}).DeadPurged, 0)
@@ -91,7 +91,7 @@ func TestPurgeClearsOnlyItsOwnDeadLetters(t *testing.T) {
 func TestPurgeWithASelectorRemovesOnlyWhatMatches(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
 		for _, n := range numbered(5, 1) {
-			r.publishAll(with(persistent(jobs, n), func(m *core.Message) { m.Headers = []core.Header{{"n", n}} }))
+			r.publishAll(with(persistent(jobs, n), func(m *core.Message) { m.Headers = []core.Header{{Name: "n", Value: n}} }))
 		}
 		equal(t, "purged", r.purgeQueue(t, "jobs", purge.Options{Selector: "n BETWEEN 1 AND 3"}).Purged, 3)
 		r.crash()

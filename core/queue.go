@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"bridge/core/internal/message"
 )
 
 // A queueKind is stored with each durable queue: never rename one.
@@ -205,7 +207,7 @@ func (q *Queue) admit(c class, en *entry, e *errands) {
 	q.enqueued++
 	q.ledger.add(c.rule, en, +1)
 	if q.buffer != nil {
-		q.buffer.fill(int64(en.size)+messageOverhead, e)
+		q.buffer.fill(int64(en.size)+message.Overhead, e)
 	}
 }
 
@@ -259,7 +261,7 @@ func (q *Queue) take(id uint64) (class, entry, bool) {
 func (q *Queue) leave(c class, en *entry) {
 	q.ledger.add(c.rule, en, -1)
 	if q.buffer != nil {
-		q.buffer.empty(int64(en.size) + messageOverhead)
+		q.buffer.empty(int64(en.size) + message.Overhead)
 	}
 	q.left.fire()
 }
@@ -274,6 +276,6 @@ func (q *Queue) discard(c class, en *entry, e *errands) {
 func (b *Broker) forget(queue uint64, en *entry, e *errands) {
 	e.change(en.marks, Change{ID: en.id, Hold: Hold{Queue: queue}, Release: true})
 	if en.msg != nil {
-		b.memory.release(en.msg)
+		b.memory.Release(en.msg)
 	}
 }

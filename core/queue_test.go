@@ -55,7 +55,7 @@ func TestGroupStaysWithOneConsumerAndBlocksNoOther(t *testing.T) {
 func TestSelectorSkipsToWhatItWantsInADeepQueue(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
 		r.publish(jobs, numbered(3000, 1)...)
-		r.publishAll(with(persistent(jobs, "red"), func(m *core.Message) { m.Headers = []core.Header{{"colour", "red"}} }))
+		r.publishAll(with(persistent(jobs, "red"), func(m *core.Message) { m.Headers = []core.Header{{Name: "colour", Value: "red"}} }))
 		r.restart()
 		p := r.connect("")
 		p.consume("jobs", core.ConsumerOptions{AckAll: true, Selector: "colour = 'red'"})
@@ -259,7 +259,7 @@ func TestRoutesCopyAtomicallyAndBySelector(t *testing.T) {
 	}
 	scenario(t, s, func(t *testing.T, r *rig) {
 		urgent := func(text string) *core.Message {
-			return with(persistent(jobs, text), func(m *core.Message) { m.Headers = []core.Header{{"urgent", "yes"}} })
+			return with(persistent(jobs, text), func(m *core.Message) { m.Headers = []core.Header{{Name: "urgent", Value: "yes"}} })
 		}
 		p := r.connect("")
 		p.listen(core.ConsumerOptions{}, core.Subscription{Filter: "news/#"})

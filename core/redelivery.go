@@ -50,7 +50,7 @@ func (q *Queue) idleLocked() bool { return len(q.router.consumers)+len(q.router.
 func (q *Queue) endDoubtLocked(now Instant) {
 	switch due := q.doubt.idleAt.Add(consumerLinger); {
 	case q.doubt.idleAt == 0:
-	case due.passed(now):
+	case due.Passed(now):
 		q.doubt.consumed, q.doubt.idleAt = false, 0
 		q.save()
 	default:

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"bridge/core/internal/fault"
+	"bridge/core/internal/message"
 )
 
 // Queue returns a named queue or a backlog of this partition, or nil. Describe finds one in any.
@@ -99,7 +102,7 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 	// A limit must not turn dead letters into losses.
 	rules := b.rules.Load()
 	if limit := rules.Limits.Queues; exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.isDeadStore(r.Name)) {
-		return nil, false, limitReached("limits.queues", limit)
+		return nil, false, fault.LimitReached("limits.queues", limit)
 	}
 	q = b.newQueue(b.nextID(), r, durable)
 	q.save()
@@ -109,13 +112,13 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 
 // namedQueue returns a queue that clients can address, and makes it on first use.
 func (b *Broker) namedQueue(name string) (*Queue, error) {
-	if err := checkQueueName(name); err != nil {
+	if err := message.CheckQueueName(name); err != nil {
 		return nil, err
 	}
 	if q := b.Queue(name); q != nil {
 		return q, nil
 	}
-	if QueueAddress(name).temporary() {
+	if QueueAddress(name).IsTemporary() {
 		return nil, fmt.Errorf("temporary queue %q: %w", name, ErrNotFound)
 	}
 	q, _, err := b.open(queueRecord{Kind: namedKind, Name: name}, true)
@@ -147,23 +150,13 @@ func (c *Client) backlogTerms(o BacklogOptions) backlogTerms {
 // there is none. It fails with ErrDenied if it is another user's; if that user is gone, the client takes it over.
 // This partition must be its Home.
 func (c *Client) OpenBacklog(name string, o BacklogOptions) (q *Queue, existed bool, err error) {
-	if err := checkBacklogName(name); err != nil {
+	if err := message.CheckBacklogName(name); err != nil {
 		return nil, false, err
 	}
 	if b := c.broker; !b.IsHome(name) {
 		return nil, false, fmt.Errorf("%w backlog %.200q: it lives in partition %d", ErrInvalid, name, b.home(name))
 	}
 	return c.openBacklog(name, c.backlogTerms(o), c.broker.partition)
-}
-
-func checkBacklogName(name string) error {
-	if err := checkText("backlog", name, maxBacklogBytes); err != nil {
-		return err
-	}
-	if backlogPrefix(name) == "" {
-		return fmt.Errorf("%w backlog %.200q: its name lacks its protocol's prefix", ErrInvalid, name)
-	}
-	return nil
 }
 
 func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *Queue, existed bool, err error) {
@@ -220,9 +213,9 @@ func (c *Client) Temporary(queue bool) (Address, error) {
 	if !queue {
 		return TopicAddress(c.replyPrefix() + rand.Text()), nil
 	}
-	name := temporaryQueues + rand.Text()
+	name := message.TemporaryQueuePrefix + rand.Text()
 	for !c.broker.IsHome(name) {
-		name = temporaryQueues + rand.Text()
+		name = message.TemporaryQueuePrefix + rand.Text()
 	}
 	q, _, err := c.broker.open(queueRecord{Kind: namedKind, Name: name, Owner: c.info.Identity.Name}, false)
 	if err != nil {
@@ -232,7 +225,7 @@ func (c *Client) Temporary(queue bool) (Address, error) {
 	closing, held := c.closing, len(c.temporary)
 	limit := c.broker.Limits().Subscriptions
 	if err = errClientClosed; exceeds(held+1, limit) {
-		err = limitReached("limits.subscriptions", limit)
+		err = fault.LimitReached("limits.subscriptions", limit)
 	} else if !closing {
 		c.temporary, err = append(c.temporary, q), nil
 	}
@@ -244,7 +237,9 @@ func (c *Client) Temporary(queue bool) (Address, error) {
 	return QueueAddress(q.name), nil
 }
 
-func (c *Client) replyPrefix() string { return replyTopics + strconv.FormatUint(c.id, 36) + "/" }
+func (c *Client) replyPrefix() string {
+	return message.ReplyTopicPrefix + strconv.FormatUint(c.id, 36) + "/"
+}
 
 func (c *Client) made(queue string) bool {
 	c.mu.Lock()

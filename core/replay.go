@@ -199,7 +199,7 @@ func (r *replay) accept(cursor retainedCursor, page []entry) {
 				en.marks |= markDelivered
 			}
 			if en.msg != nil {
-				q.broker.memory.hold(en.msg)
+				q.broker.memory.Hold(en.msg)
 			}
 			all[i] = replayed{r, en}
 			r.ready = append(r.ready, &all[i])
@@ -317,9 +317,9 @@ func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, e *errands) (goOn 
 // adoptLocked enters a copy of a replayed message in the queue's accounts. The caller places or ends it.
 func (q *Queue) adoptLocked(en entry, e *errands) (class, entry) {
 	b, m := q.broker, en.msg.Copy()
-	m.prepare(e)
+	stamp(m, e)
 	m.ID = b.nextID()
-	b.memory.hold(m)
+	b.memory.Hold(m)
 	en.id, en.msg, en.marks = m.ID, m, en.marks&^markStored
 	c := class{rule: b.rules.Load().topicRule(m.To.Name), priority: m.Priority}
 	q.admit(c, &en, e)
@@ -341,7 +341,7 @@ func (m *replayed) returnLocked(e *errands) {
 
 func (m *replayed) releaseLocked() {
 	if m.entry.msg != nil {
-		m.replay.queue.broker.memory.release(m.entry.msg)
+		m.replay.queue.broker.memory.Release(m.entry.msg)
 		m.entry.msg = nil
 	}
 }

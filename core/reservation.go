@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
 
@@ -62,7 +63,7 @@ func (d *prepared) received() (indexes []int) {
 // reserve is apply for a reservation.
 func (p *plan) reserve(r *reservation) {
 	for i := range p.posts {
-		size := p.posts[i].message.cost
+		size := message.SealedSize(p.posts[i].message)
 		for _, s := range p.slotsOf(&p.posts[i]) {
 			if s.queue != nil && (r.tx.urgency == moving || s.queue.mayRefuse(s.rule)) {
 				s.queue.reserved.add(size, +1)
@@ -150,7 +151,7 @@ func (t *trunk) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
 	var err error
 	for err == nil && r.More() {
 		index = int(r.Uint())
-		tx, settlements := readTx(r)
+		tx, settlements := readTx(r, message.Read)
 		if err = r.Err(); err == nil {
 			err = t.findDeliveries(tx, settlements)
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"bridge/core/internal/message"
 	"bridge/core/internal/topictree"
 )
 
@@ -42,7 +43,7 @@ type retainedMessage struct {
 
 // set retains m in a slot that clear has emptied. r.mu is held.
 func (r *retained) set(m *Message, deadline Instant) {
-	r.put(m.To.Name, entry{id: m.ID, deadline: deadline, size: m.cost, marks: marks(m.Guarantee) | markStored})
+	r.put(m.To.Name, entry{id: m.ID, deadline: deadline, size: message.SealedSize(m), marks: marks(m.Guarantee) | markStored})
 }
 
 // put takes an entry with a higher id than all before it.
@@ -110,7 +111,7 @@ func (r *retained) expire(context.Context) {
 	r.mu.Unlock()
 	now := Now()
 	r.clearIf("", func(m *retainedMessage) bool {
-		if m.deadline.passed(now) {
+		if m.deadline.Passed(now) {
 			return true
 		}
 		r.expireAt(m.deadline)
@@ -158,7 +159,7 @@ func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (pag
 			return page
 		}
 		c.After = m.id
-		if m.topic != "" && !m.deadline.passed(now) && MatchFilter(c.Filter, m.topic) && allowed(m.topic) {
+		if m.topic != "" && !m.deadline.Passed(now) && MatchFilter(c.Filter, m.topic) && allowed(m.topic) {
 			page = append(page, m.entry)
 		}
 	}

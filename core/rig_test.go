@@ -569,3 +569,10 @@ func header(m *core.Message, name string) string {
 	value, _ := m.Header(name)
 	return value
 }
+
+// The adapters' backlogs, which these tests name without the adapters.
+func init() {
+	for prefix, inPrimary := range map[string]bool{"mqtt:": false, "share:": false, "stomp:": false, "xmpp:": true, "link:": true} {
+		core.RegisterBacklogKind(core.BacklogKind{Prefix: prefix, InPrimary: inPrimary})
+	}
+}

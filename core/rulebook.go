@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"bridge/core/internal/message"
 )
 
 const (
@@ -163,7 +165,7 @@ func (r *rulebook) policy(a Address) queuePolicy {
 	switch {
 	case a == dead:
 		p.MaxMessages, p.MaxBytes, p.TTL = defaultDeadLetters, r.Limits.Store/10, defaultDeadTTL
-	case a.Queue && (backlogPrefix(a.Name) == "" || a.Name == delayQueue):
+	case a.Queue && (message.BacklogPrefix(a.Name) == "" || a.Name == delayQueue):
 		p.MaxDeliveries, p.DeadStore = defaultMaxDeliveries, dead
 		dropsWhenBounded = false
 	}
@@ -251,7 +253,7 @@ func withTTL(deadline Instant, ttl time.Duration, now Instant) Instant {
 	if ttl == 0 {
 		return deadline
 	}
-	return earlier(deadline, now.Add(ttl))
+	return message.Earlier(deadline, now.Add(ttl))
 }
 
 // An Explanation says what holds for a name, and why.

@@ -202,7 +202,7 @@ func (q *Queue) takeBack(d *Delivery, en entry, o outcome, e *errands) {
 	case en.id <= q.fence:
 		q.purged++
 		q.discard(d.class, &en, e)
-	case en.deadline != 0 && en.deadline.passed(e.time()):
+	case en.deadline != 0 && en.deadline.Passed(e.time()):
 		q.die(d.class, en, Expired, e)
 	case !counts:
 		if en.marks.has(markDelivered) {

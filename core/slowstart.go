@@ -25,7 +25,7 @@ func (s *slowStart) next(now Instant) Instant {
 		s.began = now
 	}
 	limit, until := slowStartMessages, s.began.Add(slowStartHold)
-	for step := 0; until.passed(now); step++ {
+	for step := 0; until.Passed(now); step++ {
 		if step == slowStartSteps {
 			s.over = true
 			return 0

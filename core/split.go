@@ -57,7 +57,7 @@ func (p *plan) split(b *Broker, tx *Tx, e *errands) (*split, error) {
 	s := &split{broker: b, parts: make([]*Tx, b.partitions), whole: tx.whole || len(tx.sends) != 1}
 	for _, one := range tx.sends {
 		s.first = cmp.Or(s.first, one.message)
-		one.message.prepare(e)
+		stamp(one.message, e)
 		if err := p.splitSend(s, one, e); err != nil {
 			return nil, err
 		}
@@ -98,7 +98,7 @@ func (p *plan) splitSend(s *split, one send, e *errands) error {
 		s.add(b.partition, one)
 	case one.into != "":
 		s.add(b.home(one.into), one)
-	case m.delayedOnTopic(e):
+	case delayedOnTopic(m, e):
 		s.add(hub, send{message: m, leg: leg{delayed: true}})
 	default:
 		source, err := p.lookUp(b, m.To)

@@ -17,7 +17,7 @@ type Usage struct{ Memory, Store, Temp Gauge }
 func (b *Broker) Usage() Usage {
 	limits := b.Limits()
 	return Usage{
-		Memory: Gauge{b.memory.used.Load(), limits.Memory},
+		Memory: Gauge{b.memory.Used(), limits.Memory},
 		Store:  Gauge{b.store.used(), limits.Store},
 		Temp:   Gauge{b.temp.used(), limits.Temp},
 	}

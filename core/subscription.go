@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"bridge/core/internal/fault"
 )
 
 // A Subscription asks for the messages on the topics that match a filter.
@@ -172,7 +174,7 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 	if err := c.authorize(ActionSubscribe, TopicAddress(s.Filter)); err != nil {
 		return nil, err
 	}
-	if TopicAddress(s.Filter).forReplies() && !strings.HasPrefix(s.Filter, c.replyPrefix()) {
+	if TopicAddress(s.Filter).IsReplyAddress() && !strings.HasPrefix(s.Filter, c.replyPrefix()) {
 		return nil, fmt.Errorf("%w: temporary topic %.80q belongs to another connection", ErrDenied, s.Filter)
 	}
 	s.Key = cmp.Or(s.Key, s.Filter)
@@ -196,7 +198,7 @@ func (c *Client) register(s *subscription, e *errands) (existed bool, err error)
 	case owner.closed:
 		return false, fmt.Errorf("subscribing to %.80q: its queue or consumer is %w", s.Filter, ErrNotFound)
 	case owner.subs[s.Key] == nil && exceeds(count+1, limit):
-		return false, limitReached("limits.subscriptions", limit)
+		return false, fault.LimitReached("limits.subscriptions", limit)
 	}
 	if old := owner.subs[s.Key]; old != nil && s.OnlyRaise {
 		s.Guarantee = max(s.Guarantee, old.Guarantee)

@@ -104,7 +104,7 @@ func (t *trunk) run() error {
 	t.tasks.Wait()
 	t.peer.dropPrepared(true)
 	t.mu.Lock()
-	t.broker.memory.free(t.counted) // nothing is added once the trunk has ended
+	t.broker.memory.Free(t.counted) // nothing is added once the trunk has ended
 	t.mu.Unlock()
 	return context.Cause(t.ctx)
 }
@@ -221,7 +221,7 @@ func (t *trunk) Write(frames []byte) (int, error) {
 func (t *trunk) wake() {
 	if grown := int64(len(t.out.B)) - t.counted; grown >= countStep {
 		t.counted += grown
-		t.broker.memory.used.Add(grown)
+		t.broker.memory.Add(grown)
 	}
 	select {
 	case t.wanted <- struct{}{}:
@@ -249,7 +249,7 @@ func (t *trunk) write() {
 		if err == nil {
 			_, err = t.conn.Write(frames)
 		}
-		t.broker.memory.free(counted)
+		t.broker.memory.Free(counted)
 		if err != nil {
 			t.end(err)
 			return

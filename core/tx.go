@@ -1,6 +1,10 @@
 package core
 
-import "slices"
+import (
+	"slices"
+
+	"bridge/core/internal/message"
+)
 
 // A Tx is a set of sends, settlements and state changes that take effect
 // together or not at all, across a crash too. The zero Tx is empty. It is used once.
@@ -73,14 +77,14 @@ func NewTx(messages ...*Message) *Tx {
 // Publish adds a message for its address.
 func (tx *Tx) Publish(m *Message) {
 	tx.sends = append(tx.sends, send{message: m})
-	tx.size += int64(m.Size()) + messageOverhead
+	tx.size += int64(m.Size()) + message.Overhead
 }
 
 // Enqueue adds a message for one named queue or backlog, whatever its address and the routes say.
 // No permission is checked. The commit fails with ErrNotFound if there is no such queue.
 func (tx *Tx) Enqueue(queue string, m *Message) {
 	tx.sends = append(tx.sends, send{message: m, into: queue})
-	tx.size += int64(m.Size()) + messageOverhead
+	tx.size += int64(m.Size()) + message.Overhead
 }
 
 // Remove takes a waiting message out of a queue, where it counts as acked. The commit fails with

@@ -8,6 +8,8 @@ import (
 	"runtime/debug"
 	"sync"
 	"time"
+
+	"bridge/core/internal/message"
 )
 
 const (
@@ -135,7 +137,7 @@ func (w *writer) gather(items []item) {
 	m := w.message(items)
 	loaded := it.entry.msg == nil
 	if m != nil && loaded && large {
-		b.memory.hold(m)
+		b.memory.Hold(m)
 	}
 	if it.delivery != nil {
 		w.fromQueue(it, m)
@@ -147,9 +149,9 @@ func (w *writer) gather(items []item) {
 	switch {
 	case m == nil || loaded && !large:
 	case len(m.Body) < shareBytes:
-		w.memory += m.letGo()
-	case loaded && !b.memory.fits(0, b.rules.Load().loadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.marks)):
-		b.memory.release(m)
+		w.memory += message.Unhold(m)
+	case loaded && !b.memory.Fits(0, b.rules.Load().loadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.marks)):
+		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
 	}
@@ -197,14 +199,14 @@ func (w *writer) message(items []item) *Message {
 		m, w.paged[0].msg, w.paged = w.paged[0].msg, nil, w.paged[1:]
 	}
 	if m != nil {
-		w.await(m.ticket)
+		w.await(ticket(message.HiddenUntil(m)))
 	}
 	return m
 }
 
 func (w *writer) load(items []item) {
 	var size int64
-	w.paged = make([]entry, 0, min(len(items), loadEntries, w.most/messageOverhead))
+	w.paged = make([]entry, 0, min(len(items), loadEntries, w.most/message.Overhead))
 	for i := 0; i < len(items) && len(w.paged) < cap(w.paged) && size < int64(w.most); i++ {
 		it := &items[i]
 		if it.isFrame() || it.entry.msg != nil {
@@ -217,7 +219,7 @@ func (w *writer) load(items []item) {
 			break
 		}
 		w.paged = append(w.paged, it.entry)
-		size += int64(it.entry.size) + messageOverhead
+		size += int64(it.entry.size) + message.Overhead
 	}
 	if w.broken {
 		return
@@ -293,7 +295,7 @@ func (w *writer) fromTopic(it *item, m *Message) {
 	}
 }
 
-func (en *entry) expired() bool { return en.deadline != 0 && en.deadline.passed(Now()) }
+func (en *entry) expired() bool { return en.deadline != 0 && en.deadline.Passed(Now()) }
 
 // maySee repeats the check that was made when the message entered the backlog,
 // because permissions can have changed since.
@@ -356,7 +358,7 @@ func (w *writer) flush() {
 		b.memory.copies.Add(-bytes)
 	}
 	for _, m := range w.held {
-		w.memory += m.letGo()
+		w.memory += message.Unhold(m)
 	}
 	clear(w.held)
 	clear(w.out.shared)
@@ -372,7 +374,7 @@ func (w *writer) flush() {
 	clear(w.written)
 	clear(w.refused)
 	w.relieve()
-	b.memory.free(w.memory)
+	b.memory.Free(w.memory)
 
 	if w.frameBytes+w.offeredBytes+w.topicBytes > 0 {
 		c.mu.Lock()

@@ -98,3 +98,8 @@ func cutPacketID(key, prefix string) (uint16, bool) {
 	id, err := strconv.ParseUint(digits, 10, 16)
 	return uint16(id), err == nil
 }
+
+func init() {
+	core.RegisterBacklogKind(core.BacklogKind{Prefix: sessionPrefix})
+	core.RegisterBacklogKind(core.BacklogKind{Prefix: groupPrefix})
+}

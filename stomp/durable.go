@@ -146,3 +146,7 @@ const (
 	backlogPrefix  = "stomp:"
 	destinationKey = "destination"
 )
+
+func init() {
+	core.RegisterBacklogKind(core.BacklogKind{Prefix: backlogPrefix})
+}

@@ -223,3 +223,7 @@ func connectHidden(b *core.Broker, evict func(error)) (*core.Client, error) {
 
 // waiting returns how many messages a queue holds.
 func waiting(s core.QueueStats) int64 { return s.Ready + s.Delayed + s.Unacked }
+
+func init() {
+	core.RegisterBacklogKind(core.BacklogKind{Prefix: backlogPrefix, InPrimary: true})
+}

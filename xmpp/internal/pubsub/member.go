@@ -281,3 +281,7 @@ func (s *Service) presentForLocked(backlog *core.Queue) []*member {
 	}
 	return nil
 }
+
+func init() {
+	core.RegisterBacklogKind(core.BacklogKind{Prefix: backlogPrefix, InPrimary: true})
+}

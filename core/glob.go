@@ -1,0 +1,42 @@
+package core
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"bridge/core/internal/message"
+)
+
+// MatchQueue reports whether glob, in which * stands for any text and ? for one
+// character, matches a queue's name. A backlog matches only a glob that spells
+// its prefix, and the default dead store only its exact name, so that a rule or
+// a permission for "*" reaches neither by accident.
+func MatchQueue(glob, name string) bool {
+	if name == defaultDeadStore {
+		return glob == name
+	}
+	return strings.HasPrefix(glob, message.BacklogPrefix(name)) && matchGlob(glob, name)
+}
+
+func matchGlob(glob, name string) bool {
+	var afterStar, resume string
+	starred := false
+	for name != "" {
+		want, wantSize := utf8.DecodeRuneInString(glob)
+		got, size := utf8.DecodeRuneInString(name)
+		switch {
+		case want == '*':
+			glob = glob[1:]
+			afterStar, resume, starred = glob, name, true
+		case glob != "" && (want == '?' || want == got):
+			glob, name = glob[wantSize:], name[size:]
+		case starred:
+			_, size = utf8.DecodeRuneInString(resume)
+			resume = resume[size:]
+			glob, name = afterStar, resume
+		default:
+			return false
+		}
+	}
+	return strings.Trim(glob, "*") == ""
+}

@@ -1,0 +1,29 @@
+// Package fault holds the kinds of error that the core and its parts have in
+// common. Package core says what each means to its callers.
+package fault
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds. An error wraps one of them, and says what was tried on what.
+var (
+	ErrInvalid     = errors.New("invalid")
+	ErrDenied      = errors.New("not permitted")
+	ErrNotFound    = errors.New("not found")
+	ErrTooLarge    = errors.New("too large")
+	ErrFull        = errors.New("limit reached")
+	ErrStopping    = errors.New("the broker is stopping")
+	ErrUnavailable = errors.New("unavailable")
+)
+
+// LimitReached returns an ErrFull that names the key of the limit.
+func LimitReached(key string, limit int64) error {
+	return fmt.Errorf("%w: %s is %d", ErrFull, key, limit)
+}
+
+// TooLarge returns an ErrTooLarge that names the key of the limit.
+func TooLarge(what string, size int, key string, limit int64) error {
+	return fmt.Errorf("%w: %s is %d, and %s is %d", ErrTooLarge, what, size, key, limit)
+}
