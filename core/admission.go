@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 )
@@ -43,7 +44,7 @@ func (p *plan) prune(u urgency) error {
 			case q.deleted && post.aimed && u != bestEffort:
 				return fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
 			case q.deleted,
-				q.skipAbsent && !post.aimed && s.marks.guarantee() == AtMostOnce && len(q.router.consumers) == 0,
+				q.skipAbsent && !post.aimed && s.flags.Guarantee() == AtMostOnce && len(q.router.consumers) == 0,
 				q.buffer != nil && q.buffer.losing():
 				s.queue = nil
 			case u == keptLetter && hasLeft(post.message, q),
@@ -61,7 +62,7 @@ func (s *slot) classifyLetter(m *Message, rules *rulebook) {
 	switch {
 	case m.Death == nil || m.Death.Kept:
 		s.rule = keptLetters
-		s.marks |= markKept
+		s.flags |= entrylist.Kept
 	case m.Guarantee == AtMostOnce && !s.queue.policy.chosenCapacity:
 		s.rule = rules.transientLetters
 	}
@@ -114,7 +115,7 @@ func (p *plan) rehearse(tx *Tx, u urgency) error {
 			m.queue.ledger.addSize(m.rule, m.size, -m.sign)
 		}
 	}()
-	tx.eachLeaving(func(q *Queue, c class, en entry) { play(move{q, c.rule, en.size, -1}) })
+	tx.eachLeaving(func(q *Queue, c class, en entrylist.Entry) { play(move{q, c.rule, en.Size, -1}) })
 	leaving := len(moves)
 	for i := range p.posts {
 		size := message.SealedSize(p.posts[i].message)
@@ -139,7 +140,7 @@ func (p *plan) rehearse(tx *Tx, u urgency) error {
 }
 
 // eachLeaving visits the entries that the transaction takes out of their queues for good.
-func (tx *Tx) eachLeaving(visit func(*Queue, class, entry)) {
+func (tx *Tx) eachLeaving(visit func(*Queue, class, entrylist.Entry)) {
 	for _, s := range tx.settlements {
 		if d := s.delivery; s.outcome != cancelled && d.state.Load() == sent && d.replayed == nil {
 			visit(d.queue, d.class, d.entry)
@@ -167,7 +168,7 @@ func (p *plan) assignJournals() (store, temp int64) {
 				s.queue = nil // nobody is blocked for a room's history
 			}
 			if s.queue != nil && s.durable() {
-				s.marks |= markStored
+				s.flags |= entrylist.Stored
 				needed = needed || s.queue.kind != logKind
 				post.journal, holds = b.store, holds+1
 			}
@@ -192,8 +193,8 @@ func (p *plan) assignJournals() (store, temp int64) {
 
 func (s *slot) durable() bool {
 	// A link passes retained state on, and would leave its remote stale for good if it lost some.
-	passesState := s.marks.has(markRetained) && !s.queue.skipAbsent
-	return s.queue.archive() || s.queue.durable && (s.marks.guarantee() > AtMostOnce || passesState)
+	passesState := s.flags.Has(entrylist.Retained) && !s.queue.skipAbsent
+	return s.queue.archive() || s.queue.durable && (s.flags.Guarantee() > AtMostOnce || passesState)
 }
 
 // spool moves a post's slots out of memory: into temp, or into the record that the store gets anyway.
@@ -201,13 +202,13 @@ func (p *plan) spool(post *post) (moved int) {
 	slots := p.slotsOf(post)
 	for i := range slots {
 		s := &slots[i]
-		if s.queue == nil || s.marks.has(markStored) {
+		if s.queue == nil || s.flags.Has(entrylist.Stored) {
 			continue
 		}
 		if moved++; post.journal == p.broker.store {
-			s.marks |= markStored | markVolatile
+			s.flags |= entrylist.Stored | entrylist.Volatile
 		} else {
-			s.marks |= markSpooled
+			s.flags |= entrylist.Spooled
 			post.journal = p.broker.temp
 		}
 	}
@@ -229,13 +230,13 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 	case credited:
 		over = allowance{percent: 2, bytes: 2 * p.rules.parkingBytes}
 	}
-	tx.eachLeaving(func(_ *Queue, _ class, en entry) {
+	tx.eachLeaving(func(_ *Queue, _ class, en entrylist.Entry) {
 		over.percent = max(over.percent, 2)
-		switch b.journalOf(en.marks) {
+		switch b.journalOf(en.Flags) {
 		case b.store:
-			store -= diskCost(en.size, 1)
+			store -= diskCost(en.Size, 1)
 		case b.temp:
-			temp -= diskCost(en.size, 1)
+			temp -= diskCost(en.Size, 1)
 		}
 	})
 	if err := p.checkShares(u); err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -43,8 +44,8 @@ func (h *dueHeap) Pop() any {
 func (q *Queue) schedule(l *lane, id uint64, at Instant) {
 	if int64(len(q.dues)) > 2*q.delayed+workStep {
 		q.dues = slices.DeleteFunc(q.dues, func(d due) bool {
-			en, _ := d.lane.delayed.after(d.id - 1)
-			return en.id != d.id
+			en, _ := d.lane.delayed.After(d.id - 1)
+			return en.ID != d.id
 		})
 		heap.Init(&q.dues)
 	}
@@ -112,16 +113,16 @@ func (q *Queue) expire(e *errands) {
 	now, budget := e.time(), workStep
 	var next Instant
 	for _, l := range q.lanes {
-		next = message.Earlier(next, l.ready.expire(now, &budget, func(en entry) { q.ready--; q.die(l.class, en, Expired, e) }))
-		next = message.Earlier(next, l.delayed.expire(now, &budget, func(en entry) { q.delayed--; q.die(l.class, en, Expired, e) }))
+		next = message.Earlier(next, l.ready.Expire(now, &budget, func(en entrylist.Entry) { q.ready--; q.die(l.class, en, Expired, e) }))
+		next = message.Earlier(next, l.delayed.Expire(now, &budget, func(en entrylist.Entry) { q.delayed--; q.die(l.class, en, Expired, e) }))
 	}
 	for d := range q.deliveries {
 		switch {
 		case d.state.Load() != offered || d.pin != 0 || d.replayed != nil:
-		case d.entry.deadline.Passed(now) && q.recall(d, e):
+		case d.entry.Deadline.Passed(now) && q.recall(d, e):
 			q.die(d.class, d.takeEntry(), Expired, e)
-		case d.entry.deadline > now:
-			next = message.Earlier(next, d.entry.deadline)
+		case d.entry.Deadline > now:
+			next = message.Earlier(next, d.entry.Deadline)
 		}
 	}
 	if next.Passed(now) {
@@ -138,7 +139,7 @@ func (q *Queue) readyDue(e *errands) {
 			return
 		}
 		heap.Pop(&q.dues)
-		if en, ok := next.lane.delayed.remove(next.id); ok {
+		if en, ok := next.lane.delayed.Remove(next.id); ok {
 			q.delayed--
 			q.place(next.lane.class, en, 0, e)
 		}

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 
+	"bridge/core/internal/entrylist"
 	"bridge/internal/binenc"
 )
 
@@ -89,7 +90,7 @@ func (q *Queue) browse(after uint64) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
 		for run := range q.pages(after) {
 			now := Now()
-			run = slices.DeleteFunc(run, func(en entry) bool { return en.deadline.Passed(now) })
+			run = slices.DeleteFunc(run, func(en entrylist.Entry) bool { return en.Deadline.Passed(now) })
 			for m, err := range q.broker.messages(run) {
 				if !yield(m, err) {
 					return
@@ -100,17 +101,17 @@ func (q *Queue) browse(after uint64) iter.Seq2[*Message, error] {
 }
 
 // pages returns the entries that were waiting when it was called, a few at a time, holding no lock in between.
-func (q *Queue) pages(after uint64) iter.Seq[[]entry] {
-	return func(yield func([]entry) bool) {
+func (q *Queue) pages(after uint64) iter.Seq[[]entrylist.Entry] {
+	return func(yield func([]entrylist.Entry) bool) {
 		last := q.broker.ids.Load()
 		for {
 			q.mu.Lock()
 			run := q.waiting(after, loadEntries)
 			q.mu.Unlock()
-			if run = slices.DeleteFunc(run, func(en entry) bool { return en.id > last }); len(run) == 0 {
+			if run = slices.DeleteFunc(run, func(en entrylist.Entry) bool { return en.ID > last }); len(run) == 0 {
 				return
 			}
-			after = run[len(run)-1].id
+			after = run[len(run)-1].ID
 			if !yield(run) {
 				return
 			}
@@ -119,25 +120,25 @@ func (q *Queue) pages(after uint64) iter.Seq[[]entry] {
 }
 
 // waiting returns the first n ready or delayed entries above an id. q.mu is held.
-func (q *Queue) waiting(after uint64, n int) []entry {
-	var run []entry
+func (q *Queue) waiting(after uint64, n int) []entrylist.Entry {
+	var run []entrylist.Entry
 	for _, l := range q.lanes {
-		for _, line := range l.lines() {
-			en, ok := line.after(after)
+		for _, list := range l.lists() {
+			en, ok := list.After(after)
 			for taken := 0; ok && taken < n; taken++ {
 				run = append(run, en)
-				en, ok = line.after(en.id)
+				en, ok = list.After(en.ID)
 			}
 		}
 	}
-	slices.SortFunc(run, byID)
+	slices.SortFunc(run, entrylist.ByID)
 	return run[:min(n, len(run))]
 }
 
-func (b *Broker) messages(entries []entry) iter.Seq2[*Message, error] {
+func (b *Broker) messages(entries []entrylist.Entry) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
 		for en, err := range b.loaded(entries) {
-			if !yield(en.msg, err) {
+			if !yield(en.Message, err) {
 				return
 			}
 		}
@@ -145,24 +146,24 @@ func (b *Broker) messages(entries []entry) iter.Seq2[*Message, error] {
 }
 
 // runLength returns how many of entries are loaded at once.
-func runLength(entries []entry) (n int) {
+func runLength(entries []entrylist.Entry) (n int) {
 	for size := uint32(0); n < min(len(entries), loadEntries) && size < loadBytes; n++ {
-		size += entries[n].size
+		size += entries[n].Size
 	}
 	return n
 }
 
 // loaded returns entries with their messages, and skips those that have gone meanwhile.
-func (b *Broker) loaded(entries []entry) iter.Seq2[entry, error] {
-	return func(yield func(entry, error) bool) {
+func (b *Broker) loaded(entries []entrylist.Entry) iter.Seq2[entrylist.Entry, error] {
+	return func(yield func(entrylist.Entry, error) bool) {
 		for len(entries) > 0 {
 			n := runLength(entries)
 			run := slices.Clone(entries[:n])
-			if err := b.load(run); err != nil && !yield(entry{}, err) {
+			if err := b.load(run); err != nil && !yield(entrylist.Entry{}, err) {
 				return
 			}
 			for _, en := range run {
-				if en.msg != nil && !yield(en, nil) {
+				if en.Message != nil && !yield(en, nil) {
 					return
 				}
 			}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -41,7 +42,7 @@ type buffer struct {
 }
 
 // bufferBytes is what an entry counts for in a buffer.
-func (en *entry) bufferBytes() int64 { return int64(en.size) + message.Overhead }
+func bufferBytes(en *entrylist.Entry) int64 { return int64(en.Size) + message.Overhead }
 
 func (b *buffer) losing() bool { return b.lost.Load() }
 

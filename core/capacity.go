@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 )
 
@@ -26,21 +27,21 @@ type ledger struct {
 	transient int64 // entries that a restart drops
 }
 
-func (l *ledger) add(rule *topicRule, en *entry, sign int64) {
-	l.addSize(rule, en.size, sign)
+func (l *ledger) add(rule *topicRule, en *entrylist.Entry, sign int64) {
+	l.addSize(rule, en.Size, sign)
 	switch {
-	case en.marks.has(markStored):
-		l.stored += sign * diskCost(en.size, 1)
-	case en.marks.has(markSpooled):
-		l.spooled += sign * diskCost(en.size, 1)
+	case en.Flags.Has(entrylist.Stored):
+		l.stored += sign * diskCost(en.Size, 1)
+	case en.Flags.Has(entrylist.Spooled):
+		l.spooled += sign * diskCost(en.Size, 1)
 	}
-	if en.marks.has(markLetter) {
+	if en.Flags.Has(entrylist.Letter) {
 		l.letters += sign
 	}
-	if en.marks.guarantee() == AtMostOnce {
+	if en.Flags.Guarantee() == AtMostOnce {
 		l.fleeting += sign
 	}
-	if en.marks&(markStored|markVolatile) != markStored {
+	if en.Flags&(entrylist.Stored|entrylist.Volatile) != entrylist.Stored {
 		l.transient += sign
 	}
 }
@@ -195,7 +196,7 @@ func (q *Queue) trim(rule *topicRule, e *errands) {
 func (q *Queue) dropOldest(covers func(*topicRule) bool, e *errands) bool {
 	en, ok := q.nextOldest(covers, new(spot))
 	if ok {
-		q.overflow(en.id, e)
+		q.overflow(en.ID, e)
 	}
 	return ok
 }
@@ -212,17 +213,17 @@ type spot struct {
 }
 
 // nextOldest moves on to the next message among those covered. q.mu is held.
-func (q *Queue) nextOldest(covers func(*topicRule) bool, at *spot) (oldest entry, found bool) {
+func (q *Queue) nextOldest(covers func(*topicRule) bool, at *spot) (oldest entrylist.Entry, found bool) {
 	for _, l := range q.lanes {
 		from := &l.ready
 		if at.delayed {
 			from = &l.delayed
 		}
-		if en, ok := from.after(at.id); ok && (!found || en.id < oldest.id) && covers(l.rule) {
+		if en, ok := from.After(at.id); ok && (!found || en.ID < oldest.ID) && covers(l.rule) {
 			oldest, found = en, true
 		}
 	}
-	if at.id = oldest.id; !found && !at.delayed {
+	if at.id = oldest.ID; !found && !at.delayed {
 		at.delayed = true
 		return q.nextOldest(covers, at)
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/topictree"
 )
 
@@ -37,9 +38,9 @@ type receiver struct {
 }
 
 // accepts reports whether r wants m, and with what marks.
-func (r *receiver) accepts(m *Message) (marks, bool) {
+func (r *receiver) accepts(m *Message) (entrylist.Flags, bool) {
 	var want Guarantee
-	var merged marks
+	var merged entrylist.Flags
 	accepted := false
 	for _, s := range r.subs {
 		if !s.selects(m) {
@@ -47,10 +48,10 @@ func (r *receiver) accepts(m *Message) (marks, bool) {
 		}
 		accepted, want = true, max(want, s.Guarantee)
 		if s.KeepRetain && m.Retain {
-			merged = markRetained
+			merged = entrylist.Retained
 		}
 	}
-	return merged | marks(min(want, m.Guarantee)), accepted
+	return merged | entrylist.Flags(min(want, m.Guarantee)), accepted
 }
 
 // The topicIndex finds the subscriptions that match a topic. Publishers reach

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
@@ -57,7 +58,7 @@ func (b *Broker) replayPageBytes() int {
 }
 
 // ask is read for the other partitions.
-func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (selected []entry, err error) {
+func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (selected []entrylist.Entry, err error) {
 	s := r.subscription
 	answer, err := replaying.insist(ctx, r.queue.broker, hub, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
 	if err != nil {
@@ -66,7 +67,7 @@ func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (se
 	*cursor = answer.Cursor
 	for _, m := range answer.Page.messages() {
 		if s.selects(m) {
-			selected = append(selected, entry{id: m.ID, deadline: m.Deadline, msg: m, size: message.SealedSize(m), marks: marks(m.Guarantee)})
+			selected = append(selected, entrylist.Entry{ID: m.ID, Deadline: m.Deadline, Message: m, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee)})
 		}
 	}
 	return selected, nil
@@ -77,10 +78,10 @@ func (b *Broker) replayPage(_ caller, request replayRequest) (replayAnswer, erro
 	entries := b.retained.page(&cursor, b.visibleTo(&subscription{Identity: request.User, Trusted: request.Trusted}))
 	n := 0
 	for bytes := 0; n < len(entries) && bytes < request.Bytes; n++ {
-		bytes += int(entries[n].size)
+		bytes += int(entries[n].Size)
 	}
 	if n < len(entries) {
-		cursor.After, cursor.Done = entries[n].id-1, false
+		cursor.After, cursor.Done = entries[n].ID-1, false
 	}
 	var w binenc.Writer
 	for en, err := range b.loaded(entries[:n]) {
@@ -88,8 +89,8 @@ func (b *Broker) replayPage(_ caller, request replayRequest) (replayAnswer, erro
 			b.log.Error("cannot read a retained message", "error", err)
 			continue
 		}
-		m := en.msg.Copy()
-		m.ID, m.Deadline = en.id, en.deadline
+		m := en.Message.Copy()
+		m.ID, m.Deadline = en.ID, en.Deadline
 		writePublished(&w, m)
 	}
 	return replayAnswer{cursor, page{Messages: w.B}}, nil

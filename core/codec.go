@@ -54,7 +54,7 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 		q := s.delivery.queue
 		w.Uint(q.id)
 		w.Text(q.name)
-		w.Uint(s.delivery.entry.id)
+		w.Uint(s.delivery.entry.ID)
 		w.Byte(byte(s.outcome))
 	}
 }

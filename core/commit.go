@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -182,14 +183,14 @@ func (p *plan) displace(post *post, e *errands) {
 		if s.queue.kind == historyKind && m.Key != "" {
 			s.queue.removeKey(m.Key, e)
 		}
-		if policy := &s.queue.policy; policy.chosenTTL || !s.marks.has(markKept) {
+		if policy := &s.queue.policy; policy.chosenTTL || !s.flags.Has(entrylist.Kept) {
 			s.deadline = withTTL(s.deadline, policy.TTL, e.time())
 		}
 		if m.Group != "" {
-			s.marks |= markGrouped
+			s.flags |= entrylist.Grouped
 		}
 		if m.Death != nil {
-			s.marks |= markLetter
+			s.flags |= entrylist.Letter
 		}
 	}
 }
@@ -243,10 +244,10 @@ func (p *plan) write(post *post) (confirms bool) {
 		confirms = true
 	}
 	for _, s := range p.slotsOf(post) {
-		if s.queue == nil || !s.marks.has(markStored|markSpooled) {
+		if s.queue == nil || !s.flags.Has(entrylist.Stored|entrylist.Spooled) {
 			continue
 		}
-		hold := Hold{Queue: s.queue.id, Deadline: s.deadline, Due: s.due(m), Marks: uint16(s.marks & storedMarks)}
+		hold := Hold{Queue: s.queue.id, Deadline: s.deadline, Due: s.due(m), Marks: uint16(s.flags & entrylist.PersistentFlags)}
 		if s.pin != nil {
 			hold.Pin = s.pin.tag
 		}
@@ -276,9 +277,9 @@ func (p *plan) enqueue(post *post, e *errands) {
 			continue
 		}
 		c := class{rule: s.rule, priority: m.Priority}
-		en := entry{id: m.ID, deadline: s.deadline, size: message.SealedSize(m), marks: s.marks}
-		if !s.marks.has(markStored|markSpooled) || roomy && q.wantsAtHand(p.rules.windowBytes) {
-			en.msg = m
+		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags}
+		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.wantsAtHand(p.rules.windowBytes) {
+			en.Message = m
 			b.memory.Hold(m)
 		}
 		if q.keys != nil && m.Key != "" {
@@ -288,7 +289,7 @@ func (p *plan) enqueue(post *post, e *errands) {
 		switch {
 		case s.pin != nil:
 			s.pin.enter(q, c, en)
-		case q.hopeless(s.rule, en.size):
+		case q.hopeless(s.rule, en.Size):
 			q.die(c, en, Overflowed, e)
 		default:
 			q.place(c, en, s.due(m), e)
@@ -301,7 +302,7 @@ func (p *plan) enqueue(post *post, e *errands) {
 func (p *plan) broadcast(post *post, e *errands) {
 	m := post.message
 	for _, t := range p.taps[post.taps.from:post.taps.to] {
-		t.consumer.push(entry{id: m.ID, deadline: post.deadline, msg: m, size: message.SealedSize(m), marks: t.marks}, e)
+		t.consumer.push(entrylist.Entry{ID: m.ID, Deadline: post.deadline, Message: m, Size: message.SealedSize(m), Flags: t.flags}, e)
 	}
 	if post.astray > 0 {
 		p.broker.countDropped("", NoConsumers, int64(post.astray))
@@ -319,12 +320,12 @@ func (b *Broker) fanOut(ch *channel, m *Message, e *errands) {
 	}
 	stamp(m, e)
 	m.ID = b.nextID()
-	en := entry{id: m.ID, deadline: ch.rule.deadline(m, e.time()), msg: m, size: message.SealedSize(m)}
+	en := entrylist.Entry{ID: m.ID, Deadline: ch.rule.deadline(m, e.time()), Message: m, Size: message.SealedSize(m)}
 	b.memory.Hold(m)
 	for i := range ch.receivers {
 		r := &ch.receivers[i]
 		var ok bool
-		if en.marks, ok = r.accepts(m); ok {
+		if en.Flags, ok = r.accepts(m); ok {
 			r.consumer.push(en, e)
 		}
 	}

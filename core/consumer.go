@@ -3,6 +3,7 @@ package core
 import (
 	"sync/atomic"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 )
 
@@ -177,18 +178,18 @@ func (k *Consumer) ownQueueLocked() *Queue {
 }
 
 // push puts a topic's message straight into the outbox.
-func (k *Consumer) push(en entry, e *errands) {
+func (k *Consumer) push(en entrylist.Entry, e *errands) {
 	if k.buffer.losing() {
 		e.miss(k)
 		return
 	}
 	c := k.client
-	if en.msg != nil {
-		c.broker.memory.Hold(en.msg)
+	if en.Message != nil {
+		c.broker.memory.Hold(en.Message)
 	}
-	k.buffer.fill(en.bufferBytes(), e)
+	k.buffer.fill(bufferBytes(&en), e)
 	c.mu.Lock()
-	if k.gate != 0 && (en.id > k.gate || len(k.withheld) > 0) {
+	if k.gate != 0 && (en.ID > k.gate || len(k.withheld) > 0) {
 		k.withheld = append(k.withheld, item{consumer: k, entry: en})
 	} else {
 		c.add(item{consumer: k, entry: en}, e)
@@ -202,7 +203,7 @@ func (k *Consumer) moveGate(id uint64, e *errands) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k.gate = id
-	for len(k.withheld) > 0 && (id == 0 || k.withheld[0].entry.id <= id) {
+	for len(k.withheld) > 0 && (id == 0 || k.withheld[0].entry.ID <= id) {
 		c.add(k.withheld[0], e)
 		k.withheld[0] = item{}
 		k.withheld = k.withheld[1:]
@@ -312,9 +313,9 @@ func (k *Consumer) close(blamed *Delivery) {
 // dropFleeting drops the ready AtMostOnce messages. q.mu is held.
 func (q *Queue) dropFleeting(e *errands) {
 	for _, l := range q.lanes {
-		for en, ok := l.ready.after(0); ok && q.ledger.fleeting > 0; en, ok = l.ready.after(en.id) {
-			if en.marks.guarantee() == AtMostOnce {
-				l.ready.remove(en.id)
+		for en, ok := l.ready.After(0); ok && q.ledger.fleeting > 0; en, ok = l.ready.After(en.ID) {
+			if en.Flags.Guarantee() == AtMostOnce {
+				l.ready.Remove(en.ID)
 				q.ready--
 				q.drop(l.class, en, noConsumer, e)
 			}

@@ -3,6 +3,8 @@ package core
 import (
 	"context"
 	"sync"
+
+	"bridge/core/internal/entrylist"
 )
 
 // The further reasons for which a message is dropped. They make no dead letter.
@@ -34,7 +36,7 @@ type LetterFunc func(Casualty) *Message
 // commit that writes its letter.
 type death struct {
 	queue     *Queue // nil if no queue held it
-	entry     entry
+	entry     entrylist.Entry
 	reason    Reason
 	detail    string
 	deadStore Address
@@ -44,22 +46,22 @@ type death struct {
 }
 
 // kept reports whether the message must stay in its queue unless its letter is taken.
-func (d *death) kept() bool { return d.entry.marks.has(failureMarks) }
+func (d *death) kept() bool { return d.entry.Flags.Has(entrylist.FailureFlags) }
 
 // die ends an entry that is in no line, by way of the dead store if it has one. q.mu is held.
-func (q *Queue) die(c class, en entry, why Reason, e *errands) {
+func (q *Queue) die(c class, en entrylist.Entry, why Reason, e *errands) {
 	policy := c.rule.over(q.policy.Policy)
 	deadStore := policy.DeadStore
 	if why == Rejected || why == Undeliverable || why == MaxDeliveries {
 		deadStore = policy.FailureStore
 	}
 	if q.kind == bufferKind {
-		en.marks &^= failureMarks // a buffer ends with its connection, so it can hold nothing back
+		en.Flags &^= entrylist.FailureFlags // a buffer ends with its connection, so it can hold nothing back
 	}
 	switch {
 	case q.mirror != nil:
 		q.mirror.end(c, en, late, e) // nothing else can befall it here
-	case en.id <= q.fence:
+	case en.ID <= q.fence:
 		q.purged++
 		q.discard(c, &en, e)
 	case q.archive():
@@ -67,7 +69,7 @@ func (q *Queue) die(c class, en entry, why Reason, e *errands) {
 	case deadStore.IsZero():
 		q.drop(c, en, why, e)
 	case deadStore == QueueAddress(q.name) && q.kind == namedKind:
-		en.marks |= failureMark(why)
+		en.Flags |= entrylist.FailureFlag(why)
 		q.holdLocked(c, en, e)
 	default:
 		q.leaving++
@@ -78,7 +80,7 @@ func (q *Queue) die(c class, en entry, why Reason, e *errands) {
 // depart starts an entry on its way to the dead store. q.mu is held.
 func (q *Queue) depart(d death, e *errands) {
 	if d.kept() {
-		q.reserved.add(d.entry.size, +1) // it may come back
+		q.reserved.add(d.entry.Size, +1) // it may come back
 	}
 	q.leave(d.class, &d.entry)
 	if q.dying == nil {
@@ -95,13 +97,13 @@ func (q *Queue) explain(id uint64, detail string, e *errands) {
 	case detail == "":
 	case m != nil && len(m.settled) > 0 && m.settled[len(m.settled)-1].id == id:
 		m.settled[len(m.settled)-1].detail = detail
-	case len(e.deaths) > 0 && e.deaths[len(e.deaths)-1].entry.id == id:
+	case len(e.deaths) > 0 && e.deaths[len(e.deaths)-1].entry.ID == id:
 		e.deaths[len(e.deaths)-1].detail = detail
 	}
 }
 
 // drop ends an entry that is in no line, with no letter. q.mu is held.
-func (q *Queue) drop(c class, en entry, why Reason, e *errands) {
+func (q *Queue) drop(c class, en entrylist.Entry, why Reason, e *errands) {
 	q.discard(c, &en, e)
 	q.countDrop(why)
 }
@@ -118,7 +120,7 @@ func (b *Broker) lose(m *Message, why Reason, deadStore Address, e *errands) {
 		return
 	}
 	b.memory.Hold(m)
-	e.deaths = append(e.deaths, death{entry: entry{id: m.ID, msg: m}, reason: why, deadStore: deadStore})
+	e.deaths = append(e.deaths, death{entry: entrylist.Entry{ID: m.ID, Message: m}, reason: why, deadStore: deadStore})
 }
 
 // bury moves each death to its dead store. The caller holds no lock.
@@ -165,7 +167,7 @@ func (j *journal) behind() bool {
 func (b *Broker) move(p *plan, d death, e *errands) {
 	m, err := b.loadOne(d.entry)
 	if m == nil {
-		b.log.Error("cannot read a message for its dead store", "id", d.entry.id, "error", err)
+		b.log.Error("cannot read a message for its dead store", "id", d.entry.ID, "error", err)
 		d.countAs(b, damaged)
 		d.done()
 		return
@@ -212,7 +214,7 @@ func (b *Broker) letterOf(d *death, m *Message, e *errands) *Tx {
 func (d death) casualty(m *Message, e *errands) Casualty {
 	c := Casualty{
 		Message: m, Reason: d.reason, Detail: d.detail, Origin: m.To, DeadStore: d.deadStore,
-		Deliveries: int(d.entry.failures), Delivered: d.entry.marks.has(markDelivered), At: e.time(),
+		Deliveries: int(d.entry.Failures), Delivered: d.entry.Flags.Has(entrylist.Delivered), At: e.time(),
 	}
 	if d.queue != nil && d.queue.kind != bufferKind {
 		c.Origin = QueueAddress(d.queue.name)
@@ -224,7 +226,7 @@ func (d death) casualty(m *Message, e *errands) Casualty {
 // letter's. After a crash between the two it is held, and the letter is written then.
 func (d death) record(e *errands) {
 	if d.kept() {
-		e.change(d.entry.marks, Change{ID: d.entry.id, Hold: d.entry.hold(d.queue.id)})
+		e.change(d.entry.Flags, Change{ID: d.entry.ID, Hold: holdOf(&d.entry, d.queue.id)})
 	}
 }
 
@@ -261,7 +263,7 @@ func (d death) arriveLocked() {
 		q.leaving--
 	}
 	if d.kept() {
-		q.reserved.add(d.entry.size, -1)
+		q.reserved.add(d.entry.Size, -1)
 		q.left.fire()
 	}
 }

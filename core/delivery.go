@@ -3,6 +3,8 @@ package core
 import (
 	"sync"
 	"sync/atomic"
+
+	"bridge/core/internal/entrylist"
 )
 
 // The states of a Delivery. The last gate moves it from offered to sent, with no
@@ -21,7 +23,7 @@ type Delivery struct {
 	queue    *Queue // nil if it went straight from a topic to the outbox
 	consumer *Consumer
 	class    class
-	entry    entry
+	entry    entrylist.Entry
 	message  *Message // set during Encode
 	state    atomic.Uint32
 	pin      uint16
@@ -38,7 +40,7 @@ var slabs = sync.Pool{New: func() any { return new([]Delivery) }}
 const slabDeliveries = 32
 
 // newDelivery returns a delivery that k holds. q.mu is held.
-func newDelivery(q *Queue, k *Consumer, c class, en entry) *Delivery {
+func newDelivery(q *Queue, k *Consumer, c class, en entrylist.Entry) *Delivery {
 	slab, _ := slabs.Get().(*[]Delivery)
 	if len(*slab) == 0 {
 		*slab = make([]Delivery, slabDeliveries)
@@ -47,17 +49,17 @@ func newDelivery(q *Queue, k *Consumer, c class, en entry) *Delivery {
 	*slab = (*slab)[1:]
 	slabs.Put(slab)
 
-	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.marks.guarantee())
+	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.Flags.Guarantee())
 	if k.held.push(d); k.client.proxy != nil {
-		k.client.proxy.held[en.id] = d
+		k.client.proxy.held[en.ID] = d
 	}
 	return d
 }
 
 // takeEntry returns a settled delivery's entry, and drops its own reference to the message.
-func (d *Delivery) takeEntry() entry {
+func (d *Delivery) takeEntry() entrylist.Entry {
 	en := d.entry
-	d.entry.msg = nil
+	d.entry.Message = nil
 	return en
 }
 
@@ -65,7 +67,7 @@ func (d *Delivery) takeEntry() entry {
 func (d *Delivery) Message() *Message { return d.message }
 
 // ID returns the message's id, which is the same on redelivery.
-func (d *Delivery) ID() uint64 { return d.entry.id }
+func (d *Delivery) ID() uint64 { return d.entry.ID }
 
 // Address returns the named queue that the delivery comes from, or else where
 // the message was sent. It may be called only during Encode.
@@ -81,21 +83,21 @@ func (d *Delivery) NeedsAck() bool { return d.needsAck }
 
 // Guarantee returns the weakest of the message's, the subscription's and the consumer's.
 func (d *Delivery) Guarantee() Guarantee {
-	return min(d.entry.marks.guarantee(), d.consumer.options.Guarantee)
+	return min(d.entry.Flags.Guarantee(), d.consumer.options.Guarantee)
 }
 
 // Deadline returns when the message expires for this consumer, by its own deadline or a rule.
-func (d *Delivery) Deadline() Instant { return d.entry.deadline }
+func (d *Delivery) Deadline() Instant { return d.entry.Deadline }
 
 // Redelivered reports whether the message may have been on the wire before.
-func (d *Delivery) Redelivered() bool { return d.entry.marks.has(markDelivered) }
+func (d *Delivery) Redelivered() bool { return d.entry.Flags.Has(entrylist.Delivered) }
 
 // Retained reports whether the message was Replayed, or is a live one with
 // Retain that a subscription with KeepRetain selected.
-func (d *Delivery) Retained() bool { return d.entry.marks.has(markRetained | markReplayed) }
+func (d *Delivery) Retained() bool { return d.entry.Flags.Has(entrylist.Retained | entrylist.Replayed) }
 
 // Replayed reports whether this is a retained message that a new subscription asked for.
-func (d *Delivery) Replayed() bool { return d.entry.marks.has(markReplayed) }
+func (d *Delivery) Replayed() bool { return d.entry.Flags.Has(entrylist.Replayed) }
 
 // A deliveryList holds a consumer's unsettled deliveries, oldest first.
 type deliveryList struct {

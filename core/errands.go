@@ -1,5 +1,7 @@
 package core
 
+import "bridge/core/internal/entrylist"
+
 // errands are what a step decides under a lock and does after releasing it.
 type errands struct {
 	now     Instant
@@ -42,11 +44,11 @@ func (e *errands) countMissed() {
 }
 
 // change notes a change to the record of an entry with these marks, if it has one.
-func (e *errands) change(m marks, c Change) {
+func (e *errands) change(flags entrylist.Flags, c Change) {
 	switch {
-	case m.has(markStored):
+	case flags.Has(entrylist.Stored):
 		e.changes = append(e.changes, c)
-	case m.has(markSpooled):
+	case flags.Has(entrylist.Spooled):
 		e.spooled = append(e.spooled, c)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"bridge/core/internal/entrylist"
 )
 
 // sweepStep is how many holds a sweep releases in one commit, so that it delays no confirmation for long.
@@ -119,7 +121,7 @@ func (q *Queue) detach(e *errands) int64 {
 		default:
 			q.ledger.add(d.class.rule, &d.entry, +1)
 			if d.excused {
-				q.ledger.addSize(d.class.rule, d.entry.size, -1)
+				q.ledger.addSize(d.class.rule, d.entry.Size, -1)
 			}
 		}
 	}
@@ -129,8 +131,8 @@ func (q *Queue) detach(e *errands) int64 {
 	if lanes := q.lanes; q.ready+q.delayed+q.held.count > 0 {
 		q.broker.spawn(func(ctx context.Context) {
 			for _, l := range lanes {
-				for _, line := range l.lines() {
-					q.broker.sweep(ctx, q.id, line)
+				for _, list := range l.lists() {
+					q.broker.sweep(ctx, q.id, list)
 				}
 			}
 		})
@@ -145,9 +147,9 @@ func (q *Queue) detach(e *errands) int64 {
 }
 
 // sweep releases a line's entries. If it is cut short, the next start finds the rest behind the fence.
-func (b *Broker) sweep(ctx context.Context, queue uint64, l *line) {
+func (b *Broker) sweep(ctx context.Context, queue uint64, l *entrylist.List) {
 	var e errands
-	l.drain(func(entries []entry) bool {
+	l.Drain(func(entries []entrylist.Entry) bool {
 		for i := range entries {
 			b.forget(queue, &entries[i], &e)
 		}
@@ -184,7 +186,7 @@ func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, e
 }
 
 // remove looks only at entries that have all of the marks. For an archive, the caller syncs.
-func (q *Queue) remove(ctx context.Context, required marks, match Selector) (removed int64, err error) {
+func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Selector) (removed int64, err error) {
 	// Offers stop meanwhile: a message could otherwise slip out before its turn is looked at.
 	q.locked(func(e *errands) {
 		q.purging++
@@ -196,11 +198,11 @@ func (q *Queue) remove(ctx context.Context, required marks, match Selector) (rem
 	defer func() { err = cmp.Or(err, q.endPurge(removed > 0), unreached) }()
 	for page := range q.pages(0) {
 		var doomed []uint64
-		for en, err := range q.broker.loaded(slices.DeleteFunc(page, func(en entry) bool { return en.marks&required != required })) {
+		for en, err := range q.broker.loaded(slices.DeleteFunc(page, func(en entrylist.Entry) bool { return en.Flags&required != required })) {
 			if err != nil {
 				q.broker.log.Error("a purge cannot read a message, and leaves it", "queue", q.name, "error", err)
-			} else if match(en.msg) {
-				doomed = append(doomed, en.id)
+			} else if match(en.Message) {
+				doomed = append(doomed, en.ID)
 			}
 		}
 		q.locked(func(e *errands) {
@@ -256,7 +258,7 @@ func (b *Broker) removeLettersHere(ctx caller, origin Address) (int64, error) {
 		if letters == 0 {
 			continue
 		}
-		removed, err := q.remove(ctx, markLetter, func(m *Message) bool { return m.ID <= last && m.Death.Origin == origin })
+		removed, err := q.remove(ctx, entrylist.Letter, func(m *Message) bool { return m.ID <= last && m.Death.Origin == origin })
 		if total += removed; err != nil {
 			return total, err
 		}

@@ -1,6 +1,10 @@
 package core
 
-import "time"
+import (
+	"time"
+
+	"bridge/core/internal/entrylist"
+)
 
 const (
 	// heldRetry is how long a queue waits before it offers a held message's letter again.
@@ -22,31 +26,9 @@ type heldMessages struct {
 	after   uint64 // where that begins, so that a letter that can never fit holds up no other
 }
 
-func failureMark(why Reason) marks {
-	switch why {
-	case Rejected:
-		return markRejected
-	case MaxDeliveries:
-		return markExhausted
-	default:
-		return markUndeliverable
-	}
-}
-
-func (m marks) failure() Reason {
-	switch {
-	case m.has(markRejected):
-		return Rejected
-	case m.has(markExhausted):
-		return MaxDeliveries
-	default:
-		return Undeliverable
-	}
-}
-
 // fail ends an entry that is in no line with a letter that must not be lost. q.mu is held.
-func (q *Queue) fail(c class, en entry, why Reason, e *errands) {
-	en.marks |= failureMark(why)
+func (q *Queue) fail(c class, en entrylist.Entry, why Reason, e *errands) {
+	en.Flags |= entrylist.FailureFlag(why)
 	q.die(c, en, why, e)
 }
 
@@ -62,7 +44,7 @@ func (d death) conclude(taken bool, e *errands) {
 	defer q.mu.Unlock()
 	d.arriveLocked()
 	q.ledger.add(d.class.rule, &d.entry, +1)
-	if d.entry.id <= q.fence {
+	if d.entry.ID <= q.fence {
 		q.purged++
 		q.discard(d.class, &d.entry, e)
 		return
@@ -76,20 +58,20 @@ func (d death) conclude(taken bool, e *errands) {
 		if q.held.details == nil {
 			q.held.details = make(map[uint64]string)
 		}
-		q.held.details[d.entry.id] = d.detail
+		q.held.details[d.entry.ID] = d.detail
 	}
 }
 
 // holdLocked keeps an entry that has a failure mark and is in no line.
-func (q *Queue) holdLocked(c class, en entry, e *errands) {
-	e.change(en.marks, Change{ID: en.id, Hold: en.hold(q.id)})
+func (q *Queue) holdLocked(c class, en entrylist.Entry, e *errands) {
+	e.change(en.Flags, Change{ID: en.ID, Hold: holdOf(&en, q.id)})
 	q.placeHeldLocked(c, en)
-	q.broker.tallies.add(tallyKey{queue: q.name, reason: en.marks.failure(), held: true}, 1)
+	q.broker.tallies.add(tallyKey{queue: q.name, reason: en.Flags.Failure(), held: true}, 1)
 }
 
-func (q *Queue) placeHeldLocked(c class, en entry) {
-	en.deadline = 0
-	q.lane(c).held.insert(en)
+func (q *Queue) placeHeldLocked(c class, en entrylist.Entry) {
+	en.Deadline = 0
+	q.lane(c).held.Insert(en)
 	q.held.count++
 	q.held.batch, q.held.retryAt = 0, Now().Add(heldRetry)
 	q.wakeAt(q.held.retryAt)
@@ -115,30 +97,30 @@ func (q *Queue) retryHeldLocked(e *errands) {
 		if deadStore == QueueAddress(q.name) {
 			return // only a new rule can change that, and it starts the next attempt
 		}
-		l.held.remove(en.id)
+		l.held.Remove(en.ID)
 		h.count--
-		detail := h.details[en.id]
-		delete(h.details, en.id)
+		detail := h.details[en.ID]
+		delete(h.details, en.ID)
 		if deadStore.IsZero() {
-			q.drop(l.class, en, en.marks.failure(), e)
+			q.drop(l.class, en, en.Flags.Failure(), e)
 			continue
 		}
 		h.retrying++
-		q.depart(death{entry: en, reason: en.marks.failure(), detail: detail, deadStore: deadStore, class: l.class, retried: true}, e)
+		q.depart(death{entry: en, reason: en.Flags.Failure(), detail: detail, deadStore: deadStore, class: l.class, retried: true}, e)
 	}
 	h.batch = min(2*h.batch+1, workStep)
 	q.wakeAt(e.time())
 }
 
 // nextHeldLocked returns the held entries in turn. There is at least one.
-func (q *Queue) nextHeldLocked() (from *lane, next entry) {
+func (q *Queue) nextHeldLocked() (from *lane, next entrylist.Entry) {
 	for from == nil {
 		for _, l := range q.lanes {
-			if en, ok := l.held.after(q.held.after); ok && (from == nil || en.id < next.id) {
+			if en, ok := l.held.After(q.held.after); ok && (from == nil || en.ID < next.ID) {
 				from, next = l, en
 			}
 		}
-		q.held.after = next.id
+		q.held.after = next.ID
 	}
 	return from, next
 }

@@ -29,8 +29,8 @@ func (q *Queue) removeKey(key string, e *errands) {
 	if q.keys == nil || int64(len(q.keys)) > 2*q.ready {
 		q.keys = make(map[string]uint64)
 		for en, err := range q.broker.loaded(q.waiting(0, int(q.ready))) {
-			if err == nil && en.msg.Key != "" {
-				q.keys[strings.Clone(en.msg.Key)] = en.id
+			if err == nil && en.Message.Key != "" {
+				q.keys[strings.Clone(en.Message.Key)] = en.ID
 			}
 		}
 	}
@@ -75,7 +75,7 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 	if err := TopicAddress(topic).Check(); err != nil {
 		return false, err
 	}
-	found := b.retained.clearIf(topic, func(m *retainedMessage) bool { return m.id == id }) > 0
+	found := b.retained.clearIf(topic, func(m *retainedMessage) bool { return m.ID == id }) > 0
 	for _, q := range b.historiesOf(topic) {
 		q.locked(func(e *errands) { found = q.purgeOne(id, e) || found })
 		q.deleteIfSpent()
@@ -93,9 +93,9 @@ func (b *Broker) ClearTopics(ctx context.Context, filter string, allowed func(to
 	cleared := make(map[uint64]bool) // one message can be in all three
 	b.retained.clearIf(filter, func(m *retainedMessage) bool {
 		if allowed(m.topic) {
-			cleared[m.id] = true
+			cleared[m.ID] = true
 		}
-		return cleared[m.id]
+		return cleared[m.ID]
 	})
 	b.mu.RLock()
 	archives := slices.Collect(maps.Values(b.logs))

@@ -3,6 +3,8 @@ package core
 import (
 	"container/heap"
 	"iter"
+
+	"bridge/core/internal/entrylist"
 )
 
 // HistoryBefore returns the history under a filter with ids below before, newest first. It reads at
@@ -44,7 +46,7 @@ type historyCursor struct {
 
 type historyHead struct {
 	queue *Queue
-	entry entry
+	entry entrylist.Entry
 }
 
 func (c *historyCursor) Len() int           { return len(c.heads) }
@@ -57,18 +59,18 @@ func (c *historyCursor) Pop() any {
 	return nil
 }
 
-func (c *historyCursor) precedes(a, b entry) bool { return a.id < b.id != c.backwards }
+func (c *historyCursor) precedes(a, b entrylist.Entry) bool { return a.ID < b.ID != c.backwards }
 
 // take returns as many of the next entries as are loaded at once.
-func (c *historyCursor) take() (run []entry) {
+func (c *historyCursor) take() (run []entrylist.Entry) {
 	now := Now()
 	for size := uint32(0); c.Len() > 0 && len(run) < loadEntries && size < loadBytes; {
 		head := &c.heads[0]
-		if !head.entry.deadline.Passed(now) {
+		if !head.entry.Deadline.Passed(now) {
 			run = append(run, head.entry)
-			size += head.entry.size
+			size += head.entry.Size
 		}
-		if en, ok := c.next(head.queue, head.entry.id); ok {
+		if en, ok := c.next(head.queue, head.entry.ID); ok {
 			head.entry = en
 			heap.Fix(c, 0)
 		} else {
@@ -79,19 +81,19 @@ func (c *historyCursor) take() (run []entry) {
 }
 
 // next returns the entry of q that follows an id in the cursor's direction.
-func (c *historyCursor) next(q *Queue, id uint64) (nearest entry, found bool) {
-	step := (*line).after
+func (c *historyCursor) next(q *Queue, id uint64) (nearest entrylist.Entry, found bool) {
+	step := (*entrylist.List).After
 	if c.backwards {
-		step = (*line).before
+		step = (*entrylist.List).Before
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, l := range q.lanes {
-		for _, entries := range [...]*line{&l.ready, &l.delayed} {
+		for _, entries := range [...]*entrylist.List{&l.ready, &l.delayed} {
 			if en, ok := step(entries, id); ok && (!found || c.precedes(en, nearest)) {
 				nearest, found = en, true
 			}
 		}
 	}
-	return nearest, found && (c.backwards || nearest.id <= c.last)
+	return nearest, found && (c.backwards || nearest.ID <= c.last)
 }

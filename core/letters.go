@@ -36,7 +36,7 @@ func (l *letterQueue) take() []death {
 	defer l.mu.Unlock()
 	n, bytes := 0, 0
 	for n < min(len(l.waiting), loadEntries) && bytes < pageBytes {
-		bytes += int(l.waiting[n].entry.size)
+		bytes += int(l.waiting[n].entry.Size)
 		n++
 	}
 	run := l.waiting[:n:n]

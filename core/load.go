@@ -5,6 +5,7 @@ import (
 	"sync"
 	"weak"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -22,19 +23,19 @@ type largeLoads struct {
 }
 
 // load fills in the messages of entries that are on disk. One that is gone or damaged stays nil.
-func (b *Broker) load(entries []entry) error {
+func (b *Broker) load(entries []entrylist.Entry) error {
 	var failure error
 	for _, j := range [...]*journal{b.store, b.temp} {
-		var small []*entry
+		var small []*entrylist.Entry
 		var ids []uint64
 		for i := range entries {
 			var err error
 			switch en := &entries[i]; {
-			case en.msg != nil || b.journalOf(en.marks) != j:
-			case en.size >= largeBytes:
-				en.msg, err = b.loadLarge(j, en)
+			case en.Message != nil || b.journalOf(en.Flags) != j:
+			case en.Size >= largeBytes:
+				en.Message, err = b.loadLarge(j, en)
 			default:
-				small, ids = append(small, en), append(ids, en.id)
+				small, ids = append(small, en), append(ids, en.ID)
 			}
 			if err != nil {
 				failure = err
@@ -48,25 +49,25 @@ func (b *Broker) load(entries []entry) error {
 			failure = err
 		}
 		for i, en := range small {
-			en.msg = loaded[i]
+			en.Message = loaded[i]
 		}
 	}
 	return failure
 }
 
 // loadOne returns en's message, or nil if it is gone or damaged.
-func (b *Broker) loadOne(en entry) (*Message, error) {
-	one := [1]entry{en}
+func (b *Broker) loadOne(en entrylist.Entry) (*Message, error) {
+	one := [1]entrylist.Entry{en}
 	err := b.load(one[:])
-	return one[0].msg, err
+	return one[0].Message, err
 }
 
 // loadLarge waits only for other loads, so a queue's lock may be held.
-func (b *Broker) loadLarge(j *journal, en *entry) (*Message, error) {
-	loads, size := &b.memory.loads, int64(en.size)
+func (b *Broker) loadLarge(j *journal, en *entrylist.Entry) (*Message, error) {
+	loads, size := &b.memory.loads, int64(en.Size)
 	for {
 		finished := loads.finished.next()
-		m, begun := loads.begin(en.id, size, b.Limits().Memory/16)
+		m, begun := loads.begin(en.ID, size, b.Limits().Memory/16)
 		if m != nil {
 			return m, nil
 		}
@@ -78,11 +79,11 @@ func (b *Broker) loadLarge(j *journal, en *entry) (*Message, error) {
 	b.memory.Add(size)
 	defer b.memory.Free(size)
 	var one [1]*Message
-	err := j.load([]uint64{en.id}, one[:])
+	err := j.load([]uint64{en.ID}, one[:])
 	if m := one[0]; m != nil {
 		message.Seal(m)
 	}
-	loads.end(en.id, size, one[0])
+	loads.end(en.ID, size, one[0])
 	return one[0], err
 }
 
@@ -123,4 +124,15 @@ func (l *largeLoads) forget(id uint64) {
 	if l.copies[id].Value() == nil {
 		delete(l.copies, id)
 	}
+}
+
+// journalOf returns the journal that has a message with these marks, or nil.
+func (b *Broker) journalOf(flags entrylist.Flags) *journal {
+	switch {
+	case flags.Has(entrylist.Stored):
+		return b.store
+	case flags.Has(entrylist.Spooled):
+		return b.temp
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"bridge/core/internal/entrylist"
 	"bridge/internal/binenc"
 )
 
@@ -111,20 +112,20 @@ func (t *trunk) mirror(number uint64) *mirror {
 }
 
 func (t *trunk) onDelivery(number uint64, r *binenc.Reader) {
-	en := entry{deadline: Instant(r.Int()), marks: marks(r.Byte()) & travellingMarks, size: uint32(r.Uint()), msg: readPublished(r)}
-	en.id = en.msg.ID
+	en := entrylist.Entry{Deadline: Instant(r.Int()), Flags: entrylist.Flags(r.Byte()) & remoteFlags, Size: uint32(r.Uint()), Message: readPublished(r)}
+	en.ID = en.Message.ID
 	m := t.mirror(number)
 	if m == nil || r.Err() != nil {
 		return
 	}
-	q, c := m.queue, class{priority: en.msg.Priority}
+	q, c := m.queue, class{priority: en.Message.Priority}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if m.consumer.stopped {
 		return // the proxy takes it back when it hears of that
 	}
-	t.broker.memory.Hold(en.msg)
-	m.owed += en.offeredBytes()
+	t.broker.memory.Hold(en.Message)
+	m.owed += offeredBytes(&en)
 	q.admit(c, &en, &t.errands)
 	q.place(c, en, 0, &t.errands)
 	if n := len(t.filled); n == 0 || t.filled[n-1] != q {
@@ -163,10 +164,10 @@ func (t *trunk) endMirrors() {
 // The methods below need the queue's lock.
 
 // end lets go of an entry that is in no line, and notes its outcome for the next report.
-func (m *mirror) end(c class, en entry, o outcome, e *errands) {
+func (m *mirror) end(c class, en entrylist.Entry, o outcome, e *errands) {
 	m.queue.discard(c, &en, e)
 	if o != handedOver {
-		m.settled = append(m.settled, ending{id: en.id, outcome: o})
+		m.settled = append(m.settled, ending{id: en.ID, outcome: o})
 	}
 }
 
@@ -174,8 +175,8 @@ func (m *mirror) end(c class, en entry, o outcome, e *errands) {
 func (m *mirror) giveBack(e *errands) {
 	q := m.queue
 	for _, l := range q.lanes {
-		for en, ok := l.ready.after(0); ok; en, ok = l.ready.after(0) {
-			l.ready.remove(en.id)
+		for en, ok := l.ready.After(0); ok; en, ok = l.ready.After(0) {
+			l.ready.Remove(en.ID)
 			q.ready--
 			q.discard(l.class, &en, e)
 		}
@@ -207,7 +208,7 @@ func (m *mirror) report() {
 			w.Text(s.detail)
 		}
 		for d := k.held.first; m.recalled && d != nil; d = d.next {
-			w.Uint(d.entry.id)
+			w.Uint(d.entry.ID)
 		}
 	})
 	if len(m.settled) > 0 || k.stopped {
@@ -221,3 +222,6 @@ func (m *mirror) report() {
 		t.mu.Unlock()
 	}
 }
+
+// remoteFlags are those that an entry keeps in another partition.
+const remoteFlags = entrylist.GuaranteeFlags | entrylist.Retained | entrylist.Replayed | entrylist.Delivered

@@ -48,11 +48,11 @@ func (q *Queue) excuseLocked(d *Delivery, e *errands) {
 	d.excused = true
 	d.consumer.excused++
 	q.excused++
-	q.ledger.addSize(d.class.rule, d.entry.size, -1)
+	q.ledger.addSize(d.class.rule, d.entry.Size, -1)
 	q.left.fire()
 	d.consumer.client.returnCredit(e)
 	if m := q.mirror; m != nil {
-		m.settled = append(m.settled, ending{id: d.entry.id, outcome: excused})
+		m.settled = append(m.settled, ending{id: d.entry.ID, outcome: excused})
 	}
 }
 

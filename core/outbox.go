@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -90,10 +91,10 @@ var mails = sync.Pool{New: func() any { return new(mail) }}
 
 // An item is a delivery from a queue, a message straight from a topic, or a control frame.
 type item struct {
-	delivery *Delivery // from a queue
-	consumer *Consumer // straight from a topic
-	entry    entry     // of either; for a frame, size alone is set, and id if it waits for other partitions
-	ticket   ticket    // what a frame or a delivery waits for
+	delivery *Delivery       // from a queue
+	consumer *Consumer       // straight from a topic
+	entry    entrylist.Entry // of either; for a frame, size alone is set, and id if it waits for other partitions
+	ticket   ticket          // what a frame or a delivery waits for
 }
 
 func (it *item) isFrame() bool { return it.delivery == nil && it.consumer == nil }
@@ -109,7 +110,7 @@ func (o *outbox) open() *mail {
 func (c *Client) add(it item, e *errands) {
 	o := &c.outbox
 	if it.delivery == nil {
-		o.topicBytes += it.entry.heldBytes()
+		o.topicBytes += heldBytes(&it.entry)
 	}
 	if o.ahead > 0 {
 		o.withheld = append(o.withheld, it)
@@ -125,11 +126,11 @@ func (c *Client) add(it item, e *errands) {
 }
 
 // heldBytes returns the memory that an entry keeps in use.
-func (en *entry) heldBytes() int64 {
-	if en.msg == nil {
+func heldBytes(en *entrylist.Entry) int64 {
+	if en.Message == nil {
 		return 0
 	}
-	return int64(en.size) + message.Overhead
+	return int64(en.Size) + message.Overhead
 }
 
 func (c *Client) promise(e *errands) {
@@ -165,8 +166,8 @@ func (c *Client) queueFrame(frame []byte, t ticket, confirms bool, e *errands) {
 		m.items = append(m.items, item{ticket: t})
 	}
 	en := &m.items[len(m.items)-1].entry
-	if en.size += uint32(len(frame)); confirms && c.incurred > 0 {
-		en.id = 1
+	if en.Size += uint32(len(frame)); confirms && c.incurred > 0 {
+		en.ID = 1
 	}
 	m.count(&c.broker.memory)
 	e.demand = max(e.demand, t)
@@ -263,7 +264,7 @@ func (c *Client) deliver(d *Delivery, e *errands) {
 	if d.replayed != nil {
 		it.entry = d.replayed.entry
 	}
-	if m := it.entry.msg; m != nil {
+	if m := it.entry.Message; m != nil {
 		c.broker.memory.Hold(m)
 	}
 	c.mu.Lock()
@@ -272,7 +273,7 @@ func (c *Client) deliver(d *Delivery, e *errands) {
 }
 
 // offeredBytes is what an entry from a queue counts for in an outbox.
-func (en *entry) offeredBytes() int64 { return int64(en.size) + itemBytes }
+func offeredBytes(en *entrylist.Entry) int64 { return int64(en.Size) + itemBytes }
 
 // withhold keeps bytes counted after they are written to a trunk, which takes any amount, until repay.
 func (c *Client) withhold(bytes int64) {

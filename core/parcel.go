@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
@@ -96,7 +97,7 @@ func (m *mesh) postParts(p *plan, s *split, like parcel, v *verdict, e *errands)
 // wrap adds a parcel for p to a transaction.
 func (p *peer) wrap(tx *Tx, body []byte, g Guarantee) {
 	m := &Message{To: QueueAddress(p.outbox.name), Body: body, Guarantee: g}
-	tx.sends = append(tx.sends, send{message: m, queue: p.outbox, marks: marks(g)})
+	tx.sends = append(tx.sends, send{message: m, queue: p.outbox, flags: entrylist.Flags(g)})
 }
 
 // commitParcels commits a transaction that ends in one parcel for each of some partitions. office.mu is held.
@@ -116,7 +117,7 @@ func (m *mesh) commitParcels(p *plan, tx *Tx, to partitionSet, u urgency, v *ver
 type courier struct{ trunk *trunk }
 
 func (c courier) Encode(out *Buffer, d *Delivery) error {
-	c.trunk.client.withhold(d.entry.offeredBytes())
+	c.trunk.client.withhold(offeredBytes(&d.entry))
 	c.trunk.mu.Lock()
 	c.trunk.parcels[d.ID()] = d
 	c.trunk.mu.Unlock()
@@ -220,7 +221,7 @@ func (t *trunk) onReceipt(id uint64, r *binenc.Reader) {
 	}
 	t.mesh.office.mu.Unlock()
 	if d != nil {
-		t.client.repay(d.entry.offeredBytes(), &t.errands)
+		t.client.repay(offeredBytes(&d.entry), &t.errands)
 		t.client.Ack(d)
 	}
 }
@@ -281,7 +282,7 @@ func (m *mesh) postLetter(p *plan, d death, s *split, e *errands) {
 	}
 	defer d.done()
 	d.forget(b, e)
-	d.entry.msg = nil // the verdict may take a whole failover
+	d.entry.Message = nil // the verdict may take a whole failover
 	v := &verdict{pending: 1, then: func(taken bool, _ *errands) { d.count(b, taken) }}
 	err := m.postParts(p, s, parcel{kind: letterParcel}, v, e)
 	v.count(err == nil && s.keep.has(b.partition), e)

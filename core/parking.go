@@ -49,10 +49,10 @@ func (p parkedItem) isSettlement() bool { return p.settlement.delivery != nil }
 func (p parkedItem) freed() (bytes int64) {
 	switch {
 	case p.isSettlement():
-		return diskCost(p.settlement.delivery.entry.size, 1)
+		return diskCost(p.settlement.delivery.entry.Size, 1)
 	case p.tx != nil && len(p.tx.sends) == 0:
 		for _, s := range p.tx.settlements {
-			bytes += diskCost(s.delivery.entry.size, 1)
+			bytes += diskCost(s.delivery.entry.Size, 1)
 		}
 	}
 	return bytes

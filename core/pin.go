@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"bridge/core/internal/entrylist"
 )
 
 // Pin is called during Encode. It commits a delivery to a session under a tag that
@@ -34,18 +36,18 @@ func (d *Delivery) Pin(session *Consumer, tag uint16) (*Delivery, error) {
 		return nil, errClientClosed
 	}
 	d.pin = tag
-	hold := d.entry.hold(q.id)
+	hold := holdOf(&d.entry, q.id)
 	hold.Pin = tag
-	e.change(d.entry.marks, Change{ID: d.entry.id, Hold: hold})
+	e.change(d.entry.Flags, Change{ID: d.entry.ID, Hold: hold})
 	return d, nil
 }
 
 // moveTo acks d and pins a copy of its message in the session's own backlog, in one commit.
 func (d *Delivery) moveTo(session *Consumer, tag uint16, e *errands) (*Delivery, error) {
 	m := d.message.Copy()
-	m.To, m.Deadline, m.Due = d.Address(), d.entry.deadline, 0
+	m.To, m.Deadline, m.Due = d.Address(), d.entry.Deadline, 0
 	pin := &pinning{session: session, tag: tag}
-	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), marks: d.entry.marks & (guaranteeMarks | markRetained | markReplayed), pin: pin}}}
+	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), flags: d.entry.Flags & (entrylist.GuaranteeFlags | entrylist.Retained | entrylist.Replayed), pin: pin}}}
 	tx.Ack(d)
 	// It fails only if the consumer, the session or the broker is ending.
 	if session.client.force(tx, e) != nil || pin.delivery == nil {
@@ -76,7 +78,7 @@ type pinning struct {
 }
 
 // enter makes the delivery, or leaves it for the next consumer if the session has closed. q.mu is held.
-func (p *pinning) enter(q *Queue, c class, en entry) {
+func (p *pinning) enter(q *Queue, c class, en entrylist.Entry) {
 	if p.session.stopped {
 		q.keepPinned(c, en, p.tag)
 		return
@@ -102,8 +104,8 @@ func (q *Queue) Pins() []uint16 {
 }
 
 // keepPinned puts a pinned entry in its place among those that wait for a consumer. q.mu is held.
-func (q *Queue) keepPinned(c class, en entry, tag uint16) {
-	at, _ := slices.BinarySearchFunc(q.pinned, en, func(d *Delivery, en entry) int { return byID(d.entry, en) })
+func (q *Queue) keepPinned(c class, en entrylist.Entry, tag uint16) {
+	at, _ := slices.BinarySearchFunc(q.pinned, en, func(d *Delivery, en entrylist.Entry) int { return entrylist.ByID(d.entry, en) })
 	q.pinned = slices.Insert(q.pinned, at, &Delivery{class: c, entry: en, pin: tag})
 }
 
@@ -111,7 +113,7 @@ func (q *Queue) keepPinned(c class, en entry, tag uint16) {
 func (q *Queue) offerPinned(k *Consumer, e *errands) bool {
 	for len(q.pinned) > 0 {
 		waiting := q.pinned[0]
-		if !k.hasCredit() || !k.client.reserve(k, waiting.entry.size, k.needsAck(waiting.entry.marks.guarantee())) {
+		if !k.hasCredit() || !k.client.reserve(k, waiting.entry.Size, k.needsAck(waiting.entry.Flags.Guarantee())) {
 			return false
 		}
 		q.pinned[0], q.pinned = nil, q.pinned[1:]

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -44,14 +45,14 @@ type slot struct {
 	queue    *Queue // nil once it is left out
 	rule     *topicRule
 	deadline Instant
-	marks    marks
+	flags    entrylist.Flags
 	pin      *pinning
 }
 
 // A tap is a consumer that gets a message with no queue in between.
 type tap struct {
 	consumer *Consumer
-	marks    marks
+	flags    entrylist.Flags
 }
 
 // errStalePlan means that a queue was deleted between planning and locking.
@@ -118,17 +119,17 @@ func (p *plan) aim(s send, e *errands) (err error) {
 		if s.queue, err = p.broker.existing(s.into); err != nil {
 			return err
 		}
-		switch s.marks = marks(m.Guarantee); {
+		switch s.flags = entrylist.Flags(m.Guarantee); {
 		case s.queue.kind != backlogKind:
 		case m.To.Queue:
 			s.rule = fromNamedQueue
 		default:
-			s.rule, s.marks = p.rules.topicRule(m.To.Name), marks(p.broker.topics.granted(&s.queue.subscriber, m))
+			s.rule, s.flags = p.rules.topicRule(m.To.Name), entrylist.Flags(p.broker.topics.granted(&s.queue.subscriber, m))
 		}
 	}
 	deadline := s.rule.deadline(m, e.time())
 	p.posts = append(p.posts, post{message: m, aimed: true, slots: span{len(p.slots), len(p.slots) + 1}, deadline: deadline})
-	p.slots = append(p.slots, slot{queue: s.queue, rule: s.rule, deadline: deadline, marks: s.marks, pin: s.pin})
+	p.slots = append(p.slots, slot{queue: s.queue, rule: s.rule, deadline: deadline, flags: s.flags, pin: s.pin})
 	return nil
 }
 
@@ -142,7 +143,7 @@ func (p *plan) delay(m *Message) error {
 		return err
 	}
 	p.posts = append(p.posts, post{message: m, slots: span{len(p.slots), len(p.slots) + 1}})
-	p.slots = append(p.slots, slot{queue: q, deadline: m.Deadline, marks: marks(m.Guarantee)})
+	p.slots = append(p.slots, slot{queue: q, deadline: m.Deadline, flags: entrylist.Flags(m.Guarantee)})
 	return nil
 }
 
@@ -247,7 +248,7 @@ func (p *plan) toQueue(post *post, ch *channel) error {
 	// The queue may subscribe to the topic that a route brought the message from.
 	if !slices.ContainsFunc(p.slots[post.slots.from:], func(s slot) bool { return s.queue == q }) {
 		m := post.message
-		p.slots = append(p.slots, slot{queue: q, deadline: m.Deadline, marks: marks(m.Guarantee)})
+		p.slots = append(p.slots, slot{queue: q, deadline: m.Deadline, flags: entrylist.Flags(m.Guarantee)})
 	}
 	return nil
 }
@@ -257,14 +258,14 @@ func (p *plan) toTopic(post *post, e *errands) error {
 	post.deadline, post.retain = ch.rule.deadline(m, e.time()), m.Retain && p.broker.partition == hub
 	for i := range ch.receivers {
 		r := &ch.receivers[i]
-		switch marks, ok := r.accepts(m); {
+		switch flags, ok := r.accepts(m); {
 		case !ok:
 		case r.queue == nil:
-			p.taps = append(p.taps, tap{r.consumer, marks})
+			p.taps = append(p.taps, tap{r.consumer, flags})
 		case r.queue.kind == backlogKind || r.queue.kind == bufferKind:
-			p.slots = append(p.slots, slot{queue: r.queue, rule: ch.rule, deadline: post.deadline, marks: marks})
+			p.slots = append(p.slots, slot{queue: r.queue, rule: ch.rule, deadline: post.deadline, flags: flags})
 		default:
-			p.slots = append(p.slots, slot{queue: r.queue, deadline: post.deadline, marks: marks})
+			p.slots = append(p.slots, slot{queue: r.queue, deadline: post.deadline, flags: flags})
 		}
 	}
 	if ch.rule == nil || m.ClearsRetained() {
@@ -282,7 +283,7 @@ func (p *plan) toTopic(post *post, e *errands) error {
 		}
 		ch.queue.Store(history)
 	}
-	p.slots = append(p.slots, slot{queue: history, deadline: post.deadline, marks: marks(m.Guarantee)})
+	p.slots = append(p.slots, slot{queue: history, deadline: post.deadline, flags: entrylist.Flags(m.Guarantee)})
 	return nil
 }
 

@@ -91,13 +91,13 @@ func (b *Broker) tuneProxy(from caller, c credit) (nothing, error) {
 }
 
 func (p *proxy) Encode(out *Buffer, d *Delivery) error {
-	p.client.withhold(d.entry.offeredBytes())
+	p.client.withhold(offeredBytes(&d.entry))
 	w := binenc.Writer{B: out.B}
 	w.Frame(frameDelivery, p.number, func(w *binenc.Writer) {
-		w.Int(int64(d.entry.deadline))
-		w.Byte(byte(d.entry.marks))
-		w.Uint(uint64(d.entry.size))
-		w.Uint(d.entry.id) // that of a replayed message differs from its own
+		w.Int(int64(d.entry.Deadline))
+		w.Byte(byte(d.entry.Flags))
+		w.Uint(uint64(d.entry.Size))
+		w.Uint(d.entry.ID) // that of a replayed message differs from its own
 		message.Write(w, d.Message())
 	})
 	out.B = w.B
@@ -156,7 +156,7 @@ func (p *proxy) takeBackAllBut(ids *binenc.Reader, e *errands) {
 		onTheWire[ids.Uint()] = true
 	}
 	for d := range p.consumer.held.all {
-		if !onTheWire[d.entry.id] {
+		if !onTheWire[d.entry.ID] {
 			d.queue.settle(d, unsent, e)
 		}
 	}

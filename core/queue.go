@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -79,10 +80,10 @@ type class struct {
 // A lane is the part of a queue that is of one class. Most queues have one.
 type lane struct {
 	class
-	ready, delayed, held line
+	ready, delayed, held entrylist.List
 }
 
-func (l *lane) lines() [3]*line { return [...]*line{&l.ready, &l.delayed, &l.held} }
+func (l *lane) lists() [3]*entrylist.List { return [...]*entrylist.List{&l.ready, &l.delayed, &l.held} }
 
 // QueueStats account for a queue since the broker started:
 // Enqueued = Ready + Delayed + Unacked + Acked + Purged + Dead + Dropped.
@@ -182,7 +183,7 @@ func (q *Queue) lane(c class) *lane {
 		}
 	}
 	q.lanes = slices.DeleteFunc(q.lanes, func(l *lane) bool {
-		empty := l.ready.length+l.delayed.length+l.held.length == 0
+		empty := l.ready.Len()+l.delayed.Len()+l.held.Len() == 0
 		if empty {
 			q.router.forget(l)
 		}
@@ -203,79 +204,79 @@ func (q *Queue) wantsAtHand(windowBytes int64) bool {
 }
 
 // admit counts a new entry, which the caller then places.
-func (q *Queue) admit(c class, en *entry, e *errands) {
+func (q *Queue) admit(c class, en *entrylist.Entry, e *errands) {
 	q.enqueued++
 	q.ledger.add(c.rule, en, +1)
 	if q.buffer != nil {
-		q.buffer.fill(int64(en.size)+message.Overhead, e)
+		q.buffer.fill(int64(en.Size)+message.Overhead, e)
 	}
 }
 
 // place puts an entry in line: ready, or delayed until due.
-func (q *Queue) place(c class, en entry, due Instant, e *errands) {
+func (q *Queue) place(c class, en entrylist.Entry, due Instant, e *errands) {
 	l := q.lane(c)
 	if due != 0 && due > e.time() {
-		l.delayed.insert(en)
+		l.delayed.Insert(en)
 		q.delayed++
-		q.schedule(l, en.id, due)
+		q.schedule(l, en.ID, due)
 	} else {
-		l.ready.insert(en)
+		l.ready.Insert(en)
 		q.ready++
-		q.router.reconsider(l, en.id)
+		q.router.reconsider(l, en.ID)
 	}
-	q.expireAt(en.deadline)
+	q.expireAt(en.Deadline)
 }
 
 // find returns a waiting entry.
-func (q *Queue) find(id uint64) (class, entry, bool) {
+func (q *Queue) find(id uint64) (class, entrylist.Entry, bool) {
 	for _, l := range q.lanes {
-		for _, line := range l.lines() {
-			if en, ok := line.after(id - 1); ok && en.id == id {
+		for _, list := range l.lists() {
+			if en, ok := list.After(id - 1); ok && en.ID == id {
 				return l.class, en, true
 			}
 		}
 	}
-	return class{}, entry{}, false
+	return class{}, entrylist.Entry{}, false
 }
 
 // take removes a waiting entry from its line. The caller ends it.
-func (q *Queue) take(id uint64) (class, entry, bool) {
+func (q *Queue) take(id uint64) (class, entrylist.Entry, bool) {
 	for _, l := range q.lanes {
-		if en, ok := l.ready.remove(id); ok {
+		if en, ok := l.ready.Remove(id); ok {
 			q.ready--
 			return l.class, en, true
 		}
-		if en, ok := l.delayed.remove(id); ok {
+		if en, ok := l.delayed.Remove(id); ok {
 			q.delayed--
 			return l.class, en, true
 		}
-		if en, ok := l.held.remove(id); ok {
+		if en, ok := l.held.Remove(id); ok {
 			q.held.count--
 			return l.class, en, true
 		}
 	}
-	return class{}, entry{}, false
+	return class{}, entrylist.Entry{}, false
 }
 
 // leave takes an entry that is in no line out of the accounts.
-func (q *Queue) leave(c class, en *entry) {
+func (q *Queue) leave(c class, en *entrylist.Entry) {
 	q.ledger.add(c.rule, en, -1)
 	if q.buffer != nil {
-		q.buffer.empty(int64(en.size) + message.Overhead)
+		q.buffer.empty(int64(en.Size) + message.Overhead)
 	}
 	q.left.fire()
 }
 
 // discard ends an entry that is in no line. The caller counts it.
-func (q *Queue) discard(c class, en *entry, e *errands) {
+func (q *Queue) discard(c class, en *entrylist.Entry, e *errands) {
 	q.leave(c, en)
 	q.broker.forget(q.id, en, e)
 }
 
 // forget releases an entry's record and its message.
-func (b *Broker) forget(queue uint64, en *entry, e *errands) {
-	e.change(en.marks, Change{ID: en.id, Hold: Hold{Queue: queue}, Release: true})
-	if en.msg != nil {
-		b.memory.Release(en.msg)
+func (b *Broker) forget(queue uint64, en *entrylist.Entry, e *errands) {
+	e.change(en.Flags, Change{ID: en.ID, Hold: Hold{Queue: queue}, Release: true})
+	if en.Message != nil {
+		b.memory.Release(en.Message)
 	}
 }

@@ -3,6 +3,8 @@ package core
 import (
 	"encoding/json"
 	"strconv"
+
+	"bridge/core/internal/entrylist"
 )
 
 // The core's state records are JSON under these keys. Stored data must open in
@@ -79,4 +81,9 @@ func (q *Queue) save() ticket {
 		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep,
 		Fence: q.fence, Purge: q.purge, Unclaimed: q.unclaimed, Consumed: q.doubt.consumed, Doubt: q.doubt.upTo,
 	}))
+}
+
+// holdOf returns the stored form of a queue's entry.
+func holdOf(en *entrylist.Entry, queue uint64) Hold {
+	return Hold{Queue: queue, Deadline: en.Deadline, Failures: en.Failures, Marks: uint16(en.Flags & entrylist.PersistentFlags)}
 }

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"bridge/core/internal/entrylist"
 )
 
 // A recovery rebuilds the broker from its partition. Nothing else runs meanwhile.
@@ -14,8 +16,8 @@ type recovery struct {
 	broker   *Broker
 	purge    bool
 	queues   map[uint64]*Queue
-	orphans  []State          // records of queues that were deleted
-	unwanted map[uint64]*line // holds to release, by queue id
+	orphans  []State                    // records of queues that were deleted
+	unwanted map[uint64]*entrylist.List // holds to release, by queue id
 	highest  uint64
 	errands  errands
 
@@ -26,7 +28,7 @@ type recovery struct {
 func (b *Broker) recover(purge bool) error {
 	r := &recovery{
 		broker: b, purge: purge,
-		queues: make(map[uint64]*Queue), unwanted: make(map[uint64]*line),
+		queues: make(map[uint64]*Queue), unwanted: make(map[uint64]*entrylist.List),
 	}
 	if err := r.readState(); err != nil {
 		return err
@@ -183,28 +185,28 @@ func (r *recovery) readSubscription(q *Queue, key string, value []byte) error {
 func (r *recovery) readMessage(s *Summary) {
 	r.highest = max(r.highest, s.ID)
 	for _, h := range s.Holds {
-		en := entry{id: s.ID, deadline: h.Deadline, size: s.Size, failures: h.Failures, marks: marks(h.Marks) | markStored}
+		en := entrylist.Entry{ID: s.ID, Deadline: h.Deadline, Size: s.Size, Failures: h.Failures, Flags: entrylist.Flags(h.Marks) | entrylist.Stored}
 		if h.Pin != 0 {
-			en.marks |= markDelivered
+			en.Flags |= entrylist.Delivered
 		}
 		switch q := r.queues[h.Queue]; {
 		case h.Queue == retainedHolder && !r.purge:
 			r.broker.retained.put(s.Topic, en)
-		case q != nil && (h.Pin != 0 || !r.purge && s.ID > q.fence && !en.marks.has(markVolatile)):
+		case q != nil && (h.Pin != 0 || !r.purge && s.ID > q.fence && !en.Flags.Has(entrylist.Volatile)):
 			r.restore(q, s, h, en)
 		default:
 			if r.unwanted[h.Queue] == nil {
-				r.unwanted[h.Queue] = new(line)
+				r.unwanted[h.Queue] = new(entrylist.List)
 			}
-			r.unwanted[h.Queue].insert(en)
+			r.unwanted[h.Queue].Insert(en)
 		}
 	}
 }
 
-func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entry) {
+func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entrylist.Entry) {
 	c := class{priority: s.Priority}
 	switch {
-	case en.marks.has(markKept):
+	case en.Flags.Has(entrylist.Kept):
 		c.rule = keptLetters
 	case q.kind != backlogKind:
 	case s.Topic == "":
@@ -215,15 +217,15 @@ func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entry) {
 		}
 		c.rule = r.rule
 	}
-	if q.doubt.consumed || en.id <= q.doubt.upTo {
-		en.marks |= markDelivered
+	if q.doubt.consumed || en.ID <= q.doubt.upTo {
+		en.Flags |= entrylist.Delivered
 	}
 	q.admit(c, &en, &r.errands)
 	q.recovered++
 	switch {
 	case h.Pin != 0:
 		q.keepPinned(c, en, h.Pin)
-	case en.marks.has(failureMarks):
+	case en.Flags.Has(entrylist.FailureFlags):
 		q.placeHeldLocked(c, en)
 		q.held.retryAt = Now() // it may have lacked only the time to write its letter
 	default:

@@ -3,6 +3,8 @@ package core
 import (
 	"math"
 	"time"
+
+	"bridge/core/internal/entrylist"
 )
 
 // consumerLinger is how long a queue still counts as consumed after a stopped consumer has
@@ -68,8 +70,8 @@ func (b *Broker) endDoubts() {
 }
 
 // ticketFor returns what must be synced before an entry goes out.
-func (d *redeliveryDoubt) ticketFor(en *entry) ticket {
-	if en.id <= d.since {
+func (d *redeliveryDoubt) ticketFor(en *entrylist.Entry) ticket {
+	if en.ID <= d.since {
 		return d.ticket
 	}
 	return 0

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"bridge/core/internal/entrylist"
 )
 
 // replayKeyPrefix and a subscription's key name its replayRecord in the queue's table.
@@ -46,7 +48,7 @@ type replayRecord struct {
 // else has the message, if that came from another partition.
 type replayed struct {
 	replay *replay
-	entry  entry
+	entry  entrylist.Entry
 }
 
 // replays are those of one queue.
@@ -125,7 +127,7 @@ func (r *replay) start(ctx context.Context) error {
 	q.mu.Lock()
 	cursor, first := r.cursor, !r.ended && q.replays.owing[0] == r
 	q.mu.Unlock()
-	var page []entry
+	var page []entrylist.Entry
 	var err error
 	switch {
 	case first:
@@ -153,7 +155,7 @@ func (r *replay) fetch(ctx context.Context, cursor retainedCursor) {
 }
 
 // read returns the next page, less what the subscription does not select.
-func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entry, error) {
+func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entrylist.Entry, error) {
 	b, s := r.queue.broker, r.subscription
 	if b.partition != hub {
 		return r.ask(ctx, cursor, b.replayPageBytes())
@@ -162,12 +164,12 @@ func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entry, err
 	if s.selector == nil && s.SkipOrigin == "" {
 		return page, nil
 	}
-	var selected []entry
+	var selected []entrylist.Entry
 	for en, err := range b.loaded(page) {
 		if err != nil {
 			b.log.Error("cannot read a retained message", "error", err)
-		} else if s.selects(en.msg) {
-			en.msg = nil // the writer loads it again, so that it takes no memory while it waits
+		} else if s.selects(en.Message) {
+			en.Message = nil // the writer loads it again, so that it takes no memory while it waits
 			selected = append(selected, en)
 		}
 	}
@@ -182,7 +184,7 @@ func (b *Broker) visibleTo(s *subscription) func(topic string) bool {
 }
 
 // accept takes a page that was read up to cursor.
-func (r *replay) accept(cursor retainedCursor, page []entry) {
+func (r *replay) accept(cursor retainedCursor, page []entrylist.Entry) {
 	q := r.queue
 	q.locked(func(e *errands) {
 		r.fetching = false
@@ -191,15 +193,15 @@ func (r *replay) accept(cursor retainedCursor, page []entry) {
 		}
 		all := make([]replayed, len(page))
 		for i, en := range page {
-			if en.msg != nil && r.watch.has(en.msg.To.Name) {
+			if en.Message != nil && r.watch.has(en.Message.To.Name) {
 				continue
 			}
-			en.marks = en.marks&markStored | marks(min(r.subscription.Guarantee, en.marks.guarantee())) | markReplayed
-			if en.id <= r.Sent {
-				en.marks |= markDelivered
+			en.Flags = en.Flags&entrylist.Stored | entrylist.Flags(min(r.subscription.Guarantee, en.Flags.Guarantee())) | entrylist.Replayed
+			if en.ID <= r.Sent {
+				en.Flags |= entrylist.Delivered
 			}
-			if en.msg != nil {
-				q.broker.memory.Hold(en.msg)
+			if en.Message != nil {
+				q.broker.memory.Hold(en.Message)
 			}
 			all[i] = replayed{r, en}
 			r.ready = append(r.ready, &all[i])
@@ -229,14 +231,14 @@ func (r *replay) offerLocked(k *Consumer, e *errands) bool {
 	}
 	next := r.ready[0]
 	en := next.entry
-	if !k.client.reserve(k, en.size, k.needsAck(en.marks.guarantee())) {
+	if !k.client.reserve(k, en.Size, k.needsAck(en.Flags.Guarantee())) {
 		return false
 	}
 	r.ready = r.ready[1:]
 	r.unacked++
-	en.msg, en.marks = nil, en.marks&^markStored // the record is the retained slot's
+	en.Message, en.Flags = nil, en.Flags&^entrylist.Stored // the record is the retained slot's
 	if k.client.proxy != nil {
-		en.id = r.queue.broker.nextID() // a mirror tells its messages apart by id, and orders them by it
+		en.ID = r.queue.broker.nextID() // a mirror tells its messages apart by id, and orders them by it
 	}
 	d := newDelivery(r.queue, k, class{}, en)
 	d.replayed = next
@@ -248,7 +250,7 @@ func (r *replay) offerLocked(k *Consumer, e *errands) bool {
 // the queue, where another consumer can find it and where it holds nobody up.
 func (r *replay) wantsNextLocked(k *Consumer, e *errands) bool {
 	q, next := r.queue, r.ready[0].entry
-	if next.msg, _ = q.broker.loadOne(next); next.msg == nil || k.selects(next.msg) {
+	if next.Message, _ = q.broker.loadOne(next); next.Message == nil || k.selects(next.Message) {
 		return true
 	}
 	c, en := q.adoptLocked(next, e)
@@ -293,7 +295,7 @@ func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, e *errands) (goOn 
 	m := d.replayed
 	switch *o {
 	case returned, interrupted:
-		m.entry.marks |= markDelivered
+		m.entry.Flags |= entrylist.Delivered
 		fallthrough
 	case unsent:
 		m.returnLocked(e)
@@ -303,8 +305,8 @@ func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, e *errands) (goOn 
 		fallthrough
 	case cancelled, rejected, oversized:
 		en := m.entry
-		en.msg, _ = q.broker.loadOne(en) // one that has been replaced needs neither
-		if goOn = en.msg != nil && !m.replay.ended; goOn {
+		en.Message, _ = q.broker.loadOne(en) // one that has been replaced needs neither
+		if goOn = en.Message != nil && !m.replay.ended; goOn {
 			d.class, d.entry = q.adoptLocked(en, e)
 		}
 	}
@@ -315,12 +317,12 @@ func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, e *errands) (goOn 
 }
 
 // adoptLocked enters a copy of a replayed message in the queue's accounts. The caller places or ends it.
-func (q *Queue) adoptLocked(en entry, e *errands) (class, entry) {
-	b, m := q.broker, en.msg.Copy()
+func (q *Queue) adoptLocked(en entrylist.Entry, e *errands) (class, entrylist.Entry) {
+	b, m := q.broker, en.Message.Copy()
 	stamp(m, e)
 	m.ID = b.nextID()
 	b.memory.Hold(m)
-	en.id, en.msg, en.marks = m.ID, m, en.marks&^markStored
+	en.ID, en.Message, en.Flags = m.ID, m, en.Flags&^entrylist.Stored
 	c := class{rule: b.rules.Load().topicRule(m.To.Name), priority: m.Priority}
 	q.admit(c, &en, e)
 	return c, en
@@ -334,15 +336,15 @@ func (m *replayed) returnLocked(e *errands) {
 		m.releaseLocked()
 		return
 	}
-	at, _ := slices.BinarySearchFunc(r.ready, m, func(a, b *replayed) int { return byID(a.entry, b.entry) })
+	at, _ := slices.BinarySearchFunc(r.ready, m, func(a, b *replayed) int { return entrylist.ByID(a.entry, b.entry) })
 	r.ready = slices.Insert(r.ready, at, m)
 	r.oweLocked(e)
 }
 
 func (m *replayed) releaseLocked() {
-	if m.entry.msg != nil {
-		m.replay.queue.broker.memory.Release(m.entry.msg)
-		m.entry.msg = nil
+	if m.entry.Message != nil {
+		m.replay.queue.broker.memory.Release(m.entry.Message)
+		m.entry.Message = nil
 	}
 }
 
@@ -426,12 +428,12 @@ func (r *replay) saveLocked() {
 	delete(q.replays.unsaved, r)
 	record := replayRecord{Position: r.Position, Settled: r.cursor.After, Sent: max(r.Sent, r.cursor.After), UpTo: r.cursor.UpTo}
 	if len(r.ready) > 0 {
-		record.Settled = r.ready[0].entry.id - 1
+		record.Settled = r.ready[0].entry.ID - 1
 	}
 	if r.unacked > 0 {
 		for d := range q.deliveries {
 			if m := d.replayed; m != nil && m.replay == r {
-				record.Settled = min(record.Settled, m.entry.id-1)
+				record.Settled = min(record.Settled, m.entry.ID-1)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/topictree"
 )
@@ -38,21 +39,21 @@ type retained struct {
 
 type retainedMessage struct {
 	topic string // empty once it is cleared
-	entry
+	entrylist.Entry
 }
 
 // set retains m in a slot that clear has emptied. r.mu is held.
 func (r *retained) set(m *Message, deadline Instant) {
-	r.put(m.To.Name, entry{id: m.ID, deadline: deadline, size: message.SealedSize(m), marks: marks(m.Guarantee) | markStored})
+	r.put(m.To.Name, entrylist.Entry{ID: m.ID, Deadline: deadline, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee) | entrylist.Stored})
 }
 
 // put takes an entry with a higher id than all before it.
-func (r *retained) put(topic string, en entry) {
+func (r *retained) put(topic string, en entrylist.Entry) {
 	m := &retainedMessage{topic, en}
 	r.topics.Put(topic, m)
 	r.byID = append(r.byID, m)
 	r.count++
-	r.expireAt(en.deadline)
+	r.expireAt(en.Deadline)
 }
 
 // clear empties a topic's slot. r.mu is held.
@@ -63,7 +64,7 @@ func (r *retained) clear(topic string, e *errands) {
 	}
 	r.topics.Remove(topic)
 	r.count--
-	r.broker.forget(retainedHolder, &old.entry, e)
+	r.broker.forget(retainedHolder, &old.Entry, e)
 	old.topic = ""
 	if int64(len(r.byID)) > 2*r.count+loadEntries {
 		r.byID = slices.Clone(slices.DeleteFunc(r.byID, func(m *retainedMessage) bool { return m.topic == "" }))
@@ -111,10 +112,10 @@ func (r *retained) expire(context.Context) {
 	r.mu.Unlock()
 	now := Now()
 	r.clearIf("", func(m *retainedMessage) bool {
-		if m.deadline.Passed(now) {
+		if m.Deadline.Passed(now) {
 			return true
 		}
-		r.expireAt(m.deadline)
+		r.expireAt(m.Deadline)
 		return false
 	})
 }
@@ -135,7 +136,7 @@ func (r *retained) any(filter string) bool {
 }
 
 // next returns the cursor's next page, which may be empty, of the topics that allowed accepts. r.mu is held.
-func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (page []entry) {
+func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (page []entrylist.Entry) {
 	c.UpTo = cmp.Or(c.UpTo, r.broker.ids.Load())
 	candidates := r.byID
 	if !c.Wide {
@@ -145,35 +146,33 @@ func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (pag
 			return len(matches) <= narrowMatches
 		})
 		if !c.Wide {
-			slices.SortFunc(matches, func(a, b *retainedMessage) int { return byID(a.entry, b.entry) })
+			slices.SortFunc(matches, func(a, b *retainedMessage) int { return entrylist.ByID(a.Entry, b.Entry) })
 			candidates = matches
 		}
 	}
-	first, _ := slices.BinarySearchFunc(candidates, c.After+1, func(m *retainedMessage, id uint64) int { return cmp.Compare(m.id, id) })
+	first, _ := slices.BinarySearchFunc(candidates, c.After+1, func(m *retainedMessage, id uint64) int { return cmp.Compare(m.ID, id) })
 	now := Now()
 	for i, m := range candidates[first:] {
-		if m.id > c.UpTo {
+		if m.ID > c.UpTo {
 			break
 		}
 		if len(page) == loadEntries || i == scanStep {
 			return page
 		}
-		c.After = m.id
-		if m.topic != "" && !m.deadline.Passed(now) && MatchFilter(c.Filter, m.topic) && allowed(m.topic) {
-			page = append(page, m.entry)
+		c.After = m.ID
+		if m.topic != "" && !m.Deadline.Passed(now) && MatchFilter(c.Filter, m.topic) && allowed(m.topic) {
+			page = append(page, m.Entry)
 		}
 	}
 	c.Done = true
 	return page
 }
 
-func (r *retained) page(c *retainedCursor, allowed func(topic string) bool) []entry {
+func (r *retained) page(c *retainedCursor, allowed func(topic string) bool) []entrylist.Entry {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.next(c, allowed)
 }
-
-func byID(a, b entry) int { return cmp.Compare(a.id, b.id) }
 
 // Retained returns the retained messages under a filter, oldest first. It loads them only as they
 // are asked for, and goes on to those that are published meanwhile, since they may replace one

@@ -3,6 +3,8 @@ package core
 import (
 	"hash/maphash"
 	"slices"
+
+	"bridge/core/internal/entrylist"
 )
 
 // groupSlots bounds the memory for message groups. Groups that share a slot share a consumer.
@@ -157,7 +159,7 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 		return false
 	}
 	var from *lane
-	var first entry
+	var first entrylist.Entry
 	owed := q.owingLocked()
 	for _, l := range q.lanes {
 		if from != nil && l.priority < from.priority {
@@ -167,14 +169,14 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 		if !ok && *budget <= 0 {
 			return false
 		}
-		if ok && (from == nil || en.id < first.id) && (owed == nil || en.id <= owed.Position) {
+		if ok && (from == nil || en.ID < first.ID) && (owed == nil || en.ID <= owed.Position) {
 			from, first = l, en
 		}
 	}
 	if from == nil {
 		return owed != nil && owed.offerLocked(k, e)
 	}
-	paced := q.startsSlowly(k, first.marks)
+	paced := q.startsSlowly(k, first.Flags)
 	if paced {
 		if later := k.slowStart.next(e.time()); later != 0 {
 			q.wakeAt(later)
@@ -182,16 +184,16 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 		}
 	}
 	// first may hold a message that was loaded only to be looked at; the line's own entry stays paged out.
-	if !k.client.reserve(k, first.size, k.needsAck(first.marks.guarantee())) {
+	if !k.client.reserve(k, first.Size, k.needsAck(first.Flags.Guarantee())) {
 		return false
 	}
-	en, _ := from.ready.remove(first.id)
+	en, _ := from.ready.Remove(first.ID)
 	q.ready--
 	if paced {
 		k.slowStart.taken++
 	}
-	if en.marks.has(markGrouped) && first.msg != nil {
-		q.router.claimGroup(k, first.msg)
+	if en.Flags.Has(entrylist.Grouped) && first.Message != nil {
+		q.router.claimGroup(k, first.Message)
 	}
 	k.client.deliver(newDelivery(q, k, from.class, en), e)
 	return true
@@ -199,24 +201,24 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 
 // firstFor returns the first ready entry of a lane that k wants. Only a selector
 // or a group makes it load a message, and that is the one read under a queue's lock.
-func (q *Queue) firstFor(k *Consumer, l *lane, budget *int) (entry, bool) {
+func (q *Queue) firstFor(k *Consumer, l *lane, budget *int) (entrylist.Entry, bool) {
 	reserved := l.rule != nil && or(l.rule.Router, RoundRobin) == Exclusive
-	if l.ready.length == 0 || reserved && k != q.router.consumers[0] {
-		return entry{}, false
+	if l.ready.Len() == 0 || reserved && k != q.router.consumers[0] {
+		return entrylist.Entry{}, false
 	}
 	for {
-		en, ok := l.ready.after(k.passed[l])
-		if !ok || k.selector == nil && !en.marks.has(markGrouped) {
+		en, ok := l.ready.After(k.passed[l])
+		if !ok || k.selector == nil && !en.Flags.Has(entrylist.Grouped) {
 			return en, ok
 		}
 		if *budget <= 0 {
-			return entry{}, false
+			return entrylist.Entry{}, false
 		}
 		// A damaged message is offered, so that the writer reports it.
-		if en.msg, _ = q.broker.loadOne(en); en.msg == nil || q.router.wants(k, en.msg, reserved || q.exclusive()) {
+		if en.Message, _ = q.broker.loadOne(en); en.Message == nil || q.router.wants(k, en.Message, reserved || q.exclusive()) {
 			return en, true
 		}
-		q.router.passOver(k, l, en.id)
+		q.router.passOver(k, l, en.ID)
 		*budget--
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"bridge/core/internal/entrylist"
 )
 
 // An outcome is how a delivery that was sent ends. Parcels store it: never renumber one.
@@ -73,7 +75,7 @@ func settleAll(all []settlement, e *errands) {
 		q.mu.Lock()
 		for ; len(all) > 0 && all[0].delivery.queue == q; all = all[1:] {
 			q.settle(all[0].delivery, all[0].outcome, e)
-			q.explain(all[0].delivery.entry.id, all[0].detail, e)
+			q.explain(all[0].delivery.entry.ID, all[0].detail, e)
 		}
 		q.dispatch(e)
 		q.mu.Unlock()
@@ -100,7 +102,7 @@ func (q *Queue) settle(d *Delivery, o outcome, e *errands) {
 	case o == unsent:
 		q.takeBack(d, en, o, e)
 	case o == cancelled || o == returned || o == interrupted:
-		en.marks |= markDelivered
+		en.Flags |= entrylist.Delivered
 		q.takeBack(d, en, o, e)
 	default:
 		q.end(d.class, en, o, e)
@@ -108,13 +110,13 @@ func (q *Queue) settle(d *Delivery, o outcome, e *errands) {
 }
 
 // end takes an entry that is in no line out of the queue for good.
-func (q *Queue) end(c class, en entry, o outcome, e *errands) {
+func (q *Queue) end(c class, en entrylist.Entry, o outcome, e *errands) {
 	switch o {
 	case acked:
 		q.acked++
 		q.discard(c, &en, e)
 	case rejected:
-		en.fail()
+		en.Fail()
 		q.fail(c, en, Rejected, e)
 	case undeliverable:
 		q.fail(c, en, Undeliverable, e)
@@ -158,13 +160,13 @@ func (q *Queue) recallAll(k *Consumer, e *errands) {
 func (q *Queue) unlink(d *Delivery, e *errands) {
 	k := d.consumer
 	if k.held.remove(d); k.client.proxy != nil {
-		delete(k.client.proxy.held, d.entry.id)
+		delete(k.client.proxy.held, d.entry.ID)
 	}
 	if d.excused {
 		d.excused = false
 		k.excused--
 		q.excused--
-		q.ledger.addSize(d.class.rule, d.entry.size, +1) // whatever ends the entry takes it out again
+		q.ledger.addSize(d.class.rule, d.entry.Size, +1) // whatever ends the entry takes it out again
 	} else if d.needsAck {
 		k.client.returnCredit(e)
 	}
@@ -180,15 +182,8 @@ func (q *Queue) dismissIfDone(k *Consumer) {
 	}
 }
 
-func (en *entry) fail() {
-	en.marks |= markDelivered
-	if en.failures < math.MaxUint16 {
-		en.failures++
-	}
-}
-
 // takeBack returns the entry of a settled delivery to the queue, unless a rule ends it.
-func (q *Queue) takeBack(d *Delivery, en entry, o outcome, e *errands) {
+func (q *Queue) takeBack(d *Delivery, en entrylist.Entry, o outcome, e *errands) {
 	if d.pin != 0 && !q.deleted {
 		q.keepPinned(d.class, en, d.pin)
 		return
@@ -196,28 +191,28 @@ func (q *Queue) takeBack(d *Delivery, en entry, o outcome, e *errands) {
 	policy := d.class.rule.over(q.policy.Policy)
 	counts := o == cancelled || o == interrupted
 	if counts {
-		en.fail()
+		en.Fail()
 	}
 	switch {
-	case en.id <= q.fence:
+	case en.ID <= q.fence:
 		q.purged++
 		q.discard(d.class, &en, e)
-	case en.deadline != 0 && en.deadline.Passed(e.time()):
+	case en.Deadline != 0 && en.Deadline.Passed(e.time()):
 		q.die(d.class, en, Expired, e)
 	case !counts:
-		if en.marks.has(markDelivered) {
-			e.change(en.marks, Change{ID: en.id, Hold: en.hold(q.id)})
+		if en.Flags.Has(entrylist.Delivered) {
+			e.change(en.Flags, Change{ID: en.ID, Hold: holdOf(&en, q.id)})
 		}
 		q.place(d.class, en, 0, e)
-	case exceeds(int64(en.failures)+1, policy.MaxDeliveries):
+	case exceeds(int64(en.Failures)+1, policy.MaxDeliveries):
 		q.fail(d.class, en, MaxDeliveries, e)
 	default:
-		hold := en.hold(q.id)
+		hold := holdOf(&en, q.id)
 		// Unless a rule asks for it, a device on a bad line must not get its messages out of order.
 		if o == cancelled || policy.Retry != defaultRetry {
-			hold.Due = policy.Retry.due(en.failures, e.time())
+			hold.Due = policy.Retry.due(en.Failures, e.time())
 		}
-		e.change(en.marks, Change{ID: en.id, Hold: hold})
+		e.change(en.Flags, Change{ID: en.ID, Hold: hold})
 		q.place(d.class, en, hold.Due, e)
 	}
 }

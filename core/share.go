@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"bridge/core/internal/entrylist"
 )
 
 const (
@@ -60,14 +62,14 @@ func (p *plan) checkShares(u urgency) error {
 		return nil
 	}
 	for _, s := range p.slots {
-		q, j := s.queue, b.journalOf(s.marks)
+		q, j := s.queue, b.journalOf(s.flags)
 		if q == nil || j == nil || q.kind != backlogKind || !j.share.exceeded.Load() {
 			continue
 		}
 		ceiling := j.share.ceiling.Load()
 		switch {
-		case u == moving && q.yields(j, s.rule, s.marks):
-		case q.yields(j, s.rule, s.marks), ceiling == 0, q.bytesIn(j) < ceiling:
+		case u == moving && q.yields(j, s.rule, s.flags):
+		case q.yields(j, s.rule, s.flags), ceiling == 0, q.bytesIn(j) < ceiling:
 			continue
 		case u == credited && q.excused > 0:
 			continue // the publisher is draining this very backlog
@@ -79,12 +81,12 @@ func (p *plan) checkShares(u urgency) error {
 }
 
 // yields reports whether a backlog's message may be dropped to make room in a journal's file. q.mu is held.
-func (q *Queue) yields(j *journal, rule *topicRule, m marks) bool {
+func (q *Queue) yields(j *journal, rule *topicRule, flags entrylist.Flags) bool {
 	if q.policy.whenFull(rule) == DropOldest {
 		return true
 	}
 	chosen := q.policy.chosenWhenFull || rule != nil && rule.WhenFull != nil
-	return !chosen && j == q.broker.temp && m.guarantee() == AtMostOnce
+	return !chosen && j == q.broker.temp && flags.Guarantee() == AtMostOnce
 }
 
 // watchDisk starts to watch the backlogs once a journal's file could hold half of their share.
@@ -162,9 +164,9 @@ func (b *Broker) weigh(j *journal) (backlogs []weighed, expected, estimate int64
 		if bytes := q.bytesIn(j); bytes > 0 && q.kind == backlogKind {
 			w := weighed{queue: q, bytes: bytes}
 			for _, l := range q.lanes {
-				if l.ready.length+l.delayed.length > 0 {
-					w.yields = w.yields || q.yields(j, l.rule, marks(AtMostOnce))
-					w.keeps = w.keeps || !q.yields(j, l.rule, marks(AtLeastOnce))
+				if l.ready.Len()+l.delayed.Len() > 0 {
+					w.yields = w.yields || q.yields(j, l.rule, entrylist.Flags(AtMostOnce))
+					w.keeps = w.keeps || !q.yields(j, l.rule, entrylist.Flags(AtLeastOnce))
 				}
 			}
 			backlogs, expected = append(backlogs, w), expected+bytes
@@ -248,14 +250,14 @@ func (q *Queue) bytesIn(j *journal) int64 {
 
 // shedStep drops some of the oldest messages in a journal's file, and reports whether it should go on. q.mu is held.
 func (q *Queue) shedStep(j *journal, level int64, at *spot, e *errands) (more bool) {
-	mayYield := func(rule *topicRule) bool { return q.yields(j, rule, marks(AtMostOnce)) }
+	mayYield := func(rule *topicRule) bool { return q.yields(j, rule, entrylist.Flags(AtMostOnce)) }
 	for range workStep {
 		en, ok := q.nextOldest(mayYield, at)
 		if !ok || q.bytesIn(j) <= level {
 			return false
 		}
-		if c, _, _ := q.find(en.id); q.broker.journalOf(en.marks) == j && q.yields(j, c.rule, en.marks) {
-			q.overflow(en.id, e)
+		if c, _, _ := q.find(en.ID); q.broker.journalOf(en.Flags) == j && q.yields(j, c.rule, en.Flags) {
+			q.overflow(en.ID, e)
 		}
 	}
 	return true

@@ -1,6 +1,10 @@
 package core
 
-import "time"
+import (
+	"time"
+
+	"bridge/core/internal/entrylist"
+)
 
 // A consumer that sends no acks has its messages settled as they are written, so
 // it takes along all that is in its socket when it leaves. It therefore gets a few at
@@ -40,7 +44,7 @@ func (s *slowStart) next(now Instant) Instant {
 
 // startsSlowly reports whether an entry counts towards k's slow start. In a backlog a
 // non-persistent one does not, since a topic's subscriber wants it now or not at all.
-func (q *Queue) startsSlowly(k *Consumer, m marks) bool {
-	return !k.slowStart.over && !k.needsAck(m.guarantee()) &&
-		(q.kind == namedKind || q.kind == backlogKind && m.guarantee() > AtMostOnce)
+func (q *Queue) startsSlowly(k *Consumer, flags entrylist.Flags) bool {
+	return !k.slowStart.over && !k.needsAck(flags.Guarantee()) &&
+		(q.kind == namedKind || q.kind == backlogKind && flags.Guarantee() > AtMostOnce)
 }

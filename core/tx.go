@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -26,8 +27,8 @@ type Tx struct {
 
 type send struct {
 	message *Message
-	queue   *Queue // if set, the message goes there and nowhere else
-	marks   marks  // with a queue: how it enters
+	queue   *Queue          // if set, the message goes there and nowhere else
+	flags   entrylist.Flags // with a queue: how it enters
 	rule    *topicRule
 	pin     *pinning
 	into    string // or to the queue of this name
@@ -43,9 +44,9 @@ type removal struct {
 }
 
 // find returns the waiting entry. The queue is locked.
-func (r *removal) find() (class, entry, bool) {
+func (r *removal) find() (class, entrylist.Entry, bool) {
 	if r.queue == nil {
-		return class{}, entry{}, false
+		return class{}, entrylist.Entry{}, false
 	}
 	return r.queue.find(r.id)
 }

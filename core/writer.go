@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -38,8 +39,8 @@ type writer struct {
 	client *Client
 	out    Buffer
 	broken bool
-	direct Delivery // stands for each message that came through no queue
-	paged  []entry  // loaded for the items that come next
+	direct Delivery          // stands for each message that came through no queue
+	paged  []entrylist.Entry // loaded for the items that come next
 	seen   visibility
 	most   int // the bytes at which it writes what it has gathered
 
@@ -99,15 +100,15 @@ func (w *writer) drain(m *mail) {
 	for i := range m.items {
 		it := &m.items[i]
 		if it.isFrame() {
-			if w.await(it.ticket); it.entry.id != 0 {
+			if w.await(it.ticket); it.entry.ID != 0 {
 				w.awaitElsewhere()
 			}
-			w.out.B, frames = append(w.out.B, frames[:it.entry.size]...), frames[it.entry.size:]
-			w.frameBytes += int64(it.entry.size)
+			w.out.B, frames = append(w.out.B, frames[:it.entry.Size]...), frames[it.entry.Size:]
+			w.frameBytes += int64(it.entry.Size)
 		} else {
 			w.gather(m.items[i:])
 		}
-		w.gathered += int(it.entry.size)
+		w.gathered += int(it.entry.Size)
 		if w.gathered >= w.most || len(w.out.B) >= w.most {
 			w.flush()
 			w.adapt()
@@ -129,28 +130,28 @@ func (w *writer) adapt() {
 // gather encodes the first item's message.
 func (w *writer) gather(items []item) {
 	b, it := w.client.broker, &items[0]
-	large := it.entry.size >= largeBytes
+	large := it.entry.Size >= largeBytes
 	if c := w.client; large && !c.info.SharesBodies && c.w != io.Discard {
-		w.reserveCopy(int64(it.entry.size))
+		w.reserveCopy(int64(it.entry.Size))
 	}
 	w.await(it.ticket)
 	m := w.message(items)
-	loaded := it.entry.msg == nil
+	loaded := it.entry.Message == nil
 	if m != nil && loaded && large {
 		b.memory.Hold(m)
 	}
 	if it.delivery != nil {
 		w.fromQueue(it, m)
 	} else {
-		w.topicBytes += it.entry.heldBytes()
+		w.topicBytes += heldBytes(&it.entry)
 		w.fromTopic(it, m)
 	}
-	it.entry.msg = nil
+	it.entry.Message = nil
 	switch {
 	case m == nil || loaded && !large:
 	case len(m.Body) < shareBytes:
 		w.memory += message.Unhold(m)
-	case loaded && !b.memory.Fits(0, b.rules.Load().loadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.marks)):
+	case loaded && !b.memory.Fits(0, b.rules.Load().loadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.Flags)):
 		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
@@ -191,12 +192,12 @@ func (w *writer) awaitElsewhere() {
 // message returns the first item's message, once it may be seen. If that is on
 // disk, those of the next items are loaded with it.
 func (w *writer) message(items []item) *Message {
-	m := items[0].entry.msg
+	m := items[0].entry.Message
 	if m == nil {
 		if len(w.paged) == 0 {
 			w.load(items)
 		}
-		m, w.paged[0].msg, w.paged = w.paged[0].msg, nil, w.paged[1:]
+		m, w.paged[0].Message, w.paged = w.paged[0].Message, nil, w.paged[1:]
 	}
 	if m != nil {
 		w.await(ticket(message.HiddenUntil(m)))
@@ -206,20 +207,20 @@ func (w *writer) message(items []item) *Message {
 
 func (w *writer) load(items []item) {
 	var size int64
-	w.paged = make([]entry, 0, min(len(items), loadEntries, w.most/message.Overhead))
+	w.paged = make([]entrylist.Entry, 0, min(len(items), loadEntries, w.most/message.Overhead))
 	for i := 0; i < len(items) && len(w.paged) < cap(w.paged) && size < int64(w.most); i++ {
 		it := &items[i]
-		if it.isFrame() || it.entry.msg != nil {
+		if it.isFrame() || it.entry.Message != nil {
 			continue
 		}
-		if it.entry.size >= largeBytes { // it is loaded and counted by itself
+		if it.entry.Size >= largeBytes { // it is loaded and counted by itself
 			if len(w.paged) == 0 {
 				w.paged = append(w.paged, it.entry)
 			}
 			break
 		}
 		w.paged = append(w.paged, it.entry)
-		size += int64(it.entry.size) + message.Overhead
+		size += int64(it.entry.Size) + message.Overhead
 	}
 	if w.broken {
 		return
@@ -239,7 +240,7 @@ func (w *writer) countPaged(bytes int64) {
 // recalled it while it waited; from here on it is on the wire.
 func (w *writer) fromQueue(it *item, m *Message) {
 	d := it.delivery
-	w.offeredBytes += it.entry.offeredBytes()
+	w.offeredBytes += offeredBytes(&it.entry)
 	if w.broken || !d.state.CompareAndSwap(offered, sent) {
 		return
 	}
@@ -247,7 +248,7 @@ func (w *writer) fromQueue(it *item, m *Message) {
 	switch {
 	case m == nil:
 		s.outcome = unreadable
-	case d.pin == 0 && it.entry.expired():
+	case d.pin == 0 && it.entry.Expired():
 		s.outcome = late
 	case d.pin == 0 && d.queue.kind == backlogKind && !w.maySee(m.To):
 		s.outcome = forbidden
@@ -277,25 +278,23 @@ func (w *writer) fromTopic(it *item, m *Message) {
 		w.relieve()
 		w.buffer = &k.buffer
 	}
-	w.bufferBytes += it.entry.bufferBytes()
+	w.bufferBytes += bufferBytes(&it.entry)
 	var reason Reason
 	switch {
 	case m == nil || w.broken || k.closed.Load():
-	case it.entry.expired():
+	case it.entry.Expired():
 		reason = Expired
 	default:
 		w.direct.consumer, w.direct.entry = k, it.entry
 		if w.encode(&w.direct, m) != nil {
 			reason = Undeliverable
 		}
-		w.direct.entry.msg = nil
+		w.direct.entry.Message = nil
 	}
 	if b := w.client.broker; reason != "" {
 		b.lose(m, reason, b.rules.Load().topicRule(m.To.Name).over(Policy{}).DeadStore, &w.errands)
 	}
 }
-
-func (en *entry) expired() bool { return en.deadline != 0 && en.deadline.Passed(Now()) }
 
 // maySee repeats the check that was made when the message entered the backlog,
 // because permissions can have changed since.

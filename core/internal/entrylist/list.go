@@ -1,4 +1,4 @@
-package core
+package entrylist
 
 import (
 	"cmp"
@@ -10,35 +10,38 @@ import (
 
 const chunkEntries = 256
 
-// A line holds entries in order of id. The chunks in its middle, if their
+// A List holds entries in order of id. The chunks in its middle, if their
 // messages are all on disk, are packed to a few bytes for each entry, which is
-// how a backlog of millions stays small in memory.
-type line struct {
+// how a backlog of millions stays small in memory. The zero List is empty. It has no lock of its own.
+type List struct {
 	chunks []*chunk // only a lone one may be empty
 	opened *chunk   // the one last unpacked, to be packed when another is
 	length int64
 }
 
 type chunk struct {
-	entries []entry // those before head are gone; nil while packed
+	entries []Entry // those before head are gone; nil while packed
 	head    int
 	packed  []byte
-	last    uint64  // no id in the chunk is higher
-	soonest Instant // no deadline in the chunk is earlier
+	last    uint64          // no id in the chunk is higher
+	soonest message.Instant // no deadline in the chunk is earlier
 }
 
-// insert puts en in its place, which is nearly always the end.
-func (l *line) insert(en entry) {
+// Len returns the number of entries.
+func (l *List) Len() int64 { return l.length }
+
+// Insert puts en in its place, which is nearly always the end.
+func (l *List) Insert(en Entry) {
 	l.length++
 	n := len(l.chunks)
-	if n > 0 && en.id <= l.chunks[n-1].last {
+	if n > 0 && en.ID <= l.chunks[n-1].last {
 		l.insertInside(en)
 		return
 	}
 	if n == 0 || len(l.chunks[n-1].entries) >= chunkEntries || l.chunks[n-1].packed != nil {
 		next := new(chunk)
 		if n > 0 {
-			next.entries = make([]entry, 0, chunkEntries)
+			next.entries = make([]Entry, 0, chunkEntries)
 		}
 		if n > 1 {
 			l.chunks[n-1].pack()
@@ -47,13 +50,13 @@ func (l *line) insert(en entry) {
 	}
 	c := l.chunks[len(l.chunks)-1]
 	c.entries = append(c.entries, en)
-	c.last, c.soonest = en.id, message.Earlier(c.soonest, en.deadline)
+	c.last, c.soonest = en.ID, message.Earlier(c.soonest, en.Deadline)
 }
 
-func (l *line) insertInside(en entry) {
-	i, at := l.find(en.id)
+func (l *List) insertInside(en Entry) {
+	i, at := l.find(en.ID)
 	c := l.chunks[i]
-	c.soonest = message.Earlier(c.soonest, en.deadline)
+	c.soonest = message.Earlier(c.soonest, en.Deadline)
 	if at == c.head && at > 0 {
 		c.head--
 		c.entries[c.head] = en
@@ -61,7 +64,7 @@ func (l *line) insertInside(en entry) {
 	}
 	c.entries = slices.Insert(c.entries, at, en)
 	if live := c.entries[c.head:]; len(live) >= 2*chunkEntries {
-		front := &chunk{entries: slices.Clone(live[:chunkEntries]), last: live[chunkEntries-1].id, soonest: c.soonest}
+		front := &chunk{entries: slices.Clone(live[:chunkEntries]), last: live[chunkEntries-1].ID, soonest: c.soonest}
 		c.entries, c.head = slices.Clone(live[chunkEntries:]), 0
 		l.chunks = slices.Insert(l.chunks, i, front)
 	}
@@ -69,7 +72,7 @@ func (l *line) insertInside(en entry) {
 
 // find opens the chunk where id belongs and returns its index and the position
 // of the first entry at or above id. The index is len(l.chunks) if there is none.
-func (l *line) find(id uint64) (i, at int) {
+func (l *List) find(id uint64) (i, at int) {
 	if len(l.chunks) > 0 && id > l.chunks[0].last {
 		i, _ = slices.BinarySearchFunc(l.chunks, id, func(c *chunk, id uint64) int { return cmp.Compare(c.last, id) })
 	}
@@ -78,47 +81,48 @@ func (l *line) find(id uint64) (i, at int) {
 	}
 	c := l.open(i)
 	live := c.entries[c.head:]
-	if len(live) > 0 && id > live[0].id {
-		at, _ = slices.BinarySearchFunc(live, id, func(en entry, id uint64) int { return cmp.Compare(en.id, id) })
+	if len(live) > 0 && id > live[0].ID {
+		at, _ = slices.BinarySearchFunc(live, id, func(en Entry, id uint64) int { return cmp.Compare(en.ID, id) })
 	}
 	return i, c.head + at
 }
 
-// after returns the first entry above id.
-func (l *line) after(id uint64) (entry, bool) {
+// After returns the first entry above id.
+func (l *List) After(id uint64) (Entry, bool) {
 	for i, at := l.find(id + 1); i < len(l.chunks); i, at = l.find(l.chunks[i].last + 1) {
 		if c := l.chunks[i]; at < len(c.entries) {
 			return c.entries[at], true
 		}
 	}
-	return entry{}, false
+	return Entry{}, false
 }
 
-// before returns the last entry below id.
-func (l *line) before(id uint64) (entry, bool) {
+// Before returns the last entry below id.
+func (l *List) Before(id uint64) (Entry, bool) {
 	i, at := l.find(id)
 	if i < len(l.chunks) && at > l.chunks[i].head {
 		return l.chunks[i].entries[at-1], true
 	}
 	if i == 0 || l.length == 0 {
-		return entry{}, false
+		return Entry{}, false
 	}
 	c := l.open(i - 1)
 	return c.entries[len(c.entries)-1], true
 }
 
-func (l *line) remove(id uint64) (entry, bool) {
+// Remove takes the entry with that id out of the list, if it is there.
+func (l *List) Remove(id uint64) (Entry, bool) {
 	i, at := l.find(id)
 	if i == len(l.chunks) {
-		return entry{}, false
+		return Entry{}, false
 	}
 	c := l.chunks[i]
-	if at == len(c.entries) || c.entries[at].id != id {
-		return entry{}, false
+	if at == len(c.entries) || c.entries[at].ID != id {
+		return Entry{}, false
 	}
 	en := c.entries[at]
 	if at == c.head {
-		c.entries[at] = entry{}
+		c.entries[at] = Entry{}
 		c.head++
 	} else {
 		c.entries = slices.Delete(c.entries, at, at+1)
@@ -129,7 +133,7 @@ func (l *line) remove(id uint64) (entry, bool) {
 }
 
 // dropIfEmpty keeps a lone chunk, so that a queue that keeps up allocates nothing.
-func (l *line) dropIfEmpty(i int) bool {
+func (l *List) dropIfEmpty(i int) bool {
 	c := l.chunks[i]
 	switch {
 	case c.head < len(c.entries):
@@ -146,10 +150,10 @@ func (l *line) dropIfEmpty(i int) bool {
 	return true
 }
 
-// expire removes entries whose deadline has passed, chunk by chunk while the
+// Expire removes entries whose deadline has passed, chunk by chunk while the
 // budget lasts, and returns the next deadline, which has passed if any are left.
-func (l *line) expire(now Instant, budget *int, expired func(entry)) Instant {
-	var next Instant
+func (l *List) Expire(now message.Instant, budget *int, expired func(Entry)) message.Instant {
+	var next message.Instant
 	for i := 0; i < len(l.chunks); i++ {
 		c := l.chunks[i]
 		if c.soonest.Passed(now) && *budget > 0 {
@@ -157,13 +161,13 @@ func (l *line) expire(now Instant, budget *int, expired func(entry)) Instant {
 			c.soonest = 0
 			kept := c.entries[:0]
 			for _, en := range c.entries[c.head:] {
-				if en.deadline.Passed(now) {
+				if en.Deadline.Passed(now) {
 					l.length--
 					*budget--
 					expired(en)
 					continue
 				}
-				kept, c.soonest = append(kept, en), message.Earlier(c.soonest, en.deadline)
+				kept, c.soonest = append(kept, en), message.Earlier(c.soonest, en.Deadline)
 			}
 			clear(c.entries[len(kept):])
 			c.entries, c.head = kept, 0
@@ -176,8 +180,8 @@ func (l *line) expire(now Instant, budget *int, expired func(entry)) Instant {
 	return next
 }
 
-// drain empties the line, a chunk at a time, for as long as yield returns true.
-func (l *line) drain(yield func([]entry) bool) {
+// Drain empties the list, a chunk at a time, for as long as yield returns true.
+func (l *List) Drain(yield func([]Entry) bool) {
 	for i, c := range l.chunks {
 		c.unpack()
 		l.chunks[i] = nil
@@ -185,10 +189,10 @@ func (l *line) drain(yield func([]entry) bool) {
 			break
 		}
 	}
-	*l = line{}
+	*l = List{}
 }
 
-func (l *line) open(i int) *chunk {
+func (l *List) open(i int) *chunk {
 	c := l.chunks[i]
 	if c.packed != nil {
 		if l.opened != nil && l.opened != l.chunks[0] {
@@ -202,16 +206,16 @@ func (l *line) open(i int) *chunk {
 
 func (c *chunk) pack() {
 	live := c.entries[c.head:]
-	if len(live) == 0 || slices.ContainsFunc(live, func(en entry) bool { return en.msg != nil }) {
+	if len(live) == 0 || slices.ContainsFunc(live, func(en Entry) bool { return en.Message != nil }) {
 		return
 	}
 	var space [chunkEntries * 12]byte
-	b, prev := space[:0], entry{}
+	b, prev := space[:0], Entry{}
 	for _, en := range live {
-		b = binary.AppendUvarint(b, en.id-prev.id)
-		b = binary.AppendVarint(b, int64(en.deadline-prev.deadline))
-		b = binary.AppendVarint(b, int64(en.size)-int64(prev.size))
-		b = binary.AppendUvarint(b, uint64(en.failures)<<16|uint64(en.marks^prev.marks))
+		b = binary.AppendUvarint(b, en.ID-prev.ID)
+		b = binary.AppendVarint(b, int64(en.Deadline-prev.Deadline))
+		b = binary.AppendVarint(b, int64(en.Size)-int64(prev.Size))
+		b = binary.AppendUvarint(b, uint64(en.Failures)<<16|uint64(en.Flags^prev.Flags))
 		prev = en
 	}
 	c.entries, c.head, c.packed = nil, 0, append([]byte(nil), b...)
@@ -224,12 +228,12 @@ func (c *chunk) unpack() {
 	}
 	unsigned := func() uint64 { v, n := binary.Uvarint(b); b = b[n:]; return v }
 	signed := func() int64 { v, n := binary.Varint(b); b = b[n:]; return v }
-	c.entries, c.packed = make([]entry, 0, chunkEntries), nil
-	for en := (entry{}); len(b) > 0; c.entries = append(c.entries, en) {
-		en.id += unsigned()
-		en.deadline += Instant(signed())
-		en.size = uint32(int64(en.size) + signed())
+	c.entries, c.packed = make([]Entry, 0, chunkEntries), nil
+	for en := (Entry{}); len(b) > 0; c.entries = append(c.entries, en) {
+		en.ID += unsigned()
+		en.Deadline += message.Instant(signed())
+		en.Size = uint32(int64(en.Size) + signed())
 		rest := unsigned()
-		en.failures, en.marks = uint16(rest>>16), en.marks^marks(rest)
+		en.Failures, en.Flags = uint16(rest>>16), en.Flags^Flags(rest)
 	}
 }
