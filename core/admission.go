@@ -8,6 +8,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // An urgency says how a commit stands to the limits.
@@ -34,7 +35,7 @@ func (p *plan) prune(u urgency) error {
 		slots := p.slotsOf(post)
 		for j := range slots {
 			s := &slots[j]
-			if s.queue != nil && s.queue.name == defaultDeadStore && s.queue.kind == namedKind {
+			if s.queue != nil && s.queue.name == policy.DefaultDeadStore && s.queue.kind == namedKind {
 				s.classifyLetter(post.message, p.rules)
 			}
 			switch q := s.queue; {
@@ -58,13 +59,13 @@ func (p *plan) prune(u urgency) error {
 
 // classifyLetter says which of the default dead store's default bounds hold for m.
 // None does for a message that a client sent there.
-func (s *slot) classifyLetter(m *Message, rules *rulebook) {
+func (s *slot) classifyLetter(m *Message, rules *policy.Rules) {
 	switch {
 	case m.Death == nil || m.Death.Kept:
-		s.rule = keptLetters
+		s.rule = policy.KeptLetters
 		s.flags |= entrylist.Kept
-	case m.Guarantee == AtMostOnce && !s.queue.policy.chosenCapacity:
-		s.rule = rules.transientLetters
+	case m.Guarantee == AtMostOnce && !s.queue.policy.ChosenCapacity:
+		s.rule = rules.TransientLetters
 	}
 }
 
@@ -101,7 +102,7 @@ func (p *plan) checkCapacity(tx *Tx, u urgency) error {
 func (p *plan) rehearse(tx *Tx, u urgency) error {
 	type move struct {
 		queue *Queue
-		rule  *topicRule
+		rule  *policy.TopicRule
 		size  uint32
 		sign  int64
 	}
@@ -157,7 +158,7 @@ func (tx *Tx) eachLeaving(visit func(*Queue, class, entrylist.Entry)) {
 func (p *plan) assignJournals() (store, temp int64) {
 	b := p.broker
 	var inMemory int64
-	logging := !exceeds(b.store.used(), p.rules.Limits.Store)
+	logging := !policy.Exceeds(b.store.used(), p.rules.Limits.Store)
 	for i := range p.posts {
 		post := &p.posts[i]
 		m, slots := post.message, p.slotsOf(post)
@@ -177,7 +178,7 @@ func (p *plan) assignJournals() (store, temp int64) {
 			post.journal = b.store
 		}
 		inMemory += message.Footprint(m)
-		if !b.memory.Fits(inMemory, p.rules.queueMemory) {
+		if !b.memory.Fits(inMemory, p.rules.QueueMemory) {
 			spooled := p.spool(post)
 			holds, needed = holds+spooled, needed || spooled > 0
 		}
@@ -228,7 +229,7 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 	case keptLetter, bestEffort:
 		over.percent = 5
 	case credited:
-		over = allowance{percent: 2, bytes: 2 * p.rules.parkingBytes}
+		over = allowance{percent: 2, bytes: 2 * p.rules.ParkingBytes}
 	}
 	tx.eachLeaving(func(_ *Queue, _ class, en entrylist.Entry) {
 		over.percent = max(over.percent, 2)

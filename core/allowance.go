@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core/internal/fault"
+	"bridge/core/internal/policy"
 )
 
 const (
@@ -206,7 +207,7 @@ func (b *Broker) grantLocked() {
 
 // hasShareLocked reports whether the allowances' part has that many bytes left.
 // It is an eighth of the limit, and up to three eighths while little else is in memory.
-func (b *Broker) hasShareLocked(bytes int64, rules *rulebook) bool {
+func (b *Broker) hasShareLocked(bytes int64, rules *policy.Rules) bool {
 	all, limit := &b.memory.allowances, rules.Limits.Memory
 	share := all.share + bytes
 	if all.overdrawn != nil {
@@ -219,7 +220,7 @@ func (b *Broker) hasShareLocked(bytes int64, rules *rulebook) bool {
 
 // usedUpLocked reports whether something must leave memory before more large messages are read.
 // What writers hold beyond their part is the least that each connection needs, and would never leave.
-func (b *Broker) usedUpLocked(rules *rulebook) bool {
+func (b *Broker) usedUpLocked(rules *policy.Rules) bool {
 	mem := &b.memory
 	messages := mem.Used() - mem.allowances.counted - max(mem.writing.Load()-rules.Limits.Memory/16, 0)
 	return messages > rules.Limits.Memory/8*7

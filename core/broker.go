@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/policy"
 	"bridge/core/internal/topictree"
 )
 
@@ -63,7 +64,7 @@ type Broker struct {
 	tasks    tasks
 
 	configureMu sync.Mutex // held to replace rules
-	rules       atomic.Pointer[rulebook]
+	rules       atomic.Pointer[policy.Rules]
 	begun       bool // they apply to the queues
 
 	mu        sync.RWMutex
@@ -82,7 +83,7 @@ type Broker struct {
 
 // Open recovers a broker from its store.
 func Open(o Options) (*Broker, error) {
-	routes, err := o.Settings.compile(o.ParseSelector)
+	rules, err := policy.Compile(o.Settings, new(policy.Declarations), o.ParseSelector)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +113,7 @@ func Open(o Options) (*Broker, error) {
 	if b.tasks.init(); b.partitions > 1 {
 		b.mesh = newMesh(b)
 	}
-	b.rules.Store(newRulebook(o.Settings, new(declarations), routes))
+	b.rules.Store(rules)
 	b.store, b.temp = newJournal(b, store, "store"), newJournal(b, temp, "temp")
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())

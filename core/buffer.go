@@ -8,6 +8,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 const (
@@ -41,7 +42,7 @@ type buffer struct {
 	clock   *time.Timer // ends the patience with the last one
 }
 
-// bufferBytes is what an entry counts for in a buffer.
+// BufferBytes is what an entry counts for in a buffer.
 func bufferBytes(en *entrylist.Entry) int64 { return int64(en.Size) + message.Overhead }
 
 func (b *buffer) losing() bool { return b.lost.Load() }
@@ -61,7 +62,7 @@ func (b *buffer) fill(n int64, e *errands) {
 // tempIsFull leaves a margin, so that the subscriber goes before any publisher is blocked or refused.
 func (b *buffer) tempIsFull() bool {
 	temp := b.consumer.client.broker.temp
-	return exceeds(temp.used(), temp.limit()/16*15)
+	return policy.Exceeds(temp.used(), temp.limit()/16*15)
 }
 
 // abandon evicts a consumer that acks. The caller may hold any lock.
@@ -75,12 +76,12 @@ func (b *buffer) overfull() bool {
 	broker := b.consumer.client.broker
 	rules, bytes := broker.rules.Load(), b.bytes.Load()
 	switch {
-	case bytes <= min(rules.bufferBytes/16, writeBytes):
+	case bytes <= min(rules.BufferBytes/16, writeBytes):
 		return false
 	case b.spools.Load():
-		return bytes > spoolingBufferBytes || exceeds(bytes*8, rules.Limits.Temp) && bytes > rules.bufferBytes || b.tempIsFull()
+		return bytes > spoolingBufferBytes || policy.Exceeds(bytes*8, rules.Limits.Temp) && bytes > rules.BufferBytes || b.tempIsFull()
 	}
-	return bytes > rules.bufferBytes || !broker.memory.Fits(0, rules.bufferMemory)
+	return bytes > rules.BufferBytes || !broker.memory.Fits(0, rules.BufferMemory)
 }
 
 func (b *buffer) empty(n int64) {

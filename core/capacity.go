@@ -5,6 +5,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/policy"
 )
 
 type tally struct{ count, bytes int64 }
@@ -27,7 +28,7 @@ type ledger struct {
 	transient int64 // entries that a restart drops
 }
 
-func (l *ledger) add(rule *topicRule, en *entrylist.Entry, sign int64) {
+func (l *ledger) add(rule *policy.TopicRule, en *entrylist.Entry, sign int64) {
 	l.addSize(rule, en.Size, sign)
 	switch {
 	case en.Flags.Has(entrylist.Stored):
@@ -46,27 +47,25 @@ func (l *ledger) add(rule *topicRule, en *entrylist.Entry, sign int64) {
 	}
 }
 
-func (l *ledger) addSize(rule *topicRule, size uint32, sign int64) {
+func (l *ledger) addSize(rule *policy.TopicRule, size uint32, sign int64) {
 	l.total.add(size, sign)
-	if rule.hasQuota() {
+	if rule.HasQuota() {
 		l.quota(rule).add(size, sign)
 		l.inQuotas.add(size, sign)
 	}
 }
 
-func (l *ledger) quota(rule *topicRule) *tally {
-	t := l.quotas[rule.quota]
+func (l *ledger) quota(rule *policy.TopicRule) *tally {
+	t := l.quotas[rule.Quota]
 	if t == nil {
 		if l.quotas == nil {
 			l.quotas = make(map[string]*tally)
 		}
 		t = new(tally)
-		l.quotas[rule.quota] = t
+		l.quotas[rule.Quota] = t
 	}
 	return t
 }
-
-func (r *topicRule) hasQuota() bool { return r != nil && r.quota != "" }
 
 // A capacity is one bound on a queue: its own, or a topic rule's on that rule's messages.
 type capacity struct {
@@ -77,20 +76,20 @@ type capacity struct {
 }
 
 // capacities returns the bounds on a message with that topic rule. An unused one is zero. q.mu is held.
-func (q *Queue) capacities(rule *topicRule) (all [2]capacity) {
+func (q *Queue) capacities(rule *policy.TopicRule) (all [2]capacity) {
 	p := &q.policy
-	whenFull := p.whenFull(rule)
-	if rule.hasQuota() && q.kind != bufferKind {
-		most := tally{or(rule.MaxMessages, 0), or(rule.MaxBytes, 0)}
-		all[0] = capacity{used: *q.ledger.quota(rule), most: most, whenFull: whenFull, quota: rule.quota}
+	whenFull := p.WhenFullFor(rule)
+	if rule.HasQuota() && q.kind != bufferKind {
+		most := tally{policy.Or(rule.MaxMessages, 0), policy.Or(rule.MaxBytes, 0)}
+		all[0] = capacity{used: *q.ledger.quota(rule), most: most, whenFull: whenFull, quota: rule.Quota}
 	}
 	own := capacity{used: q.ledger.total, most: tally{p.MaxMessages, p.MaxBytes}, whenFull: whenFull, everything: true}
 	switch {
-	case p.chosenCapacity && rule.hasQuota():
+	case p.ChosenCapacity && rule.HasQuota():
 		own.whenFull = p.WhenFull
-	case rule.hasQuota():
+	case rule.HasQuota():
 		return all
-	case !p.chosenCapacity:
+	case !p.ChosenCapacity:
 		own.used = tally{own.used.count - q.ledger.inQuotas.count, own.used.bytes - q.ledger.inQuotas.bytes}
 		own.everything = false
 	}
@@ -98,19 +97,19 @@ func (q *Queue) capacities(rule *topicRule) (all [2]capacity) {
 	return all
 }
 
-func (c *capacity) covers(rule *topicRule) bool {
-	if !rule.hasQuota() {
+func (c *capacity) covers(rule *policy.TopicRule) bool {
+	if !rule.HasQuota() {
 		return c.quota == ""
 	}
-	return c.everything || c.quota == rule.quota
+	return c.everything || c.quota == rule.Quota
 }
 
 // exceeded returns the key that more would exceed, with its value.
 func (c *capacity) exceeded(more tally) (key string, limit int64) {
 	switch {
-	case exceeds(c.used.count+more.count, c.most.count):
+	case policy.Exceeds(c.used.count+more.count, c.most.count):
 		return "max_messages", c.most.count
-	case exceeds(c.used.bytes+more.bytes, c.most.bytes):
+	case policy.Exceeds(c.used.bytes+more.bytes, c.most.bytes):
 		return "max_bytes", c.most.bytes
 	}
 	return "", 0
@@ -118,7 +117,7 @@ func (c *capacity) exceeded(more tally) (key string, limit int64) {
 
 // room returns nil if the queue would take a message, a blocked error if the
 // publisher must wait, or a refusal. q.mu is held.
-func (q *Queue) room(rule *topicRule, size uint32, u urgency) error {
+func (q *Queue) room(rule *policy.TopicRule, size uint32, u urgency) error {
 	mayDisplace := u != moving || q.archive()
 	if mayDisplace && !q.mayRefuse(rule) {
 		return nil
@@ -129,7 +128,7 @@ func (q *Queue) room(rule *topicRule, size uint32, u urgency) error {
 			continue
 		}
 		key = fmt.Sprintf("%s of queue %.200q", key, q.name)
-		if exceeds(int64(size), c.most.bytes) {
+		if policy.Exceeds(int64(size), c.most.bytes) {
 			return fault.TooLarge("the message's size", int(size), key, c.most.bytes)
 		}
 		if really, _ := c.exceeded(tally{1, int64(size)}); really == "" {
@@ -141,9 +140,9 @@ func (q *Queue) room(rule *topicRule, size uint32, u urgency) error {
 }
 
 // mayRefuse reports whether room could ever say no. q.mu is held.
-func (q *Queue) mayRefuse(rule *topicRule) bool {
+func (q *Queue) mayRefuse(rule *policy.TopicRule) bool {
 	p := &q.policy
-	return p.bounded() && p.WhenFull != DropOldest || (p.bounded() || rule.hasQuota()) && p.whenFull(rule) != DropOldest
+	return p.Bounded() && p.WhenFull != DropOldest || (p.Bounded() || rule.HasQuota()) && p.WhenFullFor(rule) != DropOldest
 }
 
 // blocked is ErrBlocked with the refusal that it turns into after block_timeout.
@@ -164,24 +163,24 @@ func full(whenFull Overflow, refusal error, room *signal) error {
 
 // hopeless reports whether a message would overflow even an empty queue, and
 // so must not push the others out first. q.mu is held.
-func (q *Queue) hopeless(rule *topicRule, size uint32) bool {
-	if q.policy.MaxBytes == 0 && !rule.hasQuota() {
+func (q *Queue) hopeless(rule *policy.TopicRule, size uint32) bool {
+	if q.policy.MaxBytes == 0 && !rule.HasQuota() {
 		return false
 	}
 	all := q.capacities(rule)
-	return exceeds(int64(size), all[0].most.bytes) || exceeds(int64(size), all[1].most.bytes)
+	return policy.Exceeds(int64(size), all[0].most.bytes) || policy.Exceeds(int64(size), all[1].most.bytes)
 }
 
 // trim drops the oldest messages until the drop_oldest bounds on rule's messages hold. q.mu is held.
-func (q *Queue) trim(rule *topicRule, e *errands) {
+func (q *Queue) trim(rule *policy.TopicRule, e *errands) {
 	total := q.ledger.total
-	if !rule.hasQuota() && !exceeds(total.count, q.policy.MaxMessages) && !exceeds(total.bytes, q.policy.MaxBytes) {
+	if !rule.HasQuota() && !policy.Exceeds(total.count, q.policy.MaxMessages) && !policy.Exceeds(total.bytes, q.policy.MaxBytes) {
 		return
 	}
 	for i := range 2 {
 		for {
 			c := q.capacities(rule)[i]
-			yields := func(r *topicRule) bool {
+			yields := func(r *policy.TopicRule) bool {
 				return c.covers(r) && (r == rule || q.capacities(r)[i].whenFull == DropOldest)
 			}
 			if key, _ := c.exceeded(tally{}); key == "" || c.whenFull != DropOldest || !q.dropOldest(yields, e) {
@@ -193,7 +192,7 @@ func (q *Queue) trim(rule *topicRule, e *errands) {
 
 // dropOldest lets the oldest ready message among those covered die, or failing
 // that the oldest delayed one. It reports whether there was any. q.mu is held.
-func (q *Queue) dropOldest(covers func(*topicRule) bool, e *errands) bool {
+func (q *Queue) dropOldest(covers func(*policy.TopicRule) bool, e *errands) bool {
 	en, ok := q.nextOldest(covers, new(spot))
 	if ok {
 		q.overflow(en.ID, e)
@@ -213,7 +212,7 @@ type spot struct {
 }
 
 // nextOldest moves on to the next message among those covered. q.mu is held.
-func (q *Queue) nextOldest(covers func(*topicRule) bool, at *spot) (oldest entrylist.Entry, found bool) {
+func (q *Queue) nextOldest(covers func(*policy.TopicRule) bool, at *spot) (oldest entrylist.Entry, found bool) {
 	for _, l := range q.lanes {
 		from := &l.ready
 		if at.delayed {

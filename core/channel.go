@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 	"bridge/core/internal/topictree"
 )
 
@@ -17,9 +18,9 @@ import (
 type channel struct {
 	address    Address
 	generation uint64
-	rules      *rulebook
-	rule       *topicRule
-	routes     []*route
+	rules      *policy.Rules
+	rule       *policy.TopicRule
+	routes     []*policy.CompiledRoute
 	receivers  []receiver   // those without a queue first, then by queue id
 	partitions partitionSet // those that have a part in a publish, routes aside
 	consumed   bool         // some receiver counts as a consumer
@@ -78,7 +79,7 @@ func (b *Broker) channel(a Address) (*channel, error) {
 	}
 	ch, err := b.resolve(Address{Name: strings.Clone(a.Name), Queue: a.Queue})
 	if err == nil {
-		b.topics.cache.put(ch, ch.rules.cacheWeight)
+		b.topics.cache.put(ch, ch.rules.CacheWeight)
 	}
 	return ch, err
 }
@@ -91,19 +92,19 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 		return nil, err
 	}
 	if a.Queue || b.partition == hub || !partitionLocal(a.Name) { // or each partition would route its copy of the figures
-		ch.routes = ch.rules.routesFrom(a)
+		ch.routes = ch.rules.RoutesFrom(a)
 	}
 	if a.Queue {
 		ch.partitions = only(b.home(a.Name))
 		return ch, nil
 	}
-	if err := ch.rules.Limits.checkDepth(a.Name); err != nil {
+	if err := ch.rules.Limits.CheckDepth(a.Name); err != nil {
 		return nil, err
 	}
-	ch.rule = ch.rules.topicRule(a.Name)
+	ch.rule = ch.rules.TopicRule(a.Name)
 	ch.receivers = b.topics.receivers(a, ch.rules)
-	policy := ch.rule.over(Policy{})
-	ch.direct = len(ch.routes) == 0 && policy.History == 0
+	effective := ch.rule.Over(Policy{})
+	ch.direct = len(ch.routes) == 0 && effective.History == 0
 	for _, r := range ch.receivers {
 		ch.consumed = ch.consumed || !r.subs[0].owner.passive
 		ch.direct = ch.direct && r.queue == nil
@@ -112,11 +113,11 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 	if b.mesh != nil && !partitionLocal(a.Name) {
 		others := b.topics.interestIn(a.Name)
 		ch.partitions, ch.consumed = others.heeding, ch.consumed || others.consuming != 0
-		if policy.History > 0 {
+		if effective.History > 0 {
 			ch.partitions |= only(hub)
 		}
 	}
-	mourns := policy.DeadIfNoConsumers && !ch.consumed
+	mourns := effective.DeadIfNoConsumers && !ch.consumed
 	ch.direct = ch.direct && ch.partitions == 0 && !mourns
 	if len(ch.receivers) > 0 || ch.partitions == 0 || mourns {
 		ch.partitions |= only(b.partition)
@@ -125,13 +126,13 @@ func (b *Broker) resolve(a Address) (*channel, error) {
 }
 
 // receivers returns the subscribers who may see topic, each once.
-func (x *topicIndex) receivers(topic Address, rules *rulebook) []receiver {
+func (x *topicIndex) receivers(topic Address, rules *policy.Rules) []receiver {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	var subs []*subscription
 	x.filters.FiltersOf(topic.Name, func(matching []*subscription) {
 		for _, s := range matching {
-			if s.Trusted || rules.allows(s.Identity, ActionSubscribe, topic) {
+			if s.Trusted || rules.Allows(s.Identity, ActionSubscribe, topic) {
 				subs = append(subs, s)
 			}
 		}

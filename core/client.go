@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"bridge/core/internal/fault"
+	"bridge/core/internal/policy"
 	"bridge/internal/binenc"
 )
 
@@ -129,7 +130,7 @@ func (b *Broker) enrol(c *Client, elsewhere int64) (watchers []func(ClientInfo),
 	switch {
 	case b.stopping.Load():
 		return nil, ErrStopping
-	case !c.info.Trusted && exceeds(len(b.clients)+1, rules.Limits.Connections) && b.countListed() >= rules.Limits.Connections:
+	case !c.info.Trusted && policy.Exceeds(len(b.clients)+1, rules.Limits.Connections) && b.countListed() >= rules.Limits.Connections:
 		return nil, fault.LimitReached("limits.connections", rules.Limits.Connections)
 	}
 	if err := c.admitted(rules); err != nil {
@@ -202,15 +203,15 @@ func (c *Client) authorize(action Action, on Address) error {
 	return c.broker.Authorize(c.info.Identity, action, on)
 }
 
-func (c *Client) admitted(rules *rulebook) error {
+func (c *Client) admitted(rules *policy.Rules) error {
 	if c.info.Trusted || rules.Permissions == nil || rules.Permissions.Admits(c.info.Identity) {
 		return nil
 	}
-	return fmt.Errorf("%w: %s may not connect", ErrDenied, c.info.Identity.described())
+	return fmt.Errorf("%w: %s may not connect", ErrDenied, c.info.Identity.Described())
 }
 
 // review applies new rules to the client.
-func (c *Client) review(rules *rulebook) {
+func (c *Client) review(rules *policy.Rules) {
 	if err := c.stillAllowed(rules); err != nil {
 		c.Evict(err)
 	}
@@ -219,7 +220,7 @@ func (c *Client) review(rules *rulebook) {
 
 // stillAllowed reports why new rules end the connection. Subscriptions need
 // no check: a topic's receivers are filtered by their permissions.
-func (c *Client) stillAllowed(rules *rulebook) error {
+func (c *Client) stillAllowed(rules *policy.Rules) error {
 	if err := c.admitted(rules); err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ type replayAnswer struct {
 
 // replayPageBytes returns how much a replay should ask for. While memory is short, that is one message.
 func (b *Broker) replayPageBytes() int {
-	if b.memory.Fits(0, b.rules.Load().queueMemory) {
+	if b.memory.Fits(0, b.rules.Load().QueueMemory) {
 		return pageBytes
 	}
 	return 1

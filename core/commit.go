@@ -9,6 +9,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // commit makes a transaction take effect, in memory at once and on disk with
@@ -183,8 +184,8 @@ func (p *plan) displace(post *post, e *errands) {
 		if s.queue.kind == historyKind && m.Key != "" {
 			s.queue.removeKey(m.Key, e)
 		}
-		if policy := &s.queue.policy; policy.chosenTTL || !s.flags.Has(entrylist.Kept) {
-			s.deadline = withTTL(s.deadline, policy.TTL, e.time())
+		if effective := &s.queue.policy; effective.ChosenTTL || !s.flags.Has(entrylist.Kept) {
+			s.deadline = policy.WithTTL(s.deadline, effective.TTL, e.time())
 		}
 		if m.Group != "" {
 			s.flags |= entrylist.Grouped
@@ -267,7 +268,7 @@ func (s *slot) due(m *Message) Instant {
 
 func (p *plan) enqueue(post *post, e *errands) {
 	b, m := p.broker, post.message
-	roomy := b.memory.Fits(0, p.rules.queueMemory)
+	roomy := b.memory.Fits(0, p.rules.QueueMemory)
 	if post.retain && !m.ClearsRetained() {
 		b.retained.set(m, post.deadline)
 	}
@@ -278,7 +279,7 @@ func (p *plan) enqueue(post *post, e *errands) {
 		}
 		c := class{rule: s.rule, priority: m.Priority}
 		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags}
-		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.wantsAtHand(p.rules.windowBytes) {
+		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.wantsAtHand(p.rules.WindowBytes) {
 			en.Message = m
 			b.memory.Hold(m)
 		}
@@ -308,7 +309,7 @@ func (p *plan) broadcast(post *post, e *errands) {
 		p.broker.countDropped("", NoConsumers, int64(post.astray))
 	}
 	if post.unheard {
-		p.broker.lose(m, NoConsumers, or(post.channel.rule.DeadStore, QueueAddress(defaultDeadStore)), e)
+		p.broker.lose(m, NoConsumers, policy.Or(post.channel.rule.DeadStore, QueueAddress(policy.DefaultDeadStore)), e)
 	}
 	p.broker.memory.Release(m)
 }
@@ -320,7 +321,7 @@ func (b *Broker) fanOut(ch *channel, m *Message, e *errands) {
 	}
 	stamp(m, e)
 	m.ID = b.nextID()
-	en := entrylist.Entry{ID: m.ID, Deadline: ch.rule.deadline(m, e.time()), Message: m, Size: message.SealedSize(m)}
+	en := entrylist.Entry{ID: m.ID, Deadline: ch.rule.Deadline(m, e.time()), Message: m, Size: message.SealedSize(m)}
 	b.memory.Hold(m)
 	for i := range ch.receivers {
 		r := &ch.receivers[i]

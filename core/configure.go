@@ -6,6 +6,7 @@ import (
 
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // declaredSource is the Source of a rule that came through Declare.
@@ -15,13 +16,12 @@ const declaredSource = "declared"
 // are no longer allowed. A message that is already waiting keeps its deadline
 // and its topic's rule.
 func (b *Broker) Configure(s Settings) error {
-	routes, err := s.compile(b.parseSelector)
+	b.configureMu.Lock()
+	defer b.configureMu.Unlock()
+	rules, err := policy.Compile(s, b.rules.Load().Declared, b.parseSelector)
 	if err != nil {
 		return err
 	}
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	rules := newRulebook(s, b.rules.Load().declared, routes)
 	b.adopt(rules, b.everyQueue)
 	for _, c := range b.connected() {
 		c.review(rules)
@@ -31,9 +31,9 @@ func (b *Broker) Configure(s Settings) error {
 
 // adopt makes rules current and applies them to the affected queues. It lists those only
 // once the rules are current, so that a queue made meanwhile has them either way. b.configureMu is held.
-func (b *Broker) adopt(rules *rulebook, affected func() []*Queue) {
+func (b *Broker) adopt(rules *policy.Rules, affected func() []*Queue) {
 	if b.rules.Swap(rules) != rules {
-		b.topics.cache.burden(int64(len(rules.topicRules) / 8))
+		b.topics.cache.burden(int64(len(rules.TopicRules) / 8))
 	}
 	if b.topics.invalidate(); !b.begun {
 		return
@@ -48,9 +48,9 @@ func (b *Broker) adopt(rules *rulebook, affected func() []*Queue) {
 // adoptRule is adopt for one declared rule, or for its end if rule is nil.
 func (b *Broker) adoptRule(on Address, rule *Rule) {
 	rules := b.rules.Load()
-	rules.declared.set(on, rule)
+	rules.Declared.Set(on, rule)
 	if !on.Queue {
-		b.adopt(newRulebook(rules.Settings, rules.declared, rules.routes), func() []*Queue { return b.historiesOf(on.Name) })
+		b.adopt(rules.Renewed(), func() []*Queue { return b.historiesOf(on.Name) })
 		return
 	}
 	b.adopt(rules, func() []*Queue {
@@ -66,7 +66,7 @@ func (b *Broker) adoptRule(on Address, rule *Rule) {
 // For a topic filter, a rule with no key only removes that.
 func (b *Broker) Declare(ctx context.Context, on Address, r Rule) error {
 	r.Match, r.Source = on.Name, declaredSource
-	if err := r.check(on); err != nil {
+	if err := r.Check(on); err != nil {
 		return err
 	}
 	_, err := declaring.insist(ctx, b, ruleHome(on, b.partitions), declaration{on, stateRecord("", r).Value})
@@ -106,7 +106,7 @@ func (b *Broker) declare(on Address, r Rule) error {
 	rule, record := &r, stateRecord(ruleKey(on), r)
 	if !on.Queue && r == (Rule{Match: r.Match, Source: r.Source}) {
 		rule, record.Value = nil, nil
-	} else if _, known := rules.declared.get(on); !known && exceeds(rules.declared.count()+1, rules.Limits.Queues) {
+	} else if _, known := rules.Declared.Get(on); !known && policy.Exceeds(rules.Declared.Count()+1, rules.Limits.Queues) {
 		return fault.LimitReached("limits.queues", rules.Limits.Queues)
 	}
 	if on.Queue && b.Queue(on.Name) == nil {
@@ -129,7 +129,7 @@ func (b *Broker) declare(on Address, r Rule) error {
 }
 
 // Declared returns the rule that Declare stored for an address.
-func (b *Broker) Declared(on Address) (Rule, bool) { return b.rules.Load().declared.get(on) }
+func (b *Broker) Declared(on Address) (Rule, bool) { return b.rules.Load().Declared.Get(on) }
 
 // undeclare tells the other partitions that a deleted queue's rule has ended, unless there is a new one by now.
 func (b *Broker) undeclare(on Address) {
@@ -148,8 +148,11 @@ func (b *Broker) Selector(text string) (Selector, error) {
 	if text == "" {
 		return nil, nil //nolint:nilnil // no selector is what selects everything
 	}
-	if limit := b.Limits().SelectorSize; exceeds(len(text), limit) {
+	if limit := b.Limits().SelectorSize; policy.Exceeds(len(text), limit) {
 		return nil, fault.TooLarge("the selector's size", len(text), "limits.selector_size", limit)
 	}
 	return b.parseSelector(text)
 }
+
+// Explain returns what the settings and the declared rules say about an address.
+func (b *Broker) Explain(a Address) Explanation { return b.rules.Load().Explain(a) }

@@ -5,6 +5,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/policy"
 )
 
 // ConsumerOptions say how a consumer takes its messages.
@@ -68,7 +69,7 @@ func (c *Client) remember(k *Consumer) error {
 	switch limit := c.broker.Limits().Subscriptions; {
 	case c.closing:
 		return errClientClosed
-	case exceeds(len(c.consumers), limit): // one more than the limit: a session's own consumer is no subscription
+	case policy.Exceeds(len(c.consumers), limit): // one more than the limit: a session's own consumer is no subscription
 		return fault.LimitReached("limits.subscriptions", limit)
 	case c.consumers == nil:
 		c.consumers = make(map[*Consumer]struct{})
@@ -139,7 +140,7 @@ func (k *Consumer) selects(m *Message) bool { return k.selector == nil || k.sele
 
 // hasCredit needs its queue's lock.
 func (k *Consumer) hasCredit() bool {
-	return !k.starved.Load() && !exceeds(k.held.length-k.excused+1, k.prefetch.Load())
+	return !k.starved.Load() && !policy.Exceeds(k.held.length-k.excused+1, k.prefetch.Load())
 }
 
 // resume offers a starved consumer's queue another chance. The caller holds no lock.

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 )
 
 // The further reasons for which a message is dropped. They make no dead letter.
@@ -50,10 +51,10 @@ func (d *death) kept() bool { return d.entry.Flags.Has(entrylist.FailureFlags) }
 
 // die ends an entry that is in no line, by way of the dead store if it has one. q.mu is held.
 func (q *Queue) die(c class, en entrylist.Entry, why Reason, e *errands) {
-	policy := c.rule.over(q.policy.Policy)
-	deadStore := policy.DeadStore
+	effective := c.rule.Over(q.policy.Policy)
+	deadStore := effective.DeadStore
 	if why == Rejected || why == Undeliverable || why == MaxDeliveries {
-		deadStore = policy.FailureStore
+		deadStore = effective.FailureStore
 	}
 	if q.kind == bufferKind {
 		en.Flags &^= entrylist.FailureFlags // a buffer ends with its connection, so it can hold nothing back
@@ -160,7 +161,7 @@ func (b *Broker) paceLetters(e *errands) {
 
 // behind reports whether the next letter should wait for a sync.
 func (j *journal) behind() bool {
-	return j.congested() || exceeds(j.pending.Load()*100, j.limit()) && exceeds(j.used(), j.limit())
+	return j.congested() || policy.Exceeds(j.pending.Load()*100, j.limit()) && policy.Exceeds(j.used(), j.limit())
 }
 
 // move writes a death's letter and releases its record in one commit, and counts it.
@@ -292,14 +293,14 @@ func (d death) countAs(b *Broker, failure Reason) {
 // protocol that cannot refuse one. The client's next confirmation waits for the letter.
 func (c *Client) Deny(m *Message, why error) {
 	b := c.broker
-	if b.Limits().checkMessage(m) != nil {
+	if b.Limits().CheckMessage(m) != nil {
 		b.countDropped("", Denied, 1)
 		return
 	}
 	c.workMu.Lock()
 	w := c.begin()
 	stamp(m, &w.errands)
-	b.lose(m, Denied, QueueAddress(defaultDeadStore), &w.errands)
+	b.lose(m, Denied, QueueAddress(policy.DefaultDeadStore), &w.errands)
 	w.deaths[len(w.deaths)-1].detail = why.Error()
 	c.catchUp(w)
 	_ = c.published(w, nil) // it only slows the publisher

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
-)
 
-// delayQueue holds the topics' messages that are not yet due. Each is published
-// when its time comes, to whoever is subscribed then.
-const delayQueue = "delay:topics"
+	"bridge/core/internal/policy"
+)
 
 func delayedOnTopic(m *Message, e *errands) bool {
 	return m.Due != 0 && !m.To.Queue && m.Due > e.time()
@@ -16,7 +14,7 @@ func delayedOnTopic(m *Message, e *errands) bool {
 
 // delays returns the delay queue, and makes it on first use.
 func (b *Broker) delays() (*Queue, error) {
-	q, existed, err := b.open(queueRecord{Kind: delayKind, Name: delayQueue}, true)
+	q, existed, err := b.open(queueRecord{Kind: delayKind, Name: policy.DelayQueue}, true)
 	if err == nil && !existed {
 		b.spawn(q.publishWhenDue)
 	}
@@ -25,7 +23,7 @@ func (b *Broker) delays() (*Queue, error) {
 
 // publishWhenDue consumes the delay queue until it is deleted or the broker stops.
 func (q *Queue) publishWhenDue(ctx context.Context) {
-	c, err := q.broker.Connect(ClientInfo{Name: delayQueue, Trusted: true, Hidden: true}, io.Discard, nil)
+	c, err := q.broker.Connect(ClientInfo{Name: policy.DelayQueue, Trusted: true, Hidden: true}, io.Discard, nil)
 	if err != nil {
 		return // the broker is stopping
 	}

@@ -93,7 +93,7 @@ func (q *Queue) retryHeldLocked(e *errands) {
 	}
 	for range min(int64(h.batch)+1, h.count) {
 		l, en := q.nextHeldLocked()
-		deadStore := l.rule.over(q.policy.Policy).FailureStore
+		deadStore := l.rule.Over(q.policy.Policy).FailureStore
 		if deadStore == QueueAddress(q.name) {
 			return // only a new rule can change that, and it starts the next attempt
 		}

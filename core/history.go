@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // history returns the queue that keeps a topic's history, and makes it on first use.
@@ -44,8 +45,8 @@ func (q *Queue) removeKey(key string, e *errands) {
 func (b *Broker) Topics(filter string) []string {
 	recent, _ := listingTopics.poll(b, b.everyPartition(), filter) // a partition that is away has published nothing lately
 	topics := slices.Concat(recent...)
-	for _, r := range b.rules.Load().topicRules {
-		if or(r.History, 0) > 0 && !message.HasWildcard(r.Match) && MatchFilter(filter, r.Match) {
+	for _, r := range b.rules.Load().TopicRules {
+		if policy.Or(r.History, 0) > 0 && !message.HasWildcard(r.Match) && MatchFilter(filter, r.Match) {
 			topics = append(topics, r.Match)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 const (
@@ -172,7 +173,7 @@ func (j *journal) sync(ctx context.Context) error { return j.wait(ctx, j.latest(
 // congested reports whether writers must let the committer catch up. That bounds a batch.
 func (j *journal) congested() bool {
 	pending := j.pending.Load()
-	return pending > 0 && (pending > j.broker.rules.Load().journalBytes || exceeds(pending*16, j.limit()))
+	return pending > 0 && (pending > j.broker.rules.Load().JournalBytes || policy.Exceeds(pending*16, j.limit()))
 }
 
 // run is the committer. After a failed commit, of either journal, it ends for good:

@@ -7,6 +7,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // largeBytes is the size from which a message is loaded by itself, and shared by all who load it.
@@ -94,7 +95,7 @@ func (l *largeLoads) begin(id uint64, size, most int64) (m *Message, begun bool)
 	if m := l.copies[id].Value(); m != nil {
 		return m, false
 	}
-	if _, underWay := l.loading[id]; underWay || l.bytes > 0 && exceeds(l.bytes+size, most) {
+	if _, underWay := l.loading[id]; underWay || l.bytes > 0 && policy.Exceeds(l.bytes+size, most) {
 		return nil, false
 	}
 	if l.loading == nil {

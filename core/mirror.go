@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 	"bridge/internal/binenc"
 )
 
@@ -49,7 +50,7 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	k := &Consumer{client: c, options: o, subscriber: &q.subscriber}
 	k.queue.Store(q)
 	q.router.add(k)
-	q.policy, q.mirror = queuePolicy{Policy: Policy{WhenFull: DropOldest}}, &mirror{trunk: t, queue: q, consumer: k}
+	q.policy, q.mirror = policy.Queue{Policy: Policy{WhenFull: DropOldest}}, &mirror{trunk: t, queue: q, consumer: k}
 	if err := c.remember(k); err != nil {
 		return nil, err
 	}

@@ -254,7 +254,7 @@ func (o *outbox) windowOpen() bool { return o.window == 0 || o.unacked < o.windo
 // takesBytes reports whether queues may offer the client more. c.mu is held.
 func (c *Client) takesBytes() bool {
 	rules := c.broker.rules.Load()
-	return c.outbox.offeredBytes*(1+c.outbox.sharers) < c.broker.memory.perClient(rules.outboxBytes, rules)
+	return c.outbox.offeredBytes*(1+c.outbox.sharers) < c.broker.memory.perClient(rules.SendBytes, rules)
 }
 
 // deliver queues a delivery for which there is a reservation. The item has a hold

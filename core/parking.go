@@ -132,7 +132,7 @@ func (c *Client) mayReadOn(p *parking) bool {
 	rules := c.broker.rules.Load()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(p.waiting) <= 1 || p.bytes <= rules.parkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory) {
+	if len(p.waiting) <= 1 || p.bytes <= rules.ParkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory) {
 		return true
 	}
 	if c.outbox.unacked > 0 {
@@ -405,7 +405,7 @@ func (c *Client) Confirm(frame []byte) {
 		if behind {
 			c.park(parkedItem{frame: slices.Clone(frame), confirms: true})
 		}
-		overfull := behind && c.parking.bytes > c.broker.rules.Load().parkingBytes+c.parking.waiting[0].size()+maxFrameBytes
+		overfull := behind && c.parking.bytes > c.broker.rules.Load().ParkingBytes+c.parking.waiting[0].size()+maxFrameBytes
 		if overfull {
 			c.refuseParkedLocked()
 		}

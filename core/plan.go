@@ -6,13 +6,14 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // A plan is a transaction with every destination worked out. It is reused, so
 // that a publish allocates nothing.
 type plan struct {
 	broker      *Broker
-	rules       *rulebook
+	rules       *policy.Rules
 	posts       []post
 	slots       []slot
 	taps        []tap
@@ -43,7 +44,7 @@ type span struct{ from, to int }
 // A slot is a message's place in one queue.
 type slot struct {
 	queue    *Queue // nil once it is left out
-	rule     *topicRule
+	rule     *policy.TopicRule
 	deadline Instant
 	flags    entrylist.Flags
 	pin      *pinning
@@ -122,12 +123,12 @@ func (p *plan) aim(s send, e *errands) (err error) {
 		switch s.flags = entrylist.Flags(m.Guarantee); {
 		case s.queue.kind != backlogKind:
 		case m.To.Queue:
-			s.rule = fromNamedQueue
+			s.rule = policy.FromNamedQueue
 		default:
-			s.rule, s.flags = p.rules.topicRule(m.To.Name), entrylist.Flags(p.broker.topics.granted(&s.queue.subscriber, m))
+			s.rule, s.flags = p.rules.TopicRule(m.To.Name), entrylist.Flags(p.broker.topics.granted(&s.queue.subscriber, m))
 		}
 	}
-	deadline := s.rule.deadline(m, e.time())
+	deadline := s.rule.Deadline(m, e.time())
 	p.posts = append(p.posts, post{message: m, aimed: true, slots: span{len(p.slots), len(p.slots) + 1}, deadline: deadline})
 	p.slots = append(p.slots, slot{queue: s.queue, rule: s.rule, deadline: deadline, flags: s.flags, pin: s.pin})
 	return nil
@@ -192,7 +193,7 @@ func (b *Broker) follow(m *Message, source *channel, delayed bool) (keepers []*c
 		keeps := true
 		var onward []Address
 		for _, r := range reached[i].routes {
-			if (!delayed || r.From.Queue) && (r.selector == nil || r.selector(m)) {
+			if (!delayed || r.From.Queue) && (r.Selects == nil || r.Selects(m)) {
 				keeps, onward = keeps && !r.Move, append(onward, r.To...)
 			}
 		}
@@ -255,7 +256,7 @@ func (p *plan) toQueue(post *post, ch *channel) error {
 
 func (p *plan) toTopic(post *post, e *errands) error {
 	m, ch := post.message, post.channel
-	post.deadline, post.retain = ch.rule.deadline(m, e.time()), m.Retain && p.broker.partition == hub
+	post.deadline, post.retain = ch.rule.Deadline(m, e.time()), m.Retain && p.broker.partition == hub
 	for i := range ch.receivers {
 		r := &ch.receivers[i]
 		switch flags, ok := r.accepts(m); {
@@ -271,8 +272,8 @@ func (p *plan) toTopic(post *post, e *errands) error {
 	if ch.rule == nil || m.ClearsRetained() {
 		return nil
 	}
-	post.unheard = !ch.consumed && or(ch.rule.DeadIfNoConsumers, false)
-	if or(ch.rule.History, 0) == 0 || p.broker.partition != hub {
+	post.unheard = !ch.consumed && policy.Or(ch.rule.DeadIfNoConsumers, false)
+	if policy.Or(ch.rule.History, 0) == 0 || p.broker.partition != hub {
 		return nil
 	}
 	history := ch.queue.Load()

@@ -147,7 +147,7 @@ func (c *Client) CheckPublish(m *Message) error {
 		return err
 	}
 	if !m.To.Queue {
-		if err := limits.checkDepth(m.To.Name); err != nil {
+		if err := limits.CheckDepth(m.To.Name); err != nil {
 			return err
 		}
 	}
@@ -162,7 +162,7 @@ func (c *Client) checkContent(m *Message, limits *Limits) error {
 	if to := m.ReplyTo; !to.IsZero() && c.authorize(ActionSubscribe, to) != nil && c.authorize(ActionPublish, to) != nil {
 		return fmt.Errorf("%w: the sender may neither read nor write its reply address %.200q", ErrDenied, to)
 	}
-	return limits.checkMessage(m)
+	return limits.CheckMessage(m)
 }
 
 func (c *Client) commit(w *work, tx *Tx) error {

@@ -7,6 +7,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // A queueKind is stored with each durable queue: never rename one.
@@ -39,7 +40,7 @@ type Queue struct {
 	left       signal // fires when a message leaves
 
 	mu          sync.Mutex
-	policy      queuePolicy
+	policy      policy.Queue
 	owner       string // the user whose backlog it is
 	ownerMethod LoginMethod
 	keep        int64             // how many lines a log has
@@ -73,7 +74,7 @@ type Queue struct {
 
 // A class is what entries must share to stand in one lane.
 type class struct {
-	rule     *topicRule
+	rule     *policy.TopicRule
 	priority int8
 }
 
@@ -144,17 +145,17 @@ func (q *Queue) locked(step func(e *errands)) {
 }
 
 // currentPolicy works out the queue's policy from the rules. q.mu is held, or q is new.
-func (q *Queue) currentPolicy() queuePolicy {
+func (q *Queue) currentPolicy() policy.Queue {
 	rules := q.broker.rules.Load()
 	switch q.kind {
 	case historyKind:
-		return queuePolicy{Policy: Policy{WhenFull: DropOldest, MaxMessages: rules.policy(TopicAddress(q.name)).History}}
+		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: rules.For(TopicAddress(q.name)).History}}
 	case logKind:
-		return queuePolicy{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.keep}}
+		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.keep}}
 	case bufferKind, outboxKind:
-		return queuePolicy{Policy: Policy{WhenFull: DropOldest, Retry: defaultRetry}}
+		return policy.Queue{Policy: Policy{WhenFull: DropOldest, Retry: policy.DefaultRetry}}
 	default:
-		return rules.policy(QueueAddress(q.name))
+		return rules.For(QueueAddress(q.name))
 	}
 }
 

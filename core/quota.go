@@ -6,14 +6,9 @@ import (
 	"maps"
 	"sync"
 	"time"
-)
 
-// UserLimits bound all of one user's connections together. Zero is no limit.
-type UserLimits struct {
-	Connections int64
-	Publishes   int64 // in each Period; so many may also come at once
-	Period      time.Duration
-}
+	"bridge/core/internal/policy"
+)
 
 // A quota is what one user who has limits uses of them in this partition.
 type quota struct {
@@ -30,7 +25,7 @@ type quotas struct {
 	kept   int // by the last sweep
 }
 
-func (r *rulebook) limitsOf(info ClientInfo) UserLimits {
+func limitsOf(r *policy.Rules, info ClientInfo) UserLimits {
 	if r.Permissions == nil || info.Trusted || info.Hidden {
 		return UserLimits{}
 	}
@@ -82,8 +77,8 @@ func (c *Client) setQuotaLocked(q *quota) {
 }
 
 // renewQuota applies limits that may have changed.
-func (c *Client) renewQuota(rules *rulebook) {
-	b, limits := c.broker, rules.limitsOf(c.info)
+func (c *Client) renewQuota(rules *policy.Rules) {
+	b, limits := c.broker, limitsOf(rules, c.info)
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	if b.clients[c.id] == c {
@@ -114,7 +109,7 @@ func (b *Broker) connectionsHere(_ caller, arriving ClientInfo) (int64, error) {
 
 // connectionsElsewhere counts the user's connections to the other partitions, if they are limited.
 func (b *Broker) connectionsElsewhere(arriving ClientInfo) (n int64) {
-	if b.mesh == nil || b.rules.Load().limitsOf(arriving).Connections == 0 {
+	if b.mesh == nil || limitsOf(b.rules.Load(), arriving).Connections == 0 {
 		return 0
 	}
 	counts, _ := countingConnections.poll(b, b.mesh.others(), arriving) // a partition that is down has none
@@ -125,10 +120,10 @@ func (b *Broker) connectionsElsewhere(arriving ClientInfo) (n int64) {
 }
 
 // takeQuotaLocked admits the client under its user's limits. Broker.clientsMu is held.
-func (c *Client) takeQuotaLocked(rules *rulebook, elsewhere int64) error {
-	quotas, limits := &c.broker.quotas, rules.limitsOf(c.info)
+func (c *Client) takeQuotaLocked(rules *policy.Rules, elsewhere int64) error {
+	quotas, limits := &c.broker.quotas, limitsOf(rules, c.info)
 	if limits.Connections > 0 && elsewhere+quotas.connectionsLocked(c.info) >= limits.Connections {
-		return fmt.Errorf("%w: max_connections of %s is %d", ErrFull, c.info.Identity.described(), limits.Connections)
+		return fmt.Errorf("%w: max_connections of %s is %d", ErrFull, c.info.Identity.Described(), limits.Connections)
 	}
 	c.setQuotaLocked(quotas.getLocked(c.info.Identity.Name, limits))
 	return nil
@@ -137,7 +132,7 @@ func (c *Client) takeQuotaLocked(rules *rulebook, elsewhere int64) error {
 // awaitRate is throttle for a caller that has no connection, and may give up.
 func (c *Client) awaitRate(publishes int) error {
 	b := c.broker
-	limits := b.rules.Load().limitsOf(c.info)
+	limits := limitsOf(b.rules.Load(), c.info)
 	if limits.Publishes == 0 {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 )
 
 // A recovery rebuilds the broker from its partition. Nothing else runs meanwhile.
@@ -22,7 +23,7 @@ type recovery struct {
 	errands  errands
 
 	topic string // of the last message, and its rule
-	rule  *topicRule
+	rule  *policy.TopicRule
 }
 
 func (b *Broker) recover(purge bool) error {
@@ -56,7 +57,7 @@ func (b *Broker) recover(purge bool) error {
 	} else {
 		b.spawn(sweep)
 	}
-	if q := b.queues[delayQueue]; q != nil {
+	if q := b.queues[policy.DelayQueue]; q != nil {
 		b.spawn(q.publishWhenDue)
 	}
 	if b.mesh != nil {
@@ -91,7 +92,7 @@ func (r *recovery) readState() error {
 		}
 		if pass == 0 {
 			rules := b.rules.Load()
-			b.rules.Store(newRulebook(rules.Settings, rules.declared, rules.routes))
+			b.rules.Store(rules.Renewed())
 		}
 	}
 	return nil
@@ -142,7 +143,7 @@ func (r *recovery) readRule(address string, value []byte) error {
 		return err
 	}
 	rule, err := parseRule(value)
-	r.broker.rules.Load().declared.set(on, &rule)
+	r.broker.rules.Load().Declared.Set(on, &rule)
 	return err
 }
 
@@ -207,13 +208,13 @@ func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entrylist.Entry) {
 	c := class{priority: s.Priority}
 	switch {
 	case en.Flags.Has(entrylist.Kept):
-		c.rule = keptLetters
+		c.rule = policy.KeptLetters
 	case q.kind != backlogKind:
 	case s.Topic == "":
-		c.rule = fromNamedQueue
+		c.rule = policy.FromNamedQueue
 	default:
 		if s.Topic != r.topic {
-			r.topic, r.rule = s.Topic, r.broker.rules.Load().topicRule(s.Topic)
+			r.topic, r.rule = s.Topic, r.broker.rules.Load().TopicRule(s.Topic)
 		}
 		c.rule = r.rule
 	}

@@ -12,6 +12,7 @@ import (
 
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // Queue returns a named queue or a backlog of this partition, or nil. Describe finds one in any.
@@ -101,7 +102,7 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 	}
 	// A limit must not turn dead letters into losses.
 	rules := b.rules.Load()
-	if limit := rules.Limits.Queues; exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.isDeadStore(r.Name)) {
+	if limit := rules.Limits.Queues; policy.Exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.IsDeadStore(r.Name)) {
 		return nil, false, fault.LimitReached("limits.queues", limit)
 	}
 	q = b.newQueue(b.nextID(), r, durable)
@@ -143,7 +144,7 @@ type backlogTerms struct {
 }
 
 func (c *Client) backlogTerms(o BacklogOptions) backlogTerms {
-	return backlogTerms{o, c.info.Identity.lasting(), c.info.Trusted}
+	return backlogTerms{o, c.info.Identity.Lasting(), c.info.Trusted}
 }
 
 // OpenBacklog returns the subscription backlog with a name such as "mqtt:CLIENT", and makes it if
@@ -224,7 +225,7 @@ func (c *Client) Temporary(queue bool) (Address, error) {
 	c.mu.Lock()
 	closing, held := c.closing, len(c.temporary)
 	limit := c.broker.Limits().Subscriptions
-	if err = errClientClosed; exceeds(held+1, limit) {
+	if err = errClientClosed; policy.Exceeds(held+1, limit) {
 		err = fault.LimitReached("limits.subscriptions", limit)
 	} else if !closing {
 		c.temporary, err = append(c.temporary, q), nil
@@ -279,7 +280,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 		}
 		// The rule ends under b.mu too, or a new queue of that name could start with it.
 		if _, declared = b.Declared(address); declared && !q.archive() && q.kind != bufferKind {
-			b.rules.Load().declared.set(address, nil)
+			b.rules.Load().Declared.Set(address, nil)
 			records = append(records, State{Key: ruleKey(address)})
 		}
 		b.store.write(nil, records...)

@@ -179,7 +179,7 @@ func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entrylist.
 func (b *Broker) visibleTo(s *subscription) func(topic string) bool {
 	rules := b.rules.Load()
 	return func(topic string) bool {
-		return s.Trusted || rules.allows(s.Identity, ActionSubscribe, TopicAddress(topic))
+		return s.Trusted || rules.Allows(s.Identity, ActionSubscribe, TopicAddress(topic))
 	}
 }
 
@@ -323,7 +323,7 @@ func (q *Queue) adoptLocked(en entrylist.Entry, e *errands) (class, entrylist.En
 	m.ID = b.nextID()
 	b.memory.Hold(m)
 	en.ID, en.Message, en.Flags = m.ID, m, en.Flags&^entrylist.Stored
-	c := class{rule: b.rules.Load().topicRule(m.To.Name), priority: m.Priority}
+	c := class{rule: b.rules.Load().TopicRule(m.To.Name), priority: m.Priority}
 	q.admit(c, &en, e)
 	return c, en
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 )
 
 // groupSlots bounds the memory for message groups. Groups that share a slot share a consumer.
@@ -202,7 +203,7 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 // firstFor returns the first ready entry of a lane that k wants. Only a selector
 // or a group makes it load a message, and that is the one read under a queue's lock.
 func (q *Queue) firstFor(k *Consumer, l *lane, budget *int) (entrylist.Entry, bool) {
-	reserved := l.rule != nil && or(l.rule.Router, RoundRobin) == Exclusive
+	reserved := l.rule != nil && policy.Or(l.rule.Router, RoundRobin) == Exclusive
 	if l.ready.Len() == 0 || reserved && k != q.router.consumers[0] {
 		return entrylist.Entry{}, false
 	}

@@ -1,120 +1,79 @@
 package core
 
-import (
-	"time"
+import "bridge/core/internal/policy"
+
+// These types belong to package policy, which documents their fields and methods.
+type (
+	// Settings are all that can change while the broker runs.
+	Settings = policy.Settings
+	// Limits bound the whole broker.
+	Limits = policy.Limits
+	// A Rule sets keys for the queues or topics that it matches.
+	Rule = policy.Rule
+	// A Policy is what holds for one queue or topic: its defaults with every matching Rule applied.
+	Policy = policy.Policy
+	// An Explanation says what holds for a name, and why.
+	Explanation = policy.Explanation
+	// An Overflow says what happens to a message for which there is no room.
+	Overflow = policy.Overflow
+	// A Routing says how a queue picks among its consumers.
+	Routing = policy.Routing
+	// Retry delays the redelivery of a nacked message.
+	Retry = policy.Retry
+	// A Route copies what is sent to one address to others, in the same commit.
+	Route = policy.Route
+	// A Selector reports whether a message is wanted.
+	Selector = policy.Selector
+
+	// Permissions say what users may do.
+	Permissions = policy.Permissions
+	// An Action is something that a user may be allowed to do.
+	Action = policy.Action
+	// An Identity is all that a client's permissions depend on. The zero Identity is an anonymous client.
+	Identity = policy.Identity
+	// A LoginMethod says who vouches for an Identity.
+	LoginMethod = policy.LoginMethod
+	// UserLimits bound all of one user's connections together.
+	UserLimits = policy.UserLimits
 )
-
-// Settings are all that can change while the broker runs.
-type Settings struct {
-	Limits      Limits
-	Queues      []Rule // every rule that matches applies, and a later key wins
-	Topics      []Rule
-	Routes      []Route
-	Permissions Permissions // nil allows everything
-}
-
-// Limits bound the whole broker. Sizes are in bytes. Zero means no limit.
-type Limits struct {
-	Memory, Store, Temp int64
-	WhenFull            Overflow // Block or Reject
-	BlockTimeout        time.Duration
-
-	MessageSize     int64
-	Headers         int64 // per message
-	HeaderSize      int64 // of all headers of a message together
-	TopicDepth      int64
-	SelectorSize    int64
-	Subscriptions   int64 // per client, and per backlog
-	Transactions    int64 // open at once on one connection
-	TransactionSize int64
-	Queues          int64
-	Connections     int64
-	LoginTimeout    time.Duration
-}
-
-// DefaultLimits returns the limits of a broker with no configuration.
-func DefaultLimits() Limits {
-	return Limits{
-		Memory: 512 << 20, Store: 10 << 30, Temp: 2 << 30, WhenFull: Block,
-		MessageSize: 16 << 20, Headers: 1000, HeaderSize: 256 << 10, TopicDepth: 200, SelectorSize: 16 << 10,
-		Subscriptions: 200_000, Transactions: 100, TransactionSize: 64 << 20,
-		Queues: 1_000_000, Connections: 200_000, LoginTimeout: 30 * time.Second,
-	}
-}
-
-// An Overflow says what happens to a message for which there is no room.
-type Overflow string
 
 // The choices for when_full.
 const (
-	Block      Overflow = "block"
-	Reject     Overflow = "reject"
-	DropOldest Overflow = "drop_oldest"
+	Block      = policy.Block
+	Reject     = policy.Reject
+	DropOldest = policy.DropOldest
 )
-
-// A Routing says how a queue picks among its consumers.
-type Routing string
 
 // The choices for router.
 const (
-	RoundRobin Routing = "round_robin"
-	Exclusive  Routing = "exclusive"
+	RoundRobin = policy.RoundRobin
+	Exclusive  = policy.Exclusive
 )
 
-// Retry delays the redelivery of a nacked message: by Delay the first time,
-// Factor times longer each further time, and never by more than Max, if set.
-type Retry struct {
-	Delay  time.Duration `json:"delay"`
-	Factor float64       `json:"factor"`
-	Max    time.Duration `json:"max"`
+// The actions.
+const (
+	ActionPublish      = policy.ActionPublish
+	ActionSubscribe    = policy.ActionSubscribe
+	ActionSubscribeAll = policy.ActionSubscribeAll
+	ActionBrowse       = policy.ActionBrowse
+	ActionPurge        = policy.ActionPurge
+	ActionRedrive      = policy.ActionRedrive
+	ActionManage       = policy.ActionManage
+)
 
-	// Immediate is how many redeliveries come before the first delay. Only the default has any.
-	Immediate int `json:"-"`
-}
+// The methods of logging in.
+const (
+	LoginListed      = policy.LoginListed
+	LoginOpen        = policy.LoginOpen
+	LoginCertificate = policy.LoginCertificate
+	LoginToken       = policy.LoginToken
+	LoginHook        = policy.LoginHook
+	LoginUnchecked   = policy.LoginUnchecked
+)
 
-// A Rule sets keys for the queues or topics that it matches. A nil key is left
-// as it was; a key that points at zero means none.
-type Rule struct {
-	Match  string `json:"match"` // a glob for queues, a filter for topics
-	Source string `json:"-"`     // where the rule was written, such as bridge.yaml:14
+// DefaultLimits returns the limits of a broker with no configuration.
+func DefaultLimits() Limits { return policy.DefaultLimits() }
 
-	TTL           *time.Duration `json:"ttl,omitempty"`
-	MaxMessages   *int64         `json:"max_messages,omitempty"`
-	MaxBytes      *int64         `json:"max_bytes,omitempty"`
-	WhenFull      *Overflow      `json:"when_full,omitempty"`
-	DeadStore     *Address       `json:"dead_store,omitempty"`
-	MaxDeliveries *int64         `json:"max_deliveries,omitempty"`
-	Retry         *Retry         `json:"retry,omitempty"`
-	Router        *Routing       `json:"router,omitempty"`
-
-	History           *int64 `json:"history,omitempty"`              // topics only
-	DeadIfNoConsumers *bool  `json:"dead_if_no_consumers,omitempty"` // topics only
-}
-
-// A Policy is what holds for one queue or topic: its defaults with every
-// matching Rule applied. Zero means none.
-type Policy struct {
-	TTL               time.Duration
-	MaxMessages       int64
-	MaxBytes          int64
-	WhenFull          Overflow
-	DeadStore         Address
-	FailureStore      Address // takes what is rejected, undeliverable or past MaxDeliveries; DeadStore if that is set
-	MaxDeliveries     int64
-	Retry             Retry
-	Router            Routing
-	History           int64
-	DeadIfNoConsumers bool
-}
-
-// A Route copies what is sent to one address to others, in the same commit.
-type Route struct {
-	From     Address // a queue glob or a topic filter
-	To       []Address
-	Selector string
-	Move     bool   // From keeps nothing of what the route takes
-	Source   string // where the route was written
-}
-
-// A Selector reports whether a message is wanted.
-type Selector func(*Message) bool
+// MatchQueue reports whether glob, in which * stands for any text and ? for one character, matches a queue's
+// name. A backlog matches only a glob that spells its prefix, and the default dead store only its exact name.
+func MatchQueue(glob, name string) bool { return policy.MatchQueue(glob, name) }

@@ -1,12 +1,10 @@
 package core
 
 import (
-	"cmp"
-	"math"
 	"slices"
-	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 )
 
 // An outcome is how a delivery that was sent ends. Parcels store it: never renumber one.
@@ -188,7 +186,7 @@ func (q *Queue) takeBack(d *Delivery, en entrylist.Entry, o outcome, e *errands)
 		q.keepPinned(d.class, en, d.pin)
 		return
 	}
-	policy := d.class.rule.over(q.policy.Policy)
+	effective := d.class.rule.Over(q.policy.Policy)
 	counts := o == cancelled || o == interrupted
 	if counts {
 		en.Fail()
@@ -204,26 +202,15 @@ func (q *Queue) takeBack(d *Delivery, en entrylist.Entry, o outcome, e *errands)
 			e.change(en.Flags, Change{ID: en.ID, Hold: holdOf(&en, q.id)})
 		}
 		q.place(d.class, en, 0, e)
-	case exceeds(int64(en.Failures)+1, policy.MaxDeliveries):
+	case policy.Exceeds(int64(en.Failures)+1, effective.MaxDeliveries):
 		q.fail(d.class, en, MaxDeliveries, e)
 	default:
 		hold := holdOf(&en, q.id)
 		// Unless a rule asks for it, a device on a bad line must not get its messages out of order.
-		if o == cancelled || policy.Retry != defaultRetry {
-			hold.Due = policy.Retry.due(en.Failures, e.time())
+		if o == cancelled || effective.Retry != policy.DefaultRetry {
+			hold.Due = effective.Retry.Due(en.Failures, e.time())
 		}
 		e.change(en.Flags, Change{ID: en.ID, Hold: hold})
 		q.place(d.class, en, hold.Due, e)
 	}
-}
-
-// due returns when a message comes back after a number of failures, or 0 for at once.
-func (r Retry) due(failures uint16, now Instant) Instant {
-	const longest = 100 * 365 * 24 * time.Hour
-	delays := int(failures) - r.Immediate
-	if r.Delay == 0 || delays <= 0 {
-		return 0
-	}
-	delay := float64(r.Delay) * math.Pow(max(r.Factor, 1), float64(delays-1))
-	return now.Add(time.Duration(min(delay, float64(cmp.Or(r.Max, longest)))))
 }

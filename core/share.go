@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 )
 
 const (
@@ -81,23 +82,23 @@ func (p *plan) checkShares(u urgency) error {
 }
 
 // yields reports whether a backlog's message may be dropped to make room in a journal's file. q.mu is held.
-func (q *Queue) yields(j *journal, rule *topicRule, flags entrylist.Flags) bool {
-	if q.policy.whenFull(rule) == DropOldest {
+func (q *Queue) yields(j *journal, rule *policy.TopicRule, flags entrylist.Flags) bool {
+	if q.policy.WhenFullFor(rule) == DropOldest {
 		return true
 	}
-	chosen := q.policy.chosenWhenFull || rule != nil && rule.WhenFull != nil
+	chosen := q.policy.ChosenWhenFull || rule != nil && rule.WhenFull != nil
 	return !chosen && j == q.broker.temp && flags.Guarantee() == AtMostOnce
 }
 
 // watchDisk starts to watch the backlogs once a journal's file could hold half of their share.
 func (b *Broker) watchDisk(j *journal) {
-	if exceeds(j.used(), j.shareLimit()/2) && j.share.watched.CompareAndSwap(false, true) {
+	if policy.Exceeds(j.used(), j.shareLimit()/2) && j.share.watched.CompareAndSwap(false, true) {
 		b.spawn(func(ctx context.Context) { b.watchShare(ctx, j) })
 	}
 }
 
 func (b *Broker) watchShare(ctx context.Context, j *journal) {
-	for exceeds(j.used(), j.shareLimit()/2) && ctx.Err() == nil {
+	for policy.Exceeds(j.used(), j.shareLimit()/2) && ctx.Err() == nil {
 		seen, start := j.shareState(), time.Now()
 		if b.balance(j) {
 			_ = j.sync(ctx) // a failure reaches everybody through Err
@@ -121,7 +122,7 @@ func (b *Broker) watchShare(ctx context.Context, j *journal) {
 type shareState struct {
 	synced uint64
 	used   int64
-	rules  *rulebook
+	rules  *policy.Rules
 }
 
 func (j *journal) shareState() shareState {
@@ -134,7 +135,7 @@ func (j *journal) awaitChange(ctx context.Context, seen shareState) {
 	defer check.Stop()
 	for due := false; ctx.Err() == nil; {
 		advanced := j.advanced.next()
-		urgent := j.share.exceeded.Load() || exceeds(j.used(), j.shareLimit())
+		urgent := j.share.exceeded.Load() || policy.Exceeds(j.used(), j.shareLimit())
 		if (due || urgent) && j.shareState() != seen {
 			return
 		}
@@ -250,7 +251,7 @@ func (q *Queue) bytesIn(j *journal) int64 {
 
 // shedStep drops some of the oldest messages in a journal's file, and reports whether it should go on. q.mu is held.
 func (q *Queue) shedStep(j *journal, level int64, at *spot, e *errands) (more bool) {
-	mayYield := func(rule *topicRule) bool { return q.yields(j, rule, entrylist.Flags(AtMostOnce)) }
+	mayYield := func(rule *policy.TopicRule) bool { return q.yields(j, rule, entrylist.Flags(AtMostOnce)) }
 	for range workStep {
 		en, ok := q.nextOldest(mayYield, at)
 		if !ok || q.bytesIn(j) <= level {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"bridge/core/internal/policy"
 )
 
 var errStalledReader = fmt.Errorf("%w while others waited for limits.memory", ErrSlow)
@@ -136,7 +138,7 @@ func (b *Broker) reserveCopy(ctx context.Context, bytes int64) {
 	mem := &b.memory
 	reserve := func() bool {
 		copies := mem.copies.Load()
-		fits := copies == 0 || !exceeds(copies+bytes, b.Limits().Memory/8) || ctx.Err() != nil
+		fits := copies == 0 || !policy.Exceeds(copies+bytes, b.Limits().Memory/8) || ctx.Err() != nil
 		return fits && mem.copies.CompareAndSwap(copies, copies+bytes)
 	}
 	if reserve() {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"bridge/core/internal/fault"
+	"bridge/core/internal/policy"
 )
 
 // A Subscription asks for the messages on the topics that match a filter.
@@ -168,7 +169,7 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 	if err := CheckFilter(s.Filter); err != nil {
 		return nil, err
 	}
-	if err := c.broker.Limits().checkDepth(s.Filter); err != nil {
+	if err := c.broker.Limits().CheckDepth(s.Filter); err != nil {
 		return nil, err
 	}
 	if err := c.authorize(ActionSubscribe, TopicAddress(s.Filter)); err != nil {
@@ -179,7 +180,7 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 	}
 	s.Key = cmp.Or(s.Key, s.Filter)
 	selector, err := c.broker.Selector(s.Selector)
-	return &subscription{Subscription: s, Identity: c.info.Identity.lasting(), Trusted: c.info.Trusted, selector: selector}, err
+	return &subscription{Subscription: s, Identity: c.info.Identity.Lasting(), Trusted: c.info.Trusted, selector: selector}, err
 }
 
 // register enters s in the index.
@@ -197,7 +198,7 @@ func (c *Client) register(s *subscription, e *errands) (existed bool, err error)
 	switch limit := b.Limits().Subscriptions; {
 	case owner.closed:
 		return false, fmt.Errorf("subscribing to %.80q: its queue or consumer is %w", s.Filter, ErrNotFound)
-	case owner.subs[s.Key] == nil && exceeds(count+1, limit):
+	case owner.subs[s.Key] == nil && policy.Exceeds(count+1, limit):
 		return false, fault.LimitReached("limits.subscriptions", limit)
 	}
 	if old := owner.subs[s.Key]; old != nil && s.OnlyRaise {

@@ -5,6 +5,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 // A Tx is a set of sends, settlements and state changes that take effect
@@ -29,7 +30,7 @@ type send struct {
 	message *Message
 	queue   *Queue          // if set, the message goes there and nowhere else
 	flags   entrylist.Flags // with a queue: how it enters
-	rule    *topicRule
+	rule    *policy.TopicRule
 	pin     *pinning
 	into    string // or to the queue of this name
 	leg     leg    // or, in a placed Tx, there

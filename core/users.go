@@ -66,7 +66,7 @@ func (b *Broker) copyUser(r *binenc.Reader, receipt State) error {
 func (b *Broker) adoptUserLocked(name string, record []byte) {
 	b.userStored(name, record)
 	old := b.rules.Load()
-	rules := newRulebook(old.Settings, old.declared, old.routes)
+	rules := old.Renewed()
 	b.adopt(rules, func() []*Queue { return nil })
 	for _, c := range b.connected() {
 		if c.info.Identity.Name == name {

@@ -11,6 +11,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 )
 
 const (
@@ -63,7 +64,7 @@ type writer struct {
 
 // visibility remembers the last topic that the user was found to be allowed to see.
 type visibility struct {
-	rules *rulebook
+	rules *policy.Rules
 	topic string
 }
 
@@ -151,7 +152,7 @@ func (w *writer) gather(items []item) {
 	case m == nil || loaded && !large:
 	case len(m.Body) < shareBytes:
 		w.memory += message.Unhold(m)
-	case loaded && !b.memory.Fits(0, b.rules.Load().loadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.Flags)):
+	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.Flags)):
 		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
@@ -292,7 +293,7 @@ func (w *writer) fromTopic(it *item, m *Message) {
 		w.direct.entry.Message = nil
 	}
 	if b := w.client.broker; reason != "" {
-		b.lose(m, reason, b.rules.Load().topicRule(m.To.Name).over(Policy{}).DeadStore, &w.errands)
+		b.lose(m, reason, b.rules.Load().TopicRule(m.To.Name).Over(Policy{}).DeadStore, &w.errands)
 	}
 }
 

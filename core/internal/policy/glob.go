@@ -1,4 +1,4 @@
-package core
+package policy
 
 import (
 	"strings"
@@ -12,7 +12,7 @@ import (
 // its prefix, and the default dead store only its exact name, so that a rule or
 // a permission for "*" reaches neither by accident.
 func MatchQueue(glob, name string) bool {
-	if name == defaultDeadStore {
+	if name == DefaultDeadStore {
 		return glob == name
 	}
 	return strings.HasPrefix(glob, message.BacklogPrefix(name)) && matchGlob(glob, name)

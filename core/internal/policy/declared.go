@@ -1,19 +1,22 @@
-package core
+package policy
 
 import (
 	"cmp"
 	"slices"
 	"sync"
+
+	"bridge/core/internal/message"
 )
 
-// declarations are the rules that came through Declare. All rulebooks share them, because
+// Declarations are the rules that came through Declare. All versions of the Rules share them, because
 // old ones live on in channels and clients, and a copy in each would grow with the square of their number.
-type declarations struct {
+type Declarations struct {
 	mu    sync.RWMutex
-	rules map[Address]*Rule
+	rules map[message.Address]*Rule
 }
 
-func (d *declarations) get(on Address) (Rule, bool) {
+// Get returns the rule for an address.
+func (d *Declarations) Get(on message.Address) (Rule, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	if rule := d.rules[on]; rule != nil {
@@ -22,26 +25,27 @@ func (d *declarations) get(on Address) (Rule, bool) {
 	return Rule{}, false
 }
 
-// set replaces the rule for an address, or removes it if rule is nil.
-func (d *declarations) set(on Address, rule *Rule) {
+// Set replaces the rule for an address, or removes it if rule is nil.
+func (d *Declarations) Set(on message.Address, rule *Rule) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.rules == nil {
-		d.rules = make(map[Address]*Rule)
+		d.rules = make(map[message.Address]*Rule)
 	}
 	if delete(d.rules, on); rule != nil {
 		d.rules[on] = rule
 	}
 }
 
-func (d *declarations) count() int {
+// Count returns the number of rules.
+func (d *Declarations) Count() int {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return len(d.rules)
 }
 
 // all holds the lock while it visits.
-func (d *declarations) all(yield func(Address, *Rule) bool) {
+func (d *Declarations) all(yield func(message.Address, *Rule) bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for on, rule := range d.rules {
@@ -52,7 +56,7 @@ func (d *declarations) all(yield func(Address, *Rule) bool) {
 }
 
 // ofTopics returns those rules by name, which puts # and + before what they cover.
-func (d *declarations) ofTopics() (rules []*Rule) {
+func (d *Declarations) ofTopics() (rules []*Rule) {
 	for on, rule := range d.all {
 		if !on.Queue {
 			rules = append(rules, rule)

@@ -1,4 +1,4 @@
-package core
+package policy
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ func (s Settings) Check(parse func(string) (Selector, error)) error {
 	return err
 }
 
-func (s Settings) compile(parse func(string) (Selector, error)) ([]route, error) {
+func (s Settings) compile(parse func(string) (Selector, error)) ([]CompiledRoute, error) {
 	var faults []error
 	note := func(source string, err error) {
 		if err != nil && source != "" {
@@ -26,46 +26,47 @@ func (s Settings) compile(parse func(string) (Selector, error)) ([]route, error)
 		faults = append(faults, err)
 	}
 	for _, rule := range s.Queues {
-		note(rule.Source, rule.check(QueueAddress(rule.Match)))
+		note(rule.Source, rule.Check(message.QueueAddress(rule.Match)))
 	}
 	for _, rule := range s.Topics {
-		note(rule.Source, rule.check(TopicAddress(rule.Match)))
+		note(rule.Source, rule.Check(message.TopicAddress(rule.Match)))
 	}
-	routes := make([]route, len(s.Routes))
+	routes := make([]CompiledRoute, len(s.Routes))
 	for i, r := range s.Routes {
 		routes[i].Route = r
 		note(r.Source, r.check())
 		if r.Selector != "" {
 			var err error
-			routes[i].selector, err = parse(r.Selector)
+			routes[i].Selects, err = parse(r.Selector)
 			note(r.Source, err)
 		}
 	}
 	if first, path := findCycle(s.Routes); path != nil {
-		note(first.Source, fmt.Errorf("%w routes: they form a cycle: %s", ErrInvalid, strings.Join(path, " -> ")))
+		note(first.Source, fmt.Errorf("%w routes: they form a cycle: %s", fault.ErrInvalid, strings.Join(path, " -> ")))
 	}
 	return routes, errors.Join(faults...)
 }
 
-func (r *Rule) check(on Address) error {
+// Check reports what is wrong with the rule, as one for that glob or filter.
+func (r *Rule) Check(on message.Address) error {
 	if err := message.CheckPattern(on); err != nil {
 		return err
 	}
-	dead, retry := or(r.DeadStore, Address{}), or(r.Retry, Retry{})
+	dead, retry := Or(r.DeadStore, message.Address{}), Or(r.Retry, Retry{})
 	switch {
 	case dead == on:
-		return fmt.Errorf("%w rule: %s is its own dead store; name another, or none", ErrInvalid, on)
-	case min(or(r.MaxMessages, 0), or(r.MaxBytes, 0), or(r.MaxDeliveries, 0), or(r.History, 0)) < 0,
-		min(or(r.TTL, 0), retry.Delay, retry.Max) < 0, retry.Factor < 0:
-		return fmt.Errorf("%w rule for %s: no key may be negative", ErrInvalid, on)
+		return fmt.Errorf("%w rule: %s is its own dead store; name another, or none", fault.ErrInvalid, on)
+	case min(Or(r.MaxMessages, 0), Or(r.MaxBytes, 0), Or(r.MaxDeliveries, 0), Or(r.History, 0)) < 0,
+		min(Or(r.TTL, 0), retry.Delay, retry.Max) < 0, retry.Factor < 0:
+		return fmt.Errorf("%w rule for %s: no key may be negative", fault.ErrInvalid, on)
 	case math.IsNaN(retry.Factor) || math.IsInf(retry.Factor, 0):
-		return fmt.Errorf("%w rule for %s: the retry factor must be a number", ErrInvalid, on)
-	case !slices.Contains([]Overflow{Block, Reject, DropOldest}, or(r.WhenFull, Block)):
-		return fmt.Errorf("%w when_full %q: write block, reject or drop_oldest", ErrInvalid, *r.WhenFull)
-	case !slices.Contains([]Routing{RoundRobin, Exclusive}, or(r.Router, RoundRobin)):
-		return fmt.Errorf("%w router %q: write round_robin or exclusive", ErrInvalid, *r.Router)
+		return fmt.Errorf("%w rule for %s: the retry factor must be a number", fault.ErrInvalid, on)
+	case !slices.Contains([]Overflow{Block, Reject, DropOldest}, Or(r.WhenFull, Block)):
+		return fmt.Errorf("%w when_full %q: write block, reject or drop_oldest", fault.ErrInvalid, *r.WhenFull)
+	case !slices.Contains([]Routing{RoundRobin, Exclusive}, Or(r.Router, RoundRobin)):
+		return fmt.Errorf("%w router %q: write round_robin or exclusive", fault.ErrInvalid, *r.Router)
 	case on.Queue && (r.History != nil || r.DeadIfNoConsumers != nil):
-		return fmt.Errorf("%w rule for %s: history and dead_if_no_consumers are for topics", ErrInvalid, on)
+		return fmt.Errorf("%w rule for %s: history and dead_if_no_consumers are for topics", fault.ErrInvalid, on)
 	case !dead.IsZero():
 		return dead.Check()
 	}
@@ -74,7 +75,7 @@ func (r *Rule) check(on Address) error {
 
 func (r *Route) check() error {
 	if len(r.To) == 0 {
-		return fmt.Errorf("%w route from %s: it leads nowhere", ErrInvalid, r.From)
+		return fmt.Errorf("%w route from %s: it leads nowhere", fault.ErrInvalid, r.From)
 	}
 	faults := []error{message.CheckPattern(r.From)}
 	for _, to := range r.To {
@@ -85,10 +86,10 @@ func (r *Route) check() error {
 
 // findCycle returns a route on a cycle and the addresses along it, or a nil path.
 func findCycle(routes []Route) (Route, []string) {
-	clean := make(map[Address]bool)
-	var trail []Address
-	var visit func(a Address) (Route, []string)
-	visit = func(a Address) (Route, []string) {
+	clean := make(map[message.Address]bool)
+	var trail []message.Address
+	var visit func(a message.Address) (Route, []string)
+	visit = func(a message.Address) (Route, []string) {
 		if clean[a] {
 			return Route{}, nil
 		}
@@ -123,14 +124,14 @@ func findCycle(routes []Route) (Route, []string) {
 	return Route{}, nil
 }
 
-// checkMessage reports why the limits refuse m whatever room there is.
-func (l *Limits) checkMessage(m *Message) error {
+// CheckMessage reports why the limits refuse m whatever room there is.
+func (l *Limits) CheckMessage(m *message.Message) error {
 	switch headers := m.HeaderSize(); {
-	case exceeds(len(m.Body), l.MessageSize):
+	case Exceeds(len(m.Body), l.MessageSize):
 		return fault.TooLarge("the message's size", len(m.Body), "limits.message_size", l.MessageSize)
-	case exceeds(len(m.Headers), l.Headers):
+	case Exceeds(len(m.Headers), l.Headers):
 		return fault.TooLarge("the number of headers", len(m.Headers), "limits.headers", l.Headers)
-	case exceeds(headers, l.HeaderSize):
+	case Exceeds(headers, l.HeaderSize):
 		return fault.TooLarge("the headers' size", headers, "limits.header_size", l.HeaderSize)
 	case len(m.Body)+headers > maxMessageBytes:
 		return fault.TooLarge("the message's size", len(m.Body)+headers, "the most that can be stored", maxMessageBytes)
@@ -140,12 +141,13 @@ func (l *Limits) checkMessage(m *Message) error {
 
 const maxMessageBytes = 1 << 30
 
-func (l *Limits) checkDepth(name string) error {
-	if depth := strings.Count(name, "/") + 1; exceeds(depth, l.TopicDepth) {
+// CheckDepth reports whether a topic or a filter has too many levels.
+func (l *Limits) CheckDepth(name string) error {
+	if depth := strings.Count(name, "/") + 1; Exceeds(depth, l.TopicDepth) {
 		return fault.TooLarge("the topic's depth", depth, "limits.topic_depth", l.TopicDepth)
 	}
 	return nil
 }
 
-// exceeds reports whether n is over limit, where 0 is no limit.
-func exceeds[N int | int64](n N, limit int64) bool { return limit > 0 && int64(n) > limit }
+// Exceeds reports whether n is over limit, where 0 is no limit.
+func Exceeds[N int | int64](n N, limit int64) bool { return limit > 0 && int64(n) > limit }
