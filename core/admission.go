@@ -7,6 +7,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 )
@@ -154,11 +155,11 @@ func (tx *Tx) eachLeaving(visit func(*Queue, class, entrylist.Entry)) {
 	}
 }
 
-// assignJournals decides where each message is kept, and returns the bytes that the store and temp must take.
-func (p *plan) assignJournals() (store, temp int64) {
+// assignVolumes decides where each message is kept, and returns the bytes that the store and temp must take.
+func (p *plan) assignVolumes() (store, temp int64) {
 	b := p.broker
 	var inMemory int64
-	logging := !policy.Exceeds(b.store.used(), p.rules.Limits.Store)
+	logging := !policy.Exceeds(b.store.Used(), p.rules.Limits.Store)
 	for i := range p.posts {
 		post := &p.posts[i]
 		m, slots := post.message, p.slotsOf(post)
@@ -171,11 +172,11 @@ func (p *plan) assignJournals() (store, temp int64) {
 			if s.queue != nil && s.durable() {
 				s.flags |= entrylist.Stored
 				needed = needed || s.queue.kind != logKind
-				post.journal, holds = b.store, holds+1
+				post.volume, holds = b.store, holds+1
 			}
 		}
 		if needed {
-			post.journal = b.store
+			post.volume = b.store
 		}
 		inMemory += message.Footprint(m)
 		if !b.memory.Fits(inMemory, p.rules.QueueMemory) {
@@ -183,10 +184,10 @@ func (p *plan) assignJournals() (store, temp int64) {
 			holds, needed = holds+spooled, needed || spooled > 0
 		}
 		switch {
-		case post.journal == b.temp:
-			temp += diskCost(message.SealedSize(m), holds)
+		case post.volume == b.temp:
+			temp += journal.DiskCost(message.SealedSize(m), holds)
 		case needed:
-			store += diskCost(message.SealedSize(m), holds)
+			store += journal.DiskCost(message.SealedSize(m), holds)
 		}
 	}
 	return store, temp
@@ -206,11 +207,11 @@ func (p *plan) spool(post *post) (moved int) {
 		if s.queue == nil || s.flags.Has(entrylist.Stored) {
 			continue
 		}
-		if moved++; post.journal == p.broker.store {
+		if moved++; post.volume == p.broker.store {
 			s.flags |= entrylist.Stored | entrylist.Volatile
 		} else {
 			s.flags |= entrylist.Spooled
-			post.journal = p.broker.temp
+			post.volume = p.broker.temp
 		}
 	}
 	return moved
@@ -233,11 +234,11 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 	}
 	tx.eachLeaving(func(_ *Queue, _ class, en entrylist.Entry) {
 		over.percent = max(over.percent, 2)
-		switch b.journalOf(en.Flags) {
+		switch b.volumeOf(en.Flags) {
 		case b.store:
-			store -= diskCost(en.Size, 1)
+			store -= journal.DiskCost(en.Size, 1)
 		case b.temp:
-			temp -= diskCost(en.Size, 1)
+			temp -= journal.DiskCost(en.Size, 1)
 		}
 	})
 	if err := p.checkShares(u); err != nil {
@@ -252,12 +253,12 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 // An allowance is how far a file may grow past its limit: by the larger of the two.
 type allowance struct{ percent, bytes int64 }
 
-func (j *journal) room(bytes, limit int64, over allowance, whenFull Overflow) error {
+func (v *volume) room(bytes, limit int64, over allowance, whenFull Overflow) error {
 	switch {
-	case bytes <= 0 || limit == 0 || j.used()+j.reserved.Load()+bytes <= limit+max(limit/100*over.percent, over.bytes):
+	case bytes <= 0 || limit == 0 || v.Used()+v.reserved.Load()+bytes <= limit+max(limit/100*over.percent, over.bytes):
 		return nil
 	case bytes > limit/4*3:
-		return fault.TooLarge("the size to be kept", int(bytes), "limits."+j.key, limit)
+		return fault.TooLarge("the size to be kept", int(bytes), "limits."+v.key, limit)
 	}
-	return full(whenFull, fault.LimitReached("limits."+j.key, limit), &j.advanced)
+	return full(whenFull, fault.LimitReached("limits."+v.key, limit), v.Advanced())
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/topictree"
 )
@@ -44,7 +45,7 @@ type Broker struct {
 	letter        LetterFunc
 	owned         func() error
 	userStored    func(name string, record []byte)
-	store, temp   *journal
+	store, temp   *volume
 
 	partition, partitions int
 	mesh                  *mesh // nil if there are no others
@@ -59,8 +60,7 @@ type Broker struct {
 	blocked  atomic.Int64
 	refused  atomic.Int64
 	stopping atomic.Bool
-	failure  atomic.Pointer[error]
-	failed   chan struct{}
+	failure  *journal.Failure
 	tasks    tasks
 
 	configureMu sync.Mutex // held to replace rules
@@ -100,10 +100,11 @@ func Open(o Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		partition: o.Partition, partitions: o.Partitions, losses: newLosses(), failed: make(chan struct{}),
+		partition: o.Partition, partitions: o.Partitions, losses: newLosses(),
 		queues: make(map[string]*Queue), logs: make(map[string]*Queue), tables: make(map[string]*Table),
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
+	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
 	b.retained.broker, b.tallies.log = b, b.log
 	b.quotas.byUser = make(map[string]*quota)
 	b.userStored = o.UserStored
@@ -114,7 +115,7 @@ func Open(o Options) (*Broker, error) {
 		b.mesh = newMesh(b)
 	}
 	b.rules.Store(rules)
-	b.store, b.temp = newJournal(b, store, "store"), newJournal(b, temp, "temp")
+	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -144,41 +145,29 @@ func (b *Broker) Sync(ctx context.Context) error {
 	if err := b.Err(); err != nil {
 		return err
 	}
-	return b.store.sync(ctx)
+	return b.store.Sync(ctx)
 }
 
 // pace waits while a journal is congested.
 func (b *Broker) pace(ctx context.Context) {
-	for _, j := range [...]*journal{b.store, b.temp} {
-		if j.congested() {
-			_ = j.sync(ctx) // a failure reaches everybody through Err
+	for _, v := range [...]*volume{b.store, b.temp} {
+		if v.congested() {
+			_ = v.Sync(ctx) // a failure reaches everybody through Err
 		}
 	}
 }
 
 // Failed returns a channel that is closed when a commit has failed. Nothing is confirmed from then on.
-func (b *Broker) Failed() <-chan struct{} { return b.failed }
+func (b *Broker) Failed() <-chan struct{} { return b.failure.Done() }
 
 // Err returns why a commit failed, or nil.
-func (b *Broker) Err() error {
-	if err := b.failure.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
+func (b *Broker) Err() error { return b.failure.Err() }
 
 func (b *Broker) checkOwned() error {
 	if b.owned == nil {
 		return nil
 	}
 	return b.owned()
-}
-
-func (b *Broker) fail(err error) {
-	if b.failure.CompareAndSwap(nil, &err) {
-		b.log.Error("a write failed; nothing more will be confirmed", "error", err)
-		close(b.failed)
-	}
 }
 
 // Stop evicts every client with ErrStopping and refuses new ones.
@@ -204,7 +193,7 @@ func (b *Broker) Close() error {
 	b.endDoubts()
 	b.tallies.report()
 	b.logTransient()
-	if err := errors.Join(b.store.close(), b.temp.close()); err != nil {
+	if err := errors.Join(b.store.Close(), b.temp.Close()); err != nil {
 		return fmt.Errorf("closing the store: %w", err)
 	}
 	return b.Err()

@@ -9,6 +9,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/wakeup"
 )
 
 const (
@@ -34,7 +35,7 @@ type buffer struct {
 	lagging  atomic.Bool  // nobody waits for it, and it grows
 	moved    atomic.Bool  // a message has left it since the clock last looked
 	low      atomic.Int64 // while it is strained, the size that ends that; else 0
-	relieved signal
+	relieved wakeup.Signal
 
 	mu      sync.Mutex
 	strains int         // how many there have been
@@ -62,7 +63,7 @@ func (b *buffer) fill(n int64, e *errands) {
 // tempIsFull leaves a margin, so that the subscriber goes before any publisher is blocked or refused.
 func (b *buffer) tempIsFull() bool {
 	temp := b.consumer.client.broker.temp
-	return policy.Exceeds(temp.used(), temp.limit()/16*15)
+	return policy.Exceeds(temp.Used(), temp.limit()/16*15)
 }
 
 // abandon evicts a consumer that acks. The caller may hold any lock.
@@ -105,7 +106,7 @@ func (b *buffer) ease() {
 		if !b.spools.Load() { // one that acks has been evicted for its loss
 			b.lost.Store(false)
 		}
-		b.relieved.fire()
+		b.relieved.Fire()
 	}
 }
 
@@ -134,7 +135,7 @@ func strainBuffers(full []*buffer) {
 func awaitBuffers(ctx context.Context, full []*buffer) {
 	strainBuffers(full)
 	for _, b := range full {
-		relieved := b.relieved.next()
+		relieved := b.relieved.Next()
 		if b.low.Load() == 0 || b.losing() || b.lagging.Load() || b.consumer.closed.Load() {
 			continue
 		}
@@ -159,7 +160,7 @@ func (b *buffer) giveUp(strain int) {
 		c.broker.log.Warn("slow consumer loses messages until it has caught up", "protocol", c.info.Protocol, "client", c.info.Name)
 	}
 	b.mu.Unlock()
-	b.relieved.fire()
+	b.relieved.Fire()
 	b.ease()
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
 )
 
@@ -32,9 +33,9 @@ func (l *ledger) add(rule *policy.TopicRule, en *entrylist.Entry, sign int64) {
 	l.addSize(rule, en.Size, sign)
 	switch {
 	case en.Flags.Has(entrylist.Stored):
-		l.stored += sign * diskCost(en.Size, 1)
+		l.stored += sign * journal.DiskCost(en.Size, 1)
 	case en.Flags.Has(entrylist.Spooled):
-		l.spooled += sign * diskCost(en.Size, 1)
+		l.spooled += sign * journal.DiskCost(en.Size, 1)
 	}
 	if en.Flags.Has(entrylist.Letter) {
 		l.letters += sign
@@ -134,7 +135,7 @@ func (q *Queue) room(rule *policy.TopicRule, size uint32, u urgency) error {
 		if really, _ := c.exceeded(tally{1, int64(size)}); really == "" {
 			c.whenFull = Block // what is only reserved may yet be given up
 		}
-		return full(c.whenFull, fault.LimitReached(key, limit), &q.left)
+		return full(c.whenFull, fault.LimitReached(key, limit), q.left.Next())
 	}
 	return nil
 }
@@ -154,11 +155,11 @@ type blocked struct {
 func (b blocked) Error() string        { return ErrBlocked.Error() + " (" + b.refusal.Error() + ")" }
 func (b blocked) Is(target error) bool { return target == ErrBlocked }
 
-func full(whenFull Overflow, refusal error, room *signal) error {
+func full(whenFull Overflow, refusal error, room <-chan struct{}) error {
 	if whenFull == Reject {
 		return refusal
 	}
-	return blocked{refusal, room.next()}
+	return blocked{refusal, room}
 }
 
 // hopeless reports whether a message would overflow even an empty queue, and

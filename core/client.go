@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"bridge/core/internal/fault"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
 	"bridge/internal/binenc"
 )
@@ -48,7 +49,7 @@ type Client struct {
 	quota   atomic.Pointer[quota] // nil unless its user has limits
 	proxy   *proxy                // set if it stands for a consumer in another partition
 
-	ticket                  atomic.Uint64 // covers all that its next confirmation promises
+	seq                     atomic.Uint64 // covers all that its next confirmation promises
 	parked                  atomic.Bool   // publishes must queue behind parked ones
 	stuck                   atomic.Bool   // a limit holds those back, rather than their way to other partitions
 	received, sent, dropped atomic.Int64
@@ -56,7 +57,7 @@ type Client struct {
 	unsynced                atomic.Uint32 // in a cluster, the partitionSet of its last persistent publishes, until they are known to be synced
 	listening               int64         // subscriptions with no backlog; topicIndex.mu guards it
 	abandoning              bool          // the parking goroutine's: nothing more that is parked may take effect
-	pinTicket               ticket        // the writer's: what must be synced before its next write
+	pinSeq                  journal.Seq   // the writer's: what must be synced before its next write
 
 	workMu    sync.Mutex
 	work      *work    // nil after Flush

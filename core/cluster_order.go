@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
+
+	"bridge/core/internal/journal"
 )
 
 // Partitions fail one by one, and each may lose what it has not synced. So that a client's later
@@ -32,9 +34,9 @@ func (c *Client) syncPublishes() error {
 	if unsynced == 0 {
 		return nil
 	}
-	local := ticket(c.ticket.Load())
-	c.broker.store.demand(local)
-	if err := cmp.Or(c.syncElsewhere(), c.broker.store.wait(context.Background(), local)); err != nil {
+	local := journal.Seq(c.seq.Load())
+	c.broker.store.Demand(local)
+	if err := cmp.Or(c.syncElsewhere(), c.broker.store.Wait(context.Background(), local)); err != nil {
 		return err
 	}
 	c.unsynced.CompareAndSwap(unsynced, 0)

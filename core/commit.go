@@ -123,7 +123,7 @@ func (p *plan) admit(tx *Tx, u urgency) error {
 			return err
 		}
 	}
-	if p.store, p.temp = p.assignJournals(); u == forced {
+	if p.store, p.temp = p.assignVolumes(); u == forced {
 		return nil
 	}
 	return p.checkDisk(tx, p.store, p.temp, u)
@@ -172,7 +172,7 @@ func (p *plan) displace(post *post, e *errands) {
 	if post.retain {
 		p.broker.retained.clear(m.To.Name, e)
 		if m.ClearsRetained() {
-			e.await(p.broker.store.latest()) // the slot may be empty only in memory so far
+			e.await(p.broker.store.Latest()) // the slot may be empty only in memory so far
 		}
 	}
 	slots := p.slotsOf(post)
@@ -199,17 +199,17 @@ func (p *plan) displace(post *post, e *errands) {
 // record assigns the ids and writes all of the transaction into one batch.
 func (p *plan) record(tx *Tx, e *errands) {
 	b := p.broker
-	uses := func(j *journal) bool {
-		return slices.ContainsFunc(p.posts, func(post post) bool { return post.journal == j })
+	uses := func(v *volume) bool {
+		return slices.ContainsFunc(p.posts, func(post post) bool { return post.volume == v })
 	}
 	stores := uses(b.store) || len(e.changes)+len(tx.edits)+len(tx.state) > 0
 	if stores {
-		b.store.mu.Lock()
-		defer b.store.mu.Unlock()
+		b.store.Lock()
+		defer b.store.Unlock()
 	}
 	if uses(b.temp) {
-		b.temp.mu.Lock()
-		defer b.temp.mu.Unlock()
+		b.temp.Lock()
+		defer b.temp.Unlock()
 	}
 	for _, edit := range tx.edits {
 		p.state = edit.apply(p.state)
@@ -219,19 +219,19 @@ func (p *plan) record(tx *Tx, e *errands) {
 	for i := range p.posts {
 		post := &p.posts[i]
 		post.message.ID = b.nextID()
-		if post.journal != nil && p.write(post) {
+		if post.volume != nil && p.write(post) {
 			confirms = true
 		}
 	}
 	if !confirms {
 		return
 	}
-	b.store.add(e.changes, p.state)
+	b.store.AddLocked(e.changes, p.state)
 	e.changes = e.changes[:0]
-	e.await(b.store.open.ticket)
+	e.await(b.store.LatestLocked())
 	if !tx.visible {
 		for i := range p.posts {
-			message.HideUntil(p.posts[i].message, uint64(b.store.open.ticket))
+			message.HideUntil(p.posts[i].message, uint64(b.store.LatestLocked()))
 		}
 	}
 }
@@ -255,7 +255,7 @@ func (p *plan) write(post *post) (confirms bool) {
 		p.holds = append(p.holds, hold)
 		confirms = confirms || s.durable() && s.queue.kind != logKind
 	}
-	post.journal.addMessage(m, p.holds)
+	post.volume.AddMessageLocked(m, p.holds)
 	return confirms
 }
 

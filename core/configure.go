@@ -95,7 +95,7 @@ func (b *Broker) storeRule(on Address, record State) error {
 	if b.mesh != nil {
 		return b.mesh.shareRule(on, record)
 	}
-	b.store.write(nil, record)
+	b.store.Write(nil, record)
 	return nil
 }
 

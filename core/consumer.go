@@ -241,7 +241,7 @@ func (k *Consumer) stop() {
 		k.client.broker.topics.close(k.subscriber)
 	}
 	k.closed.Store(true)
-	k.buffer.relieved.fire()
+	k.buffer.relieved.Fire()
 	q := k.currentQueue()
 	if q == nil {
 		k.client.forget(k)

@@ -149,19 +149,19 @@ func (b *Broker) paceLetters(e *errands) {
 		clear(e.full)
 		e.full, e.now = e.full[:0], 0
 	}
-	for _, j := range [...]*journal{b.store, b.temp} {
+	for _, v := range [...]*volume{b.store, b.temp} {
 		// During a pause the caller may be the trunk's reader, which has yet to read its end.
-		if j.behind() && b.currentPause() == nil {
+		if v.behind() && b.currentPause() == nil {
 			e.wakeWriters()
-			_ = j.sync(context.Background()) // even while the broker closes; a failure reaches everybody through Err
+			_ = v.Sync(context.Background()) // even while the broker closes; a failure reaches everybody through Err
 			e.now = 0
 		}
 	}
 }
 
 // behind reports whether the next letter should wait for a sync.
-func (j *journal) behind() bool {
-	return j.congested() || policy.Exceeds(j.pending.Load()*100, j.limit()) && policy.Exceeds(j.used(), j.limit())
+func (v *volume) behind() bool {
+	return v.congested() || policy.Exceeds(v.Pending()*100, v.limit()) && policy.Exceeds(v.Used(), v.limit())
 }
 
 // move writes a death's letter and releases its record in one commit, and counts it.
@@ -265,7 +265,7 @@ func (d death) arriveLocked() {
 	}
 	if d.kept() {
 		q.reserved.add(d.entry.Size, -1)
-		q.left.fire()
+		q.left.Fire()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/journal"
 	"bridge/internal/binenc"
 )
 
@@ -13,19 +14,19 @@ import (
 // As with a ticket, it is the writer that waits, so the client's next publishes need not.
 type debt struct {
 	trunk  *trunk
-	ticket ticket
+	seq    journal.Seq
 	round  uint64 // of the trunk's settling
 	serial uint64 // rises each time that the debt grows
 }
 
 // everything stands for the ticket that covers all that was sent over a trunk before.
-const everything = ticket(math.MaxUint64)
+const everything = journal.Seq(math.MaxUint64)
 
 // settleTime is how long a trunk lets debts gather before it asks for their sync by itself.
-const settleTime = 4 * lazyCommit
+const settleTime = 4 * journal.LazyCommit
 
-func (t *trunk) newDebt(owed ticket) debt {
-	d := debt{trunk: t, ticket: owed, round: t.round.Load()}
+func (t *trunk) newDebt(owed journal.Seq) debt {
+	d := debt{trunk: t, seq: owed, round: t.round.Load()}
 	select {
 	case t.owed <- struct{}{}:
 	default:
@@ -55,7 +56,7 @@ func (t *trunk) settleDebts() {
 	}
 }
 
-func (t *trunk) sync(owed ticket) call {
+func (t *trunk) sync(owed journal.Seq) call {
 	return t.call(frameSync, func(w *binenc.Writer) { w.Uint(uint64(owed)) })
 }
 
@@ -65,7 +66,7 @@ func (c *Client) owe(d debt) {
 	c.incurred++
 	d.serial = c.incurred
 	if i := slices.IndexFunc(c.debts, func(other debt) bool { return other.trunk == d.trunk }); i >= 0 {
-		c.debts[i] = debt{d.trunk, max(c.debts[i].ticket, d.ticket), max(c.debts[i].round, d.round), d.serial}
+		c.debts[i] = debt{d.trunk, max(c.debts[i].seq, d.seq), max(c.debts[i].round, d.round), d.serial}
 	} else {
 		c.debts = append(slices.DeleteFunc(c.debts, debt.settled), d)
 	}
@@ -79,7 +80,7 @@ func (c *Client) syncElsewhere() (err error) {
 	c.mu.Unlock()
 	calls := make([]call, len(debts))
 	for i, d := range debts {
-		calls[i] = d.trunk.sync(d.ticket)
+		calls[i] = d.trunk.sync(d.seq)
 	}
 	for i, call := range calls {
 		if _, failure := call.await(); failure != nil {
@@ -95,7 +96,7 @@ func (c *Client) syncElsewhere() (err error) {
 
 func (t *trunk) onSync(r *binenc.Reader, _ *binenc.Writer) error {
 	store := t.broker.store
-	if store.wait(t.ctx, min(ticket(r.Uint()), store.latest())) != nil {
+	if store.Wait(t.ctx, min(journal.Seq(r.Uint()), store.Latest())) != nil {
 		return unreachableError(t.broker.partition)
 	}
 	return r.Err()

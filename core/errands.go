@@ -1,14 +1,17 @@
 package core
 
-import "bridge/core/internal/entrylist"
+import (
+	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
+)
 
 // errands are what a step decides under a lock and does after releasing it.
 type errands struct {
 	now     Instant
-	ticket  ticket   // covers all that the step wrote and must confirm
-	demand  ticket   // a confirmation waits for it, so its commit must start now
-	changes []Change // for the store
-	spooled []Change // for temp
+	seq     journal.Seq // covers all that the step wrote and must confirm
+	demand  journal.Seq // a confirmation waits for it, so its commit must start now
+	changes []Change    // for the store
+	spooled []Change    // for temp
 	deaths  []death
 	fed     []*Client // have room again for their starved consumers
 	writers []*Client // whose writers this step must start
@@ -25,7 +28,7 @@ func (e *errands) time() Instant {
 	return e.now
 }
 
-func (e *errands) await(t ticket) { e.ticket = max(e.ticket, t) }
+func (e *errands) await(seq journal.Seq) { e.seq = max(e.seq, seq) }
 
 // miss notes a message that a stalled consumer has lost. A run of them is counted at once.
 func (e *errands) miss(k *Consumer) {
@@ -69,11 +72,11 @@ func (b *Broker) catchUp(e *errands) {
 
 func (b *Broker) writeChanges(e *errands) {
 	if len(e.changes) > 0 {
-		e.await(b.store.write(e.changes))
+		e.await(b.store.Write(e.changes))
 		e.changes = e.changes[:0]
 	}
 	if len(e.spooled) > 0 {
-		b.temp.write(e.spooled)
+		b.temp.Write(e.spooled)
 		e.spooled = e.spooled[:0]
 	}
 }
@@ -81,7 +84,7 @@ func (b *Broker) writeChanges(e *errands) {
 // finish does all the errands. The caller holds no lock.
 func (b *Broker) finish(e *errands) {
 	b.catchUp(e)
-	b.store.demand(e.demand)
+	b.store.Demand(e.demand)
 	e.wakeWriters()
 	e.countMissed()
 	clear(e.full)

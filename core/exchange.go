@@ -9,7 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
+	"bridge/core/internal/wakeup"
 	"bridge/internal/binenc"
 )
 
@@ -113,7 +115,7 @@ func (x *exchange) stopAt(index int, why error, where *trunk) {
 
 func (x *exchange) split(txs []*Tx) {
 	x.accepted = len(txs)
-	changed := x.mesh.changed.next()
+	changed := x.mesh.changed.Next()
 	allLast := true
 	for i, tx := range txs {
 		s, err := x.plan.split(x.mesh.broker, tx, x.errands)
@@ -254,7 +256,7 @@ func (x *exchange) conclude(ctx context.Context) (failure error) {
 		case err != nil:
 			failure = cmp.Or(failure, err)
 		default:
-			if owed := ticket(r.Uint()); owed != 0 {
+			if owed := journal.Seq(r.Uint()); owed != 0 {
 				x.client.owe(t.newDebt(owed))
 			}
 		}
@@ -288,7 +290,7 @@ func (x *exchange) refusal() error {
 	if wait, ok := errors.AsType[blocked](x.obstacle); ok && x.blocker != nil && x.patient {
 		// The wait is over already. Two exchanges that each hold what the other needs must not try again in step.
 		time.Sleep(rand.N(time.Millisecond)) //nolint:gosec // it guards no secret
-		wait.room = alreadyClosed
+		wait.room = wakeup.Fired
 		return wait
 	}
 	return x.obstacle
@@ -313,7 +315,7 @@ func (c *Client) forward(txs []*Tx, patient bool) (n int, err error) {
 	if errors.Is(err, ErrUnavailable) {
 		c.Evict(err) // the others of the run may have taken effect too, and must not be tried again
 	}
-	c.await(e.ticket)
+	c.await(e.seq)
 	c.workMu.Lock()
 	w = c.begin()
 	for _, tx := range txs[:n] {

@@ -142,7 +142,7 @@ func (q *Queue) detach(e *errands) int64 {
 	q.router.rewind()
 	purged := before - q.ledger.total.count
 	q.purged += purged
-	q.left.fire()
+	q.left.Fire()
 	return purged
 }
 
@@ -157,7 +157,7 @@ func (b *Broker) sweep(ctx context.Context, queue uint64, l *entrylist.List) {
 			return true
 		}
 		b.finish(&e)
-		return b.store.sync(ctx) == nil && b.temp.sync(ctx) == nil && ctx.Err() == nil
+		return b.store.Sync(ctx) == nil && b.temp.Sync(ctx) == nil && ctx.Err() == nil
 	})
 	b.finish(&e)
 }

@@ -146,7 +146,7 @@ func (b *Broker) OpenLog(name, filter string, keep int64) (*Log, error) {
 	defer b.topics.mu.Unlock()
 	if old := q.subscriber.subs[key]; !q.subscriber.closed && (old == nil || old.Filter != filter) {
 		b.topics.add(s)
-		b.store.write(nil, stateRecord(subscriptionKey(q.id, key), s))
+		b.store.Write(nil, stateRecord(subscriptionKey(q.id, key), s))
 	}
 	return &Log{q}, nil
 }

@@ -4,13 +4,15 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"bridge/core/internal/wakeup"
 )
 
 // A letterQueue holds the kept deaths whose dead stores are in other partitions. Each
 // needs room reserved there before its message may go, which no caller can wait for.
 type letterQueue struct {
 	concluded atomic.Int64
-	advanced  signal // fires when concluded has risen
+	advanced  wakeup.Signal // fires when concluded has risen
 
 	mu      sync.Mutex
 	waiting []death
@@ -53,7 +55,7 @@ func (l *letterQueue) await(ctx context.Context) {
 	added := l.added
 	l.mu.Unlock()
 	for {
-		advanced := l.advanced.next()
+		advanced := l.advanced.Next()
 		if l.concluded.Load() >= added {
 			return
 		}
@@ -94,7 +96,7 @@ func (m *mesh) sendLetters() {
 		}
 		b.finish(&e)
 		m.letters.concluded.Add(int64(len(run)))
-		m.letters.advanced.fire()
+		m.letters.advanced.Fire()
 		for partition := range m.others().all {
 			if t := m.current(partition); t != nil {
 				_ = m.drain(t.ctx, t.peer) // this only paces the next run

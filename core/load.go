@@ -8,6 +8,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/wakeup"
 )
 
 // largeBytes is the size from which a message is loaded by itself, and shared by all who load it.
@@ -15,7 +16,7 @@ const largeBytes = 32 << 10
 
 // largeLoads gives all who need a large message from disk the same copy, and bounds how many are loaded at once.
 type largeLoads struct {
-	finished signal
+	finished wakeup.Signal
 
 	mu      sync.Mutex
 	copies  map[uint64]weak.Pointer[Message] // by id, for as long as anybody uses them
@@ -26,15 +27,15 @@ type largeLoads struct {
 // load fills in the messages of entries that are on disk. One that is gone or damaged stays nil.
 func (b *Broker) load(entries []entrylist.Entry) error {
 	var failure error
-	for _, j := range [...]*journal{b.store, b.temp} {
+	for _, v := range [...]*volume{b.store, b.temp} {
 		var small []*entrylist.Entry
 		var ids []uint64
 		for i := range entries {
 			var err error
 			switch en := &entries[i]; {
-			case en.Message != nil || b.journalOf(en.Flags) != j:
+			case en.Message != nil || b.volumeOf(en.Flags) != v:
 			case en.Size >= largeBytes:
-				en.Message, err = b.loadLarge(j, en)
+				en.Message, err = b.loadLarge(v, en)
 			default:
 				small, ids = append(small, en), append(ids, en.ID)
 			}
@@ -46,7 +47,7 @@ func (b *Broker) load(entries []entrylist.Entry) error {
 			continue
 		}
 		loaded := make([]*Message, len(ids))
-		if err := j.load(ids, loaded); err != nil {
+		if err := v.Load(ids, loaded); err != nil {
 			failure = err
 		}
 		for i, en := range small {
@@ -64,10 +65,10 @@ func (b *Broker) loadOne(en entrylist.Entry) (*Message, error) {
 }
 
 // loadLarge waits only for other loads, so a queue's lock may be held.
-func (b *Broker) loadLarge(j *journal, en *entrylist.Entry) (*Message, error) {
+func (b *Broker) loadLarge(v *volume, en *entrylist.Entry) (*Message, error) {
 	loads, size := &b.memory.loads, int64(en.Size)
 	for {
-		finished := loads.finished.next()
+		finished := loads.finished.Next()
 		m, begun := loads.begin(en.ID, size, b.Limits().Memory/16)
 		if m != nil {
 			return m, nil
@@ -80,7 +81,7 @@ func (b *Broker) loadLarge(j *journal, en *entrylist.Entry) (*Message, error) {
 	b.memory.Add(size)
 	defer b.memory.Free(size)
 	var one [1]*Message
-	err := j.load([]uint64{en.ID}, one[:])
+	err := v.Load([]uint64{en.ID}, one[:])
 	if m := one[0]; m != nil {
 		message.Seal(m)
 	}
@@ -107,7 +108,7 @@ func (l *largeLoads) begin(id uint64, size, most int64) (m *Message, begun bool)
 }
 
 func (l *largeLoads) end(id uint64, size int64, m *Message) {
-	defer l.finished.fire()
+	defer l.finished.Fire()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.loading, id)
@@ -125,15 +126,4 @@ func (l *largeLoads) forget(id uint64) {
 	if l.copies[id].Value() == nil {
 		delete(l.copies, id)
 	}
-}
-
-// journalOf returns the journal that has a message with these marks, or nil.
-func (b *Broker) journalOf(flags entrylist.Flags) *journal {
-	switch {
-	case flags.Has(entrylist.Stored):
-		return b.store
-	case flags.Has(entrylist.Spooled):
-		return b.temp
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/wakeup"
 	"bridge/internal/binenc"
 )
 
@@ -22,8 +23,8 @@ const meshVersion = 2
 // A mesh is a partition's dealings with the others.
 type mesh struct {
 	broker  *Broker
-	peers   []*peer // by partition; nil in its own place
-	changed signal  // fires when a trunk comes up
+	peers   []*peer       // by partition; nil in its own place
+	changed wakeup.Signal // fires when a trunk comes up
 	trunks  sync.WaitGroup
 	office  office
 	letters letterQueue
@@ -105,7 +106,7 @@ func (unreachableError) Is(target error) bool { return target == ErrUnavailable 
 // knows what the other partitions subscribe to, and has all that they owed it.
 func (b *Broker) Joined() <-chan struct{} {
 	if b.mesh == nil {
-		return alreadyClosed
+		return wakeup.Fired
 	}
 	return b.mesh.joined.reached
 }
@@ -186,7 +187,7 @@ func (t *trunk) onFlushed() {
 
 func (t *trunk) onReady() {
 	t.up.Store(true)
-	t.mesh.changed.fire()
+	t.mesh.changed.Fire()
 	t.tasks.Go(func() {
 		if t.mesh.flushed.await(t.ctx) == nil {
 			t.mesh.joined.pass(t.peer, func() {})
@@ -209,7 +210,7 @@ func (m *mesh) reach(ctx context.Context, partition int) (*trunk, error) {
 	}
 	timeout := time.After(failoverPatience)
 	for !m.broker.stopping.Load() && m.broker.checkOwned() == nil {
-		changed := m.changed.next()
+		changed := m.changed.Next()
 		if t := m.current(partition); t != nil {
 			return t, nil
 		}

@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 
+	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 )
 
@@ -49,7 +50,7 @@ func (q *Queue) excuseLocked(d *Delivery, e *errands) {
 	d.consumer.excused++
 	q.excused++
 	q.ledger.addSize(d.class.rule, d.entry.Size, -1)
-	q.left.fire()
+	q.left.Fire()
 	d.consumer.client.returnCredit(e)
 	if m := q.mirror; m != nil {
 		m.settled = append(m.settled, ending{id: d.entry.ID, outcome: excused})
@@ -90,7 +91,7 @@ func (c *Client) spendCredit(tx *Tx) bool {
 		return false
 	}
 	for _, s := range tx.sends {
-		p.credit -= diskCost(message.SealedSize(s.message), 1)
+		p.credit -= journal.DiskCost(message.SealedSize(s.message), 1)
 	}
 	return true
 }

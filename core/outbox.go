@@ -5,7 +5,9 @@ import (
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
+	"bridge/core/internal/wakeup"
 )
 
 const (
@@ -29,10 +31,10 @@ type outbox struct {
 	mail     *mail  // nil while nothing waits
 	withheld []item // deliveries that arose during Ahead
 	ahead    int
-	writing  bool   // a writer goroutine is running
-	promised bool   // somebody's errands will wake it
-	broken   bool   // nothing more can be written
-	written  signal // fires when frames have been written, and when the writer ends
+	writing  bool          // a writer goroutine is running
+	promised bool          // somebody's errands will wake it
+	broken   bool          // nothing more can be written
+	written  wakeup.Signal // fires when frames have been written, and when the writer ends
 
 	// These need no lock.
 	writes    atomic.Uint32 // odd during a write, and different after each piece of one
@@ -94,7 +96,7 @@ type item struct {
 	delivery *Delivery       // from a queue
 	consumer *Consumer       // straight from a topic
 	entry    entrylist.Entry // of either; for a frame, size alone is set, and id if it waits for other partitions
-	ticket   ticket          // what a frame or a delivery waits for
+	seq      journal.Seq     // what a frame or a delivery waits for
 }
 
 func (it *item) isFrame() bool { return it.delivery == nil && it.consumer == nil }
@@ -148,7 +150,7 @@ func (c *Client) Send(frame []byte) {
 	c.wake()
 }
 
-func (c *Client) queueFrame(frame []byte, t ticket, confirms bool, e *errands) {
+func (c *Client) queueFrame(frame []byte, seq journal.Seq, confirms bool, e *errands) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	o := &c.outbox
@@ -162,15 +164,15 @@ func (c *Client) queueFrame(frame []byte, t ticket, confirms bool, e *errands) {
 	m := o.open()
 	m.frames = append(m.frames, frame...)
 	o.frameBytes += int64(len(frame))
-	if last := len(m.items) - 1; last < 0 || !m.items[last].isFrame() || m.items[last].ticket != t {
-		m.items = append(m.items, item{ticket: t})
+	if last := len(m.items) - 1; last < 0 || !m.items[last].isFrame() || m.items[last].seq != seq {
+		m.items = append(m.items, item{seq: seq})
 	}
 	en := &m.items[len(m.items)-1].entry
 	if en.Size += uint32(len(frame)); confirms && c.incurred > 0 {
 		en.ID = 1
 	}
 	m.count(&c.broker.memory)
-	e.demand = max(e.demand, t)
+	e.demand = max(e.demand, seq)
 	c.promise(e)
 }
 
@@ -260,7 +262,7 @@ func (c *Client) takesBytes() bool {
 // deliver queues a delivery for which there is a reservation. The item has a hold
 // of its own on the message, which it keeps in memory even if the delivery is recalled.
 func (c *Client) deliver(d *Delivery, e *errands) {
-	it := item{delivery: d, entry: d.entry, ticket: d.queue.doubt.ticketFor(&d.entry)}
+	it := item{delivery: d, entry: d.entry, seq: d.queue.doubt.seqFor(&d.entry)}
 	if d.replayed != nil {
 		it.entry = d.replayed.entry
 	}

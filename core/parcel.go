@@ -190,7 +190,7 @@ func (t *trunk) applyParcel(kind parcelKind, r *binenc.Reader, receipt State) (t
 		return false, r.Err()
 	case kind == letterParcel:
 		if taken = p.commit(b, tx, bestEffort, e) == nil; !taken {
-			b.store.write(nil, receipt)
+			b.store.Write(nil, receipt)
 		}
 		return taken, nil
 	case kind == decisionParcel:
@@ -233,7 +233,7 @@ func (m *mesh) drain(ctx context.Context, p *peer) error {
 	written := q.Stats().Enqueued
 	m.office.mu.Unlock()
 	for {
-		left := q.left.next()
+		left := q.left.Next()
 		if s := q.Stats(); s.Enqueued-s.Ready-s.Unacked >= written {
 			return nil
 		}
@@ -327,7 +327,7 @@ func (b *Broker) copyRule(r *binenc.Reader, receipt State) error {
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	b.store.write(nil, record, receipt)
+	b.store.Write(nil, record, receipt)
 	b.adoptRule(on, rule)
 	return nil
 }

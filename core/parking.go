@@ -7,7 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
+	"bridge/core/internal/wakeup"
 )
 
 // recheck is how often a blocked client looks for what fires no signal: new
@@ -30,7 +32,7 @@ type parking struct {
 	credit     int64 // the bytes on disk that those will free, less what publishes have taken in advance
 	refusing   bool
 	interrupt  context.CancelFunc // ends the wait of the first
-	moved      signal
+	moved      wakeup.Signal
 }
 
 // A parkedItem is a transaction, a deferred settlement, or else a confirmation.
@@ -49,10 +51,10 @@ func (p parkedItem) isSettlement() bool { return p.settlement.delivery != nil }
 func (p parkedItem) freed() (bytes int64) {
 	switch {
 	case p.isSettlement():
-		return diskCost(p.settlement.delivery.entry.Size, 1)
+		return journal.DiskCost(p.settlement.delivery.entry.Size, 1)
 	case p.tx != nil && len(p.tx.sends) == 0:
 		for _, s := range p.tx.settlements {
-			bytes += diskCost(s.delivery.entry.Size, 1)
+			bytes += journal.DiskCost(s.delivery.entry.Size, 1)
 		}
 	}
 	return bytes
@@ -85,7 +87,7 @@ func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
 	p := c.park(parkedItem{tx: tx, done: done, confirms: confirms, deadline: c.broker.blockDeadline()})
 	c.mu.Unlock()
 	for {
-		moved := p.moved.next()
+		moved := p.moved.Next()
 		if c.mayReadOn(p) {
 			return
 		}
@@ -187,7 +189,7 @@ func (c *Client) unpark(p *parking) {
 			c.setStuck(false)
 		}
 		c.mu.Unlock()
-		p.moved.fire()
+		p.moved.Fire()
 	}
 }
 
@@ -347,7 +349,7 @@ func (c *Client) noteStuck() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.setStuck(true); c.parking != nil {
-		c.parking.moved.fire()
+		c.parking.moved.Fire()
 	}
 }
 
@@ -357,7 +359,7 @@ func (c *Client) noteParkedStuck() {
 	defer c.mu.Unlock()
 	if c.parking != nil {
 		c.setStuck(true)
-		c.parking.moved.fire()
+		c.parking.moved.Fire()
 	}
 }
 
@@ -387,7 +389,7 @@ func (c *Client) awaitParking(ctx context.Context, enough func() bool) {
 			c.mu.Unlock()
 			return
 		}
-		moved := p.moved.next()
+		moved := p.moved.Next()
 		c.mu.Unlock()
 		select {
 		case <-moved:
@@ -427,5 +429,5 @@ func (c *Client) Answer(frame []byte) {
 	defer c.workMu.Unlock()
 	w := c.begin()
 	c.catchUp(w)
-	c.queueFrame(frame, ticket(c.ticket.Load()), true, &w.errands)
+	c.queueFrame(frame, journal.Seq(c.seq.Load()), true, &w.errands)
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -68,18 +69,10 @@ func (b *Broker) freezeHere(from caller, id uint64) (nothing, error) {
 	if p == nil || p.id != id {
 		return nothing{}, b.pauseBroken()
 	}
-	select {
-	case b.store.turn <- struct{}{}:
-		go func() {
-			<-p.over
-			<-b.store.turn
-		}()
-		return nothing{}, nil
-	case <-p.over:
-		return nothing{}, b.pauseBroken()
-	case <-from.Done():
-		return nothing{}, context.Cause(from)
+	if !b.store.Freeze(from, p.over) {
+		return nothing{}, cmp.Or(context.Cause(from), b.pauseBroken())
 	}
+	return nothing{}, nil
 }
 
 // postpone leaves deaths to the end of the pause, and reports whether there is one.

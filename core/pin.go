@@ -25,7 +25,7 @@ func (d *Delivery) Pin(session *Consumer, tag uint16) (*Delivery, error) {
 	var e errands
 	defer func() {
 		c.broker.finish(&e)
-		c.pinTicket = max(c.pinTicket, e.ticket)
+		c.pinSeq = max(c.pinSeq, e.seq)
 	}()
 	if d.queue != q || d.replayed != nil {
 		return d.moveTo(session, tag, &e)

@@ -31,12 +31,12 @@ type post struct {
 	channel  *channel // nil if it is aimed, is delayed, or a route moves it
 	slots    span
 	taps     span
-	deadline Instant  // with its topic's TTL
-	aimed    bool     // its sender chose the queue, rather than an address
-	retain   bool     // it sets or clears its topic's retained message
-	unheard  bool     // it dies of no_consumers
-	astray   uint8    // the temporary queues that it was for, and that have ended
-	journal  *journal // where it is written, if anywhere
+	deadline Instant // with its topic's TTL
+	aimed    bool    // its sender chose the queue, rather than an address
+	retain   bool    // it sets or clears its topic's retained message
+	unheard  bool    // it dies of no_consumers
+	astray   uint8   // the temporary queues that it was for, and that have ended
+	volume   *volume // where it is written, if anywhere
 }
 
 type span struct{ from, to int }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"bridge/core/internal/journal"
 )
 
 // work is what a client has done since its last Flush. It is pooled, so that an idle client holds none.
@@ -211,7 +213,7 @@ func (c *Client) catchUp(w *work) {
 		w.settlements = w.settlements[:0]
 	}
 	c.broker.catchUp(&w.errands)
-	c.await(w.ticket)
+	c.await(w.seq)
 }
 
 // Flush applies acks and wakes the writers that have work, each once. Publish,
@@ -232,25 +234,25 @@ func (c *Client) Flush() {
 		c.traffic.receivedBytes.Add(w.bytes)
 	}
 	c.work, c.recent = nil, w.plan.recent
-	w.plan.recent, w.ticket, w.messages, w.bytes = nil, 0, 0, 0
+	w.plan.recent, w.seq, w.messages, w.bytes = nil, 0, 0, 0
 	works.Put(w)
 }
 
 // conclude finishes errands that were run for the client outside its work.
 func (c *Client) conclude(e *errands) {
 	c.broker.finish(e)
-	c.await(e.ticket)
+	c.await(e.seq)
 }
 
 // await makes the client's next confirmation wait for t.
-func (c *Client) await(t ticket) {
-	for old := c.ticket.Load(); uint64(t) > old && !c.ticket.CompareAndSwap(old, uint64(t)); {
-		old = c.ticket.Load()
+func (c *Client) await(seq journal.Seq) {
+	for old := c.seq.Load(); uint64(seq) > old && !c.seq.CompareAndSwap(old, uint64(seq)); {
+		old = c.seq.Load()
 	}
 }
 
 // Barrier makes the next confirmation wait for all that anybody has written so far.
-func (c *Client) Barrier() { c.await(c.broker.store.latest()) }
+func (c *Client) Barrier() { c.await(c.broker.store.Latest()) }
 
 // Sync returns once all that the client has done and flushed so far is synced, in every partition.
 func (c *Client) Sync(ctx context.Context) error {
@@ -296,7 +298,7 @@ func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient 
 		return err
 	}
 	c.Flush()
-	return cmp.Or(c.syncElsewhere(), b.store.wait(ctx, ticket(c.ticket.Load())))
+	return cmp.Or(c.syncElsewhere(), b.store.Wait(ctx, journal.Seq(c.seq.Load())))
 }
 
 // trafficOf returns a protocol's counters. Those of "" count for nothing.

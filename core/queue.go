@@ -8,6 +8,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/wakeup"
 )
 
 // A queueKind is stored with each durable queue: never rename one.
@@ -37,7 +38,7 @@ type Queue struct {
 	mirror     *mirror // set if it only stands for another partition's
 	subscriber subscriber
 	table      Table
-	left       signal // fires when a message leaves
+	left       wakeup.Signal // fires when a message leaves
 
 	mu          sync.Mutex
 	policy      policy.Queue
@@ -265,7 +266,7 @@ func (q *Queue) leave(c class, en *entrylist.Entry) {
 	if q.buffer != nil {
 		q.buffer.empty(int64(en.Size) + message.Overhead)
 	}
-	q.left.fire()
+	q.left.Fire()
 }
 
 // discard ends an entry that is in no line. The caller counts it.

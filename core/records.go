@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
 )
 
 // The core's state records are JSON under these keys. Stored data must open in
@@ -73,11 +74,11 @@ func parseRule(value []byte) (Rule, error) {
 }
 
 // save writes a durable queue's record. q.mu is held, or q is new.
-func (q *Queue) save() ticket {
+func (q *Queue) save() journal.Seq {
 	if !q.durable || q.deleted {
 		return 0
 	}
-	return q.broker.store.write(nil, stateRecord(queueKey(q.id), queueRecord{
+	return q.broker.store.Write(nil, stateRecord(queueKey(q.id), queueRecord{
 		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep,
 		Fence: q.fence, Purge: q.purge, Unclaimed: q.unclaimed, Consumed: q.doubt.consumed, Doubt: q.doubt.upTo,
 	}))

@@ -46,7 +46,7 @@ func (b *Broker) recover(purge bool) error {
 	// store keeps them rising where the clock went back.
 	b.raiseIDs(max(r.highest, retainedHolder, uint64(max(time.Now().UnixMicro(), 0))<<4))
 
-	b.store.write(nil, r.orphans...)
+	b.store.Write(nil, r.orphans...)
 	sweep := func(ctx context.Context) {
 		for queue, l := range r.unwanted {
 			b.sweep(ctx, queue, l)

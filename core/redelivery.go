@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
 )
 
 // consumerLinger is how long a queue still counts as consumed after a stopped consumer has
@@ -16,17 +17,17 @@ const consumerLinger = time.Second
 // all that it held then is marked as redelivered. The queue's lock guards this.
 type redeliveryDoubt struct {
 	consumed bool
-	since    uint64  // messages up to this id were stored before consumed was,
-	ticket   ticket  // so they go out only once this is synced
-	idleAt   Instant // when its last consumer left
-	upTo     uint64  // messages up to this id may have gone out before a crash
+	since    uint64      // messages up to this id were stored before consumed was,
+	seq      journal.Seq // so they go out only once this is synced
+	idleAt   Instant     // when its last consumer left
+	upTo     uint64      // messages up to this id may have gone out before a crash
 }
 
 func (q *Queue) noteConsumerLocked() {
 	q.doubt.idleAt = 0
 	if q.durable && !q.doubt.consumed && q.kind != outboxKind {
 		q.doubt.consumed, q.doubt.since = true, q.broker.ids.Load()
-		q.doubt.ticket = q.save()
+		q.doubt.seq = q.save()
 	}
 }
 
@@ -69,10 +70,10 @@ func (b *Broker) endDoubts() {
 	}
 }
 
-// ticketFor returns what must be synced before an entry goes out.
-func (d *redeliveryDoubt) ticketFor(en *entrylist.Entry) ticket {
+// seqFor returns what must be synced before an entry goes out.
+func (d *redeliveryDoubt) seqFor(en *entrylist.Entry) journal.Seq {
 	if en.ID <= d.since {
-		return d.ticket
+		return d.seq
 	}
 	return 0
 }

@@ -283,7 +283,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 			b.rules.Load().Declared.Set(address, nil)
 			records = append(records, State{Key: ruleKey(address)})
 		}
-		b.store.write(nil, records...)
+		b.store.Write(nil, records...)
 		q.empty(&e)
 	}
 	consumers := slices.Clone(q.router.consumers)
@@ -297,7 +297,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 	// Should a crash come first, recovery deletes these records as orphans.
 	for _, key := range b.topics.close(&q.subscriber) {
 		if q.durable {
-			b.store.write(nil, State{Key: subscriptionKey(q.id, key)})
+			b.store.Write(nil, State{Key: subscriptionKey(q.id, key)})
 		}
 	}
 	q.table.close()

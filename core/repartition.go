@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"bridge/core/internal/journal"
 )
 
 // repartitionBytes is about the size of each commit.
@@ -152,7 +154,7 @@ func storedIn(p Partition) iter.Seq2[Stored, error] {
 			messages := make([]*Message, len(ids))
 			err := p.Load(ids, messages)
 			for i := 0; i < len(ids) && wanted; i++ {
-				wanted = messages[i] == nil && err == nil || yield(Stored{messages[i], holds[i]}, err)
+				wanted = messages[i] == nil && err == nil || yield(Stored{Message: messages[i], Holds: holds[i]}, err)
 			}
 			ids, holds, size = ids[:0], holds[:0], 0
 		}
@@ -177,10 +179,10 @@ func (r *repartition) add(m *Message, holds []Hold) error {
 			return !known || home != partition
 		})
 		if len(here) > 0 {
-			r.batches[partition].Messages = append(r.batches[partition].Messages, Stored{m, here})
+			r.batches[partition].Messages = append(r.batches[partition].Messages, Stored{Message: m, Holds: here})
 		}
 	}
-	return r.grow(m.Size() + recordOverhead)
+	return r.grow(m.Size() + journal.RecordOverhead)
 }
 
 func (r *repartition) grow(bytes int) error {

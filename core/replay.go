@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
 )
 
 // replayKeyPrefix and a subscription's key name its replayRecord in the queue's table.
@@ -357,7 +358,7 @@ func (r *replay) progressLocked(e *errands) {
 		r.endLocked(e)
 	case q.durable:
 		q.replays.unsaved[r] = struct{}{}
-		q.wakeAt(e.time().Add(lazyCommit))
+		q.wakeAt(e.time().Add(journal.LazyCommit))
 	}
 }
 
@@ -380,7 +381,7 @@ func (r *replay) endLocked(e *errands) {
 	}
 	if q.durable {
 		q.table.Delete(replayKeyPrefix + r.subscription.Key)
-		e.await(q.broker.store.latest())
+		e.await(q.broker.store.Latest())
 	}
 }
 

@@ -86,7 +86,7 @@ func (r *reservation) release(b *Broker, e *errands) {
 	for _, c := range r.claims {
 		c.queue.mu.Lock()
 		c.queue.reserved.add(c.size, -1)
-		c.queue.left.fire()
+		c.queue.left.Fire()
 		c.queue.mu.Unlock()
 	}
 	b.store.reserved.Add(-r.store)
@@ -225,7 +225,7 @@ func (t *trunk) onConclude(r *binenc.Reader, w *binenc.Writer) error {
 	if b.Err() != nil {
 		return unreachableError(b.partition)
 	}
-	w.Uint(uint64(e.ticket))
+	w.Uint(uint64(e.seq))
 	return nil
 }
 
@@ -233,7 +233,7 @@ func (t *trunk) onConclude(r *binenc.Reader, w *binenc.Writer) error {
 func (b *Broker) letThrough(ctx context.Context, e *errands) {
 	b.catchUp(e)
 	full := slices.Clone(e.full)
-	e.demand = e.ticket
+	e.demand = e.seq
 	b.finish(e)
 	awaitBuffers(ctx, full)
 	b.pace(ctx)

@@ -31,7 +31,7 @@ type sharedPart struct {
 	data []byte
 
 	// With no data, the part is read from disk as the client takes it.
-	journal *journal
+	journal *volume
 	id      uint64
 	length  int
 	text    bool // it is UTF-8; known only if the connection is a fragmenter
@@ -53,7 +53,7 @@ type fragmenter interface {
 }
 
 // leaveOnDisk lets go of m's body, if the encoder has just shared it, and reports whether it has.
-func (w *writer) leaveOnDisk(m *Message, j *journal) bool {
+func (w *writer) leaveOnDisk(m *Message, v *volume) bool {
 	if len(w.out.shared) == 0 || len(m.Body) == 0 {
 		return false
 	}
@@ -62,15 +62,15 @@ func (w *writer) leaveOnDisk(m *Message, j *journal) bool {
 		return false
 	}
 	_, fragments := w.client.w.(fragmenter)
-	*s = sharedPart{at: s.at, journal: j, id: m.ID, length: len(m.Body), text: fragments && utf8.Valid(m.Body)}
+	*s = sharedPart{at: s.at, journal: v, id: m.ID, length: len(m.Body), text: fragments && utf8.Valid(m.Body)}
 	return true
 }
 
 // send writes the buffer to the client.
 func (w *writer) send() error {
 	c := w.client
-	if store := c.broker.store; !store.safe(c.pinTicket) {
-		if err := store.wait(context.Background(), c.pinTicket); err != nil {
+	if store := c.broker.store; !store.IsSynced(c.pinSeq) {
+		if err := store.Wait(context.Background(), c.pinSeq); err != nil {
 			return err
 		}
 	}
@@ -159,7 +159,7 @@ func (p *pieceWriter) copyFromDisk(s sharedPart) {
 	defer mem.addWriting(-largeBytes)
 	for left := s.length; left > 0 && p.err == nil; left -= len(buffer) {
 		piece := buffer[:min(left, len(buffer))]
-		if err := s.journal.readBody(s.id, left, piece); err != nil {
+		if err := s.journal.ReadBody(s.id, left, piece); err != nil {
 			p.err = fmt.Errorf("sending message %d from disk: %w", s.id, err)
 			return
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
 )
 
@@ -46,15 +47,8 @@ type LargeBacklog struct {
 	Rule     string // one that would bound it, as the configuration writes it
 }
 
-func (j *journal) limit() int64 {
-	if j == j.broker.store {
-		return j.broker.Limits().Store
-	}
-	return j.broker.Limits().Temp
-}
-
 // shareLimit returns how much of the file the backlogs may fill together.
-func (j *journal) shareLimit() int64 { return j.limit() / 4 * 3 }
+func (v *volume) shareLimit() int64 { return v.limit() / 4 * 3 }
 
 // checkShares reports whether each backlog may grow. All of the plan's queues are locked.
 func (p *plan) checkShares(u urgency) error {
@@ -63,45 +57,45 @@ func (p *plan) checkShares(u urgency) error {
 		return nil
 	}
 	for _, s := range p.slots {
-		q, j := s.queue, b.journalOf(s.flags)
-		if q == nil || j == nil || q.kind != backlogKind || !j.share.exceeded.Load() {
+		q, v := s.queue, b.volumeOf(s.flags)
+		if q == nil || v == nil || q.kind != backlogKind || !v.share.exceeded.Load() {
 			continue
 		}
-		ceiling := j.share.ceiling.Load()
+		ceiling := v.share.ceiling.Load()
 		switch {
-		case u == moving && q.yields(j, s.rule, s.flags):
-		case q.yields(j, s.rule, s.flags), ceiling == 0, q.bytesIn(j) < ceiling:
+		case u == moving && q.yields(v, s.rule, s.flags):
+		case q.yields(v, s.rule, s.flags), ceiling == 0, q.bytesIn(v) < ceiling:
 			continue
 		case u == credited && q.excused > 0:
 			continue // the publisher is draining this very backlog
 		}
-		refusal := fmt.Errorf("%w: backlogs fill their three quarters of limits.%s, and %.200q is among the largest", ErrFull, j.key, q.name)
-		return full(p.rules.Limits.WhenFull, refusal, &q.left)
+		refusal := fmt.Errorf("%w: backlogs fill their three quarters of limits.%s, and %.200q is among the largest", ErrFull, v.key, q.name)
+		return full(p.rules.Limits.WhenFull, refusal, q.left.Next())
 	}
 	return nil
 }
 
 // yields reports whether a backlog's message may be dropped to make room in a journal's file. q.mu is held.
-func (q *Queue) yields(j *journal, rule *policy.TopicRule, flags entrylist.Flags) bool {
+func (q *Queue) yields(v *volume, rule *policy.TopicRule, flags entrylist.Flags) bool {
 	if q.policy.WhenFullFor(rule) == DropOldest {
 		return true
 	}
 	chosen := q.policy.ChosenWhenFull || rule != nil && rule.WhenFull != nil
-	return !chosen && j == q.broker.temp && flags.Guarantee() == AtMostOnce
+	return !chosen && v == q.broker.temp && flags.Guarantee() == AtMostOnce
 }
 
 // watchDisk starts to watch the backlogs once a journal's file could hold half of their share.
-func (b *Broker) watchDisk(j *journal) {
-	if policy.Exceeds(j.used(), j.shareLimit()/2) && j.share.watched.CompareAndSwap(false, true) {
-		b.spawn(func(ctx context.Context) { b.watchShare(ctx, j) })
+func (b *Broker) watchDisk(v *volume) {
+	if policy.Exceeds(v.Used(), v.shareLimit()/2) && v.share.watched.CompareAndSwap(false, true) {
+		b.spawn(func(ctx context.Context) { b.watchShare(ctx, v) })
 	}
 }
 
-func (b *Broker) watchShare(ctx context.Context, j *journal) {
-	for policy.Exceeds(j.used(), j.shareLimit()/2) && ctx.Err() == nil {
-		seen, start := j.shareState(), time.Now()
-		if b.balance(j) {
-			_ = j.sync(ctx) // a failure reaches everybody through Err
+func (b *Broker) watchShare(ctx context.Context, v *volume) {
+	for policy.Exceeds(v.Used(), v.shareLimit()/2) && ctx.Err() == nil {
+		seen, start := v.shareState(), time.Now()
+		if b.balance(v) {
+			_ = v.Sync(ctx) // a failure reaches everybody through Err
 			continue
 		}
 		// Looking again and again must not take more than a twentieth of a core.
@@ -109,34 +103,34 @@ func (b *Broker) watchShare(ctx context.Context, j *journal) {
 		case <-time.After(max(time.Millisecond, 20*time.Since(start))):
 		case <-ctx.Done():
 		}
-		j.awaitChange(ctx, seen)
+		v.awaitChange(ctx, seen)
 	}
-	j.share.exceeded.Store(false)
-	j.share.ceiling.Store(0)
-	j.share.largest.Store(nil)
-	j.share.watched.Store(false)
-	b.watchDisk(j)
+	v.share.exceeded.Store(false)
+	v.share.ceiling.Store(0)
+	v.share.largest.Store(nil)
+	v.share.watched.Store(false)
+	b.watchDisk(v)
 }
 
 // A shareState changes whenever the backlogs' share may have.
 type shareState struct {
-	synced uint64
+	synced journal.Seq
 	used   int64
 	rules  *policy.Rules
 }
 
-func (j *journal) shareState() shareState {
-	return shareState{j.synced.Load(), j.used(), j.broker.rules.Load()}
+func (v *volume) shareState() shareState {
+	return shareState{v.Synced(), v.Used(), v.broker.rules.Load()}
 }
 
 // awaitChange returns at the next commit if the file is past the share, and otherwise within shareCheck of a change.
-func (j *journal) awaitChange(ctx context.Context, seen shareState) {
+func (v *volume) awaitChange(ctx context.Context, seen shareState) {
 	check := time.NewTicker(shareCheck)
 	defer check.Stop()
 	for due := false; ctx.Err() == nil; {
-		advanced := j.advanced.next()
-		urgent := j.share.exceeded.Load() || policy.Exceeds(j.used(), j.shareLimit())
-		if (due || urgent) && j.shareState() != seen {
+		advanced := v.Advanced()
+		urgent := v.share.exceeded.Load() || policy.Exceeds(v.Used(), v.shareLimit())
+		if (due || urgent) && v.shareState() != seen {
 			return
 		}
 		select {
@@ -158,16 +152,16 @@ type weighed struct {
 
 // weigh returns the backlogs that have messages in a journal's file, the bytes that they
 // are expected to take together, and an estimate of those that they really take.
-func (b *Broker) weigh(j *journal) (backlogs []weighed, expected, estimate int64) {
+func (b *Broker) weigh(v *volume) (backlogs []weighed, expected, estimate int64) {
 	var others int64
 	for _, q := range b.everyQueue() {
 		q.mu.Lock()
-		if bytes := q.bytesIn(j); bytes > 0 && q.kind == backlogKind {
+		if bytes := q.bytesIn(v); bytes > 0 && q.kind == backlogKind {
 			w := weighed{queue: q, bytes: bytes}
 			for _, l := range q.lanes {
 				if l.ready.Len()+l.delayed.Len() > 0 {
-					w.yields = w.yields || q.yields(j, l.rule, entrylist.Flags(AtMostOnce))
-					w.keeps = w.keeps || !q.yields(j, l.rule, entrylist.Flags(AtLeastOnce))
+					w.yields = w.yields || q.yields(v, l.rule, entrylist.Flags(AtMostOnce))
+					w.keeps = w.keeps || !q.yields(v, l.rule, entrylist.Flags(AtLeastOnce))
 				}
 			}
 			backlogs, expected = append(backlogs, w), expected+bytes
@@ -183,45 +177,45 @@ func (b *Broker) weigh(j *journal) (backlogs []weighed, expected, estimate int64
 	// half-empty pages. So take their part of the real bytes, but no more than the
 	// others leave if their pages are wasteful, nor more than pages can waste: the
 	// rest of the file is retained messages, state, or what a sweep has yet to reach.
-	used := j.used()
+	used := v.Used()
 	return backlogs, expected, min(int64(float64(used)*float64(expected)/float64(expected+others)), used-others*4/3, expected*3/2)
 }
 
 // balance brings the backlogs back to their share, and reports whether any dropped messages for that.
-func (b *Broker) balance(j *journal) (dropped bool) {
-	backlogs, expected, estimate := b.weigh(j)
+func (b *Broker) balance(v *volume) (dropped bool) {
+	backlogs, expected, estimate := b.weigh(v)
 	var ceiling int64
-	excess := estimate - j.shareLimit()
+	excess := estimate - v.shareLimit()
 	if excess > 0 {
 		asExpected := func(bytes int64) int64 { return int64(float64(bytes) * float64(expected) / float64(estimate)) }
 		// A backlog whose consumer keeps up is far below the mean. It has nothing worth dropping, and blocks nobody.
 		floor := expected/int64(16*len(backlogs)) + 1
-		margin := j.limit() / 64 // so that this does not run for every message
-		freed := shed(j, backlogs, asExpected(excess+margin), floor)
+		margin := v.limit() / 64 // so that this does not run for every message
+		freed := shed(v, backlogs, asExpected(excess+margin), floor)
 		if left := asExpected(excess) - freed; left > 0 {
 			ceiling = max(levelAfter(backlogs, crowding*left), floor)
 		}
 		dropped = freed > 0
 	}
-	j.share.ceiling.Store(ceiling)
-	j.share.exceeded.Store(excess > 0)
-	if estimate <= j.shareLimit()/2 {
+	v.share.ceiling.Store(ceiling)
+	v.share.exceeded.Store(excess > 0)
+	if estimate <= v.shareLimit()/2 {
 		backlogs = nil
 	}
-	b.nameLargest(j, backlogs, ceiling)
+	b.nameLargest(v, backlogs, ceiling)
 	return dropped
 }
 
 // shed makes the largest backlogs that may drop messages give up about so many bytes, and returns how many they did.
-func shed(j *journal, backlogs []weighed, bytes, floor int64) (freed int64) {
+func shed(v *volume, backlogs []weighed, bytes, floor int64) (freed int64) {
 	yielding := slices.DeleteFunc(slices.Clone(backlogs), func(w weighed) bool { return !w.yields })
 	level := max(levelAfter(yielding, bytes), floor)
 	for _, w := range yielding {
 		for at, more := new(spot), w.bytes > level; more; {
 			w.queue.locked(func(e *errands) {
-				before := w.queue.bytesIn(j)
-				more = w.queue.shedStep(j, level, at, e)
-				freed += before - w.queue.bytesIn(j)
+				before := w.queue.bytesIn(v)
+				more = w.queue.shedStep(v, level, at, e)
+				freed += before - w.queue.bytesIn(v)
 			})
 		}
 	}
@@ -242,22 +236,22 @@ func levelAfter(backlogs []weighed, bytes int64) int64 {
 }
 
 // bytesIn returns what the queue is expected to take of a journal's file. q.mu is held.
-func (q *Queue) bytesIn(j *journal) int64 {
-	if j == q.broker.store {
+func (q *Queue) bytesIn(v *volume) int64 {
+	if v == q.broker.store {
 		return q.ledger.stored
 	}
 	return q.ledger.spooled
 }
 
 // shedStep drops some of the oldest messages in a journal's file, and reports whether it should go on. q.mu is held.
-func (q *Queue) shedStep(j *journal, level int64, at *spot, e *errands) (more bool) {
-	mayYield := func(rule *policy.TopicRule) bool { return q.yields(j, rule, entrylist.Flags(AtMostOnce)) }
+func (q *Queue) shedStep(v *volume, level int64, at *spot, e *errands) (more bool) {
+	mayYield := func(rule *policy.TopicRule) bool { return q.yields(v, rule, entrylist.Flags(AtMostOnce)) }
 	for range workStep {
 		en, ok := q.nextOldest(mayYield, at)
-		if !ok || q.bytesIn(j) <= level {
+		if !ok || q.bytesIn(v) <= level {
 			return false
 		}
-		if c, _, _ := q.find(en.ID); q.broker.journalOf(en.Flags) == j && q.yields(j, c.rule, en.Flags) {
+		if c, _, _ := q.find(en.ID); q.broker.volumeOf(en.Flags) == v && q.yields(v, c.rule, en.Flags) {
 			q.overflow(en.ID, e)
 		}
 	}
@@ -265,8 +259,8 @@ func (q *Queue) shedStep(j *journal, level int64, at *spot, e *errands) (more bo
 }
 
 // nameLargest tells the statistics and the log which backlogs with no bound fill the share.
-func (b *Broker) nameLargest(j *journal, backlogs []weighed, ceiling int64) {
-	if j != b.store {
+func (b *Broker) nameLargest(v *volume, backlogs []weighed, ceiling int64) {
+	if v != b.store {
 		return
 	}
 	backlogs = slices.DeleteFunc(backlogs, func(w weighed) bool { return !w.keeps })
@@ -275,17 +269,17 @@ func (b *Broker) nameLargest(j *journal, backlogs []weighed, ceiling int64) {
 	var names []string
 	for _, w := range backlogs[:min(len(backlogs), largestNamed)] {
 		name := w.queue.name
-		largest = append(largest, LargeBacklog{name, w.bytes, ceiling > 0 && w.bytes >= ceiling, boundingRule(name, j.limit())})
+		largest = append(largest, LargeBacklog{name, w.bytes, ceiling > 0 && w.bytes >= ceiling, boundingRule(name, v.limit())})
 		names = append(names, name)
 	}
-	share := &j.share
+	share := &v.share
 	share.largest.Store(&largest)
 	blocking := ceiling > 0
 	if len(largest) == 0 || time.Since(share.warnedAt) < shareReminder && (share.warnedFull || !blocking) {
 		return
 	}
 	share.warnedAt, share.warnedFull = time.Now(), blocking
-	details := []any{"largest", strings.Join(names, ", "), "bytes", largest[0].Bytes, "share", j.shareLimit(), "bound_it_with", largest[0].Rule}
+	details := []any{"largest", strings.Join(names, ", "), "bytes", largest[0].Bytes, "share", v.shareLimit(), "bound_it_with", largest[0].Rule}
 	if blocking {
 		b.log.Warn("backlogs fill their share of limits.store; publishes to the largest wait or are refused", details...)
 	} else {

@@ -18,8 +18,8 @@ func (b *Broker) Usage() Usage {
 	limits := b.Limits()
 	return Usage{
 		Memory: Gauge{b.memory.Used(), limits.Memory},
-		Store:  Gauge{b.store.used(), limits.Store},
-		Temp:   Gauge{b.temp.used(), limits.Temp},
+		Store:  Gauge{b.store.Used(), limits.Store},
+		Temp:   Gauge{b.temp.Used(), limits.Temp},
 	}
 }
 
@@ -94,7 +94,7 @@ func newStats() Stats {
 
 func (b *Broker) localStats() Stats {
 	s := newStats()
-	s.Usage, s.Blocked, s.Refused, s.Syncs = b.Usage(), b.blocked.Load(), b.refused.Load(), int64(b.store.synced.Load())
+	s.Usage, s.Blocked, s.Refused, s.Syncs = b.Usage(), b.blocked.Load(), b.refused.Load(), int64(b.store.Synced())
 	s.LargeBacklogs = b.largeBacklogs()
 	b.clientsMu.Lock()
 	for protocol, t := range b.traffic {

@@ -208,7 +208,7 @@ func (c *Client) register(s *subscription, e *errands) (existed bool, err error)
 		c.listening++
 	}
 	if owner.durable() {
-		e.await(b.store.write(nil, stateRecord(subscriptionKey(owner.id, s.Key), s)))
+		e.await(b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), s)))
 	}
 	return existed, nil
 }
@@ -228,7 +228,7 @@ func (b *Broker) reassign(owner *subscriber, user Identity) {
 		s.Identity = user
 		b.topics.add(&s)
 		if owner.durable() {
-			b.store.write(nil, stateRecord(subscriptionKey(owner.id, s.Key), &s))
+			b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), &s))
 		}
 	}
 }
@@ -247,7 +247,7 @@ func (c *Client) unsubscribe(owner *subscriber, key string) bool {
 		c.listening--
 	}
 	if owner.durable() {
-		c.await(b.store.write(nil, State{Key: subscriptionKey(owner.id, key)}))
+		c.await(b.store.Write(nil, State{Key: subscriptionKey(owner.id, key)}))
 	}
 	return true
 }

@@ -63,10 +63,10 @@ func (t *Table) change(key string, value []byte) {
 func (t *Table) Delete(key string) { t.write(edit{table: t, key: key}) }
 
 func (t *Table) write(e edit) {
-	j := t.broker.store
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.add(nil, e.apply(nil))
+	v := t.broker.store
+	v.Lock()
+	defer v.Unlock()
+	v.AddLocked(nil, e.apply(nil))
 }
 
 // apply changes the table and appends the record for it. The store's journal is

@@ -35,7 +35,7 @@ func (b *Broker) storeUser(name string, record []byte) error {
 	defer b.configureMu.Unlock()
 	state := State{Key: userKey(name), Value: record}
 	if b.mesh == nil {
-		b.store.write(nil, state)
+		b.store.Write(nil, state)
 	} else {
 		var w binenc.Writer
 		w.Byte(byte(userParcel))
@@ -57,7 +57,7 @@ func (b *Broker) copyUser(r *binenc.Reader, receipt State) error {
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	b.store.write(nil, State{Key: userKey(name), Value: record}, receipt)
+	b.store.Write(nil, State{Key: userKey(name), Value: record}, receipt)
 	b.adoptUserLocked(name, record)
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 )
@@ -77,7 +78,7 @@ func (c *Client) write() {
 		w.drain(m)
 		m.recycle(&c.broker.memory)
 	}
-	w.client, w.direct, w.seen, w.ticket = nil, Delivery{}, visibility{}, 0
+	w.client, w.direct, w.seen, w.seq = nil, Delivery{}, visibility{}, 0
 	writers.Put(w)
 }
 
@@ -90,7 +91,7 @@ func (w *writer) next() *mail {
 	c.outbox.mail, w.broken = nil, c.outbox.broken
 	if m == nil {
 		c.outbox.writing = false
-		c.outbox.written.fire()
+		c.outbox.written.Fire()
 	}
 	return m
 }
@@ -101,7 +102,7 @@ func (w *writer) drain(m *mail) {
 	for i := range m.items {
 		it := &m.items[i]
 		if it.isFrame() {
-			if w.await(it.ticket); it.entry.ID != 0 {
+			if w.await(it.seq); it.entry.ID != 0 {
 				w.awaitElsewhere()
 			}
 			w.out.B, frames = append(w.out.B, frames[:it.entry.Size]...), frames[it.entry.Size:]
@@ -135,7 +136,7 @@ func (w *writer) gather(items []item) {
 	if c := w.client; large && !c.info.SharesBodies && c.w != io.Discard {
 		w.reserveCopy(int64(it.entry.Size))
 	}
-	w.await(it.ticket)
+	w.await(it.seq)
 	m := w.message(items)
 	loaded := it.entry.Message == nil
 	if m != nil && loaded && large {
@@ -152,7 +153,7 @@ func (w *writer) gather(items []item) {
 	case m == nil || loaded && !large:
 	case len(m.Body) < shareBytes:
 		w.memory += message.Unhold(m)
-	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && w.leaveOnDisk(m, b.journalOf(it.entry.Flags)):
+	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && w.leaveOnDisk(m, b.volumeOf(it.entry.Flags)):
 		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
@@ -168,13 +169,13 @@ func (w *writer) reserveCopy(bytes int64) {
 }
 
 // await writes what is ready, and then waits for a sync.
-func (w *writer) await(t ticket) {
+func (w *writer) await(seq journal.Seq) {
 	store := w.client.broker.store
-	if w.broken || store.safe(t) {
+	if w.broken || store.IsSynced(seq) {
 		return
 	}
 	w.flush()
-	if err := store.wait(context.Background(), t); err != nil {
+	if err := store.Wait(context.Background(), seq); err != nil {
 		w.fail(err)
 	}
 }
@@ -201,7 +202,7 @@ func (w *writer) message(items []item) *Message {
 		m, w.paged[0].Message, w.paged = w.paged[0].Message, nil, w.paged[1:]
 	}
 	if m != nil {
-		w.await(ticket(message.HiddenUntil(m)))
+		w.await(journal.Seq(message.HiddenUntil(m)))
 	}
 	return m
 }
@@ -384,7 +385,7 @@ func (w *writer) flush() {
 			c.feed(&w.errands)
 		}
 		c.mu.Unlock()
-		c.outbox.written.fire()
+		c.outbox.written.Fire()
 	}
 	if w.messages > 0 {
 		c.sent.Add(w.messages)
@@ -419,7 +420,7 @@ func (c *Client) finishWriting() {
 // awaitIdle waits until all that is queued has been written, and runs then before anything can follow.
 func (c *Client) awaitIdle(then func(*outbox)) {
 	for {
-		written := c.outbox.written.next()
+		written := c.outbox.written.Next()
 		c.wake()
 		c.mu.Lock()
 		o := &c.outbox
@@ -441,7 +442,7 @@ func (c *Client) awaitIdle(then func(*outbox)) {
 // paces a long answer. It fails once the client is evicted. It is not for an Encoder.
 func (c *Client) AwaitWritten() error {
 	for {
-		written := c.outbox.written.next()
+		written := c.outbox.written.Next()
 		c.wake()
 		c.mu.Lock()
 		waiting := c.outbox.frameBytes > 0

@@ -1,28 +1,29 @@
-package core
+// Package wakeup holds a condition variable that can be used in a select.
+package wakeup
 
 import (
 	"sync"
 	"sync/atomic"
 )
 
-// A signal wakes all who wait for it. Firing it with nobody waiting costs one load.
-type signal struct {
+// A Signal wakes all who wait for it. Firing it with nobody waiting costs one load.
+type Signal struct {
 	armed atomic.Bool
 
 	mu    sync.Mutex
 	fired chan struct{}
 }
 
-// alreadyClosed stands for a wait that is over.
-var alreadyClosed = func() <-chan struct{} {
+// Fired stands for a wait that is over.
+var Fired = func() <-chan struct{} {
 	c := make(chan struct{})
 	close(c)
 	return c
 }()
 
-// next returns a channel that the next fire closes. Take it before checking
+// Next returns a channel that the next fire closes. Take it before checking
 // the condition, or a fire in between is missed.
-func (s *signal) next() <-chan struct{} {
+func (s *Signal) Next() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.fired == nil {
@@ -32,7 +33,8 @@ func (s *signal) next() <-chan struct{} {
 	return s.fired
 }
 
-func (s *signal) fire() {
+// Fire wakes all who hold a channel from Next.
+func (s *Signal) Fire() {
 	if !s.armed.Load() {
 		return
 	}

@@ -1,4 +1,6 @@
-package core
+package journal
+
+import "bridge/core/internal/message"
 
 // A Store keeps records in partitions. A single node uses partition 0.
 type Store interface {
@@ -20,7 +22,7 @@ type Partition interface {
 	// Load sets into[i] to the message ids[i], or to nil if that is gone or
 	// damaged; the error names the damage. It may run beside a Commit.
 	// A message that has lost its last hold may linger until the partition is closed.
-	Load(ids []uint64, into []*Message) error
+	Load(ids []uint64, into []*message.Message) error
 	// ReadBody fills into from a message's body, starting fromEnd bytes before the body's end.
 	// It checks no checksum, so Load the message first. It fails with ErrNotFound if that is gone.
 	ReadBody(id uint64, fromEnd int, into []byte) error
@@ -39,14 +41,14 @@ type Batch struct {
 
 // A Stored message lives once, for as long as it has a Hold.
 type Stored struct {
-	Message *Message
+	Message *message.Message
 	Holds   []Hold
 }
 
 // A Hold is one queue's claim on a message.
 type Hold struct {
 	Queue         uint64
-	Deadline, Due Instant
+	Deadline, Due message.Instant
 	Failures, Pin uint16
 	Marks         uint16
 }
