@@ -105,3 +105,6 @@ func FuzzCorrelationText(f *testing.F) {
 		}
 	})
 }
+
+// The MQTT adapter does this in the program.
+func init() { core.RegisterBacklogKind(core.BacklogKind{Prefix: "mqtt:"}) }

@@ -246,3 +246,6 @@ func TestReloadAdmitsOnlyLoginsThatStillHold(t *testing.T) {
 		}
 	}
 }
+
+// The MQTT adapter does this in the program.
+func init() { core.RegisterBacklogKind(core.BacklogKind{Prefix: "mqtt:"}) }
