@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -118,12 +119,12 @@ func (l rightsList) admin() bool {
 
 // limits takes each limit from the first rights that set it.
 func (l rightsList) limits() (limits core.UserLimits) {
-	for i := len(l) - 1; i >= 0; i-- {
-		if most := l[i].MaxConnections; most != nil {
-			limits.Connections = *most
+	for _, rights := range slices.Backward(l) {
+		if rights.MaxConnections != nil {
+			limits.Connections = *rights.MaxConnections
 		}
-		if most := l[i].MaxRate; most != nil {
-			limits.Publishes, limits.Period = *most, l[i].RatePeriod
+		if rights.MaxRate != nil {
+			limits.Publishes, limits.Period = *rights.MaxRate, rights.RatePeriod
 		}
 	}
 	return limits

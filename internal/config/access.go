@@ -69,12 +69,19 @@ func (d *decoder) checkAccess(c *Config) {
 
 func (c *Config) accessScope() accessScope {
 	scope := accessScope{roles: map[string]string{}}
-	if !c.Clustered() { // the other nodes have addresses of their own
-		scope.listeners = auth.Listeners{}
-		for _, l := range c.Listeners() {
-			scope.listeners = append(scope.listeners, ListenersAt(*l.Endpoints)...)
+	if c.Clustered() {
+		return scope // the other nodes have addresses of their own
+	}
+	known := auth.Listeners{}
+	for _, l := range c.Listeners() {
+		for _, e := range *l.Endpoints {
+			if len(e.addresses()) == 0 {
+				return scope // a host name may stand for any address
+			}
+			known = append(known, e.addresses()...)
 		}
 	}
+	scope.listeners = known
 	return scope
 }
 
