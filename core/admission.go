@@ -12,45 +12,45 @@ import (
 	"bridge/core/internal/policy"
 )
 
-// An urgency says how a commit stands to the limits.
-type urgency uint8
+// An admissionMode says how a commit stands to the limits.
+type admissionMode uint8
 
 const (
-	ordinary   urgency = iota // it is blocked or refused, whole
-	credited                  // likewise, but acks that will make room on disk wait behind it
-	moving                    // it leaves another queue, so it must displace nothing and reach somebody
-	keptLetter                // a dead letter whose message stays where it is unless all of it gets in
-	bestEffort                // any other dead letter: it skips the queues that have no room
-	forced                    // the broker moves what it has accepted already
+	ordinary   admissionMode = iota // it is blocked or refused, whole
+	credited                        // likewise, but acks that will make room on disk wait behind it
+	moving                          // it leaves another queue, so it must displace nothing and reach somebody
+	keptLetter                      // a dead letter whose message stays where it is unless all of it gets in
+	bestEffort                      // any other dead letter: it skips the queues that have no room
+	forced                          // the broker moves what it has accepted already
 )
 
 // needsReceiver reports whether a message that reaches nobody must be refused.
-func (u urgency) needsReceiver() bool { return u == moving || u == keptLetter }
+func (mode admissionMode) needsReceiver() bool { return mode == moving || mode == keptLetter }
 
 // The methods in this file run with all of the plan's queues locked.
 
-// prune leaves out the slots that their queues do not want.
-func (p *plan) prune(u urgency) error {
-	for i := range p.posts {
-		post := &p.posts[i]
-		slots := p.slotsOf(post)
-		for j := range slots {
-			s := &slots[j]
+// prune leaves out the entries that their queues do not want.
+func (p *plan) prune(mode admissionMode) error {
+	for i := range p.messages {
+		pm := &p.messages[i]
+		entries := p.entriesOf(pm)
+		for j := range entries {
+			s := &entries[j]
 			if s.queue != nil && s.queue.name == policy.DefaultDeadStore && s.queue.kind == namedKind {
-				s.classifyLetter(post.message, p.rules)
+				s.classifyLetter(pm.message, p.rules)
 			}
 			switch q := s.queue; {
 			case q == nil:
-			case q.deleted && !post.aimed && (q.kind == namedKind || q.kind == historyKind || q.kind == delayKind):
+			case q.deleted && !pm.targeted && (q.kind == namedKind || q.kind == historyKind || q.kind == delayKind):
 				return errStalePlan // these are made again on first use
-			case q.deleted && post.aimed && u != bestEffort:
+			case q.deleted && pm.targeted && mode != bestEffort:
 				return fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
 			case q.deleted,
-				q.skipAbsent && !post.aimed && s.flags.Guarantee() == AtMostOnce && len(q.router.consumers) == 0,
+				q.skipAbsent && !pm.targeted && s.flags.Guarantee() == AtMostOnce && len(q.router.consumers) == 0,
 				q.buffer != nil && q.buffer.losing():
 				s.queue = nil
-			case u == keptLetter && hasLeft(post.message, q),
-				u == bestEffort && (hasLeft(post.message, q) || q.room(s.rule, message.SealedSize(post.message), u) != nil):
+			case mode == keptLetter && hasLeft(pm.message, q),
+				mode == bestEffort && (hasLeft(pm.message, q) || q.checkRoomLocked(s.rule, message.SealedSize(pm.message), mode) != nil):
 				s.queue, p.refused = nil, true
 			}
 		}
@@ -60,7 +60,7 @@ func (p *plan) prune(u urgency) error {
 
 // classifyLetter says which of the default dead store's default bounds hold for m.
 // None does for a message that a client sent there.
-func (s *slot) classifyLetter(m *Message, rules *policy.Rules) {
+func (s *plannedEntry) classifyLetter(m *Message, rules *policy.Rules) {
 	switch {
 	case m.Death == nil || m.Death.Kept:
 		s.rule = policy.KeptLetters
@@ -72,35 +72,35 @@ func (s *slot) classifyLetter(m *Message, rules *policy.Rules) {
 
 // reachesAnybody reports whether a queue, a subscriber or a retained slot gets some message.
 func (p *plan) reachesAnybody() bool {
-	return len(p.taps) > 0 ||
-		slices.ContainsFunc(p.slots, func(s slot) bool { return s.queue != nil }) ||
-		slices.ContainsFunc(p.posts, func(post post) bool { return post.retain })
+	return len(p.targets) > 0 ||
+		slices.ContainsFunc(p.entries, func(s plannedEntry) bool { return s.queue != nil }) ||
+		slices.ContainsFunc(p.messages, func(pm plannedMessage) bool { return pm.retain })
 }
 
 func noReceiver(m *Message) error { return fmt.Errorf("%.200q: %w", m.To, ErrNoReceiver) }
 
 // hasLeft reports whether m is a letter that left q and has not been delivered since.
 func hasLeft(m *Message, q *Queue) bool {
-	return m.Death != nil && !q.archive() && slices.Contains(m.Death.Trail, QueueAddress(q.name))
+	return m.Death != nil && !q.isArchive() && slices.Contains(m.Death.Trail, QueueAddress(q.name))
 }
 
 // checkCapacity reports whether every queue has room, once the transaction's acks have made theirs.
-func (p *plan) checkCapacity(tx *Tx, u urgency) error {
-	if len(p.posts) == 1 && len(tx.settlements)+len(tx.removals) == 0 {
-		for _, s := range p.slots {
+func (p *plan) checkCapacity(tx *Tx, mode admissionMode) error {
+	if len(p.messages) == 1 && len(tx.settlements)+len(tx.removals) == 0 {
+		for _, s := range p.entries {
 			if s.queue != nil {
-				if err := s.queue.room(s.rule, message.SealedSize(p.posts[0].message), u); err != nil {
+				if err := s.queue.checkRoomLocked(s.rule, message.SealedSize(p.messages[0].message), mode); err != nil {
 					return err
 				}
 			}
 		}
 		return nil
 	}
-	return p.rehearse(tx, u)
+	return p.simulate(tx, mode)
 }
 
-// rehearse plays a transaction on the ledgers and then takes it back.
-func (p *plan) rehearse(tx *Tx, u urgency) error {
+// simulate plays a transaction on the usage counts and then takes it back.
+func (p *plan) simulate(tx *Tx, mode admissionMode) error {
 	type move struct {
 		queue *Queue
 		rule  *policy.TopicRule
@@ -109,30 +109,30 @@ func (p *plan) rehearse(tx *Tx, u urgency) error {
 	}
 	var moves []move
 	play := func(m move) {
-		m.queue.ledger.addSize(m.rule, m.size, m.sign)
+		m.queue.usage.addSize(m.rule, m.size, m.sign)
 		moves = append(moves, m)
 	}
 	defer func() {
 		for _, m := range moves {
-			m.queue.ledger.addSize(m.rule, m.size, -m.sign)
+			m.queue.usage.addSize(m.rule, m.size, -m.sign)
 		}
 	}()
 	tx.eachLeaving(func(q *Queue, c class, en entrylist.Entry) { play(move{q, c.rule, en.Size, -1}) })
 	leaving := len(moves)
-	for i := range p.posts {
-		size := message.SealedSize(p.posts[i].message)
-		for _, s := range p.slotsOf(&p.posts[i]) {
+	for i := range p.messages {
+		size := message.SealedSize(p.messages[i].message)
+		for _, s := range p.entriesOf(&p.messages[i]) {
 			if s.queue == nil {
 				continue
 			}
-			err := s.queue.room(s.rule, size, u)
+			err := s.queue.checkRoomLocked(s.rule, size, mode)
 			if err == nil {
 				play(move{s.queue, s.rule, size, +1})
 				continue
 			}
 			// If the queue holds nothing but this transaction, waiting would never end.
 			own := slices.DeleteFunc(slices.Clone(moves[leaving:]), func(m move) bool { return m.queue != s.queue })
-			if wait, ok := errors.AsType[blocked](err); ok && s.queue.ledger.total.count+s.queue.reserved.count <= int64(len(own)) {
+			if wait, ok := errors.AsType[blocked](err); ok && s.queue.usage.total.count+s.queue.reserved.count <= int64(len(own)) {
 				return wait.refusal
 			}
 			return err
@@ -144,12 +144,12 @@ func (p *plan) rehearse(tx *Tx, u urgency) error {
 // eachLeaving visits the entries that the transaction takes out of their queues for good.
 func (tx *Tx) eachLeaving(visit func(*Queue, class, entrylist.Entry)) {
 	for _, s := range tx.settlements {
-		if d := s.delivery; s.outcome != cancelled && d.state.Load() == sent && d.replayed == nil {
+		if d := s.delivery; s.outcome != requeued && d.state.Load() == sent && d.replayed == nil {
 			visit(d.queue, d.class, d.entry)
 		}
 	}
 	for _, r := range tx.removals {
-		if c, en, ok := r.find(); ok {
+		if c, en, ok := r.findLocked(); ok {
 			visit(r.queue, c, en)
 		}
 	}
@@ -160,31 +160,31 @@ func (p *plan) assignVolumes() (store, temp int64) {
 	b := p.broker
 	var inMemory int64
 	logging := !policy.Exceeds(b.store.Used(), p.rules.Limits.Store)
-	for i := range p.posts {
-		post := &p.posts[i]
-		m, slots := post.message, p.slotsOf(post)
-		needed, holds := post.retain && !m.ClearsRetained(), 0
-		for j := range slots {
-			s := &slots[j]
+	for i := range p.messages {
+		pm := &p.messages[i]
+		m, entries := pm.message, p.entriesOf(pm)
+		needed, holds := pm.retain && !m.ClearsRetained(), 0
+		for j := range entries {
+			s := &entries[j]
 			if s.queue != nil && s.queue.kind == logKind && !logging {
 				s.queue = nil // nobody is blocked for a room's history
 			}
 			if s.queue != nil && s.durable() {
 				s.flags |= entrylist.Stored
 				needed = needed || s.queue.kind != logKind
-				post.volume, holds = b.store, holds+1
+				pm.volume, holds = b.store, holds+1
 			}
 		}
 		if needed {
-			post.volume = b.store
+			pm.volume = b.store
 		}
 		inMemory += message.Footprint(m)
 		if !b.memory.Fits(inMemory, p.rules.QueueMemory) {
-			spooled := p.spool(post)
+			spooled := p.spool(pm)
 			holds, needed = holds+spooled, needed || spooled > 0
 		}
 		switch {
-		case post.volume == b.temp:
+		case pm.volume == b.temp:
 			temp += journal.DiskCost(message.SealedSize(m), holds)
 		case needed:
 			store += journal.DiskCost(message.SealedSize(m), holds)
@@ -193,44 +193,45 @@ func (p *plan) assignVolumes() (store, temp int64) {
 	return store, temp
 }
 
-func (s *slot) durable() bool {
+func (s *plannedEntry) durable() bool {
 	// A link passes retained state on, and would leave its remote stale for good if it lost some.
 	passesState := s.flags.Has(entrylist.Retained) && !s.queue.skipAbsent
-	return s.queue.archive() || s.queue.durable && (s.flags.Guarantee() > AtMostOnce || passesState)
+	return s.queue.isArchive() || s.queue.durable && (s.flags.Guarantee() > AtMostOnce || passesState)
 }
 
-// spool moves a post's slots out of memory: into temp, or into the record that the store gets anyway.
-func (p *plan) spool(post *post) (moved int) {
-	slots := p.slotsOf(post)
-	for i := range slots {
-		s := &slots[i]
+// spool moves a planned message's slots out of memory: into temp, or into the record that the store gets anyway.
+func (p *plan) spool(pm *plannedMessage) (moved int) {
+	entries := p.entriesOf(pm)
+	for i := range entries {
+		s := &entries[i]
 		if s.queue == nil || s.flags.Has(entrylist.Stored) {
 			continue
 		}
-		if moved++; post.volume == p.broker.store {
+		moved++
+		if pm.volume == p.broker.store {
 			s.flags |= entrylist.Stored | entrylist.Volatile
 		} else {
 			s.flags |= entrylist.Spooled
-			post.volume = p.broker.temp
+			pm.volume = p.broker.temp
 		}
 	}
 	return moved
 }
 
 // checkDisk reports whether the store and temp can take that much more.
-func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
+func (p *plan) checkDisk(tx *Tx, store, temp int64, mode admissionMode) error {
 	if store == 0 && temp == 0 {
 		return nil
 	}
 	b, limits := p.broker, &p.rules.Limits
 	// What takes the place of another message may be a little larger, and must
 	// get in at the limit too, or nothing would ever leave. Letters go furthest.
-	var over allowance
-	switch u {
+	var over overshoot
+	switch mode {
 	case keptLetter, bestEffort:
 		over.percent = 5
 	case credited:
-		over = allowance{percent: 2, bytes: 2 * p.rules.ParkingBytes}
+		over = overshoot{percent: 2, bytes: 2 * p.rules.ParkingBytes}
 	}
 	tx.eachLeaving(func(_ *Queue, _ class, en entrylist.Entry) {
 		over.percent = max(over.percent, 2)
@@ -241,7 +242,7 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 			temp -= journal.DiskCost(en.Size, 1)
 		}
 	})
-	if err := p.checkShares(u); err != nil {
+	if err := p.checkShares(mode); err != nil {
 		return err
 	}
 	if err := b.store.room(store, limits.Store, over, limits.WhenFull); err != nil {
@@ -250,10 +251,10 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, u urgency) error {
 	return b.temp.room(temp, limits.Temp, over, limits.WhenFull)
 }
 
-// An allowance is how far a file may grow past its limit: by the larger of the two.
-type allowance struct{ percent, bytes int64 }
+// An overshoot is how far a file may grow past its limit: by the larger of the two.
+type overshoot struct{ percent, bytes int64 }
 
-func (v *volume) room(bytes, limit int64, over allowance, whenFull Overflow) error {
+func (v *volume) room(bytes, limit int64, over overshoot, whenFull Overflow) error {
 	switch {
 	case bytes <= 0 || limit == 0 || v.Used()+v.reserved.Load()+bytes <= limit+max(limit/100*over.percent, over.bytes):
 		return nil

@@ -137,7 +137,7 @@ func (a *Allowance) HandOver() {
 
 // Release gives the memory back. The allowance is not used again.
 func (a *Allowance) Release() {
-	if a.broker.mesh != nil && a.client != nil && a.size >= pacedBytes {
+	if a.broker.cluster != nil && a.client != nil && a.size >= pacedBytes {
 		a.awaitOtherPartitions()
 	}
 	all := &a.broker.memory.allowances
@@ -214,7 +214,7 @@ func (b *Broker) hasShareLocked(bytes int64, rules *policy.Rules) bool {
 		share -= all.overdrawn.share
 	}
 	others := b.memory.Used() - all.counted
-	spacious := b.mesh == nil && share+others <= limit/8*3 // a cluster makes several copies of what it commits
+	spacious := b.cluster == nil && share+others <= limit/8*3 // a cluster makes several copies of what it commits
 	return limit == 0 || spacious || share <= limit/8 && !b.usedUpLocked(rules)
 }
 
@@ -249,5 +249,5 @@ func (a *Allowance) owesAcks() bool {
 	}
 	a.client.mu.Lock()
 	defer a.client.mu.Unlock()
-	return a.client.outbox.unacked > 0
+	return a.client.sendQueue.unacked > 0
 }

@@ -89,13 +89,13 @@ func (c *Client) join(q *Queue, o ConsumerOptions, selector Selector) (*Consumer
 	k := &Consumer{client: c, options: o, selector: selector, subscriber: &q.subscriber}
 	k.queue.Store(q)
 	var err error
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		if q.deleted {
 			err = fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
 		} else if err = c.remember(k); err == nil {
 			q.router.add(k)
 			q.noteConsumerLocked()
-			q.dispatch(e)
+			q.dispatchLocked(later)
 		}
 	})
 	if err != nil {

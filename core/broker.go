@@ -48,14 +48,14 @@ type Broker struct {
 	store, temp   *volume
 
 	partition, partitions int
-	mesh                  *mesh // nil if there are no others
+	cluster               *cluster // nil if there are no others
 
 	ids      atomic.Uint64 // of messages, queues and clients alike
 	memory   memory
 	topics   topicIndex
 	retained retained
 	losses   losses
-	tallies  tallies
+	dropLog  dropLog
 	events   eventQueue
 	blocked  atomic.Int64
 	refused  atomic.Int64
@@ -87,8 +87,9 @@ func Open(o Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.Partitions = max(o.Partitions, 1); o.Partitions > mostPartitions || o.Partition < 0 || o.Partition >= o.Partitions {
-		return nil, fmt.Errorf("%w partition %d of %d; there may be %d", ErrInvalid, o.Partition, o.Partitions, mostPartitions)
+	o.Partitions = max(o.Partitions, 1)
+	if o.Partitions > maxPartitions || o.Partition < 0 || o.Partition >= o.Partitions {
+		return nil, fmt.Errorf("%w partition %d of %d; there may be %d", ErrInvalid, o.Partition, o.Partitions, maxPartitions)
 	}
 	store, err := o.Store.Open(o.Partition)
 	if err != nil {
@@ -105,21 +106,22 @@ func Open(o Options) (*Broker, error) {
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
 	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
-	b.retained.broker, b.tallies.log = b, b.log
+	b.retained.broker, b.dropLog.log = b, b.log
 	b.quotas.byUser = make(map[string]*quota)
 	b.userStored = o.UserStored
 	if b.userStored == nil {
 		b.userStored = func(string, []byte) {}
 	}
-	if b.tasks.init(); b.partitions > 1 {
-		b.mesh = newMesh(b)
+	b.tasks.init()
+	if b.partitions > 1 {
+		b.cluster = newCluster(b)
 	}
 	b.rules.Store(rules)
 	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	if b.mesh == nil {
+	if b.cluster == nil {
 		b.begin()
 	}
 	if err := b.Sync(context.Background()); err != nil {
@@ -133,7 +135,7 @@ func (b *Broker) begin() {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	b.begun = true
-	b.adopt(b.rules.Load(), b.everyQueue)
+	b.applyRulesLocked(b.rules.Load(), b.everyQueue)
 	b.tasks.start()
 }
 
@@ -173,8 +175,9 @@ func (b *Broker) checkOwned() error {
 // Stop evicts every client with ErrStopping and refuses new ones.
 // Their unacked deliveries do not count as failures.
 func (b *Broker) Stop() {
-	if b.stopping.Store(true); b.mesh != nil {
-		b.mesh.resume(anyPause) // clients and purges may be waiting for its end
+	b.stopping.Store(true)
+	if b.cluster != nil {
+		b.cluster.resume(anyPause) // clients and purges may be waiting for its end
 	}
 	for _, c := range b.connected() {
 		c.Evict(ErrStopping)
@@ -187,11 +190,11 @@ func (b *Broker) Close() error {
 	if !b.tasks.stop() {
 		return nil
 	}
-	if b.mesh != nil {
-		b.mesh.close()
+	if b.cluster != nil {
+		b.cluster.close()
 	}
-	b.endDoubts()
-	b.tallies.report()
+	b.noteAllIdle()
+	b.dropLog.report()
 	b.logTransient()
 	if err := errors.Join(b.store.Close(), b.temp.Close()); err != nil {
 		return fmt.Errorf("closing the store: %w", err)

@@ -28,7 +28,7 @@ func (b *Broker) Browse(ctx context.Context, queue string, after uint64) iter.Se
 	}
 	return func(yield func(*Message, error) bool) {
 		for request, more := (pageRequest{Queue: queue, After: after}), true; more; {
-			p, err := browsing.insist(ctx, b, b.home(queue), request)
+			p, err := browsing.askWithRetry(ctx, b, b.home(queue), request)
 			if err != nil {
 				yield(nil, err)
 				return
@@ -76,7 +76,8 @@ func (b *Broker) browsePage(_ caller, request pageRequest) (page, error) {
 			p.Damage = err.Error()
 			continue
 		}
-		if p.More = len(w.B) >= pageBytes; p.More || m.ID > p.Last {
+		p.More = len(w.B) >= pageBytes
+		if p.More || m.ID > p.Last {
 			break
 		}
 		writePublished(&w, m)
@@ -106,9 +107,10 @@ func (q *Queue) pages(after uint64) iter.Seq[[]entrylist.Entry] {
 		last := q.broker.ids.Load()
 		for {
 			q.mu.Lock()
-			run := q.waiting(after, loadEntries)
+			run := q.waitingLocked(after, loadEntries)
 			q.mu.Unlock()
-			if run = slices.DeleteFunc(run, func(en entrylist.Entry) bool { return en.ID > last }); len(run) == 0 {
+			run = slices.DeleteFunc(run, func(en entrylist.Entry) bool { return en.ID > last })
+			if len(run) == 0 {
 				return
 			}
 			after = run[len(run)-1].ID
@@ -119,10 +121,10 @@ func (q *Queue) pages(after uint64) iter.Seq[[]entrylist.Entry] {
 	}
 }
 
-// waiting returns the first n ready or delayed entries above an id. q.mu is held.
-func (q *Queue) waiting(after uint64, n int) []entrylist.Entry {
+// waitingLocked returns the first n ready or delayed entries above an id.
+func (q *Queue) waitingLocked(after uint64, n int) []entrylist.Entry {
 	var run []entrylist.Entry
-	for _, l := range q.lanes {
+	for _, l := range q.subqueues {
 		for _, list := range l.lists() {
 			en, ok := list.After(after)
 			for taken := 0; ok && taken < n; taken++ {

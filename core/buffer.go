@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// patience is the longest that a publisher waits for a subscriber.
-	patience = time.Second
+	// publisherWait is the longest that a publisher waits for a subscriber.
+	publisherWait = time.Second
 
 	// stallLimit is how many times that a full buffer which spools may stand still before its client is evicted.
 	stallLimit = 5
@@ -34,13 +34,13 @@ type buffer struct {
 	lost     atomic.Bool  // nobody waits for it, and nothing enters it
 	lagging  atomic.Bool  // nobody waits for it, and it grows
 	moved    atomic.Bool  // a message has left it since the clock last looked
-	low      atomic.Int64 // while it is strained, the size that ends that; else 0
-	relieved wakeup.Signal
+	low      atomic.Int64 // while it is throttled, the size that ends that; else 0
+	drained  wakeup.Signal
 
-	mu      sync.Mutex
-	strains int         // how many there have been
-	stalls  int         // how often in a row the clock has found that nothing moved
-	clock   *time.Timer // ends the patience with the last one
+	mu        sync.Mutex
+	throttles int         // how many there have been
+	stalls    int         // how often in a row the clock has found that nothing moved
+	timer     *time.Timer // ends the patience with the last one
 }
 
 // BufferBytes is what an entry counts for in a buffer.
@@ -48,7 +48,7 @@ func bufferBytes(en *entrylist.Entry) int64 { return int64(en.Size) + message.Ov
 
 func (b *buffer) losing() bool { return b.lost.Load() }
 
-func (b *buffer) fill(n int64, e *errands) {
+func (b *buffer) fill(n int64, later *deferredWork) {
 	switch {
 	case b.bytes.Add(n) == n:
 	case b.lagging.Load():
@@ -56,7 +56,7 @@ func (b *buffer) fill(n int64, e *errands) {
 			b.abandon()
 		}
 	case b.overfull():
-		e.full = append(e.full, b)
+		later.full = append(later.full, b)
 	}
 }
 
@@ -89,53 +89,53 @@ func (b *buffer) empty(n int64) {
 	left := b.bytes.Add(-n)
 	switch low := b.low.Load(); {
 	case left < low:
-		b.ease()
+		b.endThrottleIfDrained()
 	case low != 0:
 		b.moved.Store(true)
 	}
 }
 
-// ease ends the strain if the buffer has emptied enough.
-func (b *buffer) ease() {
+// endThrottleIfDrained ends the throttle if the buffer has emptied enough.
+func (b *buffer) endThrottleIfDrained() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.bytes.Load() < b.low.Load() {
-		b.clock.Stop()
+		b.timer.Stop()
 		b.low.Store(0)
 		b.lagging.Store(false)
 		if !b.spools.Load() { // one that acks has been evicted for its loss
 			b.lost.Store(false)
 		}
-		b.relieved.Fire()
+		b.drained.Fire()
 	}
 }
 
-// strain starts the clock, unless it runs already or the buffer has room again.
-func (b *buffer) strain() {
+// throttle starts the clock, unless it runs already or the buffer has room again.
+func (b *buffer) throttle() {
 	b.mu.Lock()
 	if b.low.Load() == 0 && b.overfull() {
-		b.strains++
+		b.throttles++
 		b.stalls = 0
-		strain := b.strains
-		b.clock = time.AfterFunc(patience, func() { b.giveUp(strain) })
+		strain := b.throttles
+		b.timer = time.AfterFunc(publisherWait, func() { b.throttleTimedOut(strain) })
 		b.low.Store(b.bytes.Load()/2 + 1)
 	}
 	b.mu.Unlock()
-	b.ease()
+	b.endThrottleIfDrained()
 }
 
-// strainBuffers starts all their clocks at once.
-func strainBuffers(full []*buffer) {
+// throttleBuffers starts all their clocks at once.
+func throttleBuffers(full []*buffer) {
 	for _, b := range full {
-		b.strain()
+		b.throttle()
 	}
 }
 
 // awaitBuffers slows a publisher who has filled buffers.
 func awaitBuffers(ctx context.Context, full []*buffer) {
-	strainBuffers(full)
+	throttleBuffers(full)
 	for _, b := range full {
-		relieved := b.relieved.Next()
+		relieved := b.drained.Next()
 		if b.low.Load() == 0 || b.losing() || b.lagging.Load() || b.consumer.closed.Load() {
 			continue
 		}
@@ -146,11 +146,11 @@ func awaitBuffers(ctx context.Context, full []*buffer) {
 	}
 }
 
-// giveUp ends the publishers' patience, unless that strain is over.
-func (b *buffer) giveUp(strain int) {
+// throttleTimedOut ends the publishers' patience, unless that throttle is over.
+func (b *buffer) throttleTimedOut(strain int) {
 	b.mu.Lock()
 	switch {
-	case b.strains != strain || b.low.Load() == 0 || b.consumer.closed.Load():
+	case b.throttles != strain || b.low.Load() == 0 || b.consumer.closed.Load():
 	case b.spools.Load():
 		b.lagLocked()
 	default:
@@ -160,8 +160,8 @@ func (b *buffer) giveUp(strain int) {
 		c.broker.log.Warn("slow consumer loses messages until it has caught up", "protocol", c.info.Protocol, "client", c.info.Name)
 	}
 	b.mu.Unlock()
-	b.relieved.Fire()
-	b.ease()
+	b.drained.Fire()
+	b.endThrottleIfDrained()
 }
 
 // lagLocked lets a buffer that spools grow until the clock looks again, unless its consumer has stopped.
@@ -175,5 +175,5 @@ func (b *buffer) lagLocked() {
 		return
 	}
 	b.lagging.Store(true)
-	b.clock.Reset(patience)
+	b.timer.Reset(publisherWait)
 }

@@ -51,7 +51,7 @@ type Client struct {
 
 	seq                     atomic.Uint64 // covers all that its next confirmation promises
 	parked                  atomic.Bool   // publishes must queue behind parked ones
-	stuck                   atomic.Bool   // a limit holds those back, rather than their way to other partitions
+	blocked                 atomic.Bool   // a limit holds those back, rather than their way to other partitions
 	received, sent, dropped atomic.Int64
 	refused                 atomic.Int64
 	unsynced                atomic.Uint32 // in a cluster, the partitionSet of its last persistent publishes, until they are known to be synced
@@ -60,18 +60,18 @@ type Client struct {
 	pinSeq                  journal.Seq   // the writer's: what must be synced before its next write
 
 	workMu    sync.Mutex
-	work      *work    // nil after Flush
-	recent    *channel // the last one published to
-	permitted *channel // the last one that it was allowed to publish to
+	work      *work        // nil after Flush
+	recent    *destination // the last one published to
+	permitted *destination // the last one that it was allowed to publish to
 
-	mu        sync.Mutex // never held while writing to the socket
-	outbox    outbox
-	parking   *parking
-	consumers map[*Consumer]struct{}
-	temporary []*Queue
-	debts     []debt
-	incurred  uint64 // how often it has got into debt
-	closing   bool
+	mu           sync.Mutex // never held while writing to the socket
+	sendQueue    sendQueue
+	parking      *parking
+	consumers    map[*Consumer]struct{}
+	temporary    []*Queue
+	pendingSyncs []pendingSync
+	syncsNoted   uint64 // how often it has got into pending sync
+	closing      bool
 }
 
 // Connect registers a connection. Its frames are gathered and written to w by a
@@ -84,7 +84,7 @@ type Client struct {
 func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error)) (*Client, error) {
 	c := &Client{broker: b, id: b.nextID(), info: info, since: time.Now(), w: w, evict: evict}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	watchers, err := b.enrol(c, b.connectionsElsewhere(info))
+	watchers, err := b.addClient(c, b.connectionsElsewhere(info))
 	if err != nil {
 		c.cancel(err)
 		return nil, err
@@ -96,16 +96,16 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 	for _, watch := range watchers {
 		watch(info)
 	}
-	if b.partition != hub && !info.Hidden {
-		b.mesh.tellArrival(info)
+	if b.partition != primary && !info.Hidden {
+		b.cluster.tellArrival(info)
 	}
 	return c, nil
 }
 
-// tellArrival reaches the hub before anything that the client publishes.
-func (m *mesh) tellArrival(info ClientInfo) {
-	if t := m.current(hub); t != nil {
-		t.send(frameArrival, 0, func(w *binenc.Writer) {
+// tellArrival reaches partition 0 before anything that the client publishes.
+func (cl *cluster) tellArrival(info ClientInfo) {
+	if conn := cl.current(primary); conn != nil {
+		conn.send(frameArrival, 0, func(w *binenc.Writer) {
 			for _, text := range [...]string{info.Protocol, info.Name, info.Identity.Name, info.Remote} {
 				w.Text(text)
 			}
@@ -113,8 +113,8 @@ func (m *mesh) tellArrival(info ClientInfo) {
 	}
 }
 
-func (t *trunk) onArrival(r *binenc.Reader) {
-	b, info := t.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()}
+func (conn *peerConn) onArrival(r *binenc.Reader) {
+	b, info := conn.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()}
 	b.clientsMu.Lock()
 	watchers := slices.Collect(maps.Values(b.watchers))
 	b.clientsMu.Unlock()
@@ -123,7 +123,7 @@ func (t *trunk) onArrival(r *binenc.Reader) {
 	}
 }
 
-func (b *Broker) enrol(c *Client, elsewhere int64) (watchers []func(ClientInfo), err error) {
+func (b *Broker) addClient(c *Client, elsewhere int64) (watchers []func(ClientInfo), err error) {
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	// Asked under the lock, so that Stop and Configure either see this client or are seen by it.
@@ -131,7 +131,7 @@ func (b *Broker) enrol(c *Client, elsewhere int64) (watchers []func(ClientInfo),
 	switch {
 	case b.stopping.Load():
 		return nil, ErrStopping
-	case !c.info.Trusted && policy.Exceeds(len(b.clients)+1, rules.Limits.Connections) && b.countListed() >= rules.Limits.Connections:
+	case !c.info.Trusted && policy.Exceeds(len(b.clients)+1, rules.Limits.Connections) && b.countListedLocked() >= rules.Limits.Connections:
 		return nil, fault.LimitReached("limits.connections", rules.Limits.Connections)
 	}
 	if err := c.admitted(rules); err != nil {
@@ -153,8 +153,8 @@ func (b *Broker) enrol(c *Client, elsewhere int64) (watchers []func(ClientInfo),
 	return slices.Collect(maps.Values(b.watchers)), nil
 }
 
-// countListed returns the number of clients that are not hidden. b.clientsMu is held.
-func (b *Broker) countListed() (n int64) {
+// countListedLocked returns the number of clients that are not hidden. b.clientsMu is held.
+func (b *Broker) countListedLocked() (n int64) {
 	for _, t := range b.traffic {
 		n += t.clients.Load()
 	}

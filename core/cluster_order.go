@@ -15,7 +15,7 @@ import (
 // couldOutlivePublishes reports whether d's ack could be synced while an earlier publish is lost.
 func (c *Client) couldOutlivePublishes(d *Delivery) bool {
 	unsynced := partitionSet(c.unsynced.Load())
-	return unsynced != 0 && (unsynced != only(c.broker.partition) || d.queue.mirror != nil)
+	return unsynced != 0 && (unsynced != only(c.broker.partition) || d.queue.remote != nil)
 }
 
 // overtakesElsewhere reports whether a commit in this partition must wait for syncs in others.
@@ -25,7 +25,7 @@ func (c *Client) overtakesElsewhere() bool {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.ContainsFunc(c.debts, func(d debt) bool { return !d.settled() })
+	return slices.ContainsFunc(c.pendingSyncs, func(d pendingSync) bool { return !d.settled() })
 }
 
 // syncPublishes returns once the client's persistent publishes are synced in every partition.
@@ -43,33 +43,33 @@ func (c *Client) syncPublishes() error {
 	return nil
 }
 
-// lostDebt returns why a publish may have been lost with a partition's owner, or nil.
-func (c *Client) lostDebt() error {
+// lostSync returns why a publish may have been lost with a partition's owner, or nil.
+func (c *Client) lostSync() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, d := range c.debts {
-		if d.trunk.ctx.Err() != nil && !d.settled() {
-			return d.trunk.lost()
+	for _, d := range c.pendingSyncs {
+		if d.conn.ctx.Err() != nil && !d.settled() {
+			return d.conn.lost()
 		}
 	}
 	return nil
 }
 
-// keepOrder waits for the client's earlier publishes, unless the exchange follows them into the same journals.
-func (x *exchange) keepOrder() error {
+// keepOrder waits for the client's earlier publishes, unless the two-phase commit follows them into the same journals.
+func (x *twoPhaseCommit) keepOrder() error {
 	c := x.client
-	if x.urgency == forced || len(x.splits) == 0 {
+	if x.mode == forced || len(x.splits) == 0 {
 		return nil
 	}
-	if x.byParcels {
-		x.journals = only(x.mesh.broker.partition)
+	if x.byOutbox {
+		x.journals = only(x.cluster.broker.partition)
 	}
 	if x.journals != 0 && x.journals != partitionSet(c.unsynced.Load()) {
 		if err := c.syncPublishes(); err != nil {
 			return err
 		}
 	}
-	return c.lostDebt()
+	return c.lostSync()
 }
 
 // lasts reports whether the transaction is meant to survive a crash.

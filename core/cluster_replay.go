@@ -9,31 +9,31 @@ import (
 	"bridge/internal/binenc"
 )
 
-// A watch holds the topics on which a retained message has come live while a subscription was being
+// A liveTopics holds the topics on which a retained message has come live while a subscription was being
 // made. What partition 0 has of them is no newer, or else that will follow. retained.mu guards it until it ends.
-type watch struct{ topics map[string]bool }
+type liveTopics struct{ topics map[string]bool }
 
 // has takes a nil watch as empty.
-func (w *watch) has(topic string) bool { return w != nil && w.topics[topic] }
+func (w *liveTopics) has(topic string) bool { return w != nil && w.topics[topic] }
 
-// beginWatch needs r.mu.
-func (r *retained) beginWatch() *watch {
-	w := &watch{make(map[string]bool)}
+// beginWatchLocked needs r.mu.
+func (r *retained) beginWatchLocked() *liveTopics {
+	w := &liveTopics{make(map[string]bool)}
 	r.watches = append(r.watches, w)
 	return w
 }
 
-// touch tells the watches of a live retained message. r.mu is held.
-func (r *retained) touch(topic string) {
+// touchLocked tells the watches of a live retained message.
+func (r *retained) touchLocked(topic string) {
 	for _, w := range r.watches {
 		w.topics[topic] = true
 	}
 }
 
-func (r *retained) endWatch(w *watch) {
+func (r *retained) endWatch(w *liveTopics) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.watches = slices.DeleteFunc(r.watches, func(other *watch) bool { return other == w })
+	r.watches = slices.DeleteFunc(r.watches, func(other *liveTopics) bool { return other == w })
 }
 
 // A replayRequest asks partition 0 for the next page of a replay.
@@ -60,7 +60,7 @@ func (b *Broker) replayPageBytes() int {
 // ask is read for the other partitions.
 func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (selected []entrylist.Entry, err error) {
 	s := r.subscription
-	answer, err := replaying.insist(ctx, r.queue.broker, hub, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
+	answer, err := replaying.askWithRetry(ctx, r.queue.broker, primary, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
 	if err != nil {
 		return nil, err
 	}
@@ -96,12 +96,12 @@ func (b *Broker) replayPage(_ caller, request replayRequest) (replayAnswer, erro
 	return replayAnswer{cursor, page{Messages: w.B}}, nil
 }
 
-// mirrorsAreBehindLocked reports whether a message that the queue has offered still waits in a mirror.
-func (q *Queue) mirrorsAreBehindLocked() bool {
+// remoteQueuesAreBehindLocked reports whether a message that the queue has offered still waits in a remote queue.
+func (q *Queue) remoteQueuesAreBehindLocked() bool {
 	return slices.ContainsFunc(q.router.consumers, func(k *Consumer) bool {
 		c := k.client
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return c.proxy != nil && c.outbox.offeredBytes > 0
+		return c.proxy != nil && c.sendQueue.offeredBytes > 0
 	})
 }

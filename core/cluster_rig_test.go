@@ -14,7 +14,7 @@ import (
 
 const partitions = 3
 
-// A cluster is a rig for each partition, with pipes as their trunks.
+// A cluster is a rig for each partition, with pipes as their connections.
 type cluster struct {
 	t       *testing.T
 	rigs    []*rig
@@ -42,7 +42,8 @@ func (p *pipe) Write(b []byte) (int, error) {
 	p.mu.Lock()
 	p.bytes += len(b)
 	held := p.held
-	if p.mu.Unlock(); held != nil {
+	p.mu.Unlock()
+	if held != nil {
 		<-held
 	}
 	return p.Conn.Write(b)
@@ -88,7 +89,7 @@ func (c *cluster) stop() {
 	c.running.Wait()
 }
 
-// rejoin gives a partition the trunks that it lacks.
+// rejoin gives a partition the connections that it lacks.
 func (c *cluster) rejoin(n int) {
 	for other := range c.rigs {
 		if other == n || c.pipes[[2]int{n, other}] != nil {
@@ -98,13 +99,13 @@ func (c *cluster) rejoin(n int) {
 		for ends, conn := range map[[2]int]net.Conn{{n, other}: near, {other, n}: far} {
 			p, b := &pipe{Conn: conn}, c.rigs[ends[0]].Broker
 			c.pipes[ends] = p
-			c.running.Go(func() { _ = b.Trunk(ends[1], p) })
+			c.running.Go(func() { _ = b.ServePeer(ends[1], p) })
 		}
 	}
 	synctest.Wait()
 }
 
-// cut ends a partition's trunks.
+// cut ends a partition's connections.
 func (c *cluster) cut(n int) {
 	for ends, p := range c.pipes {
 		if ends[0] == n || ends[1] == n {

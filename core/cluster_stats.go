@@ -9,11 +9,11 @@ import (
 type statsReport struct {
 	Run       string // differs each time that the partition starts
 	Now       Stats
-	AtConnect Stats // when the trunk that asks began
+	AtConnect Stats // when the connection that asks began
 }
 
 func (b *Broker) statsHere(from caller, _ nothing) (statsReport, error) {
-	return statsReport{Run: b.mesh.totals.run, Now: b.localStats(), AtConnect: from.trunk.statsAtConnect}, nil
+	return statsReport{Run: b.cluster.totals.run, Now: b.localStats(), AtConnect: from.conn.statsAtConnect}, nil
 }
 
 // peerTotals add up what the other partitions have counted since this one started.
@@ -35,7 +35,7 @@ func newPeerTotals(partitions int) *peerTotals {
 func (t *peerTotals) addTo(s *Stats, b *Broker) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	reports, _ := counting.poll(b, b.mesh.others(), nothing{}) // one that is away has no Run
+	reports, _ := counting.poll(b, b.cluster.others(), nothing{}) // one that is away has no Run
 	for partition, r := range reports {
 		if r.Run == "" {
 			continue

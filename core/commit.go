@@ -13,17 +13,17 @@ import (
 )
 
 // commit makes a transaction take effect, in memory at once and on disk with
-// e.ticket, or changes nothing. The caller holds no lock but, for a replay, retained.mu.
-func (p *plan) commit(b *Broker, tx *Tx, u urgency, e *errands) error {
-	return p.carryOut(b, tx, u, nil, e)
+// later.seq, or changes nothing. The caller holds no lock but, for a replay, retained.mu.
+func (p *plan) commit(b *Broker, tx *Tx, mode admissionMode, later *deferredWork) error {
+	return p.run(b, tx, mode, nil, later)
 }
 
-// carryOut is commit, or with a reservation only fills that in.
-func (p *plan) carryOut(b *Broker, tx *Tx, u urgency, r *reservation, e *errands) error {
+// run is commit, or with a reservation only fills that in.
+func (p *plan) run(b *Broker, tx *Tx, mode admissionMode, r *reservation, later *deferredWork) error {
 	if err := b.Err(); err != nil {
 		return err
 	}
-	if b.mesh != nil && !tx.placed && b.settlesElsewhere(tx) {
+	if b.cluster != nil && !tx.placed && b.settlesElsewhere(tx) {
 		return errElsewhere
 	}
 	if r == nil && tx.retains() {
@@ -33,7 +33,7 @@ func (p *plan) carryOut(b *Broker, tx *Tx, u urgency, r *reservation, e *errands
 		defer b.retained.mu.Unlock()
 	}
 	for {
-		err := p.attempt(b, tx, u, r, e)
+		err := p.attempt(b, tx, mode, r, later)
 		p.reset()
 		if !errors.Is(err, errStalePlan) {
 			return err
@@ -42,26 +42,26 @@ func (p *plan) carryOut(b *Broker, tx *Tx, u urgency, r *reservation, e *errands
 	}
 }
 
-func (p *plan) attempt(b *Broker, tx *Tx, u urgency, r *reservation, e *errands) error {
+func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, later *deferredWork) error {
 	p.broker, p.rules = b, b.rules.Load()
 	for i := range tx.sends {
-		if err := p.add(&tx.sends[i], tx.placed, e); err != nil {
+		if err := p.add(&tx.sends[i], tx.placed, later); err != nil {
 			return err
 		}
 	}
-	if len(p.posts) > 1 {
+	if len(p.messages) > 1 {
 		p.supersede()
 	}
 	p.lock(tx)
-	err := p.admit(tx, u)
+	err := p.admit(tx, mode)
 	switch {
 	case err != nil:
 	case r != nil:
 		p.reserve(r)
-	case u.needsReceiver() && len(tx.sends) > 0 && !p.reachesAnybody():
+	case mode.needsReceiver() && len(tx.sends) > 0 && !p.reachesAnybody():
 		err = noReceiver(tx.sends[0].message)
 	default:
-		p.apply(tx, e)
+		p.apply(tx, later)
 	}
 	for _, q := range p.locks {
 		q.mu.Unlock()
@@ -69,8 +69,8 @@ func (p *plan) attempt(b *Broker, tx *Tx, u urgency, r *reservation, e *errands)
 	if err != nil || r != nil {
 		return err
 	}
-	for i := range p.posts {
-		p.broadcast(&p.posts[i], e)
+	for i := range p.messages {
+		p.broadcast(&p.messages[i], later)
 	}
 	if p.refused && !p.reachesAnybody() {
 		return ErrFull
@@ -81,7 +81,7 @@ func (p *plan) attempt(b *Broker, tx *Tx, u urgency, r *reservation, e *errands)
 // lock takes the lock of every queue involved. Holding them all while ids are
 // assigned is what makes ids rise within each queue, and a refusal reach none.
 func (p *plan) lock(tx *Tx) {
-	for _, s := range p.slots {
+	for _, s := range p.entries {
 		if s.queue != nil {
 			p.locks = append(p.locks, s.queue)
 		}
@@ -91,7 +91,8 @@ func (p *plan) lock(tx *Tx) {
 	}
 	for i := range tx.removals {
 		r := &tx.removals[i]
-		if r.queue = p.broker.Queue(r.from); r.queue != nil {
+		r.queue = p.broker.Queue(r.from)
+		if r.queue != nil {
 			p.locks = append(p.locks, r.queue)
 		}
 	}
@@ -104,88 +105,89 @@ func (p *plan) lock(tx *Tx) {
 	}
 }
 
-func (p *plan) admit(tx *Tx, u urgency) error {
+func (p *plan) admit(tx *Tx, mode admissionMode) error {
 	for _, s := range tx.settlements {
 		if d := s.delivery; d.state.Load() == withdrawn && (len(tx.sends) > 0 || tx.joint) {
 			return fmt.Errorf("the delivery of message %d is %w: its consumer has closed", d.ID(), ErrNotFound)
 		}
 	}
 	for _, r := range tx.removals {
-		if _, _, ok := r.find(); !ok && !r.lenient {
+		if _, _, ok := r.findLocked(); !ok && !r.lenient {
 			return fmt.Errorf("message %d in queue %.200q: %w", r.id, r.from, ErrNotFound)
 		}
 	}
-	if err := p.prune(u); err != nil {
+	if err := p.prune(mode); err != nil {
 		return err
 	}
-	if u != bestEffort && u != forced {
-		if err := p.checkCapacity(tx, u); err != nil {
+	if mode != bestEffort && mode != forced {
+		if err := p.checkCapacity(tx, mode); err != nil {
 			return err
 		}
 	}
-	if p.store, p.temp = p.assignVolumes(); u == forced {
+	p.store, p.temp = p.assignVolumes()
+	if mode == forced {
 		return nil
 	}
-	return p.checkDisk(tx, p.store, p.temp, u)
+	return p.checkDisk(tx, p.store, p.temp, mode)
 }
 
 // apply cannot fail.
-func (p *plan) apply(tx *Tx, e *errands) {
-	earlierDeaths := len(e.deaths)
+func (p *plan) apply(tx *Tx, later *deferredWork) {
+	earlierDeaths := len(later.dead)
 	for _, s := range tx.settlements {
 		if tx.reserved {
-			s.delivery.state.CompareAndSwap(promised, sent)
+			s.delivery.state.CompareAndSwap(reservedForTx, sent)
 		}
-		s.delivery.queue.settle(s.delivery, s.outcome, e)
+		s.delivery.queue.settleLocked(s.delivery, s.outcome, later)
 	}
 	for _, r := range tx.removals {
-		if c, en, ok := r.find(); ok {
-			r.queue.take(r.id)
-			r.queue.end(c, en, r.outcome, e)
+		if c, en, ok := r.findLocked(); ok {
+			r.queue.takeLocked(r.id)
+			r.queue.endLocked(c, en, r.outcome, later)
 		}
 	}
-	for _, d := range e.deaths[earlierDeaths:] {
-		d.record(e)
+	for _, d := range later.dead[earlierDeaths:] {
+		d.record(later)
 	}
 	if tx.replaces != nil {
-		tx.replaces.forget(p.broker, e)
+		tx.replaces.forget(p.broker, later)
 	}
-	for i := range p.posts {
-		p.displace(&p.posts[i], e)
+	for i := range p.messages {
+		p.displace(&p.messages[i], later)
 	}
-	p.record(tx, e)
-	for i := range p.posts {
-		p.enqueue(&p.posts[i], e)
+	p.record(tx, later)
+	for i := range p.messages {
+		p.enqueue(&p.messages[i], later)
 	}
 	for _, q := range p.locks {
-		q.dispatch(e)
+		q.dispatchLocked(later)
 	}
 }
 
-// displace removes what a post replaces, and completes its slots.
-func (p *plan) displace(post *post, e *errands) {
-	m := post.message
+// displace removes what a planned message replaces, and completes its entries.
+func (p *plan) displace(pm *plannedMessage, later *deferredWork) {
+	m := pm.message
 	p.broker.memory.Hold(m) // until broadcast
-	if m.Retain && post.channel != nil && !m.To.Queue {
-		p.broker.retained.touch(m.To.Name)
+	if m.Retain && pm.destination != nil && !m.To.Queue {
+		p.broker.retained.touchLocked(m.To.Name)
 	}
-	if post.retain {
-		p.broker.retained.clear(m.To.Name, e)
+	if pm.retain {
+		p.broker.retained.clearLocked(m.To.Name, later)
 		if m.ClearsRetained() {
-			e.await(p.broker.store.Latest()) // the slot may be empty only in memory so far
+			later.await(p.broker.store.Latest()) // the slot may be empty only in memory so far
 		}
 	}
-	slots := p.slotsOf(post)
-	for i := range slots {
-		s := &slots[i]
+	entries := p.entriesOf(pm)
+	for i := range entries {
+		s := &entries[i]
 		if s.queue == nil {
 			continue
 		}
 		if s.queue.kind == historyKind && m.Key != "" {
-			s.queue.removeKey(m.Key, e)
+			s.queue.removeKeyLocked(m.Key, later)
 		}
 		if effective := &s.queue.policy; effective.ChosenTTL || !s.flags.Has(entrylist.Kept) {
-			s.deadline = policy.WithTTL(s.deadline, effective.TTL, e.time())
+			s.deadline = policy.WithTTL(s.deadline, effective.TTL, later.time())
 		}
 		if m.Group != "" {
 			s.flags |= entrylist.Grouped
@@ -197,12 +199,12 @@ func (p *plan) displace(post *post, e *errands) {
 }
 
 // record assigns the ids and writes all of the transaction into one batch.
-func (p *plan) record(tx *Tx, e *errands) {
+func (p *plan) record(tx *Tx, later *deferredWork) {
 	b := p.broker
 	uses := func(v *volume) bool {
-		return slices.ContainsFunc(p.posts, func(post post) bool { return post.volume == v })
+		return slices.ContainsFunc(p.messages, func(pm plannedMessage) bool { return pm.volume == v })
 	}
-	stores := uses(b.store) || len(e.changes)+len(tx.edits)+len(tx.state) > 0
+	stores := uses(b.store) || len(later.changes)+len(tx.edits)+len(tx.state) > 0
 	if stores {
 		b.store.Lock()
 		defer b.store.Unlock()
@@ -215,36 +217,36 @@ func (p *plan) record(tx *Tx, e *errands) {
 		p.state = edit.apply(p.state)
 	}
 	p.state = append(p.state, tx.state...)
-	confirms := len(e.changes)+len(p.state) > 0
-	for i := range p.posts {
-		post := &p.posts[i]
-		post.message.ID = b.nextID()
-		if post.volume != nil && p.write(post) {
+	confirms := len(later.changes)+len(p.state) > 0
+	for i := range p.messages {
+		pm := &p.messages[i]
+		pm.message.ID = b.nextID()
+		if pm.volume != nil && p.write(pm) {
 			confirms = true
 		}
 	}
 	if !confirms {
 		return
 	}
-	b.store.AddLocked(e.changes, p.state)
-	e.changes = e.changes[:0]
-	e.await(b.store.LatestLocked())
+	b.store.AddLocked(later.changes, p.state)
+	later.changes = later.changes[:0]
+	later.await(b.store.LatestLocked())
 	if !tx.visible {
-		for i := range p.posts {
-			message.HideUntil(p.posts[i].message, uint64(b.store.LatestLocked()))
+		for i := range p.messages {
+			message.HideUntil(p.messages[i].message, uint64(b.store.LatestLocked()))
 		}
 	}
 }
 
-// write adds a post to its journal, and reports whether a confirmation must wait for that.
-func (p *plan) write(post *post) (confirms bool) {
-	m := post.message
+// write adds a planned message to its journal, and reports whether a confirmation must wait for that.
+func (p *plan) write(pm *plannedMessage) (confirms bool) {
+	m := pm.message
 	p.holds = p.holds[:0]
-	if post.retain && !m.ClearsRetained() {
-		p.holds = append(p.holds, Hold{Queue: retainedHolder, Deadline: post.deadline, Marks: uint16(m.Guarantee)})
+	if pm.retain && !m.ClearsRetained() {
+		p.holds = append(p.holds, Hold{Queue: retainedHolder, Deadline: pm.deadline, Marks: uint16(m.Guarantee)})
 		confirms = true
 	}
-	for _, s := range p.slotsOf(post) {
+	for _, s := range p.entriesOf(pm) {
 		if s.queue == nil || !s.flags.Has(entrylist.Stored|entrylist.Spooled) {
 			continue
 		}
@@ -255,79 +257,80 @@ func (p *plan) write(post *post) (confirms bool) {
 		p.holds = append(p.holds, hold)
 		confirms = confirms || s.durable() && s.queue.kind != logKind
 	}
-	post.volume.AddMessageLocked(m, p.holds)
+	pm.volume.AddMessageLocked(m, p.holds)
 	return confirms
 }
 
-func (s *slot) due(m *Message) Instant {
-	if s.queue.archive() {
+func (s *plannedEntry) due(m *Message) Instant {
+	if s.queue.isArchive() {
 		return 0
 	}
 	return m.Due
 }
 
-func (p *plan) enqueue(post *post, e *errands) {
-	b, m := p.broker, post.message
+func (p *plan) enqueue(pm *plannedMessage, later *deferredWork) {
+	b, m := p.broker, pm.message
 	roomy := b.memory.Fits(0, p.rules.QueueMemory)
-	if post.retain && !m.ClearsRetained() {
-		b.retained.set(m, post.deadline)
+	if pm.retain && !m.ClearsRetained() {
+		b.retained.setLocked(m, pm.deadline)
 	}
-	for _, s := range p.slotsOf(post) {
+	for _, s := range p.entriesOf(pm) {
 		q := s.queue
 		if q == nil {
 			continue
 		}
 		c := class{rule: s.rule, priority: m.Priority}
 		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags}
-		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.wantsAtHand(p.rules.WindowBytes) {
+		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.keepsInMemoryLocked(p.rules.WindowBytes) {
 			en.Message = m
 			b.memory.Hold(m)
 		}
 		if q.keys != nil && m.Key != "" {
 			q.keys[strings.Clone(m.Key)] = m.ID
 		}
-		q.admit(c, &en, e)
+		q.admitLocked(c, &en, later)
 		switch {
 		case s.pin != nil:
-			s.pin.enter(q, c, en)
-		case q.hopeless(s.rule, en.Size):
-			q.die(c, en, Overflowed, e)
+			s.pin.enterLocked(q, c, en)
+		case q.neverFitsLocked(s.rule, en.Size):
+			q.deadLetterLocked(c, en, Overflowed, later)
 		default:
-			q.place(c, en, s.due(m), e)
-			q.trim(s.rule, e)
+			q.placeLocked(c, en, s.due(m), later)
+			q.trimLocked(s.rule, later)
 		}
 	}
 }
 
-// broadcast hands a post to its taps.
-func (p *plan) broadcast(post *post, e *errands) {
-	m := post.message
-	for _, t := range p.taps[post.taps.from:post.taps.to] {
-		t.consumer.push(entrylist.Entry{ID: m.ID, Deadline: post.deadline, Message: m, Size: message.SealedSize(m), Flags: t.flags}, e)
+// broadcast hands a planned message to its direct targets.
+func (p *plan) broadcast(pm *plannedMessage, later *deferredWork) {
+	m := pm.message
+	for _, t := range p.targets[pm.targets.from:pm.targets.to] {
+		t.consumer.push(entrylist.Entry{ID: m.ID, Deadline: pm.deadline, Message: m, Size: message.SealedSize(m), Flags: t.flags}, later)
 	}
-	if post.astray > 0 {
-		p.broker.countDropped("", NoConsumers, int64(post.astray))
+	if pm.missingQueues > 0 {
+		p.broker.countDropped("", NoConsumers, int64(pm.missingQueues))
 	}
-	if post.unheard {
-		p.broker.lose(m, NoConsumers, policy.Or(post.channel.rule.DeadStore, QueueAddress(policy.DefaultDeadStore)), e)
+	if pm.noConsumers {
+		p.broker.deadLetterUnqueued(m, NoConsumers, policy.Or(pm.destination.rule.DeadStore, QueueAddress(policy.DefaultDeadStore)), later)
 	}
 	p.broker.memory.Release(m)
 }
 
-// fanOut is the whole of a publish to a channel that is direct. It takes no lock but each outbox's.
-func (b *Broker) fanOut(ch *channel, m *Message, e *errands) {
-	if len(ch.receivers) == 0 {
+// fanOut is the whole of a publish to a destination that is direct. It takes no lock but each send queue's.
+func (b *Broker) fanOut(dest *destination, m *Message, later *deferredWork) {
+	if len(dest.receivers) == 0 {
 		return
 	}
-	stamp(m, e)
+	stamp(m, later)
 	m.ID = b.nextID()
-	en := entrylist.Entry{ID: m.ID, Deadline: ch.rule.Deadline(m, e.time()), Message: m, Size: message.SealedSize(m)}
+	en := entrylist.Entry{ID: m.ID, Deadline: dest.rule.Deadline(m, later.time()), Message: m, Size: message.SealedSize(m)}
 	b.memory.Hold(m)
-	for i := range ch.receivers {
-		r := &ch.receivers[i]
+	for i := range dest.receivers {
+		r := &dest.receivers[i]
 		var ok bool
-		if en.Flags, ok = r.accepts(m); ok {
-			r.consumer.push(en, e)
+		en.Flags, ok = r.accepts(m)
+		if ok {
+			r.consumer.push(en, later)
 		}
 	}
 	b.memory.Release(m)

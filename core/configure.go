@@ -22,20 +22,21 @@ func (b *Broker) Configure(s Settings) error {
 	if err != nil {
 		return err
 	}
-	b.adopt(rules, b.everyQueue)
+	b.applyRulesLocked(rules, b.everyQueue)
 	for _, c := range b.connected() {
 		c.review(rules)
 	}
 	return nil
 }
 
-// adopt makes rules current and applies them to the affected queues. It lists those only
+// applyRulesLocked makes rules current and applies them to the affected queues. It lists those only
 // once the rules are current, so that a queue made meanwhile has them either way. b.configureMu is held.
-func (b *Broker) adopt(rules *policy.Rules, affected func() []*Queue) {
+func (b *Broker) applyRulesLocked(rules *policy.Rules, affected func() []*Queue) {
 	if b.rules.Swap(rules) != rules {
-		b.topics.cache.burden(int64(len(rules.TopicRules) / 8))
+		b.topics.cache.addWeight(int64(len(rules.TopicRules) / 8))
 	}
-	if b.topics.invalidate(); !b.begun {
+	b.topics.invalidate()
+	if !b.begun {
 		return
 	}
 	for _, q := range affected() {
@@ -45,15 +46,15 @@ func (b *Broker) adopt(rules *policy.Rules, affected func() []*Queue) {
 	b.watchDisk(b.temp)
 }
 
-// adoptRule is adopt for one declared rule, or for its end if rule is nil.
-func (b *Broker) adoptRule(on Address, rule *Rule) {
+// adoptRuleLocked is adopt for one declared rule, or for its end if rule is nil.
+func (b *Broker) adoptRuleLocked(on Address, rule *Rule) {
 	rules := b.rules.Load()
 	rules.Declared.Set(on, rule)
 	if !on.Queue {
-		b.adopt(rules.Renewed(), func() []*Queue { return b.historiesOf(on.Name) })
+		b.applyRulesLocked(rules.Renewed(), func() []*Queue { return b.historiesOf(on.Name) })
 		return
 	}
-	b.adopt(rules, func() []*Queue {
+	b.applyRulesLocked(rules, func() []*Queue {
 		if q := b.Queue(on.Name); q != nil {
 			return []*Queue{q}
 		}
@@ -69,7 +70,7 @@ func (b *Broker) Declare(ctx context.Context, on Address, r Rule) error {
 	if err := r.Check(on); err != nil {
 		return err
 	}
-	_, err := declaring.insist(ctx, b, ruleHome(on, b.partitions), declaration{on, stateRecord("", r).Value})
+	_, err := declaring.askWithRetry(ctx, b, ruleHome(on, b.partitions), declaration{on, stateRecord("", r).Value})
 	return err
 }
 
@@ -90,10 +91,10 @@ func (b *Broker) declareHere(from caller, d declaration) (nothing, error) {
 	return b.syncHere(from, nothing{})
 }
 
-// storeRule writes a declared rule, or its end, for every partition. b.configureMu is held.
-func (b *Broker) storeRule(on Address, record State) error {
-	if b.mesh != nil {
-		return b.mesh.shareRule(on, record)
+// storeRuleLocked writes a declared rule, or its end, for every partition. b.configureMu is held.
+func (b *Broker) storeRuleLocked(on Address, record State) error {
+	if b.cluster != nil {
+		return b.cluster.shareRule(on, record)
 	}
 	b.store.Write(nil, record)
 	return nil
@@ -117,13 +118,13 @@ func (b *Broker) declare(on Address, r Rule) error {
 			return err
 		}
 	}
-	if err := b.storeRule(on, record); err != nil {
+	if err := b.storeRuleLocked(on, record); err != nil {
 		return err
 	}
-	b.adoptRule(on, rule)
+	b.adoptRuleLocked(on, rule)
 	if on.Queue && b.Queue(on.Name) == nil { // it was deleted meanwhile, and takes its rule along
-		b.adoptRule(on, nil)
-		return b.storeRule(on, State{Key: ruleKey(on)})
+		b.adoptRuleLocked(on, nil)
+		return b.storeRuleLocked(on, State{Key: ruleKey(on)})
 	}
 	return nil
 }
@@ -136,7 +137,7 @@ func (b *Broker) undeclare(on Address) {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	if _, again := b.Declared(on); !again {
-		_ = b.storeRule(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
+		_ = b.storeRuleLocked(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
 	}
 }
 

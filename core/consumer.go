@@ -37,18 +37,18 @@ type Consumer struct {
 	closed     atomic.Bool
 
 	// Its queue's lock guards these.
-	held    deliveryList
-	passed  map[*lane]uint64 // in each lane, the id up to which it wants nothing
-	stopped bool
-	gone    bool // it has closed too
-	excused int  // of those that it holds, the ones that no longer count against its prefetch
+	held        deliveryList
+	passed      map[*subqueue]uint64 // in each subqueue, the id up to which it wants nothing
+	stopped     bool
+	gone        bool // it has closed too
+	pendingAcks int  // of those that it holds, the ones that no longer count against its prefetch
 
 	slowStart slowStart
 
 	// Its client's lock guards these. While it is owed retained messages, the
 	// live ones that come through no queue wait here if their ids are above the gate.
 	gate     uint64
-	withheld []item
+	withheld []sendItem
 }
 
 // Listen returns a consumer of topics that keeps no backlog. Give it filters with Subscribe.
@@ -87,7 +87,7 @@ func (c *Client) forget(k *Consumer) {
 // Subscribe adds a subscription, or replaces the one with its key. On a queue's
 // consumer it is Queue.Subscribe, and outlasts the consumer.
 func (k *Consumer) Subscribe(s Subscription, r Replay) (existed bool, err error) {
-	if m := k.mirror(); m != nil {
+	if m := k.remote(); m != nil {
 		return m.subscribe(s, r)
 	}
 	return k.client.subscribe(k.subscriber, s, r)
@@ -95,8 +95,8 @@ func (k *Consumer) Subscribe(s Subscription, r Replay) (existed bool, err error)
 
 // Unsubscribe removes the subscription with that key and reports whether there was one.
 func (k *Consumer) Unsubscribe(key string) bool {
-	if m := k.mirror(); m != nil {
-		existed, err := unsubscribing.over(m.trunk, m.request(key, nil))
+	if m := k.remote(); m != nil {
+		existed, err := unsubscribing.over(m.conn, m.request(key, nil))
 		m.check(err)
 		return existed
 	}
@@ -105,8 +105,8 @@ func (k *Consumer) Unsubscribe(key string) bool {
 
 // Subscriptions returns its subscriptions in order of key.
 func (k *Consumer) Subscriptions() []Subscription {
-	if m := k.mirror(); m != nil {
-		info, err := describing.over(m.trunk, m.queue.name)
+	if m := k.remote(); m != nil {
+		info, err := describing.over(m.conn, m.queue.name)
 		m.check(err)
 		return info.Subscriptions
 	}
@@ -122,11 +122,11 @@ func (k *Consumer) Matching(m *Message) []Subscription {
 // SetPrefetch changes the most unsettled deliveries that it may hold.
 func (k *Consumer) SetPrefetch(n int) {
 	k.prefetch.Store(int64(n))
-	if m := k.mirror(); m != nil {
+	if m := k.remote(); m != nil {
 		m.tune()
 	}
 	if q := k.currentQueue(); q != nil {
-		q.locked(q.dispatch)
+		q.withLock(q.dispatchLocked)
 	}
 }
 
@@ -138,18 +138,18 @@ func (k *Consumer) needsAck(g Guarantee) bool {
 
 func (k *Consumer) selects(m *Message) bool { return k.selector == nil || k.selector(m) }
 
-// hasCredit needs its queue's lock.
-func (k *Consumer) hasCredit() bool {
-	return !k.starved.Load() && !policy.Exceeds(k.held.length-k.excused+1, k.prefetch.Load())
+// hasCreditLocked needs its queue's lock.
+func (k *Consumer) hasCreditLocked() bool {
+	return !k.starved.Load() && !policy.Exceeds(k.held.length-k.pendingAcks+1, k.prefetch.Load())
 }
 
 // resume offers a starved consumer's queue another chance. The caller holds no lock.
-func (k *Consumer) resume(e *errands) {
+func (k *Consumer) resume(later *deferredWork) {
 	q := k.currentQueue()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	k.starved.Store(false)
-	q.dispatch(e)
+	q.dispatchLocked(later)
 }
 
 // spoolBuffer sends all of a listening consumer's messages through its queue from
@@ -178,35 +178,35 @@ func (k *Consumer) ownQueueLocked() *Queue {
 	return q
 }
 
-// push puts a topic's message straight into the outbox.
-func (k *Consumer) push(en entrylist.Entry, e *errands) {
+// push puts a topic's message straight into the send queue.
+func (k *Consumer) push(en entrylist.Entry, later *deferredWork) {
 	if k.buffer.losing() {
-		e.miss(k)
+		later.miss(k)
 		return
 	}
 	c := k.client
 	if en.Message != nil {
 		c.broker.memory.Hold(en.Message)
 	}
-	k.buffer.fill(bufferBytes(&en), e)
+	k.buffer.fill(bufferBytes(&en), later)
 	c.mu.Lock()
 	if k.gate != 0 && (en.ID > k.gate || len(k.withheld) > 0) {
-		k.withheld = append(k.withheld, item{consumer: k, entry: en})
+		k.withheld = append(k.withheld, sendItem{consumer: k, entry: en})
 	} else {
-		c.add(item{consumer: k, entry: en}, e)
+		c.addLocked(sendItem{consumer: k, entry: en}, later)
 	}
 	c.mu.Unlock()
 }
 
 // moveGate lets the withheld messages up to an id go, or all of them for 0.
-func (k *Consumer) moveGate(id uint64, e *errands) {
+func (k *Consumer) moveGate(id uint64, later *deferredWork) {
 	c := k.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k.gate = id
 	for len(k.withheld) > 0 && (id == 0 || k.withheld[0].entry.ID <= id) {
-		c.add(k.withheld[0], e)
-		k.withheld[0] = item{}
+		c.addLocked(k.withheld[0], later)
+		k.withheld[0] = sendItem{}
 		k.withheld = k.withheld[1:]
 	}
 	if len(k.withheld) == 0 {
@@ -214,7 +214,7 @@ func (k *Consumer) moveGate(id uint64, e *errands) {
 	}
 }
 
-func (k *Consumer) lose(messages int64) {
+func (k *Consumer) countLost(messages int64) {
 	k.client.dropped.Add(messages)
 	k.client.broker.countDropped(k.client.info.Name, slowConsumer, messages)
 }
@@ -224,7 +224,7 @@ func (k *Consumer) Stop() {
 	k.client.Flush()
 	k.stop()
 	if q := k.currentQueue(); q != nil {
-		q.locked(q.dispatch)
+		q.withLock(q.dispatchLocked)
 	}
 }
 
@@ -241,28 +241,28 @@ func (k *Consumer) stop() {
 		k.client.broker.topics.close(k.subscriber)
 	}
 	k.closed.Store(true)
-	k.buffer.relieved.Fire()
+	k.buffer.drained.Fire()
 	q := k.currentQueue()
 	if q == nil {
 		k.client.forget(k)
 		return
 	}
-	q.locked(func(e *errands) {
-		q.stop(k, e)
-		q.saveLeavingLocked(e)
+	q.withLock(func(later *deferredWork) {
+		q.stopLocked(k, later)
+		q.saveLeavingLocked(later)
 	})
 	q.deleteIfSpent()
 }
 
-// stop ends the offers to k, and takes back what it has not been sent. q.mu is held.
-func (q *Queue) stop(k *Consumer, e *errands) {
+// stopLocked ends the offers to k, and takes back what it has not been sent.
+func (q *Queue) stopLocked(k *Consumer, later *deferredWork) {
 	q.router.stop(k)
-	q.recallAll(k, e)
-	if !k.stopped && q.mirror != nil {
-		q.mirror.giveBack(e)
+	q.recallAllLocked(k, later)
+	if !k.stopped && q.remote != nil {
+		q.remote.giveBackLocked(later)
 	}
 	k.stopped = true
-	q.dismissIfDone(k)
+	q.dismissIfDoneLocked(k)
 }
 
 func (k *Consumer) oldestUnacked() *Delivery {
@@ -273,7 +273,7 @@ func (k *Consumer) oldestUnacked() *Delivery {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for d := range k.held.all {
-		if d.needsAck && !d.excused {
+		if d.needsAck && !d.ackPending {
 			return d
 		}
 	}
@@ -288,37 +288,37 @@ func (k *Consumer) close(blamed *Delivery) {
 	if q == nil {
 		return
 	}
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		k.gone = true
 		for d := range k.held.all {
 			switch {
-			case d.state.Load() == promised, d.excused && k.client.proxy == nil:
+			case d.state.Load() == reservedForTx, d.ackPending && k.client.proxy == nil:
 				continue // a transaction or a deferred ack will settle it
 			case d == blamed:
-				q.settle(d, interrupted, e)
+				q.settleLocked(d, interrupted, later)
 			case d.needsAck:
-				q.settle(d, returned, e)
+				q.settleLocked(d, returned, later)
 			default:
 				continue
 			}
 			d.state.Store(withdrawn)
 		}
-		q.saveLeavingLocked(e)
+		q.saveLeavingLocked(later)
 		if q.skipAbsent && len(q.router.consumers) == 0 {
-			q.dropFleeting(e)
+			q.dropTransientLocked(later)
 		}
-		q.dispatch(e)
+		q.dispatchLocked(later)
 	})
 }
 
-// dropFleeting drops the ready AtMostOnce messages. q.mu is held.
-func (q *Queue) dropFleeting(e *errands) {
-	for _, l := range q.lanes {
-		for en, ok := l.ready.After(0); ok && q.ledger.fleeting > 0; en, ok = l.ready.After(en.ID) {
+// dropTransientLocked drops the ready AtMostOnce messages.
+func (q *Queue) dropTransientLocked(later *deferredWork) {
+	for _, l := range q.subqueues {
+		for en, ok := l.ready.After(0); ok && q.usage.atMostOnce > 0; en, ok = l.ready.After(en.ID) {
 			if en.Flags.Guarantee() == AtMostOnce {
 				l.ready.Remove(en.ID)
 				q.ready--
-				q.drop(l.class, en, noConsumer, e)
+				q.dropLocked(l.class, en, noConsumer, later)
 			}
 		}
 	}

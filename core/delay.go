@@ -8,8 +8,8 @@ import (
 	"bridge/core/internal/policy"
 )
 
-func delayedOnTopic(m *Message, e *errands) bool {
-	return m.Due != 0 && !m.To.Queue && m.Due > e.time()
+func delayedOnTopic(m *Message, later *deferredWork) bool {
+	return m.Due != 0 && !m.To.Queue && m.Due > later.time()
 }
 
 // delays returns the delay queue, and makes it on first use.
@@ -48,9 +48,9 @@ func (r republisher) Encode(_ *Buffer, d *Delivery) error {
 	defer c.Flush()
 	err := ErrUnavailable
 	for errors.Is(err, ErrUnavailable) && c.ctx.Err() == nil { // a failover is no reason to give up, however long it takes
-		_, err = c.persevere(c.ctx, []*Tx{tx}, c.broker.blockDeadline(), false)
+		_, err = c.retry(c.ctx, []*Tx{tx}, c.broker.blockDeadline(), false)
 	}
-	c.setStuck(false)
+	c.setBlocked(false)
 	if err != nil && !c.evicted.Load() && !c.broker.stopping.Load() {
 		return err
 	}

@@ -7,29 +7,29 @@ import (
 	"bridge/core/internal/entrylist"
 )
 
-// The states of a Delivery. The last gate moves it from offered to sent, with no
+// The states of a Delivery. The pre-write check moves it from offered to sent, with no
 // lock; every other move happens under its queue's lock.
 const (
 	offered uint32 = iota
 	sent
 	settled
-	withdrawn // settled by the end of its consumer, not by its holder
-	promised  // sent, and reserved for a transaction that alone may settle it
+	withdrawn     // settled by the end of its consumer, not by its holder
+	reservedForTx // sent, and reserved for a transaction that alone may settle it
 )
 
 // A Delivery is one attempt to hand one message to one consumer. One that
 // NeedsAck may be kept until it is settled; any other is valid only during Encode.
 type Delivery struct {
-	queue    *Queue // nil if it went straight from a topic to the outbox
-	consumer *Consumer
-	class    class
-	entry    entrylist.Entry
-	message  *Message // set during Encode
-	state    atomic.Uint32
-	pin      uint16
-	needsAck bool
-	excused  bool      // its ack waits for its client's earlier publishes; the queue's lock guards it
-	replayed *replayed // set if it is a retained message that the queue has no entry for
+	queue      *Queue // nil if it went straight from a topic to the send queue
+	consumer   *Consumer
+	class      class
+	entry      entrylist.Entry
+	message    *Message // set during Encode
+	state      atomic.Uint32
+	pin        uint16
+	needsAck   bool
+	ackPending bool      // its ack waits for its client's earlier publishes; the queue's lock guards it
+	replayed   *replayed // set if it is a retained message that the queue has no entry for
 
 	prev, next *Delivery // among its consumer's
 }
@@ -39,8 +39,8 @@ var slabs = sync.Pool{New: func() any { return new([]Delivery) }}
 
 const slabDeliveries = 32
 
-// newDelivery returns a delivery that k holds. q.mu is held.
-func newDelivery(q *Queue, k *Consumer, c class, en entrylist.Entry) *Delivery {
+// newDeliveryLocked returns a delivery that k holds.
+func newDeliveryLocked(q *Queue, k *Consumer, c class, en entrylist.Entry) *Delivery {
 	slab, _ := slabs.Get().(*[]Delivery)
 	if len(*slab) == 0 {
 		*slab = make([]Delivery, slabDeliveries)
@@ -50,7 +50,8 @@ func newDelivery(q *Queue, k *Consumer, c class, en entrylist.Entry) *Delivery {
 	slabs.Put(slab)
 
 	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.Flags.Guarantee())
-	if k.held.push(d); k.client.proxy != nil {
+	k.held.push(d)
+	if k.client.proxy != nil {
 		k.client.proxy.held[en.ID] = d
 	}
 	return d
@@ -106,7 +107,8 @@ type deliveryList struct {
 }
 
 func (l *deliveryList) push(d *Delivery) {
-	if d.prev = l.last; l.last != nil {
+	d.prev = l.last
+	if l.last != nil {
 		l.last.next = d
 	} else {
 		l.first = d

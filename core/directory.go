@@ -40,7 +40,7 @@ func (b *Broker) existing(name string) (*Queue, error) {
 
 // Describe returns a named queue or a backlog as it is now, or fails with ErrNotFound.
 func (b *Broker) Describe(ctx context.Context, name string) (QueueInfo, error) {
-	return describing.insist(ctx, b, b.home(name), name)
+	return describing.askWithRetry(ctx, b, b.home(name), name)
 }
 
 func (b *Broker) describe(_ caller, name string) (QueueInfo, error) {
@@ -100,7 +100,8 @@ func (b *Broker) deleteHere(from caller, name string) (nothing, error) {
 		return nothing{}, err
 	}
 	_, declared := b.Declared(QueueAddress(name))
-	if q.Delete(); declared {
+	q.Delete()
+	if declared {
 		err = b.drainAll(from)
 	}
 	return nothing{}, cmp.Or(err, b.Sync(from))
@@ -116,7 +117,7 @@ func (b *Broker) Release(name string) error {
 func (b *Broker) releaseHere(from caller, name string) (nothing, error) {
 	if q := b.Queue(name); q != nil {
 		q.deleteIf(func() bool {
-			q.setUnclaimed(q.unclaimed | only(from.partition))
+			q.setUnclaimedLocked(q.unclaimed | only(from.partition))
 			return q.unclaimed == b.everyPartition()
 		})
 	}
@@ -127,14 +128,14 @@ func (b *Broker) releaseHere(from caller, name string) (nothing, error) {
 func (q *Queue) claim(partition int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.setUnclaimed(q.unclaimed &^ only(partition))
+	q.setUnclaimedLocked(q.unclaimed &^ only(partition))
 	return !q.deleted
 }
 
-func (q *Queue) setUnclaimed(s partitionSet) {
+func (q *Queue) setUnclaimedLocked(s partitionSet) {
 	if s != q.unclaimed {
 		q.unclaimed = s
-		q.save()
+		q.saveLocked()
 	}
 }
 
@@ -144,7 +145,7 @@ func (c *Client) Unbind(queue string) error {
 	if err := cmp.Or(a.Check(), c.authorize(ActionPublish, a), c.authorize(ActionSubscribe, a)); err != nil {
 		return err
 	}
-	_, err := unbinding.insist(c.ctx, b, b.home(queue), queue)
+	_, err := unbinding.askWithRetry(c.ctx, b, b.home(queue), queue)
 	return err
 }
 
@@ -159,7 +160,7 @@ func (b *Broker) unbindHere(from caller, name string) (nothing, error) {
 	return nothing{}, b.Sync(from)
 }
 
-// A queueKeyValue is a request of a mirror's consumer.
+// A queueKeyValue is a request of a remote queue's consumer.
 type queueKeyValue struct {
 	Queue string
 	ID    uint64 // tells it from a later queue of that name
@@ -167,12 +168,12 @@ type queueKeyValue struct {
 	Value []byte
 }
 
-func (m *mirror) request(key string, value []byte) queueKeyValue {
+func (m *remoteQueue) request(key string, value []byte) queueKeyValue {
 	return queueKeyValue{m.queue.name, m.origin, key, value}
 }
 
-// mirrored returns the queue that a mirror stands for.
-func (b *Broker) mirrored(name string, id uint64) (*Queue, error) {
+// queueWithID returns the queue that a remote queue stands for.
+func (b *Broker) queueWithID(name string, id uint64) (*Queue, error) {
 	q, err := b.existing(name)
 	if err == nil && q.id != id {
 		return nil, fmt.Errorf("%w: %.200q", ErrDeleted, name)
@@ -182,8 +183,8 @@ func (b *Broker) mirrored(name string, id uint64) (*Queue, error) {
 
 // Put is Table.Put on the table of the consumer's queue. Its client's next confirmation waits for it.
 func (k *Consumer) Put(key string, value []byte) error {
-	if m := k.mirror(); m != nil {
-		_, err := noting.over(m.trunk, m.request(key, value))
+	if m := k.remote(); m != nil {
+		_, err := noting.over(m.conn, m.request(key, value))
 		return err
 	}
 	q := k.currentQueue()
@@ -196,7 +197,7 @@ func (k *Consumer) Put(key string, value []byte) error {
 }
 
 func (b *Broker) noteHere(from caller, r queueKeyValue) (nothing, error) {
-	q, err := b.mirrored(r.Queue, r.ID)
+	q, err := b.queueWithID(r.Queue, r.ID)
 	if err != nil {
 		return nothing{}, err
 	}
@@ -204,7 +205,7 @@ func (b *Broker) noteHere(from caller, r queueKeyValue) (nothing, error) {
 	return nothing{}, b.Sync(from)
 }
 
-// A subscribeRequest is for a queue that a mirror stands for.
+// A subscribeRequest is for a queue that a remote queue stands for.
 type subscribeRequest struct {
 	To           queueKeyValue
 	Subscription Subscription
@@ -213,12 +214,12 @@ type subscribeRequest struct {
 	Trusted      bool
 }
 
-func (m *mirror) subscribe(want Subscription, when Replay) (existed bool, err error) {
+func (m *remoteQueue) subscribe(want Subscription, when Replay) (existed bool, err error) {
 	s, err := m.consumer.client.compile(want)
 	if err != nil {
 		return false, err
 	}
-	existed, err = subscribing.over(m.trunk, subscribeRequest{m.request("", nil), s.Subscription, when, s.Identity, s.Trusted})
+	existed, err = subscribing.over(m.conn, subscribeRequest{m.request("", nil), s.Subscription, when, s.Identity, s.Trusted})
 	if errors.Is(err, ErrUnavailable) {
 		m.check(err)
 	}
@@ -226,7 +227,7 @@ func (m *mirror) subscribe(want Subscription, when Replay) (existed bool, err er
 }
 
 func (b *Broker) subscribeHere(from caller, r subscribeRequest) (existed bool, err error) {
-	q, err := b.mirrored(r.To.Queue, r.To.ID)
+	q, err := b.queueWithID(r.To.Queue, r.To.ID)
 	if err != nil {
 		return false, err
 	}
@@ -234,14 +235,14 @@ func (b *Broker) subscribeHere(from caller, r subscribeRequest) (existed bool, e
 	if s.selector, err = b.Selector(s.Selector); err != nil {
 		return false, err
 	}
-	c := b.ownClient(from, nil) // its waits end with the trunk, whose successor would otherwise wait for them
+	c := b.ownClient(from, nil) // its waits end with the connection, whose successor would otherwise wait for them
 	defer c.cancel(nil)
 	existed, err = c.enter(s, r.Replay)
 	return existed, cmp.Or(err, b.Sync(from))
 }
 
 func (b *Broker) unsubscribeHere(from caller, r queueKeyValue) (existed bool, err error) {
-	q, err := b.mirrored(r.Queue, r.ID)
+	q, err := b.queueWithID(r.Queue, r.ID)
 	if err != nil {
 		return false, err
 	}

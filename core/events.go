@@ -38,11 +38,11 @@ type eventQueue struct {
 // Emit does not wait for the publish, so the caller may hold any lock that comes
 // before topicIndex.mu. While nothing would get the event, it costs one lookup.
 func (b *Broker) Emit(event Event, fields ...string) {
-	ch, err := b.channel(TopicAddress(string(event)))
-	if err != nil || ch.direct && len(ch.receivers) == 0 {
+	dest, err := b.destination(TopicAddress(string(event)))
+	if err != nil || dest.direct && len(dest.receivers) == 0 {
 		return
 	}
-	m := &Message{To: ch.address, Body: eventBody(fields), ContentType: "application/json", UTF8: true, Guarantee: AtLeastOnce}
+	m := &Message{To: dest.address, Body: eventBody(fields), ContentType: "application/json", UTF8: true, Guarantee: AtLeastOnce}
 	if b.events.push(m) {
 		b.spawn(b.publishEvents)
 	}

@@ -38,7 +38,7 @@ func (r purgeResult) pack(err error) (purgeResult, error) {
 
 func (r purgeResult) unpack(err error) (purged, unacked int64, _ error) {
 	if err == nil && r.Unreached != "" {
-		err = foreignError{ErrUnavailable, r.Unreached}
+		err = remoteError{ErrUnavailable, r.Unreached}
 	}
 	return r.Purged, r.Unacked, err
 }
@@ -59,15 +59,15 @@ func (b *Broker) fenceHere(from caller, request purgeRequest) (r purgeResult, er
 	}
 	var dying *sync.WaitGroup
 	var counted int64
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		q.purging++
 		q.fence = max(q.fence, b.ids.Load())
 		q.purge = PurgeRecord{Time: time.Now(), User: request.User}
-		q.save()
-		r = purgeResult{Purged: q.detach(e), Unacked: q.ledger.total.count + q.excused}
-		dying, q.dying, counted = q.dying, nil, q.purged
+		q.saveLocked()
+		r = purgeResult{Purged: q.detachLocked(later), Unacked: q.usage.total.count + q.pendingAcks}
+		dying, q.pendingLetters, counted = q.pendingLetters, nil, q.purged
 	})
-	if b.mesh != nil {
+	if b.cluster != nil {
 		err = q.recallElsewhere()
 		recalled := min(q.Stats().Purged-counted, r.Unacked)
 		r.Purged, r.Unacked = r.Purged+recalled, r.Unacked-recalled
@@ -76,12 +76,12 @@ func (b *Broker) fenceHere(from caller, request purgeRequest) (r purgeResult, er
 	if dying != nil {
 		dying.Wait() // so that RemoveLetters finds the letters of all that died before the fence
 	}
-	return r.pack(cmp.Or(err, b.awaitStrays(from)))
+	return r.pack(cmp.Or(err, b.awaitAllPartitions(from)))
 }
 
-// awaitStrays waits until each partition has a trunk again. Until then one that was cut off may
-// serve its mirrors, though their proxies are gone.
-func (b *Broker) awaitStrays(ctx context.Context) error {
+// awaitAllPartitions waits until each partition has a connection again. Until then one that was cut off may
+// serve its remote queues, though their proxies are gone.
+func (b *Broker) awaitAllPartitions(ctx context.Context) error {
 	if _, err := hearing.askAll(ctx, b, b.everyPartition(), false); err != nil {
 		return fmt.Errorf("a consumer may still get what waited for it: %w", err)
 	}
@@ -91,44 +91,44 @@ func (b *Broker) awaitStrays(ctx context.Context) error {
 // endPurge lets the queue offer again, once what was removed cannot come back:
 // after a crash it would otherwise be delivered behind later messages.
 func (q *Queue) endPurge(removed bool) error {
-	if removed && !q.archive() {
+	if removed && !q.isArchive() {
 		if err := q.broker.Sync(context.Background()); err != nil {
 			return err
 		}
 	}
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		q.purging--
-		q.dispatch(e)
+		q.dispatchLocked(later)
 	})
 	return nil
 }
 
-// detach hands every waiting entry to a background sweep, and recalls those
-// that wait in an outbox. It returns their number. q.mu is held.
-func (q *Queue) detach(e *errands) int64 {
-	before := q.ledger.total.count
-	q.ledger = ledger{}
-	q.cancelReplaysLocked(e)
-	for d := range q.deliveries {
-		recalled := d.pin == 0 && q.recall(d, e)
+// detachLocked hands every waiting entry to a background sweep, and recalls those
+// that wait in a send queue. It returns their number.
+func (q *Queue) detachLocked(later *deferredWork) int64 {
+	before := q.usage.total.count
+	q.usage = queueUsage{}
+	q.cancelReplaysLocked(later)
+	for d := range q.deliveriesLocked {
+		recalled := d.pin == 0 && q.recallLocked(d, later)
 		switch {
 		case d.replayed != nil && recalled:
-			d.replayed.returnLocked(e)
+			d.replayed.returnLocked(later)
 		case d.replayed != nil:
 		case recalled:
 			en := d.takeEntry()
-			q.broker.forget(q.id, &en, e)
+			q.broker.forget(q.id, &en, later)
 		default:
-			q.ledger.add(d.class.rule, &d.entry, +1)
-			if d.excused {
-				q.ledger.addSize(d.class.rule, d.entry.Size, -1)
+			q.usage.add(d.class.rule, &d.entry, +1)
+			if d.ackPending {
+				q.usage.addSize(d.class.rule, d.entry.Size, -1)
 			}
 		}
 	}
 	for _, d := range q.pinned {
-		q.ledger.add(d.class.rule, &d.entry, +1)
+		q.usage.add(d.class.rule, &d.entry, +1)
 	}
-	if lanes := q.lanes; q.ready+q.delayed+q.held.count > 0 {
+	if lanes := q.subqueues; q.ready+q.delayed+q.held.count > 0 {
 		q.broker.spawn(func(ctx context.Context) {
 			for _, l := range lanes {
 				for _, list := range l.lists() {
@@ -137,29 +137,29 @@ func (q *Queue) detach(e *errands) int64 {
 			}
 		})
 	}
-	q.lanes, q.dues, q.ready, q.delayed = nil, nil, 0, 0
+	q.subqueues, q.dues, q.ready, q.delayed = nil, nil, 0, 0
 	q.held = heldMessages{retrying: q.held.retrying}
 	q.router.rewind()
-	purged := before - q.ledger.total.count
+	purged := before - q.usage.total.count
 	q.purged += purged
 	q.left.Fire()
 	return purged
 }
 
-// sweep releases a line's entries. If it is cut short, the next start finds the rest behind the fence.
+// sweep releases a list's entries. If it is cut short, the next start finds the rest behind the fence.
 func (b *Broker) sweep(ctx context.Context, queue uint64, l *entrylist.List) {
-	var e errands
+	var later deferredWork
 	l.Drain(func(entries []entrylist.Entry) bool {
 		for i := range entries {
-			b.forget(queue, &entries[i], &e)
+			b.forget(queue, &entries[i], &later)
 		}
-		if len(e.changes)+len(e.spooled) < sweepStep {
+		if len(later.changes)+len(later.spooled) < sweepStep {
 			return true
 		}
-		b.finish(&e)
+		b.finish(&later)
 		return b.store.Sync(ctx) == nil && b.temp.Sync(ctx) == nil && ctx.Err() == nil
 	})
-	b.finish(&e)
+	b.finish(&later)
 }
 
 // Remove is Fence for the messages that match a selector. It reads the whole queue, which offers nothing meanwhile.
@@ -182,16 +182,16 @@ func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, e
 	}
 	r.Purged, err = q.remove(from, 0, match)
 	r.Unacked = q.Stats().Unacked
-	return r.pack(cmp.Or(err, b.awaitStrays(from)))
+	return r.pack(cmp.Or(err, b.awaitAllPartitions(from)))
 }
 
-// remove looks only at entries that have all of the marks. For an archive, the caller syncs.
+// remove looks only at entries that have all of the flags. For an archive, the caller syncs.
 func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Selector) (removed int64, err error) {
 	// Offers stop meanwhile: a message could otherwise slip out before its turn is looked at.
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		q.purging++
 		for _, k := range q.router.consumers {
-			q.recallAll(k, e)
+			q.recallAllLocked(k, later)
 		}
 	})
 	unreached := q.recallElsewhere()
@@ -205,26 +205,27 @@ func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Sele
 				doomed = append(doomed, en.ID)
 			}
 		}
-		q.locked(func(e *errands) {
+		q.withLock(func(later *deferredWork) {
 			for _, id := range doomed {
-				if q.purgeOne(id, e) {
+				if q.purgeOneLocked(id, later) {
 					removed++
 				}
 			}
 		})
-		if q.broker.pace(ctx); ctx.Err() != nil {
+		q.broker.pace(ctx)
+		if ctx.Err() != nil {
 			return removed, context.Cause(ctx)
 		}
 	}
 	return removed, nil
 }
 
-// purgeOne reports whether the entry was still waiting. q.mu is held.
-func (q *Queue) purgeOne(id uint64, e *errands) bool {
-	c, en, ok := q.take(id)
+// purgeOneLocked reports whether the entry was still waiting.
+func (q *Queue) purgeOneLocked(id uint64, later *deferredWork) bool {
+	c, en, ok := q.takeLocked(id)
 	if ok {
 		q.purged++
-		q.discard(c, &en, e)
+		q.discardLocked(c, &en, later)
 	}
 	return ok
 }
@@ -232,9 +233,9 @@ func (q *Queue) purgeOne(id uint64, e *errands) bool {
 // RemoveLetters purges the dead letters that came from origin, in whichever
 // queue or history they wait, syncs that, and returns their number.
 func (b *Broker) RemoveLetters(ctx context.Context, origin Address) (total int64, err error) {
-	if b.mesh != nil {
+	if b.cluster != nil {
 		// Some may be on their way.
-		if _, err := syncing.insist(ctx, b, b.home(origin.Name), nothing{}); err != nil {
+		if _, err := syncing.askWithRetry(ctx, b, b.home(origin.Name), nothing{}); err != nil {
 			return 0, fmt.Errorf("its dead letters may be left: %w", err)
 		}
 	}
@@ -253,13 +254,14 @@ func (b *Broker) removeLettersHere(ctx caller, origin Address) (int64, error) {
 	var total int64
 	for _, q := range b.everyQueue() {
 		q.mu.Lock()
-		letters := q.ledger.letters
+		letters := q.usage.letters
 		q.mu.Unlock()
 		if letters == 0 {
 			continue
 		}
 		removed, err := q.remove(ctx, entrylist.Letter, func(m *Message) bool { return m.ID <= last && m.Death.Origin == origin })
-		if total += removed; err != nil {
+		total += removed
+		if err != nil {
 			return total, err
 		}
 	}

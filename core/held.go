@@ -15,10 +15,10 @@ const (
 )
 
 // heldMessages describes the messages of a queue that have failed, and whose letters found no room.
-// They wait in the lanes' held lines, where no consumer, TTL or capacity reaches them.
+// They wait in the subqueues' held lists, where no consumer, TTL or capacity reaches them.
 type heldMessages struct {
 	count    int64
-	retrying int64 // taken out of those lines, for another attempt
+	retrying int64 // taken out of those lists, for another attempt
 	details  map[uint64]string
 
 	retryAt Instant
@@ -26,14 +26,14 @@ type heldMessages struct {
 	after   uint64 // where that begins, so that a letter that can never fit holds up no other
 }
 
-// fail ends an entry that is in no line with a letter that must not be lost. q.mu is held.
-func (q *Queue) fail(c class, en entrylist.Entry, why Reason, e *errands) {
+// failLocked ends an entry that is in no list with a letter that must not be lost.
+func (q *Queue) failLocked(c class, en entrylist.Entry, why Reason, later *deferredWork) {
 	en.Flags |= entrylist.FailureFlag(why)
-	q.die(c, en, why, e)
+	q.deadLetterLocked(c, en, why, later)
 }
 
-// conclude counts a kept death whose letter was taken, and otherwise returns its message to the queue.
-func (d death) conclude(taken bool, e *errands) {
+// conclude counts a kept dead entry whose letter was taken, and otherwise returns its message to the queue.
+func (d deadEntry) conclude(taken bool, later *deferredWork) {
 	defer d.done()
 	q := d.queue
 	if taken {
@@ -43,16 +43,16 @@ func (d death) conclude(taken bool, e *errands) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	d.arriveLocked()
-	q.ledger.add(d.class.rule, &d.entry, +1)
+	q.usage.add(d.class.rule, &d.entry, +1)
 	if d.entry.ID <= q.fence {
 		q.purged++
-		q.discard(d.class, &d.entry, e)
+		q.discardLocked(d.class, &d.entry, later)
 		return
 	}
 	if d.retried {
 		q.placeHeldLocked(d.class, d.entry)
 	} else {
-		q.holdLocked(d.class, d.entry, e)
+		q.holdLocked(d.class, d.entry, later)
 	}
 	if d.detail != "" && len(q.held.details) < maxHeldDetails {
 		if q.held.details == nil {
@@ -62,33 +62,33 @@ func (d death) conclude(taken bool, e *errands) {
 	}
 }
 
-// holdLocked keeps an entry that has a failure mark and is in no line.
-func (q *Queue) holdLocked(c class, en entrylist.Entry, e *errands) {
-	e.change(en.Flags, Change{ID: en.ID, Hold: holdOf(&en, q.id)})
+// holdLocked keeps an entry that has a failure mark and is in no list.
+func (q *Queue) holdLocked(c class, en entrylist.Entry, later *deferredWork) {
+	later.change(en.Flags, Change{ID: en.ID, Hold: holdOf(&en, q.id)})
 	q.placeHeldLocked(c, en)
-	q.broker.tallies.add(tallyKey{queue: q.name, reason: en.Flags.Failure(), held: true}, 1)
+	q.broker.dropLog.add(dropKey{queue: q.name, reason: en.Flags.Failure(), held: true}, 1)
 }
 
 func (q *Queue) placeHeldLocked(c class, en entrylist.Entry) {
 	en.Deadline = 0
-	q.lane(c).held.Insert(en)
+	q.subqueueLocked(c).held.Insert(en)
 	q.held.count++
 	q.held.batch, q.held.retryAt = 0, Now().Add(heldRetry)
-	q.wakeAt(q.held.retryAt)
+	q.wakeAtLocked(q.held.retryAt)
 }
 
 // retryHeldLocked sends some held messages on their way to the dead store again.
-func (q *Queue) retryHeldLocked(e *errands) {
+func (q *Queue) retryHeldLocked(later *deferredWork) {
 	h := &q.held
 	switch {
 	case h.count == 0:
 		h.details = nil
 		return
 	case h.retrying > 0:
-		q.wakeAt(e.time().Add(expiryStep))
+		q.wakeAtLocked(later.time().Add(expiryStep))
 		return
-	case !h.retryAt.Passed(e.time()):
-		q.wakeAt(h.retryAt)
+	case !h.retryAt.Passed(later.time()):
+		q.wakeAtLocked(h.retryAt)
 		return
 	}
 	for range min(int64(h.batch)+1, h.count) {
@@ -102,20 +102,20 @@ func (q *Queue) retryHeldLocked(e *errands) {
 		detail := h.details[en.ID]
 		delete(h.details, en.ID)
 		if deadStore.IsZero() {
-			q.drop(l.class, en, en.Flags.Failure(), e)
+			q.dropLocked(l.class, en, en.Flags.Failure(), later)
 			continue
 		}
 		h.retrying++
-		q.depart(death{entry: en, reason: en.Flags.Failure(), detail: detail, deadStore: deadStore, class: l.class, retried: true}, e)
+		q.startDeadLetterLocked(deadEntry{entry: en, reason: en.Flags.Failure(), detail: detail, deadStore: deadStore, class: l.class, retried: true}, later)
 	}
 	h.batch = min(2*h.batch+1, workStep)
-	q.wakeAt(e.time())
+	q.wakeAtLocked(later.time())
 }
 
 // nextHeldLocked returns the held entries in turn. There is at least one.
-func (q *Queue) nextHeldLocked() (from *lane, next entrylist.Entry) {
+func (q *Queue) nextHeldLocked() (from *subqueue, next entrylist.Entry) {
 	for from == nil {
-		for _, l := range q.lanes {
+		for _, l := range q.subqueues {
 			if en, ok := l.held.After(q.held.after); ok && (from == nil || en.ID < next.ID) {
 				from, next = l, en
 			}

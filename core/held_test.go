@@ -16,7 +16,7 @@ func (r *rig) reject(queue string, texts ...string) {
 	_, err := p.Attach(r.Queue(queue), core.ConsumerOptions{Encoder: p, AckAll: true})
 	r.must(err)
 	for _, got := range p.expect(texts...) {
-		p.Refuse(got.Delivery, "no such customer")
+		p.RejectBecause(got.Delivery, "no such customer")
 	}
 	p.Close(nil)
 }
@@ -158,7 +158,7 @@ func TestNackWithNoRuleComesBackAtOnceThreeTimesAndThenBacksOff(t *testing.T) {
 		p := r.connect("")
 		p.consume("jobs", acking)
 		for _, seconds := range []time.Duration{0, 0, 0, 1, 2, 4, 8, 16, 32, 60, 60} {
-			p.settle(p.Cancel, p.expect("a")...)
+			p.settle(p.Requeue, p.expect("a")...)
 			if seconds > 0 {
 				pass(seconds*time.Second - time.Millisecond)
 				p.expect()

@@ -25,18 +25,18 @@ func (b *Broker) historiesOf(filter string) []*Queue {
 	return queues
 }
 
-// removeKey takes the message with that key out of a history. q.mu is held.
-func (q *Queue) removeKey(key string, e *errands) {
+// removeKeyLocked takes the message with that key out of a history.
+func (q *Queue) removeKeyLocked(key string, later *deferredWork) {
 	if q.keys == nil || int64(len(q.keys)) > 2*q.ready {
 		q.keys = make(map[string]uint64)
-		for en, err := range q.broker.loaded(q.waiting(0, int(q.ready))) {
+		for en, err := range q.broker.loaded(q.waitingLocked(0, int(q.ready))) {
 			if err == nil && en.Message.Key != "" {
 				q.keys[strings.Clone(en.Message.Key)] = en.ID
 			}
 		}
 	}
 	if id, ok := q.keys[key]; ok {
-		q.purgeOne(id, e)
+		q.purgeOneLocked(id, later)
 	}
 }
 
@@ -78,7 +78,7 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 	}
 	found := b.retained.clearIf(topic, func(m *retainedMessage) bool { return m.ID == id }) > 0
 	for _, q := range b.historiesOf(topic) {
-		q.locked(func(e *errands) { found = q.purgeOne(id, e) || found })
+		q.withLock(func(later *deferredWork) { found = q.purgeOneLocked(id, later) || found })
 		q.deleteIfSpent()
 	}
 	return found, b.Sync(ctx)
@@ -132,12 +132,12 @@ func (b *Broker) OpenLog(name, filter string, keep int64) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		if q.keep != keep {
 			q.keep = keep
-			q.policy = q.currentPolicy()
-			q.save()
-			q.trim(nil, e)
+			q.policy = q.currentPolicyLocked()
+			q.saveLocked()
+			q.trimLocked(nil, later)
 		}
 	})
 	const key = "log"
@@ -145,7 +145,7 @@ func (b *Broker) OpenLog(name, filter string, keep int64) (*Log, error) {
 	b.topics.mu.Lock()
 	defer b.topics.mu.Unlock()
 	if old := q.subscriber.subs[key]; !q.subscriber.closed && (old == nil || old.Filter != filter) {
-		b.topics.add(s)
+		b.topics.addLocked(s)
 		b.store.Write(nil, stateRecord(subscriptionKey(q.id, key), s))
 	}
 	return &Log{q}, nil

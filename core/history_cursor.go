@@ -88,7 +88,7 @@ func (c *historyCursor) next(q *Queue, id uint64) (nearest entrylist.Entry, foun
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, l := range q.lanes {
+	for _, l := range q.subqueues {
 		for _, entries := range [...]*entrylist.List{&l.ready, &l.delayed} {
 			if en, ok := step(entries, id); ok && (!found || c.precedes(en, nearest)) {
 				nearest, found = en, true

@@ -127,7 +127,8 @@ func (x *machine) draw(t *rapid.T) (*core.Message, *modelMessage) {
 		msg.due = time.Now().Add(3 * time.Second)
 		m.Due = core.Instant(msg.due.UnixMilli())
 	}
-	if m.Priority = msg.priority; msg.persistent {
+	m.Priority = msg.priority
+	if msg.persistent {
 		m.Guarantee = core.AtLeastOnce
 	}
 	// Half a second off the steps of the clock, so that no deadline meets a retry.
@@ -170,12 +171,13 @@ func (x *machine) Ack(_ *rapid.T, got received, _ *modelMessage) {
 }
 
 func (x *machine) Nack(_ *rapid.T, got received, msg *modelMessage) {
-	x.consumer.settle(x.consumer.Cancel, got)
+	x.consumer.settle(x.consumer.Requeue, got)
 	x.model.giveBack(msg, true)
 }
 
 func (x *machine) Reject(_ *rapid.T, got received, msg *modelMessage) {
-	if x.consumer.settle(x.consumer.Reject, got); !msg.purged {
+	x.consumer.settle(x.consumer.Reject, got)
+	if !msg.purged {
 		x.model.dead = append(x.model.dead, msg)
 	}
 }

@@ -10,7 +10,7 @@ import (
 // A connection's requests take effect in order, so that a worker's ack never outlives the result
 // that it published first. An ack behind a publish that is parked, or that a failover could still
 // lose, is therefore deferred: it takes its place in the parking. The publish may be waiting for
-// the very room that the ack would make, so meanwhile the delivery is excused: it counts against no
+// the very room that the ack would make, so meanwhile the delivery is marked as pending: it counts against no
 // capacity, prefetch or window. If the publish is lost after all, the delivery comes back.
 
 // maxDeferred bounds a client's deferred acks. Past it, the publishes that hold them up are refused.
@@ -26,14 +26,14 @@ func (c *Client) deferSettlement(s settlement) bool {
 	abandoned := c.parking == nil && c.parked.Load()
 	deferred := c.parking != nil || !abandoned && c.couldOutlivePublishes(d)
 	if deferred {
-		p := c.park(parkedItem{settlement: s})
+		p := c.parkLocked(parkedItem{settlement: s})
 		if p.deferred > maxDeferred {
 			c.refuseParkedLocked()
 		}
 	}
 	c.mu.Unlock()
 	if deferred {
-		c.gather(settlement{delivery: d, outcome: excused})
+		c.gather(settlement{delivery: d, outcome: ackDeferred})
 	}
 	return deferred || abandoned
 }
@@ -41,19 +41,19 @@ func (c *Client) deferSettlement(s settlement) bool {
 // comesBack reports whether leaving d unsettled would make its queue offer it again.
 func (d *Delivery) comesBack() bool { return d.queue.kind != bufferKind && d.replayed == nil }
 
-// excuseLocked frees the room of a delivery whose settlement is deferred.
-func (q *Queue) excuseLocked(d *Delivery, e *errands) {
-	if d.state.Load() != sent || d.excused || d.replayed != nil {
+// markAckPendingLocked frees the room of a delivery whose settlement is deferred.
+func (q *Queue) markAckPendingLocked(d *Delivery, later *deferredWork) {
+	if d.state.Load() != sent || d.ackPending || d.replayed != nil {
 		return
 	}
-	d.excused = true
-	d.consumer.excused++
-	q.excused++
-	q.ledger.addSize(d.class.rule, d.entry.Size, -1)
+	d.ackPending = true
+	d.consumer.pendingAcks++
+	q.pendingAcks++
+	q.usage.addSize(d.class.rule, d.entry.Size, -1)
 	q.left.Fire()
-	d.consumer.client.returnCredit(e)
-	if m := q.mirror; m != nil {
-		m.settled = append(m.settled, ending{id: d.entry.ID, outcome: excused})
+	d.consumer.client.returnCredit(later)
+	if m := q.remote; m != nil {
+		m.settled = append(m.settled, remoteSettlement{id: d.entry.ID, outcome: ackDeferred})
 	}
 }
 

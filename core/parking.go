@@ -16,7 +16,7 @@ import (
 // limits, room that the store made by itself, and deliveries that it has to ack.
 const recheck = 100 * time.Millisecond
 
-// One exchange takes at most this many parked transactions, and this many bytes of them besides the first.
+// One two-phase commit takes at most this many parked transactions, and this many bytes of them besides the first.
 const (
 	runTransactions = 2048
 	runBytes        = 2 << 20
@@ -82,9 +82,9 @@ func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
 		message.Seal(s.message)
 		c.broker.memory.Hold(s.message)
 	}
-	c.excuse(tx)
+	c.markAcksPending(tx)
 	c.mu.Lock()
-	p := c.park(parkedItem{tx: tx, done: done, confirms: confirms, deadline: c.broker.blockDeadline()})
+	p := c.parkLocked(parkedItem{tx: tx, done: done, confirms: confirms, deadline: c.broker.blockDeadline()})
 	c.mu.Unlock()
 	for {
 		moved := p.moved.Next()
@@ -101,21 +101,21 @@ func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
 	}
 }
 
-// excuse frees the room of what a transaction only acks, since a publish before it may be waiting for that.
-func (c *Client) excuse(tx *Tx) {
+// markAcksPending frees the room of what a transaction only acks, since a publish before it may be waiting for that.
+func (c *Client) markAcksPending(tx *Tx) {
 	for _, s := range tx.settlements {
-		if len(tx.sends) == 0 && s.outcome != cancelled {
-			c.gather(settlement{delivery: s.delivery, outcome: excused})
+		if len(tx.sends) == 0 && s.outcome != requeued {
+			c.gather(settlement{delivery: s.delivery, outcome: ackDeferred})
 		}
 	}
 }
 
-// park appends an item. c.mu is held.
-func (c *Client) park(item parkedItem) *parking {
+// parkLocked appends an item.
+func (c *Client) parkLocked(item parkedItem) *parking {
 	if c.parking == nil {
 		c.parking = new(parking)
 		c.parked.Store(true)
-		c.setStuck(c.broker.mesh == nil)
+		c.setBlocked(c.broker.cluster == nil)
 		go c.unpark(c.parking)
 	}
 	p := c.parking
@@ -137,7 +137,7 @@ func (c *Client) mayReadOn(p *parking) bool {
 	if len(p.waiting) <= 1 || p.bytes <= rules.ParkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory) {
 		return true
 	}
-	if c.outbox.unacked > 0 {
+	if c.sendQueue.unacked > 0 {
 		c.refuseParkedLocked()
 	}
 	return false
@@ -145,16 +145,16 @@ func (c *Client) mayReadOn(p *parking) bool {
 
 // refuseParkedLocked refuses all that a limit holds back.
 func (c *Client) refuseParkedLocked() {
-	if p := c.parking; c.stuck.Load() && p.interrupt != nil {
+	if p := c.parking; c.blocked.Load() && p.interrupt != nil {
 		p.refusing = true
 		p.interrupt()
 	}
 }
 
-// setStuck counts the client among the blocked ones, or no longer.
-func (c *Client) setStuck(stuck bool) {
+// setBlocked counts the client among the blocked ones, or no longer.
+func (c *Client) setBlocked(stuck bool) {
 	switch {
-	case c.stuck.Swap(stuck) == stuck:
+	case c.blocked.Swap(stuck) == stuck:
 	case stuck:
 		c.broker.blocked.Add(1)
 	default:
@@ -167,9 +167,10 @@ func (c *Client) unpark(p *parking) {
 	most := runTransactions
 	for more := true; more; {
 		c.mu.Lock()
-		run := p.run(most, c.broker.mesh != nil)
+		run := p.run(most, c.broker.cluster != nil)
 		ctx, interrupt := context.WithCancel(c.ctx)
-		if p.interrupt = interrupt; p.refusing {
+		p.interrupt = interrupt
+		if p.refusing {
 			interrupt()
 		}
 		c.mu.Unlock()
@@ -177,16 +178,18 @@ func (c *Client) unpark(p *parking) {
 		n := c.process(ctx, run)
 		interrupt()
 		// What does not fit is sent for nothing, so after a short run the next is short too.
-		if most = min(2*most, runTransactions); n < len(run) {
+		most = min(2*most, runTransactions)
+		if n < len(run) {
 			most = n + 1
 		}
 
 		c.mu.Lock()
 		p.drop(n)
-		if more = len(p.waiting) > 0; !more {
+		more = len(p.waiting) > 0
+		if !more {
 			c.parking = nil
 			c.parked.Store(c.abandoning) // what the reader has left must not overtake what was abandoned
-			c.setStuck(false)
+			c.setBlocked(false)
 		}
 		c.mu.Unlock()
 		p.moved.Fire()
@@ -195,10 +198,10 @@ func (c *Client) unpark(p *parking) {
 
 // run returns the first item and those that can go with it: more settlements
 // after a settlement, and in a cluster more of both kinds after a transaction.
-func (p *parking) run(most int, cluster bool) []parkedItem {
+func (p *parking) run(most int, clustered bool) []parkedItem {
 	first := p.waiting[0]
 	n, txs, bytes := 1, 1, int64(0)
-	for ; n < len(p.waiting) && (first.isSettlement() || cluster && first.tx != nil); n++ {
+	for ; n < len(p.waiting) && (first.isSettlement() || clustered && first.tx != nil); n++ {
 		next := p.waiting[n]
 		if next.isSettlement() {
 			continue
@@ -259,7 +262,7 @@ func (c *Client) process(ctx context.Context, run []parkedItem) (n int) {
 func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err error) {
 	// The end of a connection abandons what a limit holds back, and all that follows a failure.
 	// What is only on its way to another partition would have arrived on a single node.
-	if c.ctx.Err() != nil && (c.abandoning || c.stuck.Load() && len(run[0].tx.sends) > 0) {
+	if c.ctx.Err() != nil && (c.abandoning || c.blocked.Load() && len(run[0].tx.sends) > 0) {
 		return 1, context.Cause(c.ctx)
 	}
 	txs := make([]*Tx, 0, len(run))
@@ -268,7 +271,7 @@ func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err er
 			txs = append(txs, item.tx)
 		}
 	}
-	accepted, err := c.persevere(ctx, txs, run[0].deadline, true)
+	accepted, err := c.retry(ctx, txs, run[0].deadline, true)
 	if err != nil {
 		return 1, err
 	}
@@ -287,7 +290,7 @@ func (c *Client) endParked(item parkedItem, err error) {
 	}
 	if err != nil && len(item.tx.sends) == 0 {
 		for _, s := range item.tx.settlements {
-			c.gather(settlement{delivery: s.delivery, outcome: returned}) // they are excused, so no close would return them
+			c.gather(settlement{delivery: s.delivery, outcome: returned}) // they are marked as pending, so no close would return them
 		}
 	}
 	item.done(err)
@@ -300,31 +303,31 @@ func (b *Broker) blockDeadline() time.Time {
 	return time.Time{}
 }
 
-// persevere tries the first of txs whenever there may be room, until it is accepted or refused.
+// retry tries the first of txs whenever there may be room, until it is accepted or refused.
 // It returns how many were accepted with it. If it is patient, they have reached every partition.
-func (c *Client) persevere(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (n int, err error) {
+func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (n int, err error) {
 	b := c.broker
 	var timeout <-chan time.Time
 	if !deadline.IsZero() {
 		timeout = time.After(time.Until(deadline))
 	}
 	for {
-		if b.mesh != nil {
+		if b.cluster != nil {
 			n, err = c.forward(txs, patient)
 		} else if err = c.try(txs[0], false); err == nil {
 			n = 1
 		}
 		wait, ok := errors.AsType[blocked](err)
 		if !ok {
-			c.setStuck(c.stuck.Load() && n < len(txs) || b.mesh == nil)
+			c.setBlocked(c.blocked.Load() && n < len(txs) || b.cluster == nil)
 			return n, err
 		}
 		txs = txs[:min(len(txs), 2)]
-		if txs[0].urgency == ordinary && c.spendCredit(txs[0]) {
-			txs[0].urgency, txs = credited, txs[:1]
+		if txs[0].mode == ordinary && c.spendCredit(txs[0]) {
+			txs[0].mode, txs = credited, txs[:1]
 			continue
 		}
-		c.noteStuck()
+		c.noteBlocked()
 		if b.stopping.Load() {
 			return 0, ErrStopping
 		}
@@ -344,21 +347,22 @@ func (c *Client) persevere(ctx context.Context, txs []*Tx, deadline time.Time, p
 	}
 }
 
-// noteStuck ends the waits for what was thought to be only on its way.
-func (c *Client) noteStuck() {
+// noteBlocked ends the waits for what was thought to be only on its way.
+func (c *Client) noteBlocked() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.setStuck(true); c.parking != nil {
+	c.setBlocked(true)
+	if c.parking != nil {
 		c.parking.moved.Fire()
 	}
 }
 
-// noteParkedStuck is noteStuck for a caller that will not take it back, as the end of the parking does.
-func (c *Client) noteParkedStuck() {
+// noteParkedBlocked is noteBlocked for a caller that will not take it back, as the end of the parking does.
+func (c *Client) noteParkedBlocked() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.parking != nil {
-		c.setStuck(true)
+		c.setBlocked(true)
 		c.parking.moved.Fire()
 	}
 }
@@ -366,9 +370,9 @@ func (c *Client) noteParkedStuck() {
 // AwaitForwarded waits until the client's publishes have reached the other partitions, or a limit holds
 // them back. Call it before a request that must not overtake them. It is not for Park's done.
 func (c *Client) AwaitForwarded() {
-	if c.broker.mesh != nil && c.parked.Load() {
+	if c.broker.cluster != nil && c.parked.Load() {
 		c.Flush()
-		c.awaitParking(context.Background(), c.stuck.Load)
+		c.awaitParking(context.Background(), c.blocked.Load)
 	}
 }
 
@@ -405,7 +409,7 @@ func (c *Client) Confirm(frame []byte) {
 		c.mu.Lock()
 		behind := c.parking != nil && c.parking.confirming > 0
 		if behind {
-			c.park(parkedItem{frame: slices.Clone(frame), confirms: true})
+			c.parkLocked(parkedItem{frame: slices.Clone(frame), confirms: true})
 		}
 		overfull := behind && c.parking.bytes > c.broker.rules.Load().ParkingBytes+c.parking.waiting[0].size()+maxFrameBytes
 		if overfull {
@@ -415,7 +419,8 @@ func (c *Client) Confirm(frame []byte) {
 		if behind {
 			return
 		}
-		if c.AwaitForwarded(); c.broker.mesh != nil && c.ctx.Err() != nil {
+		c.AwaitForwarded()
+		if c.broker.cluster != nil && c.ctx.Err() != nil {
 			return // it would vouch for what was refused or abandoned
 		}
 	}
@@ -427,7 +432,7 @@ func (c *Client) Confirm(frame []byte) {
 func (c *Client) Answer(frame []byte) {
 	c.workMu.Lock()
 	defer c.workMu.Unlock()
-	w := c.begin()
-	c.catchUp(w)
-	c.queueFrame(frame, journal.Seq(c.seq.Load()), true, &w.errands)
+	w := c.workLocked()
+	c.applyWorkLocked(w)
+	c.queueFrame(frame, journal.Seq(c.seq.Load()), true, &w.deferredWork)
 }

@@ -22,13 +22,13 @@ func (d *Delivery) Pin(session *Consumer, tag uint16) (*Delivery, error) {
 	if d.pin != 0 {
 		return d, nil
 	}
-	var e errands
+	var later deferredWork
 	defer func() {
-		c.broker.finish(&e)
-		c.pinSeq = max(c.pinSeq, e.seq)
+		c.broker.finish(&later)
+		c.pinSeq = max(c.pinSeq, later.seq)
 	}()
 	if d.queue != q || d.replayed != nil {
-		return d.moveTo(session, tag, &e)
+		return d.moveTo(session, tag, &later)
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -38,32 +38,32 @@ func (d *Delivery) Pin(session *Consumer, tag uint16) (*Delivery, error) {
 	d.pin = tag
 	hold := holdOf(&d.entry, q.id)
 	hold.Pin = tag
-	e.change(d.entry.Flags, Change{ID: d.entry.ID, Hold: hold})
+	later.change(d.entry.Flags, Change{ID: d.entry.ID, Hold: hold})
 	return d, nil
 }
 
 // moveTo acks d and pins a copy of its message in the session's own backlog, in one commit.
-func (d *Delivery) moveTo(session *Consumer, tag uint16, e *errands) (*Delivery, error) {
+func (d *Delivery) moveTo(session *Consumer, tag uint16, later *deferredWork) (*Delivery, error) {
 	m := d.message.Copy()
 	m.To, m.Deadline, m.Due = d.Address(), d.entry.Deadline, 0
 	pin := &pinning{session: session, tag: tag}
 	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), flags: d.entry.Flags & (entrylist.GuaranteeFlags | entrylist.Retained | entrylist.Replayed), pin: pin}}}
 	tx.Ack(d)
 	// It fails only if the consumer, the session or the broker is ending.
-	if session.client.force(tx, e) != nil || pin.delivery == nil {
+	if session.client.force(tx, later) != nil || pin.delivery == nil {
 		return nil, errClientClosed
 	}
 	return pin.delivery, nil
 }
 
 // force commits whatever the limits say.
-func (c *Client) force(tx *Tx, e *errands) error {
-	err := new(plan).commit(c.broker, tx, forced, e)
+func (c *Client) force(tx *Tx, later *deferredWork) error {
+	err := new(plan).commit(c.broker, tx, forced, later)
 	for errors.Is(err, ErrBlocked) && c.ctx.Err() == nil {
 		if !errors.Is(err, errElsewhere) {
 			time.Sleep(recheck) // for a backup
 		}
-		if _, err = c.exchange([]*Tx{tx}, forced, false, e); err != nil && !errors.Is(err, ErrBlocked) {
+		if _, err = c.commitAcross([]*Tx{tx}, forced, false, later); err != nil && !errors.Is(err, ErrBlocked) {
 			c.Evict(err)
 		}
 	}
@@ -77,13 +77,13 @@ type pinning struct {
 	delivery *Delivery
 }
 
-// enter makes the delivery, or leaves it for the next consumer if the session has closed. q.mu is held.
-func (p *pinning) enter(q *Queue, c class, en entrylist.Entry) {
+// enterLocked makes the delivery, or leaves it for the next consumer if the session has closed.
+func (p *pinning) enterLocked(q *Queue, c class, en entrylist.Entry) {
 	if p.session.stopped {
-		q.keepPinned(c, en, p.tag)
+		q.keepPinnedLocked(c, en, p.tag)
 		return
 	}
-	p.delivery = newDelivery(q, p.session, c, en)
+	p.delivery = newDeliveryLocked(q, p.session, c, en)
 	p.delivery.pin = p.tag
 	p.delivery.state.Store(sent)
 	p.session.client.takeCredit()
@@ -103,23 +103,23 @@ func (q *Queue) Pins() []uint16 {
 	return tags
 }
 
-// keepPinned puts a pinned entry in its place among those that wait for a consumer. q.mu is held.
-func (q *Queue) keepPinned(c class, en entrylist.Entry, tag uint16) {
+// keepPinnedLocked puts a pinned entry in its place among those that wait for a consumer.
+func (q *Queue) keepPinnedLocked(c class, en entrylist.Entry, tag uint16) {
 	at, _ := slices.BinarySearchFunc(q.pinned, en, func(d *Delivery, en entrylist.Entry) int { return entrylist.ByID(d.entry, en) })
 	q.pinned = slices.Insert(q.pinned, at, &Delivery{class: c, entry: en, pin: tag})
 }
 
-// offerPinned gives k the waiting pinned deliveries and reports whether it took them all. q.mu is held.
-func (q *Queue) offerPinned(k *Consumer, e *errands) bool {
+// offerPinnedLocked gives k the waiting pinned deliveries and reports whether it took them all.
+func (q *Queue) offerPinnedLocked(k *Consumer, later *deferredWork) bool {
 	for len(q.pinned) > 0 {
 		waiting := q.pinned[0]
-		if !k.hasCredit() || !k.client.reserve(k, waiting.entry.Size, k.needsAck(waiting.entry.Flags.Guarantee())) {
+		if !k.hasCreditLocked() || !k.client.reserve(k, waiting.entry.Size, k.needsAck(waiting.entry.Flags.Guarantee())) {
 			return false
 		}
 		q.pinned[0], q.pinned = nil, q.pinned[1:]
-		d := newDelivery(q, k, waiting.class, waiting.entry)
+		d := newDeliveryLocked(q, k, waiting.class, waiting.entry)
 		d.pin = waiting.pin
-		k.client.deliver(d, e)
+		k.client.deliver(d, later)
 	}
 	return true
 }

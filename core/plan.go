@@ -14,35 +14,35 @@ import (
 type plan struct {
 	broker      *Broker
 	rules       *policy.Rules
-	posts       []post
-	slots       []slot
-	taps        []tap
+	messages    []plannedMessage
+	entries     []plannedEntry
+	targets     []directTarget
 	locks       []*Queue
 	holds       []Hold
 	state       []State
-	recent      *channel // the last one looked up
-	refused     bool     // a dead store had no room for a letter
-	store, temp int64    // the bytes that each must take
+	recent      *destination // the last one looked up
+	refused     bool         // a dead store had no room for a letter
+	store, temp int64        // the bytes that each must take
 }
 
-// A post is one message with its slots and taps.
-type post struct {
-	message  *Message
-	channel  *channel // nil if it is aimed, is delayed, or a route moves it
-	slots    span
-	taps     span
-	deadline Instant // with its topic's TTL
-	aimed    bool    // its sender chose the queue, rather than an address
-	retain   bool    // it sets or clears its topic's retained message
-	unheard  bool    // it dies of no_consumers
-	astray   uint8   // the temporary queues that it was for, and that have ended
-	volume   *volume // where it is written, if anywhere
+// A plannedMessage is one message with its entries and direct targets.
+type plannedMessage struct {
+	message       *Message
+	destination   *destination // nil if it is aimed, is delayed, or a route moves it
+	entries       span
+	targets       span
+	deadline      Instant // with its topic's TTL
+	targeted      bool    // its sender chose the queue, rather than an address
+	retain        bool    // it sets or clears its topic's retained message
+	noConsumers   bool    // it dies of no_consumers
+	missingQueues uint8   // the temporary queues that it was for, and that have ended
+	volume        *volume // where it is written, if anywhere
 }
 
 type span struct{ from, to int }
 
-// A slot is a message's place in one queue.
-type slot struct {
+// A plannedEntry is a message's place in one queue.
+type plannedEntry struct {
 	queue    *Queue // nil once it is left out
 	rule     *policy.TopicRule
 	deadline Instant
@@ -50,8 +50,8 @@ type slot struct {
 	pin      *pinning
 }
 
-// A tap is a consumer that gets a message with no queue in between.
-type tap struct {
+// A directTarget is a consumer that gets a message with no queue in between.
+type directTarget struct {
 	consumer *Consumer
 	flags    entrylist.Flags
 }
@@ -60,58 +60,60 @@ type tap struct {
 var errStalePlan = errors.New("stale plan")
 
 func (p *plan) reset() {
-	clear(p.posts)
-	clear(p.slots)
-	clear(p.taps)
+	clear(p.messages)
+	clear(p.entries)
+	clear(p.targets)
 	clear(p.locks)
 	clear(p.state)
 	*p = plan{
-		posts: p.posts[:0], slots: p.slots[:0], taps: p.taps[:0], locks: p.locks[:0],
+		messages: p.messages[:0], entries: p.entries[:0], targets: p.targets[:0], locks: p.locks[:0],
 		holds: p.holds[:0], state: p.state[:0], recent: p.recent,
 	}
 }
 
-func (p *plan) slotsOf(post *post) []slot { return p.slots[post.slots.from:post.slots.to] }
-
-func (p *plan) lookUp(b *Broker, a Address) (*channel, error) {
-	if ch := p.recent; ch != nil && ch.address == a && b.topics.current(ch) {
-		return ch, nil
-	}
-	ch, err := b.channel(a)
-	p.recent = ch
-	return ch, err
+func (p *plan) entriesOf(pm *plannedMessage) []plannedEntry {
+	return p.entries[pm.entries.from:pm.entries.to]
 }
 
-func (p *plan) add(s *send, placed bool, e *errands) error {
+func (p *plan) lookUp(b *Broker, a Address) (*destination, error) {
+	if dest := p.recent; dest != nil && dest.address == a && b.topics.current(dest) {
+		return dest, nil
+	}
+	dest, err := b.destination(a)
+	p.recent = dest
+	return dest, err
+}
+
+func (p *plan) add(s *send, placed bool, later *deferredWork) error {
 	b, m := p.broker, s.message
-	stamp(m, e)
+	stamp(m, later)
 	switch {
-	case s.aimed():
-		return p.aim(*s, e)
+	case s.targeted():
+		return p.addTargeted(*s, later)
 	case placed:
-		return p.addLeg(m, &s.leg, e)
-	case delayedOnTopic(m, e):
+		return p.addPart(m, &s.target, later)
+	case delayedOnTopic(m, later):
 		return p.delay(m)
 	}
-	ch, err := p.lookUp(b, m.To)
+	dest, err := p.lookUp(b, m.To)
 	switch {
 	case err != nil:
 		return err
-	case b.spans(ch, m):
+	case b.spans(dest, m):
 		return errElsewhere
-	case len(ch.routes) == 0:
-		return p.post(m, ch, nil, e)
+	case len(dest.routes) == 0:
+		return p.addMessage(m, dest, nil, later)
 	}
-	return b.route(m, ch, e, func(m *Message, ch *channel, routed []*channel, delayed bool) error {
+	return b.forEachRouted(m, dest, later, func(m *Message, dest *destination, routed []*destination, delayed bool) error {
 		if delayed {
 			return p.delay(m)
 		}
-		return p.post(m, ch, routed, e)
+		return p.addMessage(m, dest, routed, later)
 	})
 }
 
-// aim plans a message whose sender chose the queue.
-func (p *plan) aim(s send, e *errands) (err error) {
+// addTargeted plans a message whose sender chose the queue.
+func (p *plan) addTargeted(s send, later *deferredWork) (err error) {
 	m := s.message
 	if s.queue == nil {
 		if !p.broker.IsHome(s.into) {
@@ -120,7 +122,8 @@ func (p *plan) aim(s send, e *errands) (err error) {
 		if s.queue, err = p.broker.existing(s.into); err != nil {
 			return err
 		}
-		switch s.flags = entrylist.Flags(m.Guarantee); {
+		s.flags = entrylist.Flags(m.Guarantee)
+		switch {
 		case s.queue.kind != backlogKind:
 		case m.To.Queue:
 			s.rule = policy.FromNamedQueue
@@ -128,67 +131,67 @@ func (p *plan) aim(s send, e *errands) (err error) {
 			s.rule, s.flags = p.rules.TopicRule(m.To.Name), entrylist.Flags(p.broker.topics.granted(&s.queue.subscriber, m))
 		}
 	}
-	deadline := s.rule.Deadline(m, e.time())
-	p.posts = append(p.posts, post{message: m, aimed: true, slots: span{len(p.slots), len(p.slots) + 1}, deadline: deadline})
-	p.slots = append(p.slots, slot{queue: s.queue, rule: s.rule, deadline: deadline, flags: s.flags, pin: s.pin})
+	deadline := s.rule.Deadline(m, later.time())
+	p.messages = append(p.messages, plannedMessage{message: m, targeted: true, entries: span{len(p.entries), len(p.entries) + 1}, deadline: deadline})
+	p.entries = append(p.entries, plannedEntry{queue: s.queue, rule: s.rule, deadline: deadline, flags: s.flags, pin: s.pin})
 	return nil
 }
 
 // delay plans a topic's message that is not yet due.
 func (p *plan) delay(m *Message) error {
-	if p.broker.partition != hub {
+	if p.broker.partition != primary {
 		return errElsewhere
 	}
 	q, err := p.broker.delays()
 	if err != nil {
 		return err
 	}
-	p.posts = append(p.posts, post{message: m, slots: span{len(p.slots), len(p.slots) + 1}})
-	p.slots = append(p.slots, slot{queue: q, deadline: m.Deadline, flags: entrylist.Flags(m.Guarantee)})
+	p.messages = append(p.messages, plannedMessage{message: m, entries: span{len(p.entries), len(p.entries) + 1}})
+	p.entries = append(p.entries, plannedEntry{queue: q, deadline: m.Deadline, flags: entrylist.Flags(m.Guarantee)})
 	return nil
 }
 
 // stamp readies a message for publishing.
-func stamp(m *Message, e *errands) {
+func stamp(m *Message, later *deferredWork) {
 	message.Seal(m)
 	if m.Time == 0 {
-		m.Time = e.time()
+		m.Time = later.time()
 	}
 }
 
-// route visits m for every address that the routes lead to, once each. The queues
+// forEachRouted visits m for every address that the routes lead to, once each. The queues
 // among them share the message; each topic needs a copy with its own name, which may have to be delayed.
-func (b *Broker) route(m *Message, source *channel, e *errands, visit func(m *Message, ch *channel, routed []*channel, delayed bool) error) error {
-	delayed := m.Due > e.time()
-	keepers, err := b.follow(m, source, delayed)
+func (b *Broker) forEachRouted(m *Message, source *destination, later *deferredWork, visit func(m *Message, dest *destination, routed []*destination, delayed bool) error) error {
+	delayed := m.Due > later.time()
+	keepers, err := b.followRoutes(m, source, delayed)
 	if err != nil {
 		return err
 	}
-	queues := slices.DeleteFunc(slices.Clone(keepers), func(ch *channel) bool { return ch == source || !ch.address.Queue })
+	queues := slices.DeleteFunc(slices.Clone(keepers), func(dest *destination) bool { return dest == source || !dest.address.Queue })
 	if !slices.Contains(keepers, source) {
 		source = nil
 	}
 	if err := visit(m, source, queues, false); err != nil {
 		return err
 	}
-	for _, ch := range keepers {
-		if ch == source || ch.address.Queue {
+	for _, dest := range keepers {
+		if dest == source || dest.address.Queue {
 			continue
 		}
 		twin := m.Copy()
-		twin.To = ch.address
-		stamp(twin, e)
-		if err := visit(twin, ch, nil, delayed); err != nil {
+		twin.To = dest.address
+		stamp(twin, later)
+		if err := visit(twin, dest, nil, delayed); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// follow returns the channels that keep m, of its source and all that the routes lead to.
+// followRoutes returns the destinations that keep m, of its source and all that the routes lead to.
 // A delayed message takes a topic's routes only when it is due.
-func (b *Broker) follow(m *Message, source *channel, delayed bool) (keepers []*channel, err error) {
-	reached := []*channel{source}
+func (b *Broker) followRoutes(m *Message, source *destination, delayed bool) (keepers []*destination, err error) {
+	reached := []*destination{source}
 	for i := 0; i < len(reached); i++ {
 		keeps := true
 		var onward []Address
@@ -201,94 +204,94 @@ func (b *Broker) follow(m *Message, source *channel, delayed bool) (keepers []*c
 			keepers = append(keepers, reached[i])
 		}
 		for _, to := range onward {
-			if slices.ContainsFunc(reached, func(ch *channel) bool { return ch.address == to }) {
+			if slices.ContainsFunc(reached, func(dest *destination) bool { return dest.address == to }) {
 				continue
 			}
-			ch, err := b.channel(to)
+			dest, err := b.destination(to)
 			if err != nil {
 				return nil, err
 			}
-			reached = append(reached, ch)
+			reached = append(reached, dest)
 		}
 	}
 	return keepers, nil
 }
 
-// post plans m for a channel, which may be nil, and for the queues that routes add.
-func (p *plan) post(m *Message, ch *channel, routed []*channel, e *errands) error {
-	post := post{message: m, channel: ch, slots: span{from: len(p.slots)}, taps: span{from: len(p.taps)}}
+// addMessage plans m for a destination, which may be nil, and for the queues that routes add.
+func (p *plan) addMessage(m *Message, dest *destination, routed []*destination, later *deferredWork) error {
+	pm := plannedMessage{message: m, destination: dest, entries: span{from: len(p.entries)}, targets: span{from: len(p.targets)}}
 	var err error
 	switch {
-	case ch == nil:
-	case ch.address.Queue:
-		err = p.toQueue(&post, ch)
+	case dest == nil:
+	case dest.address.Queue:
+		err = p.toQueue(&pm, dest)
 	default:
-		err = p.toTopic(&post, e)
-		post.unheard = post.unheard && len(routed) == 0
+		err = p.toTopic(&pm, later)
+		pm.noConsumers = pm.noConsumers && len(routed) == 0
 	}
 	for i := 0; i < len(routed) && err == nil; i++ {
-		err = p.toQueue(&post, routed[i])
+		err = p.toQueue(&pm, routed[i])
 	}
-	post.slots.to, post.taps.to = len(p.slots), len(p.taps)
-	p.posts = append(p.posts, post)
+	pm.entries.to, pm.targets.to = len(p.entries), len(p.targets)
+	p.messages = append(p.messages, pm)
 	return err
 }
 
-func (p *plan) toQueue(post *post, ch *channel) error {
-	q := ch.queue.Load()
+func (p *plan) toQueue(pm *plannedMessage, dest *destination) error {
+	q := dest.queue.Load()
 	if q == nil {
 		var err error
-		if q, err = p.broker.namedQueue(ch.address.Name); errors.Is(err, ErrNotFound) {
-			post.astray++
+		if q, err = p.broker.namedQueue(dest.address.Name); errors.Is(err, ErrNotFound) {
+			pm.missingQueues++
 			return nil
 		} else if err != nil {
 			return err
 		}
-		ch.queue.Store(q)
+		dest.queue.Store(q)
 	}
 	// The queue may subscribe to the topic that a route brought the message from.
-	if !slices.ContainsFunc(p.slots[post.slots.from:], func(s slot) bool { return s.queue == q }) {
-		m := post.message
-		p.slots = append(p.slots, slot{queue: q, deadline: m.Deadline, flags: entrylist.Flags(m.Guarantee)})
+	if !slices.ContainsFunc(p.entries[pm.entries.from:], func(s plannedEntry) bool { return s.queue == q }) {
+		m := pm.message
+		p.entries = append(p.entries, plannedEntry{queue: q, deadline: m.Deadline, flags: entrylist.Flags(m.Guarantee)})
 	}
 	return nil
 }
 
-func (p *plan) toTopic(post *post, e *errands) error {
-	m, ch := post.message, post.channel
-	post.deadline, post.retain = ch.rule.Deadline(m, e.time()), m.Retain && p.broker.partition == hub
-	for i := range ch.receivers {
-		r := &ch.receivers[i]
+func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
+	m, dest := pm.message, pm.destination
+	pm.deadline, pm.retain = dest.rule.Deadline(m, later.time()), m.Retain && p.broker.partition == primary
+	for i := range dest.receivers {
+		r := &dest.receivers[i]
 		switch flags, ok := r.accepts(m); {
 		case !ok:
 		case r.queue == nil:
-			p.taps = append(p.taps, tap{r.consumer, flags})
+			p.targets = append(p.targets, directTarget{r.consumer, flags})
 		case r.queue.kind == backlogKind || r.queue.kind == bufferKind:
-			p.slots = append(p.slots, slot{queue: r.queue, rule: ch.rule, deadline: post.deadline, flags: flags})
+			p.entries = append(p.entries, plannedEntry{queue: r.queue, rule: dest.rule, deadline: pm.deadline, flags: flags})
 		default:
-			p.slots = append(p.slots, slot{queue: r.queue, deadline: post.deadline, flags: flags})
+			p.entries = append(p.entries, plannedEntry{queue: r.queue, deadline: pm.deadline, flags: flags})
 		}
 	}
-	if ch.rule == nil || m.ClearsRetained() {
+	if dest.rule == nil || m.ClearsRetained() {
 		return nil
 	}
-	post.unheard = !ch.consumed && policy.Or(ch.rule.DeadIfNoConsumers, false)
-	if policy.Or(ch.rule.History, 0) == 0 || p.broker.partition != hub {
+	pm.noConsumers = !dest.consumed && policy.Or(dest.rule.DeadIfNoConsumers, false)
+	if policy.Or(dest.rule.History, 0) == 0 || p.broker.partition != primary {
 		return nil
 	}
-	history := ch.queue.Load()
+	history := dest.queue.Load()
 	if history == nil {
 		var err error
-		if history, err = p.broker.history(ch.address.Name); err != nil {
+		if history, err = p.broker.history(dest.address.Name); err != nil {
 			return err
 		}
-		ch.queue.Store(history)
+		dest.queue.Store(history)
 	}
-	p.slots = append(p.slots, slot{queue: history, deadline: post.deadline, flags: entrylist.Flags(m.Guarantee)})
+	p.entries = append(p.entries, plannedEntry{queue: history, deadline: pm.deadline, flags: entrylist.Flags(m.Guarantee)})
 	return nil
 }
 
-// supersede leaves a retained slot, and a key in a history, to the last post that is meant for it.
+// supersede leaves a retained slot, and a key in a history, to the last planned message that is meant for it.
 func (p *plan) supersede() {
 	type place struct{ topic, key string } // no key is the retained slot
 	taken := make(map[place]bool)
@@ -297,13 +300,13 @@ func (p *plan) supersede() {
 		taken[at] = true
 		return free
 	}
-	for i := range slices.Backward(p.posts) {
-		post := &p.posts[i]
-		m, slots := post.message, p.slotsOf(post)
-		post.retain = post.retain && take(place{topic: m.To.Name})
-		for j := 0; m.Key != "" && j < len(slots); j++ {
-			if slots[j].queue.kind == historyKind && !take(place{m.To.Name, m.Key}) {
-				slots[j].queue = nil
+	for i := range slices.Backward(p.messages) {
+		pm := &p.messages[i]
+		m, entries := pm.message, p.entriesOf(pm)
+		pm.retain = pm.retain && take(place{topic: m.To.Name})
+		for j := 0; m.Key != "" && j < len(entries); j++ {
+			if entries[j].queue.kind == historyKind && !take(place{m.To.Name, m.Key}) {
+				entries[j].queue = nil
 			}
 		}
 	}

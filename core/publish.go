@@ -13,7 +13,7 @@ import (
 
 // work is what a client has done since its last Flush. It is pooled, so that an idle client holds none.
 type work struct {
-	errands
+	deferredWork
 	plan        plan
 	settlements []settlement
 	single      Tx // for Publish
@@ -23,8 +23,8 @@ type work struct {
 
 var works = sync.Pool{New: func() any { return new(work) }}
 
-// begin returns the work in progress. c.workMu is held.
-func (c *Client) begin() *work {
+// workLocked returns the work in progress.
+func (c *Client) workLocked() *work {
 	if c.work == nil {
 		c.work, _ = works.Get().(*work)
 		c.work.plan.recent = c.recent
@@ -40,17 +40,17 @@ func (c *Client) Publish(m *Message) error {
 		c.throttle(q, 1)
 	}
 	c.workMu.Lock()
-	w := c.begin()
-	ch, err := c.check(w, m)
+	w := c.workLocked()
+	dest, err := c.checkLocked(w, m)
 	switch {
 	case err != nil:
 	case c.parked.Load():
 		err = ErrBlocked
-	case ch.direct && !m.Retain && m.Due == 0 && (m.Guarantee == AtMostOnce || !c.overtakesElsewhere()):
-		c.broker.fanOut(ch, m, &w.errands)
+	case dest.direct && !m.Retain && m.Due == 0 && (m.Guarantee == AtMostOnce || !c.overtakesElsewhere()):
+		c.broker.fanOut(dest, m, &w.deferredWork)
 	default:
 		w.single.sends, w.single.visible = append(w.single.sends[:0], send{message: m}), true
-		err = c.commit(w, &w.single)
+		err = c.commitLocked(w, &w.single)
 		w.single.sends[0] = send{}
 	}
 	if err == nil {
@@ -83,14 +83,14 @@ func (c *Client) try(tx *Tx, behind bool) error {
 		c.throttle(q, len(tx.sends))
 	}
 	c.workMu.Lock()
-	w := c.begin()
+	w := c.workLocked()
 	if err := c.checkAll(w, tx); err != nil {
 		return c.published(w, err)
 	}
 	if behind {
 		return c.published(w, ErrBlocked)
 	}
-	err := c.commit(w, tx)
+	err := c.commitLocked(w, tx)
 	if err == nil {
 		w.countAll(tx)
 	}
@@ -101,8 +101,8 @@ func (c *Client) try(tx *Tx, behind bool) error {
 func (c *Client) checkAll(w *work, tx *Tx) error {
 	tx.keepSettlementsOf(c)
 	for i := range tx.sends {
-		if s := &tx.sends[i]; !s.aimed() {
-			if _, err := c.check(w, s.message); err != nil {
+		if s := &tx.sends[i]; !s.targeted() {
+			if _, err := c.checkLocked(w, s.message); err != nil {
 				return err
 			}
 		}
@@ -121,25 +121,25 @@ func (w *work) count(m *Message) {
 	w.bytes += int64(len(m.Body))
 }
 
-// check reports why the client may not publish m at all. c.workMu is held.
-func (c *Client) check(w *work, m *Message) (*channel, error) {
+// checkLocked reports why the client may not publish m at all.
+func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 	b := c.broker
-	ch := c.permitted
-	if ch == nil || ch.address != m.To || !b.topics.current(ch) {
+	dest := c.permitted
+	if dest == nil || dest.address != m.To || !b.topics.current(dest) {
 		// The permission comes before the lookup, which would list the topic as lately used.
 		generation := b.topics.generation.Load()
 		err := c.authorize(ActionPublish, m.To)
 		if err != nil {
 			return nil, cmp.Or(m.To.Check(), err)
 		}
-		if ch, err = w.plan.lookUp(b, m.To); err != nil {
+		if dest, err = w.plan.lookUp(b, m.To); err != nil {
 			return nil, err
 		}
-		if ch.generation == generation { // or the permission may be older than the channel
-			c.permitted = ch
+		if dest.generation == generation { // or the permission may be older than the channel
+			c.permitted = dest
 		}
 	}
-	return ch, c.checkContent(m, &ch.rules.Limits)
+	return dest, c.checkContent(m, &dest.rules.Limits)
 }
 
 // CheckPublish reports why the client could not publish m as things are now, however much room there is. It changes nothing.
@@ -167,15 +167,15 @@ func (c *Client) checkContent(m *Message, limits *Limits) error {
 	return limits.CheckMessage(m)
 }
 
-func (c *Client) commit(w *work, tx *Tx) error {
+func (c *Client) commitLocked(w *work, tx *Tx) error {
 	b := c.broker
-	c.catchUp(w) // earlier acks make room first
-	ordered := b.mesh != nil && tx.lasts()
+	c.applyWorkLocked(w) // earlier acks make room first
+	ordered := b.cluster != nil && tx.lasts()
 	if ordered && c.overtakesElsewhere() {
 		return errElsewhere
 	}
-	err := w.plan.commit(b, tx, tx.urgency, &w.errands)
-	c.catchUp(w)
+	err := w.plan.commit(b, tx, tx.mode, &w.deferredWork)
+	c.applyWorkLocked(w)
 	if ordered && err == nil && len(tx.sends) > 0 {
 		c.unsynced.Store(uint32(only(b.partition)))
 	}
@@ -205,19 +205,19 @@ func (c *Client) countRefusal() {
 	c.broker.refused.Add(1)
 }
 
-// catchUp applies the client's acks and does its errands, all but waking writers. c.workMu is held.
-func (c *Client) catchUp(w *work) {
+// applyWorkLocked applies the client's acks and does its deferred work, all but waking writers.
+func (c *Client) applyWorkLocked(w *work) {
 	if len(w.settlements) > 0 {
-		settleAll(w.settlements, &w.errands)
+		settleAll(w.settlements, &w.deferredWork)
 		clear(w.settlements)
 		w.settlements = w.settlements[:0]
 	}
-	c.broker.catchUp(&w.errands)
+	c.broker.runDeferred(&w.deferredWork)
 	c.await(w.seq)
 }
 
 // Flush applies acks and wakes the writers that have work, each once. Publish,
-// Commit, Ack, Cancel, Reject and Confirm all need it: call it when the read
+// Commit, Ack, Requeue, Reject and Confirm all need it: call it when the read
 // buffer is spent, and after such a call from any other goroutine.
 func (c *Client) Flush() {
 	c.workMu.Lock()
@@ -226,8 +226,8 @@ func (c *Client) Flush() {
 	if w == nil {
 		return
 	}
-	c.catchUp(w)
-	c.broker.finish(&w.errands)
+	c.applyWorkLocked(w)
+	c.broker.finish(&w.deferredWork)
 	if w.messages > 0 {
 		c.received.Add(w.messages)
 		c.traffic.received.Add(w.messages)
@@ -238,10 +238,10 @@ func (c *Client) Flush() {
 	works.Put(w)
 }
 
-// conclude finishes errands that were run for the client outside its work.
-func (c *Client) conclude(e *errands) {
-	c.broker.finish(e)
-	c.await(e.seq)
+// finishDeferred finishes deferred work that were run for the client outside its work.
+func (c *Client) finishDeferred(later *deferredWork) {
+	c.broker.finish(later)
+	c.await(later.seq)
 }
 
 // await makes the client's next confirmation wait for t.
@@ -291,8 +291,8 @@ func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient 
 		return refusalOf(err)
 	}
 	if errors.Is(err, ErrBlocked) {
-		_, err = c.persevere(ctx, []*Tx{tx}, b.blockDeadline(), true)
-		c.setStuck(false)
+		_, err = c.retry(ctx, []*Tx{tx}, b.blockDeadline(), true)
+		c.setBlocked(false)
 	}
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ func TestPurgeSparesUnackedMessage(t *testing.T) {
 		got := p.expect("acked", "nacked", "rejected", "lost")
 		equal(t, "the report", r.purgeQueue(t, "jobs", purge.Options{User: core.Identity{Name: "ops"}}), purge.Report{Purged: 2, Unacked: 4})
 		p.settle(p.Ack, got[0])
-		p.settle(p.Cancel, got[1])
+		p.settle(p.Requeue, got[1])
 		p.settle(p.Reject, got[2])
 		r.publish(jobs, "after")
 		pass(time.Minute)
@@ -41,7 +41,7 @@ func TestPurgeSparesUnackedMessage(t *testing.T) {
 	})
 }
 
-func TestPurgeReachesIntoTheOutbox(t *testing.T) {
+func TestPurgeReachesIntoTheSendQueue(t *testing.T) {
 	for name, o := range map[string]purge.Options{"fence": {}, "selector": {Selector: "TRUE"}} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, core.Settings{}, func(t *testing.T, r *rig) {

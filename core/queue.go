@@ -21,7 +21,7 @@ const (
 	logKind     queueKind = "log"     // likewise, for a filter
 	delayKind   queueKind = "delay"
 	bufferKind  queueKind = "buffer" // one consumer's, so that it can ack without a backlog
-	outboxKind  queueKind = "outbox" // the parcels for the partition that it is named after
+	outboxKind  queueKind = "outbox" // the outbox records for the partition that it is named after
 )
 
 // A Queue holds what nobody has taken yet. Each of its messages is ready,
@@ -34,58 +34,60 @@ type Queue struct {
 	durable    bool
 	skipAbsent bool
 	autoDelete bool
-	buffer     *buffer // bounds a queue of bufferKind
-	mirror     *mirror // set if it only stands for another partition's
+	buffer     *buffer      // bounds a queue of bufferKind
+	remote     *remoteQueue // set if it only stands for another partition's
 	subscriber subscriber
 	table      Table
 	left       wakeup.Signal // fires when a message leaves
 
-	mu          sync.Mutex
-	policy      policy.Queue
-	owner       string // the user whose backlog it is
-	ownerMethod LoginMethod
-	keep        int64             // how many lines a log has
-	keys        map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
-	lanes       []*lane           // by falling priority
-	ready       int64
-	delayed     int64
-	dues        dueHeap
-	held        heldMessages
-	doubt       redeliveryDoubt
-	replays     *replays    // nil unless a subscription is still owed retained messages
-	pinned      []*Delivery // unacked, and waiting for their consumer to return
-	router      router
-	ledger      ledger
-	excused     int64        // deliveries whose acks wait for their clients' earlier publishes; the ledger leaves them out
-	reserved    tally        // room that exchanges hold
-	unclaimed   partitionSet // those that do not need a backlog that lasts while it is claimed
-	fence       uint64       // ids up to this one are purged
-	purge       PurgeRecord
-	dying       *sync.WaitGroup // counts deaths on their way to a dead store
-	alarm       *time.Timer
-	alarmAt     Instant
-	ticking     bool // the alarm is set again only when the tick is over
-	purging     int  // purges under way; nothing is offered meanwhile
-	deleted     bool
+	mu             sync.Mutex
+	policy         policy.Queue
+	owner          string // the user whose backlog it is
+	ownerMethod    LoginMethod
+	keep           int64             // how many lines a log has
+	keys           map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
+	subqueues      []*subqueue       // by falling priority
+	ready          int64
+	delayed        int64
+	dues           dueHeap
+	held           heldMessages
+	redelivery     redeliveryState
+	replays        *replays    // nil unless a subscription is still owed retained messages
+	pinned         []*Delivery // unacked, and waiting for their consumer to return
+	router         router
+	usage          queueUsage
+	pendingAcks    int64        // deliveries whose acks wait for their clients' earlier publishes; the usage leaves them out
+	reserved       amount       // room that two-phase commits hold
+	unclaimed      partitionSet // those that do not need a backlog that lasts while it is claimed
+	fence          uint64       // ids up to this one are purged
+	purge          PurgeRecord
+	pendingLetters *sync.WaitGroup // counts dead entries on their way to a dead store
+	timer          *time.Timer
+	timerAt        Instant
+	ticking        bool // the timer is set again only when the tick is over
+	purging        int  // purges under way; nothing is offered meanwhile
+	deleted        bool
 
 	enqueued, acked, purged, dead, dropped int64
 	recovered                              int64
 	leaving                                int64 // count as ready until it is known whether the dead store takes them
 }
 
-// A class is what entries must share to stand in one lane.
+// A class is what entries must share to stand in one subqueue.
 type class struct {
 	rule     *policy.TopicRule
 	priority int8
 }
 
-// A lane is the part of a queue that is of one class. Most queues have one.
-type lane struct {
+// A subqueue is the part of a queue that is of one class. Most queues have one.
+type subqueue struct {
 	class
 	ready, delayed, held entrylist.List
 }
 
-func (l *lane) lists() [3]*entrylist.List { return [...]*entrylist.List{&l.ready, &l.delayed, &l.held} }
+func (l *subqueue) lists() [3]*entrylist.List {
+	return [...]*entrylist.List{&l.ready, &l.delayed, &l.held}
+}
 
 // QueueStats account for a queue since the broker started:
 // Enqueued = Ready + Delayed + Unacked + Acked + Purged + Dead + Dropped.
@@ -126,27 +128,27 @@ func (q *Queue) Stats() QueueStats {
 	held := q.held.count + q.held.retrying
 	return QueueStats{
 		Name: q.name, Ready: q.ready + q.leaving, Delayed: q.delayed + held, Held: held,
-		Unacked: q.ledger.total.count + q.excused - q.ready - q.delayed - q.held.count,
-		Bytes:   q.ledger.total.bytes, Consumers: int64(len(q.router.consumers)),
+		Unacked: q.usage.total.count + q.pendingAcks - q.ready - q.delayed - q.held.count,
+		Bytes:   q.usage.total.bytes, Consumers: int64(len(q.router.consumers)),
 		Enqueued: q.enqueued, Acked: q.acked, Purged: q.purged, Dead: q.dead, Dropped: q.dropped,
 		Recovered: q.recovered, LastPurge: q.purge,
 	}
 }
 
-// archive reports whether the queue is only ever read, never consumed.
-func (q *Queue) archive() bool { return q.kind == historyKind || q.kind == logKind }
+// isArchive reports whether the queue is only ever read, never consumed.
+func (q *Queue) isArchive() bool { return q.kind == historyKind || q.kind == logKind }
 
-// locked runs step under the queue's lock, and then its errands.
-func (q *Queue) locked(step func(e *errands)) {
-	var e errands
+// withLock runs step under the queue's lock, and then its deferred work.
+func (q *Queue) withLock(step func(later *deferredWork)) {
+	var later deferredWork
 	q.mu.Lock()
-	step(&e)
+	step(&later)
 	q.mu.Unlock()
-	q.broker.finish(&e)
+	q.broker.finish(&later)
 }
 
-// currentPolicy works out the queue's policy from the rules. q.mu is held, or q is new.
-func (q *Queue) currentPolicy() policy.Queue {
+// currentPolicyLocked works out the queue's policy from the rules. q.mu is held, or q is new.
+func (q *Queue) currentPolicyLocked() policy.Queue {
 	rules := q.broker.rules.Load()
 	switch q.kind {
 	case historyKind:
@@ -162,29 +164,28 @@ func (q *Queue) currentPolicy() policy.Queue {
 
 // refresh applies the current rules.
 func (q *Queue) refresh() {
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		before := q.policy.Router
-		if q.policy = q.currentPolicy(); q.policy.Router != before {
+		q.policy = q.currentPolicyLocked()
+		if q.policy.Router != before {
 			q.router.rewind()
 		}
-		q.trim(nil, e)
-		q.retryHeldLocked(e)
-		q.dispatch(e)
+		q.trimLocked(nil, later)
+		q.retryHeldLocked(later)
+		q.dispatchLocked(later)
 	})
 	if !q.autoDelete { // or its end would need the lock that the caller holds
 		q.deleteIfSpent()
 	}
 }
 
-// The methods below need q.mu.
-
-func (q *Queue) lane(c class) *lane {
-	for _, l := range q.lanes {
+func (q *Queue) subqueueLocked(c class) *subqueue {
+	for _, l := range q.subqueues {
 		if l.class == c {
 			return l
 		}
 	}
-	q.lanes = slices.DeleteFunc(q.lanes, func(l *lane) bool {
+	q.subqueues = slices.DeleteFunc(q.subqueues, func(l *subqueue) bool {
 		empty := l.ready.Len()+l.delayed.Len()+l.held.Len() == 0
 		if empty {
 			q.router.forget(l)
@@ -192,46 +193,46 @@ func (q *Queue) lane(c class) *lane {
 		return empty
 	})
 	at := 0
-	for at < len(q.lanes) && q.lanes[at].priority >= c.priority {
+	for at < len(q.subqueues) && q.subqueues[at].priority >= c.priority {
 		at++
 	}
-	q.lanes = slices.Insert(q.lanes, at, &lane{class: c})
-	return q.lanes[at]
+	q.subqueues = slices.Insert(q.subqueues, at, &subqueue{class: c})
+	return q.subqueues[at]
 }
 
-// wantsAtHand reports whether a new message that is on disk should stay in memory too.
+// keepsInMemoryLocked reports whether a new message that is on disk should stay in memory too.
 // None does for an absent device: its entries can then be packed, and a fleet has many.
-func (q *Queue) wantsAtHand(windowBytes int64) bool {
-	return q.ledger.total.bytes < windowBytes && (q.kind != backlogKind || len(q.router.consumers) > 0)
+func (q *Queue) keepsInMemoryLocked(windowBytes int64) bool {
+	return q.usage.total.bytes < windowBytes && (q.kind != backlogKind || len(q.router.consumers) > 0)
 }
 
-// admit counts a new entry, which the caller then places.
-func (q *Queue) admit(c class, en *entrylist.Entry, e *errands) {
+// admitLocked counts a new entry, which the caller then places.
+func (q *Queue) admitLocked(c class, en *entrylist.Entry, later *deferredWork) {
 	q.enqueued++
-	q.ledger.add(c.rule, en, +1)
+	q.usage.add(c.rule, en, +1)
 	if q.buffer != nil {
-		q.buffer.fill(int64(en.Size)+message.Overhead, e)
+		q.buffer.fill(int64(en.Size)+message.Overhead, later)
 	}
 }
 
-// place puts an entry in line: ready, or delayed until due.
-func (q *Queue) place(c class, en entrylist.Entry, due Instant, e *errands) {
-	l := q.lane(c)
-	if due != 0 && due > e.time() {
+// placeLocked puts an entry in line: ready, or delayed until due.
+func (q *Queue) placeLocked(c class, en entrylist.Entry, due Instant, later *deferredWork) {
+	l := q.subqueueLocked(c)
+	if due != 0 && due > later.time() {
 		l.delayed.Insert(en)
 		q.delayed++
-		q.schedule(l, en.ID, due)
+		q.scheduleLocked(l, en.ID, due)
 	} else {
 		l.ready.Insert(en)
 		q.ready++
 		q.router.reconsider(l, en.ID)
 	}
-	q.expireAt(en.Deadline)
+	q.expireAtLocked(en.Deadline)
 }
 
-// find returns a waiting entry.
-func (q *Queue) find(id uint64) (class, entrylist.Entry, bool) {
-	for _, l := range q.lanes {
+// findLocked returns a waiting entry.
+func (q *Queue) findLocked(id uint64) (class, entrylist.Entry, bool) {
+	for _, l := range q.subqueues {
 		for _, list := range l.lists() {
 			if en, ok := list.After(id - 1); ok && en.ID == id {
 				return l.class, en, true
@@ -241,9 +242,9 @@ func (q *Queue) find(id uint64) (class, entrylist.Entry, bool) {
 	return class{}, entrylist.Entry{}, false
 }
 
-// take removes a waiting entry from its line. The caller ends it.
-func (q *Queue) take(id uint64) (class, entrylist.Entry, bool) {
-	for _, l := range q.lanes {
+// takeLocked removes a waiting entry from its list. The caller ends it.
+func (q *Queue) takeLocked(id uint64) (class, entrylist.Entry, bool) {
+	for _, l := range q.subqueues {
 		if en, ok := l.ready.Remove(id); ok {
 			q.ready--
 			return l.class, en, true
@@ -260,24 +261,24 @@ func (q *Queue) take(id uint64) (class, entrylist.Entry, bool) {
 	return class{}, entrylist.Entry{}, false
 }
 
-// leave takes an entry that is in no line out of the accounts.
-func (q *Queue) leave(c class, en *entrylist.Entry) {
-	q.ledger.add(c.rule, en, -1)
+// leaveLocked takes an entry that is in no list out of the accounts.
+func (q *Queue) leaveLocked(c class, en *entrylist.Entry) {
+	q.usage.add(c.rule, en, -1)
 	if q.buffer != nil {
 		q.buffer.empty(int64(en.Size) + message.Overhead)
 	}
 	q.left.Fire()
 }
 
-// discard ends an entry that is in no line. The caller counts it.
-func (q *Queue) discard(c class, en *entrylist.Entry, e *errands) {
-	q.leave(c, en)
-	q.broker.forget(q.id, en, e)
+// discardLocked ends an entry that is in no list. The caller counts it.
+func (q *Queue) discardLocked(c class, en *entrylist.Entry, later *deferredWork) {
+	q.leaveLocked(c, en)
+	q.broker.forget(q.id, en, later)
 }
 
 // forget releases an entry's record and its message.
-func (b *Broker) forget(queue uint64, en *entrylist.Entry, e *errands) {
-	e.change(en.Flags, Change{ID: en.ID, Hold: Hold{Queue: queue}, Release: true})
+func (b *Broker) forget(queue uint64, en *entrylist.Entry, later *deferredWork) {
+	later.change(en.Flags, Change{ID: en.ID, Hold: Hold{Queue: queue}, Release: true})
 	if en.Message != nil {
 		b.memory.Release(en.Message)
 	}

@@ -60,7 +60,7 @@ func TestSelectorSkipsToWhatItWantsInADeepQueue(t *testing.T) {
 		p := r.connect("")
 		p.consume("jobs", core.ConsumerOptions{AckAll: true, Selector: "colour = 'red'"})
 		pass(time.Millisecond)
-		p.settle(p.Cancel, p.expect("red")...)
+		p.settle(p.Requeue, p.expect("red")...)
 		p.expect("red")
 		equal(t, "ready", r.stats("jobs").Ready, 3000)
 	})
@@ -93,12 +93,12 @@ func TestDelayedMessageWaitsAcrossARestart(t *testing.T) {
 	})
 }
 
-func TestCancelledMessageReturnsToItsPlace(t *testing.T) {
+func TestRequeuedMessageReturnsToItsPlace(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
 		r.publish(jobs, "1", "2", "3")
 		p := r.connect("")
 		p.consume("jobs", core.ConsumerOptions{AckAll: true, Prefetch: 2})
-		p.settle(p.Cancel, p.expect("1", "2")[1])
+		p.settle(p.Requeue, p.expect("1", "2")[1])
 		equal(t, "redelivered", p.expect("2")[0].redelivered, true)
 	})
 }
@@ -110,7 +110,7 @@ func TestRepeatedOrForeignAckChangesNothing(t *testing.T) {
 		p.consume("jobs", acking)
 		first := p.expect("1")
 		stranger.settle(stranger.Ack, first...)
-		p.settle(p.Cancel, first...)
+		p.settle(p.Requeue, first...)
 		p.expect("1")
 		p.settle(p.Ack, first...)
 		equal(t, "unacked", r.stats("jobs").Unacked, 1)
@@ -146,7 +146,7 @@ func TestRetryBacksOff(t *testing.T) {
 		p := r.connect("")
 		p.consume("jobs", acking)
 		for _, delay := range []time.Duration{time.Second, 2 * time.Second, 3 * time.Second} {
-			p.settle(p.Cancel, p.expect("a")...)
+			p.settle(p.Requeue, p.expect("a")...)
 			pass(delay - time.Millisecond)
 			p.expect()
 			pass(time.Millisecond)

@@ -109,10 +109,10 @@ func (b *Broker) connectionsHere(_ caller, arriving ClientInfo) (int64, error) {
 
 // connectionsElsewhere counts the user's connections to the other partitions, if they are limited.
 func (b *Broker) connectionsElsewhere(arriving ClientInfo) (n int64) {
-	if b.mesh == nil || limitsOf(b.rules.Load(), arriving).Connections == 0 {
+	if b.cluster == nil || limitsOf(b.rules.Load(), arriving).Connections == 0 {
 		return 0
 	}
-	counts, _ := countingConnections.poll(b, b.mesh.others(), arriving) // a partition that is down has none
+	counts, _ := countingConnections.poll(b, b.cluster.others(), arriving) // a partition that is down has none
 	for _, count := range counts {
 		n += count
 	}

@@ -41,7 +41,7 @@ type queueRecord struct {
 	Purge       PurgeRecord  `json:"purge,omitzero"`
 	Unclaimed   partitionSet `json:"unclaimed,omitempty"`
 	Consumed    bool         `json:"consumed,omitempty"`
-	Doubt       uint64       `json:"doubt,omitempty"` // redeliveryDoubt.upTo
+	Doubt       uint64       `json:"doubt,omitempty"` // redeliveryState.upTo
 
 	autoDelete bool // such a queue is never stored
 }
@@ -73,14 +73,14 @@ func parseRule(value []byte) (Rule, error) {
 	return r, err
 }
 
-// save writes a durable queue's record. q.mu is held, or q is new.
-func (q *Queue) save() journal.Seq {
+// saveLocked writes a durable queue's record. q.mu is held, or q is new.
+func (q *Queue) saveLocked() journal.Seq {
 	if !q.durable || q.deleted {
 		return 0
 	}
 	return q.broker.store.Write(nil, stateRecord(queueKey(q.id), queueRecord{
 		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep,
-		Fence: q.fence, Purge: q.purge, Unclaimed: q.unclaimed, Consumed: q.doubt.consumed, Doubt: q.doubt.upTo,
+		Fence: q.fence, Purge: q.purge, Unclaimed: q.unclaimed, Consumed: q.redelivery.consumed, Doubt: q.redelivery.upTo,
 	}))
 }
 

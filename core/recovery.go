@@ -20,7 +20,7 @@ type recovery struct {
 	orphans  []State                    // records of queues that were deleted
 	unwanted map[uint64]*entrylist.List // holds to release, by queue id
 	highest  uint64
-	errands  errands
+	errands  deferredWork
 
 	topic string // of the last message, and its rule
 	rule  *policy.TopicRule
@@ -60,17 +60,17 @@ func (b *Broker) recover(purge bool) error {
 	if q := b.queues[policy.DelayQueue]; q != nil {
 		b.spawn(q.publishWhenDue)
 	}
-	if b.mesh != nil {
-		b.mesh.openOutboxes()
+	if b.cluster != nil {
+		b.cluster.openOutboxes()
 	}
 	return nil
 }
 
 // resume takes up what a queue was in the middle of.
 func (r *recovery) resume(q *Queue) error {
-	if q.doubt.consumed {
-		q.doubt = redeliveryDoubt{upTo: r.highest}
-		q.save()
+	if q.redelivery.consumed {
+		q.redelivery = redeliveryState{upTo: r.highest}
+		q.saveLocked()
 	}
 	highest, err := q.restoreReplays()
 	r.highest = max(r.highest, highest)
@@ -109,7 +109,7 @@ func (r *recovery) readRecord(pass int, record State) error {
 	case kind == ruleRecords || kind == queueRecords || pass < 2:
 		return nil
 	case kind == receiptRecords:
-		p, err := r.broker.mesh.peerNamed(rest)
+		p, err := r.broker.cluster.peerNamed(rest)
 		if err == nil {
 			p.received, err = strconv.ParseUint(string(record.Value), 10, 64)
 		}
@@ -159,10 +159,10 @@ func (r *recovery) readQueue(decimal string, value []byte) error {
 	r.queues[id] = r.broker.newQueue(id, record, true)
 	r.highest = max(r.highest, id, record.Fence, record.Doubt)
 	if record.Kind != outboxKind {
-		r.broker.list(r.queues[id])
+		r.broker.listLocked(r.queues[id])
 		return nil
 	}
-	p, err := r.broker.mesh.peerNamed(record.Name)
+	p, err := r.broker.cluster.peerNamed(record.Name)
 	if err == nil {
 		p.outbox = r.queues[id]
 	}
@@ -179,7 +179,7 @@ func (r *recovery) readSubscription(q *Queue, key string, value []byte) error {
 		return err
 	}
 	s.Key = key // JSON would have altered a key that is not UTF-8
-	r.broker.topics.add(s)
+	r.broker.topics.addLocked(s)
 	return nil
 }
 
@@ -192,7 +192,7 @@ func (r *recovery) readMessage(s *Summary) {
 		}
 		switch q := r.queues[h.Queue]; {
 		case h.Queue == retainedHolder && !r.purge:
-			r.broker.retained.put(s.Topic, en)
+			r.broker.retained.putLocked(s.Topic, en)
 		case q != nil && (h.Pin != 0 || !r.purge && s.ID > q.fence && !en.Flags.Has(entrylist.Volatile)):
 			r.restore(q, s, h, en)
 		default:
@@ -218,18 +218,18 @@ func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entrylist.Entry) {
 		}
 		c.rule = r.rule
 	}
-	if q.doubt.consumed || en.ID <= q.doubt.upTo {
+	if q.redelivery.consumed || en.ID <= q.redelivery.upTo {
 		en.Flags |= entrylist.Delivered
 	}
-	q.admit(c, &en, &r.errands)
+	q.admitLocked(c, &en, &r.errands)
 	q.recovered++
 	switch {
 	case h.Pin != 0:
-		q.keepPinned(c, en, h.Pin)
+		q.keepPinnedLocked(c, en, h.Pin)
 	case en.Flags.Has(entrylist.FailureFlags):
 		q.placeHeldLocked(c, en)
 		q.held.retryAt = Now() // it may have lacked only the time to write its letter
 	default:
-		q.place(c, en, h.Due, &r.errands)
+		q.placeLocked(c, en, h.Due, &r.errands)
 	}
 }

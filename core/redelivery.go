@@ -9,13 +9,13 @@ import (
 )
 
 // consumerLinger is how long a queue still counts as consumed after a stopped consumer has
-// settled its last delivery. By then the marks of what came back are written.
+// settled its last delivery. By then the flags of what came back are written.
 const consumerLinger = time.Second
 
 // Nothing is stored when a message goes out, so after a crash the broker cannot tell which did.
 // A durable queue stores only whether it is being consumed. If it was at the crash,
 // all that it held then is marked as redelivered. The queue's lock guards this.
-type redeliveryDoubt struct {
+type redeliveryState struct {
 	consumed bool
 	since    uint64      // messages up to this id were stored before consumed was,
 	seq      journal.Seq // so they go out only once this is synced
@@ -24,54 +24,54 @@ type redeliveryDoubt struct {
 }
 
 func (q *Queue) noteConsumerLocked() {
-	q.doubt.idleAt = 0
-	if q.durable && !q.doubt.consumed && q.kind != outboxKind {
-		q.doubt.consumed, q.doubt.since = true, q.broker.ids.Load()
-		q.doubt.seq = q.save()
+	q.redelivery.idleAt = 0
+	if q.durable && !q.redelivery.consumed && q.kind != outboxKind {
+		q.redelivery.consumed, q.redelivery.since = true, q.broker.ids.Load()
+		q.redelivery.seq = q.saveLocked()
 	}
 }
 
 func (q *Queue) noteConsumerLeftLocked() {
-	if q.doubt.consumed && q.idleLocked() && !q.deleted {
-		q.doubt.idleAt = Now()
-		q.wakeAt(q.doubt.idleAt.Add(consumerLinger))
+	if q.redelivery.consumed && q.idleLocked() && !q.deleted {
+		q.redelivery.idleAt = Now()
+		q.wakeAtLocked(q.redelivery.idleAt.Add(consumerLinger))
 	}
 }
 
 // saveLeavingLocked stores at once what a consumer's end has changed. e must be part of no transaction.
-func (q *Queue) saveLeavingLocked(e *errands) {
+func (q *Queue) saveLeavingLocked(later *deferredWork) {
 	q.saveReplaysLocked()
-	if q.doubt.idleAt != 0 {
-		q.broker.writeChanges(e) // the marks of what came back
-		q.endDoubtLocked(math.MaxInt64)
+	if q.redelivery.idleAt != 0 {
+		q.broker.writeChanges(later) // the flags of what came back
+		q.noteIdleLocked(math.MaxInt64)
 	}
 }
 
 func (q *Queue) idleLocked() bool { return len(q.router.consumers)+len(q.router.stopped) == 0 }
 
-// endDoubtLocked stores that the queue is no longer consumed, if that has been so for long enough.
-func (q *Queue) endDoubtLocked(now Instant) {
-	switch due := q.doubt.idleAt.Add(consumerLinger); {
-	case q.doubt.idleAt == 0:
+// noteIdleLocked stores that the queue is no longer consumed, if that has been so for long enough.
+func (q *Queue) noteIdleLocked(now Instant) {
+	switch due := q.redelivery.idleAt.Add(consumerLinger); {
+	case q.redelivery.idleAt == 0:
 	case due.Passed(now):
-		q.doubt.consumed, q.doubt.idleAt = false, 0
-		q.save()
+		q.redelivery.consumed, q.redelivery.idleAt = false, 0
+		q.saveLocked()
 	default:
-		q.wakeAt(due)
+		q.wakeAtLocked(due)
 	}
 }
 
-// endDoubts is for an orderly stop, once all that was unacked has come back.
-func (b *Broker) endDoubts() {
+// noteAllIdle is for an orderly stop, once all that was unacked has come back.
+func (b *Broker) noteAllIdle() {
 	for _, q := range b.everyQueue() {
 		q.mu.Lock()
-		q.endDoubtLocked(math.MaxInt64)
+		q.noteIdleLocked(math.MaxInt64)
 		q.mu.Unlock()
 	}
 }
 
 // seqFor returns what must be synced before an entry goes out.
-func (d *redeliveryDoubt) seqFor(en *entrylist.Entry) journal.Seq {
+func (d *redeliveryState) seqFor(en *entrylist.Entry) journal.Seq {
 	if en.ID <= d.since {
 		return d.seq
 	}

@@ -45,15 +45,15 @@ func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
 		skipAbsent: r.SkipAbsent, keep: r.Keep, fence: r.Fence, purge: r.Purge, unclaimed: r.Unclaimed, autoDelete: r.autoDelete,
 	}
-	q.doubt = redeliveryDoubt{consumed: r.Consumed, upTo: r.Doubt}
+	q.redelivery = redeliveryState{consumed: r.Consumed, upTo: r.Doubt}
 	q.subscriber = subscriber{id: id, queue: q, passive: q.kind == logKind}
 	q.table = Table{broker: b, queue: id, durable: durable}
-	q.policy = q.currentPolicy()
+	q.policy = q.currentPolicyLocked()
 	return q
 }
 
-// lookUp returns the queue that a record would describe. b.mu is held.
-func (b *Broker) lookUp(r queueRecord) *Queue {
+// lookUpLocked returns the queue that a record would describe.
+func (b *Broker) lookUpLocked(r queueRecord) *Queue {
 	switch r.Kind {
 	case historyKind:
 		q, _ := b.histories.Get(r.Name)
@@ -65,8 +65,8 @@ func (b *Broker) lookUp(r queueRecord) *Queue {
 	}
 }
 
-// list makes q known by its name. b.mu is held.
-func (b *Broker) list(q *Queue) {
+// listLocked makes q known by its name.
+func (b *Broker) listLocked(q *Queue) {
 	b.listed++
 	switch q.kind {
 	case historyKind:
@@ -78,8 +78,8 @@ func (b *Broker) list(q *Queue) {
 	}
 }
 
-// unlist reverses list. b.mu is held.
-func (b *Broker) unlist(q *Queue) {
+// unlistLocked reverses list.
+func (b *Broker) unlistLocked(q *Queue) {
 	switch q.kind {
 	case bufferKind:
 		return
@@ -97,7 +97,7 @@ func (b *Broker) unlist(q *Queue) {
 func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if q := b.lookUp(r); q != nil {
+	if q := b.lookUpLocked(r); q != nil {
 		return q, true, nil
 	}
 	// A limit must not turn dead letters into losses.
@@ -106,8 +106,8 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 		return nil, false, fault.LimitReached("limits.queues", limit)
 	}
 	q = b.newQueue(b.nextID(), r, durable)
-	q.save()
-	b.list(q)
+	q.saveLocked()
+	b.listLocked(q)
 	return q, false, nil
 }
 
@@ -195,7 +195,7 @@ func (q *Queue) setOwner(user Identity) {
 	defer q.mu.Unlock()
 	if q.owner != user.Name || q.ownerMethod != user.Method {
 		q.owner, q.ownerMethod = user.Name, user.Method
-		q.save()
+		q.saveLocked()
 	}
 }
 
@@ -257,7 +257,7 @@ func (q *Queue) Delete() { q.deleteIf(func() bool { return true }) }
 func (q *Queue) deleteIfSpent() {
 	switch {
 	case q.kind == historyKind:
-		q.deleteIf(func() bool { return q.ledger.total.count == 0 || q.policy.MaxMessages == 0 })
+		q.deleteIf(func() bool { return q.usage.total.count == 0 || q.policy.MaxMessages == 0 })
 	case q.autoDelete:
 		q.deleteIf(func() bool { return len(q.router.consumers) == 0 })
 	}
@@ -266,25 +266,26 @@ func (q *Queue) deleteIfSpent() {
 // deleteIf asks its condition under the queue's lock.
 func (q *Queue) deleteIf(condition func() bool) {
 	b := q.broker
-	var e errands
+	var later deferredWork
 	b.mu.Lock()
 	q.mu.Lock()
 	deleting := !q.deleted && condition()
 	address, declared := QueueAddress(q.name), false
 	if deleting {
 		q.deleted, q.fence = true, math.MaxUint64
-		b.unlist(q)
+		b.unlistLocked(q)
 		var records []State
 		if q.durable {
 			records = append(records, State{Key: queueKey(q.id)})
 		}
 		// The rule ends under b.mu too, or a new queue of that name could start with it.
-		if _, declared = b.Declared(address); declared && !q.archive() && q.kind != bufferKind {
+		_, declared = b.Declared(address)
+		if declared && !q.isArchive() && q.kind != bufferKind {
 			b.rules.Load().Declared.Set(address, nil)
 			records = append(records, State{Key: ruleKey(address)})
 		}
 		b.store.Write(nil, records...)
-		q.empty(&e)
+		q.emptyLocked(&later)
 	}
 	consumers := slices.Clone(q.router.consumers)
 	q.mu.Unlock()
@@ -292,7 +293,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 	if !deleting {
 		return
 	}
-	b.finish(&e)
+	b.finish(&later)
 
 	// Should a crash come first, recovery deletes these records as orphans.
 	for _, key := range b.topics.close(&q.subscriber) {
@@ -301,7 +302,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 		}
 	}
 	q.table.close()
-	if declared && !q.archive() && q.kind != bufferKind {
+	if declared && !q.isArchive() && q.kind != bufferKind {
 		b.undeclare(address)
 	}
 	for _, k := range consumers {
@@ -309,13 +310,13 @@ func (q *Queue) deleteIf(condition func() bool) {
 	}
 }
 
-// empty lets go of all that a deleted queue holds but has not sent. q.mu is held.
-func (q *Queue) empty(e *errands) {
+// emptyLocked lets go of all that a deleted queue holds but has not sent.
+func (q *Queue) emptyLocked(later *deferredWork) {
 	for _, d := range q.pinned {
 		q.purged++
-		q.discard(d.class, &d.entry, e)
+		q.discardLocked(d.class, &d.entry, later)
 	}
 	q.pinned = nil
-	q.detach(e)
-	q.stopAlarm()
+	q.detachLocked(later)
+	q.stopTimerLocked()
 }

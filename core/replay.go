@@ -30,7 +30,7 @@ type replay struct {
 	subscription *subscription
 
 	cursor   retainedCursor
-	watch    *watch      // nil in partition 0
+	live     *liveTopics // nil in partition 0
 	ready    []*replayed // oldest first
 	unacked  int
 	fetching bool
@@ -61,7 +61,7 @@ type replays struct {
 
 // beginReplay holds back what is published from now on. Follow it with start or cancel.
 // It returns nil if the subscriber has ended.
-func (b *Broker) beginReplay(s *subscription, e *errands) *replay {
+func (b *Broker) beginReplay(s *subscription, later *deferredWork) *replay {
 	b.topics.mu.Lock()
 	q := s.owner.queue
 	if q == nil && !s.owner.closed {
@@ -76,32 +76,32 @@ func (b *Broker) beginReplay(s *subscription, e *errands) *replay {
 	if q.deleted {
 		return nil
 	}
-	q.cancelReplayLocked(s.Key, e)
+	q.cancelReplayLocked(s.Key, later)
 	r := &replay{queue: q, subscription: s, cursor: retainedCursor{Filter: s.Filter}, fetching: true}
 	r.Position = b.nextID()
-	if b.partition == hub {
+	if b.partition == primary {
 		r.cursor.UpTo = r.Position
 	}
-	r.enlistLocked(e)
+	r.enlistLocked(later)
 	r.saveLocked()
 	return r
 }
 
-func (r *replay) enlistLocked(e *errands) {
+func (r *replay) enlistLocked(later *deferredWork) {
 	q := r.queue
 	if q.replays == nil {
 		q.replays = &replays{byKey: make(map[string]*replay), unsaved: make(map[*replay]struct{})}
 	}
 	q.replays.byKey[r.subscription.Key] = r
-	r.oweLocked(e)
+	r.oweLocked(later)
 }
 
 // oweLocked puts r among the replays that have more to offer.
-func (r *replay) oweLocked(e *errands) {
+func (r *replay) oweLocked(later *deferredWork) {
 	all := r.queue.replays
 	if at, found := r.find(all.owing); !found {
 		all.owing = slices.Insert(all.owing, at, r)
-		r.queue.moveGateLocked(e)
+		r.queue.moveGateLocked(later)
 	}
 }
 
@@ -110,7 +110,7 @@ func (r *replay) find(owing []*replay) (at int, found bool) {
 }
 
 // moveGateLocked makes the messages that pass a listening consumer's queue by wait as those in it do.
-func (q *Queue) moveGateLocked(e *errands) {
+func (q *Queue) moveGateLocked(later *deferredWork) {
 	if q.buffer == nil {
 		return
 	}
@@ -118,7 +118,7 @@ func (q *Queue) moveGateLocked(e *errands) {
 	if q.replays != nil && len(q.replays.owing) > 0 {
 		gate = q.replays.owing[0].Position
 	}
-	q.buffer.consumer.moveGate(gate, e)
+	q.buffer.consumer.moveGate(gate, later)
 }
 
 // start reads the first page at once if it is r's turn. Outside partition 0 it must ask
@@ -133,11 +133,11 @@ func (r *replay) start(ctx context.Context) error {
 	switch {
 	case first:
 		page, err = r.read(ctx, &cursor)
-	case b.partition != hub:
+	case b.partition != primary:
 		_, err = r.ask(ctx, &cursor, 0)
 	}
-	if r.watch != nil {
-		b.retained.endWatch(r.watch)
+	if r.live != nil {
+		b.retained.endWatch(r.live)
 	}
 	r.accept(cursor, page)
 	return err
@@ -158,7 +158,7 @@ func (r *replay) fetch(ctx context.Context, cursor retainedCursor) {
 // read returns the next page, less what the subscription does not select.
 func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entrylist.Entry, error) {
 	b, s := r.queue.broker, r.subscription
-	if b.partition != hub {
+	if b.partition != primary {
 		return r.ask(ctx, cursor, b.replayPageBytes())
 	}
 	page := b.retained.page(cursor, b.visibleTo(s))
@@ -187,14 +187,14 @@ func (b *Broker) visibleTo(s *subscription) func(topic string) bool {
 // accept takes a page that was read up to cursor.
 func (r *replay) accept(cursor retainedCursor, page []entrylist.Entry) {
 	q := r.queue
-	q.locked(func(e *errands) {
+	q.withLock(func(later *deferredWork) {
 		r.fetching = false
 		if r.ended {
 			return
 		}
 		all := make([]replayed, len(page))
 		for i, en := range page {
-			if en.Message != nil && r.watch.has(en.Message.To.Name) {
+			if en.Message != nil && r.live.has(en.Message.To.Name) {
 				continue
 			}
 			en.Flags = en.Flags&entrylist.Stored | entrylist.Flags(min(r.subscription.Guarantee, en.Flags.Guarantee())) | entrylist.Replayed
@@ -209,7 +209,7 @@ func (r *replay) accept(cursor retainedCursor, page []entrylist.Entry) {
 		}
 		r.cursor = cursor
 		r.saveLocked()
-		q.dispatch(e)
+		q.dispatchLocked(later)
 	})
 }
 
@@ -222,8 +222,8 @@ func (q *Queue) owingLocked() *replay {
 }
 
 // offerLocked gives k the next retained message, and reports whether it took one.
-func (r *replay) offerLocked(k *Consumer, e *errands) bool {
-	for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, e) {
+func (r *replay) offerLocked(k *Consumer, later *deferredWork) bool {
+	for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, later) {
 		r.ready[0].releaseLocked()
 		r.ready = r.ready[1:]
 	}
@@ -239,28 +239,29 @@ func (r *replay) offerLocked(k *Consumer, e *errands) bool {
 	r.unacked++
 	en.Message, en.Flags = nil, en.Flags&^entrylist.Stored // the record is the retained slot's
 	if k.client.proxy != nil {
-		en.ID = r.queue.broker.nextID() // a mirror tells its messages apart by id, and orders them by it
+		en.ID = r.queue.broker.nextID() // a remote queue tells its messages apart by id, and orders them by it
 	}
-	d := newDelivery(r.queue, k, class{}, en)
+	d := newDeliveryLocked(r.queue, k, class{}, en)
 	d.replayed = next
-	k.client.deliver(d, e)
+	k.client.deliver(d, later)
 	return true
 }
 
 // wantsNextLocked reports whether k selects the next message. If not, a copy enters
 // the queue, where another consumer can find it and where it holds nobody up.
-func (r *replay) wantsNextLocked(k *Consumer, e *errands) bool {
+func (r *replay) wantsNextLocked(k *Consumer, later *deferredWork) bool {
 	q, next := r.queue, r.ready[0].entry
-	if next.Message, _ = q.broker.loadOne(next); next.Message == nil || k.selects(next.Message) {
+	next.Message, _ = q.broker.loadOne(next)
+	if next.Message == nil || k.selects(next.Message) {
 		return true
 	}
-	c, en := q.adoptLocked(next, e)
-	q.place(c, en, 0, e)
+	c, en := q.adoptLocked(next, later)
+	q.placeLocked(c, en, 0, later)
 	return false
 }
 
 // advanceReplaysLocked asks for the first replay's next page, or passes the turn on, which it reports.
-func (q *Queue) advanceReplaysLocked(e *errands) (passed bool) {
+func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
 	all := q.replays
 	if len(all.owing) == 0 {
 		return false
@@ -271,66 +272,67 @@ func (q *Queue) advanceReplaysLocked(e *errands) (passed bool) {
 		return false
 	case !r.cursor.Done:
 		// Pages from another partition take memory, so while that is short each waits for the acks of the last.
-		if len(q.router.consumers) > 0 && (r.unacked == 0 || q.broker.partition == hub || q.broker.replayPageBytes() == pageBytes) {
+		if len(q.router.consumers) > 0 && (r.unacked == 0 || q.broker.partition == primary || q.broker.replayPageBytes() == pageBytes) {
 			r.fetching = true
 			cursor := r.cursor
 			q.broker.spawn(func(ctx context.Context) { r.fetch(ctx, cursor) })
 		}
 		return false
-	case r.unacked > 0 && q.mirrorsAreBehindLocked():
-		q.wakeAt(e.time().Add(expiryStep))
+	case r.unacked > 0 && q.remoteQueuesAreBehindLocked():
+		q.wakeAtLocked(later.time().Add(expiryStep))
 		return false
 	}
 	all.owing[0] = nil
 	all.owing = all.owing[1:]
-	q.moveGateLocked(e)
+	q.moveGateLocked(later)
 	if r.unacked == 0 {
-		r.endLocked(e)
+		r.endLocked(later)
 	}
 	return true
 }
 
 // settleReplayedLocked ends the delivery of a retained message. If the outcome needs an entry, for its
 // retry or its letter, it gives d one, and reports that the caller must go on with that.
-func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, e *errands) (goOn bool) {
+func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, later *deferredWork) (goOn bool) {
 	m := d.replayed
 	switch *o {
 	case returned, interrupted:
 		m.entry.Flags |= entrylist.Delivered
 		fallthrough
 	case unsent:
-		m.returnLocked(e)
+		m.returnLocked(later)
 		return false
 	case undeliverable:
 		*o = oversized // the message is still retained, so its letter need not be kept at any cost
 		fallthrough
-	case cancelled, rejected, oversized:
+	case requeued, rejected, oversized:
 		en := m.entry
 		en.Message, _ = q.broker.loadOne(en) // one that has been replaced needs neither
-		if goOn = en.Message != nil && !m.replay.ended; goOn {
-			d.class, d.entry = q.adoptLocked(en, e)
+		goOn = en.Message != nil && !m.replay.ended
+		if goOn {
+			d.class, d.entry = q.adoptLocked(en, later)
 		}
 	}
 	m.replay.unacked--
 	m.releaseLocked()
-	m.replay.progressLocked(e)
+	m.replay.progressLocked(later)
 	return goOn
 }
 
 // adoptLocked enters a copy of a replayed message in the queue's accounts. The caller places or ends it.
-func (q *Queue) adoptLocked(en entrylist.Entry, e *errands) (class, entrylist.Entry) {
+func (q *Queue) adoptLocked(en entrylist.Entry, later *deferredWork) (class, entrylist.Entry) {
 	b, m := q.broker, en.Message.Copy()
-	stamp(m, e)
+	stamp(m, later)
 	m.ID = b.nextID()
 	b.memory.Hold(m)
 	en.ID, en.Message, en.Flags = m.ID, m, en.Flags&^entrylist.Stored
 	c := class{rule: b.rules.Load().TopicRule(m.To.Name), priority: m.Priority}
-	q.admit(c, &en, e)
+	q.admitLocked(c, &en, later)
 	return c, en
 }
 
 // returnLocked puts a message that was offered back in its place.
-func (m *replayed) returnLocked(e *errands) {
+func (m *replayed) returnLocked(later *deferredWork) {
 	r := m.replay
 	r.unacked--
 	if r.ended {
@@ -339,7 +341,7 @@ func (m *replayed) returnLocked(e *errands) {
 	}
 	at, _ := slices.BinarySearchFunc(r.ready, m, func(a, b *replayed) int { return entrylist.ByID(a.entry, b.entry) })
 	r.ready = slices.Insert(r.ready, at, m)
-	r.oweLocked(e)
+	r.oweLocked(later)
 }
 
 func (m *replayed) releaseLocked() {
@@ -350,20 +352,20 @@ func (m *replayed) releaseLocked() {
 }
 
 // progressLocked notes that one more message is settled.
-func (r *replay) progressLocked(e *errands) {
+func (r *replay) progressLocked(later *deferredWork) {
 	q := r.queue
 	switch {
 	case r.ended:
 	case r.unacked == 0 && len(r.ready) == 0 && r.cursor.Done:
-		r.endLocked(e)
+		r.endLocked(later)
 	case q.durable:
 		q.replays.unsaved[r] = struct{}{}
-		q.wakeAt(e.time().Add(journal.LazyCommit))
+		q.wakeAtLocked(later.time().Add(journal.LazyCommit))
 	}
 }
 
 // endLocked ends a replay, whether it is complete or not. What is on the wire can still be settled.
-func (r *replay) endLocked(e *errands) {
+func (r *replay) endLocked(later *deferredWork) {
 	q, all := r.queue, r.queue.replays
 	r.ended = true
 	for _, m := range r.ready {
@@ -372,7 +374,7 @@ func (r *replay) endLocked(e *errands) {
 	r.ready = nil
 	if at, found := r.find(all.owing); found {
 		all.owing = slices.Delete(all.owing, at, at+1)
-		q.moveGateLocked(e)
+		q.moveGateLocked(later)
 	}
 	delete(all.unsaved, r)
 	delete(all.byKey, r.subscription.Key)
@@ -381,33 +383,33 @@ func (r *replay) endLocked(e *errands) {
 	}
 	if q.durable {
 		q.table.Delete(replayKeyPrefix + r.subscription.Key)
-		e.await(q.broker.store.Latest())
+		later.await(q.broker.store.Latest())
 	}
 }
 
 // cancelReplay ends the replay of the subscription with that key, if it has one.
 func (q *Queue) cancelReplay(key string) {
-	q.locked(func(e *errands) {
-		if q.cancelReplayLocked(key, e) {
-			q.dispatch(e)
+	q.withLock(func(later *deferredWork) {
+		if q.cancelReplayLocked(key, later) {
+			q.dispatchLocked(later)
 		}
 	})
 }
 
-func (q *Queue) cancelReplayLocked(key string, e *errands) (existed bool) {
+func (q *Queue) cancelReplayLocked(key string, later *deferredWork) (existed bool) {
 	if q.replays == nil || q.replays.byKey[key] == nil {
 		return false
 	}
-	q.replays.byKey[key].endLocked(e)
+	q.replays.byKey[key].endLocked(later)
 	return true
 }
 
-func (q *Queue) cancelReplaysLocked(e *errands) {
+func (q *Queue) cancelReplaysLocked(later *deferredWork) {
 	if all := q.replays; all != nil {
 		all.owing = nil // all at once, rather than each from the middle
-		q.moveGateLocked(e)
+		q.moveGateLocked(later)
 		for _, r := range all.byKey {
-			r.endLocked(e)
+			r.endLocked(later)
 		}
 	}
 }
@@ -432,7 +434,7 @@ func (r *replay) saveLocked() {
 		record.Settled = r.ready[0].entry.ID - 1
 	}
 	if r.unacked > 0 {
-		for d := range q.deliveries {
+		for d := range q.deliveriesLocked {
 			if m := d.replayed; m != nil && m.replay == r {
 				record.Settled = min(record.Settled, m.entry.ID-1)
 			}

@@ -160,7 +160,7 @@ func TestReplayedMessageThatIsNackedOrRejectedFaresLikeAnyOther(t *testing.T) {
 		p := r.connect("")
 		subscribers["a backlog"](p, "a/#")
 		got := p.expect(want...)
-		p.settle(p.Cancel, got[0])
+		p.settle(p.Requeue, got[0])
 		p.settle(p.Reject, got[1])
 		p.expect(want[0])
 		r.holds("dead", want[1])

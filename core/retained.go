@@ -32,9 +32,9 @@ type retained struct {
 	topics  topictree.Tree[*retainedMessage]
 	byID    []*retainedMessage // oldest first; at most half of them are cleared
 	count   int64
-	watches []*watch
-	alarm   *time.Timer
-	alarmAt Instant
+	watches []*liveTopics
+	timer   *time.Timer
+	timerAt Instant
 }
 
 type retainedMessage struct {
@@ -42,29 +42,29 @@ type retainedMessage struct {
 	entrylist.Entry
 }
 
-// set retains m in a slot that clear has emptied. r.mu is held.
-func (r *retained) set(m *Message, deadline Instant) {
-	r.put(m.To.Name, entrylist.Entry{ID: m.ID, Deadline: deadline, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee) | entrylist.Stored})
+// setLocked retains m in a slot that clear has emptied.
+func (r *retained) setLocked(m *Message, deadline Instant) {
+	r.putLocked(m.To.Name, entrylist.Entry{ID: m.ID, Deadline: deadline, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee) | entrylist.Stored})
 }
 
-// put takes an entry with a higher id than all before it.
-func (r *retained) put(topic string, en entrylist.Entry) {
+// putLocked takes an entry with a higher id than all before it.
+func (r *retained) putLocked(topic string, en entrylist.Entry) {
 	m := &retainedMessage{topic, en}
 	r.topics.Put(topic, m)
 	r.byID = append(r.byID, m)
 	r.count++
-	r.expireAt(en.Deadline)
+	r.expireAtLocked(en.Deadline)
 }
 
-// clear empties a topic's slot. r.mu is held.
-func (r *retained) clear(topic string, e *errands) {
+// clearLocked empties a topic's slot.
+func (r *retained) clearLocked(topic string, later *deferredWork) {
 	old, ok := r.topics.Get(topic)
 	if !ok {
 		return
 	}
 	r.topics.Remove(topic)
 	r.count--
-	r.broker.forget(retainedHolder, &old.Entry, e)
+	r.broker.forget(retainedHolder, &old.Entry, later)
 	old.topic = ""
 	if int64(len(r.byID)) > 2*r.count+loadEntries {
 		r.byID = slices.Clone(slices.DeleteFunc(r.byID, func(m *retainedMessage) bool { return m.topic == "" }))
@@ -73,10 +73,10 @@ func (r *retained) clear(topic string, e *errands) {
 
 // clearIf empties the slots under a filter, or all for "", that doomed picks.
 func (r *retained) clearIf(filter string, doomed func(*retainedMessage) bool) int64 {
-	var e errands
+	var later deferredWork
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer r.broker.finish(&e) // under the lock, or a slot's next message could reach the disk first
+	defer r.broker.finish(&later) // under the lock, or a slot's next message could reach the disk first
 	var topics []string
 	pick := func(m *retainedMessage) {
 		if doomed(m) {
@@ -89,33 +89,33 @@ func (r *retained) clearIf(filter string, doomed func(*retainedMessage) bool) in
 		r.topics.TopicsOf(filter, pick)
 	}
 	for _, topic := range topics {
-		r.clear(topic, &e)
+		r.clearLocked(topic, &later)
 	}
 	return int64(len(topics))
 }
 
-// expireAt sets the alarm, unless it is set for sooner. r.mu is held.
-func (r *retained) expireAt(deadline Instant) {
+// expireAtLocked sets the timer, unless it is set for sooner.
+func (r *retained) expireAtLocked(deadline Instant) {
 	at := deadline.Add(retainedExpiryStep)
-	if deadline == 0 || r.alarmAt != 0 && r.alarmAt <= at {
+	if deadline == 0 || r.timerAt != 0 && r.timerAt <= at {
 		return
 	}
-	if r.alarm != nil {
-		r.alarm.Stop()
+	if r.timer != nil {
+		r.timer.Stop()
 	}
-	r.alarmAt, r.alarm = at, time.AfterFunc(time.Until(at.Time()), func() { r.broker.spawn(r.expire) })
+	r.timerAt, r.timer = at, time.AfterFunc(time.Until(at.Time()), func() { r.broker.spawn(r.expire) })
 }
 
 func (r *retained) expire(context.Context) {
 	r.mu.Lock()
-	r.alarmAt = 0
+	r.timerAt = 0
 	r.mu.Unlock()
 	now := Now()
 	r.clearIf("", func(m *retainedMessage) bool {
 		if m.Deadline.Passed(now) {
 			return true
 		}
-		r.expireAt(m.Deadline)
+		r.expireAtLocked(m.Deadline)
 		return false
 	})
 }
@@ -130,13 +130,13 @@ type retainedCursor struct {
 	Done   bool
 }
 
-// any reports whether filter matches a retained message. r.mu is held.
-func (r *retained) any(filter string) bool {
+// anyLocked reports whether filter matches a retained message.
+func (r *retained) anyLocked(filter string) bool {
 	return !r.topics.TopicsWhile(filter, func(*retainedMessage) bool { return false })
 }
 
-// next returns the cursor's next page, which may be empty, of the topics that allowed accepts. r.mu is held.
-func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (page []entrylist.Entry) {
+// nextLocked returns the cursor's next page, which may be empty, of the topics that allowed accepts.
+func (r *retained) nextLocked(c *retainedCursor, allowed func(topic string) bool) (page []entrylist.Entry) {
 	c.UpTo = cmp.Or(c.UpTo, r.broker.ids.Load())
 	candidates := r.byID
 	if !c.Wide {
@@ -171,7 +171,7 @@ func (r *retained) next(c *retainedCursor, allowed func(topic string) bool) (pag
 func (r *retained) page(c *retainedCursor, allowed func(topic string) bool) []entrylist.Entry {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.next(c, allowed)
+	return r.nextLocked(c, allowed)
 }
 
 // Retained returns the retained messages under a filter, oldest first. It loads them only as they

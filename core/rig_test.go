@@ -114,7 +114,7 @@ func (r *rig) start() {
 	r.must(err)
 }
 
-func (r *rig) letter(c core.Casualty) *core.Message {
+func (r *rig) letter(c core.DeadMessage) *core.Message {
 	if r.onLetter != nil {
 		r.onLetter()
 	}
@@ -505,7 +505,7 @@ func (p *peer) attach(backlog string) *core.Consumer {
 	return k
 }
 
-// settle applies Ack, Cancel or Reject.
+// settle applies Ack, Requeue or Reject.
 func (p *peer) settle(how func(*core.Delivery), all ...received) {
 	for _, r := range all {
 		how(r.Delivery)

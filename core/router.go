@@ -58,8 +58,8 @@ func (r *router) rewind() {
 	}
 }
 
-// reconsider makes every consumer look at an entry that entered a lane behind it.
-func (r *router) reconsider(l *lane, id uint64) {
+// reconsider makes every consumer look at an entry that entered a subqueue behind it.
+func (r *router) reconsider(l *subqueue, id uint64) {
 	if r.picky {
 		for _, k := range r.consumers {
 			if k.passed[l] >= id {
@@ -69,8 +69,8 @@ func (r *router) reconsider(l *lane, id uint64) {
 	}
 }
 
-// forget drops what the consumers remember of a lane that has ended.
-func (r *router) forget(l *lane) {
+// forget drops what the consumers remember of a subqueue that has ended.
+func (r *router) forget(l *subqueue) {
 	if r.picky {
 		for _, k := range r.consumers {
 			delete(k.passed, l)
@@ -78,9 +78,9 @@ func (r *router) forget(l *lane) {
 	}
 }
 
-func (r *router) passOver(k *Consumer, l *lane, id uint64) {
+func (r *router) passOver(k *Consumer, l *subqueue, id uint64) {
 	if k.passed == nil {
-		k.passed = make(map[*lane]uint64)
+		k.passed = make(map[*subqueue]uint64)
 	}
 	k.passed[l], r.picky = id, true
 }
@@ -109,28 +109,28 @@ func (r *router) claimGroup(k *Consumer, m *Message) {
 	}
 }
 
-// dispatch offers ready messages to the consumers in turn until all decline. q.mu is held.
-// Every step that settles or stops ends in it, so here a mirror reports.
-func (q *Queue) dispatch(e *errands) {
-	q.offerAll(e)
-	for q.replays != nil && q.advanceReplaysLocked(e) {
-		q.offerAll(e)
+// dispatchLocked offers ready messages to the consumers in turn until all decline. q.mu is held.
+// Every step that settles or stops ends in it, so here a remote queue reports.
+func (q *Queue) dispatchLocked(later *deferredWork) {
+	q.offerAllLocked(later)
+	for q.replays != nil && q.advanceReplaysLocked(later) {
+		q.offerAllLocked(later)
 	}
-	if q.mirror != nil {
-		q.mirror.report()
+	if q.remote != nil {
+		q.remote.reportLocked()
 	}
 }
 
-func (q *Queue) offerAll(e *errands) {
+func (q *Queue) offerAllLocked(later *deferredWork) {
 	r := &q.router
 	consumers := r.consumers
 	if len(consumers) == 0 || q.purging > 0 {
 		return
 	}
-	if q.exclusive() {
+	if q.exclusiveLocked() {
 		consumers = consumers[:1]
 	}
-	if len(q.pinned) > 0 && !q.offerPinned(consumers[0], e) {
+	if len(q.pinned) > 0 && !q.offerPinnedLocked(consumers[0], later) {
 		return
 	}
 	budget := workStep
@@ -140,33 +140,33 @@ func (q *Queue) offerAll(e *errands) {
 		}
 		k := consumers[r.turn]
 		r.turn++
-		if q.offer(k, &budget, e) {
+		if q.offerLocked(k, &budget, later) {
 			declined = -1
 		}
 	}
 	if budget <= 0 {
-		q.wakeAt(e.time()) // look further once others have had the lock
+		q.wakeAtLocked(later.time()) // look further once others have had the lock
 	}
 }
 
-// exclusive reports whether the first consumer gets everything. There is one, and q.mu is held.
-func (q *Queue) exclusive() bool {
+// exclusiveLocked reports whether the first consumer gets everything. There is one, and
+func (q *Queue) exclusiveLocked() bool {
 	return q.policy.Router == Exclusive || q.router.consumers[0].options.Exclusive
 }
 
-// offer gives k the first message that it wants, and reports whether it took one.
-func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
-	if !k.hasCredit() {
+// offerLocked gives k the first message that it wants, and reports whether it took one.
+func (q *Queue) offerLocked(k *Consumer, budget *int, later *deferredWork) bool {
+	if !k.hasCreditLocked() {
 		return false
 	}
-	var from *lane
+	var from *subqueue
 	var first entrylist.Entry
 	owed := q.owingLocked()
-	for _, l := range q.lanes {
+	for _, l := range q.subqueues {
 		if from != nil && l.priority < from.priority {
 			break
 		}
-		en, ok := q.firstFor(k, l, budget)
+		en, ok := q.firstForLocked(k, l, budget)
 		if !ok && *budget <= 0 {
 			return false
 		}
@@ -175,12 +175,12 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 		}
 	}
 	if from == nil {
-		return owed != nil && owed.offerLocked(k, e)
+		return owed != nil && owed.offerLocked(k, later)
 	}
-	paced := q.startsSlowly(k, first.Flags)
+	paced := q.startsSlowlyLocked(k, first.Flags)
 	if paced {
-		if later := k.slowStart.next(e.time()); later != 0 {
-			q.wakeAt(later)
+		if at := k.slowStart.next(later.time()); at != 0 {
+			q.wakeAtLocked(at)
 			return false
 		}
 	}
@@ -196,13 +196,13 @@ func (q *Queue) offer(k *Consumer, budget *int, e *errands) bool {
 	if en.Flags.Has(entrylist.Grouped) && first.Message != nil {
 		q.router.claimGroup(k, first.Message)
 	}
-	k.client.deliver(newDelivery(q, k, from.class, en), e)
+	k.client.deliver(newDeliveryLocked(q, k, from.class, en), later)
 	return true
 }
 
-// firstFor returns the first ready entry of a lane that k wants. Only a selector
+// firstForLocked returns the first ready entry of a subqueue that k wants. Only a selector
 // or a group makes it load a message, and that is the one read under a queue's lock.
-func (q *Queue) firstFor(k *Consumer, l *lane, budget *int) (entrylist.Entry, bool) {
+func (q *Queue) firstForLocked(k *Consumer, l *subqueue, budget *int) (entrylist.Entry, bool) {
 	reserved := l.rule != nil && policy.Or(l.rule.Router, RoundRobin) == Exclusive
 	if l.ready.Len() == 0 || reserved && k != q.router.consumers[0] {
 		return entrylist.Entry{}, false
@@ -216,7 +216,8 @@ func (q *Queue) firstFor(k *Consumer, l *lane, budget *int) (entrylist.Entry, bo
 			return entrylist.Entry{}, false
 		}
 		// A damaged message is offered, so that the writer reports it.
-		if en.Message, _ = q.broker.loadOne(en); en.Message == nil || q.router.wants(k, en.Message, reserved || q.exclusive()) {
+		en.Message, _ = q.broker.loadOne(en)
+		if en.Message == nil || q.router.wants(k, en.Message, reserved || q.exclusiveLocked()) {
 			return en, true
 		}
 		q.router.passOver(k, l, en.ID)
@@ -224,8 +225,8 @@ func (q *Queue) firstFor(k *Consumer, l *lane, budget *int) (entrylist.Entry, bo
 	}
 }
 
-// deliveries visits every delivery that a consumer holds. The visitor may end the one it is given. q.mu is held.
-func (q *Queue) deliveries(yield func(*Delivery) bool) {
+// deliveriesLocked visits every delivery that a consumer holds. The visitor may end the one it is given.
+func (q *Queue) deliveriesLocked(yield func(*Delivery) bool) {
 	for _, k := range slices.Concat(q.router.consumers, q.router.stopped) {
 		for d := range k.held.all {
 			if !yield(d) {

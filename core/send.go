@@ -80,8 +80,8 @@ func (w *writer) send() error {
 	if c.evicted.Load() {
 		c.limitWrites()
 	}
-	c.outbox.writes.Add(1)
-	defer c.outbox.writes.Add(1)
+	c.sendQueue.writes.Add(1)
+	defer c.sendQueue.writes.Add(1)
 	if len(w.out.shared) == 0 {
 		_, err := c.w.Write(w.out.B)
 		return err
@@ -145,7 +145,7 @@ func (p *pieceWriter) flush() {
 	if p.err == nil && p.bytes > 0 {
 		_, p.err = p.parts.WriteTo(p.to)
 		p.bytes = 0
-		p.client.outbox.writes.Add(2)
+		p.client.sendQueue.writes.Add(2)
 	}
 }
 

@@ -51,22 +51,22 @@ type LargeBacklog struct {
 func (v *volume) shareLimit() int64 { return v.limit() / 4 * 3 }
 
 // checkShares reports whether each backlog may grow. All of the plan's queues are locked.
-func (p *plan) checkShares(u urgency) error {
+func (p *plan) checkShares(mode admissionMode) error {
 	b := p.broker
 	if !b.store.share.exceeded.Load() && !b.temp.share.exceeded.Load() {
 		return nil
 	}
-	for _, s := range p.slots {
+	for _, s := range p.entries {
 		q, v := s.queue, b.volumeOf(s.flags)
 		if q == nil || v == nil || q.kind != backlogKind || !v.share.exceeded.Load() {
 			continue
 		}
 		ceiling := v.share.ceiling.Load()
 		switch {
-		case u == moving && q.yields(v, s.rule, s.flags):
-		case q.yields(v, s.rule, s.flags), ceiling == 0, q.bytesIn(v) < ceiling:
+		case mode == moving && q.yieldsLocked(v, s.rule, s.flags):
+		case q.yieldsLocked(v, s.rule, s.flags), ceiling == 0, q.bytesInLocked(v) < ceiling:
 			continue
-		case u == credited && q.excused > 0:
+		case mode == credited && q.pendingAcks > 0:
 			continue // the publisher is draining this very backlog
 		}
 		refusal := fmt.Errorf("%w: backlogs fill their three quarters of limits.%s, and %.200q is among the largest", ErrFull, v.key, q.name)
@@ -75,8 +75,8 @@ func (p *plan) checkShares(u urgency) error {
 	return nil
 }
 
-// yields reports whether a backlog's message may be dropped to make room in a journal's file. q.mu is held.
-func (q *Queue) yields(v *volume, rule *policy.TopicRule, flags entrylist.Flags) bool {
+// yieldsLocked reports whether a backlog's message may be dropped to make room in a journal's file.
+func (q *Queue) yieldsLocked(v *volume, rule *policy.TopicRule, flags entrylist.Flags) bool {
 	if q.policy.WhenFullFor(rule) == DropOldest {
 		return true
 	}
@@ -156,12 +156,12 @@ func (b *Broker) weigh(v *volume) (backlogs []weighed, expected, estimate int64)
 	var others int64
 	for _, q := range b.everyQueue() {
 		q.mu.Lock()
-		if bytes := q.bytesIn(v); bytes > 0 && q.kind == backlogKind {
+		if bytes := q.bytesInLocked(v); bytes > 0 && q.kind == backlogKind {
 			w := weighed{queue: q, bytes: bytes}
-			for _, l := range q.lanes {
+			for _, l := range q.subqueues {
 				if l.ready.Len()+l.delayed.Len() > 0 {
-					w.yields = w.yields || q.yields(v, l.rule, entrylist.Flags(AtMostOnce))
-					w.keeps = w.keeps || !q.yields(v, l.rule, entrylist.Flags(AtLeastOnce))
+					w.yields = w.yields || q.yieldsLocked(v, l.rule, entrylist.Flags(AtMostOnce))
+					w.keeps = w.keeps || !q.yieldsLocked(v, l.rule, entrylist.Flags(AtLeastOnce))
 				}
 			}
 			backlogs, expected = append(backlogs, w), expected+bytes
@@ -173,7 +173,7 @@ func (b *Broker) weigh(v *volume) (backlogs []weighed, expected, estimate int64)
 	if expected == 0 {
 		return nil, 0, 0
 	}
-	// The ledgers count a shared body once for each backlog, and know nothing of
+	// The usage counts count a shared body once for each backlog, and know nothing of
 	// half-empty pages. So take their part of the real bytes, but no more than the
 	// others leave if their pages are wasteful, nor more than pages can waste: the
 	// rest of the file is retained messages, state, or what a sweep has yet to reach.
@@ -211,11 +211,11 @@ func shed(v *volume, backlogs []weighed, bytes, floor int64) (freed int64) {
 	yielding := slices.DeleteFunc(slices.Clone(backlogs), func(w weighed) bool { return !w.yields })
 	level := max(levelAfter(yielding, bytes), floor)
 	for _, w := range yielding {
-		for at, more := new(spot), w.bytes > level; more; {
-			w.queue.locked(func(e *errands) {
-				before := w.queue.bytesIn(v)
-				more = w.queue.shedStep(v, level, at, e)
-				freed += before - w.queue.bytesIn(v)
+		for at, more := new(walkPosition), w.bytes > level; more; {
+			w.queue.withLock(func(later *deferredWork) {
+				before := w.queue.bytesInLocked(v)
+				more = w.queue.shedStepLocked(v, level, at, later)
+				freed += before - w.queue.bytesInLocked(v)
 			})
 		}
 	}
@@ -228,31 +228,32 @@ func levelAfter(backlogs []weighed, bytes int64) int64 {
 	var sum, level int64
 	for i, w := range backlogs {
 		sum += w.bytes
-		if level = (sum - bytes) / int64(i+1); i+1 == len(backlogs) || level >= backlogs[i+1].bytes {
+		level = (sum - bytes) / int64(i+1)
+		if i+1 == len(backlogs) || level >= backlogs[i+1].bytes {
 			break
 		}
 	}
 	return max(level, 0)
 }
 
-// bytesIn returns what the queue is expected to take of a journal's file. q.mu is held.
-func (q *Queue) bytesIn(v *volume) int64 {
+// bytesInLocked returns what the queue is expected to take of a journal's file.
+func (q *Queue) bytesInLocked(v *volume) int64 {
 	if v == q.broker.store {
-		return q.ledger.stored
+		return q.usage.stored
 	}
-	return q.ledger.spooled
+	return q.usage.spooled
 }
 
-// shedStep drops some of the oldest messages in a journal's file, and reports whether it should go on. q.mu is held.
-func (q *Queue) shedStep(v *volume, level int64, at *spot, e *errands) (more bool) {
-	mayYield := func(rule *policy.TopicRule) bool { return q.yields(v, rule, entrylist.Flags(AtMostOnce)) }
+// shedStepLocked drops some of the oldest messages in a journal's file, and reports whether it should go on.
+func (q *Queue) shedStepLocked(v *volume, level int64, at *walkPosition, later *deferredWork) (more bool) {
+	mayYield := func(rule *policy.TopicRule) bool { return q.yieldsLocked(v, rule, entrylist.Flags(AtMostOnce)) }
 	for range workStep {
-		en, ok := q.nextOldest(mayYield, at)
-		if !ok || q.bytesIn(v) <= level {
+		en, ok := q.nextOldestLocked(mayYield, at)
+		if !ok || q.bytesInLocked(v) <= level {
 			return false
 		}
-		if c, _, _ := q.find(en.ID); q.broker.volumeOf(en.Flags) == v && q.yields(v, c.rule, en.Flags) {
-			q.overflow(en.ID, e)
+		if c, _, _ := q.findLocked(en.ID); q.broker.volumeOf(en.Flags) == v && q.yieldsLocked(v, c.rule, en.Flags) {
+			q.overflowLocked(en.ID, later)
 		}
 	}
 	return true

@@ -42,9 +42,9 @@ func (s *slowStart) next(now Instant) Instant {
 	return until
 }
 
-// startsSlowly reports whether an entry counts towards k's slow start. In a backlog a
+// startsSlowlyLocked reports whether an entry counts towards k's slow start. In a backlog a
 // non-persistent one does not, since a topic's subscriber wants it now or not at all.
-func (q *Queue) startsSlowly(k *Consumer, flags entrylist.Flags) bool {
+func (q *Queue) startsSlowlyLocked(k *Consumer, flags entrylist.Flags) bool {
 	return !k.slowStart.over && !k.needsAck(flags.Guarantee()) &&
 		(q.kind == namedKind || q.kind == backlogKind && flags.Guarantee() > AtMostOnce)
 }

@@ -17,7 +17,8 @@ type sink struct {
 }
 
 func (s *sink) Encode(_ *core.Buffer, d *core.Delivery) error {
-	if s.got = append(s.got, d); len(s.got) == s.n {
+	s.got = append(s.got, d)
+	if len(s.got) == s.n {
 		full := s.got
 		s.got = s.got[:0]
 		s.batch <- full
@@ -121,7 +122,8 @@ func BenchmarkScale(b *testing.B) {
 		{name: "subscriptions", arrives: true, message: func(*core.Message) {}, setUp: func(l *loop, names []string) {
 			filters := make([]string, len(names))
 			for i, name := range names {
-				if filters[i] = name; i%10 == 0 {
+				filters[i] = name
+				if i%10 == 0 {
 					filters[i] = name[:len(name)-len("temp")] + "+"
 				}
 			}

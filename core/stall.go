@@ -110,7 +110,7 @@ func (b *Broker) evictStalledReaders(before map[*Client]stalledWrite, s shortage
 	}
 	now := make(map[*Client]stalledWrite)
 	for _, c := range b.connected() {
-		w := stalledWrite{number: c.outbox.writes.Load()}
+		w := stalledWrite{number: c.sendQueue.writes.Load()}
 		if w.number%2 == 0 {
 			continue
 		}
@@ -129,7 +129,7 @@ func (b *Broker) evictStalledReaders(before map[*Client]stalledWrite, s shortage
 func (c *Client) causes(s shortage) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.outbox.copyBytes.Load() > 0 || s.messages && c.outbox.topicBytes > 0
+	return c.sendQueue.copyBytes.Load() > 0 || s.messages && c.sendQueue.topicBytes > 0
 }
 
 // reserveCopy waits until the large messages that encoders have copied, and their

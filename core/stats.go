@@ -46,8 +46,8 @@ type Stats struct {
 // Its counters start at zero with this broker, and do not fall when another partition restarts.
 func (b *Broker) Stats() Stats {
 	sum := b.localStats()
-	if b.mesh != nil {
-		b.mesh.totals.addTo(&sum, b)
+	if b.cluster != nil {
+		b.cluster.totals.addTo(&sum, b)
 	}
 	return sum
 }
@@ -130,7 +130,7 @@ func newLosses() losses {
 	l := make(losses)
 	for _, reason := range []Reason{
 		Expired, Overflowed, Rejected, MaxDeliveries, NoConsumers, Undeliverable, Denied,
-		slowConsumer, noConsumer, notPermitted, damaged, deadEnd, abandoned,
+		slowConsumer, noConsumer, notPermitted, damaged, deadStoreRefused, abandoned,
 	} {
 		l[reason] = new(loss)
 	}
@@ -170,17 +170,17 @@ func (b *Broker) clientsHere(caller, nothing) (all []ClientStatus, _ error) {
 
 func (c *Client) status() ClientStatus {
 	s := ClientStatus{
-		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.stuck.Load(),
+		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.blocked.Load(),
 		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(), Refused: c.refused.Load(),
 	}
 	c.mu.Lock()
-	s.Unacked = c.outbox.unacked
+	s.Unacked = c.sendQueue.unacked
 	c.mu.Unlock()
 	consumers := c.openConsumers()
 	c.broker.topics.mu.RLock()
 	defer c.broker.topics.mu.RUnlock()
 	for _, k := range consumers {
-		if q := k.currentQueue(); q != nil && (q.kind == namedKind || q.mirror != nil) {
+		if q := k.currentQueue(); q != nil && (q.kind == namedKind || q.remote != nil) {
 			s.Subscriptions++
 		} else {
 			s.Subscriptions += len(k.subscriber.subs)

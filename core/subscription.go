@@ -49,7 +49,7 @@ func (s *subscription) selects(m *Message) bool {
 }
 
 // A subscriber is a set of subscriptions with one destination: a queue, or
-// else a consumer's outbox. topicIndex.mu guards it.
+// else a consumer's send queue. topicIndex.mu guards it.
 type subscriber struct {
 	id       uint64
 	queue    *Queue
@@ -100,16 +100,16 @@ func (c *Client) subscribe(owner *subscriber, want Subscription, when Replay) (e
 // enter makes a subscription take effect in every partition, and starts its replay.
 func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	b := c.broker
-	var e errands
-	defer c.conclude(&e)
-	r, existed, err := c.registerWithReplay(s, when, &e)
+	var later deferredWork
+	defer c.finishDeferred(&later)
+	r, existed, err := c.registerWithReplay(s, when, &later)
 	if err != nil {
 		return false, err
 	}
-	if b.mesh != nil {
-		err = b.mesh.announce(c.ctx, r != nil)
+	if b.cluster != nil {
+		err = b.cluster.announce(c.ctx, r != nil)
 		for s.Trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) && c.ctx.Err() == nil { // the broker's own parts have nowhere else to go
-			err = b.mesh.announce(c.ctx, r != nil)
+			err = b.cluster.announce(c.ctx, r != nil)
 		}
 	}
 	switch {
@@ -117,7 +117,7 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	case err == nil:
 		err = r.start(c.ctx)
 	default:
-		b.retained.endWatch(r.watch)
+		b.retained.endWatch(r.live)
 		r.accept(retainedCursor{Filter: s.Filter}, nil) // a stored subscription holds, and gets its replay later
 	}
 	if err != nil {
@@ -127,34 +127,34 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 }
 
 // registerWithReplay returns the replay that it has begun, if s is owed one.
-func (c *Client) registerWithReplay(s *subscription, when Replay, e *errands) (r *replay, existed bool, err error) {
+func (c *Client) registerWithReplay(s *subscription, when Replay, later *deferredWork) (r *replay, existed bool, err error) {
 	b := c.broker
 	if when == NoReplay || when == ReplayIfNew && b.topics.has(s.owner, s.Key) {
-		existed, err = c.register(s, e)
+		existed, err = c.register(s, later)
 		return nil, existed, err
 	}
 	// Under this lock no retained message is published, so each is either replayed or delivered live.
-	if b.partition == hub {
+	if b.partition == primary {
 		b.retained.mu.RLock()
 		defer b.retained.mu.RUnlock()
 	} else {
 		b.retained.mu.Lock()
 		defer b.retained.mu.Unlock()
 	}
-	if b.partition != hub || b.retained.any(s.Filter) {
-		r = b.beginReplay(s, e)
+	if b.partition != primary || b.retained.anyLocked(s.Filter) {
+		r = b.beginReplay(s, later)
 	}
-	existed, err = c.register(s, e)
+	existed, err = c.register(s, later)
 	switch {
 	case r == nil:
 	case err != nil:
 		r.queue.mu.Lock()
-		r.queue.cancelReplayLocked(s.Key, e)
-		r.queue.dispatch(e)
+		r.queue.cancelReplayLocked(s.Key, later)
+		r.queue.dispatchLocked(later)
 		r.queue.mu.Unlock()
 		return nil, false, err
-	case b.partition != hub:
-		r.watch = b.retained.beginWatch()
+	case b.partition != primary:
+		r.live = b.retained.beginWatchLocked()
 	}
 	return r, existed, err
 }
@@ -184,7 +184,7 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 }
 
 // register enters s in the index.
-func (c *Client) register(s *subscription, e *errands) (existed bool, err error) {
+func (c *Client) register(s *subscription, later *deferredWork) (existed bool, err error) {
 	b, owner := c.broker, s.owner
 	if k := owner.consumer; k != nil && k.needsAck(s.Guarantee) {
 		k.spoolBuffer()
@@ -204,11 +204,12 @@ func (c *Client) register(s *subscription, e *errands) (existed bool, err error)
 	if old := owner.subs[s.Key]; old != nil && s.OnlyRaise {
 		s.Guarantee = max(s.Guarantee, old.Guarantee)
 	}
-	if existed = b.topics.add(s); !existed && owner.consumer != nil {
+	existed = b.topics.addLocked(s)
+	if !existed && owner.consumer != nil {
 		c.listening++
 	}
 	if owner.durable() {
-		e.await(b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), s)))
+		later.await(b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), s)))
 	}
 	return existed, nil
 }
@@ -226,7 +227,7 @@ func (b *Broker) reassign(owner *subscriber, user Identity) {
 	for _, old := range outdated {
 		s := *old // a copy, since publishers read the old one without the lock
 		s.Identity = user
-		b.topics.add(&s)
+		b.topics.addLocked(&s)
 		if owner.durable() {
 			b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), &s))
 		}
@@ -240,7 +241,7 @@ func (c *Client) unsubscribe(owner *subscriber, key string) bool {
 	}
 	b.topics.mu.Lock()
 	defer b.topics.mu.Unlock()
-	if !b.topics.remove(owner, key) {
+	if !b.topics.removeLocked(owner, key) {
 		return false
 	}
 	if owner.consumer != nil {
@@ -257,9 +258,9 @@ func (x *topicIndex) close(owner *subscriber) (keys []string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	owner.closed = true
-	x.cache.burden(leaverWeight)
+	x.cache.addWeight(leaverWeight)
 	for key := range owner.subs {
-		x.remove(owner, key)
+		x.removeLocked(owner, key)
 		keys = append(keys, key)
 	}
 	if owner.consumer != nil {

@@ -18,7 +18,7 @@ func TestOverlappingSubscriptionsGetOneCopyAtTheStrongestGuarantee(t *testing.T)
 		got := p.expect("a")[0]
 		equal(t, "the guarantee", got.Guarantee(), core.AtLeastOnce)
 		equal(t, "the matching subscriptions", len(k.Matching(got.message)), 2)
-		p.settle(p.Cancel, got)
+		p.settle(p.Requeue, got)
 		p.expect("a")
 	})
 }
@@ -90,7 +90,7 @@ func TestHistoryKeepsTheLastOfEachTopicAndReplacesByKey(t *testing.T) {
 	})
 }
 
-func TestAbsentSessionKeepsNothingFleeting(t *testing.T) {
+func TestAbsentSessionKeepsNothingTransient(t *testing.T) {
 	scenario(t, core.Settings{}, func(_ *testing.T, r *rig) {
 		p := r.connect("")
 		_, _, err := p.OpenBacklog("mqtt:a", core.BacklogOptions{Durable: true, SkipAbsent: true})

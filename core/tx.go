@@ -15,9 +15,9 @@ type Tx struct {
 	settlements []settlement
 	removals    []removal
 	edits       []edit
-	state       []State // the core's own records
-	replaces    *death  // the message that a letter in sends stands for
-	urgency     urgency
+	state       []State    // the core's own records
+	replaces    *deadEntry // the message that a letter in sends stands for
+	mode        admissionMode
 	size        int64
 	visible     bool // its one message needs no hiding until the sync
 	whole       bool // even one message must reach all its partitions or none
@@ -32,8 +32,8 @@ type send struct {
 	flags   entrylist.Flags // with a queue: how it enters
 	rule    *policy.TopicRule
 	pin     *pinning
-	into    string // or to the queue of this name
-	leg     leg    // or, in a placed Tx, there
+	into    string     // or to the queue of this name
+	target  partTarget // or, in a placed Tx, there
 }
 
 type removal struct {
@@ -44,19 +44,19 @@ type removal struct {
 	queue   *Queue  // once it is found
 }
 
-// find returns the waiting entry. The queue is locked.
-func (r *removal) find() (class, entrylist.Entry, bool) {
+// findLocked returns the waiting entry. The queue is locked.
+func (r *removal) findLocked() (class, entrylist.Entry, bool) {
 	if r.queue == nil {
 		return class{}, entrylist.Entry{}, false
 	}
-	return r.queue.find(r.id)
+	return r.queue.findLocked(r.id)
 }
 
 func (tx *Tx) retains() bool {
-	return slices.ContainsFunc(tx.sends, func(s send) bool { return s.message.Retain && !s.aimed() })
+	return slices.ContainsFunc(tx.sends, func(s send) bool { return s.message.Retain && !s.targeted() })
 }
 
-func (s *send) aimed() bool { return s.queue != nil || s.into != "" }
+func (s *send) targeted() bool { return s.queue != nil || s.into != "" }
 
 type edit struct {
 	table *Table
@@ -95,7 +95,7 @@ func (tx *Tx) Enqueue(queue string, m *Message) {
 // It makes the transaction a move: the commit fails with ErrFull where it would
 // displace a message, and with ErrNoReceiver if what it sends would reach nobody.
 func (tx *Tx) Remove(queue string, id uint64) {
-	tx.urgency = moving
+	tx.mode = moving
 	tx.removals = append(tx.removals, removal{from: queue, id: id})
 	tx.size += stepOverhead
 }
@@ -104,8 +104,8 @@ func (tx *Tx) Remove(queue string, id uint64) {
 // back, and a commit with sends fails with ErrNotFound.
 func (tx *Tx) Ack(d *Delivery) { tx.settle(d, acked) }
 
-// Cancel adds what Client.Cancel does.
-func (tx *Tx) Cancel(d *Delivery) { tx.settle(d, cancelled) }
+// Requeue adds what Client.Cancel does.
+func (tx *Tx) Requeue(d *Delivery) { tx.settle(d, requeued) }
 
 // Reject adds what Client.Reject does.
 func (tx *Tx) Reject(d *Delivery) { tx.settle(d, rejected) }

@@ -14,10 +14,10 @@ const userTable = "users"
 // once each partition has synced it, has passed it to Options.UserStored, and has evicted the
 // clients that are no longer allowed. Only partition 0 takes it, so that all see one order.
 func (b *Broker) StoreUser(ctx context.Context, name string, record []byte) error {
-	if b.partition != hub {
-		return fmt.Errorf("%w: only partition %d stores users", ErrInvalid, hub)
+	if b.partition != primary {
+		return fmt.Errorf("%w: only partition %d stores users", ErrInvalid, primary)
 	}
-	// Asked first, since a partition that runs an older release could not read the parcel.
+	// Asked first, since a partition that runs an older release could not read the outbox record.
 	if _, err := countingConnections.askAll(ctx, b, b.everyPartition(), ClientInfo{}); err != nil {
 		return err
 	}
@@ -34,14 +34,14 @@ func (b *Broker) storeUser(name string, record []byte) error {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	state := State{Key: userKey(name), Value: record}
-	if b.mesh == nil {
+	if b.cluster == nil {
 		b.store.Write(nil, state)
 	} else {
 		var w binenc.Writer
-		w.Byte(byte(userParcel))
+		w.Byte(byte(userRecord))
 		w.Text(name)
 		w.Bytes(record)
-		if err := b.mesh.share(w.B, state); err != nil {
+		if err := b.cluster.share(w.B, state); err != nil {
 			return err
 		}
 	}
@@ -62,12 +62,12 @@ func (b *Broker) copyUser(r *binenc.Reader, receipt State) error {
 	return nil
 }
 
-// adoptUserLocked needs b.configureMu. A new rulebook outdates the permissions' cached answers.
+// adoptUserLocked needs b.configureMu. A new version of the rules outdates the permissions' cached answers.
 func (b *Broker) adoptUserLocked(name string, record []byte) {
 	b.userStored(name, record)
 	old := b.rules.Load()
 	rules := old.Renewed()
-	b.adopt(rules, func() []*Queue { return nil })
+	b.applyRulesLocked(rules, func() []*Queue { return nil })
 	for _, c := range b.connected() {
 		if c.info.Identity.Name == name {
 			c.review(rules)

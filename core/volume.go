@@ -60,7 +60,7 @@ func (v *volume) congested() bool {
 	return pending > 0 && (pending > v.broker.rules.Load().JournalBytes || policy.Exceeds(pending*16, v.limit()))
 }
 
-// volumeOf returns the journal that has a message with these marks, or nil.
+// volumeOf returns the journal that has a message with these flags, or nil.
 func (b *Broker) volumeOf(flags entrylist.Flags) *volume {
 	switch {
 	case flags.Has(entrylist.Stored):

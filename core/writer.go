@@ -22,8 +22,8 @@ const (
 	// pooledBufferBytes bounds a buffer that is kept for the next write.
 	pooledBufferBytes = 2 * writeBytes
 
-	// farewell is how long a closing client's writes may take.
-	farewell = time.Second
+	// closeTimeout is how long a closing client's writes may take.
+	closeTimeout = time.Second
 )
 
 // An Encoder turns deliveries into one protocol's frames.
@@ -35,9 +35,9 @@ type Encoder interface {
 	Encode(out *Buffer, d *Delivery) error
 }
 
-// A writer empties one client's outbox.
+// A writer empties one client's send queue.
 type writer struct {
-	errands
+	deferredWork
 	client *Client
 	out    Buffer
 	broken bool
@@ -83,26 +83,27 @@ func (c *Client) write() {
 }
 
 // next takes all that waits, or ends the writer.
-func (w *writer) next() *mail {
+func (w *writer) next() *sendBatch {
 	c := w.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m := c.outbox.mail
-	c.outbox.mail, w.broken = nil, c.outbox.broken
+	m := c.sendQueue.batch
+	c.sendQueue.batch, w.broken = nil, c.sendQueue.broken
 	if m == nil {
-		c.outbox.writing = false
-		c.outbox.written.Fire()
+		c.sendQueue.writing = false
+		c.sendQueue.written.Fire()
 	}
 	return m
 }
 
-func (w *writer) drain(m *mail) {
+func (w *writer) drain(m *sendBatch) {
 	frames := m.frames
 	w.adapt()
 	for i := range m.items {
 		it := &m.items[i]
 		if it.isFrame() {
-			if w.await(it.seq); it.entry.ID != 0 {
+			w.await(it.seq)
+			if it.entry.ID != 0 {
 				w.awaitElsewhere()
 			}
 			w.out.B, frames = append(w.out.B, frames[:it.entry.Size]...), frames[it.entry.Size:]
@@ -130,7 +131,7 @@ func (w *writer) adapt() {
 }
 
 // gather encodes the first item's message.
-func (w *writer) gather(items []item) {
+func (w *writer) gather(items []sendItem) {
 	b, it := w.client.broker, &items[0]
 	large := it.entry.Size >= largeBytes
 	if c := w.client; large && !c.info.SharesBodies && c.w != io.Discard {
@@ -165,7 +166,7 @@ func (w *writer) reserveCopy(bytes int64) {
 	w.flush() // or it could wait for its own last copy
 	c := w.client
 	c.broker.reserveCopy(c.ctx, bytes)
-	c.outbox.copyBytes.Store(bytes)
+	c.sendQueue.copyBytes.Store(bytes)
 }
 
 // await writes what is ready, and then waits for a sync.
@@ -193,7 +194,7 @@ func (w *writer) awaitElsewhere() {
 
 // message returns the first item's message, once it may be seen. If that is on
 // disk, those of the next items are loaded with it.
-func (w *writer) message(items []item) *Message {
+func (w *writer) message(items []sendItem) *Message {
 	m := items[0].entry.Message
 	if m == nil {
 		if len(w.paged) == 0 {
@@ -207,7 +208,7 @@ func (w *writer) message(items []item) *Message {
 	return m
 }
 
-func (w *writer) load(items []item) {
+func (w *writer) load(items []sendItem) {
 	var size int64
 	w.paged = make([]entrylist.Entry, 0, min(len(items), loadEntries, w.most/message.Overhead))
 	for i := 0; i < len(items) && len(w.paged) < cap(w.paged) && size < int64(w.most); i++ {
@@ -238,9 +239,9 @@ func (w *writer) countPaged(bytes int64) {
 	w.pagedBytes = bytes
 }
 
-// fromQueue is the last gate for a delivery. A purge, or its expiry, may have
+// fromQueue is the pre-write check for a delivery. A purge, or its expiry, may have
 // recalled it while it waited; from here on it is on the wire.
-func (w *writer) fromQueue(it *item, m *Message) {
+func (w *writer) fromQueue(it *sendItem, m *Message) {
 	d := it.delivery
 	w.offeredBytes += offeredBytes(&it.entry)
 	if w.broken || !d.state.CompareAndSwap(offered, sent) {
@@ -251,7 +252,7 @@ func (w *writer) fromQueue(it *item, m *Message) {
 	case m == nil:
 		s.outcome = unreadable
 	case d.pin == 0 && it.entry.Expired():
-		s.outcome = late
+		s.outcome = expiredUnsent
 	case d.pin == 0 && d.queue.kind == backlogKind && !w.maySee(m.To):
 		s.outcome = forbidden
 	default:
@@ -273,11 +274,11 @@ func (w *writer) fromQueue(it *item, m *Message) {
 	w.refused = append(w.refused, s)
 }
 
-// fromTopic is the last gate for a message that came through no queue.
-func (w *writer) fromTopic(it *item, m *Message) {
+// fromTopic is the pre-write check for a message that came through no queue.
+func (w *writer) fromTopic(it *sendItem, m *Message) {
 	k := it.consumer
 	if w.buffer != &k.buffer {
-		w.relieve()
+		w.creditBuffer()
 		w.buffer = &k.buffer
 	}
 	w.bufferBytes += bufferBytes(&it.entry)
@@ -294,7 +295,7 @@ func (w *writer) fromTopic(it *item, m *Message) {
 		w.direct.entry.Message = nil
 	}
 	if b := w.client.broker; reason != "" {
-		b.lose(m, reason, b.rules.Load().TopicRule(m.To.Name).Over(Policy{}).DeadStore, &w.errands)
+		b.deadLetterUnqueued(m, reason, b.rules.Load().TopicRule(m.To.Name).Over(Policy{}).DeadStore, &w.deferredWork)
 	}
 }
 
@@ -317,7 +318,8 @@ func (w *writer) maySee(to Address) bool {
 func (w *writer) encode(d *Delivery, m *Message) (err error) {
 	length, shared := len(w.out.B), len(w.out.shared)
 	defer func() {
-		if d.message = nil; err != nil {
+		d.message = nil
+		if err != nil {
 			w.out.B, w.out.shared = w.out.B[:length], w.out.shared[:shared]
 		}
 		if cause := recover(); cause != nil {
@@ -337,7 +339,7 @@ func (w *writer) fail(err error) {
 	c := w.client
 	w.broken = true
 	c.mu.Lock()
-	c.outbox.broken = true
+	c.sendQueue.broken = true
 	c.mu.Unlock()
 	c.Evict(err)
 }
@@ -354,8 +356,8 @@ func (w *writer) flush() {
 			w.fail(err)
 		}
 	}
-	if bytes := c.outbox.copyBytes.Load(); bytes > 0 {
-		c.outbox.copyBytes.Store(0)
+	if bytes := c.sendQueue.copyBytes.Load(); bytes > 0 {
+		c.sendQueue.copyBytes.Store(0)
 		b.memory.copies.Add(-bytes)
 	}
 	for _, m := range w.held {
@@ -371,33 +373,34 @@ func (w *writer) flush() {
 		w.written[i].outcome = returned
 	}
 	w.written = append(w.written, w.refused...)
-	settleAll(w.written, &w.errands)
+	settleAll(w.written, &w.deferredWork)
 	clear(w.written)
 	clear(w.refused)
-	w.relieve()
+	w.creditBuffer()
 	b.memory.Free(w.memory)
 
 	if w.frameBytes+w.offeredBytes+w.topicBytes > 0 {
 		c.mu.Lock()
-		c.outbox.topicBytes -= w.topicBytes
-		c.outbox.frameBytes -= w.frameBytes
-		if c.outbox.offeredBytes -= w.offeredBytes; w.offeredBytes > 0 {
-			c.feed(&w.errands)
+		c.sendQueue.topicBytes -= w.topicBytes
+		c.sendQueue.frameBytes -= w.frameBytes
+		c.sendQueue.offeredBytes -= w.offeredBytes
+		if w.offeredBytes > 0 {
+			c.noteRoomLocked(&w.deferredWork)
 		}
 		c.mu.Unlock()
-		c.outbox.written.Fire()
+		c.sendQueue.written.Fire()
 	}
 	if w.messages > 0 {
 		c.sent.Add(w.messages)
 		c.traffic.sent.Add(w.messages)
 		c.traffic.sentBytes.Add(w.bytes)
 	}
-	b.finish(&w.errands)
+	b.finish(&w.deferredWork)
 	w.written, w.refused = w.written[:0], w.refused[:0]
 	w.gathered, w.memory, w.offeredBytes, w.frameBytes, w.messages, w.bytes, w.topicBytes = 0, 0, 0, 0, 0, 0, 0
 }
 
-func (w *writer) relieve() {
+func (w *writer) creditBuffer() {
 	if w.buffer != nil {
 		w.buffer.empty(w.bufferBytes)
 		w.buffer, w.bufferBytes = nil, 0
@@ -407,24 +410,24 @@ func (w *writer) relieve() {
 // limitWrites keeps a peer that does not read from holding up a client's end.
 func (c *Client) limitWrites() {
 	if conn, ok := c.w.(interface{ SetWriteDeadline(time.Time) error }); ok {
-		_ = conn.SetWriteDeadline(time.Now().Add(farewell)) // if this fails, so does the write
+		_ = conn.SetWriteDeadline(time.Now().Add(closeTimeout)) // if this fails, so does the write
 	}
 }
 
 // finishWriting waits for the writer to write what is left, and lets nothing follow.
 func (c *Client) finishWriting() {
 	c.limitWrites()
-	c.awaitIdle(func(o *outbox) { o.broken = true })
+	c.awaitIdle(func(o *sendQueue) { o.broken = true })
 }
 
 // awaitIdle waits until all that is queued has been written, and runs then before anything can follow.
-func (c *Client) awaitIdle(then func(*outbox)) {
+func (c *Client) awaitIdle(then func(*sendQueue)) {
 	for {
-		written := c.outbox.written.Next()
+		written := c.sendQueue.written.Next()
 		c.wake()
 		c.mu.Lock()
-		o := &c.outbox
-		writing, done := o.writing, !o.writing && o.mail == nil
+		o := &c.sendQueue
+		writing, done := o.writing, !o.writing && o.batch == nil
 		if done {
 			then(o)
 		}
@@ -442,10 +445,10 @@ func (c *Client) awaitIdle(then func(*outbox)) {
 // paces a long answer. It fails once the client is evicted. It is not for an Encoder.
 func (c *Client) AwaitWritten() error {
 	for {
-		written := c.outbox.written.Next()
+		written := c.sendQueue.written.Next()
 		c.wake()
 		c.mu.Lock()
-		waiting := c.outbox.frameBytes > 0
+		waiting := c.sendQueue.frameBytes > 0
 		c.mu.Unlock()
 		if err := context.Cause(c.ctx); err != nil || !waiting {
 			return err

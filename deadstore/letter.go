@@ -26,7 +26,7 @@ const (
 
 // Letter returns a casualty's dead letter, or nil if that would return to a
 // place that it has left with no delivery since, and so could circle for ever.
-func Letter(c core.Casualty) *core.Message {
+func Letter(c core.DeadMessage) *core.Message {
 	var trail []core.Address
 	if !c.Delivered {
 		if c.Message.Death != nil {

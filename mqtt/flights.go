@@ -196,7 +196,7 @@ func (c *conn) onPubrec(id uint16, failure byte) error {
 }
 
 func (c *conn) refuse(d *core.Delivery, code byte) {
-	c.client.Refuse(d, fmt.Sprintf("the client answered with reason code %#02x", code))
+	c.client.RejectBecause(d, fmt.Sprintf("the client answered with reason code %#02x", code))
 }
 
 func (c *conn) onPubcomp(id uint16) error {
@@ -225,7 +225,7 @@ func (c *conn) abandonExchanges() {
 		if f.stage == awaitsPubcomp {
 			c.client.Ack(f.delivery)
 		} else if f.stage == awaitsPubrec && f.grouped {
-			c.client.Refuse(f.delivery, "its session ended during the QoS 2 exchange")
+			c.client.RejectBecause(f.delivery, "its session ended during the QoS 2 exchange")
 		}
 	}
 	c.client.Flush()

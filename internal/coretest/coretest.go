@@ -57,8 +57,8 @@ func OpenPair(t testing.TB) *Pair {
 	other, _ := open(t, t.TempDir(), 1, 2)
 	near, far := net.Pipe()
 	p := &Pair{Broker: hub, trunk: trunk{Conn: near}}
-	go hub.Trunk(1, &p.trunk) //nolint:errcheck // it ends with the cores
-	go other.Trunk(0, far)    //nolint:errcheck // likewise
+	go hub.ServePeer(1, &p.trunk) //nolint:errcheck // it ends with the cores
+	go other.ServePeer(0, far)    //nolint:errcheck // likewise
 	<-hub.Joined()
 	return p
 }

@@ -119,7 +119,7 @@ func (h *Handler) route(r *request) map[string]endpoint {
 	case verb == "":
 		return map[string]endpoint{"DELETE": h.leases.settle((*core.Client).Ack)}
 	case verb == "cancel":
-		return map[string]endpoint{"POST": h.leases.settle((*core.Client).Cancel)}
+		return map[string]endpoint{"POST": h.leases.settle((*core.Client).Requeue)}
 	case verb == "reject":
 		return map[string]endpoint{"POST": h.leases.settle((*core.Client).Reject)}
 	}

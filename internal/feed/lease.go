@@ -204,7 +204,7 @@ func (b *batch) release() map[string]*core.Delivery {
 
 func (b *batch) runOut() {
 	for _, d := range b.release() {
-		b.client.Cancel(d)
+		b.client.Requeue(d)
 	}
 	b.client.Flush()
 	b.end(nil)

@@ -144,7 +144,7 @@ func (f *feeder) move(d *core.Delivery, backlog *core.Queue, m *core.Message) {
 
 func (f *feeder) check(d *core.Delivery, err error) {
 	if errors.Is(err, core.ErrTooLarge) {
-		f.client.Refuse(d, err.Error())
+		f.client.RejectBecause(d, err.Error())
 	} else if err != nil {
 		f.end(err)
 		f.client.Evict(err) // so that no move that is parked overtakes this one

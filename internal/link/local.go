@@ -60,7 +60,7 @@ func (c *localClient) setWindow(n int) {
 }
 
 func (c *localClient) ack(d *core.Delivery)                       { c.client.Ack(d) }
-func (c *localClient) deadLetter(d *core.Delivery, reason string) { c.client.Refuse(d, reason) }
+func (c *localClient) deadLetter(d *core.Delivery, reason string) { c.client.RejectBecause(d, reason) }
 
 // write sends a frame. Like evict, it may be called from any goroutine.
 func (c *localClient) write(frame []byte) { c.client.Send(frame) }

@@ -29,7 +29,7 @@ func (h clusterHost) Serve(lease *cluster.Epoch) error {
 		return lease.Backup(ctx, p.core.Pause, w, size)
 	}
 	defer func() { go h.forget(p) }() // by itself, since a reload may be waiting for this partition's next owner
-	defer lease.Connect(p.core.Trunk)()
+	defer lease.Connect(p.core.ServePeer)()
 	select {
 	case <-p.core.Joined():
 		err = h.serve(p, lease, c)

@@ -153,7 +153,7 @@ func (h *handler) Encode(_ *core.Buffer, d *core.Delivery) error {
 	case !d.NeedsAck():
 		return err
 	case err != nil:
-		h.client.Cancel(d)
+		h.client.Requeue(d)
 	default:
 		h.client.Ack(d)
 	}

@@ -35,5 +35,5 @@ func BacklogKindOf(name string) BacklogKind {
 	return BacklogKind{}
 }
 
-// BacklogPrefix returns the prefix that marks name as a backlog's, or "".
+// BacklogPrefix returns the prefix that flags name as a backlog's, or "".
 func BacklogPrefix(name string) string { return BacklogKindOf(name).Prefix }

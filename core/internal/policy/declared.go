@@ -32,7 +32,8 @@ func (d *Declarations) Set(on message.Address, rule *Rule) {
 	if d.rules == nil {
 		d.rules = make(map[message.Address]*Rule)
 	}
-	if delete(d.rules, on); rule != nil {
+	delete(d.rules, on)
+	if rule != nil {
 		d.rules[on] = rule
 	}
 }

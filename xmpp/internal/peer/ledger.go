@@ -105,10 +105,10 @@ func (l *ledger) timeOut() {
 	managed, base := l.managed, l.base
 	l.mu.Unlock()
 	if managed {
-		l.settleUpTo(base, l.peer.Client.Cancel)
+		l.settleUpTo(base, l.peer.Client.Requeue)
 	} else {
 		l.setSilent(true) // first, or what is cancelled would go straight out again
-		l.settleUpTo(math.MaxUint64, l.peer.Client.Cancel)
+		l.settleUpTo(math.MaxUint64, l.peer.Client.Requeue)
 		l.peer.Send(l.peer.Ping("awake")) // its last answer may have come a moment ago
 	}
 	l.peer.Client.Flush()
@@ -220,14 +220,14 @@ func (p *Peer) Settles(s *stanza.Stanza) bool {
 		// A client that does not know pings has still read up to this one.
 		p.ledger.settleUpTo(n, p.Client.Ack)
 	default:
-		p.ledger.settleUpTo(n, p.Client.Cancel)
+		p.ledger.settleUpTo(n, p.Client.Requeue)
 	}
 	return true
 }
 
 // bounced takes back the delivery of a message that p has answered with an error.
 func (p *Peer) bounced(id uint64, condition stanza.Condition) bool {
-	outcome := p.Client.Cancel
+	outcome := p.Client.Requeue
 	if condition == stanza.NotAcceptable {
 		outcome = p.Client.Reject
 	}

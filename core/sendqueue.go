@@ -26,15 +26,15 @@ const (
 	pooledMailBytes = 1 << 20
 )
 
-// An outbox is all that waits for one client's writer, in order. Client.mu guards it.
-type outbox struct {
-	mail     *mail  // nil while nothing waits
-	withheld []item // deliveries that arose during Ahead
-	ahead    int
-	writing  bool          // a writer goroutine is running
-	promised bool          // somebody's errands will wake it
-	broken   bool          // nothing more can be written
-	written  wakeup.Signal // fires when frames have been written, and when the writer ends
+// A sendQueue is all that waits for one client's writer, in order. Client.mu guards it.
+type sendQueue struct {
+	batch     *sendBatch // nil while nothing waits
+	withheld  []sendItem // deliveries that arose during Ahead
+	ahead     int
+	writing   bool          // a writer goroutine is running
+	scheduled bool          // somebody's deferred work will wake it
+	broken    bool          // nothing more can be written
+	written   wakeup.Signal // fires when frames have been written, and when the writer ends
 
 	// These need no lock.
 	writes    atomic.Uint32 // odd during a write, and different after each piece of one
@@ -43,7 +43,7 @@ type outbox struct {
 	topicBytes   int64 // of the messages that came through no queue
 	frameBytes   int64
 	offeredBytes int64
-	sharers      int64 // other outboxes with which it divides the bound on that
+	sharers      int64 // other send queues with which it divides the bound on that
 	window       int
 	unacked      int
 
@@ -51,8 +51,8 @@ type outbox struct {
 	wantBytes, wantWindow []*Consumer
 }
 
-type mail struct {
-	items  []item
+type sendBatch struct {
+	items  []sendItem
 	frames []byte // of the control items, back to back
 
 	deliveries int64
@@ -60,12 +60,12 @@ type mail struct {
 	writing    int64 // and to memory.writing
 }
 
-func (m *mail) size() int64 {
+func (m *sendBatch) size() int64 {
 	return int64(cap(m.items))*itemBytes + m.deliveries*deliveryBytes + int64(cap(m.frames))
 }
 
 // count brings the memory in use up to date after the mail has grown.
-func (m *mail) count(mem *memory) {
+func (m *sendBatch) count(mem *memory) {
 	grown := m.size() - m.counted
 	if grown < countStep {
 		return
@@ -79,38 +79,38 @@ func (m *mail) count(mem *memory) {
 }
 
 // recycle ends a mail that has been written.
-func (m *mail) recycle(mem *memory) {
+func (m *sendBatch) recycle(mem *memory) {
 	mem.Free(m.counted - m.writing)
 	mem.addWriting(-m.writing)
 	clear(m.items)
-	*m = mail{items: m.items[:0], frames: m.frames[:0]}
+	*m = sendBatch{items: m.items[:0], frames: m.frames[:0]}
 	if m.size() <= pooledMailBytes {
-		mails.Put(m)
+		sendBatches.Put(m)
 	}
 }
 
-var mails = sync.Pool{New: func() any { return new(mail) }}
+var sendBatches = sync.Pool{New: func() any { return new(sendBatch) }}
 
-// An item is a delivery from a queue, a message straight from a topic, or a control frame.
-type item struct {
+// A sendItem is a delivery from a queue, a message straight from a topic, or a control frame.
+type sendItem struct {
 	delivery *Delivery       // from a queue
 	consumer *Consumer       // straight from a topic
 	entry    entrylist.Entry // of either; for a frame, size alone is set, and id if it waits for other partitions
 	seq      journal.Seq     // what a frame or a delivery waits for
 }
 
-func (it *item) isFrame() bool { return it.delivery == nil && it.consumer == nil }
+func (it *sendItem) isFrame() bool { return it.delivery == nil && it.consumer == nil }
 
-func (o *outbox) open() *mail {
-	if o.mail == nil {
-		o.mail, _ = mails.Get().(*mail)
+func (o *sendQueue) open() *sendBatch {
+	if o.batch == nil {
+		o.batch, _ = sendBatches.Get().(*sendBatch)
 	}
-	return o.mail
+	return o.batch
 }
 
-// add queues a message and sees to it that the writer will be woken. c.mu is held.
-func (c *Client) add(it item, e *errands) {
-	o := &c.outbox
+// addLocked queues a message and sees to it that the writer will be woken.
+func (c *Client) addLocked(it sendItem, later *deferredWork) {
+	o := &c.sendQueue
 	if it.delivery == nil {
 		o.topicBytes += heldBytes(&it.entry)
 	}
@@ -124,7 +124,7 @@ func (c *Client) add(it item, e *errands) {
 		m.deliveries++
 	}
 	m.count(&c.broker.memory)
-	c.promise(e)
+	c.scheduleWriterLocked(later)
 }
 
 // heldBytes returns the memory that an entry keeps in use.
@@ -135,25 +135,25 @@ func heldBytes(en *entrylist.Entry) int64 {
 	return int64(en.Size) + message.Overhead
 }
 
-func (c *Client) promise(e *errands) {
-	if o := &c.outbox; !o.writing && !o.promised {
-		o.promised = true
-		e.writers = append(e.writers, c)
+func (c *Client) scheduleWriterLocked(later *deferredWork) {
+	if o := &c.sendQueue; !o.writing && !o.scheduled {
+		o.scheduled = true
+		later.writers = append(later.writers, c)
 	}
 }
 
 // Send queues a copy of frame and wakes the writer. It waits for no sync of its
 // own and for no parked publish, but it keeps its place behind what is queued.
 func (c *Client) Send(frame []byte) {
-	var e errands
-	c.queueFrame(frame, 0, false, &e)
+	var later deferredWork
+	c.queueFrame(frame, 0, false, &later)
 	c.wake()
 }
 
-func (c *Client) queueFrame(frame []byte, seq journal.Seq, confirms bool, e *errands) {
+func (c *Client) queueFrame(frame []byte, seq journal.Seq, confirms bool, later *deferredWork) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	o := &c.outbox
+	o := &c.sendQueue
 	if o.frameBytes > maxFrameBytes+2*c.broker.Limits().MessageSize && !o.broken {
 		o.broken = true
 		go c.Evict(ErrSlow) // the caller may hold locks that evict needs
@@ -165,25 +165,26 @@ func (c *Client) queueFrame(frame []byte, seq journal.Seq, confirms bool, e *err
 	m.frames = append(m.frames, frame...)
 	o.frameBytes += int64(len(frame))
 	if last := len(m.items) - 1; last < 0 || !m.items[last].isFrame() || m.items[last].seq != seq {
-		m.items = append(m.items, item{seq: seq})
+		m.items = append(m.items, sendItem{seq: seq})
 	}
 	en := &m.items[len(m.items)-1].entry
-	if en.Size += uint32(len(frame)); confirms && c.incurred > 0 {
+	en.Size += uint32(len(frame))
+	if confirms && c.syncsNoted > 0 {
 		en.ID = 1
 	}
 	m.count(&c.broker.memory)
-	e.demand = max(e.demand, seq)
-	c.promise(e)
+	later.demand = max(later.demand, seq)
+	c.scheduleWriterLocked(later)
 }
 
 // Ahead runs f. The frames that it sends or confirms go out before any delivery that arises meanwhile.
 func (c *Client) Ahead(f func()) {
 	c.mu.Lock()
-	c.outbox.ahead++
+	c.sendQueue.ahead++
 	c.mu.Unlock()
 	defer func() {
 		c.mu.Lock()
-		o := &c.outbox
+		o := &c.sendQueue
 		o.ahead--
 		release := o.ahead == 0 && len(o.withheld) > 0
 		if release {
@@ -203,8 +204,9 @@ func (c *Client) Ahead(f func()) {
 func (c *Client) wake() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	o := &c.outbox
-	if o.promised = false; o.mail != nil && !o.writing {
+	o := &c.sendQueue
+	o.scheduled = false
+	if o.batch != nil && !o.writing {
 		o.writing = true
 		go c.write()
 	}
@@ -212,15 +214,15 @@ func (c *Client) wake() {
 
 // SetWindow bounds the unacked deliveries of all the client's consumers together. Zero is no bound.
 func (c *Client) SetWindow(n int) {
-	var e errands
+	var later deferredWork
 	c.mu.Lock()
-	c.outbox.window = n
-	c.feed(&e)
+	c.sendQueue.window = n
+	c.noteRoomLocked(&later)
 	c.mu.Unlock()
-	c.broker.finish(&e)
-	if c.broker.mesh != nil {
+	c.broker.finish(&later)
+	if c.broker.cluster != nil {
 		for _, k := range c.openConsumers() {
-			if m := k.mirror(); m != nil {
+			if m := k.remote(); m != nil {
 				m.tune()
 			}
 		}
@@ -232,17 +234,18 @@ func (c *Client) SetWindow(n int) {
 func (c *Client) reserve(k *Consumer, size uint32, needsAck bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	o := &c.outbox
+	o := &c.sendQueue
 	if o.broken || c.closing {
 		return false
 	}
 	switch {
 	case needsAck && !o.windowOpen():
 		o.wantWindow = append(o.wantWindow, k)
-	case !c.takesBytes():
+	case !c.takesBytesLocked():
 		o.wantBytes = append(o.wantBytes, k)
 	default:
-		if o.offeredBytes += int64(size) + itemBytes; needsAck {
+		o.offeredBytes += int64(size) + itemBytes
+		if needsAck {
 			o.unacked++
 		}
 		return true
@@ -251,18 +254,18 @@ func (c *Client) reserve(k *Consumer, size uint32, needsAck bool) bool {
 	return false
 }
 
-func (o *outbox) windowOpen() bool { return o.window == 0 || o.unacked < o.window }
+func (o *sendQueue) windowOpen() bool { return o.window == 0 || o.unacked < o.window }
 
-// takesBytes reports whether queues may offer the client more. c.mu is held.
-func (c *Client) takesBytes() bool {
+// takesBytesLocked reports whether queues may offer the client more.
+func (c *Client) takesBytesLocked() bool {
 	rules := c.broker.rules.Load()
-	return c.outbox.offeredBytes*(1+c.outbox.sharers) < c.broker.memory.perClient(rules.SendBytes, rules)
+	return c.sendQueue.offeredBytes*(1+c.sendQueue.sharers) < c.broker.memory.perClient(rules.SendBytes, rules)
 }
 
 // deliver queues a delivery for which there is a reservation. The item has a hold
 // of its own on the message, which it keeps in memory even if the delivery is recalled.
-func (c *Client) deliver(d *Delivery, e *errands) {
-	it := item{delivery: d, entry: d.entry, seq: d.queue.doubt.seqFor(&d.entry)}
+func (c *Client) deliver(d *Delivery, later *deferredWork) {
+	it := sendItem{delivery: d, entry: d.entry, seq: d.queue.redelivery.seqFor(&d.entry)}
 	if d.replayed != nil {
 		it.entry = d.replayed.entry
 	}
@@ -271,53 +274,54 @@ func (c *Client) deliver(d *Delivery, e *errands) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.add(it, e)
+	c.addLocked(it, later)
 }
 
-// offeredBytes is what an entry from a queue counts for in an outbox.
+// offeredBytes is what an entry from a queue counts for in a send queue.
 func offeredBytes(en *entrylist.Entry) int64 { return int64(en.Size) + itemBytes }
 
-// withhold keeps bytes counted after they are written to a trunk, which takes any amount, until repay.
+// withhold keeps bytes counted after they are written to a connection, which takes any amount, until repay.
 func (c *Client) withhold(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.outbox.offeredBytes += bytes
+	c.sendQueue.offeredBytes += bytes
 }
 
-func (c *Client) repay(bytes int64, e *errands) {
+func (c *Client) repay(bytes int64, later *deferredWork) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.outbox.offeredBytes -= bytes
-	c.feed(e)
+	c.sendQueue.offeredBytes -= bytes
+	c.noteRoomLocked(later)
 }
 
 // takeCredit counts an unacked delivery that needed no reservation.
 func (c *Client) takeCredit() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.outbox.unacked++
+	c.sendQueue.unacked++
 }
 
-func (c *Client) returnCredit(e *errands) {
+func (c *Client) returnCredit(later *deferredWork) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.outbox.unacked--; len(c.outbox.wantWindow) > 0 {
-		c.feed(e)
+	c.sendQueue.unacked--
+	if len(c.sendQueue.wantWindow) > 0 {
+		c.noteRoomLocked(later)
 	}
 }
 
-// feed sees to it that the starved consumers get the room that was just made. c.mu is held.
-func (c *Client) feed(e *errands) {
-	o := &c.outbox
-	if n := len(e.fed); len(o.wantBytes)+len(o.wantWindow) > 0 && (n == 0 || e.fed[n-1] != c) {
-		e.fed = append(e.fed, c)
+// noteRoomLocked sees to it that the starved consumers get the room that was just made.
+func (c *Client) noteRoomLocked(later *deferredWork) {
+	o := &c.sendQueue
+	if n := len(later.resumable); len(o.wantBytes)+len(o.wantWindow) > 0 && (n == 0 || later.resumable[n-1] != c) {
+		later.resumable = append(later.resumable, c)
 	}
 }
 
 // resumeStarved gives each starved consumer a turn while there is room. One that
 // starves again goes to the back, so that a deep queue holds up no other. The caller holds no lock.
-func (c *Client) resumeStarved(e *errands) {
-	o := &c.outbox
+func (c *Client) resumeStarved(later *deferredWork) {
+	o := &c.sendQueue
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for range len(o.wantBytes) + len(o.wantWindow) {
@@ -325,19 +329,20 @@ func (c *Client) resumeStarved(e *errands) {
 		switch {
 		case len(o.wantWindow) > 0 && o.windowOpen():
 			line = &o.wantWindow
-		case len(o.wantBytes) > 0 && c.takesBytes():
+		case len(o.wantBytes) > 0 && c.takesBytesLocked():
 			line = &o.wantBytes
 		default:
 			return
 		}
 		k := (*line)[0]
-		if (*line)[0] = nil; len(*line) == 1 {
+		(*line)[0] = nil
+		if len(*line) == 1 {
 			*line = (*line)[:0] // so that a lone consumer starves without allocating
 		} else {
 			*line = (*line)[1:]
 		}
 		c.mu.Unlock()
-		k.resume(e)
+		k.resume(later)
 		c.mu.Lock()
 	}
 }

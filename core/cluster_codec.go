@@ -9,7 +9,7 @@ import (
 )
 
 // This file says how messages, transactions and errors look between partitions.
-// Outboxes store the first two, so a field may be added at the end of a parcel but never changed.
+// Outboxes store the first two, so a field may be added at the end of an outbox record but never changed.
 
 // writePublished is message.Write for one that has its id.
 func writePublished(w *binenc.Writer, m *Message) {
@@ -24,23 +24,23 @@ func readPublished(r *binenc.Reader) *Message {
 	return m
 }
 
-// A foreignSettlement is a settlement as it comes from the partition of its client.
-type foreignSettlement struct {
+// A proxySettlement is a settlement as it comes from the partition of its client.
+type proxySettlement struct {
 	proxy   uint64
 	queue   string
 	id      uint64
 	outcome outcome
 }
 
-// writeTx writes a transaction's sends and removals, and its settlements, which are all of mirrors.
+// writeTx writes a transaction's sends and removals, and its settlements, which are all of remote queues.
 func writeTx(w *binenc.Writer, tx *Tx) {
 	w.Count(len(tx.sends))
 	for _, s := range tx.sends {
 		message.Write(w, s.message)
 		w.Text(s.into)
-		w.Flags(s.leg.source, s.leg.delayed)
-		w.Count(len(s.leg.queues))
-		for _, name := range s.leg.queues {
+		w.Flags(s.target.source, s.target.delayed)
+		w.Count(len(s.target.queues))
+		for _, name := range s.target.queues {
 			w.Text(name)
 		}
 	}
@@ -59,13 +59,13 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 	}
 }
 
-func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx, settlements []foreignSettlement) {
+func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx, settlements []proxySettlement) {
 	tx = &Tx{placed: true}
 	for range r.Count() {
 		s := send{message: readMessage(r), into: r.Text()}
-		r.Flags(&s.leg.source, &s.leg.delayed)
+		r.Flags(&s.target.source, &s.target.delayed)
 		for range r.Count() {
-			s.leg.queues = append(s.leg.queues, r.Text())
+			s.target.queues = append(s.target.queues, r.Text())
 		}
 		tx.sends = append(tx.sends, s)
 	}
@@ -73,7 +73,7 @@ func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx
 		tx.removals = append(tx.removals, removal{from: r.Text(), id: r.Uint()})
 	}
 	for range r.Count() {
-		settlements = append(settlements, foreignSettlement{r.Uint(), r.Text(), r.Uint(), outcome(r.Byte())})
+		settlements = append(settlements, proxySettlement{r.Uint(), r.Text(), r.Uint(), outcome(r.Byte())})
 	}
 	return tx, settlements
 }
@@ -81,14 +81,14 @@ func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx
 // errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.
 var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable, ErrNoReceiver}
 
-// A foreignError is one that another partition has answered with.
-type foreignError struct {
+// A remoteError is one that another partition has answered with.
+type remoteError struct {
 	kind error // or nil
 	text string
 }
 
-func (e foreignError) Error() string { return e.text }
-func (e foreignError) Unwrap() error { return e.kind }
+func (e remoteError) Error() string { return e.text }
+func (e remoteError) Unwrap() error { return e.kind }
 
 func writeError(w *binenc.Writer, err error) {
 	w.Flags(err != nil, errors.Is(err, ErrBlocked))
@@ -110,12 +110,13 @@ func writeError(w *binenc.Writer, err error) {
 // readError returns a blocked error without its room.
 func readError(r *binenc.Reader) error {
 	var failed, waits, known bool
-	if r.Flags(&failed, &waits); !failed {
+	r.Flags(&failed, &waits)
+	if !failed {
 		return r.Err()
 	}
 	r.Flags(&known)
 	kind := int(r.Byte())
-	err := foreignError{text: r.Text()}
+	err := remoteError{text: r.Text()}
 	if known && kind < len(errorKinds) {
 		err.kind = errorKinds[kind]
 	}

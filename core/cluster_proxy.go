@@ -10,10 +10,10 @@ import (
 	"bridge/internal/binenc"
 )
 
-// A proxy consumes a queue for a consumer in another partition, whose mirror reports back.
+// A proxy consumes a queue for a consumer in another partition, whose remote queue reports back.
 // Its deliveries count as on the wire, but a purge or the consumer's end still recalls those that are not.
 type proxy struct {
-	trunk    *trunk
+	conn     *peerConn
 	number   uint64
 	client   *Client
 	consumer *Consumer
@@ -21,7 +21,7 @@ type proxy struct {
 }
 
 // mostSharers bounds how far a proxy's credit in bytes shrinks. Each has an outbox of its own, and
-// nothing pages what waits in a mirror, so each further one of a client gets a smaller part.
+// nothing pages what waits in a remote queue, so each further one of a client gets a smaller part.
 const mostSharers = 31
 
 // An attachment asks for a consumer of a queue.
@@ -33,7 +33,7 @@ type attachment struct {
 	Credit    credit
 	Selector  string
 	Exclusive bool
-	Siblings  int // the other mirrors that its client has
+	Siblings  int // the other remote queues that its client has
 }
 
 // A credit is the most unsettled deliveries that a proxy may hold.
@@ -44,17 +44,17 @@ type credit struct {
 
 // attachProxy returns the id of the queue.
 func (b *Broker) attachProxy(from caller, a attachment) (uint64, error) {
-	t := from.trunk
-	p := &proxy{trunk: t, number: a.Credit.Proxy, held: make(map[uint64]*Delivery)}
+	conn := from.conn
+	p := &proxy{conn: conn, number: a.Credit.Proxy, held: make(map[uint64]*Delivery)}
 	var err error
-	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, t, p.evict); err != nil {
+	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, conn, p.evict); err != nil {
 		return 0, unreachableError(b.partition)
 	}
-	p.client.proxy, p.client.outbox.sharers = p, int64(min(a.Siblings, mostSharers))
+	p.client.proxy, p.client.sendQueue.sharers = p, int64(min(a.Siblings, mostSharers))
 	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, Exclusive: a.Exclusive}
 	p.client.Ahead(func() { // nothing may be sent before reports can find it
 		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
-			err = t.enrol(p)
+			err = conn.addProxy(p)
 		}
 	})
 	if err == nil && a.Backlog != nil {
@@ -67,24 +67,24 @@ func (b *Broker) attachProxy(from caller, a attachment) (uint64, error) {
 	return p.consumer.currentQueue().id, nil
 }
 
-func (t *trunk) enrol(p *proxy) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ctx.Err() != nil {
-		return t.lost()
+func (conn *peerConn) addProxy(p *proxy) error {
+	conn.mu.Lock()
+	defer conn.mu.Unlock()
+	if conn.ctx.Err() != nil {
+		return conn.lost()
 	}
-	t.proxies[p.number] = p
+	conn.proxies[p.number] = p
 	return nil
 }
 
-func (t *trunk) proxy(number uint64) *proxy {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.proxies[number]
+func (conn *peerConn) proxy(number uint64) *proxy {
+	conn.mu.Lock()
+	defer conn.mu.Unlock()
+	return conn.proxies[number]
 }
 
 func (b *Broker) tuneProxy(from caller, c credit) (nothing, error) {
-	if p := from.trunk.proxy(c.Proxy); p != nil {
+	if p := from.conn.proxy(c.Proxy); p != nil {
 		p.consumer.SetPrefetch(c.Prefetch)
 	}
 	return nothing{}, nil
@@ -115,54 +115,54 @@ func (p *proxy) delivery(id uint64) *Delivery {
 	return p.held[id]
 }
 
-func (t *trunk) onReport(number uint64, r *binenc.Reader) {
-	p, e := t.proxy(number), &t.errands
+func (conn *peerConn) onReport(number uint64, r *binenc.Reader) {
+	p, later := conn.proxy(number), &conn.later
 	if p == nil {
 		return
 	}
 	var recalled, stopped, over bool
 	r.Flags(&recalled, &stopped, &over)
-	p.client.repay(r.Int(), e)
+	p.client.repay(r.Int(), later)
 
 	k, q := p.consumer, p.consumer.currentQueue()
 	q.mu.Lock()
 	if stopped {
-		q.stop(k, e)
+		q.stopLocked(k, later)
 	}
 	for range r.Count() {
 		id, o, detail := r.Uint(), outcome(r.Byte()), r.Text()
 		if d := p.held[id]; d != nil {
-			q.settle(d, o, e)
-			q.explain(id, detail, e)
+			q.settleLocked(d, o, later)
+			q.setDetailLocked(id, detail, later)
 		}
 	}
 	if recalled {
-		p.takeBackAllBut(r, e)
+		p.takeBackAllButLocked(r, later)
 	}
-	q.dispatch(e)
+	q.dispatchLocked(later)
 	q.mu.Unlock()
 	if stopped {
 		q.deleteIfSpent()
 	}
 	if over {
-		t.tasks.Go(p.close)
+		conn.tasks.Go(p.close)
 	}
 }
 
-// takeBackAllBut ends the deliveries that the mirror does not hold on the wire. The queue's lock is held.
-func (p *proxy) takeBackAllBut(ids *binenc.Reader, e *errands) {
+// takeBackAllButLocked ends the deliveries that the remote queue does not hold on the wire. The queue's lock is held.
+func (p *proxy) takeBackAllButLocked(ids *binenc.Reader, later *deferredWork) {
 	onTheWire := make(map[uint64]bool)
 	for ids.More() {
 		onTheWire[ids.Uint()] = true
 	}
 	for d := range p.consumer.held.all {
 		if !onTheWire[d.entry.ID] {
-			d.queue.settle(d, unsent, e)
+			d.queue.settleLocked(d, unsent, later)
 		}
 	}
 }
 
-// recallElsewhere returns once the queue's mirrors have given back all that is not on the wire.
+// recallElsewhere returns once the queue's remote queues have given back all that is not on the wire.
 // The queue offers nothing meanwhile, and the caller holds no lock.
 func (q *Queue) recallElsewhere() (err error) {
 	var calls []call
@@ -182,28 +182,28 @@ func (q *Queue) recallElsewhere() (err error) {
 	return err
 }
 
-// recall follows every delivery that has passed the proxy's last gate.
+// recall follows every delivery that has passed the proxy's pre-write check.
 func (p *proxy) recall() call {
-	p.client.awaitIdle(func(*outbox) {})
-	return p.trunk.call(frameRecall, func(w *binenc.Writer) { w.Uint(p.number) })
+	p.client.awaitIdle(func(*sendQueue) {})
+	return p.conn.call(frameRecall, func(w *binenc.Writer) { w.Uint(p.number) })
 }
 
 func (p *proxy) evict(reason error) {
-	p.trunk.send(frameEvicted, p.number, func(w *binenc.Writer) { writeError(w, reason) })
+	p.conn.send(frameEvicted, p.number, func(w *binenc.Writer) { writeError(w, reason) })
 }
 
 // close gives back what the proxy holds. None of it counts as a failure, as at a restart.
 func (p *proxy) close() {
-	p.trunk.mu.Lock()
-	delete(p.trunk.proxies, p.number)
-	p.trunk.mu.Unlock()
+	p.conn.mu.Lock()
+	delete(p.conn.proxies, p.number)
+	p.conn.mu.Unlock()
 	p.client.Close(nil)
 }
 
-func (t *trunk) endProxies() {
-	t.mu.Lock()
-	proxies := slices.Collect(maps.Values(t.proxies))
-	t.mu.Unlock()
+func (conn *peerConn) endProxies() {
+	conn.mu.Lock()
+	proxies := slices.Collect(maps.Values(conn.proxies))
+	conn.mu.Unlock()
 	for _, p := range proxies {
 		p.consumer.stop() // all first, or one's deliveries could go to the next
 	}

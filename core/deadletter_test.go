@@ -61,7 +61,7 @@ func TestMessageOnTheWireExpiresOnlyIfItComesBack(t *testing.T) {
 		got := p.expect("acked", "nacked")
 		pass(time.Minute)
 		p.settle(p.Ack, got[0])
-		p.settle(p.Cancel, got[1])
+		p.settle(p.Requeue, got[1])
 		p.expect()
 		r.holds("dead", "nacked")
 		equal(t, "acked", r.stats("jobs").Acked, 1)

@@ -60,7 +60,8 @@ func dawdle() { time.Sleep(time.Duration(rand.N(3)) * time.Millisecond) }
 
 func (c *commotion) publishFrom(p *peer, n int) {
 	for i := range commotionMessages {
-		if p.send(persistent(jobs, fmt.Sprint(n, "/", i))); i%8 == 0 {
+		p.send(persistent(jobs, fmt.Sprint(n, "/", i)))
+		if i%8 == 0 {
 			dawdle()
 		}
 	}
@@ -78,7 +79,7 @@ func (c *commotion) consume(ctx context.Context) {
 			defer p.Flush()
 			switch rand.N(6) {
 			case 0:
-				p.Cancel(d)
+				p.Requeue(d)
 			case 1:
 				p.Reject(d)
 			case 2:
@@ -124,7 +125,7 @@ func (c *commotion) check(t *testing.T) {
 	}
 }
 
-func TestEachMessageIsInOnePlaceAfterACommotion(t *testing.T) {
+func TestEachMessageIsInOnePlaceAfterChaos(t *testing.T) {
 	for _, memory := range []int64{0, 16 << 10} {
 		t.Run(fmt.Sprint("memory ", memory), func(t *testing.T) {
 			scenario(t, commotionSettings(memory), func(t *testing.T, r *rig) {
@@ -138,7 +139,7 @@ func TestEachMessageIsInOnePlaceAfterACommotion(t *testing.T) {
 	}
 }
 
-func TestEachMessageIsInOnePlaceAfterACrashInACommotion(t *testing.T) {
+func TestEachMessageIsInOnePlaceAfterACrashInChaos(t *testing.T) {
 	for _, after := range []time.Duration{4 * time.Millisecond, 10 * time.Millisecond, 16 * time.Millisecond} {
 		t.Run(after.String(), func(t *testing.T) {
 			scenario(t, commotionSettings(16<<10), func(t *testing.T, r *rig) {

@@ -234,7 +234,7 @@ func TestTransactionAcrossPartitionsIsAllOrNothingWhicheverCrashes(t *testing.T)
 	}
 }
 
-func TestParcelWhoseReceiptIsLostIsNotAppliedTwice(t *testing.T) {
+func TestOutboxRecordWhoseReceiptIsLostIsNotAppliedTwice(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		p := c.connect(0)
 		p.submit(core.NewTx(persistent(queueIn(1, "q"), "once"), persistent(queueIn(2, "q"), "once")))
@@ -292,7 +292,8 @@ func TestWhatWasPublishedBeforeAConnectionEndsIsStillForwarded(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		p, texts := c.connect(0), numbered(500, 1)
 		for i, text := range texts {
-			if p.send(core.NewMessage(queueIn(1, "q"), []byte(text))); i == 100 {
+			p.send(core.NewMessage(queueIn(1, "q"), []byte(text)))
+			if i == 100 {
 				p.Evict(errors.New("a write has failed"))
 			}
 		}
@@ -384,14 +385,14 @@ func TestDeclaredRuleHoldsInEveryPartitionAndEndsWithItsQueue(t *testing.T) {
 	})
 }
 
-func TestTrunkRefusesAPartitionOfAnotherCluster(t *testing.T) {
+func TestPeerConnRefusesAPartitionOfAnotherCluster(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
 		stranger := &rig{t: t, dir: t.TempDir(), settings: c.rigs[0].settings, partition: 1, partitions: 2}
 		stranger.start()
 		defer stranger.stop()
 		near, far := net.Pipe()
-		c.running.Go(func() { _ = stranger.Trunk(0, far) })
-		if err := c.rigs[0].Trunk(1, near); err == nil || stranger.Err() != nil {
+		c.running.Go(func() { _ = stranger.ServePeer(0, far) })
+		if err := c.rigs[0].ServePeer(1, near); err == nil || stranger.Err() != nil {
 			t.Fatalf("got %v", err)
 		}
 		select {
@@ -402,7 +403,7 @@ func TestTrunkRefusesAPartitionOfAnotherCluster(t *testing.T) {
 	})
 }
 
-// fail makes a partition's store fail, while its trunks go on.
+// fail makes a partition's store fail, while its connections go on.
 func (c *cluster) fail(n int) {
 	c.rigs[n].disk.release(errDisk)
 	c.rigs[n].Table("doomed").Put("key", []byte("value"))
@@ -463,7 +464,7 @@ func TestDelayedMessageWaitsQuietlyForRoomInAnotherPartition(t *testing.T) {
 	})
 }
 
-func TestSubscriberWhomParcelsOverfillHoldsUpNoOtherCall(t *testing.T) {
+func TestSubscriberWhomOutboxRecordsOverfillHoldsUpNoOtherCall(t *testing.T) {
 	settings := core.Settings{Limits: limits(func(l *core.Limits) { l.Memory = 1 << 20 })}
 	clusterScenario(t, settings, func(t *testing.T, c *cluster) {
 		slow, p := c.connect(1), c.connect(0)

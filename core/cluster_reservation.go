@@ -10,13 +10,13 @@ import (
 	"bridge/internal/binenc"
 )
 
-// This file is a partition's part in an exchange that another one leads, or it itself.
+// This file is a partition's part in a two-phase commit that another one leads, or it itself.
 
 // A reservation holds all that a transaction needs, so that it cannot be refused any more:
 // room in the queues and on disk, and its deliveries, which nobody else may settle.
-// It is in memory only. After a crash, the parcel that decided it goes in without one.
+// It is in memory only. After a crash, the outbox record that decided it goes in without one.
 type reservation struct {
-	index       int // in its exchange
+	index       int // in its two-phase commit
 	tx          *Tx
 	claims      []claim
 	store, temp int64
@@ -29,19 +29,19 @@ type claim struct {
 	size  uint32
 }
 
-// prepared is the transactions of one exchange that this partition has reserved for, in order.
+// prepared is the transactions of one two-phase commit that this partition has reserved for, in order.
 type prepared struct {
 	broker       *Broker
-	byParcels    bool // they decide, even after the leader is lost; else its conclusion does
+	byOutbox     bool // they decide, even after the leader is lost; else its conclusion does
 	reservations []*reservation
 	room         <-chan struct{} // of the limit that has blocked the next one
 }
 
 // add reserves for a transaction.
-func (d *prepared) add(p *plan, index int, tx *Tx, u urgency, e *errands) error {
+func (d *prepared) add(p *plan, index int, tx *Tx, mode admissionMode, later *deferredWork) error {
 	r := &reservation{index: index, tx: tx}
-	tx.urgency = u
-	err := p.carryOut(d.broker, tx, u, r, e)
+	tx.mode = mode
+	err := p.run(d.broker, tx, mode, r, later)
 	if err == nil {
 		d.reservations = append(d.reservations, r)
 	} else if wait, ok := err.(blocked); ok { //nolint:errorlint // a plan does not wrap it
@@ -62,27 +62,27 @@ func (d *prepared) received() (indexes []int) {
 
 // reserve is apply for a reservation.
 func (p *plan) reserve(r *reservation) {
-	for i := range p.posts {
-		size := message.SealedSize(p.posts[i].message)
-		for _, s := range p.slotsOf(&p.posts[i]) {
-			if s.queue != nil && (r.tx.urgency == moving || s.queue.mayRefuse(s.rule)) {
+	for i := range p.messages {
+		size := message.SealedSize(p.messages[i].message)
+		for _, s := range p.entriesOf(&p.messages[i]) {
+			if s.queue != nil && (r.tx.mode == moving || s.queue.mayRefuseLocked(s.rule)) {
 				s.queue.reserved.add(size, +1)
 				r.claims = append(r.claims, claim{s.queue, size})
 			}
 		}
 	}
-	r.received = r.tx.urgency.needsReceiver() && p.reachesAnybody()
+	r.received = r.tx.mode.needsReceiver() && p.reachesAnybody()
 	r.store, r.temp = p.store, p.temp
 	p.broker.store.reserved.Add(r.store)
 	p.broker.temp.reserved.Add(r.temp)
 	r.tx.settlements = slices.DeleteFunc(r.tx.settlements, func(s settlement) bool {
-		return !s.delivery.state.CompareAndSwap(sent, promised)
+		return !s.delivery.state.CompareAndSwap(sent, reservedForTx)
 	})
 	r.tx.reserved = true
 }
 
 // release gives back what is left of a reservation, whether its transaction was committed or not.
-func (r *reservation) release(b *Broker, e *errands) {
+func (r *reservation) release(b *Broker, later *deferredWork) {
 	for _, c := range r.claims {
 		c.queue.mu.Lock()
 		c.queue.reserved.add(c.size, -1)
@@ -94,10 +94,10 @@ func (r *reservation) release(b *Broker, e *errands) {
 	for _, s := range r.tx.settlements {
 		d, q := s.delivery, s.delivery.queue
 		q.mu.Lock()
-		if d.state.CompareAndSwap(promised, sent) && d.consumer.gone {
-			q.settle(d, returned, e)
+		if d.state.CompareAndSwap(reservedForTx, sent) && d.consumer.gone {
+			q.settleLocked(d, returned, later)
 			d.state.Store(withdrawn)
-			q.dispatch(e)
+			q.dispatchLocked(later)
 		}
 		q.mu.Unlock()
 	}
@@ -115,52 +115,52 @@ func (d *prepared) cut(index int) *prepared {
 }
 
 func (d *prepared) release() {
-	var e errands
+	var later deferredWork
 	for _, r := range d.reservations {
-		r.release(d.broker, &e)
+		r.release(d.broker, &later)
 	}
-	d.broker.finish(&e)
+	d.broker.finish(&later)
 }
 
 // commitReserved commits what has been decided elsewhere, and so can no longer be refused.
 // What it cannot deliver after all, since a queue was deleted, say, is counted as dropped.
-func (b *Broker) commitReserved(p *plan, tx *Tx, e *errands) {
-	err := p.commit(b, tx, forced, e)
+func (b *Broker) commitReserved(p *plan, tx *Tx, later *deferredWork) {
+	err := p.commit(b, tx, forced, later)
 	if err == nil || b.Err() != nil {
 		return
 	}
 	b.log.Warn("messages from another partition are dropped", "messages", len(tx.sends), "reason", err)
 	b.losses.countDropped(Undeliverable, int64(len(tx.sends)))
 	tx.sends = nil
-	_ = p.commit(b, tx, forced, e) // with no sends, only the store can fail
+	_ = p.commit(b, tx, forced, later) // with no sends, only the store can fail
 }
 
-// onPrepare reserves for each transaction of an exchange until one does not fit,
+// onPrepare reserves for each transaction of a two-phase commit until one does not fit,
 // and answers with the index of that one, why, and those that have found a receiver.
-func (t *trunk) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
-	b := t.broker
+func (conn *peerConn) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
+	b := conn.broker
 	if b.stopping.Load() {
 		return blocked{refusal: unreachableError(b.partition)}
 	}
 	exchange, d := r.Uint(), &prepared{broker: b}
-	r.Flags(&d.byParcels)
-	u := urgency(r.Byte())
+	r.Flags(&d.byOutbox)
+	mode := admissionMode(r.Byte())
 	var p plan
-	var e errands
+	var later deferredWork
 	var index int
 	var err error
 	for err == nil && r.More() {
 		index = int(r.Uint())
 		tx, settlements := readTx(r, message.Read)
 		if err = r.Err(); err == nil {
-			err = t.findDeliveries(tx, settlements)
+			err = conn.findDeliveries(tx, settlements)
 		}
 		if err == nil {
-			err = d.add(&p, index, tx, u, &e)
+			err = d.add(&p, index, tx, mode, &later)
 		}
 	}
 	received := d.received()
-	t.peer.keep(exchange, d)
+	conn.peer.keep(exchange, d)
 	if b.Err() != nil {
 		return blocked{refusal: unreachableError(b.partition)} // its next owner may well take them
 	}
@@ -172,10 +172,10 @@ func (t *trunk) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
 	return nil
 }
 
-func (t *trunk) findDeliveries(tx *Tx, settlements []foreignSettlement) error {
+func (conn *peerConn) findDeliveries(tx *Tx, settlements []proxySettlement) error {
 	tx.joint = true
 	for _, s := range settlements {
-		d := t.proxy(s.proxy).delivery(s.id)
+		d := conn.proxy(s.proxy).delivery(s.id)
 		if d == nil {
 			return fmt.Errorf("the delivery of message %d is %w: its consumer has closed", s.id, ErrNotFound)
 		}
@@ -184,26 +184,27 @@ func (t *trunk) findDeliveries(tx *Tx, settlements []foreignSettlement) error {
 	return nil
 }
 
-// A conclusion ends an exchange.
+// A conclusion ends a two-phase commit.
 type conclusion struct {
-	exchange  uint64
+	commitID  uint64
 	accepted  int  // the transactions from this index on are given up
 	awaitRoom bool // the answer should come when it is worth trying again
 }
 
 func (c conclusion) write(w *binenc.Writer) {
-	w.Uint(c.exchange)
+	w.Uint(c.commitID)
 	w.Count(c.accepted)
 	w.Flags(c.awaitRoom)
 }
 
-// onConclude answers with the ticket that covers what it has committed.
-func (t *trunk) onConclude(r *binenc.Reader, w *binenc.Writer) error {
-	b, c := t.broker, conclusion{exchange: r.Uint(), accepted: int(r.Uint())}
-	if r.Flags(&c.awaitRoom); r.Err() != nil {
+// onConclude answers with the commit that covers what it has committed.
+func (conn *peerConn) onConclude(r *binenc.Reader, w *binenc.Writer) error {
+	b, c := conn.broker, conclusion{commitID: r.Uint(), accepted: int(r.Uint())}
+	r.Flags(&c.awaitRoom)
+	if r.Err() != nil {
 		return r.Err()
 	}
-	now, never := t.peer.conclude(c)
+	now, never := conn.peer.conclude(c)
 	if never == nil {
 		w.Uint(0)
 		return nil
@@ -216,25 +217,25 @@ func (t *trunk) onConclude(r *binenc.Reader, w *binenc.Writer) error {
 		}
 	}
 	var p plan
-	var e errands
+	var later deferredWork
 	for _, r := range now.reservations {
-		b.commitReserved(&p, r.tx, &e)
+		b.commitReserved(&p, r.tx, &later)
 	}
 	now.release()
-	b.letThrough(t.ctx, &e)
+	b.finishAndPace(conn.ctx, &later)
 	if b.Err() != nil {
 		return unreachableError(b.partition)
 	}
-	w.Uint(uint64(e.seq))
+	w.Uint(uint64(later.seq))
 	return nil
 }
 
-// letThrough finishes a publisher's errands, starts their sync, and slows it if it is too far ahead.
-func (b *Broker) letThrough(ctx context.Context, e *errands) {
-	b.catchUp(e)
-	full := slices.Clone(e.full)
-	e.demand = e.seq
-	b.finish(e)
+// finishAndPace finishes a publisher's deferred work, starts their sync, and slows it if it is too far ahead.
+func (b *Broker) finishAndPace(ctx context.Context, later *deferredWork) {
+	b.runDeferred(later)
+	full := slices.Clone(later.full)
+	later.demand = later.seq
+	b.finish(later)
 	awaitBuffers(ctx, full)
 	b.pace(ctx)
 }
@@ -245,23 +246,23 @@ func (p *peer) keep(exchange uint64, d *prepared) {
 	p.prepared[exchange] = d
 }
 
-// conclude returns what is to be committed now and what is given up, or nil twice if parcels have left nothing.
+// conclude returns what is to be committed now and what is given up, or nil twice if outbox records have left nothing.
 func (p *peer) conclude(c conclusion) (now, never *prepared) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	d := p.prepared[c.exchange]
+	d := p.prepared[c.commitID]
 	if d == nil {
 		return nil, nil
 	}
 	never = d.cut(c.accepted)
-	if d.byParcels && len(d.reservations) > 0 {
+	if d.byOutbox && len(d.reservations) > 0 {
 		return &prepared{broker: d.broker}, never
 	}
-	delete(p.prepared, c.exchange)
+	delete(p.prepared, c.commitID)
 	return d, never
 }
 
-// decided takes out the reservation that a parcel names, or returns nil if an earlier owner made it.
+// decided takes out the reservation that an outbox record names, or returns nil if an earlier owner made it.
 func (p *peer) decided(exchange uint64, index int) *reservation {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -270,7 +271,8 @@ func (p *peer) decided(exchange uint64, index int) *reservation {
 		return nil
 	}
 	r := d.reservations[0]
-	if d.reservations = d.reservations[1:]; len(d.reservations) == 0 {
+	d.reservations = d.reservations[1:]
+	if len(d.reservations) == 0 {
 		delete(p.prepared, exchange)
 	}
 	return r
@@ -282,12 +284,12 @@ func (p *peer) hasPrepared() bool {
 	return len(p.prepared) > 0
 }
 
-// dropPrepared gives up the exchanges that nothing will decide any more.
+// dropPrepared gives up the two-phase commits that nothing will decide any more.
 func (p *peer) dropPrepared(parcelsMayCome bool) {
 	var dropped []*prepared
 	p.mu.Lock()
 	for exchange, d := range p.prepared {
-		if !d.byParcels || !parcelsMayCome {
+		if !d.byOutbox || !parcelsMayCome {
 			dropped = append(dropped, d)
 			delete(p.prepared, exchange)
 		}

@@ -12,10 +12,10 @@ import (
 	"bridge/core/internal/topictree"
 )
 
-// A channel is an address with all that a publish needs to know, worked out
+// A destination is an address with all that a publish needs to know, worked out
 // once: its rule, its routes, and for a topic the receivers it fans out to.
 // It is immutable, and stale once the index's generation has moved on.
-type channel struct {
+type destination struct {
 	address    Address
 	generation uint64
 	rules      *policy.Rules
@@ -24,13 +24,13 @@ type channel struct {
 	receivers  []receiver   // those without a queue first, then by queue id
 	partitions partitionSet // those that have a part in a publish, routes aside
 	consumed   bool         // some receiver counts as a consumer
-	direct     bool         // a publish only has to fill outboxes
+	direct     bool         // a publish only has to fill send queues
 
 	// queue is the named queue, or the topic's history, once a publish has found it.
 	queue atomic.Pointer[Queue]
 }
 
-// A receiver is one subscriber's place in a channel. It gets one copy of a
+// A receiver is one subscriber's place in a destination. It gets one copy of a
 // message however many of its subscriptions select it.
 type receiver struct {
 	queue    *Queue    // its backlog or buffer, or nil
@@ -38,7 +38,7 @@ type receiver struct {
 	subs     []*subscription
 }
 
-// accepts reports whether r wants m, and with what marks.
+// accepts reports whether r wants m, and with what flags.
 func (r *receiver) accepts(m *Message) (entrylist.Flags, bool) {
 	var want Guarantee
 	var merged entrylist.Flags
@@ -59,70 +59,70 @@ func (r *receiver) accepts(m *Message) (entrylist.Flags, bool) {
 // its trie, and its lock, only when the cache misses.
 type topicIndex struct {
 	generation atomic.Uint64
-	cache      channelCache
+	cache      destinationCache
 
 	mu      sync.RWMutex // also guards each subscriber
 	filters topictree.Tree[[]*subscription]
 	count   int64
 
 	interests topictree.Tree[interest] // of the other partitions
-	trunks    []*trunk                 // to those that are told of changes
+	conns     []*peerConn              // to those that are told of changes
 }
 
 func (x *topicIndex) invalidate() { x.generation.Add(1) }
 
-func (x *topicIndex) current(ch *channel) bool { return ch.generation == x.generation.Load() }
+func (x *topicIndex) current(dest *destination) bool { return dest.generation == x.generation.Load() }
 
-func (b *Broker) channel(a Address) (*channel, error) {
-	if ch := b.topics.cache.get(a); ch != nil && b.topics.current(ch) {
-		return ch, nil
+func (b *Broker) destination(a Address) (*destination, error) {
+	if dest := b.topics.cache.get(a); dest != nil && b.topics.current(dest) {
+		return dest, nil
 	}
-	ch, err := b.resolve(Address{Name: strings.Clone(a.Name), Queue: a.Queue})
+	dest, err := b.resolve(Address{Name: strings.Clone(a.Name), Queue: a.Queue})
 	if err == nil {
-		b.topics.cache.put(ch, ch.rules.CacheWeight)
+		b.topics.cache.put(dest, dest.rules.CacheWeight)
 	}
-	return ch, err
+	return dest, err
 }
 
-func (b *Broker) resolve(a Address) (*channel, error) {
+func (b *Broker) resolve(a Address) (*destination, error) {
 	// The generation is read first, so that a change while resolving makes the result stale.
-	ch := &channel{address: a, generation: b.topics.generation.Load()}
-	ch.rules = b.rules.Load()
+	dest := &destination{address: a, generation: b.topics.generation.Load()}
+	dest.rules = b.rules.Load()
 	if err := a.Check(); err != nil {
 		return nil, err
 	}
-	if a.Queue || b.partition == hub || !partitionLocal(a.Name) { // or each partition would route its copy of the figures
-		ch.routes = ch.rules.RoutesFrom(a)
+	if a.Queue || b.partition == primary || !partitionLocal(a.Name) { // or each partition would route its copy of the figures
+		dest.routes = dest.rules.RoutesFrom(a)
 	}
 	if a.Queue {
-		ch.partitions = only(b.home(a.Name))
-		return ch, nil
+		dest.partitions = only(b.home(a.Name))
+		return dest, nil
 	}
-	if err := ch.rules.Limits.CheckDepth(a.Name); err != nil {
+	if err := dest.rules.Limits.CheckDepth(a.Name); err != nil {
 		return nil, err
 	}
-	ch.rule = ch.rules.TopicRule(a.Name)
-	ch.receivers = b.topics.receivers(a, ch.rules)
-	effective := ch.rule.Over(Policy{})
-	ch.direct = len(ch.routes) == 0 && effective.History == 0
-	for _, r := range ch.receivers {
-		ch.consumed = ch.consumed || !r.subs[0].owner.passive
-		ch.direct = ch.direct && r.queue == nil
+	dest.rule = dest.rules.TopicRule(a.Name)
+	dest.receivers = b.topics.receivers(a, dest.rules)
+	effective := dest.rule.Over(Policy{})
+	dest.direct = len(dest.routes) == 0 && effective.History == 0
+	for _, r := range dest.receivers {
+		dest.consumed = dest.consumed || !r.subs[0].owner.passive
+		dest.direct = dest.direct && r.queue == nil
 	}
 	// Each partition publishes the broker's figures to its own subscribers.
-	if b.mesh != nil && !partitionLocal(a.Name) {
+	if b.cluster != nil && !partitionLocal(a.Name) {
 		others := b.topics.interestIn(a.Name)
-		ch.partitions, ch.consumed = others.heeding, ch.consumed || others.consuming != 0
+		dest.partitions, dest.consumed = others.any, dest.consumed || others.active != 0
 		if effective.History > 0 {
-			ch.partitions |= only(hub)
+			dest.partitions |= only(primary)
 		}
 	}
-	mourns := effective.DeadIfNoConsumers && !ch.consumed
-	ch.direct = ch.direct && ch.partitions == 0 && !mourns
-	if len(ch.receivers) > 0 || ch.partitions == 0 || mourns {
-		ch.partitions |= only(b.partition)
+	mourns := effective.DeadIfNoConsumers && !dest.consumed
+	dest.direct = dest.direct && dest.partitions == 0 && !mourns
+	if len(dest.receivers) > 0 || dest.partitions == 0 || mourns {
+		dest.partitions |= only(b.partition)
 	}
-	return ch, nil
+	return dest, nil
 }
 
 // receivers returns the subscribers who may see topic, each once.
@@ -152,14 +152,14 @@ func (x *topicIndex) receivers(topic Address, rules *policy.Rules) []receiver {
 	return receivers
 }
 
-// add puts s in the index, in place of its owner's subscription with that key. x.mu is held.
-func (x *topicIndex) add(s *subscription) (existed bool) {
-	x.refile(s.Filter, func(others []*subscription) []*subscription {
+// addLocked puts s in the index, in place of its owner's subscription with that key.
+func (x *topicIndex) addLocked(s *subscription) (existed bool) {
+	x.updateFilterLocked(s.Filter, func(others []*subscription) []*subscription {
 		s.position = len(others)
 		return append(others, s)
 	})
 	x.count++
-	existed = x.remove(s.owner, s.Key) // only now, so that no partition hears of a gap
+	existed = x.removeLocked(s.owner, s.Key) // only now, so that no partition hears of a gap
 	if s.owner.subs == nil {
 		s.owner.subs = make(map[string]*subscription)
 	}
@@ -167,14 +167,14 @@ func (x *topicIndex) add(s *subscription) (existed bool) {
 	return existed
 }
 
-// remove takes a subscription out of the index. x.mu is held.
-func (x *topicIndex) remove(owner *subscriber, key string) bool {
+// removeLocked takes a subscription out of the index.
+func (x *topicIndex) removeLocked(owner *subscriber, key string) bool {
 	s := owner.subs[key]
 	if s == nil {
 		return false
 	}
 	delete(owner.subs, key)
-	x.refile(s.Filter, func(all []*subscription) []*subscription {
+	x.updateFilterLocked(s.Filter, func(all []*subscription) []*subscription {
 		last := len(all) - 1
 		all[s.position], all[last].position = all[last], s.position
 		all[last] = nil
@@ -186,8 +186,8 @@ func (x *topicIndex) remove(owner *subscriber, key string) bool {
 
 // recent visits the topics that were published to lately.
 func (x *topicIndex) recent(visit func(topic string)) {
-	for ch := range x.cache.all {
-		if a := ch.address; !a.Queue && !a.IsTemporary() {
+	for dest := range x.cache.all {
+		if a := dest.address; !a.Queue && !a.IsTemporary() {
 			visit(a.Name)
 		}
 	}

@@ -8,32 +8,32 @@ import (
 	"bridge/core/internal/wakeup"
 )
 
-// A letterQueue holds the kept deaths whose dead stores are in other partitions. Each
+// A letterQueue holds the kept dead entries whose dead stores are in other partitions. Each
 // needs room reserved there before its message may go, which no caller can wait for.
 type letterQueue struct {
 	concluded atomic.Int64
 	advanced  wakeup.Signal // fires when concluded has risen
 
 	mu      sync.Mutex
-	waiting []death
+	waiting []deadEntry
 	added   int64
 	sending bool // a goroutine is working through waiting
 }
 
-func (m *mesh) forwardLetter(d death) {
-	l := &m.letters
+func (cl *cluster) forwardLetter(d deadEntry) {
+	l := &cl.letters
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiting = append(l.waiting, d)
 	l.added++
 	if !l.sending {
 		l.sending = true
-		go m.sendLetters()
+		go cl.sendLetters()
 	}
 }
 
-// take returns the next run of deaths. If there is none, the goroutine that asked must end.
-func (l *letterQueue) take() []death {
+// take returns the next run of dead entries. If there is none, the goroutine that asked must end.
+func (l *letterQueue) take() []deadEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n, bytes := 0, 0
@@ -49,7 +49,7 @@ func (l *letterQueue) take() []death {
 	return run
 }
 
-// await returns once each death so far has its letter in an outbox, or is held.
+// await returns once each dead entry so far has its letter in an outbox, or is held.
 func (l *letterQueue) await(ctx context.Context) {
 	l.mu.Lock()
 	added := l.added
@@ -67,39 +67,39 @@ func (l *letterQueue) await(ctx context.Context) {
 	}
 }
 
-func (m *mesh) sendLetters() {
-	b := m.broker
+func (cl *cluster) sendLetters() {
+	b := cl.broker
 	c := b.ownClient(context.Background(), nil)
 	defer c.cancel(nil)
-	for run := m.letters.take(); len(run) > 0; run = m.letters.take() {
-		var e errands
+	for run := cl.letters.take(); len(run) > 0; run = cl.letters.take() {
+		var later deferredWork
 		var txs []*Tx
-		var deaths []*death
+		var dead []*deadEntry
 		for i := range run {
 			d := &run[i]
 			var tx *Tx
 			if original, _ := b.loadOne(d.entry); original != nil { // if it is damaged, the next attempt says so
-				tx = b.letterOf(d, original, &e)
+				tx = b.letterOf(d, original, &later)
 			}
 			if tx == nil {
-				d.conclude(false, &e)
+				d.conclude(false, &later)
 				continue
 			}
-			txs, deaths = append(txs, tx), append(deaths, d)
+			txs, dead = append(txs, tx), append(dead, d)
 		}
 		taken := 0
 		for n := 1; taken < len(txs) && n > 0; taken += n {
-			n, _ = c.exchange(txs[taken:], keptLetter, false, &e) // what is not taken is held, whatever the reason
+			n, _ = c.commitAcross(txs[taken:], keptLetter, false, &later) // what is not taken is held, whatever the reason
 		}
-		for i, d := range deaths {
-			d.conclude(i < taken, &e)
+		for i, d := range dead {
+			d.conclude(i < taken, &later)
 		}
-		b.finish(&e)
-		m.letters.concluded.Add(int64(len(run)))
-		m.letters.advanced.Fire()
-		for partition := range m.others().all {
-			if t := m.current(partition); t != nil {
-				_ = m.drain(t.ctx, t.peer) // this only paces the next run
+		b.finish(&later)
+		cl.letters.concluded.Add(int64(len(run)))
+		cl.letters.advanced.Fire()
+		for partition := range cl.others().all {
+			if conn := cl.current(partition); conn != nil {
+				_ = cl.drain(conn.ctx, conn.peer) // this only paces the next run
 			}
 		}
 	}

@@ -17,12 +17,12 @@ func (elsewhereError) Is(target error) bool { return target == ErrBlocked }
 
 var errRemovesElsewhere = fmt.Errorf("%w transaction: it removes messages in another partition", ErrInvalid)
 
-// A leg is one partition's share in a message whose routes have been followed.
-type leg struct {
-	source  bool     // the channel of its own address
-	delayed bool     // or else the delay queue
-	mourns  bool     // this partition makes the letter if nobody is subscribed
-	queues  []string // those that routes add
+// A partTarget is one partition's share in a message whose routes have been followed.
+type partTarget struct {
+	source             bool     // the destination of its own address
+	delayed            bool     // or else the delay queue
+	reportsNoConsumers bool     // this partition makes the letter if nobody is subscribed
+	queues             []string // those that routes add
 }
 
 // A split is a transaction in parts, each of which one partition can commit by itself.
@@ -34,8 +34,8 @@ type split struct {
 	whole  bool     // its parts must take effect together, across a crash too
 }
 
-// needsParcels reports whether committing each part by itself would not do.
-func (s *split) needsParcels() bool { return s.whole && s.keep.count() > 1 }
+// needsOutbox reports whether committing each part by itself would not do.
+func (s *split) needsOutbox() bool { return s.whole && s.keep.count() > 1 }
 
 // local returns the part for the broker's own partition, which may be empty.
 func (s *split) local() *Tx { return s.part(s.broker.partition) }
@@ -53,22 +53,22 @@ func (s *split) in(partition int) *Tx {
 	return s.part(partition)
 }
 
-func (p *plan) split(b *Broker, tx *Tx, e *errands) (*split, error) {
+func (p *plan) split(b *Broker, tx *Tx, later *deferredWork) (*split, error) {
 	s := &split{broker: b, parts: make([]*Tx, b.partitions), whole: tx.whole || len(tx.sends) != 1}
 	for _, one := range tx.sends {
 		s.first = cmp.Or(s.first, one.message)
-		stamp(one.message, e)
-		if err := p.splitSend(s, one, e); err != nil {
+		stamp(one.message, later)
+		if err := p.splitSend(s, one, later); err != nil {
 			return nil, err
 		}
 	}
 	for _, one := range tx.settlements {
 		home := b.partition
-		if m := one.delivery.queue.mirror; m != nil {
-			if m.trunk.ctx.Err() != nil {
-				return nil, m.trunk.lost()
+		if m := one.delivery.queue.remote; m != nil {
+			if m.conn.ctx.Err() != nil {
+				return nil, m.conn.lost()
 			}
-			home = m.trunk.peer.number
+			home = m.conn.peer.number
 			s.local().settlements = append(s.local().settlements, settlement{delivery: one.delivery, outcome: handedOver})
 			if one.delivery.state.Load() != sent {
 				continue
@@ -91,30 +91,30 @@ func (p *plan) split(b *Broker, tx *Tx, e *errands) (*split, error) {
 	return s, nil
 }
 
-func (p *plan) splitSend(s *split, one send, e *errands) error {
+func (p *plan) splitSend(s *split, one send, later *deferredWork) error {
 	b, m := s.broker, one.message
 	switch {
 	case one.queue != nil:
 		s.add(b.partition, one)
 	case one.into != "":
 		s.add(b.home(one.into), one)
-	case delayedOnTopic(m, e):
-		s.add(hub, send{message: m, leg: leg{delayed: true}})
+	case delayedOnTopic(m, later):
+		s.add(primary, send{message: m, target: partTarget{delayed: true}})
 	default:
 		source, err := p.lookUp(b, m.To)
 		if err != nil {
 			return err
 		}
 		if len(source.routes) == 0 {
-			s.addLegs(m, source, nil)
+			s.addTargets(m, source, nil)
 			return nil
 		}
 		s.whole = s.whole || m.Guarantee > AtMostOnce
-		return b.route(m, source, e, func(m *Message, ch *channel, routed []*channel, delayed bool) error {
+		return b.forEachRouted(m, source, later, func(m *Message, dest *destination, routed []*destination, delayed bool) error {
 			if delayed {
-				s.add(hub, send{message: m, leg: leg{delayed: true}})
+				s.add(primary, send{message: m, target: partTarget{delayed: true}})
 			} else {
-				s.addLegs(m, ch, routed)
+				s.addTargets(m, dest, routed)
 			}
 			return nil
 		})
@@ -127,59 +127,59 @@ func (s *split) add(partition int, one send) {
 	part.sends = append(part.sends, one)
 }
 
-// addLegs sends m to the partitions of a channel, which may be nil, and of the queues that routes add.
-func (s *split) addLegs(m *Message, ch *channel, routed []*channel) {
+// addTargets sends m to the partitions of a destination, which may be nil, and of the queues that routes add.
+func (s *split) addTargets(m *Message, dest *destination, routed []*destination) {
 	b := s.broker
 	var sources partitionSet
-	if ch != nil {
-		sources = ch.partitions
+	if dest != nil {
+		sources = dest.partitions
 		if m.Retain && !m.To.Queue {
-			sources |= only(hub)
+			sources |= only(primary)
 		}
 	}
 	for partition := range b.partitions {
-		l := leg{source: sources.has(partition), mourns: partition == b.partition && len(routed) == 0}
+		l := partTarget{source: sources.has(partition), reportsNoConsumers: partition == b.partition && len(routed) == 0}
 		for _, q := range routed {
 			if q.partitions.has(partition) {
 				l.queues = append(l.queues, q.address.Name)
 			}
 		}
 		if l.source || len(l.queues) > 0 {
-			s.add(partition, send{message: m, leg: l})
+			s.add(partition, send{message: m, target: l})
 		}
 	}
 }
 
-// addLeg plans a message that has been split.
-func (p *plan) addLeg(m *Message, l *leg, e *errands) (err error) {
+// addPart plans a message that has been split.
+func (p *plan) addPart(m *Message, l *partTarget, later *deferredWork) (err error) {
 	if l.delayed {
 		return p.delay(m)
 	}
-	var source *channel
+	var source *destination
 	if l.source {
 		if source, err = p.lookUp(p.broker, m.To); err != nil {
 			return err
 		}
 	}
-	routed := make([]*channel, len(l.queues))
+	routed := make([]*destination, len(l.queues))
 	for i, name := range l.queues {
-		if routed[i], err = p.broker.channel(QueueAddress(name)); err != nil {
+		if routed[i], err = p.broker.destination(QueueAddress(name)); err != nil {
 			return err
 		}
 	}
-	if err = p.post(m, source, routed, e); err == nil && !l.mourns {
-		p.posts[len(p.posts)-1].unheard = false
+	if err = p.addMessage(m, source, routed, later); err == nil && !l.reportsNoConsumers {
+		p.messages[len(p.messages)-1].noConsumers = false
 	}
 	return err
 }
 
 // spans reports whether a message for ch has to be split.
-func (b *Broker) spans(ch *channel, m *Message) bool {
-	return b.mesh != nil && (ch.partitions&^only(b.partition) != 0 || len(ch.routes) > 0 || m.Retain && b.partition != hub)
+func (b *Broker) spans(dest *destination, m *Message) bool {
+	return b.cluster != nil && (dest.partitions&^only(b.partition) != 0 || len(dest.routes) > 0 || m.Retain && b.partition != primary)
 }
 
 // settlesElsewhere reports whether a transaction takes messages out of other partitions' queues.
 func (b *Broker) settlesElsewhere(tx *Tx) bool {
-	return slices.ContainsFunc(tx.settlements, func(s settlement) bool { return s.delivery.queue.mirror != nil }) ||
+	return slices.ContainsFunc(tx.settlements, func(s settlement) bool { return s.delivery.queue.remote != nil }) ||
 		slices.ContainsFunc(tx.removals, func(r removal) bool { return !b.IsHome(r.from) })
 }

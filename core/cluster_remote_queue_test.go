@@ -194,10 +194,11 @@ func TestDeadLetterArrivesOnceWhicheverPartitionCrashes(t *testing.T) {
 				p.consume(work.Name, acking)
 				c.publish(1, work, "a")
 				c.rigs[2].disk.hold()
-				p.Refuse(p.expect("a")[0].Delivery, "no good")
+				p.RejectBecause(p.expect("a")[0].Delivery, "no good")
 				p.Flush()
 				pass(time.Second)
-				if c.crash(victim); victim != 2 {
+				c.crash(victim)
+				if victim != 2 {
 					c.rigs[2].disk.release(nil)
 				}
 				c.rejoin(victim)
@@ -370,7 +371,7 @@ func TestConsumerThatClosesWhileItAttachesLeavesNoProxy(t *testing.T) {
 	})
 }
 
-func TestSubscriptionThatWaitsForAPartitionKeepsNoTrunkFromBeingReplaced(t *testing.T) {
+func TestSubscriptionThatWaitsForAPartitionKeepsNoPeerConnFromBeingReplaced(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
 		p := c.connect(0)
 		k, err := p.Join(in(1, "share:"), core.BacklogOptions{}, core.ConsumerOptions{Encoder: p})

@@ -12,19 +12,19 @@ const longestPause = 10 * time.Second
 
 var errPaused = fmt.Errorf("%w while a backup begins", ErrUnavailable)
 
-// A pause keeps a partition from writing parcels, and once those have arrived, from committing at all.
+// A pause keeps a partition from writing outbox records, and once those have arrived, from committing at all.
 type pause struct {
-	id     uint64
-	over   chan struct{}
-	timer  *time.Timer
-	deaths []death // their letters wait for its end
+	id    uint64
+	over  chan struct{}
+	timer *time.Timer
+	dead  []deadEntry // their letters wait for its end
 }
 
 // Pause returns once nothing is on its way from one partition to another and none commits,
 // so that copies of their stores show one moment. Confirmations wait meanwhile, so call
 // resume soon. It fails if the pause has not held throughout.
 func (b *Broker) Pause(ctx context.Context) (resume func() error, err error) {
-	if b.mesh == nil {
+	if b.cluster == nil {
 		return func() error { return nil }, nil
 	}
 	id := b.nextID()
@@ -46,7 +46,7 @@ func (b *Broker) Pause(ctx context.Context) (resume func() error, err error) {
 }
 
 func (b *Broker) pauseHere(_ caller, id uint64) (nothing, error) {
-	p := &b.mesh.office
+	p := &b.cluster.outboxLock
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -75,32 +75,32 @@ func (b *Broker) freezeHere(from caller, id uint64) (nothing, error) {
 	return nothing{}, nil
 }
 
-// postpone leaves deaths to the end of the pause, and reports whether there is one.
-func (b *Broker) postpone(deaths []death) bool {
-	if b.mesh == nil {
+// postpone leaves dead entries to the end of the pause, and reports whether there is one.
+func (b *Broker) postpone(dead []deadEntry) bool {
+	if b.cluster == nil {
 		return false
 	}
-	o := &b.mesh.office
+	o := &b.cluster.outboxLock
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.pause != nil {
-		o.pause.deaths = append(o.pause.deaths, deaths...)
+		o.pause.dead = append(o.pause.dead, dead...)
 	}
 	return o.pause != nil
 }
 
 // currentPause returns nil if there is none.
 func (b *Broker) currentPause() *pause {
-	if b.mesh == nil {
+	if b.cluster == nil {
 		return nil
 	}
-	b.mesh.office.mu.Lock()
-	defer b.mesh.office.mu.Unlock()
-	return b.mesh.office.pause
+	b.cluster.outboxLock.mu.Lock()
+	defer b.cluster.outboxLock.mu.Unlock()
+	return b.cluster.outboxLock.pause
 }
 
 func (b *Broker) resumeHere(_ caller, id uint64) (nothing, error) {
-	if !b.mesh.resume(func(p *pause) bool { return p.id == id }) {
+	if !b.cluster.resume(func(p *pause) bool { return p.id == id }) {
 		return nothing{}, b.pauseBroken()
 	}
 	return nothing{}, nil
@@ -113,18 +113,18 @@ func (b *Broker) pauseBroken() error {
 func anyPause(*pause) bool { return true }
 
 // resume ends the pause if there is one and it is meant, and reports whether it has.
-func (m *mesh) resume(meant func(*pause) bool) bool {
-	m.office.mu.Lock()
-	p := m.office.pause
+func (cl *cluster) resume(meant func(*pause) bool) bool {
+	cl.outboxLock.mu.Lock()
+	p := cl.outboxLock.pause
 	ends := p != nil && meant(p)
 	if ends {
-		m.office.pause = nil
+		cl.outboxLock.pause = nil
 	}
-	m.office.mu.Unlock()
+	cl.outboxLock.mu.Unlock()
 	if ends {
 		p.timer.Stop()
 		close(p.over)
-		m.broker.finish(&errands{deaths: p.deaths})
+		cl.broker.finish(&deferredWork{dead: p.dead})
 	}
 	return ends
 }

@@ -43,7 +43,7 @@ func TestClientThatWaitsForALostPartitionsReceiptCanClose(t *testing.T) {
 	})
 }
 
-func TestEvictedClientClosesOnlyOnceItsParcelsHaveArrived(t *testing.T) {
+func TestEvictedClientClosesOnlyOnceItsOutboxRecordsHaveArrived(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		p, far := c.connect(0), queueIn(2, "q")
 		c.rigs[0].disk.hold()

@@ -10,18 +10,18 @@ import (
 // A cluster runs one Broker for each partition. Each queue lives in one of
 // them, and each client is connected to one. docs/architecture.md has the whole picture.
 
-// hub is the partition that keeps what belongs to no one queue: retained
+// primary is the partition that keeps what belongs to no one queue: retained
 // messages, histories, logs, delayed topic messages and the topics' declared rules.
-const hub = 0
+const primary = 0
 
-// mostPartitions is what a partitionSet holds.
-const mostPartitions = 32
+// maxPartitions is what a partitionSet holds.
+const maxPartitions = 32
 
 // Home returns the partition, of so many, in which a named queue or a backlog lives.
 // Stored data depends on the result, so it never changes.
 func Home(queue string, partitions int) int {
 	if partitions <= 1 || message.BacklogKindOf(queue).InPrimary {
-		return hub
+		return primary
 	}
 	return int(crc32.ChecksumIEEE([]byte(queue)) % uint32(partitions))
 }
@@ -36,7 +36,7 @@ func ruleHome(on Address, partitions int) int {
 	if on.Queue {
 		return Home(on.Name, partitions)
 	}
-	return hub
+	return primary
 }
 
 type partitionSet uint32

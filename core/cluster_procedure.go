@@ -22,7 +22,7 @@ type procedure[A, R any] struct {
 type caller struct {
 	context.Context
 	partition int
-	trunk     *trunk // nil within the partition
+	conn      *peerConn // nil within the partition
 }
 
 type nothing struct{}
@@ -95,16 +95,16 @@ func init() {
 	resuming.define("resume", (*Broker).resumeHere)
 }
 
-var procedures = make(map[string]func(t *trunk, argument []byte) ([]byte, error))
+var procedures = make(map[string]func(conn *peerConn, argument []byte) ([]byte, error))
 
 func (p *procedure[A, R]) define(name string, run func(*Broker, caller, A) (R, error)) {
 	p.name, p.run = name, run
-	procedures[name] = func(t *trunk, argument []byte) ([]byte, error) {
+	procedures[name] = func(conn *peerConn, argument []byte) ([]byte, error) {
 		a, err := fromGob[A](argument)
 		if err != nil {
 			return nil, err
 		}
-		result, err := run(t.broker, caller{t.ctx, t.peer.number, t}, a)
+		result, err := run(conn.broker, caller{conn.ctx, conn.peer.number, conn}, a)
 		if err != nil {
 			return nil, err
 		}
@@ -112,13 +112,13 @@ func (p *procedure[A, R]) define(name string, run func(*Broker, caller, A) (R, e
 	}
 }
 
-func (t *trunk) onAsk(r *binenc.Reader, w *binenc.Writer) (err error) {
+func (conn *peerConn) onAsk(r *binenc.Reader, w *binenc.Writer) (err error) {
 	name := r.Text()
 	run := procedures[name]
 	if run == nil {
-		return fmt.Errorf("%w request %.80q: partition %d runs an older release", ErrInvalid, name, t.broker.partition)
+		return fmt.Errorf("%w request %.80q: partition %d runs an older release", ErrInvalid, name, conn.broker.partition)
 	}
-	w.B, err = run(t, r.Rest())
+	w.B, err = run(conn, r.Rest())
 	return err
 }
 
@@ -127,19 +127,19 @@ func (p *procedure[A, R]) ask(ctx context.Context, b *Broker, partition int, a A
 	if partition == b.partition {
 		return p.run(b, caller{ctx, partition, nil}, a)
 	}
-	t, err := b.mesh.reach(ctx, partition)
+	conn, err := b.cluster.reach(ctx, partition)
 	if err != nil {
 		return result, err
 	}
-	return p.over(t, a)
+	return p.over(conn, a)
 }
 
-func (p *procedure[A, R]) over(t *trunk, a A) (result R, err error) {
+func (p *procedure[A, R]) over(conn *peerConn, a A) (result R, err error) {
 	argument, err := toGob(a)
 	if err != nil {
 		return result, err
 	}
-	r, err := t.call(frameAsk, func(w *binenc.Writer) {
+	r, err := conn.call(frameAsk, func(w *binenc.Writer) {
 		w.Text(p.name)
 		w.B = append(w.B, argument...)
 	}).await()
@@ -149,11 +149,11 @@ func (p *procedure[A, R]) over(t *trunk, a A) (result R, err error) {
 	return fromGob[R](r.Rest())
 }
 
-// insist is ask for what does no harm if it happens twice. It asks again if the partition is lost meanwhile.
-func (p *procedure[A, R]) insist(ctx context.Context, b *Broker, partition int, a A) (result R, err error) {
+// askWithRetry is ask for what does no harm if it happens twice. It asks again if the partition is lost meanwhile.
+func (p *procedure[A, R]) askWithRetry(ctx context.Context, b *Broker, partition int, a A) (result R, err error) {
 	if partition != b.partition {
-		if t := b.mesh.current(partition); t != nil {
-			if result, err = p.over(t, a); err == nil || t.ctx.Err() == nil {
+		if conn := b.cluster.current(partition); conn != nil {
+			if result, err = p.over(conn, a); err == nil || conn.ctx.Err() == nil {
 				return result, err
 			}
 		}
@@ -163,7 +163,7 @@ func (p *procedure[A, R]) insist(ctx context.Context, b *Broker, partition int, 
 
 // askAll insists on p in some partitions at once. Each that fails has a zero result, and a part in the error.
 func (p *procedure[A, R]) askAll(ctx context.Context, b *Broker, partitions partitionSet, a A) ([]R, error) {
-	return inEach(b, partitions, func(partition int) (R, error) { return p.insist(ctx, b, partition, a) })
+	return inEach(b, partitions, func(partition int) (R, error) { return p.askWithRetry(ctx, b, partition, a) })
 }
 
 // poll is askAll, but waits for no failover.
@@ -172,8 +172,8 @@ func (p *procedure[A, R]) poll(b *Broker, partitions partitionSet, a A) ([]R, er
 		if partition == b.partition {
 			return p.ask(context.Background(), b, partition, a)
 		}
-		if t := b.mesh.current(partition); t != nil {
-			return p.over(t, a)
+		if conn := b.cluster.current(partition); conn != nil {
+			return p.over(conn, a)
 		}
 		return result, unreachableError(partition)
 	})

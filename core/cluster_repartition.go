@@ -19,7 +19,7 @@ const repartitionBytes = 4 << 20
 // another number. So a single node's store becomes a cluster's, and the reverse. No broker may have
 // any of them open, and the stores of a cluster must have been copied within one Pause.
 func Repartition(from, to []Partition) error {
-	r := &repartition{from: from, to: to, homes: map[uint64]int{retainedHolder: hub}, batches: make([]Batch, len(to))}
+	r := &repartition{from: from, to: to, homes: map[uint64]int{retainedHolder: primary}, batches: make([]Batch, len(to))}
 	for number := range from {
 		if err := r.copyState(number); err != nil {
 			return err
@@ -74,7 +74,8 @@ func (r *repartition) place(from int, record *State) (partitionSet, error) {
 		if err := cmp.Or(notANumber, json.Unmarshal(record.Value, &q)); err != nil || q.Kind == outboxKind {
 			return 0, err
 		}
-		if r.homes[id] = hub; q.Kind == namedKind || q.Kind == backlogKind {
+		r.homes[id] = primary
+		if q.Kind == namedKind || q.Kind == backlogKind {
 			r.homes[id] = Home(q.Name, len(r.to))
 		}
 		q.Unclaimed = 0 // each partition releases what it turns out not to need
@@ -94,8 +95,8 @@ func (r *repartition) place(from int, record *State) (partitionSet, error) {
 	case tableRecords:
 		switch {
 		case owner != userTable:
-			return only(hub), nil
-		case from == hub:
+			return only(primary), nil
+		case from == primary:
 			return 1<<len(r.to) - 1, nil
 		}
 		return 0, nil
@@ -123,12 +124,14 @@ func (r *repartition) copyMessages() error {
 		for _, s := range sources {
 			if s.head.Message == nil {
 				var err error
-				if s.head, err, _ = s.next(); err != nil {
+				s.head, err, _ = s.next()
+				if err != nil {
 					return err
 				}
 			}
 		}
-		if sources = slices.DeleteFunc(sources, func(s *source) bool { return s.head.Message == nil }); len(sources) == 0 {
+		sources = slices.DeleteFunc(sources, func(s *source) bool { return s.head.Message == nil })
+		if len(sources) == 0 {
 			return nil
 		}
 		m := slices.MinFunc(sources, func(a, b *source) int { return cmp.Compare(a.head.Message.ID, b.head.Message.ID) }).head.Message
@@ -162,11 +165,13 @@ func storedIn(p Partition) iter.Seq2[Stored, error] {
 			if !wanted {
 				return
 			}
-			if ids, holds, size = append(ids, s.ID), append(holds, slices.Clone(s.Holds)), size+s.Size; size >= loadBytes {
+			ids, holds, size = append(ids, s.ID), append(holds, slices.Clone(s.Holds)), size+s.Size
+			if size >= loadBytes {
 				load()
 			}
 		})
-		if load(); wanted && err != nil {
+		load()
+		if wanted && err != nil {
 			yield(Stored{}, err)
 		}
 	}
@@ -186,7 +191,8 @@ func (r *repartition) add(m *Message, holds []Hold) error {
 }
 
 func (r *repartition) grow(bytes int) error {
-	if r.bytes += bytes; r.bytes < repartitionBytes {
+	r.bytes += bytes
+	if r.bytes < repartitionBytes {
 		return nil
 	}
 	return r.flush()

@@ -1,0 +1,308 @@
+package core
+
+import (
+	"context"
+	"sync"
+
+	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
+)
+
+// The further reasons for which a message is dropped. They make no dead letter.
+const (
+	slowConsumer     Reason = "slow_consumer"
+	noConsumer       Reason = "consumer_left" // it was non-persistent when its consumer left
+	notPermitted     Reason = "not_permitted"
+	damaged          Reason = "damaged"
+	deadStoreRefused Reason = "dead_store_refused" // the dead store was full, or the letter would have looped
+	abandoned        Reason = "publisher_left"     // it was parked when its connection ended
+)
+
+// A DeadMessage is a message that has died.
+type DeadMessage struct {
+	Message    *Message
+	Reason     Reason
+	Detail     string  // what the receiver said, if anything
+	Origin     Address // the queue that lost it, or its topic if no queue held it
+	DeadStore  Address
+	Deliveries int  // those that counted
+	Delivered  bool // it was on the wire since it entered Origin
+	At         Instant
+}
+
+// A LetterFunc returns a dead message's dead letter, or nil if it must be dropped.
+type LetterFunc func(DeadMessage) *Message
+
+// A deadEntry is an entry that has left its queue. Its record stays until the
+// commit that writes its letter.
+type deadEntry struct {
+	queue     *Queue // nil if no queue held it
+	entry     entrylist.Entry
+	reason    Reason
+	detail    string
+	deadStore Address
+	class     class
+	retried   bool // it was held
+	pending   *sync.WaitGroup
+}
+
+// kept reports whether the message must stay in its queue unless its letter is taken.
+func (d *deadEntry) kept() bool { return d.entry.Flags.Has(entrylist.FailureFlags) }
+
+// deadLetterLocked ends an entry that is in no list, by way of the dead store if it has one.
+func (q *Queue) deadLetterLocked(c class, en entrylist.Entry, why Reason, later *deferredWork) {
+	effective := c.rule.Over(q.policy.Policy)
+	deadStore := effective.DeadStore
+	if why == Rejected || why == Undeliverable || why == MaxDeliveries {
+		deadStore = effective.FailureStore
+	}
+	if q.kind == bufferKind {
+		en.Flags &^= entrylist.FailureFlags // a buffer ends with its connection, so it can hold nothing back
+	}
+	switch {
+	case q.remote != nil:
+		q.remote.endLocked(c, en, expiredUnsent, later) // nothing else can befall it here
+	case en.ID <= q.fence:
+		q.purged++
+		q.discardLocked(c, &en, later)
+	case q.isArchive():
+		q.discardLocked(c, &en, later) // ageing out of a history is no loss
+	case deadStore.IsZero():
+		q.dropLocked(c, en, why, later)
+	case deadStore == QueueAddress(q.name) && q.kind == namedKind:
+		en.Flags |= entrylist.FailureFlag(why)
+		q.holdLocked(c, en, later)
+	default:
+		q.leaving++
+		q.startDeadLetterLocked(deadEntry{entry: en, reason: why, deadStore: deadStore, class: c}, later)
+	}
+}
+
+// startDeadLetterLocked starts an entry on its way to the dead store.
+func (q *Queue) startDeadLetterLocked(d deadEntry, later *deferredWork) {
+	if d.kept() {
+		q.reserved.add(d.entry.Size, +1) // it may come back
+	}
+	q.leaveLocked(d.class, &d.entry)
+	if q.pendingLetters == nil {
+		q.pendingLetters = new(sync.WaitGroup)
+	}
+	q.pendingLetters.Add(1)
+	d.queue, d.pending = q, q.pendingLetters
+	later.dead = append(later.dead, d)
+}
+
+// setDetailLocked adds the receiver's words to the end of id, if that was the last one noted.
+func (q *Queue) setDetailLocked(id uint64, detail string, later *deferredWork) {
+	switch m := q.remote; {
+	case detail == "":
+	case m != nil && len(m.settled) > 0 && m.settled[len(m.settled)-1].id == id:
+		m.settled[len(m.settled)-1].detail = detail
+	case len(later.dead) > 0 && later.dead[len(later.dead)-1].entry.ID == id:
+		later.dead[len(later.dead)-1].detail = detail
+	}
+}
+
+// dropLocked ends an entry that is in no list, with no letter.
+func (q *Queue) dropLocked(c class, en entrylist.Entry, why Reason, later *deferredWork) {
+	q.discardLocked(c, &en, later)
+	q.countDropLocked(why)
+}
+
+func (q *Queue) countDropLocked(why Reason) {
+	q.dropped++
+	q.broker.countDropped(q.name, why, 1)
+}
+
+// deadLetterUnqueued ends a topic's message that no queue held.
+func (b *Broker) deadLetterUnqueued(m *Message, why Reason, deadStore Address, later *deferredWork) {
+	if deadStore.IsZero() {
+		b.countDropped("", why, 1)
+		return
+	}
+	b.memory.Hold(m)
+	later.dead = append(later.dead, deadEntry{entry: entrylist.Entry{ID: m.ID, Message: m}, reason: why, deadStore: deadStore})
+}
+
+// deadLetterAll moves each dead entry to its dead store. The caller holds no lock.
+func (b *Broker) deadLetterAll(dead []deadEntry, later *deferredWork) {
+	var p *plan
+	for i, d := range dead {
+		if p == nil {
+			p = new(plan)
+		}
+		if b.store.behind() && b.postpone(dead[i:]) {
+			return
+		}
+		b.paceLetters(later)
+		b.moveToDeadStore(p, d, later)
+		throttleBuffers(later.full)
+	}
+}
+
+// paceLetters slows a run of letters as a publisher is slowed. Otherwise they
+// would pile up in memory, or find a file full of the messages that they replace.
+func (b *Broker) paceLetters(later *deferredWork) {
+	if len(later.full) > 0 {
+		later.wakeWriters()
+		awaitBuffers(b.tasks.ctx, later.full)
+		clear(later.full)
+		later.full, later.now = later.full[:0], 0
+	}
+	for _, v := range [...]*volume{b.store, b.temp} {
+		// During a pause the caller may be the connection's reader, which has yet to read its end.
+		if v.behind() && b.currentPause() == nil {
+			later.wakeWriters()
+			_ = v.Sync(context.Background()) // even while the broker closes; a failure reaches everybody through Err
+			later.now = 0
+		}
+	}
+}
+
+// behind reports whether the next letter should wait for a sync.
+func (v *volume) behind() bool {
+	return v.congested() || policy.Exceeds(v.Pending()*100, v.limit()) && policy.Exceeds(v.Used(), v.limit())
+}
+
+// moveToDeadStore writes a dead entry's letter and releases its record in one commit, and counts it.
+func (b *Broker) moveToDeadStore(p *plan, d deadEntry, later *deferredWork) {
+	m, err := b.loadOne(d.entry)
+	if m == nil {
+		b.log.Error("cannot read a message for its dead store", "id", d.entry.ID, "error", err)
+		d.countAs(b, damaged)
+		d.done()
+		return
+	}
+	tx := b.letterOf(&d, m, later)
+	if tx != nil && b.cluster != nil {
+		switch s, err := p.split(b, tx, later); {
+		case err != nil:
+			tx = nil
+		case s.keep&b.cluster.others() == 0:
+			tx = s.local()
+		case d.kept():
+			d.record(later)
+			b.cluster.forwardLetter(d)
+			return
+		default:
+			b.cluster.writeLetter(p, d, s, later)
+			return
+		}
+	}
+	if d.kept() {
+		d.conclude(tx != nil && p.commit(b, tx, keptLetter, later) == nil, later)
+		return
+	}
+	d.forget(b, later) // the commit below takes the release along
+	d.count(b, tx != nil && p.commit(b, tx, bestEffort, later) == nil)
+	d.done()
+}
+
+// letterOf returns the transaction that sends a dead entry's letter, or nil if that would circle.
+func (b *Broker) letterOf(d *deadEntry, m *Message, later *deferredWork) *Tx {
+	letter := b.letter(d.deadMessage(m, later))
+	if letter == nil {
+		return nil
+	}
+	tx := &Tx{sends: []send{{message: letter}}}
+	if d.kept() {
+		letter.Death.Kept = true
+		tx.replaces = d
+	}
+	return tx
+}
+
+func (d deadEntry) deadMessage(m *Message, later *deferredWork) DeadMessage {
+	c := DeadMessage{
+		Message: m, Reason: d.reason, Detail: d.detail, Origin: m.To, DeadStore: d.deadStore,
+		Deliveries: int(d.entry.Failures), Delivered: d.entry.Flags.Has(entrylist.Delivered), At: later.time(),
+	}
+	if d.queue != nil && d.queue.kind != bufferKind {
+		c.Origin = QueueAddress(d.queue.name)
+	}
+	return c
+}
+
+// record stores why a message has failed, for a commit that may come before its
+// letter's. After a crash between the two it is held, and the letter is written then.
+func (d deadEntry) record(later *deferredWork) {
+	if d.kept() {
+		later.change(d.entry.Flags, Change{ID: d.entry.ID, Hold: holdOf(&d.entry, d.queue.id)})
+	}
+}
+
+func (d deadEntry) forget(b *Broker, later *deferredWork) {
+	var holder uint64
+	if d.queue != nil {
+		holder = d.queue.id
+	}
+	b.forget(holder, &d.entry, later)
+}
+
+// done lets a purge of its queue go on.
+func (d deadEntry) done() {
+	if d.pending != nil {
+		d.pending.Done()
+	}
+}
+
+// count enters a dead entry in the accounts, once it is known whether the dead store has taken its letter.
+func (d deadEntry) count(b *Broker, taken bool) {
+	if taken {
+		d.countAs(b, "")
+	} else {
+		d.countAs(b, deadStoreRefused)
+	}
+}
+
+// arriveLocked reverses depart's counts, once the entry's fate is known.
+func (d deadEntry) arriveLocked() {
+	q := d.queue
+	if d.retried {
+		q.held.retrying--
+	} else {
+		q.leaving--
+	}
+	if d.kept() {
+		q.reserved.add(d.entry.Size, -1)
+		q.left.Fire()
+	}
+}
+
+// countAs takes the reason why it got no letter, if any.
+func (d deadEntry) countAs(b *Broker, failure Reason) {
+	q := d.queue
+	if q != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		d.arriveLocked()
+	}
+	switch {
+	case failure == "":
+		b.losses.countDead(d.reason)
+		if q != nil {
+			q.dead++
+		}
+	case q != nil:
+		q.countDropLocked(failure)
+	default:
+		b.countDropped("", failure, 1)
+	}
+}
+
+// Deny dead-stores a message that the client was not permitted to publish, for a
+// protocol that cannot refuse one. The client's next confirmation waits for the letter.
+func (c *Client) Deny(m *Message, why error) {
+	b := c.broker
+	if b.Limits().CheckMessage(m) != nil {
+		b.countDropped("", Denied, 1)
+		return
+	}
+	c.workMu.Lock()
+	w := c.workLocked()
+	stamp(m, &w.deferredWork)
+	b.deadLetterUnqueued(m, Denied, QueueAddress(policy.DefaultDeadStore), &w.deferredWork)
+	w.dead[len(w.dead)-1].detail = why.Error()
+	c.applyWorkLocked(w)
+	_ = c.published(w, nil) // it only slows the publisher
+}
