@@ -129,6 +129,9 @@ func (p *plan) addTargeted(s send, later *deferredWork) (err error) {
 			s.rule = policy.FromNamedQueue
 		default:
 			s.rule, s.flags = p.rules.TopicRule(m.To.Name), entrylist.Flags(p.broker.topics.granted(&s.queue.subscriber, m))
+			if m.Retain {
+				s.flags |= entrylist.Retained
+			}
 		}
 	}
 	deadline := s.rule.Deadline(m, later.time())

@@ -47,6 +47,9 @@ func (d *Directory) identify(p *Policy, c core.Credentials) (core.Identity, erro
 		}
 		return core.Identity{Name: c.User, Method: core.LoginOpen, Serial: openSerial}, nil
 	}
+	if p.takesOnlyCertificates(c) {
+		return d.byCommonName(p, c.Certificate)
+	}
 	holder, certified := d.holder(p, c)
 	if certified && holder.Name == c.User {
 		return holder, nil
@@ -109,6 +112,21 @@ func (d *Directory) holder(p *Policy, c core.Credentials) (core.Identity, bool) 
 	return user, err == nil
 }
 
+func (p *Policy) takesOnlyCertificates(c core.Credentials) bool {
+	return p.Certificates != nil && p.Certificates.Only && p.Certificates.Listeners.Has(c.Listener)
+}
+
+func (d *Directory) byCommonName(p *Policy, certificate *x509.Certificate) (core.Identity, error) {
+	if certificate == nil {
+		return core.Identity{}, fmt.Errorf("%w: this listener needs a client certificate", core.ErrDenied)
+	}
+	name := certificate.Subject.CommonName
+	if a := d.account(p, name); a != nil {
+		return a.identity(), nil
+	}
+	return d.unlisted(p, name, core.LoginCertificate, nil)
+}
+
 // namesIn returns the names in a certificate, which may be nil, its common name first.
 func namesIn(c *x509.Certificate) []string {
 	if c == nil {
@@ -143,7 +161,7 @@ func (d *Directory) SCRAM(c core.Credentials, kind crypto.Hash) (
 	salt []byte, iterations int, storedKey, serverKey []byte, finish func(proved bool) (core.Identity, error),
 ) {
 	var a *account
-	if p := d.policy(); p != nil {
+	if p := d.policy(); p != nil && !p.takesOnlyCertificates(c) {
 		a = d.account(p, c.User)
 	}
 	h, unheard := d.scramHashOf(a, c)

@@ -29,6 +29,7 @@ type User struct {
 type Unlisted struct {
 	Roles     []string
 	Listeners Listeners
+	Only      bool // of certificates: at Listeners, nothing but the common name logs a client in
 }
 
 // Settings are what a Policy is made of.

@@ -119,7 +119,7 @@ func newRoot(name string) *cobra.Command {
 	)
 	root.SetCompletionCommandGroupID(groupLocal)
 	root.SetHelpCommandGroupID(groupLocal)
-	addGroup(root, groupLocal, serveCommand(), checkCommand(), initCommand(), passwdCommand(), explainCommand(), verifyCommand(), benchCommand(), versionCommand())
+	addGroup(root, groupLocal, serveCommand(), checkCommand(), initCommand(), importBrokerCommand(), passwdCommand(), explainCommand(), verifyCommand(), benchCommand(), versionCommand())
 	addGroup(root, groupRemote, remoteCommands()...)
 	return root
 }

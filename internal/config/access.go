@@ -160,7 +160,11 @@ func (d *decoder) checkListenerNames(path string, endpoints []Endpoint, scope ac
 }
 
 func (d *decoder) checkAuth(c *Config, scope accessScope) {
-	for path, u := range map[string]*Unlisted{"auth.certificates": c.Auth.Certificates, "auth.any_password": c.Auth.AnyPassword} {
+	sections := map[string]*Unlisted{"auth.any_password": c.Auth.AnyPassword}
+	if c.Auth.Certificates != nil {
+		sections["auth.certificates"] = &c.Auth.Certificates.Unlisted
+	}
+	for path, u := range sections {
 		if u != nil {
 			d.checkRoleNames(path+".roles", u.Roles, scope)
 			d.checkListenerNames(path+".listeners", u.Listeners, scope)

@@ -71,16 +71,22 @@ type Grant struct {
 
 // Auth is the section auth. A nil section is switched off.
 type Auth struct {
-	Certificates *Unlisted `key:"certificates"`
-	AnyPassword  *Unlisted `key:"any_password"`
-	JWT          *JWT      `key:"jwt"`
-	HTTP         *Hook     `key:"http"`
+	Certificates *Certificates `key:"certificates"`
+	AnyPassword  *Unlisted     `key:"any_password"`
+	JWT          *JWT          `key:"jwt"`
+	HTTP         *Hook         `key:"http"`
 }
 
-// Unlisted is the section auth.certificates or auth.any_password.
+// Unlisted is the section auth.any_password, and what auth.certificates shares with it.
 type Unlisted struct {
 	Roles     []string   `key:"roles"`
 	Listeners []Endpoint `key:"listeners"`
+}
+
+// Certificates is the section auth.certificates.
+type Certificates struct {
+	Unlisted
+	Only bool `key:"only,omitzero"`
 }
 
 // JWT is the section auth.jwt.
@@ -159,6 +165,15 @@ func (u *Unlisted) convert() *auth.Unlisted {
 		return nil
 	}
 	return &auth.Unlisted{Roles: u.Roles, Listeners: ListenersAt(u.Listeners)}
+}
+
+func (c *Certificates) convert() *auth.Unlisted {
+	if c == nil {
+		return nil
+	}
+	converted := c.Unlisted.convert()
+	converted.Only = c.Only
+	return converted
 }
 
 func (j *JWT) convert() *auth.TokenSettings {
