@@ -78,7 +78,7 @@ func (r *redrive) run(ctx context.Context, match core.Selector) (moved int64, er
 		}
 	}
 	if stayed > 0 {
-		return moved, fmt.Errorf("%w destination, so %d stay where they are: %w", core.ErrInvalid, stayed, why)
+		return moved, fmt.Errorf("%d stay where they are: %w", stayed, why)
 	}
 	return moved, nil
 }

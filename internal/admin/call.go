@@ -178,6 +178,14 @@ type statusError struct {
 	error
 }
 
+// A partialError is a refusal that came after a part of the request was done.
+type partialError struct {
+	progress api.Failure
+	error
+}
+
+func (e partialError) Unwrap() error { return e.error }
+
 func statusOf(err error) int {
 	if e, ok := errors.AsType[statusError](err); ok {
 		return e.status
@@ -191,6 +199,8 @@ func statusOf(err error) int {
 		return http.StatusConflict
 	case errors.Is(err, core.ErrNotFound):
 		return http.StatusNotFound
+	case errors.Is(err, core.ErrNoReceiver):
+		return http.StatusConflict
 	case errors.Is(err, core.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, core.ErrFull):
@@ -207,7 +217,9 @@ func writeError(w http.ResponseWriter, err error) {
 		w.Header().Set("WWW-Authenticate", `Basic realm="Bridge", charset="UTF-8"`)
 	}
 	partial, _ := errors.AsType[partialError](err)
-	writeJSON(w, status, api.Failure{Error: err.Error(), Published: partial.published})
+	failure := partial.progress
+	failure.Error = err.Error()
+	writeJSON(w, status, failure)
 }
 
 func writeJSON(w http.ResponseWriter, status int, answer any) {

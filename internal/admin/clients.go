@@ -34,7 +34,7 @@ func (h *Handler) listClients(c *call) error {
 		answer.Clients[i] = api.Connection{
 			ID: strconv.FormatUint(s.ID, 10), Protocol: s.Protocol, Name: s.Name, User: s.Identity.Name, Remote: s.Remote,
 			Since: s.Since, Blocked: s.Blocked, Subscriptions: int64(s.Subscriptions), Unacked: int64(s.Unacked),
-			Received: s.Received, Sent: s.Sent, Dropped: s.Dropped,
+			Received: s.Received, Sent: s.Sent, Dropped: s.Dropped, Refused: s.Refused,
 		}
 	}
 	if more {

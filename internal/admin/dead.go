@@ -35,7 +35,7 @@ func (h *Handler) redrive(c *call) error {
 	}
 	redriven, err := deadstore.Redrive(c.r.Context(), h.broker, c.name, options)
 	if err != nil {
-		return err
+		return partialError{api.Failure{Redriven: redriven}, err}
 	}
 	return c.reply(api.Redrive{Redriven: redriven})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"bridge/core"
+	"bridge/internal/admin/api"
 	"bridge/internal/link"
 )
 
@@ -25,6 +26,7 @@ func (h *Handler) metrics(c *call) error {
 		stats := h.broker.Stats()
 		s.addUsage(stats.Usage)
 		s.addStats(stats)
+		s.addLargeBacklogs(h.visibleBacklogs(c, stats.LargeBacklogs))
 		queues, _ := h.visibleQueues(c, anyName) // a failover is when the rest is needed most, and cluster_partition_healthy shows it
 		s.addQueues(queues)
 		s.addLinks(h.visibleLinks(c))
@@ -88,7 +90,9 @@ func (s *samples) addAccess(o Options) {
 }
 
 // reasons get their series from the start, because an alert on an increase misses a series' first sample.
-var reasons = []core.Reason{core.Expired, core.Overflowed, core.Rejected, core.MaxDeliveries, core.NoConsumers, core.Undeliverable}
+var reasons = []core.Reason{
+	core.Expired, core.Overflowed, core.Rejected, core.MaxDeliveries, core.NoConsumers, core.Undeliverable, core.Denied,
+}
 
 func (s *samples) addStats(stats core.Stats) {
 	for protocol, t := range stats.Protocols {
@@ -118,13 +122,23 @@ func (s *samples) addReasons(name, help string, counts map[core.Reason]int64) {
 	}
 }
 
+func (s *samples) addLargeBacklogs(backlogs []api.LargeBacklog) {
+	for _, b := range backlogs {
+		s.gauge("large_backlog_bytes", "One of the largest backlogs, while backlogs fill over half of their share of the store.",
+			b.Bytes, "queue", b.Name, "rule", b.Rule)
+		s.gauge("large_backlog_blocking", "1 while publishes that would enter that backlog wait or are refused.", oneIf(b.Blocking), "queue", b.Name)
+	}
+}
+
 func (s *samples) addQueues(queues []core.QueueInfo) {
 	stats := make([]core.QueueStats, len(queues))
-	var ready, delayed, unacked int64
+	var ready, delayed, unacked, held int64
 	for i, q := range queues {
 		stats[i] = q.QueueStats
 		ready, delayed, unacked = ready+stats[i].Ready, delayed+stats[i].Delayed, unacked+stats[i].Unacked
+		held += stats[i].Held
 	}
+	s.gauge("held_messages", "Failed messages that wait for room in a dead store, in all queues together.", held)
 	for state, n := range map[string]int64{"ready": ready, "delayed": delayed, "unacked": unacked} {
 		s.gauge("queued_messages", "Messages in all queues together.", n, "state", state)
 	}
@@ -147,6 +161,7 @@ func (s *samples) addQueue(q core.QueueStats) {
 		s.counter("queue_left_total", "Messages that have left a queue.", n, "queue", q.Name, "outcome", outcome)
 	}
 	s.counter("queue_enqueued_total", "Messages that have entered a queue.", q.Enqueued-q.Recovered, "queue", q.Name)
+	s.gauge("queue_held_messages", "Those of a queue's delayed messages that wait for room in its dead store.", q.Held, "queue", q.Name)
 	s.gauge("queue_bytes", "Bytes in a queue.", q.Bytes, "queue", q.Name)
 	s.gauge("queue_consumers", "Consumers of a queue.", q.Consumers, "queue", q.Name)
 }

@@ -141,6 +141,9 @@ paths:
     post:
       operationId: redrive
       summary: Put the dead letters in this queue back where they came from. Needs redrive.
+      description: |
+        A redrive displaces nothing. It stops with 507 at a destination that is full. Letters that nothing would receive
+        stay, and the answer is 409; so do denied ones that the caller may not publish, with 403. The Failure has `redriven`.
       parameters:
         - {$ref: "#/components/parameters/selector"}
         - {name: to, in: query, schema: {type: string}, description: "Send them to this queue, or to topic:NAME, instead."}
@@ -332,7 +335,7 @@ components:
     Failure:
       description: |
         400 bad input, 401 no or wrong login, 403 not permitted, 404 not found, 405 wrong method,
-        409 a user that the configuration has or that exists already, 413 too large,
+        409 a user that the configuration has or that exists already, or a letter that nothing would receive, 413 too large,
         422 a configuration that was refused, 503 not serving, 507 a limit is reached.
       content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
 
@@ -342,6 +345,7 @@ components:
       properties:
         error: {type: string}
         published: {type: integer, description: "From publish: how many messages are safe, before the one that was refused."}
+        redriven: {type: integer, description: "From redrive: how many letters it had moved. Left out if none."}
     Identity:
       type: object
       properties:
@@ -415,12 +419,26 @@ components:
         refused: {type: integer, description: "Publishes that were refused."}
         dead: {type: object, additionalProperties: {type: integer}, description: "Dead-stored messages, by reason."}
         dropped: {type: object, additionalProperties: {type: integer}, description: "Dropped messages, by reason."}
+        large_backlogs:
+          type: array
+          items: {$ref: "#/components/schemas/LargeBacklog"}
+          description: |
+            Empty until backlogs fill half of their three quarters of the store. Then the five largest with no bound in each
+            partition, largest first, as far as the caller may see them.
+    LargeBacklog:
+      type: object
+      properties:
+        name: {type: string}
+        bytes: {type: integer, description: "What it takes of the store."}
+        blocking: {type: boolean, description: "Publishes that would enter it wait or are refused."}
+        rule: {type: string, description: "A line for the configuration file that would bound it, by dropping its oldest messages."}
     Queue:
       type: object
       properties:
         name: {type: string}
         ready: {type: integer}
         delayed: {type: integer}
+        held: {type: integer, description: "Those of the delayed that have failed, and wait for room in the dead store."}
         unacked: {type: integer}
         bytes: {type: integer}
         consumers: {type: integer}
@@ -455,6 +473,8 @@ components:
         policy: {$ref: "#/components/schemas/Rule", description: "What holds, from the defaults, the file and the declared rule."}
         declared: {$ref: "#/components/schemas/Rule"}
         allowed: {type: array, items: {type: string}, description: "The actions that the caller may take here."}
+        failure_store: {type: string, description: "Takes what is rejected, undeliverable or past max_deliveries: dead_store if a rule sets that, else queue:dead."}
+        immediate_retries: {type: integer, description: "How many nacks bring a message back at once, before retry.delay applies. 0 if a rule sets retry."}
     Spelling:
       type: object
       properties:
@@ -581,6 +601,7 @@ components:
         received: {type: integer}
         sent: {type: integer}
         dropped: {type: integer}
+        refused: {type: integer, description: "Its publishes that were refused or not permitted, at any QoS."}
     ClientPage:
       type: object
       properties:

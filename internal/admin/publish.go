@@ -19,14 +19,6 @@ import (
 	"bridge/internal/transport"
 )
 
-// A partialError is a refusal that came after some of a request's messages were published.
-type partialError struct {
-	published int
-	error
-}
-
-func (e partialError) Unwrap() error { return e.error }
-
 // publish makes the caller a client, so that it is counted, and can be seen and disconnected while it is blocked.
 func (h *Handler) publish(c *call) error {
 	if err := c.onlyParameters(); err != nil {
@@ -65,7 +57,7 @@ func (h *Handler) publish(c *call) error {
 		return err
 	}
 	if err != nil {
-		return partialError{published, err}
+		return partialError{api.Failure{Published: published}, err}
 	}
 	return c.done()
 }

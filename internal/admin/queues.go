@@ -154,10 +154,22 @@ func (h *Handler) parseBrowsing(c *call) (b browsing, err error) {
 func countersOf(q core.QueueInfo) api.Queue {
 	s, p := q.QueueStats, q.Policy
 	return api.Queue{
-		Name: s.Name, Ready: s.Ready, Delayed: s.Delayed, Unacked: s.Unacked, Bytes: s.Bytes, Consumers: s.Consumers,
+		Name: s.Name, Ready: s.Ready, Delayed: s.Delayed, Held: s.Held, Unacked: s.Unacked, Bytes: s.Bytes, Consumers: s.Consumers,
 		Enqueued: s.Enqueued, Acked: s.Acked, Purged: s.Purged, Dead: s.Dead, Dropped: s.Dropped,
 		Fill: max(percentOf(s.Ready+s.Delayed+s.Unacked, p.MaxMessages), percentOf(s.Bytes, p.MaxBytes)),
 	}
+}
+
+// visibleBacklogs returns the large backlogs that the caller may see, largest first.
+func (h *Handler) visibleBacklogs(c *call, all []core.LargeBacklog) []api.LargeBacklog {
+	visible := []api.LargeBacklog{}
+	for _, backlog := range all {
+		if h.sees(c, core.QueueAddress(backlog.Name)) {
+			visible = append(visible, api.LargeBacklog(backlog))
+		}
+	}
+	slices.SortStableFunc(visible, func(a, b api.LargeBacklog) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	return visible
 }
 
 func percentOf(used, limit int64) int64 {

@@ -67,7 +67,7 @@ func (h *Handler) stats(c *call) error {
 	return c.reply(api.Stats{
 		Time: time.Now(), Started: h.started, Usage: usageOf(s.Usage), Protocols: protocols,
 		Blocked: s.Blocked, Subscriptions: s.Subscriptions, Retained: s.Retained, Queues: s.Queues, Refused: s.Refused,
-		Dead: byReason(s.Dead), Dropped: byReason(s.Dropped),
+		Dead: byReason(s.Dead), Dropped: byReason(s.Dropped), LargeBacklogs: h.visibleBacklogs(c, s.LargeBacklogs),
 	})
 }
 

@@ -90,7 +90,7 @@ func orZero[T any](key *T) (value T) {
 
 func (h *Handler) terms(c *call, a core.Address, p core.Policy) api.Terms {
 	declared, _ := h.broker.Declared(a)
-	return api.Terms{
-		Names: api.Spellings(a, h.options.Rooms), Policy: api.NewPolicy(a, p), Declared: api.NewRule(declared), Allowed: h.allowed(c, a),
-	}
+	terms := api.NewTerms(a, p)
+	terms.Names, terms.Declared, terms.Allowed = api.Spellings(a, h.options.Rooms), api.NewRule(declared), h.allowed(c, a)
+	return terms
 }

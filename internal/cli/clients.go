@@ -62,14 +62,14 @@ func writeClients(w io.Writer, clients []api.Connection) {
 		fmt.Fprintln(w, "No clients.")
 		return
 	}
-	t := newTable(">ID", "PROTOCOL", "NAME", "USER", "ADDRESS", ">AGE", ">SUBS", ">UNACKED", ">RECEIVED", ">SENT", ">DROPPED", "STATE")
+	t := newTable(">ID", "PROTOCOL", "NAME", "USER", "ADDRESS", ">AGE", ">SUBS", ">UNACKED", ">RECEIVED", ">SENT", ">DROPPED", ">REFUSED", "STATE")
 	for _, c := range clients {
 		state := "active"
 		if c.Blocked {
 			state = "BLOCKED"
 		}
 		t.add(c.ID, c.Protocol, cmp.Or(c.Name, "-"), cmp.Or(c.User, "-"), c.Remote, age(c.Since),
-			grouped(c.Subscriptions), grouped(c.Unacked), grouped(c.Received), grouped(c.Sent), grouped(c.Dropped), state)
+			grouped(c.Subscriptions), grouped(c.Unacked), grouped(c.Received), grouped(c.Sent), grouped(c.Dropped), grouped(c.Refused), state)
 	}
 	t.write(w)
 }

@@ -74,7 +74,7 @@ func (r *remote) declare(on core.Address, rule api.Rule, answer any, terms *api.
 		for _, key := range keysOf(terms.Declared) {
 			sources[key.Name] = "declared"
 		}
-		for _, key := range policyKeys(terms.Policy, sources, "file or default") {
+		for _, key := range policyKeys(*terms, sources, "file or default") {
 			t.add(key.Name, key.Value, key.Source)
 		}
 		t.write(w)
@@ -103,12 +103,25 @@ func keysOf(r api.Rule) []fact {
 	return keys
 }
 
+// These are listed with a policy's keys. No rule can set them, so they do not look like keys.
+const (
+	failedMessages   = "failed messages"
+	immediateRetries = "retries at once"
+)
+
 // policyKeys returns the keys of a policy, each with its source, or with otherwise if it has none.
-func policyKeys(policy api.Rule, sources map[string]string, otherwise string) []fact {
+func policyKeys(terms api.Terms, sources map[string]string, otherwise string) []fact {
+	policy := terms.Policy
 	policy.Retry.Delay = cmp.Or(policy.Retry.Delay, "none")
 	keys := keysOf(policy)
 	for i, key := range keys {
 		keys[i].Source = cmp.Or(sources[key.Name], otherwise)
+	}
+	if terms.ImmediateRetries > 0 {
+		keys = append(keys, fact{immediateRetries, strconv.Itoa(terms.ImmediateRetries), "default"})
+	}
+	if terms.FailureStore != policy.DeadStore {
+		keys = append(keys, fact{failedMessages, terms.FailureStore, "default"})
 	}
 	return keys
 }

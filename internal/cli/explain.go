@@ -135,7 +135,7 @@ func explain(c *config.Config, a core.Address) explanation {
 }
 
 // leftToBacklogs are the keys for which a topic has no default of its own.
-var leftToBacklogs = []string{"max_messages", "max_bytes", "when_full", "max_deliveries", "retry", "router"}
+var leftToBacklogs = []string{"max_messages", "max_bytes", "when_full", "max_deliveries", "retry", "router", failedMessages, immediateRetries}
 
 // settingsOf returns each key's value with the line of the rule that had the last word.
 func settingsOf(found core.Explanation, a core.Address) []fact {
@@ -145,7 +145,7 @@ func settingsOf(found core.Explanation, a core.Address) []fact {
 			sources[key.Name] = rule.Source
 		}
 	}
-	settings := policyKeys(api.NewPolicy(a, found.Policy), sources, "default")
+	settings := policyKeys(api.NewTerms(a, found.Policy), sources, "default")
 	return slices.DeleteFunc(settings, func(f fact) bool {
 		return !a.Queue && sources[f.Name] == "" && slices.Contains(leftToBacklogs, f.Name)
 	})

@@ -95,8 +95,10 @@ func redriveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "redrive DEADSTORE",
 		Short: "Put dead letters back on the queues that they came from",
-		Long:  "Put the dead letters in a queue back on the queues that they came from, with a fresh TTL and delivery count.",
-		Args:  cobra.ExactArgs(1),
+		Long: `Put the dead letters in a queue back on the queues that they came from, with a fresh TTL and delivery count.
+
+A redrive stops at a queue that is full, and leaves the letters that nothing would receive. It then fails, and says how far it got.`,
+		Args: cobra.ExactArgs(1),
 	}
 	cmd.Flags().StringVar(&selector, "selector", "", selectorUsage)
 	cmd.Flags().StringVar(&to, "to", "", "send them to this `QUEUE`, or to topic:NAME, instead")

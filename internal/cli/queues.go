@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -31,7 +32,14 @@ func queuesCommand() *cobra.Command {
 			return err
 		}
 		all.Next = next
-		return r.print(all, func(w io.Writer) { writeQueues(w, all.Queues) })
+		var stats api.Stats
+		if err := r.get(api.Path(nil, "stats"), &stats); err != nil {
+			return err
+		}
+		return r.print(all, func(w io.Writer) {
+			writeQueues(w, all.Queues)
+			writeWarnings(w, all.Queues, stats.LargeBacklogs)
+		})
 	}).completeQueues
 	return cmd
 }
@@ -51,6 +59,26 @@ func writeQueues(w io.Writer, queues []api.Queue) {
 			grouped(q.Enqueued), grouped(q.Acked), grouped(q.Purged), grouped(q.Dead), grouped(q.Dropped), fill)
 	}
 	t.write(w)
+}
+
+// writeWarnings says which of the queues need an operator, and what for.
+func writeWarnings(w io.Writer, queues []api.Queue, large []api.LargeBacklog) {
+	for _, q := range queues {
+		if q.Held > 0 {
+			fmt.Fprintf(w, "\n%s holds %s, counted as delayed, until its dead store has room.\n", printable(q.Name), counted(q.Held, "failed message"))
+		}
+	}
+	for _, backlog := range large {
+		if !slices.ContainsFunc(queues, func(q api.Queue) bool { return q.Name == backlog.Name }) {
+			continue
+		}
+		effect := "will hold its publishers back if it goes on growing"
+		if backlog.Blocking {
+			effect = "holds its publishers back"
+		}
+		fmt.Fprintf(w, "\n%s takes %s of the store, and %s. This would drop its oldest messages instead:\n  %s\n",
+			printable(backlog.Name), roundedSize(backlog.Bytes), effect, printable(backlog.Rule))
+	}
 }
 
 func deleteCommand() *cobra.Command {

@@ -28,8 +28,12 @@ func Spellings(a core.Address, rooms func(topic string) []string) []Spelling {
 	return append(names, Spelling{"HTTP", strings.ReplaceAll(path.EscapedPath(), "+", "%2B")})
 }
 
-// NewPolicy writes what holds for an address as a rule.
-func NewPolicy(on core.Address, p core.Policy) Rule {
+// NewTerms describes what holds for an address. It leaves out the names, and what depends on the caller.
+func NewTerms(on core.Address, p core.Policy) Terms {
+	return Terms{Policy: policyAsRule(on, p), FailureStore: p.FailureStore.String(), ImmediateRetries: p.Retry.Immediate}
+}
+
+func policyAsRule(on core.Address, p core.Policy) Rule {
 	effective := core.Rule{
 		TTL: &p.TTL, MaxMessages: &p.MaxMessages, MaxBytes: &p.MaxBytes, WhenFull: &p.WhenFull,
 		DeadStore: &p.DeadStore, MaxDeliveries: &p.MaxDeliveries, Router: &p.Router,

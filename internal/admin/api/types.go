@@ -12,6 +12,7 @@ import (
 type Failure struct {
 	Error     string `json:"error"`
 	Published int    `json:"published,omitempty"` // of a request's messages, before the one that was refused
+	Redriven  int64  `json:"redriven,omitempty"`  // the letters that a redrive had moved when it stopped
 }
 
 // An Identity says who the caller is, and whom they are talking to.
@@ -56,6 +57,15 @@ type Stats struct {
 	Refused       int64              `json:"refused"`
 	Dead          map[string]int64   `json:"dead"`
 	Dropped       map[string]int64   `json:"dropped"`
+	LargeBacklogs []LargeBacklog     `json:"large_backlogs"`
+}
+
+// A LargeBacklog has no bound, while the backlogs fill over half of their share of the store.
+type LargeBacklog struct {
+	Name     string `json:"name"`
+	Bytes    int64  `json:"bytes"`
+	Blocking bool   `json:"blocking"`
+	Rule     string `json:"rule"`
 }
 
 // A Queue is the counters of a named queue or a backlog.
@@ -63,6 +73,7 @@ type Queue struct {
 	Name      string `json:"name"`
 	Ready     int64  `json:"ready"`
 	Delayed   int64  `json:"delayed"`
+	Held      int64  `json:"held"` // a part of Delayed
 	Unacked   int64  `json:"unacked"`
 	Bytes     int64  `json:"bytes"`
 	Consumers int64  `json:"consumers"`
@@ -102,6 +113,10 @@ type Terms struct {
 	Policy   Rule       `json:"policy"`
 	Declared Rule       `json:"declared"`
 	Allowed  []string   `json:"allowed"`
+
+	// These hold too, but no key of a rule has their names.
+	FailureStore     string `json:"failure_store"`
+	ImmediateRetries int    `json:"immediate_retries"`
 }
 
 // A Spelling is a name as one protocol writes it.
@@ -195,6 +210,7 @@ type Connection struct {
 	Received      int64     `json:"received"`
 	Sent          int64     `json:"sent"`
 	Dropped       int64     `json:"dropped"`
+	Refused       int64     `json:"refused"`
 }
 
 // A ClientPage is part of the list of clients.

@@ -4,15 +4,17 @@
  * @typedef {{user: string, admin: boolean, version: string}} Identity
  * @typedef {{used: number, limit: number}} Gauge
  * @typedef {{clients: number, received: number, sent: number, received_bytes: number, sent_bytes: number}} Traffic
+ * @typedef {{name: string, bytes: number, blocking: boolean, rule: string}} LargeBacklog
  * @typedef {{time: string, started: string, usage: Record<"memory" | "store" | "temp", Gauge>,
  *   protocols: Record<string, Traffic>, blocked: number, subscriptions: number, retained: number, queues: number,
- *   refused: number, dead: Record<string, number>, dropped: Record<string, number>}} Stats
- * @typedef {{name: string, ready: number, delayed: number, unacked: number, bytes: number, consumers: number,
+ *   refused: number, dead: Record<string, number>, dropped: Record<string, number>, large_backlogs: LargeBacklog[]}} Stats
+ * @typedef {{name: string, ready: number, delayed: number, held: number, unacked: number, bytes: number, consumers: number,
  *   enqueued: number, acked: number, purged: number, dead: number, dropped: number, fill: number}} Queue
  * @typedef {"ttl" | "max_messages" | "max_bytes" | "when_full" | "dead_store" | "max_deliveries" | "history"} RuleKey
  * @typedef {Partial<Record<RuleKey, string>> & {retry?: {delay: string, factor: number, max: string}}} Rule
  * @typedef {{protocol: string, name: string}} Spelling
- * @typedef {{name: string, names: Spelling[], policy: Rule, declared: Rule, allowed: string[]}} Terms
+ * @typedef {{name: string, names: Spelling[], policy: Rule, declared: Rule, allowed: string[],
+ *   failure_store: string, immediate_retries: number}} Terms
  * @typedef {Queue & Terms & {owner?: string, filters?: string[], last_purge?: {time: string, user: string}}} QueueDetail
  * @typedef {{id: string, name: string, headers: Record<string, string>, header_list?: {name: string, value: string}[],
  *   body?: string, body_base64?: string, size: number, truncated?: boolean, time: string, expires?: string, due?: string,
@@ -20,7 +22,7 @@
  *   retained?: boolean, skipped?: number}} Message
  * @typedef {{origin: string, reason: string, count: number, newest: string, selector: string}} DeadGroup
  * @typedef {{id: string, protocol: string, name: string, user: string, remote: string, since: string, blocked: boolean,
- *   subscriptions: number, unacked: number, received: number, sent: number, dropped: number}} Client
+ *   subscriptions: number, unacked: number, received: number, sent: number, dropped: number, refused: number}} Client
  * @typedef {{name: string, url: string, state: string, since: string, waiting: number, sent: number, received: number,
  *   refused: number, retries: number, held_topics: number, sessions_lost: number, last_error?: string, last_error_at?: string}} Link
  * @typedef {{name: string, up: boolean, version: string, same_config: boolean}} Member

@@ -24,17 +24,19 @@ export const namesList = (names) =>
       // Browsers offer the clipboard only on https and on loopback.
       isSecureContext && iconButton("copy", `Copy the ${protocol} name`, () => navigator.clipboard.writeText(name).then(() => toast("Copied.")))))));
 
-/** @param {NonNullable<Rule["retry"]>} retry */
-const retryText = ({ delay, factor, max }) =>
-  [`after ${delay}`, factor > 1 && `×${factor}`, factor > 1 && max !== "none" && `up to ${max}`].filter(Boolean).join(", ");
+/** @param {NonNullable<Rule["retry"]>} retry @param {number} immediate */
+const retryText = ({ delay, factor, max }, immediate) =>
+  [immediate > 0 ? `${immediate} at once, then after ${delay}` : `after ${delay}`, factor > 1 && `×${factor}`, factor > 1 && max !== "none" && `up to ${max}`].filter(Boolean).join(", ");
 
 /** @param {Terms} terms */
-export function ruleList({ policy, declared }) {
+export function ruleList({ policy, declared, failure_store, immediate_retries }) {
   /** @param {keyof Rule} key @param {string} label @param {string} [value] */
   const row = (key, label, value) => !!value && el("div", { "data-key": key }, el("dt", {}, label),
     el("dd", {}, el("span", { class: value === "none" ? "faint" : undefined }, value), !!declared[key] && badge("declared", "accent")));
   return el("dl", { class: "pairs rule" },
-    ...keys.map(({ key, label }) => row(key, label, policy[key])), row("retry", "Retry", policy.retry && retryText(policy.retry)));
+    ...keys.map(({ key, label }) => row(key, label, policy[key])),
+    failure_store !== policy.dead_store && el("div", { "data-key": "failure_store" }, el("dt", {}, "Failed messages"), el("dd", {}, failure_store)),
+    row("retry", "Retry", policy.retry && retryText(policy.retry, immediate_retries)));
 }
 
 /**

@@ -25,6 +25,7 @@ const columns = [
   { title: "Out", kind: "number minor", cell: (c) => tally(c.sent) },
   { title: "Unacked", kind: "number minor", cell: (c) => tally(c.unacked) },
   { title: "Dropped", kind: "number minor", cell: (c) => tally(c.dropped) },
+  { title: "Refused", kind: "number minor", cell: (c) => tally(c.refused) },
 ];
 
 /** @param {Visit} visit */

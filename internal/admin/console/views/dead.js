@@ -17,6 +17,7 @@ const meanings = {
   max_deliveries: "It failed too often",
   no_consumers: "Nobody was subscribed",
   undeliverable: "The receiver cannot take it",
+  denied: "Its sender may not publish there",
 };
 
 /** @param {Visit} visit */

@@ -1,6 +1,7 @@
 // Rates, limits and losses at a glance.
 
-/** @import { Stats, Traffic, Visit } from "../types.js" */
+/** @import { LargeBacklog, Stats, Traffic, Visit } from "../types.js" */
+import { path } from "../api.js";
 import { el, patch } from "../dom.js";
 import { compact, count, counted, protocolName, sentence, size, span, sum } from "../format.js";
 import { chart } from "../parts/chart.js";
@@ -16,14 +17,14 @@ const rateNow = (read) => rates(read).at(-1)?.[1] ?? 0;
 
 /** @param {Visit} visit */
 export function overviewView({ root, signal }) {
-  const [uptime, state, protocols, losses] = [el("span"), el("span"), el("div"), el("div")];
+  const [uptime, state, backlogs, protocols, losses] = [el("span"), el("span"), el("div"), el("div"), el("div")];
   const figures = el("dl", { class: "figures" });
   const traffic = chart({ label: "Messages per second, in and out", format: compact });
   const legend = el("div", { class: "legend" }, el("span", { class: "key series-0" }, "In"), el("span", { class: "key series-1" }, "Out"));
   const gauges = [gauge("memory"), gauge("store"), gauge("temp")];
 
   root.append(
-    heading("Overview", uptime, state), figures,
+    heading("Overview", uptime, state), figures, backlogs,
     card("Messages per second", legend, traffic.element),
     el("div", { class: "thirds" }, ...gauges.map((g) => g.element)),
     el("div", { class: "halves" }, card("Protocols", null, protocols), card("Not delivered", el("span", { class: "muted" }, "since the start"), losses)));
@@ -38,6 +39,7 @@ export function overviewView({ root, signal }) {
       figure("Queues", count(stats.queues), counted(stats.retained, "retained message")));
     traffic.show([{ name: "In", points: rates(total("received")) }, { name: "Out", points: rates(total("sent")) }]);
     for (const g of gauges) g.show(stats);
+    patch(backlogs, stats.large_backlogs.length > 0 && backlogCard(stats.large_backlogs));
     patch(protocols, protocolTable(stats));
     patch(losses, lossTable(stats));
   });
@@ -65,6 +67,15 @@ function gauge(name) {
     },
   };
 }
+
+/** @param {LargeBacklog[]} backlogs */
+const backlogCard = (backlogs) =>
+  card("Backlogs are filling the store", el("span", { class: "muted" }, "Bring their consumers back, or purge or bound them"), table([
+    { title: "Backlog", cell: (b) => el("span", { class: "named" },
+      el("a", { href: path`#/queues/${b.name}` }, b.name), b.blocking && badge("holds publishers back", "danger")) },
+    { title: "A rule that would drop its oldest", kind: "minor", cell: (b) => el("code", {}, b.rule) },
+    { title: "Size", kind: "number", cell: (b) => size(b.bytes) },
+  ], backlogs, (b) => b.name));
 
 /** @param {Stats} stats */
 function protocolTable(stats) {

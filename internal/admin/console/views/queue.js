@@ -7,7 +7,7 @@ import { count, counted, moment, size } from "../format.js";
 import { ask } from "../parts/dialog.js";
 import { draftFields } from "../parts/draft.js";
 import { icon } from "../parts/icons.js";
-import { button, card, checkbox, empty, figure, heading, input, lacking, problem } from "../parts/layout.js";
+import { banner, button, card, checkbox, empty, figure, heading, input, lacking, problem } from "../parts/layout.js";
 import { maxBody, messageRow } from "../parts/message.js";
 import { pager } from "../parts/table.js";
 import { editRule, namesList, ruleList } from "../parts/terms.js";
@@ -18,7 +18,7 @@ import { fillBadge, isBacklog } from "./queues.js";
 export function queueView({ root, name, query, signal }) {
   const route = path`queues/${name}`;
   const [note, locked, rule, names, flow, trouble] = [el("span", { class: "named" }), el("div"), el("div"), el("div"), el("div"), problem()];
-  const figures = el("dl", { class: "figures" });
+  const [figures, held] = [el("dl", { class: "figures" }), el("div")];
   const messages = browser(name, query.get("selector") ?? "", signal);
   /** @type {QueueDetail} */
   let queue;
@@ -34,7 +34,7 @@ export function queueView({ root, name, query, signal }) {
     actions.purge.disabled = !allowed.includes("purge");
     actions.remove.disabled = actions.edit.disabled = !allowed.includes("manage");
   };
-  const content = el("div", { class: "stack", hidden: true }, locked, figures,
+  const content = el("div", { class: "stack", hidden: true }, locked, held, figures,
     el("div", { class: "split" }, messages.element, el("div", { class: "stack" }, card("Rule", actions.edit, rule), card("Totals", null, flow), names)));
   permit([]);
   root.append(
@@ -49,9 +49,11 @@ export function queueView({ root, name, query, signal }) {
     permit(queue.allowed);
     patch(note, describe(queue), fillBadge(queue));
     patch(locked, lacking(queue.allowed, ["purge", "manage"]));
+    patch(held, queue.held > 0 && banner("warning", `${counted(queue.held, "failed message")} held.`,
+      `${queue.failure_store} has no room for the letters. They move there by themselves once it has.`));
     patch(figures,
       figure("Ready", count(queue.ready), `${size(queue.bytes)} in all`), figure("Unacked", count(queue.unacked), "with consumers"),
-      figure("Delayed", count(queue.delayed), "not yet due"), figure("Consumers", count(queue.consumers), "connected"));
+      figure("Delayed", count(queue.delayed), queue.held > 0 ? `${count(queue.held)} of them held` : "not yet due"), figure("Consumers", count(queue.consumers), "connected"));
     patch(rule, ruleList(queue));
     patch(flow, totals(queue));
     patch(names, queue.names.length > 0 && card("Names", null, namesList(queue.names)));

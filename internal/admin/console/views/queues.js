@@ -4,7 +4,7 @@
 /** @import { Column } from "../parts/table.js" */
 import { call, path, Refusal } from "../api.js";
 import { el, patch } from "../dom.js";
-import { counted, size } from "../format.js";
+import { count, counted, size } from "../format.js";
 import { ask } from "../parts/dialog.js";
 import { badge, button, empty, field, heading, input, problem } from "../parts/layout.js";
 import { pager, searchBox, table, tally } from "../parts/table.js";
@@ -17,9 +17,12 @@ export const isBacklog = (name) => /^(mqtt|share|stomp|xmpp|link):/.test(name);
 /** Marks a queue that is near its capacity. @param {Queue} q */
 export const fillBadge = ({ fill }) => fill >= 75 && badge(fill >= 100 ? "full" : `${fill}% full`, fill >= 90 ? "danger" : "warning");
 
+/** Marks a queue whose dead store has no room for its failed messages. @param {Queue} q */
+const heldBadge = ({ held }) => held > 0 && badge(`${count(held)} held`, "warning");
+
 /** @type {Column<Queue>[]} */
 const columns = [
-  { title: "Name", cell: (q) => el("span", { class: "named" }, el("a", { href: path`#/queues/${q.name}` }, q.name), isBacklog(q.name) && badge("backlog"), fillBadge(q)) },
+  { title: "Name", cell: (q) => el("span", { class: "named" }, el("a", { href: path`#/queues/${q.name}` }, q.name), isBacklog(q.name) && badge("backlog"), fillBadge(q), heldBadge(q)) },
   { title: "Ready", kind: "number", cell: (q) => tally(q.ready) },
   { title: "Unacked", kind: "number", cell: (q) => tally(q.unacked) },
   { title: "Delayed", kind: "number minor", cell: (q) => tally(q.delayed) },
