@@ -49,6 +49,10 @@ func (c *Client) consume(a attachment, claimant int, o ConsumerOptions) (k *Cons
 	if err != nil {
 		return nil, err
 	}
+	if o.SkipOrigin != "" {
+		selects := selector
+		selector = func(m *Message) bool { return m.Origin != o.SkipOrigin && (selects == nil || selects(m)) }
+	}
 	for {
 		var q *Queue
 		if a.Backlog == nil {

@@ -19,6 +19,9 @@ const (
 	// stallLimit is how many times that a full buffer which spools may stand still before its client is evicted.
 	stallLimit = 5
 
+	// pauseDelay is how late the timer must be to show that the broker itself was not running.
+	pauseDelay = publisherWait / 4
+
 	// spoolingBufferBytes is where a buffer that spools begins to slow its publishers.
 	spoolingBufferBytes = 32 << 20
 )
@@ -41,12 +44,23 @@ type buffer struct {
 	throttles int         // how many there have been
 	stalls    int         // how often in a row the clock has found that nothing moved
 	timer     *time.Timer // ends the patience with the last one
+	due       time.Time   // when it should
 }
 
 // BufferBytes is what an entry counts for in a buffer.
 func bufferBytes(en *entrylist.Entry) int64 { return int64(en.Size) + message.Overhead }
 
 func (b *buffer) losing() bool { return b.lost.Load() }
+
+// beginSpooling is for a consumer that may ack from now on, and so must lose no more.
+func (b *buffer) beginSpooling() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spools.Store(true)
+	if b.lost.Swap(false) {
+		b.low.Store(0)
+	}
+}
 
 func (b *buffer) fill(n int64, later *deferredWork) {
 	switch {
@@ -117,6 +131,7 @@ func (b *buffer) throttle() {
 		b.throttles++
 		b.stalls = 0
 		strain := b.throttles
+		b.due = time.Now().Add(publisherWait)
 		b.timer = time.AfterFunc(publisherWait, func() { b.throttleTimedOut(strain) })
 		b.low.Store(b.bytes.Load()/2 + 1)
 	}
@@ -151,6 +166,10 @@ func (b *buffer) throttleTimedOut(strain int) {
 	b.mu.Lock()
 	switch {
 	case b.throttles != strain || b.low.Load() == 0 || b.consumer.closed.Load():
+	case time.Since(b.due) > pauseDelay:
+		b.restartTimerLocked()
+		b.mu.Unlock()
+		return
 	case b.spools.Load():
 		b.lagLocked()
 	default:
@@ -175,5 +194,10 @@ func (b *buffer) lagLocked() {
 		return
 	}
 	b.lagging.Store(true)
+	b.restartTimerLocked()
+}
+
+func (b *buffer) restartTimerLocked() {
+	b.due = time.Now().Add(publisherWait)
 	b.timer.Reset(publisherWait)
 }

@@ -30,10 +30,11 @@ type attachment struct {
 	Backlog *backlogTerms // nil for a named queue
 
 	// For a proxy.
-	Credit    credit
-	Selector  string
-	Exclusive bool
-	Siblings  int // the other remote queues that its client has
+	Credit     credit
+	Selector   string
+	SkipOrigin string
+	Exclusive  bool
+	Siblings   int // the other remote queues that its client has
 }
 
 // A credit is the most unsettled deliveries that a proxy may hold.
@@ -51,7 +52,7 @@ func (b *Broker) attachProxy(from caller, a attachment) (uint64, error) {
 		return 0, unreachableError(b.partition)
 	}
 	p.client.proxy, p.client.sendQueue.sharers = p, int64(min(a.Siblings, mostSharers))
-	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, Exclusive: a.Exclusive}
+	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, SkipOrigin: a.SkipOrigin, Exclusive: a.Exclusive}
 	p.client.Ahead(func() { // nothing may be sent before reports can find it
 		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
 			err = conn.addProxy(p)

@@ -54,7 +54,7 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	if err := c.remember(k); err != nil {
 		return nil, err
 	}
-	a.Credit, a.Selector, a.Exclusive = k.credit(), o.Selector, o.Exclusive
+	a.Credit, a.Selector, a.SkipOrigin, a.Exclusive = k.credit(), o.Selector, o.SkipOrigin, o.Exclusive
 	for _, other := range c.openConsumers() {
 		if other != k && other.remote() != nil {
 			a.Siblings++

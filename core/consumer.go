@@ -13,12 +13,13 @@ type ConsumerOptions struct {
 	Encoder Encoder
 	// Guarantee caps its deliveries. One above AtMostOnce needs an ack; the
 	// others are settled once they are written.
-	Guarantee Guarantee
-	AckAll    bool   // every delivery needs an ack
-	Prefetch  int    // the most unsettled deliveries; 0 is no limit
-	Selector  string // on a queue; on a topic, use Subscription.Selector
-	Exclusive bool   // on a queue: the first such consumer gets everything
-	Passive   bool   // with Listen: it does not count against no_consumers
+	Guarantee  Guarantee
+	AckAll     bool   // every delivery needs an ack
+	Prefetch   int    // the most unsettled deliveries; 0 is no limit
+	Selector   string // on a queue; on a topic, use Subscription.Selector
+	SkipOrigin string // on a queue: messages with this Origin are left to other consumers
+	Exclusive  bool   // on a queue: the first such consumer gets everything
+	Passive    bool   // with Listen: it does not count against no_consumers
 
 	// Match, with Attach to a backlog, takes the place of Selector. It runs under the queue's lock.
 	Match Selector
@@ -160,7 +161,7 @@ func (k *Consumer) spoolBuffer() {
 	defer x.mu.Unlock()
 	if k.subscriber.queue == nil && !k.subscriber.closed {
 		k.subscriber.queue = k.ownQueueLocked()
-		k.buffer.spools.Store(true)
+		k.buffer.beginSpooling()
 		x.invalidate()
 	}
 }

@@ -217,7 +217,7 @@ func (d deadEntry) deadMessage(m *Message, later *deferredWork) DeadMessage {
 		Message: m, Reason: d.reason, Detail: d.detail, Origin: m.To, DeadStore: d.deadStore,
 		Deliveries: int(d.entry.Failures), Delivered: d.entry.Flags.Has(entrylist.Delivered), At: later.time(),
 	}
-	if d.queue != nil && d.queue.kind != bufferKind {
+	if d.queue != nil && d.queue.kind != bufferKind && d.class.rule != policy.FromNamedQueue {
 		c.Origin = QueueAddress(d.queue.name)
 	}
 	return c

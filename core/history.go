@@ -27,6 +27,31 @@ func (b *Broker) historiesOf(filter string) []*Queue {
 
 // removeKeyLocked takes the message with that key out of a history.
 func (q *Queue) removeKeyLocked(key string, later *deferredWork) {
+	if id, ok := q.idOfKeyLocked(key); ok {
+		q.purgeOneLocked(id, later)
+	}
+}
+
+// Replaced returns the message in a topic's history that a new one with that Key would replace, or nil.
+func (b *Broker) Replaced(topic, key string) (*Message, error) {
+	b.mu.RLock()
+	q, ok := b.histories.Get(topic)
+	b.mu.RUnlock()
+	if !ok {
+		return nil, nil
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if id, ok := q.idOfKeyLocked(key); ok {
+		if _, en, kept := q.findLocked(id); kept {
+			return b.loadOne(en)
+		}
+	}
+	return nil, nil
+}
+
+// idOfKeyLocked may return the id of a message that has left the history.
+func (q *Queue) idOfKeyLocked(key string) (id uint64, ok bool) {
 	if q.keys == nil || int64(len(q.keys)) > 2*q.ready {
 		q.keys = make(map[string]uint64)
 		for en, err := range q.broker.loaded(q.waitingLocked(0, int(q.ready))) {
@@ -35,9 +60,8 @@ func (q *Queue) removeKeyLocked(key string, later *deferredWork) {
 			}
 		}
 	}
-	if id, ok := q.keys[key]; ok {
-		q.purgeOneLocked(id, later)
-	}
+	id, ok = q.keys[key]
+	return id, ok
 }
 
 // Topics returns the topics under a filter that have a retained message, a history

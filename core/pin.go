@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 )
 
 // Pin is called during Encode. It commits a delivery to a session under a tag that
@@ -48,6 +49,9 @@ func (d *Delivery) moveTo(session *Consumer, tag uint16, later *deferredWork) (*
 	m.To, m.Deadline, m.Due = d.Address(), d.entry.Deadline, 0
 	pin := &pinning{session: session, tag: tag}
 	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), flags: d.entry.Flags & (entrylist.GuaranteeFlags | entrylist.Retained | entrylist.Replayed), pin: pin}}}
+	if m.To.Queue {
+		tx.sends[0].rule = policy.FromNamedQueue
+	}
 	tx.Ack(d)
 	// It fails only if the consumer, the session or the broker is ending.
 	if session.client.force(tx, later) != nil || pin.delivery == nil {

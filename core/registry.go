@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
@@ -313,6 +314,13 @@ func (q *Queue) deleteIf(condition func() bool) {
 // emptyLocked lets go of all that a deleted queue holds but has not sent.
 func (q *Queue) emptyLocked(later *deferredWork) {
 	for _, d := range q.pinned {
+		// A named queue has let go of this one, and the client may never have had it.
+		if store := q.policy.FailureStore; d.class.rule == policy.FromNamedQueue && !store.IsZero() {
+			d.entry.Flags |= entrylist.FailureFlag(Undeliverable)
+			q.leaving++
+			q.startDeadLetterLocked(deadEntry{entry: d.entry, reason: Undeliverable, deadStore: store, class: d.class}, later)
+			continue
+		}
 		q.purged++
 		q.discardLocked(d.class, &d.entry, later)
 	}

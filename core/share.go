@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/wakeup"
 )
 
 const (
@@ -33,6 +35,8 @@ type backlogShare struct {
 	exceeded atomic.Bool
 	ceiling  atomic.Int64 // a backlog with this many bytes takes no more; 0 while there is none
 	largest  atomic.Pointer[[]LargeBacklog]
+	judged   atomic.Int64 // the size of the file when those were worked out
+	rejudged wakeup.Signal
 
 	// These belong to the goroutine that watches.
 	warnedAt   time.Time
@@ -50,15 +54,28 @@ type LargeBacklog struct {
 // shareLimit returns how much of the file the backlogs may fill together.
 func (v *volume) shareLimit() int64 { return v.limit() / 4 * 3 }
 
+// outgrewJudgement reports whether the file is past the share, and has grown much since the backlogs
+// were weighed. Their publishers then wait for the next weighing, or a quick one could take the whole file.
+func (v *volume) outgrewJudgement() bool {
+	used := v.Used()
+	return policy.Exceeds(used, v.shareLimit()) && used-v.share.judged.Load() > v.limit()/16
+}
+
 // checkShares reports whether each backlog may grow. All of the plan's queues are locked.
 func (p *plan) checkShares(mode admissionMode) error {
 	b := p.broker
-	if !b.store.share.exceeded.Load() && !b.temp.share.exceeded.Load() {
+	if !b.store.share.exceeded.Load() && !b.temp.share.exceeded.Load() && !b.store.outgrewJudgement() {
 		return nil
 	}
 	for _, s := range p.entries {
 		q, v := s.queue, b.volumeOf(s.flags)
-		if q == nil || v == nil || q.kind != backlogKind || !v.share.exceeded.Load() {
+		if q == nil || v == nil || q.kind != backlogKind {
+			continue
+		}
+		if rejudged := v.share.rejudged.Next(); mode == ordinary && v == b.store && v.outgrewJudgement() {
+			return blocked{fault.LimitReached("limits.store", v.limit()), rejudged}
+		}
+		if !v.share.exceeded.Load() {
 			continue
 		}
 		ceiling := v.share.ceiling.Load()
@@ -183,6 +200,7 @@ func (b *Broker) weigh(v *volume) (backlogs []weighed, expected, estimate int64)
 
 // balance brings the backlogs back to their share, and reports whether any dropped messages for that.
 func (b *Broker) balance(v *volume) (dropped bool) {
+	used := v.Used()
 	backlogs, expected, estimate := b.weigh(v)
 	var ceiling int64
 	excess := estimate - v.shareLimit()
@@ -199,6 +217,8 @@ func (b *Broker) balance(v *volume) (dropped bool) {
 	}
 	v.share.ceiling.Store(ceiling)
 	v.share.exceeded.Store(excess > 0)
+	v.share.judged.Store(used)
+	v.share.rejudged.Fire()
 	if estimate <= v.shareLimit()/2 {
 		backlogs = nil
 	}

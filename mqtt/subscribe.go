@@ -122,6 +122,9 @@ func (c *conn) openShare(f codec.Filter) (err error) {
 	}
 	s := &share{conn: c, filter: f}
 	options := core.ConsumerOptions{Encoder: s, Guarantee: core.Guarantee(f.Options.QoS())}
+	if f.Options&codec.NoLocal != 0 {
+		options.SkipOrigin = c.name
+	}
 	if s.inGroup() {
 		s.consumer, err = c.server.groups.join(c, f, options)
 	} else {

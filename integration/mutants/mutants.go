@@ -32,7 +32,7 @@ func compaction(says string) check {
 var mutants = []mutant{
 	{
 		name: "nobody waits for the sync",
-		file: "core/journal.go", old: "return uint64(t) <= j.synced.Load()", new: "return true",
+		file: "core/internal/journal/journal.go", old: "return uint64(seq) <= j.synced.Load()", new: "return true",
 		caughtBy: []check{{"core", "TestConfirmationWaitsForTheSync", `"\+"`}, realSync, failedSync, ledgerCounts("lost")},
 	},
 	{
@@ -75,13 +75,13 @@ var mutants = []mutant{
 	},
 	{
 		name: "nobody waits for another partition's sync",
-		file: "core/exchange.go", old: "owed != 0", new: "false && owed != 0",
+		file: "core/cluster_commit.go", old: "owed != 0", new: "false && owed != 0",
 		caughtBy: []check{{"core", "TestConfirmationWaitsForTheSyncOfEveryPartition", `the socket got "\+"`}},
 	},
 	{
-		name: "a parcel is applied each time that it comes",
-		file: "core/parcel.go", old: "id > t.peer.received", new: "true",
-		caughtBy: []check{{"core", "TestParcelWhoseReceiptIsLostIsNotAppliedTwice", "holds [2-9]"}},
+		name: "an outbox record is applied each time that it comes",
+		file: "core/cluster_outbox.go", old: "id > conn.peer.received", new: "true",
+		caughtBy: []check{{"core", "TestOutboxRecordWhoseReceiptIsLostIsNotAppliedTwice", "holds [2-9]"}},
 	},
 	{
 		name: "a purge does not reach other partitions' buffers",
@@ -90,7 +90,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a purge answers before its sync",
-		file: "core/broker.go", old: "return b.store.sync(ctx)", new: "return nil",
+		file: "core/broker.go", old: "return b.store.Sync(ctx)", new: "return nil",
 		caughtBy: []check{{"core", "TestPurgeAnswersOnlyOnceItsFenceIsSynced", "the number of answers"}, realSync}, // the ledger would need a kill before anybody else's sync
 	},
 }

@@ -107,6 +107,7 @@ func permissionsHold(t *testing.T, s *site) {
 		owner("<configure node='kept/open'>" + form("pubsub#max_items", "0") + "</configure>"),
 		pubsub("<create node='kept/open'/><configure>" + form("pubsub#item_expire", "1") + "</configure>"),
 		pubsub("<retract node='kept/open'><item id='hers'/></retract>"), publication("kept/other", "", entry("x")),
+		publication("kept/open", "hers", entry("overwritten")),
 		subscription("subscribe", "kept/secret", bob.jid), subscription("subscribe", "$queue/guarded", bob.bare),
 	} {
 		if got := bob.try("set", nodes, request).condition(); got != "forbidden" {

@@ -66,8 +66,12 @@ func (e *eventEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	return nil
 }
 
+// delay returns the elements that tell of a delivery's past.
 func (s *Service) delay(d *core.Delivery, since core.Instant) xmlstream.XML {
-	if m := d.Message(); m.Time < since || d.Replayed() || d.Redelivered() {
+	switch m := d.Message(); {
+	case d.Redelivered():
+		return stanza.Delay(s.domain, m.Time) + "<redelivered xmlns='urn:bridge:delivery'/>"
+	case m.Time < since || d.Replayed():
 		return stanza.Delay(s.domain, m.Time)
 	}
 	return ""

@@ -3,6 +3,7 @@ package pubsub
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"bridge/core"
@@ -17,6 +18,9 @@ func (s *Service) publish(r request) error {
 	if err != nil {
 		return err
 	}
+	if err := s.checkReplacement(r.peer, m); err != nil {
+		return err
+	}
 	envelope := r.Envelope()
 	r.peer.Publish(m, func(err error) xmlstream.XML {
 		switch {
@@ -28,6 +32,22 @@ func (s *Service) publish(r request) error {
 		return envelope.Result(wrap(space, xmlstream.Format("<publish node='%s'><item id='%s'/></publish>", mapping.Path(m.To), mapping.ItemID(m))))
 	})
 	return nil
+}
+
+// checkReplacement holds an item that replaces somebody else's to the permission that retracting that takes.
+func (s *Service) checkReplacement(p *peer.Peer, m *core.Message) error {
+	if m.Key == "" || m.To.Queue || !s.may(p, core.ActionPublish, m.To) {
+		return nil // it replaces nothing
+	}
+	mayPurge := s.broker.Authorize(p.User, core.ActionPurge, m.To)
+	if mayPurge == nil {
+		return nil
+	}
+	old, err := s.broker.Replaced(m.To.Name, m.Key)
+	if err != nil || old == nil || old.Origin == m.Origin {
+		return err
+	}
+	return fmt.Errorf("the item %.200q is somebody else's: %w", m.Key, mayPurge)
 }
 
 // message returns what a publish request carries.
