@@ -33,7 +33,7 @@ func parseAckMode(text string) (ackMode, error) {
 // A settler is a client, which settles at once, or a transaction.
 type settler interface {
 	Ack(*core.Delivery)
-	Cancel(*core.Delivery)
+	Requeue(*core.Delivery)
 	Reject(*core.Delivery)
 }
 
@@ -81,7 +81,7 @@ func (c *connection) actionOf(f *stompframe.Frame) ackAction {
 		return settler.Ack
 	}
 	if requeue, said := flag(f, "requeue"); requeue || !said && !c.server.options.Load().NackDead {
-		return settler.Cancel
+		return settler.Requeue
 	}
 	return settler.Reject
 }
