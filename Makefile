@@ -50,6 +50,7 @@ portable: ## Check that it compiles for macOS and Windows
 soak: ## Kill the broker 1,000 times, put a cluster through its faults and all rules, drain links, fill the memory, and churn clients for ten minutes
 	go test -tags long ./integration/crash -count=1 -timeout 0 -v -run Ledger -kills 1000 -rounds 10
 	go test ./integration/rules -count=1 -timeout 0 -cluster -skip PurgeOnStart
+	go test ./integration/rules -count=1 -timeout 0 -full
 	go test -tags external,long ./integration/link -count=1 -timeout 0 -v -parallel 8 -run 'Ledger|Burst|ActiveMQ' -drain 100000 -speedup 1 -burst 250000
 	go test -tags long ./integration/memory -count=1 -timeout 0 -v -full
 	go test -tags external ./integration/mosquitto -count=1 -timeout 0 -seeds 200 -devices 2000

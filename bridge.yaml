@@ -45,7 +45,9 @@ limits:
   block_timeout: none # refuse after blocking this long
 
 # Rules for queues, by glob. All that match apply, and a later key wins.
+# With no rule, nothing that was confirmed is dropped: backlogs grow on disk, and then hold publishers back.
 #queues:
+#  - {match: "mqtt:*", max_bytes: 100 mb} # an absent device keeps only its newest messages
 #  - match: "orders*"
 #    ttl: 1h
 #    max_messages: 100000

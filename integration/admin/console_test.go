@@ -211,3 +211,17 @@ func TestEveryViewFitsANarrowScreenInBothThemes(t *testing.T) {
 	p.press("Switch between light and dark")
 	p.await(background+" === %s", light)
 }
+
+func TestConsoleShowsHeldMessagesAndTheBacklogsThatFillTheStore(t *testing.T) {
+	c := start(t, smallStore)
+	c.hold("orders")
+	c.fillShare("truck")
+	p := c.open("")
+	p.shows("Backlogs are filling the store", "mqtt:truck holds publishers back", "max_bytes: 409 kb")
+	p.visit("queues")
+	p.shows("orders 1 held")
+	p.press("orders")
+	p.shows("1 failed message held", "queue:orders-dead has no room", "3 at once, then after 1s")
+	p.visit("queues/mqtt:truck")
+	p.shows("Failed messages queue:dead")
+}

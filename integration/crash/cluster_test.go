@@ -21,7 +21,7 @@ var rounds = flag.Int("rounds", 1, "how often the cluster's ledger goes through 
 func TestClusterLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.T) {
 	t.Parallel()
 	c := new(trio)
-	keepLedger(t, c, func(r *run) {
+	keepLedger(t, c, mixedLoad, func(r *run) {
 		anyOwner := func() *harness.Broker { return c.OwnerOf(rand.N(cluster.DefaultPartitions)) }
 		faults := []fault{c.strike(anyOwner, pause), c.strike(anyOwner, c.Isolate), c.restartAll}
 		for _, b := range c.Nodes { // each owns a partition, and is handed one when it is back

@@ -7,12 +7,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
-)
-
-const (
-	batchSize = 8
-	mostAhead = 200 // how far a publisher may run ahead of its consumer
+	"bridge/internal/cluster"
 )
 
 var errGarbled = errors.New("a garbled message")
@@ -29,11 +26,19 @@ type flow struct {
 	purged   bool // now and then
 	sender   peer.Options
 	receiver peer.Options
+
+	batch int // the most that the publisher sends before it waits
+	ahead int // how far it may run ahead of the consumer
+
+	// Each of these is optional.
+	between func(*run) error // a client that takes the messages from to, and sends them on to from
+	away    func(*run) bool  // the consumer does not connect while this holds
+	slow    func(*run) bool  // and takes its time while this does
 }
 
 func queueFlow(name string, in, out peer.Protocol) *flow {
 	return &flow{
-		name: name, in: in, out: out, to: peer.Queue(name), from: peer.Subscription{From: peer.Queue(name)},
+		name: name, in: in, out: out, to: peer.Queue(name), from: peer.Subscription{From: peer.Queue(name)}, batch: 8, ahead: 200,
 		sender: peer.Options{Name: name + "-sender"}, receiver: peer.Options{Name: name, Window: 20, Lease: 10 * time.Second},
 	}
 }
@@ -55,7 +60,10 @@ func exactlyOnce(f *flow) {
 }
 
 // purged gives the flow a slow consumer, and purges its backlog now and then.
-func purged(f *flow) { f.purged, f.receiver.Window = true, 2 }
+func purged(f *flow) {
+	f.purged, f.receiver.Window = true, 2
+	f.slow = func(*run) bool { return true }
+}
 
 func body(n, stamp int) []byte {
 	return bytes.Repeat(fmt.Appendln(nil, n, stamp), 1+n*n%40)
@@ -77,11 +85,11 @@ func (f *flow) publish(r *run) error {
 	}
 	defer c.Drop()
 	for r.producing.pause(10*time.Millisecond) && c.Err() == nil {
-		if f.outstanding() > mostAhead {
+		if f.outstanding() > f.ahead {
 			continue
 		}
 		receipts := map[int]*peer.Receipt{}
-		for range 1 + rand.N(batchSize) {
+		for range 1 + rand.N(f.batch) {
 			n := f.issue()
 			receipts[n] = c.Send(peer.Message{To: f.to, Body: body(n, 0)})
 		}
@@ -130,6 +138,9 @@ func (f *flow) attach(r *run) (*peer.Client, error) {
 
 // consume receives over one connection.
 func (f *flow) consume(r *run) error {
+	if f.away != nil && r.producing.pause(50*time.Millisecond) && f.away(r) {
+		return nil
+	}
 	v := f.visit()
 	c, err := f.attach(r)
 	if err != nil {
@@ -142,8 +153,8 @@ func (f *flow) consume(r *run) error {
 			return err
 		}
 		f.deliver(v, n, stamp)
-		if f.purged {
-			r.producing.pause(40 * time.Millisecond) // so that there is something to purge
+		if f.slow != nil && f.slow(r) {
+			r.producing.pause(40 * time.Millisecond)
 		}
 		switch err := c.Ack(d); {
 		case err != nil && f.out == peer.HTTP:
@@ -196,6 +207,30 @@ func (f *flow) move(r *run) error {
 		}
 		return err
 	})
+}
+
+// workerFlow returns a flow whose jobs and results are in different partitions, if there are any.
+// A job that comes back gives its result again, so only a loss counts.
+func workerFlow(p peer.Protocol, partition int) *flow {
+	jobs := harness.NameIn(partition, "", "jobs-"+string(p))
+	results := harness.NameIn((partition+1)%cluster.DefaultPartitions, "", "results-"+string(p))
+	f := queueFlow(jobs, peer.MQTT5, peer.STOMP)
+	f.from.From.Name, f.unordered, f.repeats = results, true, true
+	f.between = func(r *run) error {
+		c, err := r.dial(p, peer.Options{Name: "worker-" + string(p), Window: 20})
+		if err != nil {
+			return err
+		}
+		defer c.Drop()
+		if err := c.Subscribe(peer.Subscription{From: f.to}); err != nil {
+			return err
+		}
+		return r.receive(c, func(d peer.Delivery) error {
+			c.Send(peer.Message{To: f.from.From, Body: d.Body})
+			return c.Ack(d)
+		})
+	}
+	return f
 }
 
 // twin gets a copy of all that is moved; the end of a run counts them.

@@ -45,8 +45,7 @@ func (c *crew) stop() {
 type run struct {
 	*testing.T
 	target
-	flows                []*flow
-	moved                *flow // the one among them that goes through transactions
+	load
 	producing, consuming crew
 	purges, transactions atomic.Int64
 }
@@ -115,7 +114,16 @@ func (r *run) receive(c *peer.Client, handle func(peer.Delivery) error) error {
 	}
 }
 
-const ledgerConfig = `
+// A load is a configuration, and the clients that work against it.
+type load struct {
+	config string
+	flows  []*flow
+	moved  *flow // optional: the one among them that goes through transactions
+	stream *stream
+	board  *board
+}
+
+const mixedConfig = `
 limits: {memory: 2 mb}
 queues:
   - {match: expiring, ttl: 20ms, dead_store: "queue:expired"}
@@ -123,12 +131,14 @@ links:
   - {name: uplink, url: %q, out: [{local: uplink, remote: uplink}]}
 `
 
-func ledgerFlows(remote *peer.Remote) (flows []*flow, moved *flow) {
+// mixedLoad has every protocol and every kind of backlog.
+func mixedLoad(remote *peer.Remote) load {
+	var flows []*flow
 	for i, p := range peer.Protocols {
 		flows = append(flows, queueFlow("from-"+string(p), p, peer.Protocols[(i+1)%len(peer.Protocols)]))
 	}
-	moved = queueFlow("unmoved", peer.MQTT5, peer.STOMP).with(func(f *flow) { f.from.From.Name = "moved" })
-	return append(flows, moved,
+	moved := queueFlow("unmoved", peer.MQTT5, peer.STOMP).with(func(f *flow) { f.from.From.Name, f.between = "moved", f.move })
+	flows = append(flows, moved, workerFlow(peer.STOMP, 0), workerFlow(peer.MQTT5, 1), workerFlow(peer.XMPP, 2),
 		topicFlow("session", peer.STOMP, peer.MQTT3),
 		topicFlow("once3", peer.MQTT3, peer.MQTT3).with(exactlyOnce),
 		topicFlow("once5", peer.MQTT5, peer.MQTT5).with(exactlyOnce),
@@ -139,13 +149,14 @@ func ledgerFlows(remote *peer.Remote) (flows []*flow, moved *flow) {
 		queueFlow("purged", peer.STOMP, peer.STOMP).with(purged),
 		topicFlow("purged-session", peer.MQTT5, peer.MQTT5).with(purged),
 		queueFlow("expiring", peer.MQTT3, peer.STOMP).with(func(f *flow) { f.from.From.Name, f.unordered = "expired", true }),
-	), moved
+	)
+	return load{config: fmt.Sprintf(mixedConfig, remote.URL()), flows: flows, moved: moved, stream: new(stream), board: new(board)}
 }
 
 func TestCrashLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.T) {
 	t.Parallel()
 	node := new(single)
-	keepLedger(t, node, func(r *run) {
+	keepLedger(t, node, mixedLoad, func(r *run) {
 		for kill := range *kills {
 			r.awaitProgress()
 			span := rand.N(300 * time.Millisecond)
@@ -164,19 +175,18 @@ func TestCrashLedgerFindsNothingLostResurrectedReorderedOrRepeated(t *testing.T)
 }
 
 // keepLedger starts the target, keeps the clients at work during ordeal, and audits what they saw.
-func keepLedger(t *testing.T, target target, ordeal func(*run)) {
+func keepLedger(t *testing.T, target target, newLoad func(*peer.Remote) load, ordeal func(*run)) {
 	t.Helper()
 	remote, err := peer.NewRemote()
 	peer.Check(t, err)
-	target.start(t, fmt.Sprintf(ledgerConfig, remote.URL()))
-	r := &run{T: t, target: target, producing: crew{done: make(chan struct{})}, consuming: crew{done: make(chan struct{})}}
+	r := &run{T: t, target: target, load: newLoad(remote), producing: crew{done: make(chan struct{})}, consuming: crew{done: make(chan struct{})}}
+	target.start(t, r.config)
 	finish := func() {
 		r.producing.stop()
 		remote.Close()
 		r.consuming.stop()
 	}
 	defer finish()
-	r.flows, r.moved = ledgerFlows(remote)
 	r.begin()
 	ordeal(r)
 	r.producing.stop()
@@ -210,8 +220,18 @@ func (r *run) begin() {
 		if f.purged {
 			r.keep(&r.producing, f.name, f.purgeNowAndThen)
 		}
+		if f.between != nil {
+			r.keep(&r.consuming, f.name, f.between)
+		}
 	}
-	r.keep(&r.consuming, "mover", r.moved.move)
+	if r.stream != nil {
+		r.keep(&r.producing, "stream", r.stream.send)
+		r.keep(&r.consuming, "stream", r.stream.receive)
+	}
+	if r.board != nil {
+		r.keep(&r.producing, "board", r.board.update)
+		r.keep(&r.producing, "board", r.board.read)
+	}
 }
 
 // awaitProgress waits until some flow has delivered a message, so that a slow machine kills no idle broker.
@@ -264,6 +284,9 @@ func (r *run) count(queues []peer.QueueStats) (held, twins int) {
 		if !q.AddsUp() {
 			r.Fatalf("the counters do not add up: %+v", q)
 		}
+		if q.Dropped > 0 {
+			r.Fatalf("no rule asks for a drop: %+v", q)
+		}
 		if q.Name == twin.Name {
 			twins = q.Held()
 		} else if q.Name != anchor.Name && q.Name != "dead" {
@@ -274,6 +297,12 @@ func (r *run) count(queues []peer.QueueStats) (held, twins int) {
 }
 
 func (r *run) audit(twins int) {
+	if r.stream != nil {
+		r.stream.audit(r)
+	}
+	if r.board != nil {
+		r.board.audit(r)
+	}
 	for _, f := range r.flows {
 		faults := f.close()
 		confirmed, delivered := 0, 0

@@ -32,6 +32,7 @@ type entry struct {
 type ledger struct {
 	exactlyOnce bool
 	unordered   bool
+	repeats     bool // a message may be sent on twice
 	spread      bool // the backlog's owner may change at any time, and outlive the consumer's connection
 
 	mu      sync.Mutex
@@ -123,7 +124,7 @@ func (l *ledger) deliver(v *visit, n, stamp int) {
 	switch {
 	case n < v.gone:
 		l.fault(&l.faults.resurrected, "%d came, though all below %d were gone", n, v.gone)
-	case e.delivered && (l.exactlyOnce || e.stamp != stamp || n == v.last):
+	case e.delivered && (l.exactlyOnce || e.stamp != stamp || n == v.last && !l.repeats):
 		l.fault(&l.faults.repeated, "%d came twice", n)
 	case !l.unordered && (n < v.last || !e.delivered && n < l.next):
 		l.fault(&l.faults.reordered, "%d came after %d", n, max(v.last, l.next-1))

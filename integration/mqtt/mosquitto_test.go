@@ -13,6 +13,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"bridge/integration/internal/harness"
+	"bridge/integration/internal/peer"
 )
 
 // mosquitto runs mosquitto_pub, _sub or _rr against b. The arguments are split at spaces.
@@ -130,4 +131,25 @@ topic t/# both 1
 		return err == nil
 	})
 	return c
+}
+
+func TestMosquittoSubThatTakesOneMessageLeavesTheQueue(t *testing.T) {
+	t.Parallel()
+	const depth = 5000
+	b := harness.Start(t, "")
+	publisher, ready := peer.Connect(t, b, peer.MQTT5, peer.Options{Name: "shop"}), 0
+	// On a busy machine it may be slow to leave, and it then gets more by right.
+	harness.Eventually(t, "it leaves with at most ten", func() bool {
+		peer.Check(t, publisher.Publish(peer.Numbered(peer.Queue("orders"), 0, depth-ready)...))
+		if r := mosquitto(t, b, "sub", "-t $queue/orders -C 1"); r.Status != 0 || r.Stdout == "" {
+			t.Fatalf("%+v", r)
+		}
+		harness.Eventually(t, "it has gone", func() bool {
+			q, err := peer.AdminOf(b).Queue("orders")
+			peer.Check(t, err)
+			ready = q.Ready
+			return q.Consumers == 0 && q.Unacked == 0
+		})
+		return ready >= depth-10
+	})
 }

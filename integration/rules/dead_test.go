@@ -166,7 +166,7 @@ func TestLetterForAFullDeadStoreIsDroppedAndCounted(t *testing.T) {
 	expectLetters(t, admin, "lost", "expired", "queue:work", sent[0])
 }
 
-func TestSubscriptionBacklogHasNoDeadStoreByDefault(t *testing.T) {
+func TestSubscriptionBacklogMakesNoLetterOfAnOverflowByDefault(t *testing.T) {
 	t.Parallel()
 	b, admin := start(t, `queues: [{match: "mqtt:*", max_messages: 1}]`)
 	topic := peer.Topic("news")

@@ -43,7 +43,7 @@ func TestNackCountsTowardsMaxDeliveries(t *testing.T) {
 		c := s.consume()
 		for i := range 3 {
 			d := c.Hold(s)
-			equal(s, "marked as redelivered", d.Redelivered, i > 0 && s.protocol != peer.XMPP) // which has no such mark
+			equal(s, "marked as redelivered", d.Redelivered, i > 0)
 			s.must(c.Nack(d))
 		}
 		equal(s, "dead-deliveries", s.expectDead("max_deliveries", sent...)[0].Headers["dead-deliveries"], "3")

@@ -191,9 +191,9 @@ func TestConnectionThatProducesAndConsumesDoesNotDeadlock(t *testing.T) {
 	})
 }
 
-func TestAbsentDevicesBlockNobody(t *testing.T) {
+func TestAbsentDevicesThatMayDropMessagesBlockNobody(t *testing.T) {
 	t.Parallel()
-	b, admin := start(t, "limits: {store: 10 mb}")
+	b, admin := start(t, "limits: {store: 10 mb}\nqueues: [{match: 'mqtt:*', when_full: drop_oldest}]")
 	budgets[0].watch(t, b, 10*mb)
 	for _, name := range []string{"busy", "quiet"} {
 		peer.Listen(t, b, peer.MQTT5, peer.Options{Name: name, Durable: true}, peer.Subscription{From: peer.Topic(name)}).Close()

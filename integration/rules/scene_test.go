@@ -11,8 +11,8 @@ import (
 	"bridge/integration/internal/peer"
 )
 
-// window is how many unacked deliveries a consumer asks for.
-const window = 5
+// window is how many unacked deliveries a consumer asks for, and plainWindow the same in a plain scenario.
+const window, plainWindow = 5, 1000
 
 // A kind is one sort of backlog, and the protocol that consumes it.
 type kind struct {
@@ -51,7 +51,9 @@ type scenario struct {
 	config string          // the rest of the configuration
 	only   func(kind) bool // the kinds whose protocol can say what it needs; nil for all
 	alone  bool            // it restarts or measures the broker, so each kind gets its own
+	plain  bool            // the backlog has no rule at all, and its consumer a usual window
 	play   func(*scene)
+	then   func(*testing.T, *harness.Broker, []*scene) // optional; it follows the play of all kinds on a broker that they share
 }
 
 // run plays the scenario on every kind at once. Its rule is tried as a queue's
@@ -64,7 +66,11 @@ func (sc scenario) run(t *testing.T) {
 		if sc.only != nil && !sc.only(k) {
 			continue
 		}
-		scenes = append(scenes, newScene(t, k))
+		s := newScene(t, k)
+		if sc.plain {
+			s.dead, s.window = "dead", plainWindow
+		}
+		scenes = append(scenes, s)
 		if k.onTopic() && sc.rule != "" && !sc.alone {
 			k.name, k.byTopic = k.name+"-by-topic", true
 			scenes = append(scenes, newScene(t, k))
@@ -90,22 +96,27 @@ func (sc scenario) run(t *testing.T) {
 		})
 	}
 	playing.Wait()
+	if sc.then != nil && !t.Failed() {
+		sc.then(t, shared, scenes)
+	}
 }
 
 func (sc scenario) configure(scenes ...*scene) string {
 	var queues, topics, links string
 	for _, s := range scenes {
 		keys := fmt.Sprintf("dead_store: %q, %s", "queue:"+s.dead, sc.rule)
-		if s.byTopic {
+		switch {
+		case sc.plain:
+		case s.byTopic:
 			topics += fmt.Sprintf("{match: %q, %s}, ", s.from.Name, keys)
-		} else {
+		default:
 			queues += fmt.Sprintf("{match: %q, %s}, ", s.queue, keys)
 		}
 		if s.link() {
 			links += fmt.Sprintf("{name: %s, url: %q, out: [{local: %[3]q, remote: %[3]q}]}, ", s.name, s.remote.URL(), s.from.Name)
 		}
 	}
-	return fmt.Sprintf("queues: [%s]\ntopics: [%s]\nlinks: [%s]\nmqtt: {max_inflight: %d}\n%s\n", queues, topics, links, window, sc.config)
+	return fmt.Sprintf("queues: [%s]\ntopics: [%s]\nlinks: [%s]\nmqtt: {max_inflight: %d}\n%s\n", queues, topics, links, scenes[0].window, sc.config)
 }
 
 // A scene is one backlog, with all that a scenario needs to fill, empty and watch it.
@@ -118,12 +129,13 @@ type scene struct {
 	to, from peer.Address // what publishers and consumers name
 	queue    string       // the backlog
 	dead     string       // its dead store
+	window   int
 	clients  int
 }
 
 func newScene(t *testing.T, k kind) *scene {
 	t.Helper()
-	s := &scene{kind: k, to: peer.Queue(k.name), from: peer.Queue(k.name), queue: k.name, dead: "dead-" + k.name}
+	s := &scene{kind: k, to: peer.Queue(k.name), from: peer.Queue(k.name), queue: k.name, dead: "dead-" + k.name, window: window}
 	if k.onTopic() {
 		s.to, s.from = peer.Topic(k.name+"/news"), peer.Topic(k.name+"/news")
 		if k.byTopic {
@@ -158,14 +170,14 @@ func (s *scene) must(err error) {
 func (s *scene) connect(p peer.Protocol) *peer.Client {
 	s.Helper()
 	s.clients++
-	return peer.Connect(s, s.broker, p, peer.Options{Name: fmt.Sprint(s.name, "-", s.clients), Window: window})
+	return peer.Connect(s, s.broker, p, peer.Options{Name: fmt.Sprint(s.name, "-", s.clients), Window: s.window})
 }
 
 // consume brings the backlog's consumer in.
 func (s *scene) consume() *peer.Client {
 	s.Helper()
 	if s.link() {
-		c, err := s.remote.Accept(window)
+		c, err := s.remote.Accept(s.window)
 		s.must(err)
 		s.Cleanup(c.Drop)
 		return c
@@ -173,7 +185,7 @@ func (s *scene) consume() *peer.Client {
 	if s.named() {
 		return s.subscribe(s.connect(s.protocol))
 	}
-	return s.subscribe(peer.Connect(s, s.broker, s.protocol, peer.Options{Name: s.name, Durable: true, Window: window}))
+	return s.subscribe(peer.Connect(s, s.broker, s.protocol, peer.Options{Name: s.name, Durable: true, Window: s.window}))
 }
 
 func (s *scene) subscribe(c *peer.Client) *peer.Client {

@@ -23,6 +23,7 @@ type QueueStats struct {
 	Name                                   string
 	Ready, Delayed, Unacked, Bytes         int
 	Consumers                              int
+	Failed                                 int `json:"held"` // of the delayed
 	Enqueued, Acked, Purged, Dead, Dropped int
 	LastPurge                              struct{ Time time.Time } `json:"last_purge"`
 }
@@ -101,6 +102,19 @@ func (a Admin) Redrive(name string) (int, error) {
 
 // Usage returns the broker's gauges.
 func (a Admin) Usage() (Usage, error) { return call[Usage](a, http.MethodGet, "/api/v1/usage", "") }
+
+// Stats are the broker's totals.
+type Stats struct {
+	Blocked       int
+	Dropped       map[string]int
+	LargeBacklogs []struct {
+		Name, Rule string
+		Blocking   bool
+	} `json:"large_backlogs"`
+}
+
+// Stats returns the broker's totals.
+func (a Admin) Stats() (Stats, error) { return call[Stats](a, http.MethodGet, "/api/v1/stats", "") }
 
 // Metric returns the sum of the series whose name and labels start with prefix.
 func (a Admin) Metric(prefix string) (float64, error) {

@@ -63,6 +63,7 @@ type Message struct {
 	Body        []byte
 	ContentType string
 	Headers     map[string]string
+	ReplyTo     string        // MQTT 5's response topic, as it is sent
 	TTL         time.Duration // as received, what is left of it
 	Transient   bool          // not persistent; MQTT then confirms nothing
 	Retain      bool
@@ -83,6 +84,7 @@ type Subscription struct {
 	From     Address
 	Group    string // MQTT: the shared subscription's group
 	Selector string // STOMP
+	NoLocal  bool   // MQTT 5: not the client's own messages
 	NoAck    bool   // deliveries settle once they are written
 }
 

@@ -26,6 +26,7 @@ type packet struct {
 	window   int
 	message  Message // of a PUBLISH
 	filter   string  // of a SUBSCRIBE
+	noLocal  bool
 	identity Options // of a CONNECT
 }
 
@@ -145,7 +146,7 @@ func (m *mqttClient) send(message Message, r *Receipt) {
 }
 
 func (m *mqttClient) subscribe(s Subscription) error {
-	p := packet{kind: packets.SUBSCRIBE, filter: s.From.node(), qos: m.qos}
+	p := packet{kind: packets.SUBSCRIBE, filter: s.From.node(), qos: m.qos, noLocal: s.NoLocal}
 	if s.Group != "" {
 		p.filter = "$share/" + s.Group + "/" + p.filter
 	}

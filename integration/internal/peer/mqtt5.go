@@ -22,7 +22,7 @@ func (mqtt5) encode(w io.Writer, p packet) error {
 		out.PacketID, out.QoS, out.Duplicate = p.id, p.qos, p.dup
 		encodeMessage5(out, p.message)
 	case *packets.Subscribe:
-		out.PacketID, out.Subscriptions = p.id, []packets.SubOptions{{Topic: p.filter, QoS: p.qos}}
+		out.PacketID, out.Subscriptions = p.id, []packets.SubOptions{{Topic: p.filter, QoS: p.qos, NoLocal: p.noLocal}}
 	case *packets.Puback:
 		out.PacketID, out.ReasonCode = p.id, p.code
 	case *packets.Pubrec:
@@ -63,7 +63,7 @@ func receiveMaximum(window int) *uint16 {
 
 func encodeMessage5(out *packets.Publish, m Message) {
 	out.Topic, out.Payload, out.Retain = m.To.node(), m.Body, m.Retain
-	out.Properties.ContentType = m.ContentType
+	out.Properties.ContentType, out.Properties.ResponseTopic = m.ContentType, m.ReplyTo
 	if m.TTL > 0 {
 		out.Properties.MessageExpiry = new(uint32(math.Ceil(m.TTL.Seconds())))
 	}

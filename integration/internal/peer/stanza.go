@@ -23,7 +23,8 @@ type stanza struct {
 		Name  string `xml:"name,attr"`
 		Value string `xml:",chardata"`
 	} `xml:"headers>header"`
-	Items struct {
+	Redelivered *struct{} `xml:"urn:bridge:delivery redelivered"`
+	Items       struct {
 		Node string `xml:"node,attr"`
 		Item *item  `xml:"item"`
 	} `xml:"event>items"`

@@ -225,6 +225,15 @@ func (s *stompClient) goodbye() {
 	_ = s.request(frame{command: "DISCONNECT", headers: map[string]string{}}, s.client.newReceipt()).Wait()
 }
 
+// Post sends m and asks for no receipt, which only STOMP can for a persistent message.
+func (c *Client) Post(m Message) error {
+	s, ok := c.dialect.(*stompClient)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	return s.put(sendFrame(m))
+}
+
 // Commit acks and sends in one transaction, which only STOMP can.
 func (c *Client) Commit(acks []Delivery, sends []Message) *Receipt {
 	r := c.newReceipt()

@@ -182,7 +182,7 @@ func (x *xmppClient) read() error {
 		if x.managed {
 			x.held = append(x.held, x.received)
 		}
-		x.client.deliver(Delivery{Message: m, packet: x.received, token: s.ID})
+		x.client.deliver(Delivery{Message: m, Redelivered: s.Redelivered != nil, packet: x.received, token: s.ID})
 	}
 	return nil
 }
