@@ -16,6 +16,7 @@ import (
 	"unicode/utf8"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 )
 
 const (
@@ -56,7 +57,7 @@ func AppendPayload(dst []byte, m *core.Message) []byte {
 	}
 	if (kind == jsonKind || opens("{[")) && json.Valid(m.Body) {
 		dst = append(dst, "<json xmlns='"+jsonSpace+"'>"...)
-		return append(AppendXMLText(dst, string(m.Body)), "</json>"...)
+		return append(xmlstream.AppendText(dst, string(m.Body)), "</json>"...)
 	}
 	return appendEntry(dst, m)
 }
@@ -96,7 +97,7 @@ func Text(m *core.Message) string {
 	spelled := 0
 	for rest := m.Body; len(rest) > 0; {
 		r, size := utf8.DecodeRune(rest)
-		if r == utf8.RuneError && size == 1 || !isXMLChar(r) || unicode.IsControl(r) && !strings.ContainsRune("\t\n\r", r) {
+		if r == utf8.RuneError && size == 1 || !xmlstream.IsChar(r) || unicode.IsControl(r) && !strings.ContainsRune("\t\n\r", r) {
 			for _, b := range rest[:size] {
 				fmt.Fprintf(&text, `\x%02x`, b)
 			}
@@ -164,7 +165,7 @@ func binaryType(m *core.Message) string {
 func appendBinary(dst []byte, m *core.Message) []byte {
 	sum := sha256.Sum256(m.Body)
 	dst = hex.AppendEncode(append(dst, "<data xmlns='"+binarySpace+"' cid='sha-256+"...), sum[:])
-	dst = AppendXMLAttribute(append(dst, "@bob.xmpp.org' type='"...), binaryType(m))
+	dst = xmlstream.AppendAttribute(append(dst, "@bob.xmpp.org' type='"...), binaryType(m))
 	return append(base64.StdEncoding.AppendEncode(append(dst, "'>"...), m.Body), "</data>"...)
 }
 
@@ -184,8 +185,8 @@ func parseBinary(decoder *xml.Decoder, root xml.StartElement) (body []byte, cont
 
 func appendEntry(dst []byte, m *core.Message) []byte {
 	text := string(m.Body)
-	dst = AppendXMLText(append(dst, "<entry xmlns='"+atomSpace+"'><title>"...), Headline(text))
-	dst = AppendXMLText(append(dst, "</title><content type='text'>"...), text)
+	dst = xmlstream.AppendText(append(dst, "<entry xmlns='"+atomSpace+"'><title>"...), Headline(text))
+	dst = xmlstream.AppendText(append(dst, "</title><content type='text'>"...), text)
 	dst = strconv.AppendUint(append(dst, "</content><id>"+entryIDPrefix...), m.ID, 10)
 	dst = m.Time.Time().UTC().AppendFormat(append(dst, "</id><updated>"...), time.RFC3339)
 	return append(dst, "</updated></entry>"...)

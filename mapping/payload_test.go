@@ -23,6 +23,7 @@ func TestPayloadIsWrappedByKindAndComesBackUnchanged(t *testing.T) {
 		{`<t u='C'>21</t>`, "", `<t xmlns="" u=`, "application/xml"},
 		{`<p:t xmlns:p='urn:p' xml:lang='en'/>`, "", `<p:t xmlns=""`, "application/xml"},
 		{`<entry xmlns='http://www.w3.org/2005/Atom'><title>a</title><id>x:1</id></entry>`, "", "<entry", "application/atom+xml"},
+		{"<t>" + strings.Repeat("<v/>", 200_000) + "</t>", "", `<t xmlns=""><v/>`, "application/xml"},
 		{"\x1b[31mred", "", "<data", "application/octet-stream"},
 		{"\x00\xff", "image/png", "<data", "image/png"},
 		{"plain", "application/x-protobuf", "<data", "application/x-protobuf"},

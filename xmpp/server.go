@@ -2,7 +2,7 @@
 // and rooms. Clients log straight in, or come through a server of their own, to
 // which this one attaches as a component. The same services stand behind both.
 //
-// In internal/, read xmlstream (XML), stanza (the shared vocabulary) and peer (one
+// The XML is bridge/internal/xmlstream's. In internal/ here, read stanza (the shared vocabulary) and peer (one
 // address as a client of the core), then the services pubsub and muc, and then
 // the two ways in: host and component.
 package xmpp
@@ -18,13 +18,13 @@ import (
 	"sync/atomic"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/component"
 	"bridge/xmpp/internal/host"
 	"bridge/xmpp/internal/muc"
 	"bridge/xmpp/internal/pubsub"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const componentStanzaSize = 256 << 10

@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 )
 
@@ -215,8 +216,8 @@ func (e *entry) appendTo(dst []byte, extra string) []byte {
 	return append(append(dst, extra...), e.close...)
 }
 
-func escape(text string) string { return string(mapping.AppendXMLText(nil, text)) }
+func escape(text string) string { return string(xmlstream.AppendText(nil, text)) }
 
-func quote(value string) string { return "'" + string(mapping.AppendXMLAttribute(nil, value)) + "'" }
+func quote(value string) string { return "'" + string(xmlstream.AppendAttribute(nil, value)) + "'" }
 
 func atomTime(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }

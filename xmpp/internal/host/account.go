@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const (

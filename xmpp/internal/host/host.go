@@ -12,9 +12,9 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // Users is the part of xmpp.Users that logging in needs.

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const maxStatusBytes = 16 << 10

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const (

@@ -3,8 +3,8 @@ package host
 import (
 	"slices"
 
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 func (s *session) route(st *stanza.Stanza) error {

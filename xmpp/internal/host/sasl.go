@@ -10,9 +10,9 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const (

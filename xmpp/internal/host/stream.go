@@ -10,8 +10,8 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const (

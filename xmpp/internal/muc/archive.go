@@ -5,9 +5,9 @@ import (
 	"strconv"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const archiveSpace = "urn:xmpp:mam:2"

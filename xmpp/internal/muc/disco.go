@@ -5,10 +5,10 @@ import (
 	"strconv"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // describe also answers for a room that a join would make, so that clients offer to join and not to create.

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // The status codes of XEP-0045.

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"sync"
 
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // The core decides the order of a client's frames and gathers them into one write.

@@ -12,8 +12,8 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
+	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // ManagementSpace is the namespace of stream management, XEP-0198.

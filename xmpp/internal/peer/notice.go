@@ -7,7 +7,7 @@ import (
 	"weak"
 
 	"bridge/core"
-	"bridge/xmpp/internal/xmlstream"
+	"bridge/internal/xmlstream"
 )
 
 // A Notice is a message stanza for any recipient: the attributes after `to`,

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"bridge/xmpp/internal/xmlstream"
+	"bridge/internal/xmlstream"
 )
 
 func TestMessageFitsAnyStanzaSizeThatHasRoomForIt(t *testing.T) {

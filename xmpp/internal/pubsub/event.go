@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // An eventView shows messages as pubsub events. They are headlines, which a

@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const help = `I send you what is published on the topics that you follow, and keep it for you while you are away.

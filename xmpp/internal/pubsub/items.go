@@ -9,10 +9,10 @@ import (
 	"strconv"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // Queues and histories may be far larger than memory, so one request reaches only so far.
@@ -197,7 +197,7 @@ func itemIDs(items []*core.Message) []string {
 
 func item(m *core.Message) xmlstream.XML {
 	item := make([]byte, 0, 256+len(m.Body)*3/2)
-	item = mapping.AppendXMLAttribute(append(item, "<item id='"...), mapping.ItemID(m))
+	item = xmlstream.AppendAttribute(append(item, "<item id='"...), mapping.ItemID(m))
 	return xmlstream.XML(append(mapping.AppendPayload(append(item, "'>"...), m), "</item>"...))
 }
 

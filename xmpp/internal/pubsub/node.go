@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/purge"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const (

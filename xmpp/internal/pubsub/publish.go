@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 func (s *Service) publish(r request) error {

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // subscriber returns the node that r names, and the JID: the sender's own, full or bare.

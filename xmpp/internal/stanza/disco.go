@@ -1,6 +1,6 @@
 package stanza
 
-import "bridge/xmpp/internal/xmlstream"
+import "bridge/internal/xmlstream"
 
 // The namespaces of service discovery, XEP-0030.
 const (

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"bridge/core"
-	"bridge/xmpp/internal/xmlstream"
+	"bridge/internal/xmlstream"
 )
 
 const errorSpace = "urn:ietf:params:xml:ns:xmpp-stanzas"

@@ -1,6 +1,6 @@
 package stanza
 
-import "bridge/xmpp/internal/xmlstream"
+import "bridge/internal/xmlstream"
 
 const formSpace = "jabber:x:data"
 

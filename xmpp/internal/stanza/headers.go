@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 // HeadersSpace is the namespace of XEP-0131.

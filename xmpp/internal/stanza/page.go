@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strconv"
 
-	"bridge/xmpp/internal/xmlstream"
+	"bridge/internal/xmlstream"
 )
 
 // PagingSpace is the namespace of XEP-0059.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"bridge/core"
-	"bridge/xmpp/internal/xmlstream"
+	"bridge/internal/xmlstream"
 )
 
 // The namespaces that more than one service needs.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
-	"bridge/xmpp/internal/xmlstream"
 )
 
 const header = "<?xml version='1.0'?>\n<stream:stream xmlns='jabber:client' xmlns:stream='" + xmlstream.StreamSpace + "' xmlns:x='urn:x'>"

@@ -27,6 +27,8 @@ const (
 // A parser checks one element and builds its tree.
 type parser struct {
 	text      string
+	maxDepth  int
+	treeDepth int // deeper elements are only checked
 	at        int
 	nodes     int
 	outermost int // the depth of the outermost prefix binding that the present element has used
@@ -35,13 +37,24 @@ type parser struct {
 // Parse reads text, which must be exactly one element.
 func Parse(text string) (*Element, error) { return parse(text, nil) }
 
+// Check is Parse for text that is only passed on. It returns the root without its
+// children, so text may have any number of them, nested no deeper than depth.
+func Check(text string, depth int) (*Element, error) {
+	p := parser{text: text, maxDepth: depth, treeDepth: 1}
+	return p.whole(nil)
+}
+
 func parse(text string, scope *binding) (*Element, error) {
-	if err := checkChars(text); err != nil {
+	p := parser{text: text, maxDepth: maxDepth, treeDepth: treeDepth}
+	return p.whole(scope)
+}
+
+func (p *parser) whole(scope *binding) (*Element, error) {
+	if err := checkChars(p.text); err != nil {
 		return nil, err
 	}
-	p := parser{text: text}
 	e, err := p.element(scope, 1)
-	if err == nil && p.at < len(text) {
+	if err == nil && p.at < len(p.text) {
 		return nil, malformed("text follows the element")
 	}
 	return e, err
@@ -59,8 +72,8 @@ func parseStart(text string, scope *binding, depth int) (*Element, error) {
 }
 
 func (p *parser) element(scope *binding, depth int) (*Element, error) {
-	if depth > maxDepth {
-		return nil, overLimit("elements nest more than %d deep", maxDepth)
+	if depth > p.maxDepth {
+		return nil, overLimit("elements nest more than %d deep", int64(p.maxDepth))
 	}
 	from, outermost := p.at, p.outermost
 	p.outermost = math.MaxInt
@@ -72,7 +85,7 @@ func (p *parser) element(scope *binding, depth int) (*Element, error) {
 	if err != nil {
 		return nil, err
 	}
-	if depth <= treeDepth {
+	if depth <= p.treeDepth {
 		p.nodes += 1 + len(e.attrs)
 		if p.nodes > maxNodes {
 			return nil, overLimit("the stanza has more than %d elements and attributes", maxNodes)
@@ -112,7 +125,7 @@ func (p *parser) content(e *Element, tag string) error {
 			if err != nil {
 				return err
 			}
-			if child.depth <= treeDepth {
+			if child.depth <= p.treeDepth {
 				e.Children = append(e.Children, child)
 			}
 		}

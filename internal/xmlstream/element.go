@@ -1,9 +1,10 @@
-// Package xmlstream reads and writes the XML of an XMPP stream. It takes the
-// restricted XML of RFC 6120 alone: no DTD, entity, comment or instruction.
+// Package xmlstream reads and writes the XML of an XMPP stream, and checks the payloads that go into one.
+// It takes the restricted XML of RFC 6120 alone: no DTD, entity, comment or instruction.
 package xmlstream
 
 import (
 	"iter"
+	"slices"
 	"strings"
 )
 
@@ -46,6 +47,11 @@ func (e *Element) Attr(name string) string {
 		}
 	}
 	return ""
+}
+
+// HasAttr reports whether e has an attribute, even an empty one.
+func (e *Element) HasAttr(name string) bool {
+	return e != nil && slices.ContainsFunc(e.attrs, func(a attribute) bool { return a.name == name })
 }
 
 // First returns the first child, or nil.

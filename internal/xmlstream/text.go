@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"bridge/mapping"
 )
 
 // XML is markup that is ready for the wire. Text becomes XML only by being escaped.
@@ -18,9 +16,9 @@ func Format(format string, args ...any) XML {
 	for i, arg := range args {
 		switch arg := arg.(type) {
 		case string:
-			args[i] = mapping.AppendXMLAttribute(nil, arg)
+			args[i] = AppendAttribute(nil, arg)
 		case fmt.Stringer:
-			args[i] = mapping.AppendXMLAttribute(nil, arg.String())
+			args[i] = AppendAttribute(nil, arg.String())
 		}
 	}
 	return XML(fmt.Sprintf(format, args...))
@@ -31,11 +29,11 @@ func Attr(name, value string) XML {
 	if value == "" {
 		return ""
 	}
-	return XML(" " + name + "='" + string(mapping.AppendXMLAttribute(nil, value)) + "'")
+	return XML(" " + name + "='" + string(AppendAttribute(nil, value)) + "'")
 }
 
 // Text returns text as the content of an element.
-func Text(text string) XML { return XML(mapping.AppendXMLText(nil, text)) }
+func Text(text string) XML { return XML(AppendText(nil, text)) }
 
 // Join returns the parts, one after the other.
 func Join(parts []XML) XML {
@@ -122,13 +120,14 @@ func reference(name string) (rune, error) {
 		digits, base = hex, 16
 	}
 	code, err := strconv.ParseUint(digits, base, 21)
-	if err != nil || !isChar(rune(code)) {
+	if err != nil || !IsChar(rune(code)) {
 		return 0, malformed("a reference to a character that XML cannot hold")
 	}
 	return rune(code), nil
 }
 
-func isChar(r rune) bool {
+// IsChar reports whether XML can hold r.
+func IsChar(r rune) bool {
 	return r >= ' ' && utf8.ValidRune(r) && r != 0xFFFE && r != 0xFFFF || r == '\t' || r == '\n' || r == '\r'
 }
 
@@ -137,7 +136,7 @@ func checkChars(text string) error {
 		return malformed("the text is not UTF-8")
 	}
 	for _, r := range text {
-		if (r < ' ' || r >= 0xFFFE) && !isChar(r) {
+		if (r < ' ' || r >= 0xFFFE) && !IsChar(r) {
 			return malformed("a character that XML cannot hold")
 		}
 	}
