@@ -17,8 +17,8 @@ import (
 // failoverTimeout is how long a request waits for a partition to have an owner again.
 const failoverTimeout = 15 * time.Second
 
-// protocolVersion is what both ends of a connection must speak.
-const protocolVersion = 2
+// ClusterProtocol is the version of what partitions say to each other. Nodes that differ in it never serve together.
+const ClusterProtocol = 2
 
 // A cluster is a partition's dealings with the others.
 type cluster struct {
@@ -154,7 +154,7 @@ func (cl *cluster) addConn(conn *peerConn) bool {
 func (conn *peerConn) greet() error {
 	b := conn.broker
 	b.topics.introduce(conn, func(w *binenc.Writer) {
-		w.B = append(w.B, protocolVersion, byte(b.partition), byte(b.partitions))
+		w.B = append(w.B, ClusterProtocol, byte(b.partition), byte(b.partitions))
 		w.Uint(max(b.ids.Load(), conn.peer.received))
 	})
 	f, err := binenc.ReadFrame(conn.in)
@@ -162,7 +162,7 @@ func (conn *peerConn) greet() error {
 		return err
 	}
 	r := binenc.NewReader(f.Payload)
-	got, want := []byte{f.Kind, r.Byte(), r.Byte(), r.Byte()}, []byte{frameHello, protocolVersion, byte(conn.peer.number), byte(b.partitions)}
+	got, want := []byte{f.Kind, r.Byte(), r.Byte(), r.Byte()}, []byte{frameHello, ClusterProtocol, byte(conn.peer.number), byte(b.partitions)}
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("%w hello: its kind, version, partition and number of partitions are %d, not %d", ErrInvalid, got, want)
 	}

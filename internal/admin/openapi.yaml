@@ -638,6 +638,7 @@ components:
         node: {type: string, description: "The one that answers."}
         nodes: {type: array, items: {$ref: "#/components/schemas/Member"}}
         partitions: {type: array, items: {$ref: "#/components/schemas/Partition"}}
+        mismatch: {type: string, description: "Only while the nodes run releases that cannot serve together: which runs which, and what to do."}
     Member:
       type: object
       properties:

@@ -59,6 +59,9 @@ func writeCluster(w io.Writer, s cluster.Status) {
 		partitions.add(strconv.Itoa(p.Number), string(p.Health), cmp.Or(p.Owner, "-"), roundedSize(int64(p.Bytes)), describeReplicas(p.Replicas))
 	}
 	partitions.write(w)
+	if s.Mismatch != "" {
+		fmt.Fprintf(w, "\nThe nodes cannot serve together: %s.\n", printable(s.Mismatch))
+	}
 }
 
 func roleOf(node string, partitions []cluster.Partition) (state, owns string) {

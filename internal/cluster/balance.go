@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"bridge/core"
 )
 
 // No node tells the others what to own. Each works out the same order from the leases and
@@ -27,7 +29,7 @@ type load struct {
 // loads returns the live nodes, this one too, in order of name.
 func (n *Node) loads() (loads []load) {
 	for _, p := range n.heartbeats() {
-		if time.Since(p.heard) < leaseTime/2 && !p.Leaving {
+		if time.Since(p.heard) < leaseTime/2 && !p.Leaving && p.Protocol == core.ClusterProtocol {
 			loads = append(loads, load{heartbeat: p})
 		}
 	}

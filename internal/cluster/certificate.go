@@ -29,7 +29,8 @@ func (n *Node) keepSharing() {
 
 // share makes one attempt. Whatever does not get through, the next one mends.
 func (n *Node) share() {
-	s, bucket := &n.sharing, n.partitions[0].lease.bucket
+	s, lease := &n.sharing, n.partitions[0].lease
+	bucket := lease.bucket
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(n.stopping, renewInterval)
@@ -45,6 +46,9 @@ func (n *Node) share() {
 	}
 	s.failing = err != nil
 	if own == nil || bytes.Equal(own, s.value) {
+		return
+	}
+	if lease.refresh(ctx) != nil || lease.last().checkProtocol() != nil {
 		return
 	}
 	if revision, err := bucket.Update(ctx, certificateKey, own, s.revision); err == nil {

@@ -12,5 +12,5 @@
 // take it, which stops the confirmations that need no commit.
 //
 // docs/cluster.md describes the format. To read: stream.go, writer.go,
-// follower.go, lease.go, epoch.go, partition.go, balance.go, node.go, route.go.
+// follower.go, lease.go, epoch.go, partition.go, balance.go, node.go, route.go, protocol.go.
 package cluster

@@ -9,6 +9,7 @@ import (
 var (
 	errNotJoined    = errors.New("this node has not joined the cluster yet")
 	errNoOwner      = errors.New("this node knows of no owner; there is a failover, or it is cut off from the majority")
+	errShutOut      = errors.New("this node runs a release that cannot serve with that of the others; see bridge cluster")
 	errJetStreamOff = errors.New("JetStream has stopped, as it does on a full disk; free some space, and start the node again")
 )
 
@@ -16,6 +17,9 @@ var (
 func (n *Node) Ready() error {
 	if !n.joined.Load() {
 		return errNotJoined
+	}
+	if n.shutOut() {
+		return errShutOut
 	}
 	if !slices.ContainsFunc(n.partitions, (*localPartition).served) {
 		return errNoOwner
@@ -43,12 +47,25 @@ func (lp *localPartition) noteError(err error) {
 	}
 }
 
+// warnOfMismatch logs the nodes of unlike protocols whenever they change, and once a minute.
+func (n *Node) warnOfMismatch() {
+	var last string
+	var logged time.Time
+	for sleep(n.stopping, time.Second) {
+		err := n.protocolMismatch()
+		if err != nil && (err.Error() != last || time.Since(logged) >= time.Minute) {
+			last, logged = err.Error(), time.Now()
+			n.log.Error("the nodes run releases that cannot serve together", "error", err)
+		}
+	}
+}
+
 // warnOfOutages logs each partition that stays unserved for longer than a failover takes.
 func (n *Node) warnOfOutages() {
 	quiet := slices.Repeat([]time.Time{time.Now()}, len(n.partitions))
 	for sleep(n.stopping, time.Second) {
 		for i, lp := range n.partitions {
-			if lp.served() {
+			if lp.served() || n.shutOut() { // warnOfMismatch tells of the latter
 				quiet[i] = time.Now()
 				lp.lastError.Store(nil)
 			} else if time.Since(quiet[i]) >= warnInterval {

@@ -120,7 +120,11 @@ func (f *follower) inspect(ctx context.Context, step func(core.Partition) error)
 func (lp *localPartition) acquire(ctx context.Context) (*Epoch, error) {
 	for {
 		_ = lp.lease.refresh(ctx) // then the claim fails
-		if e, err := lp.claim(ctx, lp.lease.last()); err == nil || !sleep(ctx, retryPause) {
+		seen := lp.lease.last()
+		if err := seen.checkProtocol(); err != nil {
+			return nil, err
+		}
+		if e, err := lp.claim(ctx, seen); err == nil || !sleep(ctx, retryPause) {
 			return e, err
 		}
 	}

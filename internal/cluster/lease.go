@@ -1,13 +1,17 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
+
+	"bridge/core"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -42,9 +46,31 @@ type leaseValue struct {
 	Age   time.Duration `json:"age,omitempty"`  // of the epoch when this was sent, by the owner's clock
 }
 
+// encode puts the protocol in front of the JSON. A node of the first protocol cannot
+// read that, so it never learns the revision that it would need to take the lease.
+func (c leaseValue) encode() []byte {
+	value, _ := json.Marshal(c) // it has nothing that could fail
+	return fmt.Appendf(nil, "v%d\n%s", core.ClusterProtocol, value)
+}
+
+func parseLease(value []byte) (c leaseValue, protocol int, err error) {
+	protocol = firstProtocol
+	if prefix, rest, versioned := bytes.Cut(value, []byte("\n")); versioned {
+		if protocol, err = strconv.Atoi(strings.TrimPrefix(string(prefix), "v")); err != nil {
+			return c, 0, fmt.Errorf("reading the lease's protocol: %w", err)
+		}
+		value = rest
+	}
+	if protocol <= core.ClusterProtocol { // of a newer one it is enough to know that it is newer
+		err = json.Unmarshal(value, &c)
+	}
+	return c, protocol, err
+}
+
 // A leaseView is what a node last learnt of a lease. No two nodes' clocks are ever compared.
 type leaseView struct {
 	leaseValue
+	protocol int // of the node that wrote it; 0 if none has been seen
 	revision uint64
 	since    time.Time // when the revision was first seen
 	renewed  bool      // an earlier one was seen too, so this is no leftover
@@ -91,11 +117,11 @@ func (l *lease) last() leaseView {
 	return l.seen
 }
 
-func (l *lease) note(c leaseValue, revision uint64) {
+func (l *lease) note(c leaseValue, protocol int, revision uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if revision > l.seen.revision {
-		l.seen = leaseView{c, revision, time.Now(), l.seen.revision > 0}
+		l.seen = leaseView{c, protocol, revision, time.Now(), l.seen.revision > 0}
 	}
 }
 
@@ -109,11 +135,11 @@ func (l *lease) refresh(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	var c leaseValue
-	if err := json.Unmarshal(entry.Value(), &c); err != nil {
+	c, protocol, err := parseLease(entry.Value())
+	if err != nil {
 		return err
 	}
-	l.note(c, entry.Revision())
+	l.note(c, protocol, entry.Revision())
 	return nil
 }
 
@@ -121,10 +147,9 @@ func (l *lease) refresh(ctx context.Context) error {
 func (l *lease) replace(ctx context.Context, seen leaseView, c leaseValue) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	value, _ := json.Marshal(c) // it has nothing that could fail
-	revision, err := l.bucket.Update(ctx, leaseKey, value, seen.revision)
+	revision, err := l.bucket.Update(ctx, leaseKey, c.encode(), seen.revision)
 	if err == nil {
-		l.note(c, revision)
+		l.note(c, core.ClusterProtocol, revision)
 	}
 	return err
 }

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"bridge/core"
 
 	"github.com/nats-io/nats.go"
 )
@@ -23,7 +26,9 @@ const (
 type heartbeat struct {
 	Name        string `json:"name"`
 	Run         string `json:"run"`
-	Version     string `json:"version"`
+	Release     string `json:"release"`
+	Protocol    int    `json:"protocol"`
+	Version     string `json:"version"` // the release as a node of the first protocol shows it, which knows no other field
 	Fingerprint string `json:"fingerprint"`
 	Warm        []int  `json:"warm"` // the partitions of which it has a current copy
 	Leaving     bool   `json:"leaving,omitempty"`
@@ -50,6 +55,12 @@ func (m *members) note(p heartbeat) {
 	maps.DeleteFunc(m.byName, func(_ string, p heartbeat) bool { return time.Since(p.heard) > forgetAfter })
 }
 
+func (m *members) all() []heartbeat {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.byName))
+}
+
 // heartbeats returns the nodes that have been heard of, this one too, in order of name.
 func (n *Node) heartbeats() []heartbeat {
 	n.members.mu.Lock()
@@ -64,6 +75,7 @@ func (n *Node) subscribeHeartbeats() error {
 	_, err := n.nc.Subscribe(heartbeatSubject, func(m *nats.Msg) {
 		var p heartbeat
 		if json.Unmarshal(m.Data, &p) == nil {
+			p.Release, p.Protocol = cmp.Or(p.Release, p.Version), cmp.Or(p.Protocol, firstProtocol)
 			n.members.note(p)
 		}
 	})
@@ -72,8 +84,13 @@ func (n *Node) subscribeHeartbeats() error {
 
 func (n *Node) heartbeat() heartbeat {
 	p := heartbeat{
-		Name: n.options.Name, Run: n.run, Version: n.options.Version, Fingerprint: n.host.Fingerprint(),
+		Name: n.options.Name, Run: n.run, Fingerprint: n.host.Fingerprint(),
+		Release: n.options.Version, Protocol: core.ClusterProtocol,
+		Version: fmt.Sprintf("%s (cluster protocol %d: upgrade the other nodes)", n.options.Version, core.ClusterProtocol),
 		Leaving: n.stopping.Err() != nil, heard: time.Now(),
+	}
+	if n.shutOut() {
+		return p // with no warm copy, it is handed no partition
 	}
 	for _, lp := range n.partitions {
 		if n.joined.Load() && lp.follower.warm.Load() {

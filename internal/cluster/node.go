@@ -86,7 +86,8 @@ type Node struct {
 	sharing    sharing
 	partitions []*localPartition // by partition
 	joined     atomic.Bool       // the partitions have their streams and leases
-	room       atomic.Int64      // for each partition, in the NATS account's quota; 0 if there is none
+	joinedAt   time.Time
+	room       atomic.Int64 // for each partition, in the NATS account's quota; 0 if there is none
 	epochs     atomic.Int64
 	turn       atomic.Uint64 // among the partitions that could serve a client
 }
@@ -133,6 +134,7 @@ func (n *Node) Start(host Host) error {
 		n.tasks.Go(n.keepSharing)
 		n.tasks.Go(n.keepBalance)
 		n.tasks.Go(n.warnOfOutages)
+		n.tasks.Go(n.warnOfMismatch)
 		if n.server == nil {
 			n.tasks.Go(n.followQuota)
 		}
@@ -148,6 +150,7 @@ func (n *Node) join(ctx context.Context) error {
 	for warned := time.Now().Add(leaseTime - warnInterval); ; {
 		err := n.tryJoin(ctx)
 		if err == nil {
+			n.joinedAt = time.Now()
 			n.joined.Store(true)
 			n.log.Info("joined the cluster", "node", n.options.Name)
 			return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"bridge/core"
 	"bridge/internal/cluster/relay"
 )
 
@@ -117,7 +118,7 @@ func (lp *localPartition) mayClaim(seen leaseView) bool {
 	if seen.Epoch != "" && !lp.isOwn(seen) { // else nobody acts on it
 		free -= leaseTime
 	}
-	return free >= 0 && free >= lp.node.claimDelay(lp, seen.Next)
+	return free >= 0 && lp.node.protocolAllowsClaim(seen) && free >= lp.node.claimDelay(lp, seen.Next)
 }
 
 func (lp *localPartition) isOwn(seen leaseView) bool {
@@ -158,12 +159,15 @@ func (lp *localPartition) serve(e *Epoch) error {
 	return n.host.Serve(e)
 }
 
-// owner returns the lease, and its epoch if that is this node's.
+// owner returns the lease, and its epoch if that is this node's. An owner of another protocol counts as none.
 func (lp *localPartition) owner() (*Epoch, leaseView) {
 	if !lp.node.joined.Load() {
 		return nil, leaseView{}
 	}
 	seen, e := lp.lease.last(), lp.epoch.Load()
+	if seen.protocol != core.ClusterProtocol {
+		return nil, leaseView{}
+	}
 	if !lp.isOwn(seen) {
 		return nil, seen
 	}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/json"
@@ -79,6 +80,9 @@ func (n *Node) route(ctx context.Context, partition int, rc *routedConn, at stag
 		e, seen := lp.owner()
 		if e != nil && stage(e.stage.Load()) >= at && e.admit(rc) {
 			return nil, nil //nolint:nilnil // it needs no relay
+		}
+		if !seen.reached(at) && n.shutOut() {
+			return nil, cmp.Or(n.protocolMismatch(), errShutOut)
 		}
 		if e != nil || !seen.reached(at) {
 			continue

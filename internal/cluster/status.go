@@ -14,6 +14,8 @@ type Status struct {
 	Node       string      `json:"node"`
 	Nodes      []Member    `json:"nodes"`
 	Partitions []Partition `json:"partitions"`
+	// Mismatch is set while the nodes run releases that cannot serve together. It says what to do.
+	Mismatch string `json:"mismatch,omitempty"`
 }
 
 // A Member is a node that has been heard of.
@@ -66,7 +68,7 @@ func (n *Node) Status(ctx context.Context) Status {
 
 	members, fingerprint := n.withReplicas(n.heartbeats(), s.Partitions), n.host.Fingerprint()
 	for _, m := range members {
-		s.Nodes = append(s.Nodes, Member{Name: m.Name, Up: m.up(), Version: m.Version, SameConfig: m.Fingerprint == fingerprint})
+		s.Nodes = append(s.Nodes, Member{Name: m.Name, Up: m.up(), Version: m.Release, SameConfig: m.Fingerprint == fingerprint})
 		for i := range s.Partitions {
 			if p := &s.Partitions[i]; m.up() && slices.Contains(m.Warm, i) {
 				p.Warm = append(p.Warm, m.Name)
@@ -74,6 +76,9 @@ func (n *Node) Status(ctx context.Context) Status {
 		}
 	}
 	slices.SortFunc(s.Nodes, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	if err := n.protocolMismatch(); err != nil {
+		s.Mismatch = err.Error()
+	}
 	return s
 }
 
@@ -92,7 +97,11 @@ func (n *Node) withReplicas(members []heartbeat, partitions []Partition) []heart
 func (lp *localPartition) status(ctx context.Context) Partition {
 	p := Partition{Number: lp.number, Health: Unavailable, Warm: []string{}, Replicas: []Replica{}}
 	p.describe(lp.streamInfo(ctx))
-	if _, seen := lp.owner(); seen.reached(serving) {
+	_, seen := lp.owner()
+	if lp.node.shutOut() {
+		seen = lp.lease.last() // the other protocol's owner
+	}
+	if seen.reached(serving) {
 		p.Owner, p.Health = seen.Node, Healthy
 		if len(p.Replicas) < replicas || slices.ContainsFunc(p.Replicas, func(r Replica) bool { return !r.Current }) {
 			p.Health = Degraded

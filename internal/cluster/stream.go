@@ -15,7 +15,8 @@ import (
 )
 
 // formatVersion is the newest format of a stream that this release reads, and the one that it writes.
-const formatVersion = 1
+// Format 2 is format 1 with optional fields in the records, which a reader of format 1 would misread.
+const formatVersion = 2
 
 const (
 	replicas = 3

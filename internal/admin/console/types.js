@@ -29,7 +29,7 @@
  * @typedef {{name: string, leader: boolean, current: boolean, lag: number}} Replica
  * @typedef {{number: number, owner: string, health: "healthy" | "degraded" | "unavailable", warm: string[], bytes: number,
  *   replicas: Replica[]}} Partition
- * @typedef {{node: string, nodes: Member[], partitions: Partition[]}} Cluster
+ * @typedef {{node: string, nodes: Member[], partitions: Partition[], mismatch?: string}} Cluster
  * @typedef {{total: number, next: string}} Page
  */
 

@@ -4,7 +4,7 @@
 import { call } from "../api.js";
 import { el, patch } from "../dom.js";
 import { size } from "../format.js";
-import { badge, card, empty, heading, problem } from "../parts/layout.js";
+import { badge, banner, card, empty, heading, problem } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { poll } from "../poll.js";
 
@@ -16,7 +16,7 @@ export function clusterView({ root, signal }) {
     /** @type {Cluster} */
     const cluster = await call("GET", "cluster", { signal });
     patch(list, ...(cluster.nodes.length > 0
-      ? [partitionsCard(cluster), nodesCard(cluster)]
+      ? [!!cluster.mismatch && banner("danger", `The nodes cannot serve together: ${cluster.mismatch}.`), partitionsCard(cluster), nodesCard(cluster)]
       : [el("section", { class: "card" }, empty("cluster", "This is a single node", "Three nodes with a cluster block in their files outlive the loss of one."))]));
   }, trouble.report);
 }
