@@ -7,8 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"bridge/integration/coretest"
 	"bridge/internal/auth"
-	"bridge/internal/coretest"
 	"bridge/mqtt"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 
 	"bridge/core"
-	"bridge/internal/stomptest"
+	"bridge/integration/stomptest"
 	"bridge/stomp"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
-	"bridge/internal/stomptest"
+	"bridge/integration/stomptest"
 	"bridge/stomp"
 )
 

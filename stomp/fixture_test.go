@@ -13,8 +13,8 @@ import (
 
 	"bridge/core"
 	"bridge/deadstore"
+	"bridge/integration/stomptest"
 	"bridge/internal/selector"
-	"bridge/internal/stomptest"
 	"bridge/stomp"
 	"bridge/store"
 )

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"bridge/core"
-	"bridge/internal/stomptest"
+	"bridge/integration/stomptest"
 )
 
 func TestTopicReachesEverySubscriberWithItsHeaders(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"bridge/internal/stomptest"
+	"bridge/integration/stomptest"
 )
 
 func TestQueueDealsRoundRobin(t *testing.T) {

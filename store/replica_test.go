@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"bridge/core"
-	"bridge/internal/storetest"
+	"bridge/integration/storetest"
 )
 
 func openReplica(t *testing.T, s *Store, number int) *Replica {

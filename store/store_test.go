@@ -17,8 +17,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"bridge/core"
+	"bridge/integration/storetest"
 	"bridge/internal/binenc"
-	"bridge/internal/storetest"
 )
 
 func must(t testing.TB, err error) {

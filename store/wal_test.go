@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"bridge/core"
-	"bridge/internal/storetest"
+	"bridge/integration/storetest"
 )
 
 // A crashingStore's partitions close as a crash would leave them, with their recent batches only in the log.

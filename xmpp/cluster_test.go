@@ -5,7 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"bridge/internal/coretest"
+	"bridge/integration/coretest"
 	"bridge/xmpp"
 )
 

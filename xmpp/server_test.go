@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/integration/coretest"
 	"bridge/internal/auth"
-	"bridge/internal/coretest"
 	"bridge/mapping"
 	"bridge/xmpp"
 )

@@ -5,7 +5,7 @@ import (
 
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
-	"bridge/internal/natstest"
+	"bridge/integration/natstest"
 )
 
 func TestTwoNodesOnAnExistingNATSClusterOutliveOne(t *testing.T) {

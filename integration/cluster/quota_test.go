@@ -8,7 +8,7 @@ import (
 
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
-	"bridge/internal/natstest"
+	"bridge/integration/natstest"
 )
 
 func TestQuotaOfTheNATSAccountActsAsTheStoresLimit(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"bridge/integration/internal/harness"
-	"bridge/internal/stomptest"
+	"bridge/integration/stomptest"
 )
 
 const users = `

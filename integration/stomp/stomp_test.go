@@ -11,7 +11,7 @@ import (
 
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
-	"bridge/internal/stomptest"
+	"bridge/integration/stomptest"
 )
 
 func must(t *testing.T, err error) {

@@ -19,8 +19,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
+	"bridge/integration/natstest"
 	"bridge/internal/auth"
-	"bridge/internal/natstest"
 )
 
 // guarded starts a NATS server that asks for TLS and for credentials, and returns what a node needs to reach it.

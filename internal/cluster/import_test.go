@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"bridge/core"
-	"bridge/internal/natstest"
+	"bridge/integration/natstest"
 	"bridge/store"
 )
 

@@ -17,8 +17,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"bridge/core"
-	"bridge/internal/natstest"
-	"bridge/internal/storetest"
+	"bridge/integration/natstest"
+	"bridge/integration/storetest"
 	"bridge/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"bridge/internal/coretest"
+	"bridge/integration/coretest"
 )
 
 func TestNewFollowerWhoWaitsForAPartitionHoldsUpNoOther(t *testing.T) {

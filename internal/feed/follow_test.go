@@ -12,8 +12,8 @@ import (
 	"testing/synctest"
 
 	"bridge/core"
+	"bridge/integration/coretest"
 	"bridge/internal/auth"
-	"bridge/internal/coretest"
 )
 
 func startHandler(t *testing.T) (*core.Broker, *Handler) {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/integration/coretest"
 	"bridge/internal/config"
-	"bridge/internal/coretest"
 )
 
 // A host writes a database as Mosquitto does on one kind of processor.
