@@ -153,7 +153,7 @@ func (a *Allowance) Release() {
 // Without it, any number of large messages could meet in one commit of another partition.
 func (a *Allowance) awaitOtherPartitions() {
 	a.forwarding.Store(true)
-	a.client.AwaitForwarded()
+	a.client.Wait()
 	_ = a.client.syncElsewhere() // the client's confirmation meets the same failure
 }
 

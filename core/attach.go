@@ -32,6 +32,7 @@ func (c *Client) Join(backlog string, terms BacklogOptions, o ConsumerOptions) (
 }
 
 func (c *Client) find(a attachment, o ConsumerOptions) (*Consumer, error) {
+	c.Wait()
 	if c.broker.IsHome(a.Queue) {
 		return c.consume(a, c.broker.partition, o)
 	}

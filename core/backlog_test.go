@@ -44,11 +44,11 @@ const smallStore = 4 << 20
 func (r *rig) fillBacklog(topic core.Address) (accepted []string, err error) {
 	p := r.connect("")
 	for _, text := range numbered(2*smallStore/5000, 5000) {
-		if err = p.Publish(persistent(topic, text)); err != nil {
+		if err = p.try(persistent(topic, text)); err != nil {
 			break
 		}
 		accepted = append(accepted, text)
-		p.Confirm(nil)
+		p.Reply(nil, core.InOrder)
 		p.Flush()
 		pass(time.Millisecond)
 	}

@@ -31,6 +31,10 @@ type ClientInfo struct {
 	// SharesBodies says that its encoders pass each body to Buffer.Share. Other
 	// clients take turns with large messages, because each needs a copy.
 	SharesBodies bool
+
+	// SharesReader says that one goroutine reads for this client and for others. So that it holds
+	// none of them up, it may have only a few requests waiting, and more are refused with ErrFull.
+	SharesReader bool
 }
 
 // A Client is one connection's presence in the core. It owns the order of all
@@ -63,6 +67,7 @@ type Client struct {
 	work      *work        // nil after Flush
 	recent    *destination // the last one published to
 	permitted *destination // the last one that it was allowed to publish to
+	ended     error        // what a Done has ended the connection with during Submit
 
 	mu           sync.Mutex // never held while writing to the socket
 	sendQueue    sendQueue
@@ -241,7 +246,7 @@ func (c *Client) openConsumers() []*Consumer {
 	return slices.Collect(maps.Keys(c.consumers))
 }
 
-// Evict asks the adapter to end the connection, and ends any wait in Park, Drain or Publish.
+// Evict asks the adapter to end the connection, and ends any wait in Submit or Drain.
 func (c *Client) Evict(reason error) {
 	if c.evicted.CompareAndSwap(false, true) {
 		c.cancel(reason)
@@ -254,9 +259,9 @@ func (c *Client) Evict(reason error) {
 // Close ends the client. Its unacked deliveries come back; unless reason is
 // nil, the connection counts as lost. The frames that are left get a second to
 // be written, and the writer has ended when Close returns. The connection stays
-// open. Close must not be called from an Encoder or from Park's done.
+// open. Close must not be called from an Encoder or from a Request's Done.
 func (c *Client) Close(reason error) {
-	c.AwaitForwarded()
+	c.Wait()
 	c.evicted.Store(true)
 	c.cancel(errClientClosed)
 	c.mu.Lock()
@@ -266,7 +271,7 @@ func (c *Client) Close(reason error) {
 	if again {
 		return
 	}
-	c.awaitParked(context.Background())
+	c.awaitParked(context.Background(), nil)
 	c.Flush()
 	c.closeConsumers(reason != nil && !errors.Is(context.Cause(c.ctx), ErrUnavailable) && !c.broker.stopping.Load())
 	for _, q := range temporary {

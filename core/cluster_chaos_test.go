@@ -88,7 +88,7 @@ func (c *commotion) consume(ctx context.Context) {
 			default:
 				tx := core.NewTx(persistent(done, string(d.Message().Body)))
 				tx.Ack(d)
-				_ = p.Commit(tx) // if it fails, the message comes back
+				_ = p.commit(tx) // if it fails, the message comes back
 			}
 			return d, nil
 		}

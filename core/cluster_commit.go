@@ -296,34 +296,6 @@ func (x *twoPhaseCommit) refusal() error {
 	return x.obstacle
 }
 
-// forward is try for a run of transactions, in a cluster.
-func (c *Client) forward(txs []*Tx, patient bool) (n int, err error) {
-	c.workMu.Lock()
-	w := c.workLocked()
-	for n < len(txs) && err == nil {
-		if err = c.checkAll(w, txs[n]); err == nil {
-			n++
-		}
-	}
-	c.applyWorkLocked(w) // earlier acks make room first
-	c.workMu.Unlock()
-
-	var later deferredWork
-	if n > 0 {
-		n, err = c.commitAcross(txs[:n], txs[0].mode, patient, &later)
-	}
-	if errors.Is(err, ErrUnavailable) {
-		c.Evict(err) // the others of the run may have taken effect too, and must not be tried again
-	}
-	c.await(later.seq)
-	c.workMu.Lock()
-	w = c.workLocked()
-	for _, tx := range txs[:n] {
-		w.countAll(tx)
-	}
-	return n, c.published(w, err)
-}
-
 // delegate has a transaction committed by the partition that it takes a message out of.
 func (b *Broker) delegate(ctx context.Context, tx *Tx) error {
 	if len(tx.settlements)+len(tx.edits) > 0 {

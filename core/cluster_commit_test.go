@@ -307,11 +307,7 @@ func TestNothingFollowsARefusalThatEndsTheConnection(t *testing.T) {
 	clusterScenario(t, rules, func(_ *testing.T, c *cluster) {
 		p := c.connect(0)
 		for _, to := range []core.Address{queueIn(1, "small"), queueIn(1, "small"), queueIn(2, "q")} {
-			p.Park(core.NewTx(persistent(to, "x")), true, func(err error) {
-				if err != nil {
-					p.Evict(err)
-				}
-			})
+			p.rig.must(p.Submit(core.Request{Message: persistent(to, "x"), Answers: true, Done: endIfRefused}))
 		}
 		synctest.Wait()
 		p.send(persistent(queueIn(0, "q"), "read before the eviction was noticed"))
@@ -415,9 +411,8 @@ func TestPartitionWhoseStoreHasFailedForwardsNothing(t *testing.T) {
 		p := c.connect(0)
 		c.fail(0)
 		for _, text := range []string{"a", "b", "c"} {
-			p.Park(core.NewTx(persistent(queueIn(1, "q"), text)), false, func(err error) { refused(t, err, errDisk) })
+			refused(t, p.Submit(core.Request{Message: persistent(queueIn(1, "q"), text)}), errDisk)
 		}
-		p.Drain()
 		c.holds(in(1, "q"))
 	})
 }

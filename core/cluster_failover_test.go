@@ -65,7 +65,7 @@ func TestEvictedClientClosesOnlyOnceItsOutboxRecordsHaveArrived(t *testing.T) {
 func TestClientThatUsedAPartitionLongAgoOutlivesIt(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
 		p := c.connect(0)
-		p.Park(core.NewTx(persistent(work, "with no receipt")), false, func(error) {})
+		p.post(persistent(work, "with no receipt"))
 		pass(time.Minute)
 		c.cut(1)
 		p.send(persistent(queueIn(0, "q"), "with one"))

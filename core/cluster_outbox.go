@@ -155,16 +155,16 @@ func (conn *peerConn) sendReceipt(id uint64, taken bool) {
 	var receipt binenc.Writer
 	receipt.Frame(frameReceipt, id, func(w *binenc.Writer) { w.Flags(taken) })
 	conn.broker.runDeferred(&conn.later)
-	conn.client.Barrier()
+	conn.client.awaitAllWrites()
 	if len(conn.later.full) == 0 {
-		conn.client.Answer(receipt.B)
+		conn.client.answer(receipt.B)
 		return
 	}
 	full := conn.later.full
 	conn.later.full = nil
 	conn.tasks.Go(func() {
 		awaitBuffers(conn.ctx, full)
-		conn.client.Answer(receipt.B)
+		conn.client.answer(receipt.B)
 		conn.client.Flush()
 	})
 }

@@ -53,7 +53,7 @@ func (b *Broker) attachProxy(from caller, a attachment) (uint64, error) {
 	}
 	p.client.proxy, p.client.sendQueue.sharers = p, int64(min(a.Siblings, mostSharers))
 	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, SkipOrigin: a.SkipOrigin, Exclusive: a.Exclusive}
-	p.client.Ahead(func() { // nothing may be sent before reports can find it
+	p.client.HoldDeliveries(func() { // nothing may be sent before reports can find it
 		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
 			err = conn.addProxy(p)
 		}

@@ -61,7 +61,7 @@ func TestConfirmationOfAnAckWaitsForTheQueuesPartition(t *testing.T) {
 		c.publish(1, work, "a")
 		c.rigs[1].disk.hold()
 		p.Ack(p.expect("a")[0].Delivery)
-		p.Confirm([]byte("+"))
+		p.Reply([]byte("+"), core.InOrder)
 		p.Flush()
 		pass(time.Second)
 		p.wrote(".")

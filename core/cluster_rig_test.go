@@ -1,7 +1,6 @@
 package core_test
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -185,12 +184,7 @@ func (p *peer) confirmed(n int) {
 
 // submit is send for a transaction.
 func (p *peer) submit(tx *core.Tx) {
-	answer := func(err error) []byte { return map[bool][]byte{true: {'+'}, false: {'!'}}[err == nil] }
-	if err := p.Commit(tx); errors.Is(err, core.ErrBlocked) {
-		p.Park(tx, true, func(err error) { p.Answer(answer(err)) })
-	} else {
-		p.Confirm(answer(err))
-	}
+	p.rig.must(p.Submit(core.Request{Tx: tx, Answers: true, Done: answerEither}))
 	p.Flush()
 	synctest.Wait()
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // errElsewhere says that a transaction needs other partitions. Since that takes
-// a round trip, it waits in Park like one that is blocked, with those that follow it.
+// a round trip, it is parked like one that is blocked, with those that follow it.
 var errElsewhere = elsewhereError{}
 
 type elsewhereError struct{}

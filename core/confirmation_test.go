@@ -22,12 +22,12 @@ func TestConfirmationWaitsForTheSync(t *testing.T) {
 		"cleared retained": func(p *peer) {
 			p.send(with(core.NewMessage(core.TopicAddress("old"), nil), func(m *core.Message) { m.Retain = true }))
 		},
-		"subscription": func(p *peer) { p.backlog("mqtt:a", "more"); p.Confirm([]byte("+")); p.Flush() },
+		"subscription": func(p *peer) { p.backlog("mqtt:a", "more"); p.Reply([]byte("+"), core.InOrder); p.Flush() },
 		"state": func(p *peer) {
 			var tx core.Tx
 			tx.Put(p.rig.Table("t"), "k", nil)
-			p.rig.must(p.Commit(&tx))
-			p.Confirm([]byte("+"))
+			p.rig.must(p.commit(&tx))
+			p.Reply([]byte("+"), core.InOrder)
 			p.Flush()
 		},
 	} {
@@ -151,7 +151,7 @@ func TestTransactionIsAllOrNothingAcrossACrash(t *testing.T) {
 				tx := core.NewTx(persistent(core.QueueAddress("done"), "result"), persistent(core.QueueAddress("audit"), "note"))
 				tx.Ack(worker.expect("job")[0].Delivery)
 				r.disk.hold()
-				r.must(worker.Commit(tx))
+				r.must(worker.commit(tx))
 				worker.Flush()
 				watcher.expect()
 				if !synced {

@@ -88,6 +88,7 @@ func (c *Client) forget(k *Consumer) {
 // Subscribe adds a subscription, or replaces the one with its key. On a queue's
 // consumer it is Queue.Subscribe, and outlasts the consumer.
 func (k *Consumer) Subscribe(s Subscription, r Replay) (existed bool, err error) {
+	k.client.Wait()
 	if m := k.remote(); m != nil {
 		return m.subscribe(s, r)
 	}
@@ -96,6 +97,7 @@ func (k *Consumer) Subscribe(s Subscription, r Replay) (existed bool, err error)
 
 // Unsubscribe removes the subscription with that key and reports whether there was one.
 func (k *Consumer) Unsubscribe(key string) bool {
+	k.client.Wait()
 	if m := k.remote(); m != nil {
 		existed, err := unsubscribing.over(m.conn, m.request(key, nil))
 		m.check(err)

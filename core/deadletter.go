@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"bridge/core/internal/entrylist"
@@ -304,5 +305,7 @@ func (c *Client) Deny(m *Message, why error) {
 	b.deadLetterUnqueued(m, Denied, QueueAddress(policy.DefaultDeadStore), &w.deferredWork)
 	w.dead[len(w.dead)-1].detail = why.Error()
 	c.applyWorkLocked(w)
-	_ = c.published(w, nil) // it only slows the publisher
+	full := slices.Clone(w.full)
+	c.workMu.Unlock()
+	c.pace(full, nil)
 }

@@ -311,7 +311,7 @@ func TestRejectInATransactionOutlastsACrashBeforeItsLetter(t *testing.T) {
 			time.Sleep(time.Second)
 			r.disk.release(errDisk)
 		})
-		_ = p.Commit(tx) // the store fails under it
+		_ = p.commit(tx) // the store fails under it
 		p.Flush()
 		r.crash()
 		pass(time.Second)

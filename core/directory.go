@@ -192,7 +192,7 @@ func (k *Consumer) Put(key string, value []byte) error {
 		return errors.New("a consumer of topics has no table")
 	}
 	q.table.change(key, value)
-	k.client.Barrier()
+	k.client.awaitAllWrites()
 	return nil
 }
 

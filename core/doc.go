@@ -6,8 +6,8 @@
 // calls on that client, and encodes each [Delivery] that the client's writer
 // hands it. A [Store] keeps what must survive a restart.
 //
-// A message comes in through [Client.Publish], or with others through
-// [Client.Commit]. [Client.Confirm] queues the answer behind its sync. A
+// A message comes in through [Client.Submit], alone or in a [Tx], and its answer
+// is written after its sync. [Client.Reply] answers every other request. A
 // [Consumer] takes messages from a [Queue] or straight from topics, and its client
 // settles each with [Client.Ack], [Client.Cancel] or [Client.Reject]. All of that
 // is gathered until [Client.Flush].

@@ -18,7 +18,7 @@ var (
 	// ErrNoReceiver refuses to move a message to an address where nothing would get it.
 	ErrNoReceiver = errors.New("nothing subscribes to it")
 
-	// ErrBlocked is no refusal: the publish must wait, and belongs in Client.Park.
+	// ErrBlocked is no refusal: the request would have to wait, and has NoWait set.
 	ErrBlocked = errors.New("blocked by a limit")
 )
 

@@ -29,7 +29,7 @@ func TestEventIsJSONWithItsTimeAndKeepsItsOrder(t *testing.T) {
 
 func TestClientCannotPublishAnEvent(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
-		refused(t, r.connect("").Publish(persistent(core.TopicAddress(string(core.EventLinkUp)), "{}")), core.ErrDenied)
+		refused(t, r.connect("").try(persistent(core.TopicAddress(string(core.EventLinkUp)), "{}")), core.ErrDenied)
 	})
 }
 

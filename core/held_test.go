@@ -78,7 +78,7 @@ func TestMessageWhoseLetterHasNoRoomIsHeldUntilItHas(t *testing.T) {
 		equal(t, "held", r.stats("jobs").Held, 2)
 		r.holds("jobs", "b", "c")
 		r.publish(jobs, "d")
-		refused(t, worker.Publish(persistent(jobs, "one too many")), core.ErrFull)
+		refused(t, worker.try(persistent(jobs, "one too many")), core.ErrFull)
 
 		r.must(r.Configure(core.Settings{Limits: core.DefaultLimits()}))
 		pass(2 * time.Second)

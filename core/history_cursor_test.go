@@ -21,7 +21,7 @@ func TestLongHistoryIsReadBothWaysAtACostThatDoesNotGrowWithIt(t *testing.T) {
 	for n := range count {
 		m := persistent(core.TopicAddress("news/"+strconv.Itoa(n*n%7)), strconv.Itoa(n))
 		m.Priority = int8(n % 2)
-		r.must(client.Publish(m))
+		r.must(client.Submit(core.Request{Message: m}))
 		want = append(want, strconv.Itoa(n))
 	}
 	client.Flush()

@@ -34,7 +34,7 @@ func (r *rig) visit(topic string) *core.Client {
 	r.must(err)
 	_, err = k.Subscribe(core.Subscription{Filter: topic}, core.NoReplay)
 	r.must(err)
-	r.must(c.Publish(core.NewMessage(core.TopicAddress(topic), nil)))
+	r.must(c.Submit(core.Request{Message: core.NewMessage(core.TopicAddress(topic), nil)}))
 	c.Flush()
 	synctest.Wait()
 	return c

@@ -22,7 +22,7 @@ func TestFullQueueHoldsThePublisherButNotItsAcks(t *testing.T) {
 		p.send(persistent(jobs, "a"))
 		p.send(persistent(jobs, "b"))
 		p.send(persistent(news, "c"))
-		p.Confirm([]byte("R"))
+		p.Reply([]byte("R"), core.InOrder)
 		p.Send([]byte("P"))
 		p.wrote("+P")
 		equal(t, "blocked", r.Stats().Blocked, 1)
@@ -76,7 +76,7 @@ func TestRejectedTopicMessageReachesNobody(t *testing.T) {
 		p.backlog("mqtt:full", "#")
 		p.listen(core.ConsumerOptions{}, core.Subscription{Filter: "#"})
 		r.publish(news, "a")
-		refused(t, p.Publish(retained(news, "b")), core.ErrFull)
+		refused(t, p.try(retained(news, "b")), core.ErrFull)
 		p.expect("a")
 		r.holds("mqtt:roomy", "a")
 		r.holds("dead")
@@ -100,7 +100,7 @@ func TestMessageLargerThanTheQueueDisplacesNothingAndWaitsForNothing(t *testing.
 	s := core.Settings{Queues: []core.Rule{{Match: "*", MaxBytes: new(int64(100))}, {Match: "ring", WhenFull: new(core.DropOldest)}}}
 	scenario(t, s, func(t *testing.T, r *rig) {
 		large := strings.Repeat("x", 200)
-		refused(t, r.connect("").Publish(persistent(jobs, large)), core.ErrTooLarge)
+		refused(t, r.connect("").try(persistent(jobs, large)), core.ErrTooLarge)
 		r.publish(core.QueueAddress("ring"), "small", large)
 		r.holds("ring", "small")
 		r.holds("dead", large)
@@ -126,10 +126,10 @@ func TestTransactionsAcksCountBeforeItsSends(t *testing.T) {
 		held := p.expect("a")[0].Delivery
 		tooMany := core.NewTx(persistent(jobs, "b"), persistent(jobs, "c"))
 		tooMany.Ack(held)
-		refused(t, p.Commit(tooMany), core.ErrFull)
+		refused(t, p.commit(tooMany), core.ErrFull)
 		tx := core.NewTx(persistent(jobs, "b"))
 		tx.Ack(held)
-		r.must(p.Commit(tx))
+		r.must(p.commit(tx))
 		p.Flush()
 		p.expect("b")
 	})
@@ -157,7 +157,7 @@ func TestFilesStayWithinTheirLimitAndShrink(t *testing.T) {
 					for ; ; n++ {
 						m := core.NewMessage(core.QueueAddress(queues[n%len(queues)]), make([]byte, 300))
 						m.Guarantee = guarantee
-						if err := p.Publish(m); errors.Is(err, core.ErrBlocked) {
+						if err := p.try(m); errors.Is(err, core.ErrBlocked) {
 							break
 						} else if err != nil {
 							t.Fatal(err)
@@ -208,7 +208,7 @@ func TestAbsentDevicesThatMayDropBlockNobodyAndARunawayQueueEvictsNothingOfTheir
 			t.Fatalf("the store holds %d bytes after %d drops", used, before.Dropped)
 		}
 		r.holds("mqtt:0", texts[before.Dropped:]...)
-		for p.Publish(persistent(jobs, texts[0])) == nil {
+		for p.try(persistent(jobs, texts[0])) == nil {
 			pass(time.Millisecond)
 		}
 		pass(time.Second)
@@ -225,19 +225,19 @@ func TestStatedLimitsRefuse(t *testing.T) {
 	scenario(t, s, func(t *testing.T, r *rig) {
 		p := r.connect("")
 		k := p.listen(core.ConsumerOptions{}, core.Subscription{Filter: "a"})
-		r.must(p.Publish(persistent(jobs, "")))
+		r.must(p.try(persistent(jobs, "")))
 		headers := func(h ...core.Header) error {
-			return p.Publish(with(persistent(jobs, ""), func(m *core.Message) { m.Headers = h }))
+			return p.try(with(persistent(jobs, ""), func(m *core.Message) { m.Headers = h }))
 		}
 		_, subscriptions := k.Subscribe(core.Subscription{Filter: "b"}, core.NoReplay)
 		_, selector := r.Selector("a = 'long enough'")
 		_, connections := r.Connect(core.ClientInfo{}, p, nil)
 		for key, err := range map[string]error{
-			"message_size":  p.Publish(persistent(jobs, "eleven long")),
+			"message_size":  p.try(persistent(jobs, "eleven long")),
 			"headers":       headers(core.Header{}, core.Header{}),
 			"header_size":   headers(core.Header{Name: "eleven long"}),
-			"topic_depth":   p.Publish(persistent(core.TopicAddress("a/b/c"), "")),
-			"queues":        p.Publish(persistent(core.QueueAddress("second"), "")),
+			"topic_depth":   p.try(persistent(core.TopicAddress("a/b/c"), "")),
+			"queues":        p.try(persistent(core.QueueAddress("second"), "")),
 			"subscriptions": subscriptions, "selector_size": selector, "connections": connections,
 		} {
 			if err == nil || !strings.Contains(err.Error(), "limits."+key) {
@@ -257,7 +257,7 @@ func TestStoreThatIsFullOfDelayedMessagesDrains(t *testing.T) {
 		}
 		later := func(m *core.Message) { m.Due = core.Now().Add(time.Minute) }
 		var accepted int64
-		for p.Publish(with(persistent(news, strings.Repeat("x", 1000)), later)) == nil {
+		for p.try(with(persistent(news, strings.Repeat("x", 1000)), later)) == nil {
 			accepted++
 		}
 		pass(time.Second)
@@ -277,7 +277,7 @@ func TestRepeatedAckInATransactionMakesRoomOnce(t *testing.T) {
 		held, tx := p.expect("a")[0].Delivery, core.NewTx(persistent(jobs, "b"), persistent(jobs, "c"))
 		tx.Ack(held)
 		tx.Ack(held)
-		refused(t, p.Commit(tx), core.ErrFull)
+		refused(t, p.commit(tx), core.ErrFull)
 	})
 }
 

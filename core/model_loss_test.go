@@ -49,10 +49,10 @@ func (k *keeper) offer(n int, shape func(*core.Message), accepted func(*core.Mes
 	for range n {
 		k.issued++
 		m := with(persistent(news, fmt.Sprintf("%-*d", k.size, k.issued)), shape)
-		err := p.Publish(m)
+		err := p.try(m)
 		if errors.Is(err, core.ErrBlocked) { // until the backlogs have been weighed again
 			pass(time.Second)
-			err = p.Publish(m)
+			err = p.try(m)
 		}
 		if errors.Is(err, core.ErrFull) {
 			k.refusals++
@@ -61,7 +61,7 @@ func (k *keeper) offer(n int, shape func(*core.Message), accepted func(*core.Mes
 			accepted(m)
 		}
 	}
-	p.Confirm([]byte("+"))
+	p.Reply([]byte("+"), core.InOrder)
 }
 
 func (k *keeper) fill(n int) {

@@ -186,8 +186,8 @@ func (x *machine) Transact(t *rapid.T, got received, _ *modelMessage) {
 	m, msg := x.draw(t)
 	tx := core.NewTx(m)
 	tx.Ack(got.Delivery)
-	x.must(x.consumer.Commit(tx))
-	x.consumer.Confirm([]byte("+"))
+	x.must(x.consumer.commit(tx))
+	x.consumer.Reply([]byte("+"), core.InOrder)
 	x.consumer.Flush()
 	x.model.publish(msg)
 }

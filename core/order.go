@@ -16,26 +16,50 @@ import (
 // maxDeferred bounds a client's deferred acks. Past it, the publishes that hold them up are refused.
 const maxDeferred = 1 << 16
 
-// deferSettlement reports whether an ack or a reject has to wait, and if so sees to it.
+// deferSettlement reports whether an ack or a reject must not take effect now. It has then been parked,
+// or else it follows an abandoned request, and its delivery comes back when the client closes.
 func (c *Client) deferSettlement(s settlement) bool {
 	d := s.delivery
-	if !c.parked.Load() && !c.couldOutlivePublishes(d) || !d.comesBack() {
+	if !c.parked.Load() && !c.couldOutlivePublishes(d) {
 		return false
 	}
-	c.mu.Lock()
-	abandoned := c.parking == nil && c.parked.Load()
-	deferred := c.parking != nil || !abandoned && c.couldOutlivePublishes(d)
-	if deferred {
-		p := c.parkLocked(parkedItem{settlement: s})
-		if p.deferred > maxDeferred {
-			c.refuseParkedLocked()
-		}
+	if !d.comesBack() {
+		return false
 	}
-	c.mu.Unlock()
-	if deferred {
+	parked, abandoned := c.parkSettlement(s)
+	if parked {
 		c.gather(settlement{delivery: d, outcome: ackDeferred})
 	}
-	return deferred || abandoned
+	return parked || abandoned
+}
+
+// parkSettlement looks again, under the lock, whether s has to wait, and parks it if so.
+func (c *Client) parkSettlement(s settlement) (parked, abandoned bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.parking == nil && c.parked.Load() {
+		return false, true
+	}
+	if c.parking == nil && !c.couldOutlivePublishes(s.delivery) {
+		return false, false
+	}
+	p := c.parkLocked(parkedItem{kind: parkedSettlement, settlement: s})
+	if p.settlements > maxDeferred {
+		c.refuseParkedLocked()
+	}
+	return true, false
+}
+
+// markAcksPending frees the room of what a transaction only acks, since a publish before it may be waiting for that.
+func (c *Client) markAcksPending(tx *Tx) {
+	if len(tx.sends) > 0 {
+		return
+	}
+	for _, s := range tx.settlements {
+		if s.outcome != requeued {
+			c.gather(settlement{delivery: s.delivery, outcome: ackDeferred})
+		}
+	}
 }
 
 // comesBack reports whether leaving d unsettled would make its queue offer it again.
@@ -67,16 +91,17 @@ func (c *Client) settleDeferred(items []parkedItem) (err error) {
 		err = c.syncPublishes()
 	}
 	if err != nil {
-		c.Evict(err)
-		c.abandoning = true
+		c.abandon(err)
 	}
 	for _, item := range items {
-		if s := item.settlement; item.isSettlement() {
-			if c.abandoning {
-				s.outcome = returned
-			}
-			c.gather(s)
+		if !item.isSettlement() {
+			continue
 		}
+		s := item.settlement
+		if c.abandoning {
+			s.outcome = returned
+		}
+		c.gather(s)
 	}
 	return err
 }

@@ -169,7 +169,7 @@ func TestQueueMadeWhileItsNamesakeIsDeletedHasNoRule(t *testing.T) {
 func TestDeniedPublishLeavesNoNameAmongTheTopics(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
 		p := r.connect("")
-		refused(t, p.Publish(persistent(core.TopicAddress("$SYS/forged"), "")), core.ErrDenied)
+		refused(t, p.try(persistent(core.TopicAddress("$SYS/forged"), "")), core.ErrDenied)
 		equal(t, "the topics", len(r.Topics("$SYS/#")), 0)
 		equal(t, "refused", r.Clients()[0].Refused, 1)
 	})

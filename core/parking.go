@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,85 +11,158 @@ import (
 	"bridge/core/internal/wakeup"
 )
 
-// recheck is how often a blocked client looks for what fires no signal: new
-// limits, room that the store made by itself, and deliveries that it has to ack.
-const recheck = 100 * time.Millisecond
+// A request that cannot take effect at once is parked, with all that must not overtake it. This
+// file holds the list of what is parked, and its bounds. unpark.go works through the list.
 
-// One two-phase commit takes at most this many parked transactions, and this many bytes of them besides the first.
 const (
-	runTransactions = 2048
-	runBytes        = 2 << 20
+	// A client that shares its reader may park this many bytes, and each request counts
+	// for sharedRequestBytes besides its own, for what the adapter keeps of it.
+	sharedParkingBytes = 256 << 10
+	sharedRequestBytes = 1<<10 - message.Overhead
 )
 
-// parking holds a client's publishes that are blocked or bound for other partitions, and
-// the confirmations that must not overtake them. Client.mu guards it. Its goroutine ends when it is empty.
+var errTooManyWaiting = fmt.Errorf("%w: too many of your messages are waiting for room", ErrFull)
+
+// parking holds what one client has parked. Client.mu guards it. Its goroutine ends when it is empty.
 type parking struct {
-	waiting    []parkedItem // the first is being tried
-	bytes      int64
-	confirming int   // how many of them will send a confirmation
-	deferred   int   // how many of them are settlements
-	credit     int64 // the bytes on disk that those will free, less what publishes have taken in advance
-	refusing   bool
-	interrupt  context.CancelFunc // ends the wait of the first
-	moved      wakeup.Signal
+	waiting  []parkedItem // The first is being tried.
+	finished int          // This many items have left the list.
+	moved    wakeup.Signal
+
+	// These are sums over the waiting items.
+	bytes       int64
+	answers     int
+	settlements int
+
+	// credit is the bytes on disk that the parked acks will free, less what publishes have taken in advance.
+	credit int64
+
+	interrupt context.CancelFunc // It ends the wait of the first item.
+	refusing  bool               // No item waits for a limit any more.
+	runLimit  runLimit
 }
 
-// A parkedItem is a transaction, a deferred settlement, or else a confirmation.
+type parkedKind uint8
+
+const (
+	parkedRequest parkedKind = iota
+	parkedSettlement
+	parkedReply
+)
+
+// A parkedItem has the one field set that its kind names.
 type parkedItem struct {
-	tx         *Tx
-	done       func(error)
+	kind       parkedKind
+	request    *waitingRequest
 	settlement settlement
-	frame      []byte
-	confirms   bool
-	deadline   time.Time
+	reply      []byte
 }
 
-func (p parkedItem) isSettlement() bool { return p.settlement.delivery != nil }
+type waitingRequest struct {
+	Request
+	tx       *Tx       // It is Request.Tx, or else holds Request.Message.
+	deadline time.Time // It is zero if the request may wait for ever.
+}
+
+func (item parkedItem) isSettlement() bool { return item.kind == parkedSettlement }
+
+// answers reports whether the item may send a frame.
+func (item parkedItem) answers() bool {
+	return item.kind == parkedReply || item.kind == parkedRequest && item.request.Answers
+}
 
 // freed returns the bytes on disk that the item's acks will free.
-func (p parkedItem) freed() (bytes int64) {
+func (item parkedItem) freed() (bytes int64) {
 	switch {
-	case p.isSettlement():
-		return journal.DiskCost(p.settlement.delivery.entry.Size, 1)
-	case p.tx != nil && len(p.tx.sends) == 0:
-		for _, s := range p.tx.settlements {
+	case item.kind == parkedSettlement:
+		return journal.DiskCost(item.settlement.delivery.entry.Size, 1)
+	case item.kind == parkedRequest && len(item.request.tx.sends) == 0:
+		for _, s := range item.request.tx.settlements {
 			bytes += journal.DiskCost(s.delivery.entry.Size, 1)
 		}
 	}
 	return bytes
 }
 
-func (p parkedItem) size() int64 {
-	switch {
-	case p.isSettlement():
-		return 0 // maxDeferred bounds them
-	case p.tx == nil:
-		return int64(len(p.frame)) + stepOverhead
+// size returns what the item counts for against the bound on parked bytes. Settlements have maxDeferred instead.
+func (item parkedItem) size() int64 {
+	switch item.kind {
+	case parkedRequest:
+		return item.request.tx.size + int64(len(item.request.Data))
+	case parkedReply:
+		return int64(len(item.reply)) + stepOverhead
+	default:
+		return 0
 	}
-	return p.tx.size
 }
 
-// Park keeps a transaction that met ErrBlocked, so that the connection can go on
-// reading acks and pings. Later, on another goroutine and in order, done gets nil
-// or the refusal, and answers with Answer. If confirms is set, done will send a
-// confirmation, so later ones wait behind it.
-//
-// Once too much is parked, Park waits. But if the client holds unacked
-// deliveries, whose acks it would then never read, all that is parked is refused.
-func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
+func (p *parking) push(item parkedItem) {
+	p.waiting = append(p.waiting, item)
+	p.bytes += item.size()
+	p.credit += item.freed()
+	if item.answers() {
+		p.answers++
+	}
+	if item.isSettlement() {
+		p.settlements++
+	}
+}
+
+// drop removes the first n items.
+func (p *parking) drop(n int) {
+	for _, item := range p.waiting[:n] {
+		p.bytes -= item.size()
+		p.credit = max(p.credit-item.freed(), 0)
+		if item.answers() {
+			p.answers--
+		}
+		if item.isSettlement() {
+			p.settlements--
+		}
+	}
+	clear(p.waiting[:n])
+	p.waiting = p.waiting[n:]
+	p.finished += n
+}
+
+// parkLocked appends an item, and starts the parking's goroutine if it is the first.
+func (c *Client) parkLocked(item parkedItem) *parking {
+	if c.parking == nil {
+		c.parking = new(parking)
+		c.parked.Store(true)
+		c.setBlocked(!c.forwards())
+		go c.unpark(c.parking)
+	}
+	c.parking.push(item)
+	return c.parking
+}
+
+// park keeps a request and its transaction for later. It returns once the client's reader may go on.
+func (c *Client) park(r Request, tx *Tx) {
 	for _, s := range tx.sends {
 		message.Seal(s.message)
 		c.broker.memory.Hold(s.message)
 	}
 	c.markAcksPending(tx)
+	r.Data = slices.Clone(r.Data)
+	request := &waitingRequest{Request: r, tx: tx, deadline: c.broker.blockDeadline()}
+
 	c.mu.Lock()
-	p := c.parkLocked(parkedItem{tx: tx, done: done, confirms: confirms, deadline: c.broker.blockDeadline()})
+	p := c.parkLocked(parkedItem{kind: parkedRequest, request: request})
 	c.mu.Unlock()
+	if !c.info.SharesReader {
+		c.awaitRoom(p)
+	}
+}
+
+// awaitRoom holds the reader back while too much is parked.
+func (c *Client) awaitRoom(p *parking) {
 	for {
 		moved := p.moved.Next()
-		if c.mayReadOn(p) {
+		if c.hasRoom(p) {
 			return
 		}
+		c.refuseParkedIfOwingAcks()
 		c.Flush()
 		select {
 		case <-moved:
@@ -101,297 +173,85 @@ func (c *Client) Park(tx *Tx, confirms bool, done func(error)) {
 	}
 }
 
-// markAcksPending frees the room of what a transaction only acks, since a publish before it may be waiting for that.
-func (c *Client) markAcksPending(tx *Tx) {
-	for _, s := range tx.settlements {
-		if len(tx.sends) == 0 && s.outcome != requeued {
-			c.gather(settlement{delivery: s.delivery, outcome: ackDeferred})
-		}
-	}
-}
-
-// parkLocked appends an item.
-func (c *Client) parkLocked(item parkedItem) *parking {
-	if c.parking == nil {
-		c.parking = new(parking)
-		c.parked.Store(true)
-		c.setBlocked(c.broker.cluster == nil)
-		go c.unpark(c.parking)
-	}
-	p := c.parking
-	p.waiting, p.bytes = append(p.waiting, item), p.bytes+item.size()
-	if item.confirms {
-		p.confirming++
-	}
-	if item.isSettlement() {
-		p.deferred++
-	}
-	p.credit += item.freed()
-	return p
-}
-
-func (c *Client) mayReadOn(p *parking) bool {
+func (c *Client) hasRoom(p *parking) bool {
 	rules := c.broker.rules.Load()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(p.waiting) <= 1 || p.bytes <= rules.ParkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory) {
+	return len(p.waiting) <= 1 || p.bytes <= rules.ParkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory)
+}
+
+// awaitSharedRoom reports whether a client that shares its reader may park tx. It does not wait for a limit.
+func (c *Client) awaitSharedRoom(tx *Tx) bool {
+	if c.hasSharedRoom(tx) {
 		return true
 	}
-	if c.sendQueue.unacked > 0 {
+	c.Wait()
+	return c.hasSharedRoom(tx)
+}
+
+func (c *Client) hasSharedRoom(tx *Tx) bool {
+	limit := c.broker.Limits().Memory
+	most := int64(sharedParkingBytes)
+	if limit > 0 {
+		most = min(most, limit/16)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.parking
+	if p == nil || len(p.waiting) == p.settlements {
+		return true
+	}
+	parked := p.bytes + int64(len(p.waiting)-p.settlements)*sharedRequestBytes
+	cost := tx.size + sharedRequestBytes
+	return parked+cost <= most && c.broker.memory.Fits(cost, limit)
+}
+
+// parkReply puts a copy of frame behind the answers that are parked, and reports whether there are any.
+func (c *Client) parkReply(frame []byte) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.parking
+	if p == nil || p.answers == 0 {
+		return false
+	}
+	p.push(parkedItem{kind: parkedReply, reply: slices.Clone(frame)})
+	if p.bytes > c.broker.rules.Load().ParkingBytes+p.waiting[0].size()+maxFrameBytes {
 		c.refuseParkedLocked()
 	}
-	return false
+	return true
+}
+
+// refuseParkedIfOwingAcks ends a wait that may need the very acks which the waiting reader cannot get to.
+func (c *Client) refuseParkedIfOwingAcks() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.parking != nil && c.sendQueue.unacked > 0 {
+		c.refuseParkedLocked()
+	}
 }
 
 // refuseParkedLocked refuses all that a limit holds back.
 func (c *Client) refuseParkedLocked() {
-	if p := c.parking; c.blocked.Load() && p.interrupt != nil {
+	p := c.parking
+	if c.blocked.Load() && p.interrupt != nil {
 		p.refusing = true
 		p.interrupt()
 	}
 }
 
-// setBlocked counts the client among the blocked ones, or no longer.
-func (c *Client) setBlocked(stuck bool) {
-	switch {
-	case c.blocked.Swap(stuck) == stuck:
-	case stuck:
-		c.broker.blocked.Add(1)
-	default:
-		c.broker.blocked.Add(-1)
-	}
-}
-
-// unpark works through the parked items.
-func (c *Client) unpark(p *parking) {
-	most := runTransactions
-	for more := true; more; {
-		c.mu.Lock()
-		run := p.run(most, c.broker.cluster != nil)
-		ctx, interrupt := context.WithCancel(c.ctx)
-		p.interrupt = interrupt
-		if p.refusing {
-			interrupt()
-		}
-		c.mu.Unlock()
-
-		n := c.process(ctx, run)
-		interrupt()
-		// What does not fit is sent for nothing, so after a short run the next is short too.
-		most = min(2*most, runTransactions)
-		if n < len(run) {
-			most = n + 1
-		}
-
-		c.mu.Lock()
-		p.drop(n)
-		more = len(p.waiting) > 0
-		if !more {
-			c.parking = nil
-			c.parked.Store(c.abandoning) // what the reader has left must not overtake what was abandoned
-			c.setBlocked(false)
-		}
-		c.mu.Unlock()
-		p.moved.Fire()
-	}
-}
-
-// run returns the first item and those that can go with it: more settlements
-// after a settlement, and in a cluster more of both kinds after a transaction.
-func (p *parking) run(most int, clustered bool) []parkedItem {
-	first := p.waiting[0]
-	n, txs, bytes := 1, 1, int64(0)
-	for ; n < len(p.waiting) && (first.isSettlement() || clustered && first.tx != nil); n++ {
-		next := p.waiting[n]
-		if next.isSettlement() {
-			continue
-		}
-		if first.tx == nil || next.tx == nil || txs == most || bytes >= runBytes {
-			break
-		}
-		txs, bytes = txs+1, bytes+next.size()
-	}
-	return p.waiting[:n:n]
-}
-
-func (p *parking) drop(n int) {
-	for _, item := range p.waiting[:n] {
-		p.bytes -= item.size()
-		p.credit = max(p.credit-item.freed(), 0)
-		if item.confirms {
-			p.confirming--
-		}
-		if item.isSettlement() {
-			p.deferred--
-		}
-	}
-	clear(p.waiting[:n])
-	p.waiting = p.waiting[n:]
-}
-
-// process returns how many of a run it has dealt with, which is at least one.
-func (c *Client) process(ctx context.Context, run []parkedItem) (n int) {
-	defer c.Flush()
-	switch {
-	case run[0].isSettlement():
-		_ = c.settleDeferred(run) // it has evicted the client
-		return len(run)
-	case run[0].tx == nil:
-		// Once the client is evicted, what came before may have been abandoned, and this would vouch for it.
-		if c.ctx.Err() == nil {
-			c.Answer(run[0].frame)
-		}
-		return 1
-	}
-	n, err := c.commitRun(ctx, run)
-	if err == nil {
-		err = c.settleDeferred(run[:n]) // before the confirmations, which vouch for them too
-	} else if c.ctx.Err() != nil && len(run[0].tx.sends) > 0 {
-		c.broker.countDropped(c.info.Name, abandoned, int64(len(run[0].tx.sends)))
-	}
-	for _, item := range run[:n] {
-		if item.tx != nil {
-			c.endParked(item, err)
-		}
-	}
-	c.abandoning = c.abandoning || err != nil && c.ctx.Err() != nil
-	return n
-}
-
-// commitRun returns how many items of a run are accepted or need no more waiting, or else 1 and why the first is refused.
-func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err error) {
-	// The end of a connection abandons what a limit holds back, and all that follows a failure.
-	// What is only on its way to another partition would have arrived on a single node.
-	if c.ctx.Err() != nil && (c.abandoning || c.blocked.Load() && len(run[0].tx.sends) > 0) {
-		return 1, context.Cause(c.ctx)
-	}
-	txs := make([]*Tx, 0, len(run))
-	for _, item := range run {
-		if item.tx != nil {
-			txs = append(txs, item.tx)
-		}
-	}
-	accepted, err := c.retry(ctx, txs, run[0].deadline, true)
-	if err != nil {
-		return 1, err
-	}
-	for n < len(run) && (accepted > 0 || run[n].tx == nil) {
-		if run[n].tx != nil {
-			accepted--
-		}
-		n++
-	}
-	return n, nil
-}
-
-func (c *Client) endParked(item parkedItem, err error) {
-	for _, s := range item.tx.sends {
-		c.broker.memory.Release(s.message)
-	}
-	if err != nil && len(item.tx.sends) == 0 {
-		for _, s := range item.tx.settlements {
-			c.gather(settlement{delivery: s.delivery, outcome: returned}) // they are marked as pending, so no close would return them
-		}
-	}
-	item.done(err)
-}
-
-func (b *Broker) blockDeadline() time.Time {
-	if timeout := b.Limits().BlockTimeout; timeout > 0 {
-		return time.Now().Add(timeout)
-	}
-	return time.Time{}
-}
-
-// retry tries the first of txs whenever there may be room, until it is accepted or refused.
-// It returns how many were accepted with it. If it is patient, they have reached every partition.
-func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (n int, err error) {
-	b := c.broker
-	var timeout <-chan time.Time
-	if !deadline.IsZero() {
-		timeout = time.After(time.Until(deadline))
-	}
-	for {
-		if b.cluster != nil {
-			n, err = c.forward(txs, patient)
-		} else if err = c.try(txs[0], false); err == nil {
-			n = 1
-		}
-		wait, ok := errors.AsType[blocked](err)
-		if !ok {
-			c.setBlocked(c.blocked.Load() && n < len(txs) || b.cluster == nil)
-			return n, err
-		}
-		txs = txs[:min(len(txs), 2)]
-		if txs[0].mode == ordinary && c.spendCredit(txs[0]) {
-			txs[0].mode, txs = credited, txs[:1]
-			continue
-		}
-		c.noteBlocked()
-		if b.stopping.Load() {
-			return 0, ErrStopping
-		}
-		select {
-		case <-wait.room:
-		case <-time.After(recheck):
-		case <-timeout:
-			c.countRefusal()
-			return 0, fmt.Errorf("%w, and limits.block_timeout has passed", wait.refusal)
-		case <-ctx.Done():
-			if c.ctx.Err() != nil {
-				return 0, context.Cause(c.ctx)
-			}
-			c.countRefusal()
-			return 0, wait.refusal
-		}
-	}
-}
-
-// noteBlocked ends the waits for what was thought to be only on its way.
-func (c *Client) noteBlocked() {
+// awaitParked waits for the items that are parked now, and reports whether they have all finished.
+// It gives up when ctx ends, or when giveUp, which may be nil, says so.
+func (c *Client) awaitParked(ctx context.Context, giveUp func() bool) (finished bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.setBlocked(true)
-	if c.parking != nil {
-		c.parking.moved.Fire()
+	p := c.parking
+	if p == nil {
+		return true
 	}
-}
-
-// noteParkedBlocked is noteBlocked for a caller that will not take it back, as the end of the parking does.
-func (c *Client) noteParkedBlocked() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.parking != nil {
-		c.setBlocked(true)
-		c.parking.moved.Fire()
-	}
-}
-
-// AwaitForwarded waits until the client's publishes have reached the other partitions, or a limit holds
-// them back. Call it before a request that must not overtake them. It is not for Park's done.
-func (c *Client) AwaitForwarded() {
-	if c.broker.cluster != nil && c.parked.Load() {
-		c.Flush()
-		c.awaitParking(context.Background(), c.blocked.Load)
-	}
-}
-
-// Drain waits until nothing is parked. Call it before an orderly goodbye.
-func (c *Client) Drain() {
-	c.Flush()
-	c.awaitParked(c.ctx)
-}
-
-func (c *Client) awaitParked(ctx context.Context) { c.awaitParking(ctx, func() bool { return false }) }
-
-// awaitParking waits until nothing is parked, or enough says so.
-func (c *Client) awaitParking(ctx context.Context, enough func() bool) {
-	for ctx.Err() == nil {
-		c.mu.Lock()
-		p := c.parking
-		if p == nil || enough() {
-			c.mu.Unlock()
-			return
+	last := p.finished + len(p.waiting)
+	for p.finished < last {
+		if ctx.Err() != nil || giveUp != nil && giveUp() {
+			return false
 		}
 		moved := p.moved.Next()
 		c.mu.Unlock()
@@ -399,40 +259,7 @@ func (c *Client) awaitParking(ctx context.Context, enough func() bool) {
 		case <-moved:
 		case <-ctx.Done():
 		}
-	}
-}
-
-// Confirm queues a copy of frame. It is written once all that the client has
-// done so far is synced, and after every earlier confirmation, parked ones too.
-func (c *Client) Confirm(frame []byte) {
-	if c.parked.Load() {
 		c.mu.Lock()
-		behind := c.parking != nil && c.parking.confirming > 0
-		if behind {
-			c.parkLocked(parkedItem{frame: slices.Clone(frame), confirms: true})
-		}
-		overfull := behind && c.parking.bytes > c.broker.rules.Load().ParkingBytes+c.parking.waiting[0].size()+maxFrameBytes
-		if overfull {
-			c.refuseParkedLocked()
-		}
-		c.mu.Unlock()
-		if behind {
-			return
-		}
-		c.AwaitForwarded()
-		if c.broker.cluster != nil && c.ctx.Err() != nil {
-			return // it would vouch for what was refused or abandoned
-		}
 	}
-	c.Answer(frame)
-}
-
-// Answer is Confirm without queueing behind what is parked. It is for Park's
-// done, and for answers that have no place in the order of the publishes.
-func (c *Client) Answer(frame []byte) {
-	c.workMu.Lock()
-	defer c.workMu.Unlock()
-	w := c.workLocked()
-	c.applyWorkLocked(w)
-	c.queueFrame(frame, journal.Seq(c.seq.Load()), true, &w.deferredWork)
+	return true
 }

@@ -193,7 +193,7 @@ func TestOrderHoldsThroughPagingAndSpooling(t *testing.T) {
 		texts := numbered(3000, 500)
 		p := r.connect("")
 		for i, text := range texts {
-			r.must(p.Publish(with(persistent(jobs, text), func(m *core.Message) { m.Guarantee = core.Guarantee(i % 2) })))
+			r.must(p.try(with(persistent(jobs, text), func(m *core.Message) { m.Guarantee = core.Guarantee(i % 2) })))
 			if u := r.Usage().Memory; u.Used > u.Limit {
 				t.Fatalf("memory holds %d bytes of %d", u.Used, u.Limit)
 			}
@@ -264,7 +264,7 @@ func TestRoutesCopyAtomicallyAndBySelector(t *testing.T) {
 		p := r.connect("")
 		p.listen(core.ConsumerOptions{}, core.Subscription{Filter: "news/#"})
 		r.publishAll(urgent("1"), persistent(jobs, "calm"))
-		refused(t, p.Publish(urgent("2")), core.ErrFull)
+		refused(t, p.try(urgent("2")), core.ErrFull)
 		equal(t, "the copy's address", p.expect("1")[0].message.To, news)
 		r.crash()
 		r.holds("jobs", "calm")
@@ -324,7 +324,7 @@ func TestRecallLetsNoMessageOvertakeAnother(t *testing.T) {
 			p.expect("first")
 			p.stall()
 			for _, text := range texts {
-				r.must(p.Publish(core.NewMessage(jobs, []byte(text))))
+				r.must(p.try(core.NewMessage(jobs, []byte(text))))
 			}
 			p.Flush()
 			go p.resume()

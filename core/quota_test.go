@@ -20,7 +20,7 @@ func TestUsersRateSlowsAllItsPublishesTogetherAndDropsNone(t *testing.T) {
 		for range 3 {
 			p := r.connect("ann")
 			for range 10 {
-				r.must(p.Publish(persistent(jobs, "x")))
+				r.must(p.try(persistent(jobs, "x")))
 			}
 			p.Close(nil)
 		}

@@ -186,7 +186,7 @@ func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *
 		}
 	}
 	if terms.Durable && (!existed || terms.Claim) {
-		c.Barrier()
+		c.awaitAllWrites()
 	}
 	return q, existed, nil
 }
@@ -251,7 +251,7 @@ func (c *Client) made(queue string) bool {
 
 // Delete removes the queue with its messages, subscriptions, table and declared
 // rule, and evicts its consumers' clients with ErrDeleted. To confirm it, follow
-// with Broker.Sync, or with Client.Barrier and Confirm.
+// with Broker.Sync, or with a Client.Reply that has OnceStored.
 func (q *Queue) Delete() { q.deleteIf(func() bool { return true }) }
 
 // deleteIfSpent deletes a history that holds nothing or that no rule asks for any more, and a queue that ends with its consumers.

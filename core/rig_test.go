@@ -422,31 +422,29 @@ func (p *peer) eviction() error {
 
 // send does what an adapter does with a publish: it confirms with + or refuses with !.
 func (p *peer) send(m *core.Message) {
-	answer := func(err error) []byte {
-		if err != nil {
-			return []byte("!")
-		}
-		return []byte("+")
-	}
-	if err := p.Publish(m); errors.Is(err, core.ErrBlocked) {
-		p.Park(core.NewTx(m), true, func(err error) { p.Answer(answer(err)) })
-	} else {
-		p.Confirm(answer(err))
-	}
+	p.rig.must(p.Submit(core.Request{Message: m, Answers: true, Done: answerEither}))
 	p.Flush()
 }
 
+func answerEither(_ core.Request, outcome error) ([]byte, error) {
+	if outcome != nil {
+		return []byte("!"), nil
+	}
+	return []byte("+"), nil
+}
+
+func endIfRefused(_ core.Request, outcome error) ([]byte, error) { return nil, outcome }
+
+// try returns the outcome of a publish that does not wait.
+func (p *peer) try(m *core.Message) error { return p.Submit(core.Request{Message: m, NoWait: true}) }
+
+// commit is try for a transaction.
+func (p *peer) commit(tx *core.Tx) error { return p.Submit(core.Request{Tx: tx, NoWait: true}) }
+
 // post is send for a publish that asks for no confirmation.
 func (p *peer) post(m *core.Message) {
-	fail := func(err error) {
-		if err != nil {
-			p.Evict(err)
-		}
-	}
-	if err := p.Publish(m); errors.Is(err, core.ErrBlocked) {
-		p.Park(core.NewTx(m), false, fail)
-	} else {
-		fail(err)
+	if err := p.Submit(core.Request{Message: m, Done: endIfRefused}); err != nil {
+		p.Evict(err)
 	}
 	p.Flush()
 }
@@ -467,9 +465,9 @@ func (r *rig) publishAll(messages ...*core.Message) {
 	r.must(err)
 	defer c.Close(nil)
 	for _, m := range messages {
-		r.must(c.Publish(m))
+		r.must(c.Submit(core.Request{Message: m, NoWait: true}))
 	}
-	c.Confirm([]byte("+"))
+	c.Reply([]byte("+"), core.InOrder)
 }
 
 func (p *peer) consume(queue string, o core.ConsumerOptions) *core.Consumer {

@@ -65,7 +65,7 @@ func (l *loop) subscribe(filters ...string) {
 
 func (l *loop) send(message func() *core.Message) {
 	for range batchMessages {
-		if err := l.publisher.Publish(message()); err != nil {
+		if err := l.publisher.Submit(core.Request{Message: message(), Done: endIfRefused}); err != nil {
 			l.must(err)
 		}
 	}

@@ -79,11 +79,15 @@ func (s *subscriber) durable() bool { return s.queue != nil && s.queue.durable }
 // Subscribe adds a subscription to the queue, or replaces the one with its key.
 // It stays until it is removed or the queue is deleted.
 func (q *Queue) Subscribe(by *Client, s Subscription, r Replay) (existed bool, err error) {
+	by.Wait()
 	return by.subscribe(&q.subscriber, s, r)
 }
 
 // Unsubscribe removes the subscription with that key and reports whether there was one.
-func (q *Queue) Unsubscribe(by *Client, key string) bool { return by.unsubscribe(&q.subscriber, key) }
+func (q *Queue) Unsubscribe(by *Client, key string) bool {
+	by.Wait()
+	return by.unsubscribe(&q.subscriber, key)
+}
 
 // Subscriptions returns the queue's subscriptions in order of key.
 func (q *Queue) Subscriptions() []Subscription { return q.broker.topics.list(&q.subscriber) }

@@ -10,7 +10,7 @@ import (
 
 // A Table holds an adapter's own state: all of it in memory, and written through
 // the same journal as the messages. A change is on disk within 100 ms. To confirm
-// one, put it in a Tx, or call Client.Barrier before Confirm.
+// one, put it in a Tx, or pass OnceStored to Client.Reply.
 type Table struct {
 	broker  *Broker
 	name    string // of one of the broker's tables

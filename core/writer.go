@@ -97,21 +97,18 @@ func (w *writer) next() *sendBatch {
 }
 
 func (w *writer) drain(m *sendBatch) {
-	frames := m.frames
+	runs, frames := m.runs, m.frames
 	w.adapt()
 	for i := range m.items {
 		it := &m.items[i]
 		if it.isFrame() {
-			w.await(it.seq)
-			if it.entry.ID != 0 {
-				w.awaitElsewhere()
-			}
-			w.out.B, frames = append(w.out.B, frames[:it.entry.Size]...), frames[it.entry.Size:]
-			w.frameBytes += int64(it.entry.Size)
+			run := runs[0]
+			w.gatherFrames(frames[:run.size], it.seq, run.elsewhere)
+			runs, frames = runs[1:], frames[run.size:]
 		} else {
 			w.gather(m.items[i:])
+			w.gathered += int(it.entry.Size)
 		}
-		w.gathered += int(it.entry.Size)
 		if w.gathered >= w.most || len(w.out.B) >= w.most {
 			w.flush()
 			w.adapt()
@@ -119,6 +116,17 @@ func (w *writer) drain(m *sendBatch) {
 	}
 	w.flush()
 	w.countPaged(0)
+}
+
+// gatherFrames adds control frames to the write, once what they wait for is synced.
+func (w *writer) gatherFrames(frames []byte, seq journal.Seq, elsewhere bool) {
+	w.await(seq)
+	if elsewhere {
+		w.awaitElsewhere()
+	}
+	w.out.B = append(w.out.B, frames...)
+	w.frameBytes += int64(len(frames))
+	w.gathered += len(frames)
 }
 
 // adapt sets the size of the next write.

@@ -157,7 +157,7 @@ func (c *conn) onDisconnect(body []byte) error {
 	if p.Reason == packets.CodeDisconnect.Code {
 		c.server.wills.discard(c.clientID())
 	}
-	c.client.Drain()
+	_ = c.client.Drain() // The connection ends as the client has asked, even if it is evicted meanwhile.
 	if p.Reason >= packets.ErrUnspecifiedError.Code {
 		return fmt.Errorf("%w, with reason code %#02x", errClientDisconnect, p.Reason)
 	}

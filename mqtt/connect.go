@@ -62,11 +62,12 @@ func (c *conn) handshake() error {
 	if err != nil {
 		return err
 	}
-	c.client.Ahead(func() {
+	c.client.HoldDeliveries(func() {
 		if err = c.accept(&p, resumed, granted); err != nil {
 			c.stopConsumers()
 		}
 	})
+	c.in.done = c.published
 	c.reader.BeforeRead, c.reader.Memory = c.client.Flush, c.client
 	c.reader.SetIdleTimeout(time.Duration(c.keepAlive) * 1500 * time.Millisecond)
 	return err

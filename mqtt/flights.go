@@ -184,7 +184,7 @@ func (c *conn) onPubrec(id uint16, failure byte) error {
 		c.out.packetIDs.remove(id)
 	case failure != 0, f.stage != 0 && f.delivery == nil: // the exchange is about to be taken up again
 	case f.stage == 0:
-		c.client.Answer(c.peer.Nack(packets.Pubrel, id, packets.ErrPacketIdentifierNotFound.Code, ""))
+		c.client.Reply(c.peer.Nack(packets.Pubrel, id, packets.ErrPacketIdentifierNotFound.Code, ""), 0)
 	default:
 		if moved && c.backlog != nil {
 			c.backlog.Table().Put(packetKey(releasedPrefix, id), present)
@@ -215,7 +215,7 @@ func (c *conn) onPubcomp(id uint16) error {
 	var tx core.Tx
 	tx.Ack(f.delivery)
 	tx.Delete(c.backlog.Table(), packetKey(releasedPrefix, id))
-	return c.client.Try(&tx)
+	return c.client.Submit(core.Request{Tx: &tx, NoWait: true})
 }
 
 // abandonExchanges settles the QoS 2 deliveries of a session that ends with its connection,

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
@@ -18,9 +19,12 @@ type inbound struct {
 	last    topic // the next publish mostly goes there too
 	aliases map[uint16]topic
 	most    int          // Receive Maximum; 0: none
-	owed    atomic.Int32 // publishes that are parked, or await their PUBREL
+	owed    atomic.Int32 // publishes that have no outcome yet, or await their PUBREL
 	warned  atomic.Bool  // of a publish that was not permitted, and that no answer tells of
 	ending  atomic.Bool  // what is still parked gets no answer
+
+	ack  [4]byte                                   // of the publish that is being submitted
+	done func(core.Request, error) ([]byte, error) // conn.published, bound once so that a publish allocates nothing for it
 
 	mu       sync.Mutex      // a parked publish ends on another goroutine
 	received map[uint16]bool // QoS 2 ids until their PUBREL: whether it is accepted yet
@@ -48,6 +52,18 @@ func (r receipt) kind() byte {
 	return packets.Pubrec
 }
 
+// receiptOf reads a receipt back from its PUBACK or PUBREC. A publish of QoS 0 has neither.
+func receiptOf(ack []byte) receipt {
+	if len(ack) == 0 {
+		return receipt{}
+	}
+	r := receipt{id: binary.BigEndian.Uint16(ack[2:]), qos: 1}
+	if ack[0]>>4 == packets.Pubrec {
+		r.qos = 2
+	}
+	return r
+}
+
 func (c *conn) onPublish(first byte, body []byte) error {
 	var p codec.Publish
 	if err := p.Parse(first, body, c.peer.Version); err != nil {
@@ -63,26 +79,16 @@ func (c *conn) onPublish(first byte, body []byte) error {
 		return nil
 	}
 	if r.qos > 0 && c.in.full() {
-		if c.client.AwaitForwarded(); c.in.full() { // in a cluster, they may only have been on their way
+		c.client.Wait() // In a cluster, the earlier ones may only be on their way.
+		if c.in.full() {
 			return fmt.Errorf("%w: mqtt.receive_maximum is %d", packets.ErrReceiveMaximum, c.in.most)
 		}
 	}
 	m, err := c.message(&p)
-	switch {
-	case err != nil:
-	case r.qos == 2 && c.backlog != nil:
-		err = c.client.Commit(c.transaction(m, r))
-	default:
-		err = c.client.Publish(m)
+	if err != nil {
+		return c.refuseUnread(r, err)
 	}
-	if err == nil && r.qos == 0 {
-		return nil
-	}
-	if err != nil && errors.Is(err, core.ErrBlocked) {
-		c.park(m, r)
-		return nil
-	}
-	return c.answer(r, c.deadLetterDenied(m, err), false)
+	return c.submit(m, r)
 }
 
 // setTopic makes the topic of p the last one.
@@ -136,30 +142,52 @@ func (c *conn) message(p *codec.Publish) (*core.Message, error) {
 	return m, nil
 }
 
-// transaction stores a QoS 2 message with its packet id, so that after
-// a crash the client's second try is recognised exactly if the first one counted.
-func (c *conn) transaction(m *core.Message, r receipt) *core.Tx {
-	tx := core.NewTx(m)
-	if r.qos == 2 && c.backlog != nil {
-		tx.Put(c.backlog.Table(), packetKey(receivedPrefix, r.id), present)
+// submit hands a message to the core, with the ack that answers it if it is accepted.
+func (c *conn) submit(m *core.Message, r receipt) error {
+	request := core.Request{Message: m, Done: c.in.done}
+	if r.qos > 0 {
+		c.in.await(r, false)
+		c.in.ack = codec.Ack(r.kind(), r.id)
+		request.Answers = true
+		request.Data = c.in.ack[:]
 	}
-	return tx
+	if r.qos == 2 && c.backlog != nil {
+		// The packet id is stored with the message, so that after a crash the
+		// client's second try is recognised exactly if the first one counted.
+		request.Tx = core.NewTx(m)
+		request.Tx.Put(c.backlog.Table(), packetKey(receivedPrefix, r.id), present)
+	}
+	return c.client.Submit(request)
 }
 
-func (c *conn) park(m *core.Message, r receipt) {
-	c.in.await(r, false)
-	c.client.Park(c.transaction(m, r), r.qos > 0, func(err error) {
-		if c.in.ending.Load() {
-			return
-		}
-		err = c.deadLetterDenied(m, err)
-		if err != nil || r.qos < 2 {
-			c.in.settle(r)
-		}
-		if err := c.answer(r, err, true); err != nil {
-			c.client.Evict(err)
-		}
-	})
+// published is the Done of every publish. It may run on another goroutine.
+func (c *conn) published(request core.Request, outcome error) (answer []byte, end error) {
+	if c.in.ending.Load() {
+		return nil, outcome // The client cannot be told of a refusal, so nothing may follow one.
+	}
+	r := receiptOf(request.Data)
+	if outcome != nil {
+		outcome = c.deadLetterDenied(request.Message, outcome)
+	}
+	if outcome != nil {
+		c.in.settle(r)
+		return c.refusalOf(r, outcome)
+	}
+	if r.qos == 2 {
+		c.in.await(r, true)
+	} else {
+		c.in.settle(r)
+	}
+	return request.Data, nil
+}
+
+// refuseUnread refuses a publish that does not even make a message.
+func (c *conn) refuseUnread(r receipt, why error) error {
+	answer, end := c.refusalOf(r, why)
+	if answer != nil {
+		c.client.Reply(answer, core.InOrder)
+	}
+	return end
 }
 
 // deadLetterDenied returns outcome, unless that is a denial which the client cannot be told of. MQTT 3
@@ -175,32 +203,18 @@ func (c *conn) deadLetterDenied(m *core.Message, outcome error) error {
 	return nil
 }
 
-// answer tells the client how its publish ended, or returns the error that must end the connection.
-func (c *conn) answer(r receipt, outcome error, parked bool) error {
+// refusalOf returns the packet that tells the client of a refused publish, or the error that must end the connection.
+func (c *conn) refusalOf(r receipt, why error) (answer []byte, end error) {
 	switch {
-	case outcome == nil && r.qos > 0:
-		if r.qos == 2 {
-			c.in.await(r, true)
-		}
-		ack := codec.Ack(r.kind(), r.id)
-		c.confirm(ack[:], parked)
-	case r.qos == 0 && errors.Is(outcome, core.ErrDenied):
+	case r.qos == 0 && errors.Is(why, core.ErrDenied):
 		if !c.in.warned.Swap(true) {
-			c.server.log.Warn("QoS 0 publishes are dropped", "client", c.clientID(), "reason", outcome)
+			c.server.log.Warn("QoS 0 publishes are dropped", "client", c.clientID(), "reason", why)
 		}
-	case r.qos > 0 && c.peer.Version == codec.V5 && refusal(outcome):
-		c.confirm(c.peer.Nack(r.kind(), r.id, nackCode(outcome), outcome.Error()), parked)
+		return nil, nil
+	case r.qos > 0 && c.peer.Version == codec.V5 && refusal(why):
+		return c.peer.Nack(r.kind(), r.id, nackCode(why), why.Error()), nil
 	default:
-		return outcome
-	}
-	return nil
-}
-
-func (c *conn) confirm(frame []byte, parked bool) {
-	if parked {
-		c.client.Answer(frame)
-	} else {
-		c.client.Confirm(frame)
+		return nil, why
 	}
 }
 
@@ -209,7 +223,7 @@ func (c *conn) repeated(r receipt) bool {
 	accepted, seen := c.in.lookUp(r.id)
 	if accepted {
 		ack := codec.Ack(packets.Pubrec, r.id)
-		c.client.Confirm(ack[:])
+		c.client.Reply(ack[:], core.InOrder)
 	}
 	return seen
 }
@@ -233,7 +247,7 @@ func (in *inbound) resume(received []uint16) {
 	}
 }
 
-// await notes a publish that is parked, or accepted and yet to be released.
+// await notes a publish that is submitted, or accepted and yet to be released.
 func (in *inbound) await(r receipt, accepted bool) {
 	switch r.qos {
 	case 1:

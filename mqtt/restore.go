@@ -115,7 +115,7 @@ func (r *RestoredSession) resend(ctx context.Context, b *core.Broker, flights []
 	for _, f := range flights {
 		e.flights[f.Message.ID] = f
 	}
-	r.client.Ahead(func() {
+	r.client.HoldDeliveries(func() {
 		e.consumer, err = r.client.Attach(r.backlog, core.ConsumerOptions{Encoder: e, Guarantee: core.ExactlyOnce})
 	})
 	if err != nil {

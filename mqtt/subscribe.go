@@ -33,8 +33,7 @@ func isShare(filter string) bool {
 func (c *conn) onSubscribe(body []byte) error {
 	id, filters, err := codec.ParseSubscribe(body, c.peer.Version)
 	if err == nil {
-		c.client.AwaitForwarded()
-		c.client.Ahead(func() { err = c.subscribeAll(id, filters) })
+		c.client.HoldDeliveries(func() { err = c.subscribeAll(id, filters) })
 	}
 	return err
 }
@@ -79,10 +78,11 @@ func (c *conn) answerSubscription(frame []byte) error {
 // answerOnceStored sends frame when the session's state is on disk. It does not
 // wait for blocked publishes, which may be waiting for this very client to consume.
 func (c *conn) answerOnceStored(frame []byte) {
+	var wait core.ReplyWait
 	if c.backlog != nil {
-		c.client.Barrier()
+		wait = core.OnceStored
 	}
-	c.client.Answer(frame)
+	c.client.Reply(frame, wait)
 }
 
 func (c *conn) subscribe(f codec.Filter) (existed bool, err error) {
@@ -147,7 +147,7 @@ func (c *conn) onUnsubscribe(body []byte) error {
 	if err != nil {
 		return err
 	}
-	c.client.AwaitForwarded()
+	c.client.Wait() // Stopping a share must not overtake a publish either.
 	codes := make([]byte, len(filters))
 	for i, filter := range filters {
 		if !c.unsubscribe(filter) {

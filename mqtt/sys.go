@@ -202,7 +202,7 @@ func (y *sys) replay(c *conn, filters []codec.Filter) {
 		}
 		if e.Topic != "" && e.Size(c.peer.Version, len(f.value)) <= c.peer.MaxPacket &&
 			y.server.broker.Authorize(c.user, core.ActionSubscribe, core.TopicAddress(f.topic)) == nil {
-			c.client.Answer(append(e.Append(nil, c.peer.Version, len(f.value)), f.value...))
+			c.client.Reply(append(e.Append(nil, c.peer.Version, len(f.value)), f.value...), 0)
 		}
 	}
 }

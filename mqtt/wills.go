@@ -161,7 +161,7 @@ func (w *wills) publish(key string, kept will, properties codec.Properties) erro
 	defer author.Close(nil)
 	tx := core.NewTx(m)
 	tx.Delete(w.table, key)
-	return author.Try(tx)
+	return author.Submit(core.Request{Tx: tx, NoWait: true})
 }
 
 func notPortable(topic string) error {

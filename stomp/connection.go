@@ -1,6 +1,7 @@
 package stomp
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -35,8 +36,8 @@ type connection struct {
 	unpacker stompframe.Unpacker
 	lastSend sendTarget
 	scratch  []byte
-	parked   atomic.Int32          // sends and commits that wait for room
-	refused  atomic.Pointer[error] // why one of them failed; no later frame may be confirmed
+	done     func(core.Request, error) ([]byte, error) // submitted, bound once so that a SEND allocates nothing for it
+	refused  atomic.Pointer[error]                     // why a send or a commit failed; no later frame may be confirmed
 
 	subscriptions map[string]*subscription
 	unnamed       int // subscriptions so far that had no id
@@ -51,7 +52,9 @@ type connection struct {
 }
 
 func newConnection(s *Server, conn net.Conn) *connection {
-	return &connection{server: s, conn: conn, reader: transport.NewReader(conn)}
+	c := &connection{server: s, conn: conn, reader: transport.NewReader(conn)}
+	c.done = c.submitted
+	return c
 }
 
 func (c *connection) serve() {
@@ -108,7 +111,7 @@ func (c *connection) readFrames() error {
 			return errSilent
 		case err == nil && f.Command == stompframe.Disconnect:
 			return c.disconnect(f)
-		case errors.Is(err, io.EOF) && c.parked.Load() > 0:
+		case errors.Is(err, io.EOF) && c.client.Wait():
 			return cmp.Or(c.finish(), err)
 		case err == nil:
 			err = c.handle(f)
@@ -117,7 +120,7 @@ func (c *connection) readFrames() error {
 			return *refused
 		}
 		if err != nil {
-			return withReceipt(f, err)
+			return c.withReceipt(f, err)
 		}
 	}
 }
@@ -166,9 +169,8 @@ func (c *connection) finish() error {
 	for _, s := range c.subscriptions {
 		s.end() // what it holds may be what keeps a queue full
 	}
-	c.client.Drain()
-	if c.parked.Load() > 0 {
-		return c.client.AwaitWritten() // fails at once, with the eviction that ended the wait
+	if err := c.client.Drain(); err != nil {
+		return err
 	}
 	if refused := c.refused.Load(); refused != nil {
 		return *refused
@@ -180,13 +182,19 @@ func (c *connection) finish() error {
 func (c *connection) confirm(f *stompframe.Frame) {
 	if id, ok := f.Lookup("receipt"); ok && c.refused.Load() == nil {
 		c.scratch = appendReceipt(c.scratch[:0], c.version, id)
-		c.client.Confirm(c.scratch)
+		c.client.Reply(c.scratch, core.InOrder)
 	}
 }
 
 func appendReceipt(b []byte, v stompframe.Version, id []byte) []byte {
 	b = stompframe.Start(b, stompframe.Receipt)
 	return stompframe.Finish(stompframe.AppendHeader(b, v, "receipt-id", id), nil)
+}
+
+// receiptHeader returns the header line of a RECEIPT frame, which an ERROR frame carries in its place.
+func receiptHeader(receipt []byte) string {
+	_, rest, _ := bytes.Cut(receipt, []byte{'\n'})
+	return string(bytes.TrimSuffix(rest, []byte("\n"+stompframe.End)))
 }
 
 var (
@@ -197,14 +205,15 @@ var (
 // A refusal is an error about a frame that asked for a receipt.
 type refusal struct {
 	error
-	receipt string
+	header string // the receipt-id line, escaped
 }
 
 func (r *refusal) Unwrap() error { return r.error }
 
-func withReceipt(f *stompframe.Frame, err error) error {
+func (c *connection) withReceipt(f *stompframe.Frame, err error) error {
 	if id, ok := f.Lookup("receipt"); ok {
-		return &refusal{err, string(id)}
+		header := stompframe.AppendHeader(nil, max(c.version, stompframe.V10), "receipt-id", id)
+		return &refusal{err, string(header)}
 	}
 	return err
 }
@@ -220,7 +229,7 @@ func (c *connection) writeError(err error) {
 	b = stompframe.AppendHeader(b, v, "content-type", "text/plain")
 	b = stompframe.AppendHeader(b, v, "message", text)
 	if r, ok := errors.AsType[*refusal](err); ok {
-		b = stompframe.AppendHeader(b, v, "receipt-id", r.receipt)
+		b = append(b, r.header...)
 	}
 	if errors.Is(err, errNoVersion) {
 		b = stompframe.AppendHeader(b, v, "version", supportedVersions)

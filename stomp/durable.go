@@ -75,7 +75,7 @@ func (c *connection) resume(r *request, name durableName, filters []string) erro
 			consumer.Unsubscribe(s.Key)
 		}
 	}
-	c.client.Barrier()
+	c.client.Reply(nil, core.OnceStored) // The next RECEIPT vouches for the subscription, whoever has stored it.
 	return nil
 }
 

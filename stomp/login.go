@@ -70,7 +70,7 @@ func (c *connection) readConnect() (*stompframe.Frame, error) {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, fmt.Errorf("no CONNECT came in time: limits.login_timeout is %v", timeout)
 	case f.Command != 0 && f.Command != stompframe.Connect:
-		return nil, withReceipt(f, fmt.Errorf("%w %v: the first frame must be CONNECT or STOMP", core.ErrInvalid, f.Command))
+		return nil, c.withReceipt(f, fmt.Errorf("%w %v: the first frame must be CONNECT or STOMP", core.ErrInvalid, f.Command))
 	case errors.Is(err, core.ErrTooLarge):
 		return nil, fmt.Errorf("%w: CONNECT may have %d headers and %d bytes", core.ErrTooLarge, preLoginLimits.Headers, preLoginLimits.HeaderSize)
 	}

@@ -1,7 +1,6 @@
 package stomp
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,7 +38,7 @@ func (c *connection) send(f *stompframe.Frame) error {
 		return err
 	}
 	if t == nil && len(to) == 1 {
-		return c.publish(f, m)
+		return c.submit(f, core.Request{Message: m, Done: c.done})
 	}
 	copies := []*core.Message{m}
 	for _, address := range to[1:] {
@@ -48,7 +47,7 @@ func (c *connection) send(f *stompframe.Frame) error {
 		copies = append(copies, other)
 	}
 	if t == nil {
-		return c.submit(f, core.NewTx(copies...), func() {})
+		return c.submit(f, core.Request{Tx: core.NewTx(copies...), Done: c.done})
 	}
 	if err := c.stage(t, copies); err != nil {
 		return err
@@ -125,49 +124,25 @@ func (c *connection) unpack(f *stompframe.Frame, to core.Address) (*core.Message
 	return m, nil
 }
 
-func (c *connection) publish(f *stompframe.Frame, m *core.Message) error {
-	switch err := c.client.Publish(m); {
-	case err == nil:
-		c.confirm(f)
-	case errors.Is(err, core.ErrBlocked):
-		c.park(f, core.NewTx(m), func() {})
-	default:
-		return err
+// submit hands the core a request, with the RECEIPT that f asks for.
+func (c *connection) submit(f *stompframe.Frame, r core.Request) error {
+	if id, ok := f.Lookup("receipt"); ok {
+		c.scratch = appendReceipt(c.scratch[:0], c.version, id)
+		r.Answers = true
+		r.Data = c.scratch
 	}
-	return nil
+	return c.client.Submit(r)
 }
 
-// submit commits tx, and calls ended once it has taken effect or is refused.
-func (c *connection) submit(f *stompframe.Frame, tx *core.Tx, ended func()) error {
-	err := c.client.Commit(tx)
-	if errors.Is(err, core.ErrBlocked) {
-		c.park(f, tx, ended)
-		return nil
+// submitted is the Done of every request. STOMP can refuse one only by ending the connection.
+func (c *connection) submitted(r core.Request, outcome error) (answer []byte, end error) {
+	if outcome == nil {
+		return r.Data, nil
 	}
-	ended()
-	if err == nil {
-		c.confirm(f)
+	refused := outcome
+	if r.Answers {
+		refused = &refusal{outcome, receiptHeader(r.Data)}
 	}
-	return err
-}
-
-// park leaves tx to wait for room, so that the acks which make room can still be read.
-func (c *connection) park(f *stompframe.Frame, tx *core.Tx, ended func()) {
-	id, confirms := f.Lookup("receipt")
-	receipt := string(id)
-	c.parked.Add(1)
-	c.client.Park(tx, confirms, func(err error) {
-		defer c.parked.Add(-1)
-		ended()
-		switch {
-		case err == nil && confirms:
-			c.client.Answer(appendReceipt(nil, c.version, []byte(receipt)))
-		case err != nil:
-			if confirms {
-				err = &refusal{err, receipt}
-			}
-			c.refused.CompareAndSwap(nil, &err)
-			c.client.Evict(err)
-		}
-	})
+	c.refused.CompareAndSwap(nil, &refused)
+	return nil, refused
 }

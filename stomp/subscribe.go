@@ -30,7 +30,7 @@ func (c *connection) subscribe(f *stompframe.Frame) error {
 	if err != nil {
 		return err
 	}
-	c.client.AwaitForwarded()
+	c.client.Wait() // Browsing and declaring must not overtake a SEND either.
 	if isSet(f, "browser") {
 		return c.browse(r)
 	}
@@ -38,7 +38,7 @@ func (c *connection) subscribe(f *stompframe.Frame) error {
 		return err
 	}
 	// Clients that wait for the receipt take the next frame for it.
-	c.client.Ahead(func() {
+	c.client.HoldDeliveries(func() {
 		if err = c.open(r); err != nil {
 			r.end() // before any part of it has delivered
 			return

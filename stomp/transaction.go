@@ -107,7 +107,11 @@ func (c *connection) commit(f *stompframe.Frame) error {
 	for _, s := range t.settlements {
 		c.settle(tx, s)
 	}
-	return c.submit(f, tx, t.release)
+	done := func(r core.Request, outcome error) ([]byte, error) {
+		t.release()
+		return c.submitted(r, outcome)
+	}
+	return c.submit(f, core.Request{Tx: tx, Done: done})
 }
 
 func (c *connection) abort(f *stompframe.Frame) error {

@@ -9,7 +9,7 @@ import (
 
 // unsubscribe takes a destination in place of an id, as 1.0 allows.
 func (c *connection) unsubscribe(f *stompframe.Frame) error {
-	c.client.AwaitForwarded()
+	c.client.Wait()
 	id, destination := f.Get("id"), f.Get("destination")
 	found := c.subscriptions[id] != nil
 	if found {

@@ -290,7 +290,7 @@ func TestFanOutAllocatesNothingPerRecipient(t *testing.T) {
 				synctest.Wait()
 				allocations = testing.AllocsPerRun(5, func() {
 					for range batch {
-						check(t, publisher.Publish(core.NewMessage(core.TopicAddress("a/b"), []byte("21.5"))))
+						check(t, publisher.Submit(core.Request{Message: core.NewMessage(core.TopicAddress("a/b"), []byte("21.5"))}))
 					}
 					publisher.Flush()
 					synctest.Wait()

@@ -65,13 +65,8 @@ func (h *Handler) publish(c *call) error {
 // publish waits while a limit blocks m.
 func (f follower) publish(m *core.Message) error {
 	defer f.Flush()
-	err := f.Publish(m)
-	if !errors.Is(err, core.ErrBlocked) {
-		return err
-	}
-	outcome := make(chan error, 1)
-	f.Park(core.NewTx(m), false, func(err error) { outcome <- err })
-	if err = <-outcome; err != nil && f.ctx.Err() != nil {
+	err := f.Submit(core.Request{Message: m})
+	if err != nil && f.ctx.Err() != nil {
 		return statusError{http.StatusServiceUnavailable, context.Cause(f.ctx)}
 	}
 	return err

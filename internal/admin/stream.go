@@ -119,7 +119,7 @@ func (h *Handler) tail(c *call) error {
 		return err
 	}
 	c.begin("application/x-ndjson")
-	f.Ahead(func() {
+	f.HoldDeliveries(func() {
 		for _, filter := range filters {
 			if _, err := consumer.Subscribe(core.Subscription{Filter: filter, Selector: selector}, core.ReplayAlways); err != nil {
 				f.stop(err)
@@ -178,7 +178,7 @@ func (h *Handler) consumeQueue(c *call) error {
 		return err
 	}
 	held := &unacked{deliveries: map[uint64]*core.Delivery{}}
-	f.Ahead(func() {
+	f.HoldDeliveries(func() {
 		_, err = f.Consume(c.name, core.ConsumerOptions{
 			Encoder: held, Guarantee: core.AtLeastOnce, AckAll: true,
 			Prefetch: int(min(max(prefetch, 1), mostPrefetch)), Selector: c.query.Get("selector"),

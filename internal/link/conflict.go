@@ -99,7 +99,7 @@ func again(m *core.Message) *core.Message {
 
 func (s *session) restore(ours *core.Message) {
 	m := again(ours)
-	s.local.publish(m, false, func() {}, func(err error) []byte {
+	s.local.publish(m, false, func(err error) []byte {
 		s.reportConflict(m, err)
 		return nil
 	})

@@ -26,7 +26,7 @@ type feeder struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
 
-	parked, parkedBytes atomic.Int64 // moves that the backlog does not count yet
+	moving, movingBytes atomic.Int64 // moves that the backlog does not count yet
 }
 
 func (l *link) feedFrom(ctx context.Context, queue string) {
@@ -85,7 +85,7 @@ func (f *feeder) awaitRoom(backlog *core.Queue, m *core.Message) bool {
 
 // hasRoom leaves half of the backlog to the topics, whose messages have nowhere else to wait.
 func (f *feeder) hasRoom(backlog *core.Queue, m *core.Message) bool {
-	count, bytes := f.parked.Load(), f.parkedBytes.Load() // first, so that a move is counted twice rather than not at all
+	count, bytes := f.moving.Load(), f.movingBytes.Load() // first, so that a move is counted twice rather than not at all
 	stats, policy := backlog.Stats(), backlog.Policy()
 	count, bytes = count+waiting(stats), bytes+stats.Bytes+int64(m.Size())
 	if h := f.heldPart.Load(); h != nil && !h.queues[m.To] {
@@ -127,26 +127,20 @@ func (f *feeder) move(d *core.Delivery, backlog *core.Queue, m *core.Message) {
 	tx := new(core.Tx)
 	tx.Ack(d)
 	tx.Enqueue(backlog.Name(), m)
-	if err := f.client.Commit(tx); errors.Is(err, core.ErrBlocked) {
-		size := int64(m.Size())
-		f.parked.Add(1)
-		f.parkedBytes.Add(size)
-		f.client.Park(tx, false, func(err error) {
-			f.parked.Add(-1)
-			f.parkedBytes.Add(-size)
-			f.check(d, err)
-		})
-	} else {
-		f.check(d, err)
+	size := int64(m.Size())
+	done := func(_ core.Request, outcome error) ([]byte, error) {
+		f.moving.Add(-1)
+		f.movingBytes.Add(-size)
+		if errors.Is(outcome, core.ErrTooLarge) {
+			f.client.RejectBecause(d, outcome.Error())
+			return nil, nil
+		}
+		return nil, outcome // Any other failure ends the feeder, so that no later move overtakes this one.
+	}
+	f.moving.Add(1)
+	f.movingBytes.Add(size)
+	if err := f.client.Submit(core.Request{Tx: tx, Done: done}); err != nil {
+		f.client.Evict(err)
 	}
 	f.client.Flush()
-}
-
-func (f *feeder) check(d *core.Delivery, err error) {
-	if errors.Is(err, core.ErrTooLarge) {
-		f.client.RejectBecause(d, err.Error())
-	} else if err != nil {
-		f.end(err)
-		f.client.Evict(err) // so that no move that is parked overtakes this one
-	}
 }

@@ -1,7 +1,6 @@
 package link
 
 import (
-	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -66,37 +65,26 @@ func (c *localClient) deadLetter(d *core.Delivery, reason string) { c.client.Rej
 func (c *localClient) write(frame []byte) { c.client.Send(frame) }
 
 // writeOnceSafe sends a frame when all that has been published so far is on disk.
-func (c *localClient) writeOnceSafe(frame []byte) { c.client.Confirm(frame) }
+func (c *localClient) writeOnceSafe(frame []byte) { c.client.Reply(frame, core.InOrder) }
 
 // writeOnceStored is writeOnceSafe, and waits for the link's table too.
 func (c *localClient) writeOnceStored(frame []byte) {
-	c.client.Barrier()
-	c.client.Confirm(frame)
+	c.client.Reply(frame, core.InOrder|core.OnceStored)
 }
 
 // publish calls done with the outcome, and sends the frame that done returns once m is safe.
-// If m must wait, done is called later and on another goroutine, and waits is called first.
-func (c *localClient) publish(m *core.Message, answers bool, waits func(), done func(error) []byte) {
-	err := c.client.Publish(m)
-	if !errors.Is(err, core.ErrBlocked) {
-		if frame := done(err); frame != nil {
-			c.client.Confirm(frame)
-		}
-		return
-	}
-	waits()
-	c.client.Park(core.NewTx(m), answers, func(err error) {
-		if frame := done(err); frame != nil {
-			c.client.Answer(frame)
-		}
-	})
+// If m must wait, done is called later and on another goroutine.
+func (c *localClient) publish(m *core.Message, answers bool, done func(error) []byte) {
+	request := core.Request{Message: m, Answers: answers}
+	request.Done = func(_ core.Request, outcome error) ([]byte, error) { return done(outcome), nil }
+	_ = c.client.Submit(request) // It is for done to end the session.
 }
 
 // enqueue adds m to the backlog alone.
 func (c *localClient) enqueue(m *core.Message) error {
 	tx := new(core.Tx)
 	tx.Enqueue(c.backlog.Name(), m)
-	return c.client.Try(tx)
+	return c.client.Submit(core.Request{Tx: tx, NoWait: true})
 }
 
 // memory is what the reader asks before it takes in a large frame.
@@ -171,7 +159,8 @@ func retain(b *core.Broker, topic, origin string, body []byte) error {
 		return err
 	}
 	defer c.Close(nil)
-	return c.Try(core.NewTx(&core.Message{To: core.TopicAddress(topic), Body: body, Origin: origin, Retain: true, Guarantee: core.AtLeastOnce}))
+	m := &core.Message{To: core.TopicAddress(topic), Body: body, Origin: origin, Retain: true, Guarantee: core.AtLeastOnce}
+	return c.Submit(core.Request{Tx: core.NewTx(m), NoWait: true})
 }
 
 // retainedOn returns the message that a topic retains here. If it has none, that is one with no body.

@@ -79,10 +79,11 @@ func (s *session) publishReceived(f frame, here core.Address, r route) {
 	if m.Retain {
 		ours = s.beforeReplacing(here, there)
 	}
-	s.local.publish(m, f.ack != nil, record.begin, func(err error) []byte {
+	s.local.publish(m, f.ack != nil, func(err error) []byte {
 		record.end(err)
 		return s.answerFor(f, there, err)
 	})
+	record.markIfWaiting()
 	if ours != nil {
 		s.restore(ours)
 	}

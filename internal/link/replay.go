@@ -2,6 +2,7 @@ package link
 
 import (
 	"crypto/rand"
+	"sync"
 	"time"
 
 	"bridge/core"
@@ -74,7 +75,10 @@ func retainedDigest(here core.Address, body []byte) string {
 type retainedRecord struct {
 	table         *table // nil if the message is not retained
 	topic, digest string
-	placeholder   string // stands in the table while the message waits for room
+
+	mu          sync.Mutex // a message that waits ends on another goroutine
+	placeholder string     // stands in the table while the message waits for room
+	ended       bool
 }
 
 func (s *session) newRetainedRecord(m *core.Message, here core.Address) *retainedRecord {
@@ -84,15 +88,20 @@ func (s *session) newRetainedRecord(m *core.Message, here core.Address) *retaine
 	return &retainedRecord{table: s.table, topic: m.To.Name, digest: retainedDigest(here, m.Body)}
 }
 
-// begin is for a message that must wait. Until it is here, no replay matches.
-func (r *retainedRecord) begin() {
-	if r.table != nil {
+// markIfWaiting follows the publish. If the message has to wait, no replay matches until it is here.
+func (r *retainedRecord) markIfWaiting() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.table != nil && !r.ended {
 		r.placeholder = "waiting " + rand.Text()
 		r.table.setRetained(r.topic, r.placeholder)
 	}
 }
 
 func (r *retainedRecord) end(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = true
 	if err != nil {
 		r.digest = ""
 	}

@@ -26,11 +26,7 @@ func (s *Server) Publish(ctx context.Context, m *core.Message) error {
 	defer client.Close(nil)
 	defer context.AfterFunc(ctx, func() { client.Evict(context.Cause(ctx)) })()
 
-	if err = client.Publish(m); errors.Is(err, core.ErrBlocked) {
-		outcome := make(chan error, 1)
-		client.Park(core.NewTx(m), false, func(err error) { outcome <- err })
-		err = <-outcome
-	}
+	err = client.Submit(core.Request{Message: m})
 	client.Flush()
 	if err != nil || m.Guarantee == core.AtMostOnce {
 		return err

@@ -156,7 +156,7 @@ func (s *session) end(reason error) {
 	orderly := errors.Is(reason, xmlstream.ErrClosed)
 	if orderly {
 		reason = nil
-		s.Client.Drain()
+		_ = s.Client.Drain() // The stream ends as the client has asked, even if it is evicted meanwhile.
 	} else if errors.Is(reason, io.EOF) {
 		reason = errHungUp
 	}

@@ -17,7 +17,7 @@ const maxStatusBytes = 4 << 10
 func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) error {
 	// These can wait, for a slow consumer or another partition, which must not happen under the lock.
 	p.Client.Flush()
-	p.Client.AwaitForwarded()
+	p.Client.Wait()
 	if st.Type == "" && st.To.Local != "" && !s.isOccupant(p, st.To) {
 		if err := p.Client.Reach(core.TopicAddress("#")); err != nil {
 			return err
@@ -125,7 +125,7 @@ func (r *room) admitLocked(p *peer.Peer, st *stanza.Stanza) (err error) {
 // sendJoinStateLocked runs subscribe, and then sends what a client expects on joining, in
 // the order that it expects and before any new line.
 func (o *occupant) sendJoinStateLocked(st *stanza.Stanza, subscribe func() error) (err error) {
-	o.Client.Ahead(func() {
+	o.Client.HoldDeliveries(func() {
 		// A message is stamped a moment before it is routed, so the overlap starts a little earlier.
 		overlap := core.Now().Add(-10 * time.Second)
 		var history []pastLine

@@ -178,7 +178,7 @@ func (l *ledger) close() {
 
 // Manage turns stream management on.
 func (p *Peer) Manage() {
-	p.queue(p.Client.Send, enabledFrame, "<enabled xmlns='"+ManagementSpace+"'/>")
+	p.Client.Send(p.counted(enabledFrame, "<enabled xmlns='"+ManagementSpace+"'/>"))
 }
 
 // Acknowledge settles the deliveries among the first stanzas since Manage. The count wraps around.

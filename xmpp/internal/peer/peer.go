@@ -5,7 +5,6 @@ package peer
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"runtime/debug"
@@ -25,10 +24,6 @@ const (
 	ReplyBytes = 4 << 20
 	// envelopeBytes is room for the tags around a stanza's content, with two long addresses.
 	envelopeBytes = 8 << 10
-
-	// A component's peers share one reader, which none of them may hold up by parking too much.
-	relayedParkedBytes = 256 << 10
-	parkingCost        = 1 << 10
 )
 
 // ErrAbsent ends a peer behind another server.
@@ -81,7 +76,7 @@ type Peer struct {
 	broker  *core.Broker
 	opening xmlstream.XML // of every message to it
 	waiting atomic.Int64
-	parked  atomic.Int64
+	pending atomic.Int64 // publishes that have no outcome yet
 	ledger  ledger
 }
 
@@ -90,6 +85,7 @@ func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (p 
 	p = &Peer{Options: o, broker: b, opening: xmlstream.Format("<message to='%s'", o.JID)}
 	p.ledger.peer = p
 	info := core.ClientInfo{Protocol: "xmpp", Name: o.JID.String(), Identity: o.User, Remote: o.Remote, Replaces: true, Trusted: o.Own, Hidden: o.Own}
+	info.SharesReader = o.Relayed // One goroutine reads for all of a component's peers.
 	if p.Client, err = b.Connect(info, &frameWriter{Conn: conn, peer: p}, evict); err != nil {
 		return nil, err
 	}
@@ -103,10 +99,12 @@ func (p *Peer) Close(reason error) {
 }
 
 // Send sends a stanza at once.
-func (p *Peer) Send(stanza xmlstream.XML) { p.queue(p.Client.Send, stanzaFrame, stanza) }
+func (p *Peer) Send(stanza xmlstream.XML) { p.Client.Send(p.counted(stanzaFrame, stanza)) }
 
-// Answer sends a stanza once all that p has done so far is synced. It waits for no blocked publish.
-func (p *Peer) Answer(stanza xmlstream.XML) { p.queue(p.Client.Answer, stanzaFrame, stanza) }
+// Answer sends a stanza as Client.Reply does.
+func (p *Peer) Answer(stanza xmlstream.XML, wait core.ReplyWait) {
+	p.Client.Reply(p.counted(stanzaFrame, stanza), wait)
+}
 
 // Reply answers a request that changed nothing.
 func (p *Peer) Reply(s *stanza.Stanza, content xmlstream.XML) error {
@@ -119,14 +117,12 @@ func (p *Peer) Reply(s *stanza.Stanza, content xmlstream.XML) error {
 
 // Done answers a request once what it changed is on disk.
 func (p *Peer) Done(s *stanza.Stanza, content xmlstream.XML) {
-	p.Client.Barrier()
-	p.Answer(s.Envelope().Result(content))
+	p.Answer(s.Envelope().Result(content), core.OnceStored)
 }
 
 // HoldBack makes all that is sent to p from now on wait until what has been written so far is on disk.
 func (p *Peer) HoldBack() {
-	p.Client.Barrier()
-	p.Client.Answer(nil)
+	p.Client.Reply(nil, core.OnceStored)
 	p.Client.Flush()
 }
 
@@ -138,28 +134,31 @@ func (p *Peer) Refuse(s *stanza.Stanza, err error) {
 }
 
 // Tell sends an element that belongs to the stream and is no stanza, once all that p has done is synced.
-func (p *Peer) Tell(element xmlstream.XML) { p.queue(p.Client.Confirm, streamFrame, element) }
+func (p *Peer) Tell(element xmlstream.XML) {
+	p.Client.Reply(p.counted(streamFrame, element), core.InOrder)
+}
 
 // End sends the last element of the stream. An orderly end waits for the confirmations before it.
 func (p *Peer) End(orderly bool, elements ...xmlstream.XML) {
-	p.Client.AwaitForwarded() // or its next connection could overtake this one
-	send := p.Client.Send
-	if orderly {
-		send = p.Client.Confirm
-	}
+	p.Client.Wait() // Otherwise its next connection could overtake this one.
 	for i, element := range elements {
 		kind := streamFrame
 		if i == len(elements)-1 {
 			kind = lastFrame
 		}
-		send(frame(kind, element))
+		if orderly {
+			p.Client.Reply(frame(kind, element), core.InOrder)
+		} else {
+			p.Client.Send(frame(kind, element))
+		}
 	}
 	p.Client.Flush()
 }
 
-func (p *Peer) queue(send func([]byte), kind frameKind, element xmlstream.XML) {
+// counted returns the frame of an element, which counts as waiting until it is written.
+func (p *Peer) counted(kind frameKind, element xmlstream.XML) []byte {
 	p.waiting.Add(int64(len(element)))
-	send(frame(kind, element))
+	return frame(kind, element)
 }
 
 // Congested reports whether p is so far behind that other people's stanzas for it should be refused.
@@ -197,42 +196,18 @@ func (p *Peer) Pass(e stanza.Envelope, content xmlstream.XML) error {
 	return nil
 }
 
-// Publish publishes m, waiting in the background if a limit blocks it. Then it
-// confirms with the stanza that answer returns for the outcome, if any.
+// Publish submits m, and answers with the stanza that answer returns for the outcome, if any.
 func (p *Peer) Publish(m *core.Message, answer func(error) xmlstream.XML) {
-	reply := func(send func([]byte), err error) {
-		if stanza := answer(err); stanza != "" {
-			p.queue(send, stanzaFrame, stanza)
+	done := func(_ core.Request, outcome error) ([]byte, error) {
+		p.pending.Add(-1)
+		if stanza := answer(outcome); stanza != "" {
+			return p.counted(stanzaFrame, stanza), nil
 		}
+		return nil, nil
 	}
-	err := p.Client.Publish(m)
-	if !errors.Is(err, core.ErrBlocked) {
-		reply(p.Client.Confirm, err)
-		return
-	}
-	cost := int64(m.Size()) + parkingCost
-	if p.Relayed && !p.mayPark(cost) {
-		p.Client.AwaitForwarded() // in a cluster, they may only be on their way
-	}
-	if p.Relayed && !p.mayPark(cost) {
-		reply(p.Client.Send, fmt.Errorf("%w: too many of your messages are waiting for room", core.ErrFull))
-		return
-	}
-	p.parked.Add(cost)
-	p.Client.Park(core.NewTx(m), true, func(err error) {
-		p.parked.Add(-cost)
-		reply(p.Client.Answer, err)
-	})
-}
-
-// mayPark reports whether Park is sure not to wait.
-func (p *Peer) mayPark(cost int64) bool {
-	parked, memory := p.parked.Load(), p.broker.Usage().Memory
-	if parked == 0 {
-		return true
-	}
-	return parked+cost <= relayedParkedBytes && (memory.Limit == 0 || parked+cost <= memory.Limit/16 && memory.Used+cost < memory.Limit)
+	p.pending.Add(1)
+	_ = p.Client.Submit(core.Request{Message: m, Answers: true, Done: done}) // No outcome ends the stream.
 }
 
 // Blocked reports whether a publish of p is waiting for room.
-func (p *Peer) Blocked() bool { return p.parked.Load() > 0 }
+func (p *Peer) Blocked() bool { return p.pending.Load() > 0 }

@@ -43,7 +43,7 @@ func (s *Service) handleFeeds(p *peer.Peer, st *stanza.Stanza) error {
 		return nil // a typing notice, or not meant for us
 	}
 	command, argument, _ := strings.Cut(body, " ")
-	p.Client.Ahead(func() {
+	p.Client.HoldDeliveries(func() {
 		answer, err := s.runCommand(p, strings.ToLower(command), strings.TrimSpace(argument))
 		if err != nil {
 			answer = "Sorry, " + err.Error()
@@ -52,8 +52,7 @@ func (s *Service) handleFeeds(p *peer.Peer, st *stanza.Stanza) error {
 		if !p.Fits(content) {
 			content = xmlstream.Text(p.Shortened(answer, len(answer)))
 		}
-		p.Client.Barrier()
-		p.Answer(stanza.Envelope{Name: stanza.Message, Type: "chat", ID: rand.Text(), From: s.feeds, To: p.JID}.Wrap("<body>" + content + "</body>"))
+		p.Answer(stanza.Envelope{Name: stanza.Message, Type: "chat", ID: rand.Text(), From: s.feeds, To: p.JID}.Wrap("<body>"+content+"</body>"), core.OnceStored)
 	})
 	return nil
 }

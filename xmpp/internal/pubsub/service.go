@@ -108,7 +108,7 @@ func (s *Service) dispatch(r request) error {
 		return stanza.Errorf(stanza.BadRequest, "the request is empty")
 	}
 	if r.verb.Name != "publish" {
-		r.peer.Client.AwaitForwarded()
+		r.peer.Client.Wait()
 	}
 	type action struct {
 		owner      bool

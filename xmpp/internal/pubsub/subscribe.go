@@ -49,7 +49,7 @@ func (s *Service) subscribe(r request) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m, bare, existed := s.memberLocked(r.peer), jid.Resource == "", false
-	r.peer.Client.Ahead(func() {
+	r.peer.Client.HoldDeliveries(func() {
 		topic := core.Subscription{Key: nodeKey + node.Name, Filter: node.Name, Selector: o.Selector}
 		switch {
 		case node.Queue && bare:
@@ -71,7 +71,7 @@ func (s *Service) subscribe(r request) error {
 			last = latest
 		}
 		if last != nil && !existed && (replay == core.NoReplay || !last.Retain) {
-			r.peer.Answer(r.peer.Message(s.notice(r.peer, eventView{service: s}, last), stanza.Delay(s.domain, last.Time)))
+			r.peer.Answer(r.peer.Message(s.notice(r.peer, eventView{service: s}, last), stanza.Delay(s.domain, last.Time)), 0)
 		}
 	})
 	return err

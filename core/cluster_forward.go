@@ -1,0 +1,146 @@
+package core
+
+import (
+	"errors"
+	"slices"
+)
+
+// A request that needs other partitions is parked for the round trip, like one that a limit holds
+// back. That keeps its order, and all that arrives during one two-phase commit becomes the next.
+
+// One two-phase commit takes at most this many parked requests, and this many bytes of them besides the first.
+const (
+	runRequests = 2048
+	runBytes    = 2 << 20
+)
+
+// forwards reports whether what the client has parked may be only on its way to another partition.
+func (c *Client) forwards() bool { return c.broker.cluster != nil }
+
+// mustForward reports whether tx has to wait for the client's earlier publishes in other partitions.
+func (c *Client) mustForward(tx *Tx) bool {
+	return c.forwards() && tx.lasts() && c.overtakesElsewhere()
+}
+
+// noteCommittedHere remembers that the client's last persistent publishes are in this partition alone.
+func (c *Client) noteCommittedHere(tx *Tx) {
+	if c.forwards() && len(tx.sends) > 0 && tx.lasts() {
+		c.unsynced.Store(uint32(only(c.broker.partition)))
+	}
+}
+
+// awaitForwarded is Wait before a reply. It reports whether the reply may
+// still be sent, which it may not if it could vouch for what was refused or abandoned.
+func (c *Client) awaitForwarded() bool {
+	if !c.forwards() {
+		return true
+	}
+	c.Wait()
+	return c.ctx.Err() == nil
+}
+
+// A runLimit is the most requests that the next run takes. Zero stands for runRequests.
+type runLimit int
+
+func (l runLimit) requests() int {
+	if l == 0 {
+		return runRequests
+	}
+	return int(l)
+}
+
+// length returns how many items go into one two-phase commit with the first, which is a request.
+func (l runLimit) length(waiting []parkedItem) int {
+	requests := 1
+	var bytes int64
+	for n := 1; n < len(waiting); n++ {
+		next := waiting[n]
+		if next.isSettlement() {
+			continue
+		}
+		if next.kind != parkedRequest || requests == l.requests() || bytes >= runBytes {
+			return n
+		}
+		requests++
+		bytes += next.size()
+	}
+	return len(waiting)
+}
+
+// adapt follows a run. What does not fit is sent for nothing, so after a short run the next is short too.
+func (l *runLimit) adapt(tried, done int) {
+	if done < tried {
+		*l = runLimit(done + 1)
+	} else {
+		*l = runLimit(min(2*l.requests(), runRequests))
+	}
+}
+
+// forwardRun is forward for a client that may have been blocked. It no longer is once a whole run has gone through.
+func (c *Client) forwardRun(txs []*Tx, patient bool) (int, error) {
+	n, err := c.forward(txs, patient)
+	if n == len(txs) {
+		c.setBlocked(false)
+	}
+	return n, err
+}
+
+// forward commits a run of transactions in all the partitions that they touch.
+// It returns how many it has committed, or why not even the first.
+func (c *Client) forward(txs []*Tx, patient bool) (int, error) {
+	var later deferredWork
+	n, err := c.checkRun(txs)
+	if n > 0 {
+		n, err = c.commitAcross(txs[:n], txs[0].mode, patient, &later)
+	}
+	if errors.Is(err, ErrUnavailable) {
+		c.Evict(err) // The others of the run may have taken effect too, and must not be tried again.
+	}
+	c.await(later.seq)
+
+	c.workMu.Lock()
+	w := c.workLocked()
+	for _, tx := range txs[:n] {
+		w.countAll(tx)
+	}
+	full := slices.Clone(w.full)
+	c.workMu.Unlock()
+	c.pace(full, err)
+	return n, err
+}
+
+// checkRun returns how many of txs the client may commit, and why not the next.
+func (c *Client) checkRun(txs []*Tx) (int, error) {
+	c.workMu.Lock()
+	defer c.workMu.Unlock()
+	w := c.workLocked()
+	defer c.applyWorkLocked(w) // Earlier acks make room first.
+	for n, tx := range txs {
+		if err := c.checkAllLocked(w, tx); err != nil {
+			return n, err
+		}
+	}
+	return len(txs), nil
+}
+
+// noteParkedBlocked is noteBlocked for a caller that will not take it back, as the end of the parking does.
+func (c *Client) noteParkedBlocked() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.parking != nil {
+		c.setBlocked(true)
+		c.parking.moved.Fire()
+	}
+}
+
+// tuneRemoteConsumers tells other partitions of a change to the client's window.
+func (c *Client) tuneRemoteConsumers() {
+	if !c.forwards() {
+		return
+	}
+	for _, k := range c.openConsumers() {
+		if m := k.remote(); m != nil {
+			m.tune()
+		}
+	}
+}

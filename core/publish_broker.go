@@ -1,0 +1,75 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"bridge/core/internal/journal"
+)
+
+// This file publishes for callers that have no Client.
+
+// Publish is for callers with no connection. It waits at a limit as any
+// publisher would, and returns once the message is synced. It counts as traffic of the sender's protocol.
+func (b *Broker) Publish(ctx context.Context, from ClientInfo, m *Message) error {
+	tx := NewTx(m)
+	tx.visible = true
+	return b.commitAs(ctx, from, tx, true)
+}
+
+// Commit is for the broker's own work. It checks no permissions, refuses where
+// a publisher would wait, and does not wait for the sync: follow it with SyncAll.
+func (b *Broker) Commit(ctx context.Context, tx *Tx) error {
+	if len(tx.removals) > 0 && !b.IsHome(tx.removals[0].from) {
+		return b.delegate(ctx, tx)
+	}
+	tx.whole = true
+	return b.commitAs(ctx, ClientInfo{Trusted: true}, tx, false)
+}
+
+// commitAs commits through a client that lasts for this call. If it is patient, it waits at a limit and for the sync.
+func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient bool) error {
+	c := &Client{broker: b, info: info, ctx: ctx, cancel: func(error) {}, traffic: b.trafficOf(info.Protocol)}
+	defer c.Flush()
+	if err := c.awaitRate(len(tx.sends)); err != nil {
+		return err
+	}
+	err := c.commit(tx, true)
+	if errors.Is(err, errElsewhere) {
+		_, err = c.forward([]*Tx{tx}, patient)
+	}
+	if !patient {
+		return refusalOf(err)
+	}
+	if errors.Is(err, ErrBlocked) {
+		_, err = c.retry(ctx, []*Tx{tx}, b.blockDeadline(), true)
+		c.setBlocked(false)
+	}
+	if err != nil {
+		return err
+	}
+	c.Flush()
+	return cmp.Or(c.syncElsewhere(), b.store.Wait(ctx, journal.Seq(c.seq.Load())))
+}
+
+// trafficOf returns a protocol's counters. Those of "" count for nothing.
+func (b *Broker) trafficOf(protocol string) *traffic {
+	if protocol == "" {
+		return new(traffic)
+	}
+	b.clientsMu.Lock()
+	defer b.clientsMu.Unlock()
+	if b.traffic[protocol] == nil {
+		b.traffic[protocol] = new(traffic)
+	}
+	return b.traffic[protocol]
+}
+
+// refusalOf turns a blocked error into the refusal behind it.
+func refusalOf(err error) error {
+	if wait, ok := errors.AsType[blocked](err); ok {
+		return wait.refusal
+	}
+	return err
+}

@@ -1,0 +1,101 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// recheck is how often a blocked client looks for what fires no signal: new
+// limits, room that the store made by itself, and deliveries that it has to ack.
+const recheck = 100 * time.Millisecond
+
+// blockDeadline returns when a publish that starts to wait now is refused, or zero for never.
+func (b *Broker) blockDeadline() time.Time {
+	if timeout := b.Limits().BlockTimeout; timeout > 0 {
+		return time.Now().Add(timeout)
+	}
+	return time.Time{}
+}
+
+// retry tries the first of txs whenever there may be room, until it is accepted or refused.
+// It returns how many were accepted with it. If it is patient, they have reached every partition.
+func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (int, error) {
+	var timeout <-chan time.Time
+	if !deadline.IsZero() {
+		timeout = time.After(time.Until(deadline))
+	}
+	for {
+		n, err := c.attempt(txs, patient)
+		wait, ok := errors.AsType[blocked](err)
+		if !ok {
+			return n, err
+		}
+		// The second goes along only to show whether there is room for more than the first.
+		txs = txs[:min(len(txs), 2)]
+		if txs[0].mode == ordinary && c.spendCredit(txs[0]) {
+			txs[0].mode = credited
+			txs = txs[:1]
+			continue
+		}
+		if err := c.awaitLimit(ctx, wait, timeout); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// attempt tries the first of txs once, and returns how many were accepted.
+func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
+	if c.forwards() {
+		return c.forwardRun(txs, patient)
+	}
+	if err := c.commit(txs[0], true); err != nil {
+		return 0, err
+	}
+	return 1, nil
+}
+
+// awaitLimit returns nil when it is worth trying again, or else the refusal.
+func (c *Client) awaitLimit(ctx context.Context, wait blocked, timeout <-chan time.Time) error {
+	c.noteBlocked()
+	if c.broker.stopping.Load() {
+		return ErrStopping
+	}
+	select {
+	case <-wait.room:
+		return nil
+	case <-time.After(recheck):
+		return nil
+	case <-timeout:
+		c.countRefusal()
+		return fmt.Errorf("%w, and limits.block_timeout has passed", wait.refusal)
+	case <-ctx.Done():
+		if c.ctx.Err() != nil {
+			return context.Cause(c.ctx)
+		}
+		c.countRefusal()
+		return wait.refusal
+	}
+}
+
+// noteBlocked counts the client as blocked, which ends any Wait.
+func (c *Client) noteBlocked() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setBlocked(true)
+	if c.parking != nil {
+		c.parking.moved.Fire()
+	}
+}
+
+// setBlocked counts the client among the blocked ones, or no longer.
+func (c *Client) setBlocked(now bool) {
+	was := c.blocked.Swap(now)
+	switch {
+	case now && !was:
+		c.broker.blocked.Add(1)
+	case was && !now:
+		c.broker.blocked.Add(-1)
+	}
+}

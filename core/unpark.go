@@ -1,0 +1,146 @@
+package core
+
+import "context"
+
+// unpark is the goroutine of a client's parking. It works through the items in runs, until there are none.
+func (c *Client) unpark(p *parking) {
+	for more := true; more; {
+		ctx, interrupt := context.WithCancel(c.ctx)
+		run := c.beginRun(p, interrupt)
+		n := c.process(ctx, run)
+		interrupt()
+		more = c.endRun(p, len(run), n)
+		p.moved.Fire()
+	}
+}
+
+// beginRun returns the first item, and those after it that can be dealt with in the same step.
+func (c *Client) beginRun(p *parking, interrupt context.CancelFunc) []parkedItem {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.interrupt = interrupt
+	if p.refusing {
+		interrupt()
+	}
+	n := 1
+	switch first := p.waiting[0]; {
+	case first.kind == parkedSettlement:
+		for n < len(p.waiting) && p.waiting[n].isSettlement() {
+			n++
+		}
+	case first.kind == parkedRequest && c.forwards():
+		n = p.runLimit.length(p.waiting)
+	}
+	return p.waiting[:n:n]
+}
+
+// endRun drops the items of a run that are done, and reports whether any are left.
+func (c *Client) endRun(p *parking, tried, done int) (more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.runLimit.adapt(tried, done)
+	p.drop(done)
+	if len(p.waiting) > 0 {
+		return true
+	}
+	c.parking = nil
+	c.parked.Store(c.abandoning) // What the reader has left must not overtake what was abandoned.
+	c.setBlocked(false)
+	return false
+}
+
+// process returns how many items of a run it has dealt with, which is at least one.
+func (c *Client) process(ctx context.Context, run []parkedItem) int {
+	defer c.Flush()
+	switch run[0].kind {
+	case parkedSettlement:
+		_ = c.settleDeferred(run) // A failure has evicted the client.
+		return len(run)
+	case parkedReply:
+		// Once the client is evicted, what came before may have been abandoned, and the reply would vouch for it.
+		if c.ctx.Err() == nil {
+			c.answer(run[0].reply)
+		}
+		return 1
+	default:
+		return c.processRequests(ctx, run)
+	}
+}
+
+// processRequests is process for a run that starts with a request.
+func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
+	n, outcome := c.commitRun(ctx, run)
+	sends := len(run[0].request.tx.sends)
+	if outcome == nil {
+		outcome = c.settleDeferred(run[:n]) // This comes before the answers, which vouch for these acks too.
+	} else if c.ctx.Err() != nil && sends > 0 {
+		c.broker.countDropped(c.info.Name, abandoned, int64(sends))
+	}
+	for _, item := range run[:n] {
+		if item.kind == parkedRequest {
+			c.finishParked(item.request, outcome)
+		}
+	}
+	if outcome != nil && c.ctx.Err() != nil {
+		c.abandoning = true
+	}
+	return n
+}
+
+// commitRun returns how many items of a run are accepted or need no more waiting, or else 1 and why the first is refused.
+func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err error) {
+	// The end of a connection abandons what a limit holds back, and all that follows a failure.
+	// What is only on its way to another partition would have arrived on a single node.
+	first := run[0].request
+	heldBack := c.blocked.Load() && len(first.tx.sends) > 0
+	if c.ctx.Err() != nil && (c.abandoning || heldBack) {
+		return 1, context.Cause(c.ctx)
+	}
+	txs := make([]*Tx, 0, len(run))
+	for _, item := range run {
+		if item.kind == parkedRequest {
+			txs = append(txs, item.request.tx)
+		}
+	}
+	accepted, err := c.retry(ctx, txs, first.deadline, true)
+	if err != nil {
+		return 1, err
+	}
+	for i, item := range run {
+		if item.kind != parkedRequest {
+			continue
+		}
+		if accepted == 0 {
+			return i, nil
+		}
+		accepted--
+	}
+	return len(run), nil
+}
+
+// finishParked gives a request that has waited its outcome.
+func (c *Client) finishParked(r *waitingRequest, outcome error) {
+	for _, s := range r.tx.sends {
+		c.broker.memory.Release(s.message)
+	}
+	if outcome != nil && len(r.tx.sends) == 0 {
+		// These acks are marked as pending, so no close would give their deliveries back.
+		for _, s := range r.tx.settlements {
+			c.gather(settlement{delivery: s.delivery, outcome: returned})
+		}
+	}
+	answer, end := r.Done(r.Request, outcome)
+	if len(answer) > 0 {
+		c.answer(answer)
+	}
+	if end != nil {
+		c.abandon(end)
+	}
+}
+
+// abandon ends the connection, and lets nothing that is parked from here on take effect.
+func (c *Client) abandon(reason error) {
+	c.abandoning = true
+	c.Evict(reason)
+	c.cancel(reason) // Evict does nothing while another goroutine is ending the client.
+}
