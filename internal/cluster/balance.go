@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/clock"
 )
 
 // No node tells the others what to own. Each works out the same order from the leases and
@@ -85,7 +86,7 @@ func (n *Node) keepBalance() {
 	var run string // the process that was handed the last one
 	var backoff time.Duration
 	var handed time.Time
-	for sleep(n.stopping, renewInterval) {
+	for clock.Sleep(n.stopping, renewInterval) {
 		from, to, ok := move(n.loads())
 		if !ok || from.Name != n.options.Name || time.Since(to.since) < settleTime || !n.allServed() {
 			continue

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"bridge/internal/clock"
 )
 
 const certificateKey = "certificate"
@@ -22,7 +24,7 @@ type sharing struct {
 
 func (n *Node) keepSharing() {
 	n.share()
-	for sleep(n.stopping, time.Second) {
+	for clock.Sleep(n.stopping, time.Second) {
 		n.share()
 	}
 }

@@ -21,6 +21,7 @@ import (
 
 	"bridge/integration/natstest"
 	"bridge/internal/auth"
+	"bridge/internal/clock"
 )
 
 // guarded starts a NATS server that asks for TLS and for credentials, and returns what a node needs to reach it.
@@ -132,7 +133,7 @@ func TestSlowReadOfOneStreamHoldsUpNoLeaseAndNoOtherStream(t *testing.T) {
 		if err = errors.Join(err, owned.lease.refresh(ctx), owned.lease.replace(ctx, owned.lease.last(), leaseValue{})); err == nil {
 			return
 		}
-		sleep(ctx, renewInterval)
+		clock.Sleep(ctx, renewInterval)
 	}
 	t.Fatalf("partition 0 got %v", err)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/clock"
 	"bridge/store"
 )
 
@@ -101,7 +102,7 @@ func (e *Epoch) left() time.Duration { return time.Duration(e.until.Load()) - ti
 
 func (e *Epoch) expire() {
 	for e.Owned() == nil {
-		sleep(e.ctx, e.left())
+		clock.Sleep(e.ctx, e.left())
 	}
 }
 
@@ -170,7 +171,7 @@ func (e *Epoch) close() error {
 // release spares the next owner the wait for the lease to run out.
 func (e *Epoch) release(next string) {
 	lease, ctx := e.local.lease, context.Background()
-	for deadline := time.Now().Add(requestTimeout); time.Now().Before(deadline); sleep(ctx, retryPause) {
+	for deadline := time.Now().Add(requestTimeout); time.Now().Before(deadline); clock.Sleep(ctx, retryPause) {
 		if seen := lease.last(); seen.Epoch != e.id || lease.replace(ctx, seen, leaseValue{Next: next}) == nil {
 			return
 		}

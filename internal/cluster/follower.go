@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/clock"
 	"bridge/store"
 )
 
@@ -127,7 +128,7 @@ func (f *follower) follow(ctx context.Context) {
 		default:
 			f.discard(f.checkCount())
 		}
-		if !sleep(ctx, wait) {
+		if !clock.Sleep(ctx, wait) {
 			return
 		}
 	}
@@ -212,7 +213,7 @@ func (f *follower) checkCount() error {
 func (f *follower) takeOver(ctx context.Context, epoch string) (*writer, error) {
 	for rebuilt := false; ctx.Err() == nil; {
 		if err := f.step(ctx); errors.Is(err, errStreamUnreadable) {
-			sleep(ctx, retryPause)
+			clock.Sleep(ctx, retryPause)
 			continue
 		} else if err != nil {
 			return nil, err
@@ -236,7 +237,7 @@ func (f *follower) takeOver(ctx context.Context, epoch string) (*writer, error) 
 			rebuilt = true
 		}
 		if errors.Is(err, core.ErrFenced) {
-			sleep(ctx, retryPause) // the replica that answered was behind
+			clock.Sleep(ctx, retryPause) // the replica that answered was behind
 		} else if err != nil {
 			return nil, err
 		}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"bridge/internal/clock"
 )
 
 var (
@@ -31,7 +33,7 @@ func (n *Node) Ready() error {
 func (n *Node) Failed() <-chan struct{} { return n.failed }
 
 func (n *Node) watchServer() {
-	for sleep(n.stopping, renewInterval) {
+	for clock.Sleep(n.stopping, renewInterval) {
 		if !n.server.JetStreamEnabled() {
 			n.log.Error("this node has failed", "error", errJetStreamOff)
 			close(n.failed)
@@ -51,7 +53,7 @@ func (lp *localPartition) noteError(err error) {
 func (n *Node) warnOfMismatch() {
 	var last string
 	var logged time.Time
-	for sleep(n.stopping, time.Second) {
+	for clock.Sleep(n.stopping, time.Second) {
 		err := n.protocolMismatch()
 		if err != nil && (err.Error() != last || time.Since(logged) >= time.Minute) {
 			last, logged = err.Error(), time.Now()
@@ -63,7 +65,7 @@ func (n *Node) warnOfMismatch() {
 // warnOfOutages logs each partition that stays unserved for longer than a failover takes.
 func (n *Node) warnOfOutages() {
 	quiet := slices.Repeat([]time.Time{time.Now()}, len(n.partitions))
-	for sleep(n.stopping, time.Second) {
+	for clock.Sleep(n.stopping, time.Second) {
 		for i, lp := range n.partitions {
 			if lp.served() || n.shutOut() { // warnOfMismatch tells of the latter
 				quiet[i] = time.Now()

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"bridge/core"
+	"bridge/internal/clock"
 	"bridge/store"
 )
 
@@ -104,7 +105,7 @@ func (n *Node) load(ctx context.Context, source core.Partition) (err error) {
 // inspect lets step read the copy, once that has reached the stream's end.
 func (f *follower) inspect(ctx context.Context, step func(core.Partition) error) error {
 	for !f.warm.Load() {
-		if err := f.step(ctx); err != nil && (!errors.Is(err, errStreamUnreadable) || !sleep(ctx, retryPause)) {
+		if err := f.step(ctx); err != nil && (!errors.Is(err, errStreamUnreadable) || !clock.Sleep(ctx, retryPause)) {
 			return err
 		}
 	}
@@ -124,7 +125,7 @@ func (lp *localPartition) acquire(ctx context.Context) (*Epoch, error) {
 		if err := seen.checkProtocol(); err != nil {
 			return nil, err
 		}
-		if e, err := lp.claim(ctx, seen); err == nil || !sleep(ctx, retryPause) {
+		if e, err := lp.claim(ctx, seen); err == nil || !clock.Sleep(ctx, retryPause) {
 			return e, err
 		}
 	}
@@ -144,7 +145,7 @@ func (n *Node) decide(ctx context.Context, name, proposal string) (string, error
 			}
 		}
 		cancel()
-		if err == nil || !sleep(ctx, retryPause) {
+		if err == nil || !clock.Sleep(ctx, retryPause) {
 			return outcome, err
 		}
 	}

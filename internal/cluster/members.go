@@ -13,6 +13,8 @@ import (
 	"bridge/core"
 
 	"github.com/nats-io/nats.go"
+
+	"bridge/internal/clock"
 )
 
 const (
@@ -104,7 +106,7 @@ func (n *Node) heartbeat() heartbeat {
 func (n *Node) sendHeartbeats() {
 	var last []byte
 	var sent time.Time
-	for going := true; ; going = sleep(n.stopping, renewInterval/2) {
+	for going := true; ; going = clock.Sleep(n.stopping, renewInterval/2) {
 		data, _ := json.Marshal(n.heartbeat()) // it has nothing that could fail
 		if !bytes.Equal(data, last) || time.Since(sent) >= renewInterval {
 			last, sent = data, time.Now()

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"bridge/internal/clock"
 	"bridge/store"
 )
 
@@ -156,7 +157,7 @@ func (n *Node) join(ctx context.Context) error {
 			return nil
 		}
 		_, permanent := errors.AsType[partitionsError](err)
-		if permanent && n.host == nil || !sleep(ctx, watchInterval) {
+		if permanent && n.host == nil || !clock.Sleep(ctx, watchInterval) {
 			return fmt.Errorf("joining the cluster: %w", err)
 		}
 		if time.Since(warned) > warnInterval {

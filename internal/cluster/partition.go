@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"bridge/core"
+	"bridge/internal/clock"
 	"bridge/internal/cluster/relay"
 )
 
@@ -92,7 +93,7 @@ func (lp *localPartition) standBy() *Epoch {
 	defer cancel()
 
 	var wait time.Duration
-	for began := time.Now(); ctx.Err() == nil; sleep(ctx, wait) {
+	for began := time.Now(); ctx.Err() == nil; clock.Sleep(ctx, wait) {
 		lp.noteError(lp.lease.refresh(ctx)) // what was seen before serves as well, since it can only be swapped if it still stands
 		seen := lp.lease.last()
 		lp.dropSessionUnless(seen)
@@ -137,7 +138,7 @@ func (lp *localPartition) own(e *Epoch) {
 		lp.log.Info("this node has handed the partition over", "to", string(next))
 	case !stopping:
 		lp.log.Warn("this node is no longer the owner", "reason", err)
-		sleep(lp.node.stopping, reclaimDelay)
+		clock.Sleep(lp.node.stopping, reclaimDelay)
 	case err != nil:
 		lp.log.Warn("the epoch did not end cleanly", "reason", err)
 	}

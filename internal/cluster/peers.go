@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"bridge/internal/clock"
 )
 
 // The services that every epoch has, besides those for clients.
@@ -31,7 +33,7 @@ func (e *Epoch) Connect(servePeer func(partition int, conn io.ReadWriteCloser) e
 	// Of each pair, the lower dials.
 	for _, other := range e.local.node.partitions[e.local.number+1:] {
 		running.Go(func() {
-			for ; e.leaving.Err() == nil; sleep(e.leaving, retryPause) {
+			for ; e.leaving.Err() == nil; clock.Sleep(e.leaving, retryPause) {
 				if conn, err := other.dial(e.leaving, ConnInfo{Service: peerService, From: e.local.number}, open); err == nil {
 					run(other.number, conn)
 				}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"bridge/internal/clock"
 	"bridge/store"
 )
 
@@ -67,7 +68,7 @@ func roomIn(account *jetstream.AccountInfo, partitions int) int64 {
 
 // followQuota hands each change of the quota to the host, until the node stops.
 func (n *Node) followQuota() {
-	for sleep(n.stopping, quotaInterval) {
+	for clock.Sleep(n.stopping, quotaInterval) {
 		if n.readQuota(n.stopping) == nil {
 			n.host.ApplyStoreLimit()
 		}
@@ -118,7 +119,7 @@ func (s *stream) measure(ctx context.Context) {
 func (e *Epoch) keepMeter() {
 	s := e.local.follower.stream
 	defer s.meter.on.Store(false)
-	for more := true; more; more = sleep(e.ctx, meterInterval) {
+	for more := true; more; more = clock.Sleep(e.ctx, meterInterval) {
 		if e.local.node.room.Load() > 0 {
 			s.measure(e.ctx)
 		} else {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"bridge/internal/clock"
 	"bridge/internal/cluster/relay"
 )
 
@@ -75,7 +76,7 @@ func (n *Node) route(ctx context.Context, partition int, rc *routedConn, at stag
 	ctx, cancel := context.WithTimeout(ctx, failoverWait)
 	defer cancel()
 	greeting, _ := json.Marshal(rc.info) // it has nothing that could fail
-	for ; ctx.Err() == nil && n.stopping.Err() == nil; sleep(ctx, retryPause) {
+	for ; ctx.Err() == nil && n.stopping.Err() == nil; clock.Sleep(ctx, retryPause) {
 		lp := n.pickPartition(partition)
 		e, seen := lp.owner()
 		if e != nil && stage(e.stage.Load()) >= at && e.admit(rc) {

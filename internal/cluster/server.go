@@ -13,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"bridge/internal/clock"
 )
 
 // noPort is one that cannot be bound. The server's DontListen would be the way
@@ -82,7 +84,7 @@ func (e *embedded) close() {
 func (e *embedded) attractLeaders(ctx context.Context, nc *nats.Conn, streams ...string) {
 	const account = server.DEFAULT_GLOBAL_ACCOUNT
 	request := fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, e.name)
-	for ; ctx.Err() == nil; sleep(ctx, 2*time.Second) {
+	for ; ctx.Err() == nil; clock.Sleep(ctx, 2*time.Second) {
 		for _, stream := range streams {
 			if !e.JetStreamIsStreamLeader(account, stream) && e.JetStreamIsStreamCurrent(account, stream) {
 				_ = nc.PublishRequest(fmt.Sprintf(server.JSApiStreamLeaderStepDownT, stream), nc.NewInbox(), request) // the next round shows the outcome

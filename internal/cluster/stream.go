@@ -191,12 +191,3 @@ func (s *stream) read(ctx context.Context, after uint64) (messages []stored, all
 		messages = append(messages, stored{message{subject, m.Data}, sequence})
 	}
 }
-
-// sleep waits for d, and reports whether ctx goes on.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}

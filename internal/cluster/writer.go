@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"bridge/core"
+	"bridge/internal/clock"
 )
 
 const (
@@ -113,7 +114,7 @@ func (w *writer) append(ctx context.Context, messages []message, h head) error {
 		case errors.Is(err, context.DeadlineExceeded):
 			timeout += requestTimeout // the disks may just be slow
 		}
-		sleep(ctx, retryPause)
+		clock.Sleep(ctx, retryPause)
 	}
 	return fmt.Errorf("writing to the stream %s: %w", w.stream.name, cmp.Or(err, context.Cause(ctx)))
 }

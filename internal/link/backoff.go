@@ -1,7 +1,6 @@
 package link
 
 import (
-	"context"
 	"math/rand/v2"
 	"time"
 )
@@ -19,14 +18,4 @@ func (b *backoff) next() time.Duration {
 	pause := min(max(2*time.Duration(*b), minPause), maxPause)
 	*b = backoff(pause)
 	return pause/2 + rand.N(pause/2) //nolint:gosec // jitter keeps no secret
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/clock"
 )
 
 const (
@@ -40,7 +41,7 @@ func (l *link) feedFrom(ctx context.Context, queue string) {
 		if time.Since(began) > stableAfter {
 			pause = 0
 		}
-		if !sleep(ctx, pause.next()) {
+		if !clock.Sleep(ctx, pause.next()) {
 			return
 		}
 	}
@@ -78,7 +79,7 @@ func (f *feeder) Encode(_ *core.Buffer, d *core.Delivery) error {
 // awaitRoom reports whether the feeder is to go on.
 func (f *feeder) awaitRoom(backlog *core.Queue, m *core.Message) bool {
 	for pause := 10 * time.Millisecond; f.ctx.Err() == nil && !f.hasRoom(backlog, m); pause = min(2*pause, time.Second) {
-		sleep(f.ctx, pause)
+		clock.Sleep(f.ctx, pause)
 	}
 	return f.ctx.Err() == nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/clock"
 )
 
 // A session that lasts this long resets the pause before the next.
@@ -117,7 +118,7 @@ func (l *link) run(ctx context.Context) {
 // wait reports whether to go on. A link that has just come in may be the remote's, which would mean that the line is back.
 func (l *link) wait(ctx context.Context, d time.Duration) bool {
 	over := time.After(d)
-	sleep(ctx, minPause/2) // or two links could hurry each other without end
+	clock.Sleep(ctx, minPause/2) // or two links could hurry each other without end
 	select {
 	case <-over:
 	case <-l.candidateArrived:
