@@ -8,7 +8,9 @@ package stomp
 import (
 	"errors"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -38,7 +40,8 @@ type Server struct {
 	backlogLocks [256]sync.Mutex // by client; held while a durable subscription's backlog is chosen, changed or deleted
 
 	mu          sync.Mutex
-	connections map[*connection]struct{} // nil once closed
+	connections map[*connection]struct{}
+	closed      bool
 	serving     sync.WaitGroup
 }
 
@@ -74,10 +77,10 @@ func (s *Server) ServeConn(conn net.Conn) {
 // Close ends every connection and waits until its ServeConn has returned.
 func (s *Server) Close() error {
 	s.mu.Lock()
-	connections := s.connections
-	s.connections = nil
+	s.closed = true
+	connections := slices.Collect(maps.Keys(s.connections))
 	s.mu.Unlock()
-	for c := range connections {
+	for _, c := range connections {
 		c.stop()
 	}
 	s.serving.Wait()
@@ -87,7 +90,7 @@ func (s *Server) Close() error {
 func (s *Server) admit(c *connection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.connections == nil {
+	if s.closed {
 		return false
 	}
 	s.connections[c] = struct{}{}

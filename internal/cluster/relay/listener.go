@@ -18,7 +18,8 @@ type Listener struct {
 	running sync.WaitGroup
 
 	mu       sync.Mutex
-	sessions map[string]*Session // nil once closed
+	sessions map[string]*Session
+	closed   bool
 }
 
 // Listen runs handle for each connection that is opened to address, on a
@@ -42,7 +43,7 @@ func (l *Listener) receive(m *nats.Msg) {
 func (l *Listener) session(id string, begin bool) *Session {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if s := l.sessions[id]; s != nil || !begin || l.sessions == nil {
+	if s := l.sessions[id]; s != nil || !begin || l.closed {
 		return s
 	}
 	s := newSession(l.nc, toStandby(l.address, id), func(c *Conn, greeting []byte) {
@@ -63,7 +64,7 @@ func (l *Listener) Close() {
 	_ = l.sub.Unsubscribe() // fails only if the connection to NATS is gone
 	l.mu.Lock()
 	sessions := slices.Collect(maps.Values(l.sessions))
-	l.sessions = nil
+	l.closed = true
 	l.mu.Unlock()
 	for _, s := range sessions {
 		s.Close()
