@@ -1,25 +1,19 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-)
 
-// The first bytes of MQTT 3.1.1's packets, which every server speaks.
-const (
-	mqttConnect    = 0x10
-	mqttConnack    = 0x20
-	mqttPublish    = 0x30
-	mqttPuback     = 0x40
-	mqttSubscribe  = 0x82
-	mqttSuback     = 0x90
-	mqttDisconnect = 0xE0
+	"github.com/eclipse/paho.mqtt.golang/packets"
 )
 
 var errBadPacket = errors.New("the server sent a packet that is not MQTT")
 
+// An mqttClient speaks MQTT 3.1.1, which every server does, in Paho's packets as links do. Only PUBLISH and PUBACK
+// are read in place, because decoding them would cost as much as the broker's work; see BenchmarkReadDelivery.
 type mqttClient struct {
 	qos    byte
 	header []byte // of a PUBLISH, up to its packet id
@@ -33,36 +27,42 @@ func (d *mqttClient) open(c *conn) error {
 		return err
 	}
 	if !c.subscriber {
-		topic := appendString(nil, c.target.path)
-		d.header = binary.AppendUvarint([]byte{mqttPublish | d.qos<<1}, uint64(len(topic)+2*int(d.qos)+c.load.Size))
-		d.header = append(d.header, topic...)
+		publish := encodePacket(&packets.PublishPacket{
+			FixedHeader: packets.FixedHeader{MessageType: packets.Publish, Qos: d.qos}, TopicName: c.target.path, Payload: make([]byte, c.load.Size),
+		})
+		d.header = bytes.Clone(publish[:len(publish)-c.load.Size-2*int(d.qos)])
 		return nil
 	}
-	reply, err := c.request(packet(mqttSubscribe, append(appendString([]byte{0, 1}, c.target.path), d.qos)), isPacket(mqttSuback))
-	if err == nil && reply[len(reply)-1] != d.qos {
-		return fmt.Errorf("the server answered a subscription to %q at QoS %d with %#x", c.target.path, d.qos, reply[len(reply)-1])
+	code, err := requestCode(c, packets.Suback, &packets.SubscribePacket{
+		FixedHeader: packets.FixedHeader{MessageType: packets.Subscribe, Qos: 1}, MessageID: 1, Topics: []string{c.target.path}, Qoss: []byte{d.qos},
+	})
+	if err == nil && code != d.qos {
+		return fmt.Errorf("the server answered a subscription to %q at QoS %d with %#x", c.target.path, d.qos, code)
 	}
 	return err
 }
 
 func (d *mqttClient) login(c *conn, stored bool) error {
-	const level, cleanSession, withLogin = 4, 0x02, 0xC0
 	c.secure(c.target.host)
-	var flags byte
-	if !stored {
-		flags = cleanSession
-	}
-	fields := appendString(nil, c.name)
-	if c.target.user != "" {
-		flags |= withLogin
-		fields = appendString(appendString(fields, c.target.user), c.target.password)
-	}
-	body := append(append(appendString(nil, "MQTT"), level, flags, 0, 0), fields...) // no keep-alive
-	reply, err := c.request(packet(mqttConnect, body), isPacket(mqttConnack))
-	if err == nil && reply[len(reply)-1] != 0 {
-		return fmt.Errorf("the server refused the login with code %d", reply[len(reply)-1])
+	named := c.target.user != ""
+	code, err := requestCode(c, packets.Connack, &packets.ConnectPacket{
+		FixedHeader: packets.FixedHeader{MessageType: packets.Connect}, ProtocolName: "MQTT", ProtocolVersion: 4,
+		ClientIdentifier: c.name, CleanSession: !stored,
+		UsernameFlag: named, Username: c.target.user, PasswordFlag: named, Password: []byte(c.target.password),
+	})
+	if err == nil && code != packets.Accepted {
+		return fmt.Errorf("the server refused the login with code %d", code)
 	}
 	return err
+}
+
+// requestCode sends p, and returns the code that ends the CONNACK or SUBACK which answers it.
+func requestCode(c *conn, answer byte, p packets.ControlPacket) (byte, error) {
+	reply, err := c.request(encodePacket(p), func(frame []byte) bool { return frame[0]>>4 == answer })
+	if err != nil {
+		return 0, err
+	}
+	return reply[len(reply)-1], nil
 }
 
 func (d *mqttClient) appendMessage(b []byte, n int64, payload []byte) []byte {
@@ -88,8 +88,8 @@ func (d *mqttClient) cut(data []byte) (int, error) {
 }
 
 func (d *mqttClient) read(c *conn, frame []byte) (event, error) {
-	if kind := frame[0] & 0xF0; kind != mqttPublish {
-		return event{confirms: kind == mqttPuback}, nil
+	if kind := frame[0] >> 4; kind != packets.Publish {
+		return event{confirms: kind == packets.Puback}, nil
 	}
 	_, n := binary.Uvarint(frame[1:])
 	body := frame[1+n:]
@@ -104,13 +104,14 @@ func (d *mqttClient) read(c *conn, frame []byte) (event, error) {
 		return event{}, errBadPacket
 	}
 	if needsAck {
-		c.answers = append(c.answers, mqttPuback, 2, body[start-2], body[start-1])
+		c.answers = append(c.answers, packets.Puback<<4, 2, body[start-2], body[start-1])
 	}
 	return event{payload: body[start:]}, nil
 }
 
 func (d *mqttClient) close(ctx context.Context, c *conn) {
-	_, _ = c.Write(packet(mqttDisconnect, nil))
+	disconnect := packets.NewControlPacket(packets.Disconnect)
+	_ = disconnect.Write(c)
 	if !c.subscriber || !c.load.Durable {
 		return
 	}
@@ -119,19 +120,13 @@ func (d *mqttClient) close(ctx context.Context, c *conn) {
 	if again.dial(ctx) == nil {
 		defer again.Close()
 		if d.login(&again, false) == nil {
-			_, _ = again.Write(packet(mqttDisconnect, nil))
+			_ = disconnect.Write(&again)
 		}
 	}
 }
 
-func packet(first byte, body []byte) []byte {
-	return append(binary.AppendUvarint([]byte{first}, uint64(len(body))), body...)
-}
-
-func isPacket(first byte) func([]byte) bool {
-	return func(frame []byte) bool { return frame[0] == first }
-}
-
-func appendString(b []byte, s string) []byte {
-	return append(binary.BigEndian.AppendUint16(b, uint16(len(s))), s...)
+func encodePacket(p packets.ControlPacket) []byte {
+	var b bytes.Buffer
+	_ = p.Write(&b) // a buffer cannot fail
+	return b.Bytes()
 }

@@ -88,7 +88,7 @@ func (r *run) newStream(n int) *stream {
 	}
 	sent := func(publisher int) int64 { return s.publishers[publisher].sent.Load() }
 	for range r.load.copies() {
-		s.ledgers = append(s.ledgers, &deliveryCheck{blank: r.blank, sent: sent, seen: make([][]uint64, r.load.Publishers)})
+		s.checks = append(s.checks, &deliveryCheck{blank: r.blank, sent: sent, seen: make([][]uint64, r.load.Publishers)})
 	}
 	s.credit.Store(int64(r.load.Ahead) * r.load.copies())
 	return s
@@ -197,7 +197,7 @@ func (r *run) done(now time.Duration, sent int64) (part float64) {
 // tally counts the messages so far. What is still under way shows as lost.
 func (r *run) tally() (t Result) {
 	for _, s := range r.streams {
-		for _, l := range s.ledgers {
+		for _, l := range s.checks {
 			l.mu.Lock()
 			t.Delivered, t.Repeated = t.Delivered+l.delivered, t.Repeated+l.repeated
 			t.Reordered, t.Damaged = t.Reordered+l.reordered, t.Damaged+l.damaged
@@ -229,7 +229,7 @@ func (r *run) result() Result {
 	result.PerSecond = float64(handled) / result.Elapsed.Seconds()
 	var latencies histogram
 	for _, s := range r.streams {
-		for _, l := range s.ledgers {
+		for _, l := range s.checks {
 			latencies.merge(l.latencies)
 		}
 	}

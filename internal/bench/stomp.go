@@ -4,16 +4,17 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"strconv"
-	"strings"
+
+	"bridge/internal/stompframe"
 )
 
 // stompPrefetch is ActiveMQ's default, asked of every server in both spellings.
-const stompPrefetch = "activemq.prefetchSize:1000\nprefetch-count:1000\n"
+const stompPrefetch = "1000"
 
-var stompEscapes = strings.NewReplacer(`\`, `\\`, ":", `\c`)
-
-// A stompClient speaks STOMP 1.2. No payload of a load holds a NUL, so each NUL ends a frame.
+// A stompClient speaks STOMP 1.2, in the frames of the broker and its links. No payload of a load holds a NUL, so
+// each NUL ends a frame. A MESSAGE or a RECEIPT of the load is only skimmed; see BenchmarkReadDelivery.
 type stompClient struct {
 	confirmed bool   // sends ask for a receipt, and deliveries for an ack
 	header    []byte // of a SEND, without its receipt
@@ -22,23 +23,25 @@ type stompClient struct {
 func (d *stompClient) open(c *conn) error {
 	c.secure(c.target.host)
 	d.confirmed = c.load.Window > 0
-	connect := "CONNECT\naccept-version:1.2\nhost:/\nheart-beat:0,0\n"
-	if c.target.user != "" {
-		connect += fmt.Sprintf("login:%s\npasscode:%s\n", c.target.user, c.target.password)
-	}
-	if _, err := c.request([]byte(connect+"\n\x00"), isCommand("CONNECTED")); err != nil {
+	connect := stompframe.Encode(stompframe.Opening, stompframe.Connect,
+		"accept-version", "1.2", "host", "/", "heart-beat", "0,0", "login", c.target.user, "passcode", c.target.password)
+	if _, err := c.request(connect, isReply(stompframe.Connected, "")); err != nil {
 		return err
 	}
-	destination := "destination:/" + stompEscapes.Replace(c.target.path) + "\n"
+	destination := "/" + c.target.path
 	if !c.subscriber {
-		d.header = fmt.Appendf(nil, "SEND\n%spersistent:%t\ncontent-length:%d\n", destination, c.load.Durable, c.load.Size)
+		d.header = stompframe.AppendHeader(stompframe.Start(nil, stompframe.Send), stompframe.V12, "destination", destination)
+		d.header = stompframe.AppendHeader(d.header, stompframe.V12, "persistent", strconv.FormatBool(c.load.Durable))
+		d.header = stompframe.AppendNumber(d.header, "content-length", int64(c.load.Size))
 		return nil
 	}
-	mode := "ack:auto\n"
+	mode, prefetch := "auto", ""
 	if d.confirmed {
-		mode = "ack:client-individual\n" + stompPrefetch
+		mode, prefetch = "client-individual", stompPrefetch
 	}
-	_, err := c.request([]byte("SUBSCRIBE\nid:1\nreceipt:subscribed\n"+destination+mode+"\n\x00"), isCommand("RECEIPT"))
+	subscribe := stompframe.Encode(stompframe.V12, stompframe.Subscribe, "id", "1", "receipt", "subscribed",
+		"destination", destination, "ack", mode, "activemq.prefetchSize", prefetch, "prefetch-count", prefetch)
+	_, err := c.request(subscribe, isReply(stompframe.Receipt, "subscribed"))
 	return err
 }
 
@@ -53,17 +56,20 @@ func (d *stompClient) appendMessage(b []byte, n int64, payload []byte) []byte {
 func (d *stompClient) cut(data []byte) (int, error) { return bytes.IndexByte(data, 0) + 1, nil }
 
 func (d *stompClient) read(c *conn, frame []byte) (event, error) {
-	frame = trimHeartbeats(frame[:len(frame)-1])
+	frame = bytes.TrimLeft(frame, "\r\n") // heart-beats
 	switch {
 	case bytes.HasPrefix(frame, []byte("RECEIPT")):
 		return event{confirms: true}, nil
 	case bytes.HasPrefix(frame, []byte("ERROR")):
-		return event{}, fmt.Errorf("the server sent the error %.300q", stompHeader(frame, "\nmessage:"))
+		return event{}, fmt.Errorf("the server sent the error %.300q", decodeSTOMP(frame).Get("message"))
 	case !bytes.HasPrefix(frame, []byte("MESSAGE")):
 		return event{}, nil
 	}
+	frame = frame[:len(frame)-1]
 	if d.confirmed {
-		c.answers = append(append(append(c.answers, "ACK\nid:"...), stompHeader(frame, "\nack:")...), "\n\n\x00"...)
+		_, rest, _ := bytes.Cut(frame, []byte("\nack:"))
+		id, _, _ := bytes.Cut(rest, []byte("\n")) // still escaped
+		c.answers = append(append(append(c.answers, "ACK\nid:"...), id...), "\n\n\x00"...)
 	}
 	// Nor does a payload hold a line end, so a whole one is found without reading the headers.
 	if start := len(frame) - c.load.Size; start > 0 && frame[start-1] == '\n' {
@@ -74,25 +80,27 @@ func (d *stompClient) read(c *conn, frame []byte) (event, error) {
 
 // close waits for its receipt, which tells that the server has taken every ack.
 func (d *stompClient) close(_ context.Context, c *conn) {
-	_, _ = c.request([]byte("DISCONNECT\nreceipt:goodbye\n\n\x00"), func(frame []byte) bool {
-		return string(stompHeader(frame, "\nreceipt-id:")) == "goodbye"
-	})
+	_, _ = c.request(stompframe.Encode(stompframe.V12, stompframe.Disconnect, "receipt", "last"), isReply(stompframe.Receipt, "last"))
 }
 
-// stompHeader returns what follows prefix on its line, still escaped.
-func stompHeader(frame []byte, prefix string) []byte {
-	_, rest, _ := bytes.Cut(frame, []byte(prefix))
-	value, _, _ := bytes.Cut(rest, []byte("\n"))
-	return bytes.TrimSuffix(value, []byte("\r"))
-}
-
-func trimHeartbeats(frame []byte) []byte {
-	for len(frame) > 0 && (frame[0] == '\n' || frame[0] == '\r') {
-		frame = frame[1:]
+func isReply(command stompframe.Command, receipt string) func([]byte) bool {
+	return func(frame []byte) bool {
+		f := decodeSTOMP(bytes.Clone(frame)) // the decoder unescapes in place
+		return f.Command == command && f.Get("receipt-id") == receipt
 	}
-	return frame
 }
 
-func isCommand(command string) func([]byte) bool {
-	return func(frame []byte) bool { return bytes.HasPrefix(trimHeartbeats(frame), []byte(command)) }
+// decodeSTOMP returns as much of a frame as can be read.
+func decodeSTOMP(frame []byte) *stompframe.Frame {
+	decoder := stompframe.Decoder{Version: stompframe.V12}
+	f, _ := decoder.Read((*frameSource)(&frame))
+	return f
 }
+
+// A frameSource is a stompframe.Source with nothing more to come.
+type frameSource []byte
+
+func (s *frameSource) Buffered() []byte  { return *s }
+func (s *frameSource) Discard(n int)     { *s = (*s)[n:] }
+func (*frameSource) FillFrame(int) error { return io.ErrUnexpectedEOF }
+func (*frameSource) Keep([]byte) bool    { return false }

@@ -16,7 +16,7 @@ type stream struct {
 	run         *run
 	publishers  []*publisher
 	subscribers []*conn
-	ledgers     []*deliveryCheck // one for each copy of a message
+	checks      []*deliveryCheck // one for each copy of a message
 	credit      atomic.Int64     // in deliveries
 }
 
@@ -35,7 +35,7 @@ func (p *publisher) notify() {
 
 // spend takes the credit for up to n messages, and returns for how many.
 func (s *stream) spend(n int64) int64 {
-	copies := int64(len(s.ledgers))
+	copies := int64(len(s.checks))
 	for copies > 0 && n > 0 {
 		credit := s.credit.Load()
 		n = min(n, credit/copies)
@@ -121,7 +121,7 @@ func (s *stream) countConfirmations(p *publisher) error {
 
 // receive reads the ith subscriber's connection until that fails.
 func (s *stream) receive(i int) error {
-	c, l := s.subscribers[i], s.ledgers[i%len(s.ledgers)]
+	c, l := s.subscribers[i], s.checks[i%len(s.checks)]
 	next := make([]int64, len(s.publishers))
 	var now time.Duration
 	var fresh int64
@@ -142,7 +142,7 @@ func (s *stream) receive(i int) error {
 		if err := c.exchange(recordAll); err != nil {
 			return err
 		}
-		if s.credit.Add(fresh) >= int64(len(s.ledgers)) {
+		if s.credit.Add(fresh) >= int64(len(s.checks)) {
 			for _, p := range s.publishers {
 				p.notify()
 			}

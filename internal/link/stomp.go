@@ -44,7 +44,7 @@ func loginSTOMP(c *connection, l login) error {
 		}
 	}
 	beat := strconv.FormatInt(l.KeepAlive.Milliseconds(), 10)
-	connect := s.encode(stompframe.Connect,
+	connect := stompframe.Encode(s.version, stompframe.Connect,
 		"accept-version", "1.1,1.2", "host", cmp.Or(strings.TrimPrefix(l.endpoint.url.Path, "/"), "/"), "heart-beat", beat+","+beat,
 		"client-id", l.clientID, "login", l.endpoint.username, "passcode", l.endpoint.password)
 	if err := l.exchange(c, connect, "not speak STOMP on this port"); err != nil {
@@ -131,7 +131,7 @@ func (s *stomp) messageFrame(f *stompframe.Frame) (in frame) {
 	if s.version == stompframe.V11 {
 		names = []string{"message-id", f.Get("message-id"), "subscription", f.Get("subscription")}
 	}
-	in.ack, in.nack = s.encode(stompframe.Ack, names...), s.encode(stompframe.Nack, append(names, "requeue", "false")...)
+	in.ack, in.nack = stompframe.Encode(s.version, stompframe.Ack, names...), stompframe.Encode(s.version, stompframe.Nack, append(names, "requeue", "false")...)
 	return in
 }
 
@@ -199,7 +199,7 @@ func (s *stomp) subscribe(id uint16, sub subscription) ([]byte, error) {
 	if s.bridge && !sub.from.Queue { // ActiveMQ ties it to one connection, which a link outlives
 		headers = append(headers, "activemq.noLocal", "true")
 	}
-	return s.encode(stompframe.Subscribe, headers...), nil
+	return stompframe.Encode(s.version, stompframe.Subscribe, headers...), nil
 }
 
 func (s *stomp) unsubscribe(id uint16, from core.Address) []byte {
@@ -207,7 +207,7 @@ func (s *stomp) unsubscribe(id uint16, from core.Address) []byte {
 	if durableOverSTOMP(from) {
 		headers = append(headers, s.durable(from)...)
 	}
-	return s.encode(stompframe.Unsubscribe, headers...)
+	return stompframe.Encode(s.version, stompframe.Unsubscribe, headers...)
 }
 
 // durableOverSTOMP reports whether a subscription outlives its connection. A queue keeps
@@ -226,16 +226,5 @@ func (s *stomp) subscriptionName(from core.Address) string {
 func (s *stomp) ping() []byte { return []byte{'\n'} }
 
 func (s *stomp) disconnect() []byte {
-	return s.encode(stompframe.Disconnect, "receipt", disconnectReceipt)
-}
-
-// encode returns a frame with no body. Headers are pairs of name and value; those with no value are left out.
-func (s *stomp) encode(command stompframe.Command, headers ...string) []byte {
-	b := stompframe.Start(nil, command)
-	for ; len(headers) > 0; headers = headers[2:] {
-		if headers[1] != "" {
-			b = stompframe.AppendHeader(b, s.version, headers[0], headers[1])
-		}
-	}
-	return stompframe.Finish(b, nil)
+	return stompframe.Encode(s.version, stompframe.Disconnect, "receipt", disconnectReceipt)
 }

@@ -11,6 +11,17 @@ func Start(b []byte, c Command) []byte { return append(append(b, commands[c]...)
 // Finish appends the blank line, the body and End.
 func Finish(b, body []byte) []byte { return append(append(append(b, '\n'), body...), End...) }
 
+// Encode returns a frame with no body. Headers are pairs of name and value; those with no value are left out.
+func Encode(v Version, c Command, headers ...string) []byte {
+	b := Start(nil, c)
+	for ; len(headers) > 0; headers = headers[2:] {
+		if headers[1] != "" {
+			b = AppendHeader(b, v, headers[0], headers[1])
+		}
+	}
+	return Finish(b, nil)
+}
+
 // AppendNumber appends a header whose name needs no escape.
 func AppendNumber(b []byte, name string, n int64) []byte {
 	return append(strconv.AppendInt(append(append(b, name...), ':'), n, 10), '\n')
