@@ -13,15 +13,14 @@ import (
 	"golang.org/x/net/nettest"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-// dial returns a session, and a function that opens both ends of a connection in it.
-func dial(t *testing.T) (*Session, func() (standby, owner *Conn)) {
+func connect(t testing.TB) *nats.Conn {
 	t.Helper()
 	ns, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true})
 	must(t, err)
@@ -30,7 +29,13 @@ func dial(t *testing.T) (*Session, func() (standby, owner *Conn)) {
 	nc, err := nats.Connect("", nats.InProcessServer(ns))
 	must(t, err)
 	t.Cleanup(nc.Close)
+	return nc
+}
 
+// dial returns a session, and a function that opens both ends of a connection in it.
+func dial(t testing.TB) (*Session, func() (standby, owner *Conn)) {
+	t.Helper()
+	nc := connect(t)
 	accepted := make(chan *Conn, 1)
 	l, err := Listen(nc, "relay", func(c *Conn, _ []byte) { c.Accept(); accepted <- c })
 	must(t, err)
