@@ -107,7 +107,7 @@ func TestSubscriptionOutlivesItsQueueAndAKick(t *testing.T) {
 	b.Core().Queue("jobs").Delete()
 	check(t, b.Publish(t.Context(), job("a")))
 	receive(t, bodies, "a")
-	_, err := b.Core().Kick(t.Context(), b.Core().Clients()[0].ID)
+	_, err := b.Core().Operator().Kick(t.Context(), b.Core().Operator().Clients()[0].ID)
 	check(t, err)
 	check(t, b.Publish(t.Context(), job("b")))
 	receive(t, bodies, "b")

@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/netip"
-	"strings"
 )
 
 // Credentials are what a client shows to log in, and where it does so.
@@ -39,9 +38,4 @@ func (b *Broker) Authorize(user Identity, action Action, on Address) error {
 func (b *Broker) MayTakeOver(user, owner Identity) bool {
 	permissions := b.rules.Load().Permissions
 	return user.Name == owner.Name || permissions == nil || permissions.Gone(owner)
-}
-
-// partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.
-func partitionLocal(topic string) bool {
-	return TopicAddress(topic).BrokerOnly() && !strings.HasPrefix(topic, eventPrefix)
 }

@@ -24,8 +24,8 @@ type Options struct {
 	Log           *slog.Logger
 	PurgeOnStart  bool // empty every queue, retained slot and history, and keep the subscriptions
 
-	// In a cluster, the broker is for one Partition of so many Partitions. It needs
-	// a Trunk to each of the others, and takes no client until it has Joined them.
+	// In a cluster, the broker is for one Partition of so many Partitions. Its Member
+	// needs a connection to each of the others, and it takes no client until that has Joined them.
 	Partition, Partitions int
 
 	// Owned, if set, says why this node may no longer speak for the store. It is asked
@@ -33,7 +33,7 @@ type Options struct {
 	Owned func() error
 
 	// UserStored, if set, is told of each user in the store, and then of each
-	// change by Broker.StoreUser. A nil record removes the user. It must not call the broker.
+	// change by Operator.StoreUser. A nil record removes the user. It must not call the broker.
 	UserStored func(name string, record []byte)
 }
 
@@ -47,8 +47,10 @@ type Broker struct {
 	userStored    func(name string, record []byte)
 	store, temp   *volume
 
-	partition, partitions int
-	cluster               *cluster // nil if there are no others
+	placement
+	topology topology
+	operator Operator
+	cluster  *cluster // nil on a single node
 
 	ids      atomic.Uint64 // of messages, queues and clients alike
 	memory   memory
@@ -87,9 +89,9 @@ func Open(o Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.Partitions = max(o.Partitions, 1)
-	if o.Partitions > maxPartitions || o.Partition < 0 || o.Partition >= o.Partitions {
-		return nil, fmt.Errorf("%w partition %d of %d; there may be %d", ErrInvalid, o.Partition, o.Partitions, maxPartitions)
+	place, err := newPlacement(o.Partition, o.Partitions)
+	if err != nil {
+		return nil, err
 	}
 	store, err := o.Store.Open(o.Partition)
 	if err != nil {
@@ -101,7 +103,7 @@ func Open(o Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		partition: o.Partition, partitions: o.Partitions, losses: newLosses(),
+		placement: place, losses: newLosses(),
 		queues: make(map[string]*Queue), logs: make(map[string]*Queue), tables: make(map[string]*Table),
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
@@ -113,24 +115,24 @@ func Open(o Options) (*Broker, error) {
 		b.userStored = func(string, []byte) {}
 	}
 	b.tasks.init()
-	if b.partitions > 1 {
+	b.topology, b.operator = singleNode{b}, localOperator{b}
+	if place.partitions > 1 {
 		b.cluster = newCluster(b)
+		b.topology, b.operator = b.cluster, clusterOperator{localOperator{b}, b.cluster}
 	}
 	b.rules.Store(rules)
 	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	if b.cluster == nil {
-		b.begin()
-	}
+	b.topology.start()
 	if err := b.Sync(context.Background()); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
 }
 
-// begin applies the rules to what was recovered. In a cluster, their dead letters must be able to find their way first.
+// begin applies the rules to what was recovered.
 func (b *Broker) begin() {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
@@ -176,9 +178,7 @@ func (b *Broker) checkOwned() error {
 // Their unacked deliveries do not count as failures.
 func (b *Broker) Stop() {
 	b.stopping.Store(true)
-	if b.cluster != nil {
-		b.cluster.resume(anyPause) // clients and purges may be waiting for its end
-	}
+	b.topology.stop()
 	for _, c := range b.connected() {
 		c.Evict(ErrStopping)
 	}
@@ -190,9 +190,7 @@ func (b *Broker) Close() error {
 	if !b.tasks.stop() {
 		return nil
 	}
-	if b.cluster != nil {
-		b.cluster.close()
-	}
+	b.topology.close()
 	b.noteAllIdle()
 	b.dropLog.report()
 	b.logTransient()
@@ -200,49 +198,4 @@ func (b *Broker) Close() error {
 		return fmt.Errorf("closing the store: %w", err)
 	}
 	return b.Err()
-}
-
-// spawn runs work in the background, once recovery is over and unless the broker has closed.
-func (b *Broker) spawn(work func(context.Context)) { b.tasks.run(work) }
-
-// tasks owns the broker's background goroutines.
-type tasks struct {
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	started chan struct{}
-
-	mu      sync.Mutex // keeps run from adding to a group that stop is waiting for
-	running sync.WaitGroup
-}
-
-func (t *tasks) init() {
-	t.ctx, t.cancel = context.WithCancelCause(context.Background())
-	t.started = make(chan struct{})
-}
-
-func (t *tasks) start() { close(t.started) }
-
-func (t *tasks) run(work func(context.Context)) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ctx.Err() != nil {
-		return
-	}
-	t.running.Go(func() {
-		select {
-		case <-t.started:
-			work(t.ctx)
-		case <-t.ctx.Done():
-		}
-	})
-}
-
-// stop ends the tasks and reports whether it was the first to do so.
-func (t *tasks) stop() bool {
-	t.mu.Lock()
-	first := t.ctx.Err() == nil
-	t.cancel(ErrStopping)
-	t.mu.Unlock()
-	t.running.Wait()
-	return first
 }

@@ -1,14 +1,10 @@
 package core
 
 import (
-	"cmp"
-	"context"
-	"errors"
 	"iter"
 	"slices"
 
 	"bridge/core/internal/entrylist"
-	"bridge/internal/binenc"
 )
 
 // Messages are loaded in runs of this many, or this large.
@@ -16,76 +12,6 @@ const (
 	loadEntries = 256
 	loadBytes   = 128 << 10
 )
-
-// pageBytes is about the most that another partition is sent in one answer.
-const pageBytes = 256 << 10
-
-// Browse returns a queue's ready and delayed messages with ids above after, in order of id. It takes nothing.
-// It yields ErrNotFound if there is no such queue, and goes on after a message that cannot be read.
-func (b *Broker) Browse(ctx context.Context, queue string, after uint64) iter.Seq2[*Message, error] {
-	if q := b.Queue(queue); q != nil {
-		return q.browse(after)
-	}
-	return func(yield func(*Message, error) bool) {
-		for request, more := (pageRequest{Queue: queue, After: after}), true; more; {
-			p, err := browsing.askWithRetry(ctx, b, b.home(queue), request)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if p.Damage != "" && !yield(nil, errors.New(p.Damage)) ||
-				slices.ContainsFunc(p.messages(), func(m *Message) bool { return !yield(m, nil) }) {
-				return
-			}
-			request.After, request.Last, more = p.After, p.Last, p.More
-		}
-	}
-}
-
-type pageRequest struct {
-	Queue       string
-	After, Last uint64 // the first request leaves Last to the answer
-}
-
-// A page is some messages for another partition.
-type page struct {
-	Messages    []byte
-	Damage      string
-	After, Last uint64
-	More        bool
-}
-
-func (p page) messages() (all []*Message) {
-	for r := binenc.NewReader(p.Messages); r.More(); {
-		if m := readPublished(r); r.Err() == nil {
-			all = append(all, m)
-		}
-	}
-	return all
-}
-
-func (b *Broker) browsePage(_ caller, request pageRequest) (page, error) {
-	q, err := b.existing(request.Queue)
-	if err != nil {
-		return page{}, err
-	}
-	p := page{Last: cmp.Or(request.Last, b.ids.Load())}
-	var w binenc.Writer
-	for m, err := range q.browse(request.After) {
-		if err != nil {
-			p.Damage = err.Error()
-			continue
-		}
-		p.More = len(w.B) >= pageBytes
-		if p.More || m.ID > p.Last {
-			break
-		}
-		writePublished(&w, m)
-		p.After = m.ID
-	}
-	p.Messages = w.B
-	return p, nil
-}
 
 func (q *Queue) browse(after uint64) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {

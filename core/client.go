@@ -15,7 +15,6 @@ import (
 	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
-	"bridge/internal/binenc"
 )
 
 // ClientInfo says who is at the other end of a connection.
@@ -51,17 +50,16 @@ type Client struct {
 	cancel  context.CancelCauseFunc
 	evicted atomic.Bool
 	quota   atomic.Pointer[quota] // nil unless its user has limits
-	proxy   *proxy                // set if it stands for a consumer in another partition
+	cluster clientCluster
 
 	seq                     atomic.Uint64 // covers all that its next confirmation promises
 	parked                  atomic.Bool   // publishes must queue behind parked ones
 	blocked                 atomic.Bool   // a limit holds those back, rather than their way to other partitions
 	received, sent, dropped atomic.Int64
 	refused                 atomic.Int64
-	unsynced                atomic.Uint32 // in a cluster, the partitionSet of its last persistent publishes, until they are known to be synced
-	listening               int64         // subscriptions with no backlog; topicIndex.mu guards it
-	abandoning              bool          // the parking goroutine's: nothing more that is parked may take effect
-	pinSeq                  journal.Seq   // the writer's: what must be synced before its next write
+	listening               int64       // subscriptions with no backlog; topicIndex.mu guards it
+	abandoning              bool        // the parking goroutine's: nothing more that is parked may take effect
+	pinSeq                  journal.Seq // the writer's: what must be synced before its next write
 
 	workMu    sync.Mutex
 	work      *work        // nil after Flush
@@ -69,14 +67,12 @@ type Client struct {
 	permitted *destination // the last one that it was allowed to publish to
 	ended     error        // what a Done has ended the connection with during Submit
 
-	mu           sync.Mutex // never held while writing to the socket
-	sendQueue    sendQueue
-	parking      *parking
-	consumers    map[*Consumer]struct{}
-	temporary    []*Queue
-	pendingSyncs []pendingSync
-	syncsNoted   uint64 // how often it has got into pending sync
-	closing      bool
+	mu        sync.Mutex // never held while writing to the socket
+	sendQueue sendQueue
+	parking   *parking
+	consumers map[*Consumer]struct{}
+	temporary []*Queue
+	closing   bool
 }
 
 // Connect registers a connection. Its frames are gathered and written to w by a
@@ -89,7 +85,7 @@ type Client struct {
 func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error)) (*Client, error) {
 	c := &Client{broker: b, id: b.nextID(), info: info, since: time.Now(), w: w, evict: evict}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	watchers, err := b.addClient(c, b.connectionsElsewhere(info))
+	watchers, err := b.addClient(c, b.topology.connections(info))
 	if err != nil {
 		c.cancel(err)
 		return nil, err
@@ -101,31 +97,8 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 	for _, watch := range watchers {
 		watch(info)
 	}
-	if b.partition != primary && !info.Hidden {
-		b.cluster.tellArrival(info)
-	}
+	b.topology.arrived(info)
 	return c, nil
-}
-
-// tellArrival reaches partition 0 before anything that the client publishes.
-func (cl *cluster) tellArrival(info ClientInfo) {
-	if conn := cl.current(primary); conn != nil {
-		conn.send(frameArrival, 0, func(w *binenc.Writer) {
-			for _, text := range [...]string{info.Protocol, info.Name, info.Identity.Name, info.Remote} {
-				w.Text(text)
-			}
-		})
-	}
-}
-
-func (conn *peerConn) onArrival(r *binenc.Reader) {
-	b, info := conn.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()}
-	b.clientsMu.Lock()
-	watchers := slices.Collect(maps.Values(b.watchers))
-	b.clientsMu.Unlock()
-	for _, watch := range watchers {
-		watch(info)
-	}
 }
 
 func (b *Broker) addClient(c *Client, elsewhere int64) (watchers []func(ClientInfo), err error) {
@@ -184,22 +157,6 @@ func (b *Broker) connected() []*Client {
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	return slices.Collect(maps.Values(b.clients))
-}
-
-// Kick evicts the client with that id, in any partition, and reports whether there is one.
-func (b *Broker) Kick(ctx context.Context, id uint64) (bool, error) {
-	return kicking.ask(ctx, b, int(id%uint64(b.partitions)), id)
-}
-
-func (b *Broker) kickHere(_ caller, id uint64) (bool, error) {
-	b.clientsMu.Lock()
-	c := b.clients[id]
-	b.clientsMu.Unlock()
-	if c == nil || c.info.Hidden {
-		return false, nil
-	}
-	c.Evict(ErrKicked)
-	return true, nil
 }
 
 func (c *Client) authorize(action Action, on Address) error {
@@ -316,4 +273,11 @@ func (c *Client) logClose(reason error) {
 	}
 	c.broker.log.Log(context.Background(), level, "client disconnected",
 		"protocol", c.info.Protocol, "client", c.info.Name, "user", c.info.Identity.Name, "remote", c.info.Remote, "reason", why)
+}
+
+// ownClient returns a client that nobody sees, and that outlasts Stop.
+func (b *Broker) ownClient(ctx context.Context, w io.Writer) *Client {
+	c := &Client{broker: b, id: b.nextID(), info: ClientInfo{Name: "broker", Trusted: true, Hidden: true}, w: w, traffic: new(traffic)}
+	c.ctx, c.cancel = context.WithCancelCause(ctx)
+	return c
 }

@@ -60,7 +60,7 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 }
 
 func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx, settlements []proxySettlement) {
-	tx = &Tx{placed: true}
+	tx = &Tx{cluster: txCluster{placed: true}}
 	for range r.Count() {
 		s := send{message: readMessage(r), into: r.Text()}
 		r.Flags(&s.target.source, &s.target.delayed)

@@ -11,6 +11,7 @@ import (
 
 	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
+	"bridge/core/internal/rpc"
 	"bridge/core/internal/wakeup"
 	"bridge/internal/binenc"
 )
@@ -74,7 +75,7 @@ func (c *Client) commitAcross(txs []*Tx, mode admissionMode, patient bool, later
 		return 0, x.refusal()
 	}
 	if x.journals != 0 && mode != forced {
-		c.unsynced.Store(uint32(x.journals))
+		c.cluster.unsynced.Store(uint32(x.journals))
 	}
 	if applied != nil && patient {
 		if err := x.await(applied); err != nil {
@@ -93,7 +94,7 @@ func (x *twoPhaseCommit) await(applied <-chan struct{}) error {
 			return nil
 		case <-time.After(recheck):
 		}
-		lost := slices.ContainsFunc(x.conns, func(conn *peerConn) bool { return conn.ctx.Err() != nil })
+		lost := slices.ContainsFunc(x.conns, func(conn *peerConn) bool { return conn.Ended() })
 		if lost {
 			c.noteParkedBlocked()
 		}
@@ -164,7 +165,7 @@ func (x *twoPhaseCommit) firstFor(conn *peerConn) int {
 
 func (x *twoPhaseCommit) prepare() {
 	x.conns = slices.DeleteFunc(x.conns, func(conn *peerConn) bool { return x.firstFor(conn) < 0 })
-	calls := make([]call, len(x.conns))
+	calls := make([]rpc.Call, len(x.conns))
 	for i, conn := range x.conns {
 		var parts binenc.Writer // filled beforehand, so that the connection is not locked meanwhile
 		parts.Uint(x.id)
@@ -176,7 +177,7 @@ func (x *twoPhaseCommit) prepare() {
 				writeTx(&parts, part)
 			}
 		}
-		calls[i] = conn.call(framePrepare, func(w *binenc.Writer) { w.B = append(w.B, parts.B...) })
+		calls[i] = conn.Call(framePrepare, func(w *binenc.Writer) { w.B = append(w.B, parts.B...) })
 	}
 	for index, s := range x.splits {
 		if part := s.parts[x.cluster.broker.partition]; part != nil && index < x.accepted {
@@ -185,7 +186,7 @@ func (x *twoPhaseCommit) prepare() {
 	}
 	received := x.local.received()
 	for i, conn := range x.conns {
-		r, err := calls[i].await()
+		r, err := calls[i].Await()
 		if err != nil {
 			x.stopAt(x.firstFor(conn), blocked{refusal: refusalOf(err)}, nil) // nothing is decided, so it can wait for the next owner
 			continue
@@ -224,7 +225,7 @@ func (x *twoPhaseCommit) commitToOutboxes() <-chan struct{} {
 	}
 	for _, conn := range x.conns {
 		// Its successor may have said already that nothing more was decided.
-		if conn.ctx.Err() != nil {
+		if conn.Ended() {
 			x.stopAt(x.firstFor(conn), blocked{refusal: conn.lost()}, nil)
 		}
 	}
@@ -241,17 +242,17 @@ func (x *twoPhaseCommit) conclude(ctx context.Context) (failure error) {
 	// Last, or a delivery that comes back here could do so before it is free where it came from.
 	defer x.local.release()
 	waits := x.accepted == 0 && x.waitsForApply && errors.Is(x.obstacle, ErrBlocked)
-	calls := make([]call, len(x.conns))
+	calls := make([]rpc.Call, len(x.conns))
 	for i, conn := range x.conns {
 		c := conclusion{commitID: x.id, accepted: x.accepted, awaitRoom: waits && conn == x.blocker}
-		calls[i] = conn.call(frameConclude, c.write)
+		calls[i] = conn.Call(frameConclude, c.write)
 	}
 	if waits && x.blocker != nil {
 		x.releaseRoom()
 	}
 	b.finishAndPace(ctx, x.later)
 	for i, conn := range x.conns {
-		switch r, err := calls[i].await(); {
+		switch r, err := calls[i].Await(); {
 		case x.byOutbox || x.firstFor(conn) >= x.accepted:
 		case err != nil:
 			failure = cmp.Or(failure, err)
@@ -303,14 +304,15 @@ func (b *Broker) delegate(ctx context.Context, tx *Tx) error {
 	}
 	var w binenc.Writer
 	writeTx(&w, tx)
-	_, err := delegating.ask(ctx, b, b.home(tx.removals[0].from), w.B)
+	_, err := commitMove.ask(ctx, b.cluster, b.home(tx.removals[0].from), w.B)
 	return err
 }
 
-func (b *Broker) commitHere(from caller, encoded []byte) (nothing, error) {
+func (cl *cluster) commitHere(from caller, encoded []byte) (nothing, error) {
+	b := cl.broker
 	r := binenc.NewReader(encoded)
 	tx, _ := readTx(r, message.Read)
-	tx.placed, tx.mode = false, moving
+	tx.cluster.placed, tx.mode = false, moving
 	if r.Err() != nil {
 		return nothing{}, r.Err()
 	}

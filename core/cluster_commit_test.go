@@ -387,12 +387,12 @@ func TestPeerConnRefusesAPartitionOfAnotherCluster(t *testing.T) {
 		stranger.start()
 		defer stranger.stop()
 		near, far := net.Pipe()
-		c.running.Go(func() { _ = stranger.ServePeer(0, far) })
-		if err := c.rigs[0].ServePeer(1, near); err == nil || stranger.Err() != nil {
+		c.running.Go(func() { _ = stranger.Member().ServePeer(0, far) })
+		if err := c.rigs[0].Member().ServePeer(1, near); err == nil || stranger.Err() != nil {
 			t.Fatalf("got %v", err)
 		}
 		select {
-		case <-stranger.Joined():
+		case <-stranger.Member().Joined():
 			t.Fatal("the stranger has joined")
 		default:
 		}

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -9,18 +8,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/rpc"
 	"bridge/internal/binenc"
 )
 
-// The kinds of frame, and what their number is. Nodes of two releases meet in an upgrade: only append.
+// The kinds of frame, and what their number is. Nodes of two releases may meet, and the hello tells them apart: it stays first.
 const (
 	frameHello byte = iota + 1
 	frameFlushed
 	frameReady
 	frameInterest
+	frameArrival
 
-	frameReply    // a call; the payload starts with an error
-	frameAsk      // a call
 	framePrepare  // a call
 	frameConclude // a call
 	frameSync     // a call
@@ -32,25 +31,16 @@ const (
 	frameDelivery // a proxy
 	frameReport   // a proxy
 	frameEvicted  // a proxy
-
-	frameArrival
 )
 
-// A peerConn is one connection between two partitions. Frames take effect in the
-// order in which they were sent, except for calls that may wait, which each get a goroutine.
-// All that is sent is bounded by somebody's credit, so sending never blocks.
+// A peerConn is one connection to another partition. Frames take effect in the order in which
+// they were sent, except for calls that may wait. All that is sent is bounded by somebody's credit.
 type peerConn struct {
+	*rpc.Conn
 	broker  *Broker
 	cluster *cluster
 	peer    *peer
-	stream  io.ReadWriteCloser
-	in      *bufio.Reader
-	ctx     context.Context
-	end     context.CancelCauseFunc
-	up      atomic.Bool
-	tasks   sync.WaitGroup
-	busy    atomic.Int32  // calls that are being answered
-	wanted  chan struct{} // asks the writer to write
+	up      atomic.Bool // it takes requests
 
 	statsAtConnect Stats
 
@@ -62,68 +52,53 @@ type peerConn struct {
 	filled []*Queue // remote queues that have yet to offer what has come
 	client *Client  // sends the outbox, and the receipts for the peer's
 
-	mu           sync.Mutex // taken last of all locks
-	out          binenc.Writer
-	counted      int64 // of out, in the memory in use
-	writing      bool
-	calls        map[uint64]chan *binenc.Reader
-	numbers      uint64
+	mu           sync.Mutex
 	remoteQueues map[uint64]*remoteQueue
 	proxies      map[uint64]*proxy
 	sentRecords  map[uint64]*Delivery // that are on their way
 }
 
 func newPeerConn(cl *cluster, p *peer, stream io.ReadWriteCloser) *peerConn {
-	conn := &peerConn{
-		broker: cl.broker, cluster: cl, peer: p, stream: stream, in: bufio.NewReaderSize(stream, writeBytes), wanted: make(chan struct{}, 1),
-		calls: make(map[uint64]chan *binenc.Reader), remoteQueues: make(map[uint64]*remoteQueue), proxies: make(map[uint64]*proxy),
-		sentRecords: make(map[uint64]*Delivery), syncWanted: make(chan struct{}, 1),
+	b := cl.broker
+	return &peerConn{
+		Conn: rpc.New(rpc.Options{
+			Stream: stream, Memory: &b.memory.Memory, MayWrite: b.checkOwned, Lost: unreachableError(p.number),
+			WriteError: writeError, ReadError: readError,
+		}),
+		broker: b, cluster: cl, peer: p, statsAtConnect: b.localStats(), syncWanted: make(chan struct{}, 1),
+		remoteQueues: make(map[uint64]*remoteQueue), proxies: make(map[uint64]*proxy), sentRecords: make(map[uint64]*Delivery),
 	}
-	conn.statsAtConnect = cl.broker.localStats()
-	conn.ctx, conn.end = context.WithCancelCause(context.Background())
-	return conn
 }
 
 func (conn *peerConn) lost() error { return unreachableError(conn.peer.number) }
 
 // run returns why the connection has ended, once nothing of it is left.
 func (conn *peerConn) run() error {
-	conn.tasks.Go(conn.write)
-	conn.tasks.Go(func() {
-		<-conn.ctx.Done()
-		_ = conn.stream.Close() // which ends the reader and the writer
-	})
+	conn.Start()
 	err := conn.greet()
 	if err == nil {
 		err = conn.serve()
 	}
-	conn.end(err)
+	conn.End(err)
 	conn.broker.topics.dismiss(conn)
 	conn.endRemoteQueues()
 	conn.endProxies()
-	conn.tasks.Wait()
-	conn.peer.dropPrepared(true)
-	conn.mu.Lock()
-	conn.broker.memory.Free(conn.counted) // nothing is added once the connection has ended
-	conn.mu.Unlock()
-	return context.Cause(conn.ctx)
+	defer conn.peer.dropPrepared(true)
+	return conn.Wait()
 }
 
 func (conn *peerConn) serve() error {
-	conn.client = conn.broker.ownClient(conn.ctx, conn)
+	conn.client = conn.broker.ownClient(conn.Context(), conn)
 	defer conn.client.Close(nil)
 	defer conn.runDeferred()
 	defer conn.cluster.resume(anyPause) // whoever would end it may be gone
 	if _, err := conn.client.join(conn.peer.outbox, ConsumerOptions{Encoder: outboxSender{conn}, AckAll: true}, nil); err != nil {
 		return err
 	}
-	conn.tasks.Go(conn.flush)
-	conn.tasks.Go(conn.syncPeriodically)
-	for {
-		if !binenc.Arrived(conn.in) {
-			conn.runDeferred()
-		}
-		f, err := binenc.ReadFrame(conn.in)
+	conn.Go(conn.flush)
+	conn.Go(conn.syncPeriodically)
+	for runDeferred := conn.runDeferred; ; {
+		f, err := conn.Read(runDeferred)
 		if err == nil {
 			err = conn.handle(f)
 		}
@@ -131,13 +106,6 @@ func (conn *peerConn) serve() error {
 			return err
 		}
 	}
-}
-
-// ownClient returns a client that nobody sees, and that outlasts Stop.
-func (b *Broker) ownClient(ctx context.Context, w io.Writer) *Client {
-	c := &Client{broker: b, id: b.nextID(), info: ClientInfo{Name: "peer", Trusted: true, Hidden: true}, w: w, traffic: new(traffic)}
-	c.ctx, c.cancel = context.WithCancelCause(ctx)
-	return c
 }
 
 // runDeferred does what the reader has gathered since it last had to wait.
@@ -153,7 +121,12 @@ func (conn *peerConn) runDeferred() {
 	conn.client.Flush()
 }
 
-func (conn *peerConn) handle(f binenc.Frame) (err error) {
+func (conn *peerConn) handle(f rpc.Frame) (err error) {
+	if f.IsProcedure() {
+		conn.broker.runDeferred(&conn.later) // earlier acks take effect first
+		conn.cluster.procedures.Serve(conn.Conn, f, caller{conn.Context(), conn.peer.number, conn})
+		return nil
+	}
 	r := binenc.NewReader(f.Payload)
 	switch f.Kind {
 	case frameFlushed:
@@ -162,16 +135,12 @@ func (conn *peerConn) handle(f binenc.Frame) (err error) {
 		conn.onReady()
 	case frameInterest:
 		conn.broker.topics.learn(conn.peer, r, false)
-	case frameReply:
-		conn.onReply(f.Number, binenc.NewReader(f.Payload))
-	case frameAsk:
-		conn.answerAside(f, conn.onAsk)
 	case framePrepare:
-		conn.answerAside(f, conn.onPrepare)
+		conn.answer(f, conn.onPrepare)
 	case frameConclude:
-		conn.answerAside(f, conn.onConclude)
+		conn.answer(f, conn.onConclude)
 	case frameSync:
-		conn.answerAside(f, conn.onSync)
+		conn.answer(f, conn.onSync)
 	case frameRecall:
 		conn.onRecall(f.Number, r)
 	case frameOutboxRecord:
@@ -195,77 +164,17 @@ func (conn *peerConn) handle(f binenc.Frame) (err error) {
 	return r.Err()
 }
 
-// send queues a frame. fill may take no lock.
-func (conn *peerConn) send(kind byte, number uint64, fill func(*binenc.Writer)) {
-	conn.mu.Lock()
-	defer conn.mu.Unlock()
-	if conn.ctx.Err() == nil {
-		conn.out.Frame(kind, number, fill)
-		conn.wakeLocked()
-	}
-}
-
-// Write queues whole frames, for the writers of the connection's clients.
-func (conn *peerConn) Write(frames []byte) (int, error) {
-	conn.mu.Lock()
-	defer conn.mu.Unlock()
-	if conn.ctx.Err() != nil {
-		return 0, conn.lost()
-	}
-	conn.out.B = append(conn.out.B, frames...)
-	conn.wakeLocked()
-	return len(frames), nil
-}
-
-// wakeLocked follows each addition to t.out. t.mu is held.
-func (conn *peerConn) wakeLocked() {
-	if grown := int64(len(conn.out.B)) - conn.counted; grown >= countStep {
-		conn.counted += grown
-		conn.broker.memory.Add(grown)
-	}
-	select {
-	case conn.wanted <- struct{}{}:
-	default:
-	}
-}
-
-func (conn *peerConn) write() {
-	var frames []byte
-	for {
-		conn.mu.Lock()
-		frames, conn.out.B = conn.out.B, frames[:0]
-		counted := conn.counted
-		conn.writing, conn.counted = len(frames) > 0, 0
-		conn.mu.Unlock()
-		if len(frames) == 0 {
-			select {
-			case <-conn.wanted:
-				continue
-			case <-conn.ctx.Done():
-				return
-			}
-		}
-		err := conn.broker.checkOwned()
-		if err == nil {
-			_, err = conn.stream.Write(frames)
-		}
-		conn.broker.memory.Free(counted)
-		if err != nil {
-			conn.end(err)
-			return
-		}
-		if cap(frames) > 8*writeBytes {
-			frames = nil
-		}
-	}
+func (conn *peerConn) answer(f rpc.Frame, answer func(*binenc.Reader, *binenc.Writer) error) {
+	conn.broker.runDeferred(&conn.later) // earlier acks make room first
+	conn.Answer(f, answer)
 }
 
 // awaitQuiet returns once the connection owes the peer nothing and its consumers' last acks are in, or it has ended.
 func (conn *peerConn) awaitQuiet(ctx context.Context) {
-	for ctx.Err() == nil && conn.ctx.Err() == nil {
-		idle := conn.busy.Load() == 0 && !conn.peer.hasPrepared()
+	for ctx.Err() == nil && !conn.Ended() {
+		idle := conn.Idle() && !conn.peer.hasPrepared()
 		conn.mu.Lock()
-		idle = idle && !conn.writing && len(conn.out.B)+len(conn.sentRecords)+len(conn.proxies) == 0
+		idle = idle && len(conn.sentRecords)+len(conn.proxies) == 0
 		conn.mu.Unlock()
 		if idle {
 			return

@@ -25,7 +25,7 @@ func (c *Client) mustForward(tx *Tx) bool {
 // noteCommittedHere remembers that the client's last persistent publishes are in this partition alone.
 func (c *Client) noteCommittedHere(tx *Tx) {
 	if c.forwards() && len(tx.sends) > 0 && tx.lasts() {
-		c.unsynced.Store(uint32(only(c.broker.partition)))
+		c.cluster.unsynced.Store(uint32(only(c.broker.partition)))
 	}
 }
 

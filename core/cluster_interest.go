@@ -2,11 +2,13 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"bridge/core/internal/topictree"
 	"bridge/internal/binenc"
 )
 
@@ -36,26 +38,25 @@ func interestOf(subs []*subscription) interestLevel {
 	return passiveInterest
 }
 
-// updateFilterLocked replaces a filter's subscriptions, and tells the other partitions if that matters to them.
-func (x *topicIndex) updateFilterLocked(filter string, change func([]*subscription) []*subscription) {
-	subs, _ := x.filters.Get(filter)
-	var before interestLevel
-	if len(x.conns) > 0 {
-		before = interestOf(subs)
-	}
-	subs = change(subs)
-	if len(subs) == 0 {
-		x.filters.Remove(filter)
-	} else {
-		x.filters.Put(filter, subs)
-	}
-	x.invalidate()
+// indexCluster is the cluster's part of the topicIndex, whose lock guards it.
+type indexCluster struct {
+	interests topictree.Tree[interest] // of the other partitions
+	conns     []*peerConn              // to those that are told of changes
+}
+
+// levelLocked returns the interest that a filter's subscriptions amount to, if anybody is told of it.
+func (x *indexCluster) levelLocked(subs []*subscription) interestLevel {
 	if len(x.conns) == 0 {
-		return
+		return noInterest
 	}
-	if now := interestOf(subs); now != before {
+	return interestOf(subs)
+}
+
+// changedLocked tells the other partitions of a filter's new subscriptions, if that matters to them.
+func (x *indexCluster) changedLocked(filter string, before interestLevel, subs []*subscription) {
+	if now := x.levelLocked(subs); now != before {
 		for _, conn := range x.conns {
-			conn.send(frameInterest, 0, func(w *binenc.Writer) { writeInterest(w, filter, now) })
+			conn.Send(frameInterest, 0, func(w *binenc.Writer) { writeInterest(w, filter, now) })
 		}
 	}
 }
@@ -69,8 +70,8 @@ func writeInterest(w *binenc.Writer, filter string, h interestLevel) {
 func (x *topicIndex) introduce(conn *peerConn, begin func(*binenc.Writer)) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.conns = append(x.conns, conn)
-	conn.send(frameHello, 0, func(w *binenc.Writer) {
+	x.cluster.conns = append(x.cluster.conns, conn)
+	conn.Send(frameHello, 0, func(w *binenc.Writer) {
 		begin(w)
 		x.filters.Each(func(subs []*subscription) { writeInterest(w, subs[0].Filter, interestOf(subs)) })
 	})
@@ -79,7 +80,7 @@ func (x *topicIndex) introduce(conn *peerConn, begin func(*binenc.Writer)) {
 func (x *topicIndex) dismiss(conn *peerConn) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.conns = slices.DeleteFunc(x.conns, func(other *peerConn) bool { return other == conn })
+	x.cluster.conns = slices.DeleteFunc(x.cluster.conns, func(other *peerConn) bool { return other == conn })
 }
 
 // learn takes in what p says of its filters. If that is whole, it has no others.
@@ -99,7 +100,7 @@ func (x *topicIndex) learn(p *peer, r *binenc.Reader, whole bool) {
 }
 
 func (x *topicIndex) note(p *peer, filter string, h interestLevel) {
-	i, _ := x.interests.Get(filter)
+	i, _ := x.cluster.interests.Get(filter)
 	i.any, i.active = i.any&^only(p.number), i.active&^only(p.number)
 	delete(p.interest, filter)
 	if h != noInterest {
@@ -110,62 +111,47 @@ func (x *topicIndex) note(p *peer, filter string, h interestLevel) {
 		i.active |= only(p.number)
 	}
 	if i.any == 0 {
-		x.interests.Remove(filter)
+		x.cluster.interests.Remove(filter)
 	} else {
-		x.interests.Put(filter, i)
+		x.cluster.interests.Put(filter, i)
 	}
 }
 
 func (x *topicIndex) interestIn(topic string) (sum interest) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	x.interests.FiltersOf(topic, func(i interest) {
+	x.cluster.interests.FiltersOf(topic, func(i interest) {
 		sum.any, sum.active = sum.any|i.any, sum.active|i.active
 	})
 	return sum
 }
 
-// announce returns once every partition routes by this one's subscriptions as they are now.
-// Before a replay, it also waits for the retained messages that were routed earlier to reach partition 0.
-func (cl *cluster) announce(ctx context.Context, replays bool) error {
-	_, err := hearing.askAll(ctx, cl.broker, cl.broker.everyPartition(), replays)
-	return err
+// announce tries until the client ends if the subscription is the broker's own, which has nowhere else to go.
+func (cl *cluster) announce(ctx context.Context, s *subscription, replays bool) error {
+	for {
+		_, err := awaitInterest.askAll(ctx, cl, cl.everyPartition(), replays)
+		if !s.Trusted || !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrStopping) || ctx.Err() != nil {
+			return err
+		}
+	}
 }
 
 // Reach waits out a failover of the partitions that a subscription to a topic or a queue needs.
 // Call it before subscribing under a lock that other clients need.
 func (c *Client) Reach(a Address) error {
 	b := c.broker
+	if b.cluster == nil {
+		return nil
+	}
 	needed := b.everyPartition()
 	if a.Queue {
 		needed = only(b.home(a.Name))
 	}
-	_, err := hearing.askAll(c.ctx, b, needed, false)
+	_, err := awaitInterest.askAll(c.ctx, b.cluster, needed, false)
 	return err
 }
 
-// hear answers announce. The changes of interest came before it on the connection.
-func (b *Broker) hear(from caller, replays bool) (nothing, error) {
-	if !replays {
-		return nothing{}, nil
-	}
-	b.cluster.mu.Lock()
-	underWay := slices.Collect(maps.Keys(b.cluster.retaining))
-	b.cluster.mu.Unlock()
-	timeout := time.After(failoverTimeout)
-	for _, over := range underWay {
-		select {
-		case <-over:
-		case <-timeout:
-			return nothing{}, fmt.Errorf("a retained message waits for a partition that is %w", ErrUnavailable)
-		case <-from.Done():
-			return nothing{}, context.Cause(from)
-		}
-	}
-	return nothing{}, nil
-}
-
-// beginRetaining makes hear wait until end is called.
+// beginRetaining makes awaitInterestHere wait until end is called.
 func (cl *cluster) beginRetaining() (end func()) {
 	over := make(chan struct{})
 	cl.mu.Lock()
@@ -177,4 +163,25 @@ func (cl *cluster) beginRetaining() (end func()) {
 		delete(cl.retaining, over)
 		close(over)
 	}
+}
+
+// awaitInterestHere answers announce. The changes of interest came before it on the connection.
+func (cl *cluster) awaitInterestHere(from caller, replays bool) (nothing, error) {
+	if !replays {
+		return nothing{}, nil
+	}
+	cl.mu.Lock()
+	underWay := slices.Collect(maps.Keys(cl.retaining))
+	cl.mu.Unlock()
+	timeout := time.After(failoverTimeout)
+	for _, over := range underWay {
+		select {
+		case <-over:
+		case <-timeout:
+			return nothing{}, fmt.Errorf("a retained message waits for a partition that is %w", ErrUnavailable)
+		case <-from.Done():
+			return nothing{}, context.Cause(from)
+		}
+	}
+	return nothing{}, nil
 }

@@ -99,7 +99,7 @@ func (cl *cluster) sendLetters() {
 		cl.letters.advanced.Fire()
 		for partition := range cl.others().all {
 			if conn := cl.current(partition); conn != nil {
-				_ = cl.drain(conn.ctx, conn.peer) // this only paces the next run
+				_ = cl.drain(conn.Context(), conn.peer) // this only paces the next run
 			}
 		}
 	}

@@ -14,23 +14,23 @@ import (
 
 // couldOutlivePublishes reports whether d's ack could be synced while an earlier publish is lost.
 func (c *Client) couldOutlivePublishes(d *Delivery) bool {
-	unsynced := partitionSet(c.unsynced.Load())
+	unsynced := partitionSet(c.cluster.unsynced.Load())
 	return unsynced != 0 && (unsynced != only(c.broker.partition) || d.queue.remote != nil)
 }
 
 // overtakesElsewhere reports whether a commit in this partition must wait for syncs in others.
 func (c *Client) overtakesElsewhere() bool {
-	if partitionSet(c.unsynced.Load())&^only(c.broker.partition) == 0 {
+	if partitionSet(c.cluster.unsynced.Load())&^only(c.broker.partition) == 0 {
 		return false
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.ContainsFunc(c.pendingSyncs, func(d pendingSync) bool { return !d.settled() })
+	return slices.ContainsFunc(c.cluster.pendingSyncs, func(d pendingSync) bool { return !d.settled() })
 }
 
 // syncPublishes returns once the client's persistent publishes are synced in every partition.
 func (c *Client) syncPublishes() error {
-	unsynced := c.unsynced.Load()
+	unsynced := c.cluster.unsynced.Load()
 	if unsynced == 0 {
 		return nil
 	}
@@ -39,7 +39,7 @@ func (c *Client) syncPublishes() error {
 	if err := cmp.Or(c.syncElsewhere(), c.broker.store.Wait(context.Background(), local)); err != nil {
 		return err
 	}
-	c.unsynced.CompareAndSwap(unsynced, 0)
+	c.cluster.unsynced.CompareAndSwap(unsynced, 0)
 	return nil
 }
 
@@ -47,8 +47,8 @@ func (c *Client) syncPublishes() error {
 func (c *Client) lostSync() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, d := range c.pendingSyncs {
-		if d.conn.ctx.Err() != nil && !d.settled() {
+	for _, d := range c.cluster.pendingSyncs {
+		if d.conn.Ended() && !d.settled() {
 			return d.conn.lost()
 		}
 	}
@@ -64,7 +64,7 @@ func (x *twoPhaseCommit) keepOrder() error {
 	if x.byOutbox {
 		x.journals = only(x.cluster.broker.partition)
 	}
-	if x.journals != 0 && x.journals != partitionSet(c.unsynced.Load()) {
+	if x.journals != 0 && x.journals != partitionSet(c.cluster.unsynced.Load()) {
 		if err := c.syncPublishes(); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/rpc"
 	"bridge/internal/binenc"
 )
 
@@ -54,8 +55,9 @@ func (v *receiptGroup) count(taken bool, later *deferredWork) {
 	}
 }
 
-// openOutboxes makes those that recovery has not found.
-func (cl *cluster) openOutboxes() {
+// start makes the outboxes that recovery has not found. The rules apply once every peer has
+// connected and flushed, since their dead letters must be able to find their way.
+func (cl *cluster) start() {
 	for number := range cl.others().all {
 		if p := cl.peers[number]; p.outbox == nil {
 			p.outbox = cl.broker.newQueue(cl.broker.nextID(), queueRecord{Kind: outboxKind, Name: strconv.Itoa(number)}, true)
@@ -67,7 +69,7 @@ func (cl *cluster) openOutboxes() {
 // peerNamed returns the peer with the number that a stored record spells.
 func (cl *cluster) peerNamed(decimal string) (*peer, error) {
 	number, err := strconv.Atoi(decimal)
-	if cl == nil || err != nil || number < 0 || number >= len(cl.peers) || cl.peers[number] == nil {
+	if err != nil || number < 0 || number >= len(cl.peers) || cl.peers[number] == nil {
 		return nil, fmt.Errorf("%w partition %.20q: the store is of another cluster", ErrInvalid, decimal)
 	}
 	return cl.peers[number], nil
@@ -123,7 +125,7 @@ func (c outboxSender) Encode(out *Buffer, d *Delivery) error {
 	c.conn.sentRecords[d.ID()] = d
 	c.conn.mu.Unlock()
 	w := binenc.Writer{B: out.B}
-	w.Frame(frameOutboxRecord, d.ID(), func(w *binenc.Writer) { w.B = append(w.B, d.Message().Body...) })
+	rpc.AppendFrame(&w, frameOutboxRecord, d.ID(), func(w *binenc.Writer) { w.B = append(w.B, d.Message().Body...) })
 	out.B = w.B
 	return nil
 }
@@ -153,7 +155,7 @@ func (conn *peerConn) onOutboxRecord(id uint64, r *binenc.Reader) (err error) {
 // sendReceipt slows the sender, rather than the reader, for a subscriber who is behind: that may be waiting for a reply.
 func (conn *peerConn) sendReceipt(id uint64, taken bool) {
 	var receipt binenc.Writer
-	receipt.Frame(frameReceipt, id, func(w *binenc.Writer) { w.Flags(taken) })
+	rpc.AppendFrame(&receipt, frameReceipt, id, func(w *binenc.Writer) { w.Flags(taken) })
 	conn.broker.runDeferred(&conn.later)
 	conn.client.awaitAllWrites()
 	if len(conn.later.full) == 0 {
@@ -162,8 +164,8 @@ func (conn *peerConn) sendReceipt(id uint64, taken bool) {
 	}
 	full := conn.later.full
 	conn.later.full = nil
-	conn.tasks.Go(func() {
-		awaitBuffers(conn.ctx, full)
+	conn.Go(func() {
+		awaitBuffers(conn.Context(), full)
 		conn.client.answer(receipt.B)
 		conn.client.Flush()
 	})
@@ -249,29 +251,19 @@ func (cl *cluster) drain(ctx context.Context, p *peer) error {
 }
 
 // drainAll is drain for every peer, and waits out a failover but no longer.
-func (b *Broker) drainAll(ctx context.Context) error {
-	if b.cluster == nil {
-		return nil
-	}
+func (cl *cluster) drainAll(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, failoverTimeout)
 	defer cancel()
-	_, err := inEach(b, b.cluster.others(), func(partition int) (nothing, error) {
-		return nothing{}, b.cluster.drain(ctx, b.cluster.peers[partition])
+	_, err := inEach(cl, cl.others(), func(partition int) (nothing, error) {
+		return nothing{}, cl.drain(ctx, cl.peers[partition])
 	})
 	return err
 }
 
-// SyncAll is Sync for every partition. What they were handing to each other has arrived by then, too.
-func (b *Broker) SyncAll(ctx context.Context) error {
-	_, err := syncing.askAll(ctx, b, b.everyPartition(), nothing{})
-	return err
-}
-
-func (b *Broker) syncHere(from caller, _ nothing) (nothing, error) {
-	if b.cluster != nil {
-		b.cluster.letters.await(from)
-	}
-	return nothing{}, cmp.Or(b.drainAll(from), b.Sync(from))
+// syncHere returns once this partition's letters and outbox records have arrived, and it has synced.
+func (cl *cluster) syncHere(from caller, _ nothing) (nothing, error) {
+	cl.letters.await(from)
+	return nothing{}, cmp.Or(cl.drainAll(from), cl.broker.Sync(from))
 }
 
 // writeLetter is the end of move for a letter whose dead store is in other partitions.
@@ -289,48 +281,4 @@ func (cl *cluster) writeLetter(p *plan, d deadEntry, s *split, later *deferredWo
 	v := &receiptGroup{pending: 1, then: func(taken bool, _ *deferredWork) { d.count(b, taken) }}
 	err := cl.writePartsLocked(p, s, outboxRecord{kind: letterRecord}, v, later)
 	v.count(err == nil && s.keep.has(b.partition), later)
-}
-
-// shareRule writes a declared rule, or its end, with an outbox record for each other partition.
-func (cl *cluster) shareRule(on Address, record State) error {
-	var w binenc.Writer
-	w.Byte(byte(ruleRecord))
-	message.WriteAddress(&w, on)
-	w.Bytes(record.Value)
-	return cl.share(w.B, record)
-}
-
-// share writes a record, with an outbox record for each other partition.
-func (cl *cluster) share(body []byte, record State) error {
-	tx := &Tx{placed: true, state: []State{record}}
-	for number := range cl.others().all {
-		cl.peers[number].addRecord(tx, body, AtLeastOnce)
-	}
-	var later deferredWork
-	defer cl.broker.finish(&later)
-	cl.outboxLock.mu.Lock()
-	defer cl.outboxLock.mu.Unlock()
-	return cl.commitRecordsLocked(new(plan), tx, cl.others(), forced, nil, &later)
-}
-
-// copyRule takes in what shareRule sent.
-func (b *Broker) copyRule(r *binenc.Reader, receipt State) error {
-	on, value := message.ReadAddress(r), r.Bytes()
-	record := State{Key: ruleKey(on)}
-	var rule *Rule
-	if len(value) > 0 {
-		parsed, err := parseRule(value)
-		if err != nil {
-			return err
-		}
-		record.Value, rule = value, &parsed
-	}
-	if r.Err() != nil {
-		return r.Err()
-	}
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	b.store.Write(nil, record, receipt)
-	b.adoptRuleLocked(on, rule)
-	return nil
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"fmt"
 	"hash/crc32"
 	"math/bits"
 
@@ -26,7 +27,21 @@ func Home(queue string, partitions int) int {
 	return int(crc32.ChecksumIEEE([]byte(queue)) % uint32(partitions))
 }
 
-func (b *Broker) home(queue string) int { return Home(queue, b.partitions) }
+// A placement says which partition a broker is, of how many. A single node is partition 0 of 1.
+type placement struct {
+	partition, partitions int
+	keepsTopics           bool // it is the primary
+}
+
+func newPlacement(partition, partitions int) (placement, error) {
+	partitions = max(partitions, 1)
+	if partitions > maxPartitions || partition < 0 || partition >= partitions {
+		return placement{}, fmt.Errorf("%w partition %d of %d; there may be %d", ErrInvalid, partition, partitions, maxPartitions)
+	}
+	return placement{partition, partitions, partition == primary}, nil
+}
+
+func (p placement) home(queue string) int { return Home(queue, p.partitions) }
 
 // IsHome reports whether a queue of that name would live in this partition, as all do on a single node.
 func (b *Broker) IsHome(queue string) bool { return b.home(queue) == b.partition }
@@ -43,7 +58,7 @@ type partitionSet uint32
 
 func only(partition int) partitionSet { return 1 << partition }
 
-func (b *Broker) everyPartition() partitionSet { return 1<<b.partitions - 1 }
+func (p placement) everyPartition() partitionSet { return 1<<p.partitions - 1 }
 
 func (s partitionSet) has(partition int) bool { return s&only(partition) != 0 }
 

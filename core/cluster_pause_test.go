@@ -16,7 +16,7 @@ func TestPauseHoldsBackWhatWouldCrossPartitions(t *testing.T) {
 		p := c.connect(0)
 		p.consume(work.Name, acking)
 		c.publish(1, work, "dying")
-		resume, err := c.rigs[0].Pause(t.Context())
+		resume, err := c.rigs[0].Member().Pause(t.Context())
 		c.rigs[0].must(err)
 		p.settle(p.Reject, p.expect("dying")...)
 		p.submit(core.NewTx(persistent(morgue, "x"), persistent(queueIn(1, "q"), "x")))
@@ -26,7 +26,7 @@ func TestPauseHoldsBackWhatWouldCrossPartitions(t *testing.T) {
 		pass(time.Second)
 		equal(t, "what has arrived", c.stats(morgue.Name).Ready, 2)
 
-		resume, err = c.rigs[0].Pause(t.Context())
+		resume, err = c.rigs[0].Member().Pause(t.Context())
 		c.rigs[0].must(err)
 		pass(time.Minute)
 		refused(t, resume(), core.ErrUnavailable)
@@ -35,7 +35,7 @@ func TestPauseHoldsBackWhatWouldCrossPartitions(t *testing.T) {
 
 func TestPauseHoldsBackAllConfirmations(t *testing.T) {
 	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
-		resume, err := c.rigs[0].Pause(t.Context())
+		resume, err := c.rigs[0].Member().Pause(t.Context())
 		c.rigs[0].must(err)
 		p := c.connect(1)
 		p.send(persistent(work, "after its partition's copy"))
@@ -51,7 +51,7 @@ func TestPartitionClosesWhileAPurgeOfAPausedLetterIsUnderWay(t *testing.T) {
 		p := c.connect(1)
 		p.consume(work.Name, acking)
 		c.publish(1, work, "dying")
-		_, err := c.rigs[0].Pause(t.Context())
+		_, err := c.rigs[0].Member().Pause(t.Context())
 		c.rigs[0].must(err)
 		p.settle(p.Reject, p.expect("dying")...)
 		c.running.Go(func() { _, _, _ = c.rigs[0].Fence(t.Context(), work.Name, "") })
@@ -134,7 +134,7 @@ func TestPauseEndsAtOnceWithItsCallerOrWithTheBroker(t *testing.T) {
 	for name, end := range map[string]func(*cluster){"caller": func(c *cluster) { c.cut(0) }, "broker": func(c *cluster) { c.rigs[1].Stop() }} {
 		t.Run(name, func(t *testing.T) {
 			clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
-				_, err := c.rigs[0].Pause(t.Context())
+				_, err := c.rigs[0].Member().Pause(t.Context())
 				c.rigs[0].must(err)
 				p := c.connect(1)
 				p.send(persistent(work, "held"))
@@ -150,7 +150,7 @@ func TestDeathInAPausedPartitionKeepsNoResumeFromBeingRead(t *testing.T) {
 		c.publish(1, work, "dying")
 		p := c.connect(0)
 		p.consume(work.Name, acking)
-		resume, err := c.rigs[0].Pause(t.Context())
+		resume, err := c.rigs[0].Member().Pause(t.Context())
 		c.rigs[0].must(err)
 		c.running.Go(func() { c.rigs[1].publish(queueIn(1, "q"), strings.Repeat("congesting", 1<<20)) })
 		p.settle(p.Reject, p.expect("dying")...)
@@ -169,7 +169,7 @@ func TestLettersOfAPausedPartitionDoNotPileUpInMemory(t *testing.T) {
 		texts := numbered(100, 100_000)
 		c.publish(1, work, texts...)
 		pass(59 * time.Second)
-		resume, err := c.rigs[0].Pause(t.Context())
+		resume, err := c.rigs[0].Member().Pause(t.Context())
 		c.rigs[0].must(err)
 		pass(5 * time.Second)
 		if used := c.rigs[1].Usage().Memory; used.Used > 2<<20 {

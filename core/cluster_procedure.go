@@ -1,22 +1,15 @@
 package core
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
-	"fmt"
 	"sync"
 
-	"bridge/internal/binenc"
+	"bridge/core/internal/rpc"
 )
 
-// A procedure is work that one partition asks of another, off the hot path.
-// Its argument and its result travel as gob, which matches fields by name: add any, rename none.
-type procedure[A, R any] struct {
-	name string
-	run  func(*Broker, caller, A) (R, error)
-}
+// A procedure is work that one partition asks of another.
+type procedure[A, R any] rpc.Procedure[A, R]
 
 // A caller is whoever asked for a procedure.
 type caller struct {
@@ -27,178 +20,131 @@ type caller struct {
 
 type nothing struct{}
 
-var (
-	describing      procedure[string, QueueInfo]
-	listing         procedure[string, []QueueInfo]
-	browsing        procedure[pageRequest, page]
-	deleting        procedure[string, nothing]
-	fencing         procedure[purgeRequest, purgeResult]
-	removing        procedure[purgeRequest, purgeResult]
-	removingLetters procedure[Address, int64]
-	declaring       procedure[declaration, nothing]
-	delegating      procedure[[]byte, nothing]
-
-	attaching     procedure[attachment, uint64]
-	releasing     procedure[string, nothing]
-	subscribing   procedure[subscribeRequest, bool]
-	unsubscribing procedure[queueKeyValue, bool]
-	unbinding     procedure[string, nothing]
-	noting        procedure[queueKeyValue, nothing]
-	tuning        procedure[credit, nothing]
-	replaying     procedure[replayRequest, replayAnswer]
-	hearing       procedure[bool, nothing]
-
-	counting       procedure[nothing, statsReport]
-	listingClients procedure[nothing, []ClientStatus]
-	listingTopics  procedure[string, []string]
-	kicking        procedure[uint64, bool]
-
-	countingConnections procedure[ClientInfo, int64]
-
-	syncing  procedure[nothing, nothing]
-	pausing  procedure[uint64, nothing]
-	freezing procedure[uint64, nothing]
-	resuming procedure[uint64, nothing]
+const (
+	describeQueue    procedure[string, QueueInfo]           = "describe"
+	listQueues       procedure[string, []QueueInfo]         = "list"
+	browseQueue      procedure[pageRequest, page]           = "browse"
+	deleteQueue      procedure[string, nothing]             = "delete"
+	fenceQueue       procedure[purgeRequest, purgeResult]   = "fence"
+	removeSelected   procedure[purgeRequest, purgeResult]   = "remove"
+	removeLetters    procedure[Address, int64]              = "remove letters"
+	declareRule      procedure[declaration, nothing]        = "declare"
+	commitMove       procedure[[]byte, nothing]             = "commit"
+	attachProxy      procedure[attachment, uint64]          = "attach"
+	releaseClaim     procedure[string, nothing]             = "release"
+	subscribeQueue   procedure[subscribeRequest, bool]      = "subscribe"
+	unsubscribeQueue procedure[queueKeyValue, bool]         = "unsubscribe"
+	unbindQueue      procedure[string, nothing]             = "unbind"
+	putInTable       procedure[queueKeyValue, nothing]      = "note"
+	tuneProxy        procedure[credit, nothing]             = "tune"
+	replayPage       procedure[replayRequest, replayAnswer] = "replay"
+	awaitInterest    procedure[bool, nothing]               = "hear"
+	reportStats      procedure[nothing, statsReport]        = "stats"
+	listClients      procedure[nothing, []ClientStatus]     = "clients"
+	listTopics       procedure[string, []string]            = "topics"
+	kickClient       procedure[uint64, bool]                = "kick"
+	countConnections procedure[ClientInfo, int64]           = "connections"
+	syncAll          procedure[nothing, nothing]            = "sync"
+	beginPause       procedure[uint64, nothing]             = "pause"
+	freezeStore      procedure[uint64, nothing]             = "freeze"
+	endPause         procedure[uint64, nothing]             = "resume"
 )
 
-// The procedures ask for each other, so they cannot be defined where they are declared.
-func init() {
-	describing.define("describe", (*Broker).describe)
-	listing.define("list", (*Broker).listHere)
-	browsing.define("browse", (*Broker).browsePage)
-	deleting.define("delete", (*Broker).deleteHere)
-	fencing.define("fence", (*Broker).fenceHere)
-	removing.define("remove", (*Broker).removeHere)
-	removingLetters.define("remove letters", (*Broker).removeLettersHere)
-	declaring.define("declare", (*Broker).declareHere)
-	delegating.define("commit", (*Broker).commitHere)
+func (cl *cluster) handleProcedures() {
+	b, o := cl.broker, clusterOperator{localOperator{cl.broker}, cl}
 
-	attaching.define("attach", (*Broker).attachProxy)
-	releasing.define("release", (*Broker).releaseHere)
-	subscribing.define("subscribe", (*Broker).subscribeHere)
-	unsubscribing.define("unsubscribe", (*Broker).unsubscribeHere)
-	unbinding.define("unbind", (*Broker).unbindHere)
-	noting.define("note", (*Broker).noteHere)
-	tuning.define("tune", (*Broker).tuneProxy)
-	replaying.define("replay", (*Broker).replayPage)
-	hearing.define("hear", (*Broker).hear)
+	describeQueue.handle(cl, func(from caller, name string) (QueueInfo, error) { return o.localOperator.Describe(from, name) })
+	listQueues.handle(cl, o.listHere)
+	browseQueue.handle(cl, o.browseHere)
+	deleteQueue.handle(cl, o.deleteHere)
+	fenceQueue.handle(cl, o.fenceHere)
+	removeSelected.handle(cl, o.removeHere)
+	removeLetters.handle(cl, func(from caller, origin Address) (int64, error) { return o.localOperator.RemoveLetters(from, origin) })
+	declareRule.handle(cl, o.declareHere)
+	listClients.handle(cl, func(caller, nothing) ([]ClientStatus, error) { return o.localOperator.Clients(), nil })
+	kickClient.handle(cl, func(from caller, id uint64) (bool, error) { return o.localOperator.Kick(from, id) })
+	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.topics.recent(filter), nil })
+	reportStats.handle(cl, cl.statsHere)
+	syncAll.handle(cl, cl.syncHere)
 
-	counting.define("stats", (*Broker).statsHere)
-	listingClients.define("clients", (*Broker).clientsHere)
-	listingTopics.define("topics", (*Broker).recentTopics)
-	countingConnections.define("connections", (*Broker).connectionsHere)
-	kicking.define("kick", (*Broker).kickHere)
+	commitMove.handle(cl, cl.commitHere)
+	awaitInterest.handle(cl, cl.awaitInterestHere)
+	replayPage.handle(cl, cl.replayPageHere)
+	countConnections.handle(cl, cl.connectionsHere)
+	releaseClaim.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.release(name, from.partition) })
+	unbindQueue.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.unbind(from, name) })
 
-	syncing.define("sync", (*Broker).syncHere)
-	pausing.define("pause", (*Broker).pauseHere)
-	freezing.define("freeze", (*Broker).freezeHere)
-	resuming.define("resume", (*Broker).resumeHere)
+	attachProxy.handle(cl, cl.attachProxyHere)
+	tuneProxy.handle(cl, cl.tuneProxyHere)
+	subscribeQueue.handle(cl, cl.subscribeHere)
+	unsubscribeQueue.handle(cl, cl.unsubscribeHere)
+	putInTable.handle(cl, cl.putHere)
+
+	beginPause.handle(cl, cl.pauseHere)
+	freezeStore.handle(cl, cl.freezeHere)
+	endPause.handle(cl, cl.resumeHere)
 }
 
-var procedures = make(map[string]func(conn *peerConn, argument []byte) ([]byte, error))
-
-func (p *procedure[A, R]) define(name string, run func(*Broker, caller, A) (R, error)) {
-	p.name, p.run = name, run
-	procedures[name] = func(conn *peerConn, argument []byte) ([]byte, error) {
-		a, err := fromGob[A](argument)
-		if err != nil {
-			return nil, err
-		}
-		result, err := run(conn.broker, caller{conn.ctx, conn.peer.number, conn}, a)
-		if err != nil {
-			return nil, err
-		}
-		return toGob(result)
-	}
+func (p procedure[A, R]) handle(cl *cluster, run func(caller, A) (R, error)) {
+	rpc.Handle(&cl.procedures, rpc.Procedure[A, R](p), run)
 }
 
-func (conn *peerConn) onAsk(r *binenc.Reader, w *binenc.Writer) (err error) {
-	name := r.Text()
-	run := procedures[name]
-	if run == nil {
-		return fmt.Errorf("%w request %.80q: partition %d runs an older release", ErrInvalid, name, conn.broker.partition)
-	}
-	w.B, err = run(conn, r.Rest())
-	return err
+// over runs p at the other end of one connection.
+func (p procedure[A, R]) over(conn *peerConn, a A) (R, error) {
+	return rpc.Procedure[A, R](p).Call(conn.Conn, a)
 }
 
 // ask runs p in a partition, which may be the broker's own, and waits out a failover first.
-func (p *procedure[A, R]) ask(ctx context.Context, b *Broker, partition int, a A) (result R, err error) {
-	if partition == b.partition {
-		return p.run(b, caller{ctx, partition, nil}, a)
+func (p procedure[A, R]) ask(ctx context.Context, cl *cluster, partition int, a A) (result R, err error) {
+	if partition == cl.partition {
+		return rpc.Run(&cl.procedures, rpc.Procedure[A, R](p), caller{ctx, partition, nil}, a)
 	}
-	conn, err := b.cluster.reach(ctx, partition)
+	conn, err := cl.reach(ctx, partition)
 	if err != nil {
 		return result, err
 	}
 	return p.over(conn, a)
 }
 
-func (p *procedure[A, R]) over(conn *peerConn, a A) (result R, err error) {
-	argument, err := toGob(a)
-	if err != nil {
-		return result, err
-	}
-	r, err := conn.call(frameAsk, func(w *binenc.Writer) {
-		w.Text(p.name)
-		w.B = append(w.B, argument...)
-	}).await()
-	if err != nil {
-		return result, err
-	}
-	return fromGob[R](r.Rest())
-}
-
 // askWithRetry is ask for what does no harm if it happens twice. It asks again if the partition is lost meanwhile.
-func (p *procedure[A, R]) askWithRetry(ctx context.Context, b *Broker, partition int, a A) (result R, err error) {
-	if partition != b.partition {
-		if conn := b.cluster.current(partition); conn != nil {
-			if result, err = p.over(conn, a); err == nil || conn.ctx.Err() == nil {
+func (p procedure[A, R]) askWithRetry(ctx context.Context, cl *cluster, partition int, a A) (result R, err error) {
+	if partition != cl.partition {
+		if conn := cl.current(partition); conn != nil {
+			if result, err = p.over(conn, a); err == nil || !conn.Ended() {
 				return result, err
 			}
 		}
 	}
-	return p.ask(ctx, b, partition, a)
+	return p.ask(ctx, cl, partition, a)
 }
 
-// askAll insists on p in some partitions at once. Each that fails has a zero result, and a part in the error.
-func (p *procedure[A, R]) askAll(ctx context.Context, b *Broker, partitions partitionSet, a A) ([]R, error) {
-	return inEach(b, partitions, func(partition int) (R, error) { return p.askWithRetry(ctx, b, partition, a) })
+// askAll is askWithRetry in some partitions at once. Each that fails has a zero result, and a part in the error.
+func (p procedure[A, R]) askAll(ctx context.Context, cl *cluster, partitions partitionSet, a A) ([]R, error) {
+	return inEach(cl, partitions, func(partition int) (R, error) { return p.askWithRetry(ctx, cl, partition, a) })
 }
 
 // poll is askAll, but waits for no failover.
-func (p *procedure[A, R]) poll(b *Broker, partitions partitionSet, a A) ([]R, error) {
-	return inEach(b, partitions, func(partition int) (result R, err error) {
-		if partition == b.partition {
-			return p.ask(context.Background(), b, partition, a)
+func (p procedure[A, R]) poll(cl *cluster, partitions partitionSet, a A) ([]R, error) {
+	return inEach(cl, partitions, func(partition int) (result R, err error) {
+		if partition == cl.partition {
+			return p.ask(context.Background(), cl, partition, a)
 		}
-		if conn := b.cluster.current(partition); conn != nil {
+		if conn := cl.current(partition); conn != nil {
 			return p.over(conn, a)
 		}
 		return result, unreachableError(partition)
 	})
 }
 
-func inEach[R any](b *Broker, partitions partitionSet, do func(partition int) (R, error)) ([]R, error) {
-	results, errs := make([]R, b.partitions), make([]error, b.partitions)
+func inEach[R any](cl *cluster, partitions partitionSet, do func(partition int) (R, error)) ([]R, error) {
+	results, errs := make([]R, cl.partitions), make([]error, cl.partitions)
 	var asking sync.WaitGroup
-	for partition := range (partitions &^ only(b.partition)).all {
+	for partition := range (partitions &^ only(cl.partition)).all {
 		asking.Go(func() { results[partition], errs[partition] = do(partition) })
 	}
-	if partitions.has(b.partition) {
-		results[b.partition], errs[b.partition] = do(b.partition)
+	if partitions.has(cl.partition) {
+		results[cl.partition], errs[cl.partition] = do(cl.partition)
 	}
 	asking.Wait()
 	return results, errors.Join(errs...)
-}
-
-func toGob[T any](v T) ([]byte, error) {
-	var b bytes.Buffer
-	err := gob.NewEncoder(&b).Encode(v)
-	return b.Bytes(), err
-}
-
-func fromGob[T any](b []byte) (v T, err error) {
-	err = gob.NewDecoder(bytes.NewReader(b)).Decode(&v)
-	return v, err
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/message"
+	"bridge/core/internal/rpc"
 	"bridge/internal/binenc"
 )
 
@@ -43,35 +44,10 @@ type credit struct {
 	Prefetch int
 }
 
-// attachProxy returns the id of the queue.
-func (b *Broker) attachProxy(from caller, a attachment) (uint64, error) {
-	conn := from.conn
-	p := &proxy{conn: conn, number: a.Credit.Proxy, held: make(map[uint64]*Delivery)}
-	var err error
-	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, conn, p.evict); err != nil {
-		return 0, unreachableError(b.partition)
-	}
-	p.client.proxy, p.client.sendQueue.sharers = p, int64(min(a.Siblings, mostSharers))
-	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, SkipOrigin: a.SkipOrigin, Exclusive: a.Exclusive}
-	p.client.HoldDeliveries(func() { // nothing may be sent before reports can find it
-		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
-			err = conn.addProxy(p)
-		}
-	})
-	if err == nil && a.Backlog != nil {
-		err = b.Sync(from)
-	}
-	if err != nil {
-		p.close()
-		return 0, err
-	}
-	return p.consumer.currentQueue().id, nil
-}
-
 func (conn *peerConn) addProxy(p *proxy) error {
 	conn.mu.Lock()
 	defer conn.mu.Unlock()
-	if conn.ctx.Err() != nil {
+	if conn.Ended() {
 		return conn.lost()
 	}
 	conn.proxies[p.number] = p
@@ -84,17 +60,10 @@ func (conn *peerConn) proxy(number uint64) *proxy {
 	return conn.proxies[number]
 }
 
-func (b *Broker) tuneProxy(from caller, c credit) (nothing, error) {
-	if p := from.conn.proxy(c.Proxy); p != nil {
-		p.consumer.SetPrefetch(c.Prefetch)
-	}
-	return nothing{}, nil
-}
-
 func (p *proxy) Encode(out *Buffer, d *Delivery) error {
 	p.client.withhold(offeredBytes(&d.entry))
 	w := binenc.Writer{B: out.B}
-	w.Frame(frameDelivery, p.number, func(w *binenc.Writer) {
+	rpc.AppendFrame(&w, frameDelivery, p.number, func(w *binenc.Writer) {
 		w.Int(int64(d.entry.Deadline))
 		w.Byte(byte(d.entry.Flags))
 		w.Uint(uint64(d.entry.Size))
@@ -146,7 +115,7 @@ func (conn *peerConn) onReport(number uint64, r *binenc.Reader) {
 		q.deleteIfSpent()
 	}
 	if over {
-		conn.tasks.Go(p.close)
+		conn.Go(p.close)
 	}
 }
 
@@ -163,20 +132,20 @@ func (p *proxy) takeBackAllButLocked(ids *binenc.Reader, later *deferredWork) {
 	}
 }
 
-// recallElsewhere returns once the queue's remote queues have given back all that is not on the wire.
+// recall returns once the queue's remote queues have given back all that is not on the wire.
 // The queue offers nothing meanwhile, and the caller holds no lock.
-func (q *Queue) recallElsewhere() (err error) {
-	var calls []call
+func (*cluster) recall(q *Queue) (err error) {
+	var calls []rpc.Call
 	q.mu.Lock()
 	consumers := slices.Clone(q.router.consumers)
 	q.mu.Unlock()
 	for _, k := range consumers {
-		if p := k.client.proxy; p != nil {
+		if p := k.client.cluster.proxy; p != nil {
 			calls = append(calls, p.recall())
 		}
 	}
 	for _, c := range calls {
-		if _, failure := c.await(); failure != nil {
+		if _, failure := c.Await(); failure != nil {
 			err = cmp.Or(err, fmt.Errorf("a consumer may still get what waited for it: %w", failure))
 		}
 	}
@@ -184,13 +153,13 @@ func (q *Queue) recallElsewhere() (err error) {
 }
 
 // recall follows every delivery that has passed the proxy's pre-write check.
-func (p *proxy) recall() call {
+func (p *proxy) recall() rpc.Call {
 	p.client.awaitIdle(func(*sendQueue) {})
-	return p.conn.call(frameRecall, func(w *binenc.Writer) { w.Uint(p.number) })
+	return p.conn.Call(frameRecall, func(w *binenc.Writer) { w.Uint(p.number) })
 }
 
 func (p *proxy) evict(reason error) {
-	p.conn.send(frameEvicted, p.number, func(w *binenc.Writer) { writeError(w, reason) })
+	p.conn.Send(frameEvicted, p.number, func(w *binenc.Writer) { writeError(w, reason) })
 }
 
 // close gives back what the proxy holds. None of it counts as a failure, as at a restart.
@@ -211,4 +180,37 @@ func (conn *peerConn) endProxies() {
 	for _, p := range proxies {
 		p.close()
 	}
+}
+
+// attachProxyHere returns the id of the queue.
+func (cl *cluster) attachProxyHere(from caller, a attachment) (uint64, error) {
+	b := cl.broker
+	conn := from.conn
+	p := &proxy{conn: conn, number: a.Credit.Proxy, held: make(map[uint64]*Delivery)}
+	var err error
+	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, conn, p.evict); err != nil {
+		return 0, unreachableError(b.partition)
+	}
+	p.client.cluster.proxy, p.client.sendQueue.sharers = p, int64(min(a.Siblings, mostSharers))
+	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, SkipOrigin: a.SkipOrigin, Exclusive: a.Exclusive}
+	p.client.HoldDeliveries(func() { // nothing may be sent before reports can find it
+		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
+			err = conn.addProxy(p)
+		}
+	})
+	if err == nil && a.Backlog != nil {
+		err = b.Sync(from)
+	}
+	if err != nil {
+		p.close()
+		return 0, err
+	}
+	return p.consumer.currentQueue().id, nil
+}
+
+func (cl *cluster) tuneProxyHere(from caller, c credit) (nothing, error) {
+	if p := from.conn.proxy(c.Proxy); p != nil {
+		p.consumer.SetPrefetch(c.Prefetch)
+	}
+	return nothing{}, nil
 }

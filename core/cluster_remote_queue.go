@@ -63,7 +63,7 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	conn.mu.Lock()
 	conn.remoteQueues[q.id] = q.remote
 	conn.mu.Unlock()
-	q.remote.origin, err = attaching.over(conn, a)
+	q.remote.origin, err = attachProxy.over(conn, a)
 	q.withLock(func(*deferredWork) {
 		q.remote.attached = true
 		q.remote.reportLocked()
@@ -102,7 +102,7 @@ func (m *remoteQueue) check(err error) {
 }
 
 func (m *remoteQueue) tune() {
-	_, err := tuning.over(m.conn, m.consumer.credit())
+	_, err := tuneProxy.over(m.conn, m.consumer.credit())
 	m.check(err)
 }
 
@@ -144,12 +144,12 @@ func (conn *peerConn) onRecall(call uint64, r *binenc.Reader) {
 			m.reportLocked()
 		})
 	}
-	conn.send(frameReply, call, func(w *binenc.Writer) { writeError(w, nil) })
+	conn.Reply(call, nil, nil)
 }
 
 func (conn *peerConn) onEvicted(number uint64, r *binenc.Reader) {
 	if reason, m := readError(r), conn.remoteQueue(number); m != nil {
-		conn.tasks.Go(func() { m.check(reason) })
+		conn.Go(func() { m.check(reason) })
 	}
 }
 
@@ -197,7 +197,7 @@ func (m *remoteQueue) reportLocked() {
 	if credit == 0 && len(m.settled) == 0 && !m.recalled && !over {
 		return
 	}
-	conn.send(frameReport, m.queue.id, func(w *binenc.Writer) {
+	conn.Send(frameReport, m.queue.id, func(w *binenc.Writer) {
 		w.Flags(m.recalled, k.stopped, over)
 		w.Int(credit)
 		w.Count(len(m.settled))

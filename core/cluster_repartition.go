@@ -106,19 +106,19 @@ func (r *repartition) place(from int, record *State) (partitionSet, error) {
 	return 0, fmt.Errorf("%w kind of record", ErrInvalid)
 }
 
-// A source is a partition's messages, with the next one at hand.
-type source struct {
+// A storedSource is a partition's messages, with the next one at hand.
+type storedSource struct {
 	next func() (Stored, error, bool)
 	head Stored
 }
 
 // copyMessages merges the sources by id. Those that have an id in common have it from an earlier Repartition.
 func (r *repartition) copyMessages() error {
-	var sources []*source
+	var sources []*storedSource
 	for _, p := range r.from {
 		next, stop := iter.Pull2(storedIn(p))
 		defer stop()
-		sources = append(sources, &source{next: next})
+		sources = append(sources, &storedSource{next: next})
 	}
 	for {
 		for _, s := range sources {
@@ -130,11 +130,11 @@ func (r *repartition) copyMessages() error {
 				}
 			}
 		}
-		sources = slices.DeleteFunc(sources, func(s *source) bool { return s.head.Message == nil })
+		sources = slices.DeleteFunc(sources, func(s *storedSource) bool { return s.head.Message == nil })
 		if len(sources) == 0 {
 			return nil
 		}
-		m := slices.MinFunc(sources, func(a, b *source) int { return cmp.Compare(a.head.Message.ID, b.head.Message.ID) }).head.Message
+		m := slices.MinFunc(sources, func(a, b *storedSource) int { return cmp.Compare(a.head.Message.ID, b.head.Message.ID) }).head.Message
 		var holds []Hold
 		for _, s := range sources {
 			if s.head.Message.ID == m.ID {

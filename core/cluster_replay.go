@@ -60,7 +60,7 @@ func (b *Broker) replayPageBytes() int {
 // ask is read for the other partitions.
 func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (selected []entrylist.Entry, err error) {
 	s := r.subscription
-	answer, err := replaying.askWithRetry(ctx, r.queue.broker, primary, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
+	answer, err := replayPage.askWithRetry(ctx, r.queue.broker.cluster, primary, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,18 @@ func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (se
 	return selected, nil
 }
 
-func (b *Broker) replayPage(_ caller, request replayRequest) (replayAnswer, error) {
+// remoteQueuesAreBehindLocked reports whether a message that the queue has offered still waits in a remote queue.
+func (q *Queue) remoteQueuesAreBehindLocked() bool {
+	return slices.ContainsFunc(q.router.consumers, func(k *Consumer) bool {
+		c := k.client
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.cluster.proxy != nil && c.sendQueue.offeredBytes > 0
+	})
+}
+
+func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer, error) {
+	b := cl.broker
 	cursor := request.Cursor
 	entries := b.retained.page(&cursor, b.visibleTo(&subscription{Identity: request.User, Trusted: request.Trusted}))
 	n := 0
@@ -94,14 +105,4 @@ func (b *Broker) replayPage(_ caller, request replayRequest) (replayAnswer, erro
 		writePublished(&w, m)
 	}
 	return replayAnswer{cursor, page{Messages: w.B}}, nil
-}
-
-// remoteQueuesAreBehindLocked reports whether a message that the queue has offered still waits in a remote queue.
-func (q *Queue) remoteQueuesAreBehindLocked() bool {
-	return slices.ContainsFunc(q.router.consumers, func(k *Consumer) bool {
-		c := k.client
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.proxy != nil && c.sendQueue.offeredBytes > 0
-	})
 }

@@ -78,7 +78,7 @@ func (p *plan) reserve(r *reservation) {
 	r.tx.settlements = slices.DeleteFunc(r.tx.settlements, func(s settlement) bool {
 		return !s.delivery.state.CompareAndSwap(sent, reservedForTx)
 	})
-	r.tx.reserved = true
+	r.tx.cluster.reserved = true
 }
 
 // release gives back what is left of a reservation, whether its transaction was committed or not.
@@ -173,7 +173,7 @@ func (conn *peerConn) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
 }
 
 func (conn *peerConn) findDeliveries(tx *Tx, settlements []proxySettlement) error {
-	tx.joint = true
+	tx.cluster.joint = true
 	for _, s := range settlements {
 		d := conn.proxy(s.proxy).delivery(s.id)
 		if d == nil {
@@ -222,7 +222,7 @@ func (conn *peerConn) onConclude(r *binenc.Reader, w *binenc.Writer) error {
 		b.commitReserved(&p, r.tx, &later)
 	}
 	now.release()
-	b.finishAndPace(conn.ctx, &later)
+	b.finishAndPace(conn.Context(), &later)
 	if b.Err() != nil {
 		return unreachableError(b.partition)
 	}

@@ -76,7 +76,7 @@ func newCluster(t *testing.T, s core.Settings, dirs ...string) *cluster {
 		c.rejoin(n)
 	}
 	for _, r := range c.rigs {
-		<-r.Joined()
+		<-r.Member().Joined()
 	}
 	return c
 }
@@ -98,7 +98,7 @@ func (c *cluster) rejoin(n int) {
 		for ends, conn := range map[[2]int]net.Conn{{n, other}: near, {other, n}: far} {
 			p, b := &pipe{Conn: conn}, c.rigs[ends[0]].Broker
 			c.pipes[ends] = p
-			c.running.Go(func() { _ = b.ServePeer(ends[1], p) })
+			c.running.Go(func() { _ = b.Member().ServePeer(ends[1], p) })
 		}
 	}
 	synctest.Wait()

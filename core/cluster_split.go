@@ -42,7 +42,7 @@ func (s *split) local() *Tx { return s.part(s.broker.partition) }
 
 func (s *split) part(partition int) *Tx {
 	if s.parts[partition] == nil {
-		s.parts[partition] = &Tx{placed: true}
+		s.parts[partition] = &Tx{cluster: txCluster{placed: true}}
 	}
 	return s.parts[partition]
 }
@@ -65,7 +65,7 @@ func (p *plan) split(b *Broker, tx *Tx, later *deferredWork) (*split, error) {
 	for _, one := range tx.settlements {
 		home := b.partition
 		if m := one.delivery.queue.remote; m != nil {
-			if m.conn.ctx.Err() != nil {
+			if m.conn.Ended() {
 				return nil, m.conn.lost()
 			}
 			home = m.conn.peer.number
@@ -78,7 +78,7 @@ func (p *plan) split(b *Broker, tx *Tx, later *deferredWork) (*split, error) {
 		part.settlements, s.whole = append(part.settlements, one), true
 	}
 	if local := s.parts[b.partition]; local != nil {
-		local.joint = len(tx.sends) > 0
+		local.cluster.joint = len(tx.sends) > 0
 	}
 	if slices.ContainsFunc(tx.removals, func(r removal) bool { return !b.IsHome(r.from) }) {
 		return nil, errRemovesElsewhere
@@ -132,7 +132,7 @@ func (s *split) addTargets(m *Message, dest *destination, routed []*destination)
 	b := s.broker
 	var sources partitionSet
 	if dest != nil {
-		sources = dest.partitions
+		sources = dest.cluster.partitions
 		if m.Retain && !m.To.Queue {
 			sources |= only(primary)
 		}
@@ -140,7 +140,7 @@ func (s *split) addTargets(m *Message, dest *destination, routed []*destination)
 	for partition := range b.partitions {
 		l := partTarget{source: sources.has(partition), reportsNoConsumers: partition == b.partition && len(routed) == 0}
 		for _, q := range routed {
-			if q.partitions.has(partition) {
+			if q.cluster.partitions.has(partition) {
 				l.queues = append(l.queues, q.address.Name)
 			}
 		}
@@ -173,13 +173,15 @@ func (p *plan) addPart(m *Message, l *partTarget, later *deferredWork) (err erro
 	return err
 }
 
-// spans reports whether a message for ch has to be split.
-func (b *Broker) spans(dest *destination, m *Message) bool {
-	return b.cluster != nil && (dest.partitions&^only(b.partition) != 0 || len(dest.routes) > 0 || m.Retain && b.partition != primary)
-}
-
 // settlesElsewhere reports whether a transaction takes messages out of other partitions' queues.
 func (b *Broker) settlesElsewhere(tx *Tx) bool {
 	return slices.ContainsFunc(tx.settlements, func(s settlement) bool { return s.delivery.queue.remote != nil }) ||
 		slices.ContainsFunc(tx.removals, func(r removal) bool { return !b.IsHome(r.from) })
+}
+
+// txCluster is the cluster's part of a Tx.
+type txCluster struct {
+	placed   bool // it is one partition's part of a split
+	joint    bool // other parts may send, so it must not lose an ack
+	reserved bool // its deliveries are reserved for it
 }

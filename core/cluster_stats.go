@@ -12,10 +12,6 @@ type statsReport struct {
 	AtConnect Stats // when the connection that asks began
 }
 
-func (b *Broker) statsHere(from caller, _ nothing) (statsReport, error) {
-	return statsReport{Run: b.cluster.totals.run, Now: b.localStats(), AtConnect: from.conn.statsAtConnect}, nil
-}
-
 // peerTotals add up what the other partitions have counted since this one started.
 // They keep what a partition had reported before it went away, since a sum that
 // falls a little looks to a monitoring system like a reset and a burst of traffic.
@@ -35,7 +31,7 @@ func newPeerTotals(partitions int) *peerTotals {
 func (t *peerTotals) addTo(s *Stats, b *Broker) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	reports, _ := counting.poll(b, b.cluster.others(), nothing{}) // one that is away has no Run
+	reports, _ := reportStats.poll(b.cluster, b.cluster.others(), nothing{}) // one that is away has no Run
 	for partition, r := range reports {
 		if r.Run == "" {
 			continue
@@ -49,4 +45,45 @@ func (t *peerTotals) addTo(s *Stats, b *Broker) {
 		s.addGauges(r.Now)
 	}
 	s.addGrowth(Stats{}, t.sum)
+}
+
+func (cl *cluster) statsHere(from caller, _ nothing) (statsReport, error) {
+	b := cl.broker
+	return statsReport{Run: cl.totals.run, Now: b.localStats(), AtConnect: from.conn.statsAtConnect}, nil
+}
+
+func (s *Stats) addGauges(more Stats) {
+	add := func(g *Gauge, more Gauge) { g.Used, g.Limit = g.Used+more.Used, g.Limit+more.Limit }
+	add(&s.Usage.Memory, more.Usage.Memory)
+	add(&s.Usage.Store, more.Usage.Store)
+	add(&s.Usage.Temp, more.Usage.Temp)
+	for protocol, t := range more.Protocols {
+		sum := s.Protocols[protocol]
+		sum.Clients += t.Clients
+		s.Protocols[protocol] = sum
+	}
+	s.Blocked, s.Subscriptions = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions
+	s.Retained, s.Queues = s.Retained+more.Retained, s.Queues+more.Queues
+	s.LargeBacklogs = append(s.LargeBacklogs, more.LargeBacklogs...)
+}
+
+// addGrowth adds what each counter has gained from before to now.
+func (s *Stats) addGrowth(before, now Stats) {
+	grow := func(sum *int64, before, now int64) { *sum += max(now-before, 0) }
+	for protocol, t := range now.Protocols {
+		sum, old := s.Protocols[protocol], before.Protocols[protocol]
+		grow(&sum.Received, old.Received, t.Received)
+		grow(&sum.ReceivedBytes, old.ReceivedBytes, t.ReceivedBytes)
+		grow(&sum.Sent, old.Sent, t.Sent)
+		grow(&sum.SentBytes, old.SentBytes, t.SentBytes)
+		s.Protocols[protocol] = sum
+	}
+	grow(&s.Refused, before.Refused, now.Refused)
+	grow(&s.Syncs, before.Syncs, now.Syncs)
+	for reason, n := range now.Dead {
+		s.Dead[reason] += max(n-before.Dead[reason], 0)
+	}
+	for reason, n := range now.Dropped {
+		s.Dropped[reason] += max(n-before.Dropped[reason], 0)
+	}
 }

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/rpc"
 	"bridge/internal/binenc"
 )
 
@@ -41,54 +43,54 @@ func (conn *peerConn) syncPeriodically() {
 	for {
 		select {
 		case <-conn.syncWanted:
-		case <-conn.ctx.Done():
+		case <-conn.Context().Done():
 			return
 		}
 		select {
 		case <-time.After(syncInterval):
-		case <-conn.ctx.Done():
+		case <-conn.Context().Done():
 			return
 		}
 		next := conn.round.Add(1)
-		if _, err := conn.sync(everything).await(); err == nil {
+		if _, err := conn.sync(everything).Await(); err == nil {
 			conn.settled.Store(next)
 		}
 	}
 }
 
-func (conn *peerConn) sync(owed journal.Seq) call {
-	return conn.call(frameSync, func(w *binenc.Writer) { w.Uint(uint64(owed)) })
+func (conn *peerConn) sync(owed journal.Seq) rpc.Call {
+	return conn.Call(frameSync, func(w *binenc.Writer) { w.Uint(uint64(owed)) })
 }
 
 func (c *Client) notePendingSync(d pendingSync) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.syncsNoted++
-	d.serial = c.syncsNoted
-	if i := slices.IndexFunc(c.pendingSyncs, func(other pendingSync) bool { return other.conn == d.conn }); i >= 0 {
-		c.pendingSyncs[i] = pendingSync{d.conn, max(c.pendingSyncs[i].seq, d.seq), max(c.pendingSyncs[i].round, d.round), d.serial}
+	c.cluster.syncsNoted++
+	d.serial = c.cluster.syncsNoted
+	if i := slices.IndexFunc(c.cluster.pendingSyncs, func(other pendingSync) bool { return other.conn == d.conn }); i >= 0 {
+		c.cluster.pendingSyncs[i] = pendingSync{d.conn, max(c.cluster.pendingSyncs[i].seq, d.seq), max(c.cluster.pendingSyncs[i].round, d.round), d.serial}
 	} else {
-		c.pendingSyncs = append(slices.DeleteFunc(c.pendingSyncs, pendingSync.settled), d)
+		c.cluster.pendingSyncs = append(slices.DeleteFunc(c.cluster.pendingSyncs, pendingSync.settled), d)
 	}
 }
 
 // syncElsewhere returns once the client has none of the pending syncs that it had.
 func (c *Client) syncElsewhere() (err error) {
 	c.mu.Lock()
-	c.pendingSyncs = slices.DeleteFunc(c.pendingSyncs, pendingSync.settled)
-	debts := slices.Clone(c.pendingSyncs)
+	c.cluster.pendingSyncs = slices.DeleteFunc(c.cluster.pendingSyncs, pendingSync.settled)
+	pending := slices.Clone(c.cluster.pendingSyncs)
 	c.mu.Unlock()
-	calls := make([]call, len(debts))
-	for i, d := range debts {
+	calls := make([]rpc.Call, len(pending))
+	for i, d := range pending {
 		calls[i] = d.conn.sync(d.seq)
 	}
 	for i, call := range calls {
-		if _, failure := call.await(); failure != nil {
+		if _, failure := call.Await(); failure != nil {
 			err = errors.Join(err, failure)
 			continue
 		}
 		c.mu.Lock()
-		c.pendingSyncs = slices.DeleteFunc(c.pendingSyncs, func(d pendingSync) bool { return d == debts[i] }) // unless it has grown since
+		c.cluster.pendingSyncs = slices.DeleteFunc(c.cluster.pendingSyncs, func(d pendingSync) bool { return d == pending[i] }) // unless it has grown since
 		c.mu.Unlock()
 	}
 	return err
@@ -96,8 +98,18 @@ func (c *Client) syncElsewhere() (err error) {
 
 func (conn *peerConn) onSync(r *binenc.Reader, _ *binenc.Writer) error {
 	store := conn.broker.store
-	if store.Wait(conn.ctx, min(journal.Seq(r.Uint()), store.Latest())) != nil {
+	if store.Wait(conn.Context(), min(journal.Seq(r.Uint()), store.Latest())) != nil {
 		return unreachableError(conn.broker.partition)
 	}
 	return r.Err()
+}
+
+// clientCluster is the cluster's part of a Client.
+type clientCluster struct {
+	proxy    *proxy        // set if the client stands for a consumer in another partition
+	unsynced atomic.Uint32 // the partitionSet of its last persistent publishes, until they are known to be synced
+
+	// Client.mu guards these.
+	pendingSyncs []pendingSync
+	syncsNoted   uint64 // how many there have ever been
 }

@@ -23,7 +23,7 @@ func (p *plan) run(b *Broker, tx *Tx, mode admissionMode, r *reservation, later 
 	if err := b.Err(); err != nil {
 		return err
 	}
-	if b.cluster != nil && !tx.placed && b.settlesElsewhere(tx) {
+	if b.cluster != nil && !tx.cluster.placed && b.settlesElsewhere(tx) {
 		return errElsewhere
 	}
 	if r == nil && tx.retains() {
@@ -45,7 +45,7 @@ func (p *plan) run(b *Broker, tx *Tx, mode admissionMode, r *reservation, later 
 func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, later *deferredWork) error {
 	p.broker, p.rules = b, b.rules.Load()
 	for i := range tx.sends {
-		if err := p.add(&tx.sends[i], tx.placed, later); err != nil {
+		if err := p.add(&tx.sends[i], tx.cluster.placed, later); err != nil {
 			return err
 		}
 	}
@@ -107,7 +107,7 @@ func (p *plan) lock(tx *Tx) {
 
 func (p *plan) admit(tx *Tx, mode admissionMode) error {
 	for _, s := range tx.settlements {
-		if d := s.delivery; d.state.Load() == withdrawn && (len(tx.sends) > 0 || tx.joint) {
+		if d := s.delivery; d.state.Load() == withdrawn && (len(tx.sends) > 0 || tx.cluster.joint) {
 			return fmt.Errorf("the delivery of message %d is %w: its consumer has closed", d.ID(), ErrNotFound)
 		}
 	}
@@ -135,7 +135,7 @@ func (p *plan) admit(tx *Tx, mode admissionMode) error {
 func (p *plan) apply(tx *Tx, later *deferredWork) {
 	earlierDeaths := len(later.dead)
 	for _, s := range tx.settlements {
-		if tx.reserved {
+		if tx.cluster.reserved {
 			s.delivery.state.CompareAndSwap(reservedForTx, sent)
 		}
 		s.delivery.queue.settleLocked(s.delivery, s.outcome, later)

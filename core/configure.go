@@ -46,8 +46,8 @@ func (b *Broker) applyRulesLocked(rules *policy.Rules, affected func() []*Queue)
 	b.watchDisk(b.temp)
 }
 
-// adoptRuleLocked is adopt for one declared rule, or for its end if rule is nil.
-func (b *Broker) adoptRuleLocked(on Address, rule *Rule) {
+// applyDeclaredLocked is applyRulesLocked for one declared rule, or for its end if rule is nil.
+func (b *Broker) applyDeclaredLocked(on Address, rule *Rule) {
 	rules := b.rules.Load()
 	rules.Declared.Set(on, rule)
 	if !on.Queue {
@@ -62,42 +62,15 @@ func (b *Broker) adoptRuleLocked(on Address, rule *Rule) {
 	})
 }
 
-// Declare stores a rule for one queue or one topic filter. It wins over the
-// settings, and replaces what was declared before. A named queue is created.
-// For a topic filter, a rule with no key only removes that.
-func (b *Broker) Declare(ctx context.Context, on Address, r Rule) error {
+func (o localOperator) Declare(ctx context.Context, on Address, r Rule) error {
 	r.Match, r.Source = on.Name, declaredSource
 	if err := r.Check(on); err != nil {
 		return err
 	}
-	_, err := declaring.askWithRetry(ctx, b, ruleHome(on, b.partitions), declaration{on, stateRecord("", r).Value})
-	return err
-}
-
-// A declaration has its rule as JSON, because gob would not tell a key that is none from one that is unset.
-type declaration struct {
-	On   Address
-	Rule []byte
-}
-
-func (b *Broker) declareHere(from caller, d declaration) (nothing, error) {
-	r, err := parseRule(d.Rule)
-	if err != nil {
-		return nothing{}, err
+	if err := o.broker.declare(on, r); err != nil {
+		return err
 	}
-	if err := b.declare(d.On, r); err != nil {
-		return nothing{}, err
-	}
-	return b.syncHere(from, nothing{})
-}
-
-// storeRuleLocked writes a declared rule, or its end, for every partition. b.configureMu is held.
-func (b *Broker) storeRuleLocked(on Address, record State) error {
-	if b.cluster != nil {
-		return b.cluster.shareRule(on, record)
-	}
-	b.store.Write(nil, record)
-	return nil
+	return o.broker.Sync(ctx)
 }
 
 func (b *Broker) declare(on Address, r Rule) error {
@@ -118,13 +91,13 @@ func (b *Broker) declare(on Address, r Rule) error {
 			return err
 		}
 	}
-	if err := b.storeRuleLocked(on, record); err != nil {
+	if err := b.topology.storeRuleLocked(on, record); err != nil {
 		return err
 	}
-	b.adoptRuleLocked(on, rule)
+	b.applyDeclaredLocked(on, rule)
 	if on.Queue && b.Queue(on.Name) == nil { // it was deleted meanwhile, and takes its rule along
-		b.adoptRuleLocked(on, nil)
-		return b.storeRuleLocked(on, State{Key: ruleKey(on)})
+		b.applyDeclaredLocked(on, nil)
+		return b.topology.storeRuleLocked(on, State{Key: ruleKey(on)})
 	}
 	return nil
 }
@@ -137,7 +110,7 @@ func (b *Broker) undeclare(on Address) {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	if _, again := b.Declared(on); !again {
-		_ = b.storeRuleLocked(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
+		_ = b.topology.storeRuleLocked(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
 	}
 }
 

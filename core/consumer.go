@@ -89,32 +89,22 @@ func (c *Client) forget(k *Consumer) {
 // consumer it is Queue.Subscribe, and outlasts the consumer.
 func (k *Consumer) Subscribe(s Subscription, r Replay) (existed bool, err error) {
 	k.client.Wait()
-	if m := k.remote(); m != nil {
-		return m.subscribe(s, r)
-	}
-	return k.client.subscribe(k.subscriber, s, r)
+	return k.source().subscribe(s, r)
 }
 
 // Unsubscribe removes the subscription with that key and reports whether there was one.
 func (k *Consumer) Unsubscribe(key string) bool {
 	k.client.Wait()
-	if m := k.remote(); m != nil {
-		existed, err := unsubscribing.over(m.conn, m.request(key, nil))
-		m.check(err)
-		return existed
-	}
-	return k.client.unsubscribe(k.subscriber, key)
+	return k.source().unsubscribe(key)
 }
 
 // Subscriptions returns its subscriptions in order of key.
 func (k *Consumer) Subscriptions() []Subscription {
-	if m := k.remote(); m != nil {
-		info, err := describing.over(m.conn, m.queue.name)
-		m.check(err)
-		return info.Subscriptions
-	}
-	return k.client.broker.topics.list(k.subscriber)
+	return k.source().subscriptions()
 }
+
+// Put is Table.Put on the table of the consumer's queue. Its client's next confirmation waits for it.
+func (k *Consumer) Put(key string, value []byte) error { return k.source().put(key, value) }
 
 // Matching returns those of its subscriptions that select m now, in order of key.
 // It knows of none if its queue is in another partition.
@@ -125,9 +115,7 @@ func (k *Consumer) Matching(m *Message) []Subscription {
 // SetPrefetch changes the most unsettled deliveries that it may hold.
 func (k *Consumer) SetPrefetch(n int) {
 	k.prefetch.Store(int64(n))
-	if m := k.remote(); m != nil {
-		m.tune()
-	}
+	k.source().tune()
 	if q := k.currentQueue(); q != nil {
 		q.withLock(q.dispatchLocked)
 	}
@@ -295,7 +283,7 @@ func (k *Consumer) close(blamed *Delivery) {
 		k.gone = true
 		for d := range k.held.all {
 			switch {
-			case d.state.Load() == reservedForTx, d.ackPending && k.client.proxy == nil:
+			case d.state.Load() == reservedForTx, d.ackPending && k.client.cluster.proxy == nil:
 				continue // a transaction or a deferred ack will settle it
 			case d == blamed:
 				q.settleLocked(d, interrupted, later)

@@ -132,7 +132,7 @@ func (b *Broker) deadLetterAll(dead []deadEntry, later *deferredWork) {
 		if p == nil {
 			p = new(plan)
 		}
-		if b.store.behind() && b.postpone(dead[i:]) {
+		if b.store.behind() && b.topology.paused(dead[i:]) {
 			return
 		}
 		b.paceLetters(later)
@@ -152,7 +152,7 @@ func (b *Broker) paceLetters(later *deferredWork) {
 	}
 	for _, v := range [...]*volume{b.store, b.temp} {
 		// During a pause the caller may be the connection's reader, which has yet to read its end.
-		if v.behind() && b.currentPause() == nil {
+		if v.behind() && !b.topology.paused(nil) {
 			later.wakeWriters()
 			_ = v.Sync(context.Background()) // even while the broker closes; a failure reaches everybody through Err
 			later.now = 0
@@ -175,18 +175,10 @@ func (b *Broker) moveToDeadStore(p *plan, d deadEntry, later *deferredWork) {
 		return
 	}
 	tx := b.letterOf(&d, m, later)
-	if tx != nil && b.cluster != nil {
-		switch s, err := p.split(b, tx, later); {
-		case err != nil:
-			tx = nil
-		case s.keep&b.cluster.others() == 0:
-			tx = s.local()
-		case d.kept():
-			d.record(later)
-			b.cluster.forwardLetter(d)
-			return
-		default:
-			b.cluster.writeLetter(p, d, s, later)
+	if tx != nil {
+		var taken bool
+		tx, taken = b.topology.placeLetter(p, d, tx, later)
+		if taken {
 			return
 		}
 	}

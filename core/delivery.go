@@ -51,8 +51,8 @@ func newDeliveryLocked(q *Queue, k *Consumer, c class, en entrylist.Entry) *Deli
 
 	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.Flags.Guarantee())
 	k.held.push(d)
-	if k.client.proxy != nil {
-		k.client.proxy.held[en.ID] = d
+	if k.client.cluster.proxy != nil {
+		k.client.cluster.proxy.held[en.ID] = d
 	}
 	return d
 }

@@ -21,10 +21,10 @@ type destination struct {
 	rules      *policy.Rules
 	rule       *policy.TopicRule
 	routes     []*policy.CompiledRoute
-	receivers  []receiver   // those without a queue first, then by queue id
-	partitions partitionSet // those that have a part in a publish, routes aside
-	consumed   bool         // some receiver counts as a consumer
-	direct     bool         // a publish only has to fill send queues
+	receivers  []receiver // those without a queue first, then by queue id
+	cluster    destinationCluster
+	consumed   bool // some receiver counts as a consumer
+	direct     bool // a publish only has to fill send queues
 
 	// queue is the named queue, or the topic's history, once a publish has found it.
 	queue atomic.Pointer[Queue]
@@ -65,8 +65,7 @@ type topicIndex struct {
 	filters topictree.Tree[[]*subscription]
 	count   int64
 
-	interests topictree.Tree[interest] // of the other partitions
-	conns     []*peerConn              // to those that are told of changes
+	cluster indexCluster
 }
 
 func (x *topicIndex) invalidate() { x.generation.Add(1) }
@@ -91,38 +90,28 @@ func (b *Broker) resolve(a Address) (*destination, error) {
 	if err := a.Check(); err != nil {
 		return nil, err
 	}
-	if a.Queue || b.partition == primary || !partitionLocal(a.Name) { // or each partition would route its copy of the figures
-		dest.routes = dest.rules.RoutesFrom(a)
-	}
-	if a.Queue {
-		dest.partitions = only(b.home(a.Name))
-		return dest, nil
-	}
-	if err := dest.rules.Limits.CheckDepth(a.Name); err != nil {
-		return nil, err
-	}
-	dest.rule = dest.rules.TopicRule(a.Name)
-	dest.receivers = b.topics.receivers(a, dest.rules)
-	effective := dest.rule.Over(Policy{})
-	dest.direct = len(dest.routes) == 0 && effective.History == 0
-	for _, r := range dest.receivers {
-		dest.consumed = dest.consumed || !r.subs[0].owner.passive
-		dest.direct = dest.direct && r.queue == nil
-	}
-	// Each partition publishes the broker's figures to its own subscribers.
-	if b.cluster != nil && !partitionLocal(a.Name) {
-		others := b.topics.interestIn(a.Name)
-		dest.partitions, dest.consumed = others.any, dest.consumed || others.active != 0
-		if effective.History > 0 {
-			dest.partitions |= only(primary)
+	dest.routes = dest.rules.RoutesFrom(a)
+	if !a.Queue {
+		if err := dest.rules.Limits.CheckDepth(a.Name); err != nil {
+			return nil, err
 		}
+		dest.rule = dest.rules.TopicRule(a.Name)
+		dest.receivers = b.topics.receivers(a, dest.rules)
+		dest.consumed = slices.ContainsFunc(dest.receivers, func(r receiver) bool { return !r.subs[0].owner.passive })
 	}
-	mourns := effective.DeadIfNoConsumers && !dest.consumed
-	dest.direct = dest.direct && dest.partitions == 0 && !mourns
-	if len(dest.receivers) > 0 || dest.partitions == 0 || mourns {
-		dest.partitions |= only(b.partition)
-	}
+	b.topology.extend(dest)
+	queued := slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.queue != nil })
+	dest.direct = !a.Queue && !queued && len(dest.routes) == 0 && !dest.keepsHistory() && !dest.diesUnheard() && !dest.cluster.elsewhere
 	return dest, nil
+}
+
+func (dest *destination) keepsHistory() bool {
+	return dest.rule != nil && policy.Or(dest.rule.History, 0) > 0
+}
+
+// diesUnheard reports whether its messages become dead letters, for want of a consumer.
+func (dest *destination) diesUnheard() bool {
+	return dest.rule != nil && policy.Or(dest.rule.DeadIfNoConsumers, false) && !dest.consumed
 }
 
 // receivers returns the subscribers who may see topic, each once.
@@ -184,11 +173,26 @@ func (x *topicIndex) removeLocked(owner *subscriber, key string) bool {
 	return true
 }
 
-// recent visits the topics that were published to lately.
-func (x *topicIndex) recent(visit func(topic string)) {
+// updateFilterLocked replaces a filter's subscriptions.
+func (x *topicIndex) updateFilterLocked(filter string, change func([]*subscription) []*subscription) {
+	subs, _ := x.filters.Get(filter)
+	before := x.cluster.levelLocked(subs)
+	subs = change(subs)
+	if len(subs) == 0 {
+		x.filters.Remove(filter)
+	} else {
+		x.filters.Put(filter, subs)
+	}
+	x.invalidate()
+	x.cluster.changedLocked(filter, before, subs)
+}
+
+// recent returns the topics under a filter that were published to lately.
+func (x *topicIndex) recent(filter string) (topics []string) {
 	for dest := range x.cache.all {
-		if a := dest.address; !a.Queue && !a.IsTemporary() {
-			visit(a.Name)
+		if a := dest.address; !a.Queue && !a.IsTemporary() && MatchFilter(filter, a.Name) {
+			topics = append(topics, a.Name)
 		}
 	}
+	return topics
 }

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -21,71 +20,31 @@ type PurgeRecord struct {
 	User string    `json:"user,omitempty"`
 }
 
-type purgeRequest struct{ Queue, User, Selector string }
-
-type purgeResult struct {
-	Purged, Unacked int64
-	Unreached       string // why some partition may not know of it yet
-}
-
-// pack keeps the counts, which an error would not carry to another partition.
-func (r purgeResult) pack(err error) (purgeResult, error) {
-	if errors.Is(err, ErrUnavailable) {
-		r.Unreached, err = err.Error(), nil
-	}
-	return r, err
-}
-
-func (r purgeResult) unpack(err error) (purged, unacked int64, _ error) {
-	if err == nil && r.Unreached != "" {
-		err = remoteError{ErrUnavailable, r.Unreached}
-	}
-	return r.Purged, r.Unacked, err
-}
-
-// Fence purges every message of a queue that is not on the wire, syncs that, and returns how
-// many it was and how many remain unacked. Its cost does not grow with the backlog.
-// In a cluster it has reached every node's buffers by then, or the error names the partition that it has not.
-func (b *Broker) Fence(ctx context.Context, queue, user string) (purged, unacked int64, err error) {
-	r, err := fencing.ask(ctx, b, b.home(queue), purgeRequest{Queue: queue, User: user})
-	return r.unpack(err)
-}
-
-// fenceHere sets the fence at an id, because two messages can share a clock tick.
-func (b *Broker) fenceHere(from caller, request purgeRequest) (r purgeResult, err error) {
-	q, err := b.existing(request.Queue)
+// Fence sets the fence at an id, because two messages can share a clock tick.
+func (o localOperator) Fence(_ context.Context, name, user string) (purged, unacked int64, err error) {
+	b := o.broker
+	q, err := b.existing(name)
 	if err != nil {
-		return r, err
+		return 0, 0, err
 	}
-	var dying *sync.WaitGroup
+	var letters *sync.WaitGroup
 	var counted int64
 	q.withLock(func(later *deferredWork) {
 		q.purging++
 		q.fence = max(q.fence, b.ids.Load())
-		q.purge = PurgeRecord{Time: time.Now(), User: request.User}
+		q.purge = PurgeRecord{Time: time.Now(), User: user}
 		q.saveLocked()
-		r = purgeResult{Purged: q.detachLocked(later), Unacked: q.usage.total.count + q.pendingAcks}
-		dying, q.pendingLetters, counted = q.pendingLetters, nil, q.purged
+		purged = q.detachLocked(later)
+		unacked, counted = q.usage.total.count+q.pendingAcks, q.purged
+		letters, q.pendingLetters = q.pendingLetters, nil
 	})
-	if b.cluster != nil {
-		err = q.recallElsewhere()
-		recalled := min(q.Stats().Purged-counted, r.Unacked)
-		r.Purged, r.Unacked = r.Purged+recalled, r.Unacked-recalled
-	}
+	err = b.topology.recall(q)
+	recalled := min(q.Stats().Purged-counted, unacked)
 	err = cmp.Or(q.endPurge(true), err)
-	if dying != nil {
-		dying.Wait() // so that RemoveLetters finds the letters of all that died before the fence
+	if letters != nil {
+		letters.Wait() // so that RemoveLetters finds the letters of all that died before the fence
 	}
-	return r.pack(cmp.Or(err, b.awaitAllPartitions(from)))
-}
-
-// awaitAllPartitions waits until each partition has a connection again. Until then one that was cut off may
-// serve its remote queues, though their proxies are gone.
-func (b *Broker) awaitAllPartitions(ctx context.Context) error {
-	if _, err := hearing.askAll(ctx, b, b.everyPartition(), false); err != nil {
-		return fmt.Errorf("a consumer may still get what waited for it: %w", err)
-	}
-	return nil
+	return purged + recalled, unacked - recalled, err
 }
 
 // endPurge lets the queue offer again, once what was removed cannot come back:
@@ -128,9 +87,9 @@ func (q *Queue) detachLocked(later *deferredWork) int64 {
 	for _, d := range q.pinned {
 		q.usage.add(d.class.rule, &d.entry, +1)
 	}
-	if lanes := q.subqueues; q.ready+q.delayed+q.held.count > 0 {
+	if subqueues := q.subqueues; q.ready+q.delayed+q.held.count > 0 {
 		q.broker.spawn(func(ctx context.Context) {
-			for _, l := range lanes {
+			for _, l := range subqueues {
 				for _, list := range l.lists() {
 					q.broker.sweep(ctx, q.id, list)
 				}
@@ -162,27 +121,20 @@ func (b *Broker) sweep(ctx context.Context, queue uint64, l *entrylist.List) {
 	b.finish(&later)
 }
 
-// Remove is Fence for the messages that match a selector. It reads the whole queue, which offers nothing meanwhile.
-func (b *Broker) Remove(ctx context.Context, queue, selector string) (purged, unacked int64, err error) {
-	r, err := removing.ask(ctx, b, b.home(queue), purgeRequest{Queue: queue, Selector: selector})
-	return r.unpack(err)
-}
-
-func (b *Broker) removeHere(from caller, request purgeRequest) (r purgeResult, err error) {
-	match, err := b.Selector(request.Selector)
-	if err == nil && match == nil {
-		err = fmt.Errorf("%w selector: it is empty", ErrInvalid)
-	}
+func (o localOperator) Remove(ctx context.Context, name, selector string) (purged, unacked int64, err error) {
+	match, err := o.broker.Selector(selector)
 	if err != nil {
-		return r, err
+		return 0, 0, err
 	}
-	q, err := b.existing(request.Queue)
+	if match == nil {
+		return 0, 0, fmt.Errorf("%w selector: it is empty", ErrInvalid)
+	}
+	q, err := o.broker.existing(name)
 	if err != nil {
-		return r, err
+		return 0, 0, err
 	}
-	r.Purged, err = q.remove(from, 0, match)
-	r.Unacked = q.Stats().Unacked
-	return r.pack(cmp.Or(err, b.awaitAllPartitions(from)))
+	purged, err = q.remove(ctx, 0, match)
+	return purged, q.Stats().Unacked, err
 }
 
 // remove looks only at entries that have all of the flags. For an archive, the caller syncs.
@@ -194,7 +146,7 @@ func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Sele
 			q.recallAllLocked(k, later)
 		}
 	})
-	unreached := q.recallElsewhere()
+	unreached := q.broker.topology.recall(q)
 	defer func() { err = cmp.Or(err, q.endPurge(removed > 0), unreached) }()
 	for page := range q.pages(0) {
 		var doomed []uint64
@@ -230,26 +182,8 @@ func (q *Queue) purgeOneLocked(id uint64, later *deferredWork) bool {
 	return ok
 }
 
-// RemoveLetters purges the dead letters that came from origin, in whichever
-// queue or history they wait, syncs that, and returns their number.
-func (b *Broker) RemoveLetters(ctx context.Context, origin Address) (total int64, err error) {
-	if b.cluster != nil {
-		// Some may be on their way.
-		if _, err := syncing.askWithRetry(ctx, b, b.home(origin.Name), nothing{}); err != nil {
-			return 0, fmt.Errorf("its dead letters may be left: %w", err)
-		}
-	}
-	counts, err := removingLetters.askAll(ctx, b, b.everyPartition(), origin)
-	for _, n := range counts {
-		total += n
-	}
-	if err != nil {
-		err = fmt.Errorf("its dead letters may be left: %w", err)
-	}
-	return total, err
-}
-
-func (b *Broker) removeLettersHere(ctx caller, origin Address) (int64, error) {
+func (o localOperator) RemoveLetters(ctx context.Context, origin Address) (int64, error) {
+	b := o.broker
 	last := b.ids.Load()
 	var total int64
 	for _, q := range b.everyQueue() {

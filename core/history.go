@@ -64,36 +64,6 @@ func (q *Queue) idOfKeyLocked(key string) (id uint64, ok bool) {
 	return id, ok
 }
 
-// Topics returns the topics under a filter that have a retained message, a history
-// or a history rule of their own, or were published to lately, in order.
-func (b *Broker) Topics(filter string) []string {
-	recent, _ := listingTopics.poll(b, b.everyPartition(), filter) // a partition that is away has published nothing lately
-	topics := slices.Concat(recent...)
-	for _, r := range b.rules.Load().TopicRules {
-		if policy.Or(r.History, 0) > 0 && !message.HasWildcard(r.Match) && MatchFilter(filter, r.Match) {
-			topics = append(topics, r.Match)
-		}
-	}
-	for _, q := range b.historiesOf(filter) {
-		topics = append(topics, q.name)
-	}
-	b.retained.mu.RLock()
-	b.retained.topics.TopicsOf(filter, func(m *retainedMessage) { topics = append(topics, m.topic) })
-	b.retained.mu.RUnlock()
-	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).IsTemporary() })
-	slices.Sort(topics)
-	return slices.Compact(topics)
-}
-
-func (b *Broker) recentTopics(_ caller, filter string) (topics []string, _ error) {
-	b.topics.recent(func(topic string) {
-		if MatchFilter(filter, topic) {
-			topics = append(topics, topic)
-		}
-	})
-	return topics, nil
-}
-
 // Retract removes a message from its topic's history and retained slot, syncs
 // that, and reports whether it was in either.
 func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, error) {
@@ -106,38 +76,6 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 		q.deleteIfSpent()
 	}
 	return found, b.Sync(ctx)
-}
-
-// ClearTopics removes the retained messages, histories and log lines of the
-// topics under a filter that allowed accepts, syncs that, and returns how many
-// messages it was. Backlogs are left alone.
-func (b *Broker) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool) (int64, error) {
-	if err := CheckFilter(filter); err != nil {
-		return 0, err
-	}
-	cleared := make(map[uint64]bool) // one message can be in all three
-	b.retained.clearIf(filter, func(m *retainedMessage) bool {
-		if allowed(m.topic) {
-			cleared[m.ID] = true
-		}
-		return cleared[m.ID]
-	})
-	b.mu.RLock()
-	archives := slices.Collect(maps.Values(b.logs))
-	b.mu.RUnlock()
-	for _, q := range append(archives, b.historiesOf(filter)...) {
-		_, err := q.remove(ctx, 0, func(m *Message) bool {
-			if MatchFilter(filter, m.To.Name) && allowed(m.To.Name) {
-				cleared[m.ID] = true
-			}
-			return cleared[m.ID]
-		})
-		if err != nil {
-			return int64(len(cleared)), err
-		}
-		q.deleteIfSpent()
-	}
-	return int64(len(cleared)), b.Sync(ctx)
 }
 
 // A Log keeps the last messages under a filter, such as a room's lines. It is
@@ -180,3 +118,52 @@ func (l *Log) Lines() iter.Seq2[*Message, error] { return l.queue.browse(0) }
 
 // Delete removes the log.
 func (l *Log) Delete() { l.queue.Delete() }
+
+func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool) (int64, error) {
+	b := o.broker
+	if err := CheckFilter(filter); err != nil {
+		return 0, err
+	}
+	cleared := make(map[uint64]bool) // one message can be in all three
+	b.retained.clearIf(filter, func(m *retainedMessage) bool {
+		if allowed(m.topic) {
+			cleared[m.ID] = true
+		}
+		return cleared[m.ID]
+	})
+	b.mu.RLock()
+	archives := slices.Collect(maps.Values(b.logs))
+	b.mu.RUnlock()
+	for _, q := range append(archives, b.historiesOf(filter)...) {
+		_, err := q.remove(ctx, 0, func(m *Message) bool {
+			if MatchFilter(filter, m.To.Name) && allowed(m.To.Name) {
+				cleared[m.ID] = true
+			}
+			return cleared[m.ID]
+		})
+		if err != nil {
+			return int64(len(cleared)), err
+		}
+		q.deleteIfSpent()
+	}
+	return int64(len(cleared)), b.Sync(ctx)
+}
+
+func (o localOperator) Topics(filter string) []string {
+	b := o.broker
+	topics := b.topics.recent(filter)
+	for _, r := range b.rules.Load().TopicRules {
+		if policy.Or(r.History, 0) > 0 && !message.HasWildcard(r.Match) && MatchFilter(filter, r.Match) {
+			topics = append(topics, r.Match)
+		}
+	}
+	for _, q := range b.historiesOf(filter) {
+		topics = append(topics, q.name)
+	}
+	b.retained.mu.RLock()
+	b.retained.topics.TopicsOf(filter, func(m *retainedMessage) { topics = append(topics, m.topic) })
+	b.retained.mu.RUnlock()
+	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).IsTemporary() })
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}

@@ -99,7 +99,7 @@ func (p *plan) add(s *send, placed bool, later *deferredWork) error {
 	switch {
 	case err != nil:
 		return err
-	case b.spans(dest, m):
+	case dest.cluster.splits || m.Retain && !b.keepsTopics:
 		return errElsewhere
 	case len(dest.routes) == 0:
 		return p.addMessage(m, dest, nil, later)
@@ -142,7 +142,7 @@ func (p *plan) addTargeted(s send, later *deferredWork) (err error) {
 
 // delay plans a topic's message that is not yet due.
 func (p *plan) delay(m *Message) error {
-	if p.broker.partition != primary {
+	if !p.broker.keepsTopics {
 		return errElsewhere
 	}
 	q, err := p.broker.delays()
@@ -262,7 +262,7 @@ func (p *plan) toQueue(pm *plannedMessage, dest *destination) error {
 
 func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 	m, dest := pm.message, pm.destination
-	pm.deadline, pm.retain = dest.rule.Deadline(m, later.time()), m.Retain && p.broker.partition == primary
+	pm.deadline, pm.retain = dest.rule.Deadline(m, later.time()), m.Retain && p.broker.keepsTopics
 	for i := range dest.receivers {
 		r := &dest.receivers[i]
 		switch flags, ok := r.accepts(m); {
@@ -278,8 +278,8 @@ func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 	if dest.rule == nil || m.ClearsRetained() {
 		return nil
 	}
-	pm.noConsumers = !dest.consumed && policy.Or(dest.rule.DeadIfNoConsumers, false)
-	if policy.Or(dest.rule.History, 0) == 0 || p.broker.partition != primary {
+	pm.noConsumers = dest.diesUnheard()
+	if !dest.keepsHistory() || !p.broker.keepsTopics {
 		return nil
 	}
 	history := dest.queue.Load()

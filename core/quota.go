@@ -101,24 +101,6 @@ func (qs *quotas) connectionsLocked(arriving ClientInfo) (n int64) {
 	return n
 }
 
-func (b *Broker) connectionsHere(_ caller, arriving ClientInfo) (int64, error) {
-	b.clientsMu.Lock()
-	defer b.clientsMu.Unlock()
-	return b.quotas.connectionsLocked(arriving), nil
-}
-
-// connectionsElsewhere counts the user's connections to the other partitions, if they are limited.
-func (b *Broker) connectionsElsewhere(arriving ClientInfo) (n int64) {
-	if b.cluster == nil || limitsOf(b.rules.Load(), arriving).Connections == 0 {
-		return 0
-	}
-	counts, _ := countingConnections.poll(b, b.cluster.others(), arriving) // a partition that is down has none
-	for _, count := range counts {
-		n += count
-	}
-	return n
-}
-
 // takeQuotaLocked admits the client under its user's limits. Broker.clientsMu is held.
 func (c *Client) takeQuotaLocked(rules *policy.Rules, elsewhere int64) error {
 	quotas, limits := &c.broker.quotas, limitsOf(rules, c.info)

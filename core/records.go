@@ -15,7 +15,7 @@ import (
 //	sub/ID/KEY         one of that queue's subscriptions
 //	item/ID/KEY        a value in that queue's Table, as the adapter wrote it; KEY $replay/SUB is a replayRecord
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
-//	table/users/NAME   a user that was added at run time, as Broker.StoreUser got it
+//	table/users/NAME   a user that was added at run time, as Operator.StoreUser got it
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
 //	receipt/PARTITION  the id of the last parcel that was applied of another partition's, in decimal
 const (

@@ -60,9 +60,6 @@ func (b *Broker) recover(purge bool) error {
 	if q := b.queues[policy.DelayQueue]; q != nil {
 		b.spawn(q.publishWhenDue)
 	}
-	if b.cluster != nil {
-		b.cluster.openOutboxes()
-	}
 	return nil
 }
 
@@ -109,11 +106,7 @@ func (r *recovery) readRecord(pass int, record State) error {
 	case kind == ruleRecords || kind == queueRecords || pass < 2:
 		return nil
 	case kind == receiptRecords:
-		p, err := r.broker.cluster.peerNamed(rest)
-		if err == nil {
-			p.received, err = strconv.ParseUint(string(record.Value), 10, 64)
-		}
-		return err
+		return r.broker.topology.restoreReceipt(rest, record.Value)
 	case kind == tableRecords && owner == userTable:
 		r.broker.userStored(key, record.Value)
 		return nil
@@ -162,11 +155,7 @@ func (r *recovery) readQueue(decimal string, value []byte) error {
 		r.broker.listLocked(r.queues[id])
 		return nil
 	}
-	p, err := r.broker.cluster.peerNamed(record.Name)
-	if err == nil {
-		p.outbox = r.queues[id]
-	}
-	return err
+	return r.broker.topology.restoreOutbox(r.queues[id])
 }
 
 func (r *recovery) readSubscription(q *Queue, key string, value []byte) error {

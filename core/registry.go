@@ -169,7 +169,7 @@ func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *
 		SkipAbsent: terms.SkipAbsent, autoDelete: terms.AutoDelete && !terms.Durable,
 	}
 	if terms.Claim {
-		r.Unclaimed = b.everyPartition() &^ only(claimant)
+		r.Unclaimed = b.unclaimedBut(claimant)
 	}
 	for q == nil || terms.Claim && !q.claim(claimant) {
 		if q, existed, err = b.open(r, terms.Durable); err == nil {
@@ -328,3 +328,14 @@ func (q *Queue) emptyLocked(later *deferredWork) {
 	q.detachLocked(later)
 	q.stopTimerLocked()
 }
+
+// existing returns a queue, or fails with ErrNotFound.
+func (b *Broker) existing(name string) (*Queue, error) {
+	if q := b.Queue(name); q != nil {
+		return q, nil
+	}
+	return nil, fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name)
+}
+
+// Release gives up the claim on a backlog. See BacklogOptions.Claim. It waits for no failover.
+func (b *Broker) Release(name string) error { return b.topology.release(name) }

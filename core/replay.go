@@ -79,7 +79,7 @@ func (b *Broker) beginReplay(s *subscription, later *deferredWork) *replay {
 	q.cancelReplayLocked(s.Key, later)
 	r := &replay{queue: q, subscription: s, cursor: retainedCursor{Filter: s.Filter}, fetching: true}
 	r.Position = b.nextID()
-	if b.partition == primary {
+	if b.keepsTopics {
 		r.cursor.UpTo = r.Position
 	}
 	r.enlistLocked(later)
@@ -133,7 +133,7 @@ func (r *replay) start(ctx context.Context) error {
 	switch {
 	case first:
 		page, err = r.read(ctx, &cursor)
-	case b.partition != primary:
+	case !b.keepsTopics:
 		_, err = r.ask(ctx, &cursor, 0)
 	}
 	if r.live != nil {
@@ -158,7 +158,7 @@ func (r *replay) fetch(ctx context.Context, cursor retainedCursor) {
 // read returns the next page, less what the subscription does not select.
 func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entrylist.Entry, error) {
 	b, s := r.queue.broker, r.subscription
-	if b.partition != primary {
+	if !b.keepsTopics {
 		return r.ask(ctx, cursor, b.replayPageBytes())
 	}
 	page := b.retained.page(cursor, b.visibleTo(s))
@@ -238,7 +238,7 @@ func (r *replay) offerLocked(k *Consumer, later *deferredWork) bool {
 	r.ready = r.ready[1:]
 	r.unacked++
 	en.Message, en.Flags = nil, en.Flags&^entrylist.Stored // the record is the retained slot's
-	if k.client.proxy != nil {
+	if k.client.cluster.proxy != nil {
 		en.ID = r.queue.broker.nextID() // a remote queue tells its messages apart by id, and orders them by it
 	}
 	d := newDeliveryLocked(r.queue, k, class{}, en)
@@ -272,7 +272,7 @@ func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
 		return false
 	case !r.cursor.Done:
 		// Pages from another partition take memory, so while that is short each waits for the acks of the last.
-		if len(q.router.consumers) > 0 && (r.unacked == 0 || q.broker.partition == primary || q.broker.replayPageBytes() == pageBytes) {
+		if len(q.router.consumers) > 0 && (r.unacked == 0 || q.broker.keepsTopics || q.broker.replayPageBytes() == pageBytes) {
 			r.fetching = true
 			cursor := r.cursor
 			q.broker.spawn(func(ctx context.Context) { r.fetch(ctx, cursor) })

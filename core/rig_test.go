@@ -26,6 +26,7 @@ import (
 // is simulated and a goroutine that is left over fails the test.
 type rig struct {
 	*core.Broker
+	core.Operator
 	t                     failer
 	dir                   string
 	settings              core.Settings
@@ -112,6 +113,7 @@ func (r *rig) start() {
 		ParseSelector: selector.Parse, Letter: r.letter, Owned: r.owned, Partition: r.partition, Partitions: r.partitions,
 	})
 	r.must(err)
+	r.Operator = r.Broker.Operator()
 }
 
 func (r *rig) letter(c core.DeadMessage) *core.Message {

@@ -106,7 +106,7 @@ func (c *Client) queueFrame(frame []byte, seq journal.Seq, confirms bool, later 
 		return
 	}
 	batch := q.open()
-	batch.addFrame(frame, seq, confirms && c.syncsNoted > 0)
+	batch.addFrame(frame, seq, confirms && c.cluster.syncsNoted > 0)
 	q.frameBytes += int64(len(frame))
 	batch.count(&c.broker.memory)
 	later.demand = max(later.demand, seq)

@@ -156,8 +156,8 @@ func (q *Queue) recallAllLocked(k *Consumer, later *deferredWork) {
 func (q *Queue) unlinkLocked(d *Delivery, later *deferredWork) {
 	k := d.consumer
 	k.held.remove(d)
-	if k.client.proxy != nil {
-		delete(k.client.proxy.held, d.entry.ID)
+	if k.client.cluster.proxy != nil {
+		delete(k.client.cluster.proxy.held, d.entry.ID)
 	}
 	if d.ackPending {
 		d.ackPending = false

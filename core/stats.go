@@ -1,8 +1,6 @@
 package core
 
 import (
-	"cmp"
-	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -40,52 +38,6 @@ type Stats struct {
 	Syncs         int64
 	Dead, Dropped map[Reason]int64
 	LargeBacklogs []LargeBacklog // the largest of each partition
-}
-
-// Stats returns the sum over the partitions. Its gauges are of those that can be reached.
-// Its counters start at zero with this broker, and do not fall when another partition restarts.
-func (b *Broker) Stats() Stats {
-	sum := b.localStats()
-	if b.cluster != nil {
-		b.cluster.totals.addTo(&sum, b)
-	}
-	return sum
-}
-
-func (s *Stats) addGauges(more Stats) {
-	add := func(g *Gauge, more Gauge) { g.Used, g.Limit = g.Used+more.Used, g.Limit+more.Limit }
-	add(&s.Usage.Memory, more.Usage.Memory)
-	add(&s.Usage.Store, more.Usage.Store)
-	add(&s.Usage.Temp, more.Usage.Temp)
-	for protocol, t := range more.Protocols {
-		sum := s.Protocols[protocol]
-		sum.Clients += t.Clients
-		s.Protocols[protocol] = sum
-	}
-	s.Blocked, s.Subscriptions = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions
-	s.Retained, s.Queues = s.Retained+more.Retained, s.Queues+more.Queues
-	s.LargeBacklogs = append(s.LargeBacklogs, more.LargeBacklogs...)
-}
-
-// addGrowth adds what each counter has gained from before to now.
-func (s *Stats) addGrowth(before, now Stats) {
-	grow := func(sum *int64, before, now int64) { *sum += max(now-before, 0) }
-	for protocol, t := range now.Protocols {
-		sum, old := s.Protocols[protocol], before.Protocols[protocol]
-		grow(&sum.Received, old.Received, t.Received)
-		grow(&sum.ReceivedBytes, old.ReceivedBytes, t.ReceivedBytes)
-		grow(&sum.Sent, old.Sent, t.Sent)
-		grow(&sum.SentBytes, old.SentBytes, t.SentBytes)
-		s.Protocols[protocol] = sum
-	}
-	grow(&s.Refused, before.Refused, now.Refused)
-	grow(&s.Syncs, before.Syncs, now.Syncs)
-	for reason, n := range now.Dead {
-		s.Dead[reason] += max(n-before.Dead[reason], 0)
-	}
-	for reason, n := range now.Dropped {
-		s.Dropped[reason] += max(n-before.Dropped[reason], 0)
-	}
 }
 
 func newStats() Stats {
@@ -149,23 +101,6 @@ type ClientStatus struct {
 	Subscriptions, Unacked  int
 	Received, Sent, Dropped int64 // messages, as the broker sees them
 	Refused                 int64 // publishes
-}
-
-// Clients returns the clients that are not hidden, in order of id, of the partitions that can be reached.
-func (b *Broker) Clients() []ClientStatus {
-	each, _ := listingClients.poll(b, b.everyPartition(), nothing{}) // one that is away has none
-	all := slices.Concat(each...)
-	slices.SortFunc(all, func(a, b ClientStatus) int { return cmp.Compare(a.ID, b.ID) })
-	return all
-}
-
-func (b *Broker) clientsHere(caller, nothing) (all []ClientStatus, _ error) {
-	for _, c := range b.connected() {
-		if !c.info.Hidden {
-			all = append(all, c.status())
-		}
-	}
-	return all, nil
 }
 
 func (c *Client) status() ClientStatus {

@@ -2,7 +2,7 @@ package core
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -110,12 +110,7 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if b.cluster != nil {
-		err = b.cluster.announce(c.ctx, r != nil)
-		for s.Trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) && c.ctx.Err() == nil { // the broker's own parts have nowhere else to go
-			err = b.cluster.announce(c.ctx, r != nil)
-		}
-	}
+	err = b.topology.announce(c.ctx, s, r != nil)
 	switch {
 	case r == nil:
 	case err == nil:
@@ -138,14 +133,14 @@ func (c *Client) registerWithReplay(s *subscription, when Replay, later *deferre
 		return nil, existed, err
 	}
 	// Under this lock no retained message is published, so each is either replayed or delivered live.
-	if b.partition == primary {
+	if b.keepsTopics {
 		b.retained.mu.RLock()
 		defer b.retained.mu.RUnlock()
 	} else {
 		b.retained.mu.Lock()
 		defer b.retained.mu.Unlock()
 	}
-	if b.partition != primary || b.retained.anyLocked(s.Filter) {
+	if !b.keepsTopics || b.retained.anyLocked(s.Filter) {
 		r = b.beginReplay(s, later)
 	}
 	existed, err = c.register(s, later)
@@ -157,7 +152,7 @@ func (c *Client) registerWithReplay(s *subscription, when Replay, later *deferre
 		r.queue.dispatchLocked(later)
 		r.queue.mu.Unlock()
 		return nil, false, err
-	case b.partition != primary:
+	case !b.keepsTopics:
 		r.live = b.retained.beginWatchLocked()
 	}
 	return r, existed, err
@@ -322,4 +317,24 @@ func (x *topicIndex) granted(owner *subscriber, m *Message) Guarantee {
 func sortedByKey(subs []Subscription) []Subscription {
 	slices.SortFunc(subs, func(a, b Subscription) int { return cmp.Compare(a.Key, b.Key) })
 	return subs
+}
+
+// Unbind ends all subscriptions of a named queue, if there is one. Its messages stay.
+func (c *Client) Unbind(queue string) error {
+	a := QueueAddress(queue)
+	if err := cmp.Or(a.Check(), c.authorize(ActionPublish, a), c.authorize(ActionSubscribe, a)); err != nil {
+		return err
+	}
+	return c.broker.topology.unbind(c.ctx, queue)
+}
+
+func (b *Broker) unbind(ctx context.Context, name string) error {
+	if q := b.Queue(name); q != nil {
+		c := b.ownClient(ctx, nil)
+		defer c.cancel(nil)
+		for _, s := range q.Subscriptions() {
+			q.Unsubscribe(c, s.Key)
+		}
+	}
+	return b.Sync(ctx)
 }

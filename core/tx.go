@@ -21,9 +21,7 @@ type Tx struct {
 	size        int64
 	visible     bool // its one message needs no hiding until the sync
 	whole       bool // even one message must reach all its partitions or none
-	placed      bool // it is one partition's part of a split
-	joint       bool // other parts may send, so it must not lose an ack
-	reserved    bool // its deliveries are promised to it
+	cluster     txCluster
 }
 
 type send struct {

@@ -35,7 +35,7 @@ func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved
 	if err != nil {
 		return 0, err
 	}
-	if _, err := b.Describe(ctx, name); err != nil {
+	if _, err := b.Operator().Describe(ctx, name); err != nil {
 		return 0, err
 	}
 	r := redrive{broker: b, user: o.User, from: name, to: o.To, exists: make(map[string]bool)}
@@ -44,7 +44,7 @@ func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved
 	if err != nil {
 		err = fmt.Errorf("redriving queue %.200q stopped after %d messages: %w", name, moved, err)
 	}
-	return moved, errors.Join(err, b.SyncAll(ctx))
+	return moved, errors.Join(err, b.Operator().SyncAll(ctx))
 }
 
 type redrive struct {
@@ -58,7 +58,7 @@ type redrive struct {
 func (r *redrive) run(ctx context.Context, match core.Selector) (moved int64, err error) {
 	var stayed int
 	var why error
-	for m, err := range r.broker.Browse(ctx, r.from, 0) {
+	for m, err := range r.broker.Operator().Browse(ctx, r.from, 0) {
 		switch {
 		case ctx.Err() != nil:
 			return moved, context.Cause(ctx)
@@ -108,7 +108,7 @@ func (r *redrive) sendBack(ctx context.Context, tx *core.Tx, m *core.Message) er
 		return r.broker.Authorize(r.user, core.ActionPublish, origin)
 	}
 	if _, known := r.exists[origin.Name]; origin.Queue && !known {
-		_, err := r.broker.Describe(ctx, origin.Name)
+		_, err := r.broker.Operator().Describe(ctx, origin.Name)
 		if err != nil && !errors.Is(err, core.ErrNotFound) {
 			return err
 		}

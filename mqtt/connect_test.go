@@ -184,7 +184,7 @@ func TestAFullBrokerSaysSo(t *testing.T) {
 func TestServerSaysWhyItDisconnects(t *testing.T) {
 	run(t, func(r *rig) {
 		kicked := r.connect(hello{})
-		_, _ = r.broker.Kick(t.Context(), r.broker.Clients()[0].ID)
+		_, _ = r.broker.Operator().Kick(t.Context(), r.broker.Operator().Clients()[0].ID)
 		kicked.expect("DISCONNECT 98", "closed")
 
 		deleted := r.connect(stored("c"))

@@ -100,7 +100,7 @@ func (g *groups) sweep() {
 	if g.swept {
 		return
 	}
-	backlogs, err := g.broker.List(groupPrefix)
+	backlogs, err := g.broker.Operator().List(groupPrefix)
 	g.swept = err == nil
 	for q := range backlogs {
 		if g.members[codec.SharePrefix+strings.TrimPrefix(q.Name, groupPrefix)] == nil {

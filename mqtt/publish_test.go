@@ -53,7 +53,7 @@ func TestBlankPropertiesArriveAsSentAfterARestartToo(t *testing.T) {
 		}
 		r.restart()
 		var got []string
-		for m, err := range r.broker.Browse(r.Context(), "q", 0) {
+		for m, err := range r.broker.Operator().Browse(r.Context(), "q", 0) {
 			r.check(err)
 			got = append(got, string(codec.AppendProperties(nil, m, 0)))
 		}
@@ -379,7 +379,7 @@ func TestControlPacketsSurviveAFullBuffer(t *testing.T) {
 	run(t, func(r *rig) {
 		c, flood := r.subscriber("t", 0), r.connect(hello{})
 		large := flood.encode(message{topic: "t", payload: strings.Repeat("x", 4<<10)})
-		for r.broker.Clients()[0].Dropped+r.broker.Clients()[1].Dropped == 0 {
+		for r.broker.Operator().Clients()[0].Dropped+r.broker.Operator().Clients()[1].Dropped == 0 {
 			flood.send(strings.Repeat(large, 100))
 		}
 		c.unsubscribe("t")

@@ -193,7 +193,7 @@ func TestOfManyRivalsOneKeepsTheSession(t *testing.T) {
 			r.try(stored("c"))
 		}
 		time.Sleep(5 * time.Second)
-		expectEqual(r, "clients", len(r.broker.Clients()), 1)
+		expectEqual(r, "clients", len(r.broker.Operator().Clients()), 1)
 		expectEqual(r, "consumers", r.stats("mqtt:c").Consumers, 1)
 	})
 }

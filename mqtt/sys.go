@@ -84,7 +84,7 @@ func (y *sys) update(ctx context.Context) {
 
 // measure returns the same topics every time, in the same order.
 func (y *sys) measure() []sysValue {
-	stats, now := y.server.broker.Stats(), time.Now()
+	stats, now := y.server.broker.Operator().Stats(), time.Now()
 	held, traffic := y.queueTotals(stats), stats.Protocols[protocol]
 	y.mostClients = max(y.mostClients, traffic.Clients)
 	dropped := total(stats.Dropped)
@@ -150,7 +150,7 @@ func total(counts map[core.Reason]int64) (sum int64) {
 }
 
 func (y *sys) measureQueues() (h queueTotals) {
-	queues, _ := y.server.broker.List("") // like the other figures, these are of the partitions that are there
+	queues, _ := y.server.broker.Operator().List("") // like the other figures, these are of the partitions that are there
 	for stats := range queues {
 		h.messages += stats.Ready + stats.Delayed + stats.Unacked
 		h.unacked += stats.Unacked

@@ -36,9 +36,9 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 	}
 	var r Report
 	if o.Selector != "" {
-		r.Purged, r.Unacked, err = b.Remove(ctx, name, o.Selector)
-	} else if r.Purged, r.Unacked, err = b.Fence(ctx, name, o.User.Name); err == nil && !o.KeepDead {
-		r.DeadPurged, err = b.RemoveLetters(ctx, core.QueueAddress(name))
+		r.Purged, r.Unacked, err = b.Operator().Remove(ctx, name, o.Selector)
+	} else if r.Purged, r.Unacked, err = b.Operator().Fence(ctx, name, o.User.Name); err == nil && !o.KeepDead {
+		r.DeadPurged, err = b.Operator().RemoveLetters(ctx, core.QueueAddress(name))
 	} else if errors.Is(err, core.ErrUnavailable) && !o.KeepDead {
 		err = fmt.Errorf("%w; none of its dead letters was removed", err)
 	}
@@ -59,7 +59,7 @@ func Topic(ctx context.Context, b *core.Broker, filter string, user core.Identit
 	if err := b.Authorize(user, core.ActionPurge, core.TopicAddress(filter)); err != nil {
 		return 0, err
 	}
-	purged, err = b.ClearTopics(ctx, filter, func(topic string) bool {
+	purged, err = b.Operator().ClearTopics(ctx, filter, func(topic string) bool {
 		return b.Authorize(user, core.ActionPurge, core.TopicAddress(topic)) == nil
 	})
 	if err != nil {

@@ -216,7 +216,7 @@ func TestTransactionsAcksOutliveTheirSubscription(t *testing.T) {
 	c.Send("/queue/small", "3", inT)
 	c.Do("UNSUBSCRIBE", "id:0")
 	c.Write("COMMIT", inT, "receipt:done")
-	f.eventually("the commit is blocked", func() bool { return f.broker.Stats().Blocked == 1 })
+	f.eventually("the commit is blocked", func() bool { return f.broker.Operator().Stats().Blocked == 1 })
 	other := f.connect()
 	other.Subscribe("/queue/small").Expect("1", "2", "3")
 	c.AwaitReceipt("done")

@@ -64,7 +64,7 @@ func (c *connection) browse(r *request) error {
 func (e *encoder) browse(from core.Address, wants core.Selector) error {
 	c := e.connection
 	var b []byte
-	for m, err := range c.server.broker.Browse(context.Background(), from.Name, 0) {
+	for m, err := range c.server.broker.Operator().Browse(context.Background(), from.Name, 0) {
 		if errors.Is(err, core.ErrNotFound) {
 			break
 		}

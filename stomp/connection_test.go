@@ -150,9 +150,9 @@ func TestStatedLimitsAreNamed(t *testing.T) {
 func TestEvictedClientIsToldWhy(t *testing.T) {
 	f := start(t)
 	kicked := f.connect("client-id:worker-1")
-	if clients := f.broker.Clients(); len(clients) != 1 || clients[0].Name != "worker-1" {
+	if clients := f.broker.Operator().Clients(); len(clients) != 1 || clients[0].Name != "worker-1" {
 		t.Fatalf("the clients are %+v", clients)
-	} else if found, err := f.broker.Kick(t.Context(), clients[0].ID); !found {
+	} else if found, err := f.broker.Operator().Kick(t.Context(), clients[0].ID); !found {
 		t.Fatalf("the client was not found: %v", err)
 	}
 	kicked.Refused("disconnected by an operator")
@@ -240,7 +240,7 @@ func FuzzConnection(f *testing.F) {
 		_, _ = io.WriteString(conn, "CONNECT\n"+login+"\n\n\x00"+frames) // the server may hang up on the way
 		must(t, conn.Close())
 		must(t, fixture.server.Close())
-		if clients := fixture.broker.Clients(); len(clients) > 0 {
+		if clients := fixture.broker.Operator().Clients(); len(clients) > 0 {
 			t.Fatalf("%+v is left over", clients)
 		}
 	})

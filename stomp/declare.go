@@ -33,7 +33,7 @@ func (c *connection) declare(f *stompframe.Frame, addresses ...core.Address) err
 		if err := c.authorizeRule(address, rule); err != nil {
 			return err
 		}
-		if err := broker.Declare(context.Background(), address, rule); err != nil {
+		if err := broker.Operator().Declare(context.Background(), address, rule); err != nil {
 			return err
 		}
 	}

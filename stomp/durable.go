@@ -103,7 +103,7 @@ func (c *connection) forget(name durableName, destination string) error {
 		return fmt.Errorf("%w: backlog %.200q belongs to another user", core.ErrDenied, backlog)
 	}
 	c.client.Flush()
-	err = c.server.broker.Delete(context.Background(), backlog)
+	err = c.server.broker.Operator().Delete(context.Background(), backlog)
 	if errors.Is(err, core.ErrNotFound) {
 		return nil
 	}
@@ -111,7 +111,7 @@ func (c *connection) forget(name durableName, destination string) error {
 }
 
 func (c *connection) describe(backlog string) (q core.QueueInfo, exists bool, err error) {
-	q, err = c.server.broker.Describe(context.Background(), backlog)
+	q, err = c.server.broker.Operator().Describe(context.Background(), backlog)
 	if errors.Is(err, core.ErrNotFound) {
 		return q, false, nil
 	}

@@ -150,7 +150,7 @@ func TestDisconnectWaitsForBlockedSends(t *testing.T) {
 		c.Raw(stomptest.Encode("SEND", body, "destination:/queue/small"))
 	}
 	c.Write("DISCONNECT", "receipt:bye")
-	f.eventually("the sender is blocked", func() bool { return f.broker.Stats().Blocked == 1 })
+	f.eventually("the sender is blocked", func() bool { return f.broker.Operator().Stats().Blocked == 1 })
 	f.connect().Subscribe("/queue/small").Expect("1", "2", "3", "4")
 	c.AwaitReceipt("bye")
 }
@@ -190,7 +190,7 @@ func TestEvictionDuringDisconnectGivesNoReceipt(t *testing.T) {
 	f.fill("/queue/small", "1", "2")
 	c := f.connect()
 	c.Raw(stomptest.Encode("SEND", "3", "destination:/queue/small") + stomptest.Encode("DISCONNECT", "", "receipt:bye"))
-	f.eventually("the sender is blocked", func() bool { return f.broker.Stats().Blocked == 1 })
+	f.eventually("the sender is blocked", func() bool { return f.broker.Operator().Stats().Blocked == 1 })
 	must(t, f.server.Close())
 	c.Refused("the broker is stopping")
 }

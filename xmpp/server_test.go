@@ -196,7 +196,7 @@ func TestBinaryCorrelationIDComesBackUnchanged(t *testing.T) {
 		headers := regexp.MustCompile(`<headers.*</headers>`).FindString(c.exchange(" "))
 		c.exchange(pubsub + "<publish node='$queue/answers'><item>" + headers + "</item></publish></pubsub></iq>")
 		var ids []string
-		for m, err := range b.Browse(t.Context(), "answers", 0) {
+		for m, err := range b.Operator().Browse(t.Context(), "answers", 0) {
 			check(t, err)
 			ids = append(ids, m.CorrelationID)
 		}

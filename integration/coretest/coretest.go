@@ -57,9 +57,9 @@ func OpenPair(t testing.TB) *Pair {
 	other, _ := open(t, t.TempDir(), 1, 2)
 	near, far := net.Pipe()
 	p := &Pair{Broker: hub, trunk: trunk{Conn: near}}
-	go hub.ServePeer(1, &p.trunk) //nolint:errcheck // it ends with the cores
-	go other.ServePeer(0, far)    //nolint:errcheck // likewise
-	<-hub.Joined()
+	go hub.Member().ServePeer(1, &p.trunk) //nolint:errcheck // it ends with the cores
+	go other.Member().ServePeer(0, far)    //nolint:errcheck // likewise
+	<-hub.Member().Joined()
 	return p
 }
 

@@ -21,7 +21,7 @@ func (h *Handler) listClients(c *call) error {
 		return err
 	}
 	protocol := strings.ToLower(c.query.Get("protocol"))
-	clients := slices.DeleteFunc(h.broker.Clients(), func(s core.ClientStatus) bool {
+	clients := slices.DeleteFunc(h.broker.Operator().Clients(), func(s core.ClientStatus) bool {
 		visible := c.admin || c.user.Name != "" && s.Identity.Name == c.user.Name
 		wanted := (protocol == "" || protocol == s.Protocol) && (s.Blocked || !onlyBlocked)
 		return !visible || !wanted || !c.finds(s.Name, s.Identity.Name, s.Remote, s.Protocol)
@@ -47,7 +47,7 @@ func (h *Handler) disconnect(c *call) error {
 	id, err := strconv.ParseUint(c.name, 10, 64)
 	found := false
 	if err == nil {
-		if found, err = h.broker.Kick(c.r.Context(), id); err != nil {
+		if found, err = h.broker.Operator().Kick(c.r.Context(), id); err != nil {
 			return err
 		}
 	}

@@ -44,7 +44,7 @@ func (h *Handler) redrive(c *call) error {
 // and those that start with one: after a restart, no topic is known until it is used.
 func (h *Handler) listDeadStores(c *call) error {
 	named := map[core.Address]bool{core.QueueAddress("dead"): true}
-	all, err := h.broker.List("")
+	all, err := h.broker.Operator().List("")
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (h *Handler) listDeadStores(c *call) error {
 		}
 	}
 	slices.SortFunc(stores, byName)
-	for _, topic := range h.broker.Topics("#") {
+	for _, topic := range h.broker.Operator().Topics("#") {
 		named[h.broker.Explain(core.TopicAddress(topic)).Policy.DeadStore] = true
 	}
 	glances := 0
@@ -71,7 +71,7 @@ func (h *Handler) listDeadStores(c *call) error {
 }
 
 func (h *Handler) startsWithLetter(c *call, queue string) bool {
-	for m, err := range h.broker.Browse(c.r.Context(), queue, 0) {
+	for m, err := range h.broker.Operator().Browse(c.r.Context(), queue, 0) {
 		return err == nil && m.Death != nil
 	}
 	return false
@@ -83,7 +83,7 @@ func (h *Handler) groupDeadLetters(c *call) error {
 	}
 	answer, read := api.DeadGroups{Groups: []api.DeadGroup{}}, 0
 	index := map[[2]string]int{}
-	for m, err := range h.broker.Browse(c.r.Context(), c.name, 0) {
+	for m, err := range h.broker.Operator().Browse(c.r.Context(), c.name, 0) {
 		if err = cmp.Or(err, c.r.Context().Err()); err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ func (h *Handler) metrics(c *call) error {
 	var s samples
 	s.gauge("build_info", "The broker's version.", 1, "version", h.options.Version)
 	if h.broker != nil {
-		stats := h.broker.Stats()
+		stats := h.broker.Operator().Stats()
 		s.addUsage(stats.Usage)
 		s.addStats(stats)
 		s.addLargeBacklogs(h.visibleBacklogs(c, stats.LargeBacklogs))

@@ -40,7 +40,7 @@ func listed(glob, name string) bool { return glob == "" || core.MatchQueue("/"+g
 
 // visibleQueues returns those that are wanted, in order of name. With an error, some partitions' are missing.
 func (h *Handler) visibleQueues(c *call, wanted func(name string) bool) (queues []core.QueueInfo, err error) {
-	all, err := h.broker.List("")
+	all, err := h.broker.Operator().List("")
 	for q := range all {
 		if wanted(q.Name) && h.sees(c, core.QueueAddress(q.Name)) {
 			queues = append(queues, q)
@@ -64,7 +64,7 @@ func (h *Handler) showQueue(c *call) error {
 	if !h.sees(c, address) {
 		return h.broker.Authorize(c.user, core.ActionBrowse, address)
 	}
-	q, err := h.broker.Describe(c.r.Context(), address.Name)
+	q, err := h.broker.Operator().Describe(c.r.Context(), address.Name)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (h *Handler) deleteQueue(c *call) error {
 	if err := cmp.Or(h.authorizeQueue(c, core.ActionManage), c.only()); err != nil {
 		return err
 	}
-	if err := h.broker.Delete(c.r.Context(), c.name); err != nil {
+	if err := h.broker.Operator().Delete(c.r.Context(), c.name); err != nil {
 		return err
 	}
 	return c.done()
@@ -118,7 +118,7 @@ func (h *Handler) browseQueue(c *call) error {
 		return err
 	}
 	page, bytes := api.MessagePage{Messages: []api.Message{}}, 0
-	for m, err := range h.broker.Browse(c.r.Context(), c.name, b.after) {
+	for m, err := range h.broker.Operator().Browse(c.r.Context(), c.name, b.after) {
 		if err = cmp.Or(err, c.r.Context().Err()); err != nil {
 			return err
 		}

@@ -52,14 +52,14 @@ func (h *Handler) identity(c *call) error {
 	return c.reply(api.Identity{User: c.user.Name, Admin: c.admin, Version: h.options.Version})
 }
 
-func (h *Handler) usage(c *call) error { return c.reply(usageOf(h.broker.Stats().Usage)) }
+func (h *Handler) usage(c *call) error { return c.reply(usageOf(h.broker.Operator().Stats().Usage)) }
 
 func usageOf(u core.Usage) api.Usage {
 	return api.Usage{Memory: api.Gauge(u.Memory), Store: api.Gauge(u.Store), Temp: api.Gauge(u.Temp)}
 }
 
 func (h *Handler) stats(c *call) error {
-	s := h.broker.Stats()
+	s := h.broker.Operator().Stats()
 	protocols := make(map[string]api.Traffic, len(s.Protocols))
 	for name, traffic := range s.Protocols {
 		protocols[name] = api.Traffic(traffic)

@@ -20,7 +20,7 @@ func (h *Handler) declare(c *call, on core.Address) error {
 		return err
 	}
 	if on.Queue && strings.ContainsAny(on.Name, "*?") {
-		if _, err := h.broker.Describe(c.r.Context(), on.Name); errors.Is(err, core.ErrNotFound) {
+		if _, err := h.broker.Operator().Describe(c.r.Context(), on.Name); errors.Is(err, core.ErrNotFound) {
 			return fmt.Errorf("%w queue %.200q: a declared rule is for one queue; a glob goes under queues in the configuration file",
 				core.ErrInvalid, on.Name)
 		}
@@ -39,7 +39,7 @@ func (h *Handler) declare(c *call, on core.Address) error {
 	if err := h.checkDeadStore(c, on, rule); err != nil {
 		return err
 	}
-	return h.broker.Declare(c.r.Context(), on, rule)
+	return h.broker.Operator().Declare(c.r.Context(), on, rule)
 }
 
 // asYAML rewrites JSON without what YAML refuses in it: tabs, and escaped surrogate pairs. Other text stays as it is.

@@ -18,7 +18,7 @@ func (h *Handler) listTopics(c *call) error {
 	if err := core.CheckFilter(filter); err != nil {
 		return err
 	}
-	topics := slices.DeleteFunc(h.broker.Topics(filter), func(topic string) bool {
+	topics := slices.DeleteFunc(h.broker.Operator().Topics(filter), func(topic string) bool {
 		return !c.finds(topic) || !h.sees(c, core.TopicAddress(topic))
 	})
 	page, more := pageOf(topics, limit, func(topic string) bool { return topic > after })

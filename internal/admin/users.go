@@ -85,7 +85,7 @@ func (h *Handler) storeUserLocked(c *call, user auth.User, warnings []string) er
 	if err != nil {
 		return err
 	}
-	if err := h.broker.StoreUser(c.r.Context(), c.name, record); err != nil {
+	if err := h.broker.Operator().StoreUser(c.r.Context(), c.name, record); err != nil {
 		return err
 	}
 	if user, err = h.options.Access.Stored(c.name); err != nil {
@@ -103,7 +103,7 @@ func (h *Handler) removeUser(c *call) error {
 	if _, err := h.options.Access.Stored(c.name); err != nil {
 		return err
 	}
-	if err := h.broker.StoreUser(c.r.Context(), c.name, nil); err != nil {
+	if err := h.broker.Operator().StoreUser(c.r.Context(), c.name, nil); err != nil {
 		return err
 	}
 	return c.done()

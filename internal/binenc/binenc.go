@@ -1,4 +1,4 @@
-// Package binenc holds the fields of which the store's records are made, and the frames in which partitions speak.
+// Package binenc holds the fields of which the store's records are made, and those that partitions send each other.
 package binenc
 
 import (

@@ -28,7 +28,7 @@ func (h *Handler) service(r *request) error {
 	out := fmt.Appendf(nil, "%s<service xmlns='%s' xmlns:atom='%s'>\n<workspace>\n<atom:title>Topics</atom:title>\n",
 		xml.Header, appSpace, atomSpace)
 	listed := 0
-	for _, name := range h.broker.Topics(r.name) {
+	for _, name := range h.broker.Operator().Topics(r.name) {
 		topic := core.TopicAddress(name)
 		if !h.keepsHistory(topic) || h.broker.Authorize(r.user, core.ActionSubscribe, topic) != nil {
 			continue

@@ -84,7 +84,7 @@ func (ls *leases) take(r *request) error {
 		return err
 	}
 	// Asked first, since what another partition has sent for this batch no longer counts as ready.
-	switch q, err := ls.broker.Describe(r.Context(), queue.Name); {
+	switch q, err := ls.broker.Operator().Describe(r.Context(), queue.Name); {
 	case errors.Is(err, core.ErrUnavailable):
 		return err
 	case q.Ready > 0:

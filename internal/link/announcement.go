@@ -89,7 +89,7 @@ func sameSides(a, b routes) bool {
 }
 
 func otherLinksWait(b *core.Broker) bool {
-	queues, err := b.List("")
+	queues, err := b.Operator().List("")
 	for q := range queues {
 		_, client, _ := strings.Cut(q.Name, ":")
 		if strings.HasPrefix(client, clientIDPrefix) && waiting(q.QueueStats) > 0 {

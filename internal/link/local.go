@@ -196,7 +196,7 @@ func watchForLinks(b *core.Broker, found func(candidate)) (stop func(), err erro
 		}
 	}
 	unwatch := b.Watch(inspect)
-	for _, other := range b.Clients() {
+	for _, other := range b.Operator().Clients() {
 		inspect(other.ClientInfo)
 	}
 	return func() {

@@ -26,12 +26,12 @@ func (h clusterHost) Serve(lease *cluster.Epoch) error {
 		return err
 	}
 	p.backup = func(ctx context.Context, w io.Writer, size func(int64)) error {
-		return lease.Backup(ctx, p.core.Pause, w, size)
+		return lease.Backup(ctx, p.core.Member().Pause, w, size)
 	}
 	defer func() { go h.forget(p) }() // by itself, since a reload may be waiting for this partition's next owner
-	defer lease.Connect(p.core.ServePeer)()
+	defer lease.Connect(p.core.Member().ServePeer)()
 	select {
-	case <-p.core.Joined():
+	case <-p.core.Member().Joined():
 		err = h.serve(p, lease, c)
 	case <-lease.Context().Done():
 	case <-p.core.Failed():

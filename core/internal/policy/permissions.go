@@ -24,7 +24,7 @@ const (
 const ActionSubscribeAll Action = "subscribe to all of"
 
 // Permissions say what users may do. The core caches their answers, so a change
-// takes effect with the next Broker.Configure or Broker.StoreUser.
+// takes effect with the next Broker.Configure or Operator.StoreUser.
 type Permissions interface {
 	// Admits reports whether user may stay connected.
 	Admits(user Identity) bool

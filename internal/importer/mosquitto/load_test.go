@@ -89,7 +89,7 @@ func TestDatabasesOfEachVersionAndProcessorLoad(t *testing.T) {
 		b, _ := coretest.Open(t, config.StoreDir(dir))
 		q := b.Queue("mqtt:ann")
 		got := fmt.Sprint(q.Owner().Name, q.Pins(), q.Subscriptions()[0].Tag)
-		for m, err := range b.Browse(t.Context(), q.Name(), 0) {
+		for m, err := range b.Operator().Browse(t.Context(), q.Name(), 0) {
 			check(t, err)
 			got += fmt.Sprint(" ", m.To.Name, " ", m.ContentType, " ", time.Until(m.Deadline.Time()).Round(time.Hour))
 		}

@@ -69,11 +69,11 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 
 // nodes returns the sorted names of the nodes that p may use.
 func (s *Service) nodes(p *peer.Peer) []string {
-	names := s.broker.Topics("#")
+	names := s.broker.Operator().Topics("#")
 	for name := range s.created.All() {
 		names = append(names, name)
 	}
-	queues, _ := s.broker.List("") // a client is better served by most nodes than by none
+	queues, _ := s.broker.Operator().List("") // a client is better served by most nodes than by none
 	for q := range queues {
 		// Backlogs are no nodes, and the name of a temporary queue is its secret.
 		if node := core.QueueAddress(q.Name); node.Check() == nil && q.Name[0] != '$' {

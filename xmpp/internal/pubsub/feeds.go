@@ -180,7 +180,7 @@ func (s *Service) topics(p *peer.Peer, filter string) (string, error) {
 	if err := core.CheckFilter(filter); err != nil {
 		return "", err
 	}
-	topics := slices.DeleteFunc(s.broker.Topics(filter), func(topic string) bool {
+	topics := slices.DeleteFunc(s.broker.Operator().Topics(filter), func(topic string) bool {
 		return !s.may(p, core.ActionSubscribe, core.TopicAddress(topic))
 	})
 	switch more := len(topics) - longestList; {

@@ -140,7 +140,7 @@ func (s *Service) browse(p *peer.Peer, node core.Address) (items []*core.Message
 		return nil, err
 	}
 	size := 0
-	for m, err := range s.broker.Browse(context.Background(), node.Name, 0) {
+	for m, err := range s.broker.Operator().Browse(context.Background(), node.Name, 0) {
 		if errors.Is(err, core.ErrNotFound) {
 			break
 		} else if err != nil {

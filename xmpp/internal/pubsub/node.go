@@ -135,7 +135,7 @@ func (s *Service) declare(r request, node core.Address, form map[string]string) 
 	if err != nil {
 		return err
 	}
-	return s.broker.Declare(context.Background(), node, rule)
+	return s.broker.Operator().Declare(context.Background(), node, rule)
 }
 
 func parseItems(text string, least, forMax int64) (*int64, error) {
@@ -192,7 +192,7 @@ func (s *Service) delete(r request) error {
 	defer s.createdMu.Unlock()
 	exists := true
 	if node.Queue {
-		_, err = s.broker.Describe(context.Background(), node.Name)
+		_, err = s.broker.Operator().Describe(context.Background(), node.Name)
 		exists = !errors.Is(err, core.ErrNotFound)
 	}
 	if exists {
@@ -205,12 +205,12 @@ func (s *Service) delete(r request) error {
 		return err
 	}
 	if _, declared := s.broker.Declared(node); declared && !node.Queue {
-		if err := s.broker.Declare(context.Background(), node, core.Rule{}); err != nil {
+		if err := s.broker.Operator().Declare(context.Background(), node, core.Rule{}); err != nil {
 			return err
 		}
 	}
 	if node.Queue {
-		if err := s.broker.Delete(context.Background(), node.Name); err != nil && !errors.Is(err, core.ErrNotFound) {
+		if err := s.broker.Operator().Delete(context.Background(), node.Name); err != nil && !errors.Is(err, core.ErrNotFound) {
 			return err
 		}
 	}

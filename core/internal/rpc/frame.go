@@ -1,9 +1,11 @@
-package binenc
+package rpc
 
 import (
 	"bufio"
 	"encoding/binary"
 	"io"
+
+	"bridge/internal/binenc"
 )
 
 // A frame is the length of its payload, its kind and a number, and then the payload.
@@ -16,8 +18,8 @@ type Frame struct {
 	Payload []byte
 }
 
-// Frame appends a frame whose payload is what fill appends, if fill is not nil.
-func (w *Writer) Frame(kind byte, number uint64, fill func(*Writer)) {
+// AppendFrame appends a frame whose payload is what fill appends, if fill is not nil.
+func AppendFrame(w *binenc.Writer, kind byte, number uint64, fill func(*binenc.Writer)) {
 	start := len(w.B)
 	w.B = binary.BigEndian.AppendUint64(append(w.B, 0, 0, 0, 0, kind), number)
 	if fill != nil {
@@ -26,8 +28,8 @@ func (w *Writer) Frame(kind byte, number uint64, fill func(*Writer)) {
 	binary.BigEndian.PutUint32(w.B[start:], uint32(len(w.B)-start-headerBytes))
 }
 
-// ReadFrame returns the next frame, with a payload of its own.
-func ReadFrame(in *bufio.Reader) (Frame, error) {
+// readFrame returns the next frame, with a payload of its own.
+func readFrame(in *bufio.Reader) (Frame, error) {
 	header, err := in.Peek(headerBytes)
 	if err != nil {
 		return Frame{}, err
@@ -38,8 +40,8 @@ func ReadFrame(in *bufio.Reader) (Frame, error) {
 	return f, err
 }
 
-// Arrived reports whether ReadFrame would not have to wait.
-func Arrived(in *bufio.Reader) bool {
+// arrived reports whether readFrame would not have to wait.
+func arrived(in *bufio.Reader) bool {
 	if in.Buffered() < headerBytes {
 		return false
 	}

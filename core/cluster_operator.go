@@ -1,0 +1,264 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"bridge/internal/binenc"
+)
+
+// A clusterOperator takes each request to the localOperator of the partitions that it concerns.
+type clusterOperator struct {
+	localOperator
+	cluster *cluster
+}
+
+func (o clusterOperator) Describe(ctx context.Context, name string) (QueueInfo, error) {
+	return describeQueue.askWithRetry(ctx, o.cluster, o.cluster.home(name), name)
+}
+
+func (o clusterOperator) List(prefix string) (iter.Seq[QueueInfo], error) {
+	here, _ := o.localOperator.List(prefix) // it cannot fail
+	elsewhere, err := listQueues.poll(o.cluster, o.cluster.others(), prefix)
+	return func(yield func(QueueInfo) bool) {
+		for info := range here {
+			if !yield(info) {
+				return
+			}
+		}
+		slices.Values(slices.Concat(elsewhere...))(yield)
+	}, err
+}
+
+func (o clusterOperator) listHere(_ caller, prefix string) ([]QueueInfo, error) {
+	infos, err := o.localOperator.List(prefix)
+	return slices.Collect(infos), err
+}
+
+func (o clusterOperator) Browse(ctx context.Context, name string, after uint64) iter.Seq2[*Message, error] {
+	home := o.cluster.home(name)
+	if home == o.cluster.partition {
+		return o.localOperator.Browse(ctx, name, after)
+	}
+	return func(yield func(*Message, error) bool) {
+		for p := (page{After: after, More: true}); p.More; {
+			var err error
+			if p, err = browseQueue.askWithRetry(ctx, o.cluster, home, pageRequest{name, p.After, p.Last}); err != nil {
+				yield(nil, err)
+				return
+			}
+			if p.Damage != "" && !yield(nil, errors.New(p.Damage)) {
+				return
+			}
+			for _, m := range p.messages() {
+				if !yield(m, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// pageBytes is about the most that another partition is sent in one answer.
+const pageBytes = 256 << 10
+
+type pageRequest struct {
+	Queue       string
+	After, Last uint64 // the first request leaves Last to the answer
+}
+
+// A page is some messages for another partition.
+type page struct {
+	Messages    []byte
+	Damage      string
+	After, Last uint64
+	More        bool
+}
+
+func (p page) messages() (all []*Message) {
+	for r := binenc.NewReader(p.Messages); r.More(); {
+		if m := readPublished(r); r.Err() == nil {
+			all = append(all, m)
+		}
+	}
+	return all
+}
+
+func (o clusterOperator) browseHere(_ caller, request pageRequest) (page, error) {
+	b := o.broker
+	q, err := b.existing(request.Queue)
+	if err != nil {
+		return page{}, err
+	}
+	p := page{Last: cmp.Or(request.Last, b.ids.Load())}
+	var w binenc.Writer
+	for m, err := range q.browse(request.After) {
+		if err != nil {
+			p.Damage = err.Error()
+			continue
+		}
+		p.More = len(w.B) >= pageBytes
+		if p.More || m.ID > p.Last {
+			break
+		}
+		writePublished(&w, m)
+		p.After = m.ID
+	}
+	p.Messages = w.B
+	return p, nil
+}
+
+func (o clusterOperator) Delete(ctx context.Context, name string) error {
+	_, err := deleteQueue.ask(ctx, o.cluster, o.cluster.home(name), name)
+	return err
+}
+
+func (o clusterOperator) deleteHere(from caller, name string) (nothing, error) {
+	_, declared := o.broker.Declared(QueueAddress(name))
+	err := o.localOperator.Delete(from, name)
+	if err == nil && declared {
+		err = o.cluster.drainAll(from) // the others learn that its rule has ended
+	}
+	return nothing{}, err
+}
+
+// A declaration has its rule as JSON, because gob would not tell a key that is none from one that is unset.
+type declaration struct {
+	On   Address
+	Rule []byte
+}
+
+func (o clusterOperator) Declare(ctx context.Context, on Address, r Rule) error {
+	r.Match = on.Name
+	if err := r.Check(on); err != nil { // only a rule that passes has a JSON form
+		return err
+	}
+	_, err := declareRule.askWithRetry(ctx, o.cluster, ruleHome(on, o.cluster.partitions), declaration{on, stateRecord("", r).Value})
+	return err
+}
+
+func (o clusterOperator) declareHere(from caller, d declaration) (nothing, error) {
+	r, err := parseRule(d.Rule)
+	if err != nil {
+		return nothing{}, err
+	}
+	if err := o.localOperator.Declare(from, d.On, r); err != nil {
+		return nothing{}, err
+	}
+	return o.cluster.syncHere(from, nothing{})
+}
+
+type purgeRequest struct{ Queue, User, Selector string }
+
+type purgeResult struct {
+	Purged, Unacked int64
+	Unreached       string // why some partition may not know of it yet
+}
+
+// pack keeps the counts, which an error would not carry to another partition.
+func (r purgeResult) pack(err error) (purgeResult, error) {
+	if errors.Is(err, ErrUnavailable) {
+		r.Unreached, err = err.Error(), nil
+	}
+	return r, err
+}
+
+func (r purgeResult) unpack(err error) (purged, unacked int64, _ error) {
+	if err == nil && r.Unreached != "" {
+		err = remoteError{ErrUnavailable, r.Unreached}
+	}
+	return r.Purged, r.Unacked, err
+}
+
+func (o clusterOperator) Fence(ctx context.Context, name, user string) (purged, unacked int64, err error) {
+	r, err := fenceQueue.ask(ctx, o.cluster, o.cluster.home(name), purgeRequest{Queue: name, User: user})
+	return r.unpack(err)
+}
+
+func (o clusterOperator) fenceHere(from caller, request purgeRequest) (r purgeResult, err error) {
+	r.Purged, r.Unacked, err = o.localOperator.Fence(from, request.Queue, request.User)
+	return o.endPurge(from, r, err)
+}
+
+func (o clusterOperator) Remove(ctx context.Context, name, selector string) (purged, unacked int64, err error) {
+	r, err := removeSelected.ask(ctx, o.cluster, o.cluster.home(name), purgeRequest{Queue: name, Selector: selector})
+	return r.unpack(err)
+}
+
+func (o clusterOperator) removeHere(from caller, request purgeRequest) (r purgeResult, err error) {
+	r.Purged, r.Unacked, err = o.localOperator.Remove(from, request.Queue, request.Selector)
+	return o.endPurge(from, r, err)
+}
+
+// endPurge waits until each partition has a connection again. Until then one that was
+// cut off may serve its remote queues, though their proxies are gone.
+func (o clusterOperator) endPurge(ctx context.Context, r purgeResult, err error) (purgeResult, error) {
+	if err != nil && !errors.Is(err, ErrUnavailable) {
+		return r, err
+	}
+	if _, unreached := awaitInterest.askAll(ctx, o.cluster, o.cluster.everyPartition(), false); unreached != nil {
+		err = cmp.Or(err, fmt.Errorf("a consumer may still get what waited for it: %w", unreached))
+	}
+	return r.pack(err)
+}
+
+func (o clusterOperator) RemoveLetters(ctx context.Context, origin Address) (total int64, err error) {
+	cl := o.cluster
+	if _, err = syncAll.askWithRetry(ctx, cl, cl.home(origin.Name), nothing{}); err == nil { // some may be on their way
+		var counts []int64
+		counts, err = removeLetters.askAll(ctx, cl, cl.everyPartition(), origin)
+		for _, n := range counts {
+			total += n
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("its dead letters may be left: %w", err)
+	}
+	return total, err
+}
+
+func (o clusterOperator) Topics(filter string) []string {
+	recent, _ := listTopics.poll(o.cluster, o.cluster.others(), filter) // a partition that is away has published nothing lately
+	topics := append(slices.Concat(recent...), o.localOperator.Topics(filter)...)
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+func (o clusterOperator) Clients() []ClientStatus {
+	each, _ := listClients.poll(o.cluster, o.cluster.everyPartition(), nothing{}) // one that is away has none
+	return slices.SortedFunc(slices.Values(slices.Concat(each...)), byClientID)
+}
+
+func (o clusterOperator) Kick(ctx context.Context, id uint64) (bool, error) {
+	return kickClient.ask(ctx, o.cluster, int(id%uint64(o.cluster.partitions)), id)
+}
+
+func (o clusterOperator) StoreUser(ctx context.Context, name string, record []byte) error {
+	cl := o.cluster
+	if cl.partition != primary {
+		return fmt.Errorf("%w: only partition %d stores users", ErrInvalid, primary)
+	}
+	// Asked first, so that a request which fails for want of a partition has changed nothing.
+	if _, err := awaitInterest.askAll(ctx, cl, cl.everyPartition(), false); err != nil {
+		return err
+	}
+	if err := o.localOperator.StoreUser(ctx, name, record); err != nil {
+		return err
+	}
+	return cl.drainAll(ctx)
+}
+
+func (o clusterOperator) Stats() Stats {
+	sum := o.localOperator.Stats()
+	o.cluster.totals.addTo(&sum, o.broker)
+	return sum
+}
+
+func (o clusterOperator) SyncAll(ctx context.Context) error {
+	_, err := syncAll.askAll(ctx, o.cluster, o.cluster.everyPartition(), nothing{})
+	return err
+}

@@ -1,0 +1,155 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// An Operator looks at queues, topics and clients, and changes them by name. In a
+// cluster it reaches those of every partition. It checks no permissions.
+type Operator interface {
+	// Describe returns a named queue or a backlog as it is now, or fails with ErrNotFound.
+	Describe(ctx context.Context, queue string) (QueueInfo, error)
+	// List returns the named queues and the backlogs whose names have a prefix, in no order.
+	// It waits for no failover: the error names the partitions whose queues are missing.
+	List(prefix string) (iter.Seq[QueueInfo], error)
+	// Browse returns a queue's waiting messages with ids above after, in order of id. It takes nothing.
+	// It yields ErrNotFound if there is no such queue, and goes on after a message that cannot be read.
+	Browse(ctx context.Context, queue string, after uint64) iter.Seq2[*Message, error]
+	// Delete is Queue.Delete, and syncs that. It fails with ErrNotFound if there is no such queue.
+	Delete(ctx context.Context, queue string) error
+	// Declare stores a rule for one queue or one topic filter. It wins over the
+	// settings, and replaces what was declared before. A named queue is created.
+	// For a topic filter, a rule with no key only removes that.
+	Declare(ctx context.Context, on Address, r Rule) error
+
+	// Fence purges every message of a queue that is not on the wire, syncs that, and returns how
+	// many it was and how many remain unacked. Its cost does not grow with the backlog. In a cluster
+	// it has reached every node's buffers by then, or the error names the partition that it has not.
+	Fence(ctx context.Context, queue, user string) (purged, unacked int64, err error)
+	// Remove is Fence for the messages that match a selector. It reads the whole queue, which offers nothing meanwhile.
+	Remove(ctx context.Context, queue, selector string) (purged, unacked int64, err error)
+	// RemoveLetters purges the dead letters that came from origin, in whichever
+	// queue or history they wait, syncs that, and returns their number.
+	RemoveLetters(ctx context.Context, origin Address) (int64, error)
+
+	// Topics returns the topics under a filter that have a retained message, a history
+	// or a history rule of their own, or were published to lately, in order.
+	Topics(filter string) []string
+	// ClearTopics removes the retained messages, histories and log lines of the
+	// topics under a filter that allowed accepts, syncs that, and returns how many
+	// messages it was. Backlogs are left alone. In a cluster, ask partition 0.
+	ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool) (int64, error)
+
+	// Clients returns the clients that are not hidden, in order of id.
+	Clients() []ClientStatus
+	// Kick evicts the client with that id, and reports whether there is one.
+	Kick(ctx context.Context, id uint64) (bool, error)
+	// StoreUser stores a user's record, which the core does not read, or removes it if record is nil.
+	// It returns once that is synced and passed to Options.UserStored, and the clients that are no
+	// longer allowed are evicted. In a cluster only partition 0 takes it, so that all see one order.
+	StoreUser(ctx context.Context, name string, record []byte) error
+
+	// Stats returns the broker's figures. In a cluster its gauges are of the partitions that
+	// can be reached, and its counters do not fall when another partition restarts.
+	Stats() Stats
+	// SyncAll returns once all that was written so far is synced, and has arrived where it belongs.
+	SyncAll(ctx context.Context) error
+}
+
+// Operator returns the broker's API for operators.
+func (b *Broker) Operator() Operator { return b.operator }
+
+// A localOperator is the Operator of one broker's own queues and clients.
+// Its methods are here and beside what they act on.
+type localOperator struct{ broker *Broker }
+
+// QueueInfo is a queue at one moment.
+type QueueInfo struct {
+	QueueStats
+	Policy      Policy
+	Owner       string // the user whose backlog it is
+	OwnerMethod LoginMethod
+
+	// List leaves these out.
+	Subscriptions []Subscription
+	Table         map[string][]byte
+}
+
+func (q *Queue) info() QueueInfo {
+	owner := q.Owner()
+	return QueueInfo{QueueStats: q.Stats(), Policy: q.Policy(), Owner: owner.Name, OwnerMethod: owner.Method}
+}
+
+func (o localOperator) Describe(_ context.Context, name string) (QueueInfo, error) {
+	q, err := o.broker.existing(name)
+	if err != nil {
+		return QueueInfo{}, err
+	}
+	info := q.info()
+	info.Subscriptions, info.Table = q.Subscriptions(), maps.Collect(q.table.All())
+	return info, nil
+}
+
+func (o localOperator) List(prefix string) (iter.Seq[QueueInfo], error) {
+	b := o.broker
+	return func(yield func(QueueInfo) bool) {
+		b.mu.RLock()
+		queues := slices.Collect(maps.Values(b.queues))
+		b.mu.RUnlock()
+		for _, q := range queues {
+			if strings.HasPrefix(q.name, prefix) && !yield(q.info()) {
+				return
+			}
+		}
+	}, nil
+}
+
+func (o localOperator) Browse(_ context.Context, name string, after uint64) iter.Seq2[*Message, error] {
+	q, err := o.broker.existing(name)
+	if err != nil {
+		return func(yield func(*Message, error) bool) { yield(nil, err) }
+	}
+	return q.browse(after)
+}
+
+func (o localOperator) Delete(ctx context.Context, name string) error {
+	q, err := o.broker.existing(name)
+	if err != nil {
+		return err
+	}
+	q.Delete()
+	return o.broker.Sync(ctx)
+}
+
+func (o localOperator) Clients() (all []ClientStatus) {
+	for _, c := range o.broker.connected() {
+		if !c.info.Hidden {
+			all = append(all, c.status())
+		}
+	}
+	slices.SortFunc(all, byClientID)
+	return all
+}
+
+func byClientID(a, b ClientStatus) int { return cmp.Compare(a.ID, b.ID) }
+
+func (o localOperator) Kick(_ context.Context, id uint64) (bool, error) {
+	b := o.broker
+	b.clientsMu.Lock()
+	c := b.clients[id]
+	b.clientsMu.Unlock()
+	if c == nil || c.info.Hidden {
+		return false, nil
+	}
+	c.Evict(ErrKicked)
+	return true, nil
+}
+
+func (o localOperator) Stats() Stats { return o.broker.localStats() }
+
+func (o localOperator) SyncAll(ctx context.Context) error { return o.broker.Sync(ctx) }

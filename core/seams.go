@@ -1,0 +1,130 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// This file names every place where the engine meets a cluster. The rest of the
+// package reads as a single node's, and the files that begin with cluster_ are the other side.
+//
+// Off the hot path, the engine asks its topology, its Operator and a consumer's source,
+// and a single node's answers are in this file. The hot path makes no interface call, so
+// it tests fields that are zero on a single node:
+//
+//   - destination.cluster says that a publish needs other partitions. The commit then
+//     fails with errElsewhere, and the client takes it through a two-phase commit.
+//   - Tx.cluster describes one partition's part of such a commit.
+//   - Queue.remote makes a queue report its settlements to another partition's, rather than apply them.
+//   - Client.cluster has the syncs in other partitions that a confirmation waits for,
+//     and is a proxy if the client consumes for another partition.
+//   - Broker.keepsTopics is false in all partitions but one. They have no retained
+//     messages, histories or delayed topic messages of their own.
+
+// A topology is the other partitions, as the engine needs them.
+type topology interface {
+	// These take the stored records that only a cluster writes.
+	restoreReceipt(partition string, value []byte) error
+	restoreOutbox(q *Queue) error
+	// start follows recovery. It sees to it that Broker.begin is called.
+	start()
+	stop()
+	close()
+
+	// extend adds the other partitions' part to a destination that has been resolved here.
+	extend(dest *destination)
+	// announce returns once every partition routes by s. If replays is set, the
+	// retained messages that were routed earlier have been stored by then too.
+	announce(ctx context.Context, s *subscription, replays bool) error
+	unbind(ctx context.Context, queue string) error
+	release(backlog string) error
+	// recall returns once the queue's consumers elsewhere have given back all that is not on the wire.
+	recall(q *Queue) error
+	// placeLetter returns the part of a letter that is committed here, which may be
+	// nil, or else reports that the cluster has taken the dead entry over.
+	placeLetter(p *plan, d deadEntry, letter *Tx, later *deferredWork) (local *Tx, taken bool)
+	// paused reports whether a backup holds commits back. If so, it takes dead over until that ends.
+	paused(dead []deadEntry) bool
+
+	// These write a record that every partition needs. Broker.configureMu is held.
+	storeRuleLocked(on Address, record State) error
+	storeUserLocked(name string, record State) error
+
+	// connections counts the user's connections to the other partitions, if they are limited.
+	connections(arriving ClientInfo) int64
+	arrived(info ClientInfo)
+}
+
+// singleNode is the topology with no other partitions.
+type singleNode struct{ broker *Broker }
+
+var errClusterStore = fmt.Errorf("%w record: the store is a cluster's", ErrInvalid)
+
+func (singleNode) restoreReceipt(string, []byte) error { return errClusterStore }
+func (singleNode) restoreOutbox(*Queue) error          { return errClusterStore }
+
+func (n singleNode) start() { n.broker.begin() }
+func (singleNode) stop()    {}
+func (singleNode) close()   {}
+
+func (singleNode) extend(*destination)                                 {}
+func (singleNode) announce(context.Context, *subscription, bool) error { return nil }
+func (n singleNode) unbind(ctx context.Context, queue string) error {
+	return n.broker.unbind(ctx, queue)
+}
+func (n singleNode) release(backlog string) error { return n.broker.release(backlog, 0) }
+func (singleNode) recall(*Queue) error            { return nil }
+func (singleNode) paused([]deadEntry) bool        { return false }
+
+func (singleNode) placeLetter(_ *plan, _ deadEntry, letter *Tx, _ *deferredWork) (*Tx, bool) {
+	return letter, false
+}
+
+func (n singleNode) storeRuleLocked(_ Address, record State) error { return n.store(record) }
+func (n singleNode) storeUserLocked(_ string, record State) error  { return n.store(record) }
+
+func (n singleNode) store(record State) error {
+	n.broker.store.Write(nil, record)
+	return nil
+}
+
+func (singleNode) connections(ClientInfo) int64 { return 0 }
+func (singleNode) arrived(ClientInfo)           {}
+
+// A source is where a consumer's subscriptions and its queue's table are kept.
+type source interface {
+	subscribe(s Subscription, when Replay) (existed bool, err error)
+	unsubscribe(key string) (existed bool)
+	subscriptions() []Subscription
+	put(key string, value []byte) error
+	// tune follows a change of the consumer's prefetch or of its client's window.
+	tune()
+}
+
+func (k *Consumer) source() source {
+	if remote := k.remote(); remote != nil {
+		return remote
+	}
+	return localSource{k}
+}
+
+type localSource struct{ *Consumer }
+
+func (k localSource) subscribe(s Subscription, when Replay) (bool, error) {
+	return k.client.subscribe(k.subscriber, s, when)
+}
+
+func (k localSource) unsubscribe(key string) bool   { return k.client.unsubscribe(k.subscriber, key) }
+func (k localSource) subscriptions() []Subscription { return k.client.broker.topics.list(k.subscriber) }
+func (localSource) tune()                           {}
+
+func (k localSource) put(key string, value []byte) error {
+	q := k.currentQueue()
+	if q == nil || q.kind == bufferKind {
+		return errors.New("a consumer of topics has no table")
+	}
+	q.table.change(key, value)
+	k.client.awaitAllWrites()
+	return nil
+}
