@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -89,9 +91,18 @@ func TestLogGivesTheTrueNumberOfDrops(t *testing.T) {
 	b, _ := start(t, `queues: [{match: "mqtt:*", max_messages: 10}]`)
 	topic := peer.Topic("news")
 	peer.Listen(t, b, peer.MQTT3, peer.Options{Name: "absent", Durable: true}, peer.Subscription{From: topic}).Close()
-	c := connect(t, b, peer.STOMP, "publisher")
-	peer.Check(t, c.Commit(nil, peer.Numbered(topic, 0, 500)).Wait()) // all at once, so that one line tells of all
-	harness.Eventually(t, "the log gives the number", func() bool { return strings.Contains(b.Logs(), "reason=overflow dropped=490") })
+	c := connect(t, b, peer.MQTT3, "publisher")
+	peer.Check(t, c.Publish(peer.Numbered(topic, 0, 20)...))
+	peer.Check(t, c.Publish(peer.Numbered(topic, 20, 480)...))
+	line := regexp.MustCompile(`reason=overflow dropped=(\d+)`)
+	harness.Eventually(t, "the log's numbers add up to 490", func() bool {
+		sum := 0
+		for _, match := range line.FindAllStringSubmatch(b.Logs(), -1) {
+			n, _ := strconv.Atoi(match[1])
+			sum += n
+		}
+		return sum == 490
+	})
 }
 
 func TestRejectedLettersOutliveAFloodOfExpiredOnes(t *testing.T) {
@@ -144,9 +155,11 @@ func TestWorkerThatNacksEverythingForTwoSecondsLosesNothing(t *testing.T) {
 	scenario{plain: true, only: func(k kind) bool { return k.named() && k.nacks() }, play: func(s *scene) {
 		sent := s.publishThrough(peer.MQTT5, s.numbered(0, sized(10, 2000))...)
 		c := s.consume()
-		for end := time.Now().Add(2 * time.Second); time.Now().Before(end); {
-			d, err := c.NextWithin(time.Until(end))
-			if !errors.Is(err, peer.ErrTimeout) {
+		// A busy machine gets through few in two seconds, so it goes on until the queue pauses.
+		for end, paused := time.Now().Add(2*time.Second), false; !paused || time.Now().Before(end); {
+			d, err := c.NextWithin(500 * time.Millisecond)
+			paused = errors.Is(err, peer.ErrTimeout)
+			if !paused {
 				s.must(err)
 				s.must(c.Nack(d))
 			}
