@@ -59,6 +59,7 @@ type Client struct {
 	refused                 atomic.Int64
 	listening               int64       // subscriptions with no backlog; topicIndex.mu guards it
 	abandoning              bool        // the parking goroutine's: nothing more that is parked may take effect
+	voidedAcks              int         // likewise: how many of the next deferred settlements came behind a refused publish
 	pinSeq                  journal.Seq // the writer's: what must be synced before its next write
 
 	workMu    sync.Mutex

@@ -81,6 +81,14 @@ func (q *Queue) markAckPendingLocked(d *Delivery, later *deferredWork) {
 	}
 }
 
+// voidDeferred makes the deliveries come back whose settlements wait behind a publish that a limit
+// has refused. The client sent those before it could know, and some protocols let it go on.
+func (c *Client) voidDeferred() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.voidedAcks = c.parking.settlements
+}
+
 // settleDeferred applies the deferred settlements among items, whose earlier
 // publishes have been accepted, or else gives their deliveries back.
 func (c *Client) settleDeferred(items []parkedItem) (err error) {
@@ -98,9 +106,10 @@ func (c *Client) settleDeferred(items []parkedItem) (err error) {
 			continue
 		}
 		s := item.settlement
-		if c.abandoning {
+		if c.abandoning || c.voidedAcks > 0 && s.delivery.pin == 0 {
 			s.outcome = returned
 		}
+		c.voidedAcks = max(c.voidedAcks-1, 0)
 		c.gather(s)
 	}
 	return err

@@ -174,3 +174,22 @@ func TestDeniedPublishLeavesNoNameAmongTheTopics(t *testing.T) {
 		equal(t, "refused", r.Clients()[0].Refused, 1)
 	})
 }
+
+func TestAckBehindAPublishThatIsHeldBackAndThenRefusedBringsItsJobBack(t *testing.T) {
+	s := core.Settings{
+		Limits: limits(func(l *core.Limits) { l.BlockTimeout = time.Second }),
+		Queues: holding("results", 1, core.Block),
+	}
+	scenario(t, s, func(t *testing.T, r *rig) {
+		r.publish(results, "takes the room")
+		r.publish(jobs, "job")
+		p := r.connect("")
+		p.consume("jobs", acking)
+		job := p.expect("job")
+		p.send(persistent(results, "result"))
+		p.settle(p.Ack, job...)
+		pass(2 * time.Second)
+		p.settle(p.Ack, p.expect("job")...)
+		equal(t, "acked", r.stats("jobs").Acked, 1)
+	})
+}

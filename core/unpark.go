@@ -1,6 +1,9 @@
 package core
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // unpark is the goroutine of a client's parking. It works through the items in runs, until there are none.
 func (c *Client) unpark(p *parking) {
@@ -75,6 +78,8 @@ func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
 		outcome = c.settleDeferred(run[:n]) // This comes before the answers, which vouch for these acks too.
 	} else if c.ctx.Err() != nil && sends > 0 {
 		c.broker.countDropped(c.info.Name, abandoned, int64(sends))
+	} else if errors.Is(outcome, ErrFull) {
+		c.voidDeferred()
 	}
 	for _, item := range run[:n] {
 		if item.kind == parkedRequest {
