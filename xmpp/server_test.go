@@ -266,7 +266,7 @@ func TestFloodOfPresenceEvictsNoSlowOccupant(t *testing.T) {
 			loud.exchange(strings.Repeat("<presence to='a@rooms.localhost/ann'><status>"+strings.Repeat("x", 4000)+"</status></presence>", 100))
 		}
 		time.Sleep(5 * time.Second)
-		if clients := b.Stats().Protocols["xmpp"].Clients; clients != 2 {
+		if clients := b.Operator().Stats().Protocols["xmpp"].Clients; clients != 2 {
 			t.Errorf("%d clients are left", clients)
 		}
 	})
@@ -295,7 +295,7 @@ func TestFanOutAllocatesNothingPerRecipient(t *testing.T) {
 					publisher.Flush()
 					synctest.Wait()
 				}) / batch
-				if sent := b.Stats().Protocols["xmpp"].Sent; sent != int64(6*batch*recipients) {
+				if sent := b.Operator().Stats().Protocols["xmpp"].Sent; sent != int64(6*batch*recipients) {
 					t.Fatalf("%d messages were sent", sent)
 				}
 				b.Stop()
