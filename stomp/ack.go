@@ -64,7 +64,7 @@ func (c *connection) acknowledge(f *stompframe.Frame) error {
 	}
 	s := settlement{id: parseAckID(text), action: c.actionOf(f)}
 	if name, ok := f.Lookup("subscription"); ok && len(name) > 0 && s.id.serial == 0 {
-		s.of = c.ledger.holder(s.id, c.subscriptions[string(name)])
+		s.of = c.unacked.holder(s.id, c.subscriptions[string(name)])
 		if s.of == nil {
 			return nil
 		}
@@ -87,9 +87,9 @@ func (c *connection) actionOf(f *stompframe.Frame) ackAction {
 }
 
 func (c *connection) settle(by settler, s settlement) {
-	c.settling, s.of = c.ledger.take(c.settling[:0], s.id, s.of)
+	c.settling, s.of = c.unacked.take(c.settling[:0], s.id, s.of)
 	if s.of != nil && s.of.widened > 0 {
-		s.of.widen(c.ledger.reserved(s.of))
+		s.of.widen(c.unacked.reserved(s.of))
 	}
 	for _, d := range c.settling {
 		s.action(by, d)

@@ -47,7 +47,7 @@ type connection struct {
 	transactions     map[string]*transaction
 	transactionBytes int64
 
-	ledger   ledger // shared with the writer
+	unacked  unacked // shared with the writer
 	settling []*core.Delivery
 }
 

@@ -2,7 +2,7 @@
 //
 // Each connection is one core.Client. Its goroutine reads frames and turns them
 // into calls on that client; the client's writer runs the encoders. The two
-// share only the ledger of unacked deliveries.
+// share only the table of unacked deliveries.
 package stomp
 
 import (

@@ -19,7 +19,7 @@ type subscription struct {
 	consumers   []*core.Consumer
 	prefetch    int // 0 is no limit
 	widened     int
-	account     account
+	acks        subscriptionAcks
 
 	ended atomic.Bool
 	holds atomic.Int32 // its own until it ends, and one for each ack that waits for a COMMIT
@@ -59,7 +59,7 @@ func (s *subscription) release() {
 	for _, consumer := range s.consumers {
 		consumer.Close()
 	}
-	s.connection.ledger.close(s)
+	s.connection.unacked.close(s)
 }
 
 // An encoder writes one consumer's MESSAGE frames.
@@ -76,7 +76,7 @@ func (e *encoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	c, m := e.connection, d.Message()
 	b := e.appendStart(out.B, d.Address(), m)
 	if d.NeedsAck() {
-		id, ok := c.ledger.add(e.subscription, d.ID(), d)
+		id, ok := c.unacked.add(e.subscription, d.ID(), d)
 		if !ok {
 			return nil // the consumer was closed just now, which took d back
 		}

@@ -14,7 +14,7 @@ const (
 	stagedSettlementBytes = 32
 )
 
-// A transaction gathers steps until COMMIT. Its acks stay in the ledger till
+// A transaction gathers steps until COMMIT. Its acks stay unacked till
 // then, so that after an ABORT the client can settle them anew.
 type transaction struct {
 	messages    []*core.Message
@@ -68,12 +68,12 @@ func (c *connection) stage(t *transaction, messages []*core.Message) error {
 }
 
 func (c *connection) stageSettlement(t *transaction, s settlement) error {
-	s.id, s.of = c.ledger.reserve(s.id, s.of)
+	s.id, s.of = c.unacked.reserve(s.id, s.of)
 	if s.of == nil {
 		return nil
 	}
 	s.of.hold()
-	s.of.widen(c.ledger.reserved(s.of))
+	s.of.widen(c.unacked.reserved(s.of))
 	t.settlements = append(t.settlements, s)
 	return c.charge(t, stagedSettlementBytes)
 }

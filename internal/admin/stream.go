@@ -177,7 +177,7 @@ func (h *Handler) consumeQueue(c *call) error {
 	if err != nil {
 		return err
 	}
-	held := &unacked{deliveries: map[uint64]*core.Delivery{}}
+	held := new(unacked)
 	f.HoldDeliveries(func() {
 		_, err = f.Consume(c.name, core.ConsumerOptions{
 			Encoder: held, Guarantee: core.AtLeastOnce, AckAll: true,
@@ -202,12 +202,12 @@ func (h *Handler) consumeQueue(c *call) error {
 // unacked encodes a queue's messages, and holds their deliveries until the caller acks them.
 type unacked struct {
 	mu         sync.Mutex
-	deliveries map[uint64]*core.Delivery
+	deliveries core.Unacked[uint64, struct{}]
 }
 
 func (u *unacked) Encode(out *core.Buffer, d *core.Delivery) error {
 	u.mu.Lock()
-	u.deliveries[d.ID()] = d
+	u.deliveries.Add(d.ID(), d, struct{}{})
 	u.mu.Unlock()
 	return appendLine(out, messageOf(d.Message(), 0))
 }
@@ -220,8 +220,7 @@ func (u *unacked) readAcks(lines *bufio.Scanner, client *core.Client) error {
 			return fmt.Errorf("%w ack %.80q: write a message's id", core.ErrInvalid, lines.Text())
 		}
 		u.mu.Lock()
-		d := u.deliveries[id]
-		delete(u.deliveries, id)
+		d := u.deliveries.Take(id)
 		u.mu.Unlock()
 		if d != nil {
 			client.Ack(d)

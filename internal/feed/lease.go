@@ -39,7 +39,7 @@ type batch struct {
 	user   core.Identity
 	queue  core.Address
 	client *core.Client
-	held   map[string]*core.Delivery
+	held   core.Unacked[string, struct{}] // by lease
 
 	ctx context.Context // its cause says why the batch ended
 	end context.CancelCauseFunc
@@ -110,7 +110,7 @@ func (ls *leases) take(r *request) error {
 
 func (ls *leases) open(r *request, queue core.Address, options core.ConsumerOptions) (*batch, error) {
 	b := &batch{
-		leases: ls, user: r.user, queue: queue, held: map[string]*core.Delivery{},
+		leases: ls, user: r.user, queue: queue,
 		attached: make(chan struct{}), sealed: make(chan struct{}),
 	}
 	defer close(b.attached)
@@ -168,7 +168,8 @@ func (b *batch) Encode(out *core.Buffer, d *core.Delivery) error {
 	shown := show(d.Message(), d.Deadline())
 	shown.Lease, shown.Redelivered = rand.Text(), d.Redelivered()
 	b.leases.mu.Lock()
-	b.held[shown.Lease], b.leases.byID[shown.Lease] = d, b
+	b.held.Add(shown.Lease, d, struct{}{})
+	b.leases.byID[shown.Lease] = b
 	b.leases.mu.Unlock()
 	if len(b.messages) > 0 {
 		b.messages = append(b.messages, ',')
@@ -179,10 +180,11 @@ func (b *batch) Encode(out *core.Buffer, d *core.Delivery) error {
 }
 
 // Write seals the batch when the writer has encoded all that was waiting, or a
-// write's worth. Only on the writer's goroutine is no delivery between the gate and Encode.
+// write's worth. Only on the writer's goroutine is no delivery between the pre-write check and Encode.
 func (b *batch) Write(p []byte) (int, error) {
 	b.seal.Do(func() {
-		if <-b.attached; b.consumer != nil { // another partition may deliver, and be lost before it answers
+		<-b.attached
+		if b.consumer != nil { // another partition may deliver, and be lost before it answers
 			b.consumer.Stop()
 		}
 		close(b.sealed)
@@ -191,13 +193,12 @@ func (b *batch) Write(p []byte) (int, error) {
 }
 
 // release voids the batch's leases and returns their deliveries.
-func (b *batch) release() map[string]*core.Delivery {
+func (b *batch) release() (held []*core.Delivery) {
 	b.leases.mu.Lock()
 	defer b.leases.mu.Unlock()
-	held := b.held
-	b.held = nil
-	for id := range held {
-		delete(b.leases.byID, id)
+	for f := range b.held.All() {
+		delete(b.leases.byID, f.Key())
+		held = append(held, b.held.Remove(f))
 	}
 	return held
 }
@@ -233,10 +234,10 @@ func (ls *leases) settleNow(r *request, how func(*core.Client, *core.Delivery)) 
 	if b == nil || b.user.Name != r.user.Name || b.ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: you hold no such lease; it was settled or has run out", core.ErrNotFound)
 	}
-	how(b.client, b.held[r.name])
+	how(b.client, b.held.Take(r.name))
 	b.client.Flush()
 	delete(ls.byID, r.name)
-	if delete(b.held, r.name); len(b.held) == 0 {
+	if b.held.Len() == 0 {
 		b.end(nil)
 	}
 	return b.client, nil

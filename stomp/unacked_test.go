@@ -9,25 +9,33 @@ import (
 	"bridge/core"
 )
 
-// A ledgerModel is the ledger beside a plain list of its entries, oldest first.
-type ledgerModel struct {
-	ledger
+// An entry is what the model knows of a delivery.
+type entry struct {
+	ackID
+	delivery     *core.Delivery
+	subscription *subscription
+	reserved     bool
+}
+
+// An ackModel is a connection's unacked deliveries beside a plain list of them, oldest first.
+type ackModel struct {
+	unacked
 	subscriptions []*subscription
 	list          []*entry
 }
 
-func (m *ledgerModel) deliver(t *rapid.T) {
+func (m *ackModel) deliver(t *rapid.T) {
 	e := &entry{subscription: m.anySubscription(t), delivery: new(core.Delivery)}
 	e.ackID, _ = m.add(e.subscription, rapid.Uint64Range(1, 4).Draw(t, "message"), e.delivery)
 	m.list = append(m.list, e)
 }
 
-func (m *ledgerModel) anySubscription(t *rapid.T) *subscription {
+func (m *ackModel) anySubscription(t *rapid.T) *subscription {
 	return m.subscriptions[rapid.IntRange(0, len(m.subscriptions)-1).Draw(t, "subscription")]
 }
 
 // anyAck returns an ack in the form of any version, and the entries that it stands for.
-func (m *ledgerModel) anyAck(t *rapid.T) (id ackID, of *subscription, meant []*entry) {
+func (m *ackModel) anyAck(t *rapid.T) (id ackID, of *subscription, meant []*entry) {
 	id.message = rapid.Uint64Range(1, 4).Draw(t, "message")
 	switch rapid.SampledFrom([]string{"1.0", "1.1", "1.2"}).Draw(t, "version") {
 	case "1.1":
@@ -46,7 +54,7 @@ func (m *ledgerModel) anyAck(t *rapid.T) (id ackID, of *subscription, meant []*e
 	return id, of, meant
 }
 
-func (m *ledgerModel) ack(t *rapid.T) {
+func (m *ackModel) ack(t *rapid.T) {
 	id, of, meant := m.anyAck(t)
 	taken, _ := m.take(nil, id, of)
 	if !slices.EqualFunc(taken, meant, func(d *core.Delivery, e *entry) bool { return d == e.delivery }) {
@@ -55,7 +63,7 @@ func (m *ledgerModel) ack(t *rapid.T) {
 	m.list = slices.DeleteFunc(m.list, func(e *entry) bool { return slices.Contains(meant, e) })
 }
 
-func (m *ledgerModel) ackInTransaction(t *rapid.T) {
+func (m *ackModel) ackInTransaction(t *rapid.T) {
 	id, of, meant := m.anyAck(t)
 	m.reserve(id, of)
 	for _, e := range meant {
@@ -63,7 +71,7 @@ func (m *ledgerModel) ackInTransaction(t *rapid.T) {
 	}
 }
 
-func (m *ledgerModel) resubscribe(t *rapid.T) {
+func (m *ackModel) resubscribe(t *rapid.T) {
 	s := m.anySubscription(t)
 	m.close(s)
 	if _, ok := m.add(s, 1, new(core.Delivery)); ok {
@@ -73,16 +81,15 @@ func (m *ledgerModel) resubscribe(t *rapid.T) {
 	m.subscriptions[slices.Index(m.subscriptions, s)] = &subscription{mode: s.mode}
 }
 
-func (m *ledgerModel) check(t *rapid.T) {
-	messages, reserved := map[uint64]bool{}, map[*subscription]int{}
+func (m *ackModel) check(t *rapid.T) {
+	reserved := map[*subscription]int{}
 	for _, e := range m.list {
-		messages[e.message] = true
 		if e.reserved {
 			reserved[e.subscription]++
 		}
 	}
-	if len(m.byMessage) != len(messages) {
-		t.Fatalf("the ledger knows %d messages, want %d", len(m.byMessage), len(messages))
+	if m.table.Len() != len(m.list) {
+		t.Fatalf("%d deliveries are unacked, want %d", m.table.Len(), len(m.list))
 	}
 	for _, s := range m.subscriptions {
 		if m.reserved(s) != reserved[s] {
@@ -91,9 +98,9 @@ func (m *ledgerModel) check(t *rapid.T) {
 	}
 }
 
-func TestLedgerAgreesWithAPlainList(t *testing.T) {
+func TestEachKindOfAckAgreesWithAPlainList(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &ledgerModel{subscriptions: []*subscription{{mode: ackCumulative}, {mode: ackCumulative}, {mode: ackIndividual}}}
+		m := &ackModel{subscriptions: []*subscription{{mode: ackCumulative}, {mode: ackCumulative}, {mode: ackIndividual}}}
 		t.Repeat(map[string]func(*rapid.T){
 			"deliver": m.deliver, "deliver more": m.deliver, "deliver still more": m.deliver,
 			"ack": m.ack, "ack in a transaction": m.ackInTransaction, "resubscribe": m.resubscribe, "": m.check,

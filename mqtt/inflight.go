@@ -15,7 +15,7 @@ import (
 
 var errNoPacketID = errors.New("every packet identifier is in use")
 
-// A stage says which packet an inflight delivery is waiting for.
+// A stage says which packet a delivery is waiting for.
 type stage uint8
 
 const (
@@ -24,110 +24,117 @@ const (
 	awaitsPubcomp
 )
 
-// An inflight is a delivery under a packet identifier. At QoS 2 it is held until
-// PUBCOMP, so that the core's window counts just as Receive Maximum does.
+// A flow is the state of a delivery under a packet identifier. At QoS 2 it lasts
+// until PUBCOMP, so that the core's window counts just as Receive Maximum does.
+type flow struct {
+	stage   stage
+	grouped bool // it comes from a shared group
+	moved   bool // its identifier is not the message's usual one
+}
+
+// An inflight is a copy of an entry of packetIDs.
 type inflight struct {
+	flow
 	delivery *core.Delivery // nil while a resumed session's delivery is yet to be sent again
-	stage    stage
-	grouped  bool // it comes from a shared group
-	moved    bool // its identifier is not the message's usual one
 }
 
 // packetIDs are a connection's packet identifiers. The writer takes them, the reader gives them back.
 type packetIDs struct {
 	mu      sync.Mutex
-	byID    map[uint16]inflight
+	table   core.Unacked[uint16, flow]
 	earlier map[uint64]uint16 // by message: the moved identifiers of the last connection
 }
 
 // add returns a free identifier for f, or 0. A message must be sent again under the same
 // one, so it follows from the message's id, and only one that had to move needs a record.
-func (fs *packetIDs) add(f inflight, message uint64) (id uint16, moved bool) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if len(fs.byID) == math.MaxUint16 {
+func (p *packetIDs) add(f inflight, message uint64) (id uint16, moved bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.table.Len() == math.MaxUint16 {
 		return 0, false
 	}
 	usual := uint16(message%math.MaxUint16) + 1
-	for id = cmp.Or(fs.earlier[message], usual); fs.byID[id].stage != 0; {
+	id = cmp.Or(p.earlier[message], usual)
+	for p.table.Find(id) != nil {
 		id = id%math.MaxUint16 + 1
 	}
 	f.moved = id != usual && f.stage == awaitsPuback
-	fs.put(id, f)
+	p.table.Add(id, f.delivery, f.flow)
 	return id, f.moved
-}
-
-func (fs *packetIDs) put(id uint16, f inflight) {
-	if fs.byID == nil {
-		fs.byID = make(map[uint16]inflight)
-	}
-	fs.byID[id] = f
 }
 
 // resume takes up a stored session's identifiers, and reserves those of its QoS 2 exchanges.
 // It returns the released ones whose delivery is gone, which must not pass for a later one's.
-func (fs *packetIDs) resume(pins []uint16, s state) (stale []uint16) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	fs.earlier = s.moved
+func (p *packetIDs) resume(pins []uint16, s state) (stale []uint16) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.earlier = s.moved
 	for _, id := range pins {
-		fs.put(id, inflight{stage: awaitsPubrec})
+		p.table.Add(id, nil, flow{stage: awaitsPubrec})
 	}
 	for _, id := range s.released {
-		if fs.byID[id].stage == 0 {
-			stale = append(stale, id)
+		if f := p.table.Find(id); f != nil {
+			f.Value.stage = awaitsPubcomp
 		} else {
-			fs.put(id, inflight{stage: awaitsPubcomp})
+			stale = append(stale, id)
 		}
 	}
 	return stale
 }
 
 // restore gives a reserved identifier its delivery, and reports whether PUBREC has come.
-func (fs *packetIDs) restore(id uint16, d *core.Delivery) (released bool) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	f := inflight{delivery: d, stage: max(fs.byID[id].stage, awaitsPubrec)}
-	fs.put(id, f)
-	return f.stage == awaitsPubcomp
+func (p *packetIDs) restore(id uint16, d *core.Delivery) (released bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f := p.table.Find(id)
+	if f == nil {
+		f = p.table.Add(id, nil, flow{})
+	}
+	f.Delivery = d
+	f.Value = flow{stage: max(f.Value.stage, awaitsPubrec)}
+	return f.Value.stage == awaitsPubcomp
 }
 
 // advance returns the entry of id as it was. If that is at stage from, and has
 // been sent, it moves on to stage to, or ends if to is 0.
-func (fs *packetIDs) advance(id uint16, from, to stage) (was inflight, moved bool) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	was = fs.byID[id]
+func (p *packetIDs) advance(id uint16, from, to stage) (was inflight, moved bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f := p.table.Find(id)
+	if f == nil {
+		return inflight{}, false
+	}
+	was = inflight{f.Value, f.Delivery}
 	switch {
 	case was.stage != from || was.delivery == nil:
 		return was, false
 	case to == 0:
-		delete(fs.byID, id)
+		p.table.Remove(f)
 	default:
-		now := was
-		now.stage = to
-		fs.byID[id] = now
+		f.Value.stage = to
 	}
 	return was, true
 }
 
-func (fs *packetIDs) remove(id uint16) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	delete(fs.byID, id)
+func (p *packetIDs) remove(id uint16) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.table.Take(id)
 }
 
-func (fs *packetIDs) takeAll() map[uint16]inflight {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	all := fs.byID
-	fs.byID = nil
+func (p *packetIDs) takeAll() (all []inflight) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for f := range p.table.All() {
+		all = append(all, inflight{f.Value, f.Delivery})
+		p.table.Remove(f)
+	}
 	return all
 }
 
 // assignPacketID gives d a packet identifier. For a stored session's QoS 2 that goes to disk first.
 func (c *conn) assignPacketID(d *core.Delivery, from *share) (uint16, error) {
-	f := inflight{delivery: d, stage: awaitsPuback, grouped: from != nil && from.inGroup()}
+	f := inflight{flow{stage: awaitsPuback, grouped: from != nil && from.inGroup()}, d}
 	exact := d.Guarantee() == core.ExactlyOnce
 	if exact {
 		f.stage = awaitsPubrec
