@@ -56,7 +56,7 @@ linters:
         mapping:
           files: ["${config-path}/mapping/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/xmlstream]
+          allow: [bridge/core, bridge/mapping, bridge/internal/format, bridge/internal/xmlstream]
           deny: [{pkg: bridge, desc: mapping holds pure functions over the core's types}]
         operations:
           files: ["${config-path}/store/**", "${config-path}/purge/**", "${config-path}/deadstore/**", "!$test"]
@@ -76,7 +76,7 @@ linters:
         xmpp:
           files: ["${config-path}/xmpp/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/xmpp, bridge/internal/xmlstream, bridge/purge]
+          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/xmpp, bridge/internal/format, bridge/internal/xmlstream, bridge/purge]
           deny: *adapter
         bbolt:
           files: ["!${config-path}/store/**", "!$test"]

@@ -52,18 +52,19 @@ type Broker struct {
 	operator Operator
 	cluster  *cluster // nil on a single node
 
-	ids      atomic.Uint64 // of messages, queues and clients alike
-	memory   memory
-	topics   topicIndex
-	retained retained
-	losses   losses
-	dropLog  dropLog
-	events   eventQueue
-	blocked  atomic.Int64
-	refused  atomic.Int64
-	stopping atomic.Bool
-	failure  *journal.Failure
-	tasks    tasks
+	ids       atomic.Uint64 // of messages, queues and clients alike
+	memory    memory
+	topics    topicIndex
+	retained  retained
+	losses    losses
+	dropLog   dropLog
+	formatLog formatLog
+	events    eventQueue
+	blocked   atomic.Int64
+	refused   atomic.Int64
+	stopping  atomic.Bool
+	failure   *journal.Failure
+	tasks     tasks
 
 	configureMu sync.Mutex // held to replace rules
 	rules       atomic.Pointer[policy.Rules]

@@ -28,16 +28,17 @@ type traffic struct{ clients, received, receivedBytes, sent, sentBytes atomic.In
 
 // Stats describe the whole broker.
 type Stats struct {
-	Usage         Usage
-	Protocols     map[string]Traffic
-	Blocked       int64 // publishers that wait for room
-	Subscriptions int64
-	Retained      int64
-	Queues        int64
-	Refused       int64 // publishes
-	Syncs         int64
-	Dead, Dropped map[Reason]int64
-	LargeBacklogs []LargeBacklog // the largest of each partition
+	Usage          Usage
+	Protocols      map[string]Traffic
+	Blocked        int64 // publishers that wait for room
+	Subscriptions  int64
+	Retained       int64
+	Queues         int64
+	Refused        int64 // publishes
+	Syncs          int64
+	FormatFailures int64
+	Dead, Dropped  map[Reason]int64
+	LargeBacklogs  []LargeBacklog // the largest of each partition
 }
 
 func newStats() Stats {
@@ -47,6 +48,7 @@ func newStats() Stats {
 func (b *Broker) localStats() Stats {
 	s := newStats()
 	s.Usage, s.Blocked, s.Refused, s.Syncs = b.Usage(), b.blocked.Load(), b.refused.Load(), int64(b.store.Synced())
+	s.FormatFailures = b.formatLog.failures.Load()
 	s.LargeBacklogs = b.largeBacklogs()
 	b.clientsMu.Lock()
 	for protocol, t := range b.traffic {

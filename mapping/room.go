@@ -1,18 +1,16 @@
 package mapping
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"text/template"
 	"time"
 
 	"bridge/core"
+	"bridge/internal/format"
 )
 
 // A RoomRule ties XMPP rooms to topics. Room may hold variables such as {name},
@@ -21,7 +19,7 @@ type RoomRule struct {
 	Room    string
 	Topic   string // the filter that the room mirrors
 	PostTo  string // the topic for lines typed in the room; none makes it read-only
-	Format  string // a text/template for a line, with .Topic, .Text, .JSON, .Headers and .Time
+	Format  string // for a line, as package format reads it
 	MaxRate Rate
 	Source  string // where the rule was written, such as bridge.yaml:14
 }
@@ -73,7 +71,7 @@ type roomRule struct {
 	RoomRule
 	name      *regexp.Regexp // its groups are the variables
 	variables []string       // with their braces
-	format    *template.Template
+	format    *format.Format
 }
 
 // A Room is a RoomRule applied to one name.
@@ -82,9 +80,8 @@ type Room struct {
 	Filter  string
 	PostTo  string // empty if it is read-only
 	MaxRate Rate
-	Fixed   bool // its rule names it, so it exists from the start
-
-	format *template.Template
+	Fixed   bool           // its rule names it, so it exists from the start
+	Format  *format.Format // nil if it has none
 }
 
 var roomVariable = regexp.MustCompile(`\{\w+\}`)
@@ -129,7 +126,7 @@ func compileRoomRule(rule RoomRule) (r roomRule, err error) {
 		return r, fmt.Errorf("post_to: %w", err)
 	}
 	if rule.Format != "" {
-		if r.format, err = parseFormat(rule.Format); err != nil {
+		if r.format, err = format.Parse(rule.Format); err != nil {
 			return r, fmt.Errorf("format: %w", err)
 		}
 	}
@@ -161,7 +158,7 @@ func (rs Rooms) Find(name string) (Room, bool) {
 		}
 		room := Room{
 			Name: name, Filter: expand(rule.Topic), PostTo: expand(rule.PostTo),
-			MaxRate: rule.MaxRate, Fixed: len(rule.variables) == 0, format: rule.format,
+			MaxRate: rule.MaxRate, Fixed: len(rule.variables) == 0, Format: rule.format,
 		}
 		if core.CheckFilter(room.Filter) != nil || room.PostTo != "" && checkTopic(room.PostTo) != nil {
 			return Room{}, false
@@ -210,48 +207,4 @@ func (rs Rooms) Showing(topic string) []string {
 func (r Room) Remote() bool { return strings.Contains(r.Name, "@") }
 
 // Formatted reports whether r has a format of its own.
-func (r Room) Formatted() bool { return r.format != nil }
-
-// Line returns what r shows for m. A message that does not fit the format is shown as it is.
-func (r Room) Line(m *core.Message) string {
-	var line bytes.Buffer
-	if r.format == nil || r.format.Execute(&line, roomLine{m}) != nil {
-		return Text(m)
-	}
-	return Text(&core.Message{Body: line.Bytes()})
-}
-
-func parseFormat(text string) (*template.Template, error) {
-	format, err := template.New("format").Option("missingkey=error").Parse(text)
-	if err != nil {
-		return nil, errors.New(strings.TrimPrefix(err.Error(), "template: format:1: "))
-	}
-	// A misspelled field shows only when the template runs.
-	err = format.Execute(new(bytes.Buffer), roomLine{&core.Message{Body: []byte("{}")}})
-	if err != nil && strings.Contains(err.Error(), "mapping.roomLine") {
-		return nil, fmt.Errorf("%q may use only .Topic, .Text, .JSON, .Headers and .Time", text)
-	}
-	return format, nil
-}
-
-// A roomLine is what a format sees. Its methods work only when the format asks.
-type roomLine struct{ m *core.Message }
-
-func (l roomLine) Topic() string   { return l.m.To.Name }
-func (l roomLine) Text() string    { return Text(l.m) }
-func (l roomLine) Time() time.Time { return l.m.Time.Time() }
-
-func (l roomLine) JSON() (value any, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(l.m.Body))
-	decoder.UseNumber() // 1000000 must not become 1e+06
-	err = decoder.Decode(&value)
-	return value, err
-}
-
-func (l roomLine) Headers() map[string]string {
-	headers := make(map[string]string, len(l.m.Headers))
-	for _, h := range slices.Backward(l.m.Headers) {
-		headers[h.Name] = h.Value
-	}
-	return headers
-}
+func (r Room) Formatted() bool { return r.Format != nil }

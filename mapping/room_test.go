@@ -62,7 +62,7 @@ func TestBadRoomRulesAreRefusedWithTheirPlace(t *testing.T) {
 		"topic: invalid":    {Room: "a", Topic: "a/#/b"},
 		"post_to: invalid":  {Room: "a", Topic: "a", PostTo: "a/+"},
 		"format: unclosed":  {Room: "a", Topic: "a", Format: "{{.Text"},
-		"format: \"{{.Txt}": {Room: "a", Topic: "a", Format: "{{.Txt}}"},
+		"format: a message": {Room: "a", Topic: "a", Format: "{{.Txt}}"},
 	} {
 		rule.Source = "bridge.yaml:3"
 		if _, err := mapping.NewRooms([]mapping.RoomRule{rule}); err == nil || !strings.HasPrefix(err.Error(), "bridge.yaml:3: rooms[0]."+key) {
@@ -73,11 +73,15 @@ func TestBadRoomRulesAreRefusedWithTheirPlace(t *testing.T) {
 
 func TestFormatReachesJSONAndFallsBackToTheText(t *testing.T) {
 	room, _ := newRooms(t, mapping.RoomRule{Room: "a", Topic: "a", Format: "{{.Topic}}: {{.JSON.power.watts}} {{.Headers.unit}}"}).Find("a")
+	failures := 0
 	for body, want := range map[string]string{`{"power": {"watts": 1000000}}`: "a: 1000000 W", `{"other": 1}`: `{"other": 1}`, "off": "off"} {
 		m := &core.Message{To: core.TopicAddress("a"), Body: []byte(body), Headers: []core.Header{{Name: "unit", Value: "W"}}}
-		if got := room.Line(m); got != want {
+		if got, _ := mapping.Line(room.Format, m, func(error) { failures++ }); got != want {
 			t.Errorf("%s shows as %q, want %q", body, got, want)
 		}
+	}
+	if failures != 2 {
+		t.Errorf("%d failures were reported", failures)
 	}
 }
 

@@ -107,6 +107,7 @@ func (s *samples) addStats(stats core.Stats) {
 	s.gauge("retained_messages", "Retained messages.", stats.Retained)
 	s.gauge("queues", "Named queues and backlogs.", stats.Queues)
 	s.counter("refused_messages_total", "Publishes that were refused.", stats.Refused)
+	s.counter("format_failures_total", "Times that a message did not fit a format.", stats.FormatFailures)
 	s.counter("store_syncs_total", "Batches synced to disk.", stats.Syncs)
 	s.addReasons("dead_messages_total", "Messages moved to a dead store.", stats.Dead)
 	s.addReasons("dropped_messages_total", "Messages dropped with no dead store to take them.", stats.Dropped)

@@ -44,6 +44,9 @@ func (r *room) historyLocked(p *peer.Peer) ([]pastLine, error) {
 				continue
 			}
 			line := pastLine{id: m.ID, at: m.Time, notice: r.noticeWithin(pastLineBytes, p, m)}
+			if line.notice == "" {
+				continue
+			}
 			if typed {
 				line.author, _ = m.Header(jidHeader)
 			}

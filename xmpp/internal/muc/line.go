@@ -26,12 +26,13 @@ const (
 // A view shows messages as the lines of one room under one rule.
 type view struct {
 	mapping.Room
+	broker *core.Broker
 	jid    stanza.JID
 	origin string // starts the Origin of a line that was typed here; the sender's stanza id follows
 }
 
-func newView(rule mapping.Room, jid stanza.JID) *view {
-	return &view{Room: rule, jid: jid, origin: "xmpp:" + jid.String() + "/"}
+func newView(broker *core.Broker, rule mapping.Room, jid stanza.JID) *view {
+	return &view{Room: rule, broker: broker, jid: jid, origin: "xmpp:" + jid.String() + "/"}
 }
 
 // typedHere reports whether m was typed in this room. Unlike its headers, its origin cannot be forged.
@@ -55,15 +56,17 @@ func (v *view) typed(st *stanza.Stanza, nick string, sender stanza.JID) (*core.M
 	return m, err
 }
 
-// text returns what m says, for a line that was not typed here.
-func (v *view) text(m *core.Message) string {
+// text returns what m says, for a line that was not typed here. It reports false if the format gives no line.
+func (v *view) text(m *core.Message) (string, bool) {
+	text, shown := mapping.Line(v.Format, m, func(err error) { v.broker.FormatFailed("room "+v.Name, m, err) })
 	if nick, ok := m.Header(nickHeader); ok && !v.Formatted() {
-		return nick + ": " + v.Line(m)
+		text = nick + ": " + text
 	}
-	return v.Line(m)
+	return text, shown
 }
 
 // Show implements peer.View. A message from elsewhere speaks under the name of its topic.
+// The notice is empty if the format gives no line.
 func (v *view) Show(m *core.Message) peer.Notice { return v.show(m, nil) }
 
 // show is Show, shortened for a peer unless that is nil.
@@ -76,7 +79,11 @@ func (v *view) show(m *core.Message, shortenFor *peer.Peer) peer.Notice {
 		nick, _ = m.Header(nickHeader)
 		text = mapping.Text(m)
 	} else {
-		id, nick, text = "", nickFor(m.To.Name), v.text(m)
+		var shown bool
+		if text, shown = v.text(m); !shown {
+			return ""
+		}
+		id, nick = "", nickFor(m.To.Name)
 	}
 	if id != "" {
 		more = xmlstream.Format("<origin-id xmlns='"+idSpace+"' id='%s'/>", id)

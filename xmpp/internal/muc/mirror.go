@@ -40,7 +40,7 @@ func (s *Service) configureMirrorsLocked() {
 	wanted := map[stanza.JID]*view{}
 	for _, rule := range s.rules.Fixed() {
 		if jid, err := stanza.ParseJID(rule.Name); err == nil && rule.Remote() && s.link != nil {
-			wanted[jid] = newView(rule, jid)
+			wanted[jid] = newView(s.broker, rule, jid)
 		}
 	}
 	for jid, m := range s.mirrors {
@@ -235,10 +235,13 @@ type mirrorEncoder struct {
 
 func (e mirrorEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	v, m := e.view.Load(), d.Message()
-	if _, typed := v.typedHere(m); typed || !e.throttle.admits(v.MaxRate) {
+	if _, typed := v.typedHere(m); typed {
 		return nil
 	}
-	text := v.text(m)
+	text, shown := v.text(m)
+	if !shown || !e.throttle.admits(v.MaxRate) {
+		return nil
+	}
 	if !v.Formatted() { // all lines come under one nick
 		text = m.To.Name + ": " + text
 	}

@@ -44,8 +44,9 @@ func (o *occupant) Encode(out *core.Buffer, d *core.Delivery) error {
 	if o.hasSeen(m) {
 		return nil
 	}
-	if _, typed := v.typedHere(m); typed || o.throttle.admits(v.MaxRate) {
-		o.Append(out, d, o.room.notice(o.Peer, m), "")
+	notice := o.room.notice(o.Peer, m)
+	if _, typed := v.typedHere(m); typed || notice != "" && o.throttle.admits(v.MaxRate) {
+		o.Append(out, d, notice, "")
 	}
 	return nil
 }

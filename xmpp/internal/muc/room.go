@@ -48,7 +48,7 @@ func (r *room) applyLocked(rule mapping.Room) (err error) {
 	if outside != "" && core.MatchFilter(rule.Filter, outside) {
 		outside = ""
 	}
-	r.view.Store(newView(rule, r.jid))
+	r.view.Store(newView(r.service.broker, rule, r.jid))
 	if rule.Filter != r.record.Filter || outside != r.record.OutsideTopic {
 		r.forgetLinesLocked()
 	}
