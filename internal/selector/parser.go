@@ -22,7 +22,13 @@ var jmsNames = map[string]string{
 	"JMSType":          "type",
 }
 
-type evaluator func(*core.Message) value
+// A candidate is a message that is being tested.
+type candidate struct {
+	message *core.Message
+	json    string // its body, if that is JSON and the selector names it
+}
+
+type evaluator func(candidate) value
 
 type expression struct {
 	evaluate evaluator
@@ -33,7 +39,8 @@ type expression struct {
 // A parser has one method for each level of precedence, loosest first.
 type parser struct {
 	scanner
-	depth int
+	depth     int
+	readsBody bool
 }
 
 func (p *parser) disjunction() expression { return p.junction("OR", yes, p.conjunction) }
@@ -50,10 +57,10 @@ func (p *parser) junction(keyword string, decisive truth, operand func() express
 	for p.accept(keyword) {
 		operands = append(operands, p.require(operand(), boolean))
 	}
-	return condition(first.offset, func(m *core.Message) truth {
+	return condition(first.offset, func(c candidate) truth {
 		result := -decisive
 		for _, evaluate := range operands {
-			switch evaluate(m).truth() {
+			switch evaluate(c).truth() {
 			case decisive:
 				return decisive
 			case unknown:
@@ -92,10 +99,10 @@ func (p *parser) arithmetic(operand func() expression, operators ...string) expr
 		p.advance()
 		steps = append(steps, step{operator, p.require(operand(), number)})
 	}
-	return expression{kind: number, offset: first.offset, evaluate: func(m *core.Message) value {
-		result := start(m)
+	return expression{kind: number, offset: first.offset, evaluate: func(c candidate) value {
+		result := start(c)
 		for _, s := range steps {
-			result = calculate(s.operator, result, s.operand(m))
+			result = calculate(s.operator, result, s.operand(c))
 		}
 		return result
 	}}
@@ -107,8 +114,8 @@ func (p *parser) signed() expression {
 		return p.primary()
 	}
 	operand := p.require(p.nested(p.signed), number)
-	return expression{kind: number, offset: sign.offset, evaluate: func(m *core.Message) value {
-		return calculate(sign.text[0], wholeValue(0), operand(m))
+	return expression{kind: number, offset: sign.offset, evaluate: func(c candidate) value {
+		return calculate(sign.text[0], wholeValue(0), operand(c))
 	}}
 }
 
@@ -117,10 +124,14 @@ func (p *parser) primary() expression {
 	switch {
 	case t.class == literalToken:
 		p.advance()
-		return expression{kind: t.value.kind, offset: t.offset, evaluate: func(*core.Message) value { return t.value }}
+		return expression{kind: t.value.kind, offset: t.offset, evaluate: func(candidate) value { return t.value }}
 	case t.class == nameToken:
 		p.advance()
 		return expression{kind: header, offset: t.offset, evaluate: lookUp(t.text)}
+	case t.class == pathToken:
+		p.advance()
+		p.readsBody = true
+		return expression{kind: header, offset: t.offset, evaluate: t.path.evaluate}
 	case p.accept("("):
 		inner := p.nested(p.disjunction)
 		p.expect(")")
@@ -141,16 +152,16 @@ func lookUp(name string) evaluator {
 	if stomp, ok := jmsNames[name]; ok {
 		name = stomp
 	}
-	return func(m *core.Message) value {
-		if s, ok := mapping.StompHeader(m, name); ok {
+	return func(c candidate) value {
+		if s, ok := mapping.StompHeader(c.message, name); ok {
 			return value{kind: header, text: s}
 		}
 		return value{}
 	}
 }
 
-func deliveryMode(m *core.Message) value {
-	if m.Guarantee == core.AtMostOnce {
+func deliveryMode(c candidate) value {
+	if c.message.Guarantee == core.AtMostOnce {
 		return value{kind: header, text: "NON_PERSISTENT"}
 	}
 	return value{kind: header, text: "PERSISTENT"}
@@ -200,10 +211,10 @@ func (p *parser) unexpected(want string) {
 	p.fail(p.token.offset, "expected %s, found %.40q", want, p.text[p.token.offset:p.offset])
 }
 
-func condition(offset int, test func(*core.Message) truth) expression {
-	return expression{kind: boolean, offset: offset, evaluate: func(m *core.Message) value { return test(m).value() }}
+func condition(offset int, test func(candidate) truth) expression {
+	return expression{kind: boolean, offset: offset, evaluate: func(c candidate) value { return test(c).value() }}
 }
 
 func negate(offset int, operand evaluator) expression {
-	return condition(offset, func(m *core.Message) truth { return -operand(m).truth() })
+	return condition(offset, func(c candidate) truth { return -operand(c).truth() })
 }

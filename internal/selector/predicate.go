@@ -2,8 +2,6 @@ package selector
 
 import (
 	"unicode/utf8"
-
-	"bridge/core"
 )
 
 // predicate reads a sum and the one test, if any, that is applied to it.
@@ -42,14 +40,14 @@ func (p *parser) comparison(subject expression, o ordering) expression {
 		p.fail(subject.offset, "conditions can only be compared with = and <>")
 	}
 	left, right := subject.evaluate, p.require(other, subject.kind)
-	return condition(subject.offset, func(m *core.Message) truth { return o.holds(left(m), right(m)) })
+	return condition(subject.offset, func(c candidate) truth { return o.holds(left(c), right(c)) })
 }
 
 func (p *parser) isNull(subject expression) expression {
 	negated := p.accept("NOT")
 	p.expect("NULL")
-	return condition(subject.offset, func(m *core.Message) truth {
-		return truthOf((subject.evaluate(m).kind == null) != negated)
+	return condition(subject.offset, func(c candidate) truth {
+		return truthOf((subject.evaluate(c).kind == null) != negated)
 	})
 }
 
@@ -58,12 +56,12 @@ func (p *parser) between(subject expression, negated bool) expression {
 	low := p.require(p.sum(), subject.kind)
 	p.expect("AND")
 	high := p.require(p.sum(), subject.kind)
-	return condition(subject.offset, func(m *core.Message) truth {
-		v := subject.evaluate(m)
+	return condition(subject.offset, func(c candidate) truth {
+		v := subject.evaluate(c)
 		if negated {
-			return max(ordering{less: true}.holds(v, low(m)), ordering{greater: true}.holds(v, high(m)))
+			return max(ordering{less: true}.holds(v, low(c)), ordering{greater: true}.holds(v, high(c)))
 		}
-		return min(ordering{greater: true, equal: true}.holds(v, low(m)), ordering{less: true, equal: true}.holds(v, high(m)))
+		return min(ordering{greater: true, equal: true}.holds(v, low(c)), ordering{less: true, equal: true}.holds(v, high(c)))
 	})
 }
 
@@ -74,10 +72,10 @@ func (p *parser) in(subject expression) expression {
 		members = append(members, p.require(p.signed(), subject.kind))
 	}
 	p.expect(")")
-	return condition(subject.offset, func(m *core.Message) truth {
-		v, result := subject.evaluate(m), no
+	return condition(subject.offset, func(c candidate) truth {
+		v, result := subject.evaluate(c), no
 		for _, member := range members {
-			if result = max(result, ordering{equal: true}.holds(v, member(m))); result == yes {
+			if result = max(result, ordering{equal: true}.holds(v, member(c))); result == yes {
 				break
 			}
 		}
@@ -100,12 +98,12 @@ func (p *parser) like(subject expression) expression {
 	if !ok {
 		p.fail(sourceOffset, "the pattern ends in its escape character")
 	}
-	return condition(subject.offset, func(m *core.Message) truth {
-		v := evaluate(m)
+	return condition(subject.offset, func(c candidate) truth {
+		v := evaluate(c)
 		if v.kind == null {
 			return unknown
 		}
-		return truthOf(pattern.matches(v.text))
+		return truthOf(v.as(text).kind == text && pattern.matches(v.text))
 	})
 }
 

@@ -14,6 +14,7 @@ const (
 	symbolToken       // an operator, or a keyword in capitals
 	nameToken
 	literalToken
+	pathToken
 )
 
 type token struct {
@@ -21,6 +22,7 @@ type token struct {
 	offset int
 	text   string // of a symbol or a name
 	value  value  // of a literal
+	path   path
 }
 
 // symbols holds the longer spellings first.
@@ -48,6 +50,8 @@ func (s *scanner) advance() {
 		s.token.text = s.quoted(rest)
 	case startsNumber(rest):
 		s.number(rest)
+	case startsPath(rest):
+		s.path()
 	case startsName(first):
 		s.word(rest)
 	default:
@@ -109,18 +113,7 @@ func trimLast(word, letters string) string {
 // word reads a keyword or a name. A hyphen or a dot before a letter is part of
 // the name, because headers such as dead-reason are commoner than a-b for a - b.
 func (s *scanner) word(rest string) {
-	word := rest
-	for i, r := range rest {
-		if r == '-' || r == '.' {
-			if next, _ := utf8.DecodeRuneInString(rest[i+1:]); startsName(next) {
-				continue
-			}
-		}
-		if !startsName(r) && !unicode.IsDigit(r) {
-			word = rest[:i]
-			break
-		}
-	}
+	word := leadingName(rest, "-.")
 	s.offset += len(word)
 	switch upper := strings.ToUpper(word); upper {
 	case "TRUE", "FALSE":
@@ -130,6 +123,21 @@ func (s *scanner) word(rest string) {
 	default:
 		s.token.class, s.token.text = nameToken, word
 	}
+}
+
+// leadingName returns the name that rest starts with. Each of joiners is part of it where a letter follows.
+func leadingName(rest, joiners string) string {
+	for i, r := range rest {
+		if strings.ContainsRune(joiners, r) {
+			if next, _ := utf8.DecodeRuneInString(rest[i+1:]); startsName(next) {
+				continue
+			}
+		}
+		if !continuesName(r) {
+			return rest[:i]
+		}
+	}
+	return rest
 }
 
 func (s *scanner) symbol(rest string, first rune) {
@@ -144,6 +152,8 @@ func (s *scanner) symbol(rest string, first rune) {
 }
 
 func startsName(r rune) bool { return unicode.IsLetter(r) || r == '_' || r == '$' }
+
+func continuesName(r rune) bool { return startsName(r) || unicode.IsDigit(r) }
 
 func startsNumber(rest string) bool {
 	rest = strings.TrimPrefix(rest, ".")

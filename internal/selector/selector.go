@@ -1,5 +1,5 @@
 // Package selector compiles message selectors: the subset of SQL-92 conditions
-// that JMS defines, over a message's headers.
+// that JMS defines, over a message's headers and the values of its JSON body.
 package selector
 
 import (
@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"bridge/core"
+	"bridge/internal/jsonbody"
 )
 
 // Parse compiles text. The selector wants a message only if the condition is
@@ -26,7 +27,16 @@ func Parse(text string) (core.Selector, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	return func(m *core.Message) bool { return condition(m).truth() == yes }, nil
+	if !p.readsBody {
+		return func(m *core.Message) bool { return condition(candidate{message: m}).truth() == yes }, nil
+	}
+	return func(m *core.Message) bool {
+		c := candidate{message: m}
+		if body := jsonbody.Text(m.Body); jsonbody.Valid(body) {
+			c.json = body
+		}
+		return condition(c).truth() == yes
+	}, nil
 }
 
 // fail records the first error and skips the rest of the text, so that the parser unwinds by itself.

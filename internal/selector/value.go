@@ -15,11 +15,12 @@ const (
 	boolean
 	number
 	text
-	header // text that turns into whichever kind it meets
+	header    // text that turns into whichever kind it meets
+	composite // a JSON object or array, which is like nothing else
 )
 
 func (k kind) String() string {
-	return [...]string{"NULL", "a condition", "a number", "a string", "a header"}[k]
+	return [...]string{"NULL", "a condition", "a number", "a string", "a header", "an object or an array"}[k]
 }
 
 type value struct {
@@ -123,7 +124,7 @@ func (o ordering) holds(a, b value) truth {
 	a, b = a.as(k), b.as(k)
 	var order int
 	switch {
-	case a.kind == null || b.kind == null:
+	case a.kind == null || b.kind == null || k == composite:
 		return no
 	case k == text:
 		order = strings.Compare(a.text, b.text)
