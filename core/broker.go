@@ -60,6 +60,7 @@ type Broker struct {
 	dropLog   dropLog
 	formatLog formatLog
 	events    eventQueue
+	silence   silenceWatch
 	blocked   atomic.Int64
 	refused   atomic.Int64
 	stopping  atomic.Bool
@@ -116,6 +117,7 @@ func Open(o Options) (*Broker, error) {
 		b.userStored = func(string, []byte) {}
 	}
 	b.tasks.init()
+	b.silence.init(b)
 	b.topology, b.operator = singleNode{b}, localOperator{b}
 	if place.partitions > 1 {
 		b.cluster = newCluster(b)
@@ -126,6 +128,7 @@ func Open(o Options) (*Broker, error) {
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
+	b.silence.start()
 	b.topology.start()
 	if err := b.Sync(context.Background()); err != nil {
 		return nil, errors.Join(err, b.Close())

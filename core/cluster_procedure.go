@@ -38,6 +38,7 @@ const (
 	putInTable       procedure[queueKeyValue, nothing]      = "note"
 	tuneProxy        procedure[credit, nothing]             = "tune"
 	replayPage       procedure[replayRequest, replayAnswer] = "replay"
+	hearTopics       procedure[[]string, nothing]           = "heard topics"
 	awaitInterest    procedure[bool, nothing]               = "hear"
 	reportStats      procedure[nothing, statsReport]        = "stats"
 	listClients      procedure[nothing, []ClientStatus]     = "clients"
@@ -69,6 +70,7 @@ func (cl *cluster) handleProcedures() {
 
 	commitMove.handle(cl, cl.commitHere)
 	awaitInterest.handle(cl, cl.awaitInterestHere)
+	hearTopics.handle(cl, cl.hearTopicsHere)
 	replayPage.handle(cl, cl.replayPageHere)
 	countConnections.handle(cl, cl.connectionsHere)
 	releaseClaim.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.release(name, from.partition) })

@@ -34,6 +34,7 @@ func (b *Broker) Configure(s Settings) error {
 func (b *Broker) applyRulesLocked(rules *policy.Rules, affected func() []*Queue) {
 	if b.rules.Swap(rules) != rules {
 		b.topics.cache.addWeight(int64(len(rules.TopicRules) / 8))
+		b.silence.wake()
 	}
 	b.topics.invalidate()
 	if !b.begun {

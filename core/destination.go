@@ -24,6 +24,7 @@ type destination struct {
 	receivers  []receiver // those without a queue first, then by queue id
 	cluster    destinationCluster
 	consumed   bool // some receiver counts as a consumer
+	watched    bool // its rule expects messages at intervals
 	direct     bool // a publish only has to fill send queues
 
 	// queue is the named queue, or the topic's history, once a publish has found it.
@@ -96,6 +97,7 @@ func (b *Broker) resolve(a Address) (*destination, error) {
 			return nil, err
 		}
 		dest.rule = dest.rules.TopicRule(a.Name)
+		dest.watched = expectedEvery(a, dest.rule) > 0
 		dest.receivers = b.topics.receivers(a, dest.rules)
 		dest.consumed = slices.ContainsFunc(dest.receivers, func(r receiver) bool { return !r.subs[0].owner.passive })
 	}

@@ -42,10 +42,13 @@ func (b *Broker) Emit(event Event, fields ...string) {
 	if err != nil || dest.direct && len(dest.receivers) == 0 {
 		return
 	}
-	m := &Message{To: dest.address, Body: eventBody(fields), ContentType: "application/json", UTF8: true, Guarantee: AtLeastOnce}
-	if b.events.push(m) {
+	if b.events.push(eventMessage(event, fields...)) {
 		b.spawn(b.publishEvents)
 	}
+}
+
+func eventMessage(event Event, fields ...string) *Message {
+	return &Message{To: TopicAddress(string(event)), Body: eventBody(fields), ContentType: "application/json", UTF8: true, Guarantee: AtLeastOnce}
 }
 
 func eventBody(fields []string) []byte {

@@ -124,6 +124,7 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 	if err := CheckFilter(filter); err != nil {
 		return 0, err
 	}
+	b.silence.forgetIf(func(topic string) bool { return MatchFilter(filter, topic) && allowed(topic) })
 	cleared := make(map[uint64]bool) // one message can be in all three
 	b.retained.clearIf(filter, func(m *retainedMessage) bool {
 		if allowed(m.topic) {

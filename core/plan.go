@@ -181,6 +181,9 @@ func (b *Broker) forEachRouted(m *Message, source *destination, later *deferredW
 		if dest == source || dest.address.Queue {
 			continue
 		}
+		if dest.watched {
+			b.silence.hearMessage(dest, m, later)
+		}
 		twin := m.Copy()
 		twin.To = dest.address
 		stamp(twin, later)

@@ -112,7 +112,11 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 			c.permitted = dest
 		}
 	}
-	return dest, c.checkContent(m, &dest.rules.Limits)
+	err := c.checkContent(m, &dest.rules.Limits)
+	if dest.watched && err == nil {
+		b.silence.hearMessage(dest, m, &w.deferredWork) // even if a limit then turns it away: its sender is alive
+	}
+	return dest, err
 }
 
 // CheckPublish reports why the client could not publish m as things are now, however much room there is. It changes nothing.

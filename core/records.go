@@ -16,6 +16,7 @@ import (
 //	item/ID/KEY        a value in that queue's Table, as the adapter wrote it; KEY $replay/SUB is a replayRecord
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
 //	table/users/NAME   a user that was added at run time, as Operator.StoreUser got it
+//	table/silence/NAME a topic that expect_every watches: topicActive or topicSilent
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
 //	receipt/PARTITION  the id of the last parcel that was applied of another partition's, in decimal
 const (

@@ -493,6 +493,7 @@ components:
         router: {type: string, enum: [round_robin, exclusive]}
         history: {type: [string, integer], description: "Topics only."}
         dead_if_no_consumers: {type: boolean, description: "Topics only."}
+        expect_every: {type: string, description: "Topics only. Such as 10m, or none."}
     Retry:
       type: object
       properties:

@@ -43,6 +43,7 @@ The rule is kept across restarts, wins over the file, and replaces what was decl
 	flags.StringVar(&rule.Retry.Max, "retry-max", "", "never wait longer than `DURATION`")
 	flags.StringVar(&rule.Router, "router", "", "`HOW` to pick a consumer: round_robin or exclusive")
 	flags.StringVar(&rule.History, "history", "", "keep the last `N` messages of each topic")
+	flags.StringVar(&rule.ExpectEvery, "expect-every", "", "report a topic that has had no message for `DURATION`")
 	flags.BoolVar(&deadIfNoConsumers, "dead-if-no-consumers", false, "dead-store a topic's message if nobody is subscribed")
 
 	cmd.ValidArgsFunction = newRemote(cmd, func(r *remote, args []string) error {
@@ -94,7 +95,7 @@ func keysOf(r api.Rule) []fact {
 	for _, key := range [][2]string{
 		{"ttl", r.TTL}, {"max_messages", r.MaxMessages}, {"max_bytes", r.MaxBytes}, {"when_full", r.WhenFull},
 		{"dead_store", r.DeadStore}, {"max_deliveries", r.MaxDeliveries}, {"retry", retry}, {"router", r.Router},
-		{"history", r.History}, {"dead_if_no_consumers", deadIfNoConsumers},
+		{"history", r.History}, {"dead_if_no_consumers", deadIfNoConsumers}, {"expect_every", r.ExpectEvery},
 	} {
 		if key[1] != "" {
 			keys = append(keys, fact{Name: key[0], Value: key[1]})

@@ -175,8 +175,9 @@ type QueueKeys struct {
 
 // TopicKeys are the keys that only a rule for topics takes.
 type TopicKeys struct {
-	History           *int64 `key:"history"`
-	DeadIfNoConsumers *bool  `key:"dead_if_no_consumers"`
+	History           *int64         `key:"history"`
+	DeadIfNoConsumers *bool          `key:"dead_if_no_consumers"`
+	ExpectEvery       *time.Duration `key:"expect_every"`
 }
 
 // Retry is a rule's section retry.

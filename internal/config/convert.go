@@ -98,7 +98,7 @@ func (r TopicRule) rule(source string) core.Rule {
 		Match: r.Match, Source: source,
 		TTL: r.TTL, MaxMessages: r.MaxMessages, MaxBytes: r.MaxBytes, WhenFull: r.WhenFull,
 		DeadStore: r.DeadStore, MaxDeliveries: r.MaxDeliveries, Router: r.Router,
-		History: r.History, DeadIfNoConsumers: r.DeadIfNoConsumers,
+		History: r.History, DeadIfNoConsumers: r.DeadIfNoConsumers, ExpectEvery: r.ExpectEvery,
 	}
 	if r.Retry != nil {
 		rule.Retry = &core.Retry{Delay: r.Retry.Delay, Factor: 1, Max: r.Retry.Max}

@@ -57,7 +57,7 @@ func (r *Rule) Check(on message.Address) error {
 	case dead == on:
 		return fmt.Errorf("%w rule: %s is its own dead store; name another, or none", fault.ErrInvalid, on)
 	case min(Or(r.MaxMessages, 0), Or(r.MaxBytes, 0), Or(r.MaxDeliveries, 0), Or(r.History, 0)) < 0,
-		min(Or(r.TTL, 0), retry.Delay, retry.Max) < 0, retry.Factor < 0:
+		min(Or(r.TTL, 0), Or(r.ExpectEvery, 0), retry.Delay, retry.Max) < 0, retry.Factor < 0:
 		return fmt.Errorf("%w rule for %s: no key may be negative", fault.ErrInvalid, on)
 	case math.IsNaN(retry.Factor) || math.IsInf(retry.Factor, 0):
 		return fmt.Errorf("%w rule for %s: the retry factor must be a number", fault.ErrInvalid, on)
@@ -65,8 +65,8 @@ func (r *Rule) Check(on message.Address) error {
 		return fmt.Errorf("%w when_full %q: write block, reject or drop_oldest", fault.ErrInvalid, *r.WhenFull)
 	case !slices.Contains([]Routing{RoundRobin, Exclusive}, Or(r.Router, RoundRobin)):
 		return fmt.Errorf("%w router %q: write round_robin or exclusive", fault.ErrInvalid, *r.Router)
-	case on.Queue && (r.History != nil || r.DeadIfNoConsumers != nil):
-		return fmt.Errorf("%w rule for %s: history and dead_if_no_consumers are for topics", fault.ErrInvalid, on)
+	case on.Queue && (r.History != nil || r.DeadIfNoConsumers != nil || r.ExpectEvery != nil):
+		return fmt.Errorf("%w rule for %s: history, expect_every and dead_if_no_consumers are for topics", fault.ErrInvalid, on)
 	case !dead.IsZero():
 		return dead.Check()
 	}

@@ -229,6 +229,7 @@ func (r *Rule) overlay(later *Rule) {
 	r.MaxDeliveries = cmp.Or(later.MaxDeliveries, r.MaxDeliveries)
 	r.Retry = cmp.Or(later.Retry, r.Retry)
 	r.Router = cmp.Or(later.Router, r.Router)
+	r.ExpectEvery = cmp.Or(later.ExpectEvery, r.ExpectEvery)
 	r.History = cmp.Or(later.History, r.History)
 	r.DeadIfNoConsumers = cmp.Or(later.DeadIfNoConsumers, r.DeadIfNoConsumers)
 }
@@ -243,6 +244,7 @@ func (p *Policy) apply(r *Rule) {
 	p.MaxDeliveries = Or(r.MaxDeliveries, p.MaxDeliveries)
 	p.Retry = Or(r.Retry, p.Retry)
 	p.Router = Or(r.Router, p.Router)
+	p.ExpectEvery = Or(r.ExpectEvery, p.ExpectEvery)
 	p.History = Or(r.History, p.History)
 	p.DeadIfNoConsumers = Or(r.DeadIfNoConsumers, p.DeadIfNoConsumers)
 }

@@ -91,8 +91,9 @@ type Rule struct {
 	Retry         *Retry           `json:"retry,omitempty"`
 	Router        *Routing         `json:"router,omitempty"`
 
-	History           *int64 `json:"history,omitempty"`              // topics only
-	DeadIfNoConsumers *bool  `json:"dead_if_no_consumers,omitempty"` // topics only
+	History           *int64         `json:"history,omitempty"`              // topics only
+	DeadIfNoConsumers *bool          `json:"dead_if_no_consumers,omitempty"` // topics only
+	ExpectEvery       *time.Duration `json:"expect_every,omitempty"`         // topics only
 }
 
 // A Policy is what holds for one queue or topic: its defaults with every
@@ -109,6 +110,7 @@ type Policy struct {
 	Router            Routing
 	History           int64
 	DeadIfNoConsumers bool
+	ExpectEvery       time.Duration
 }
 
 // A Route copies what is sent to one address to others, in the same commit.

@@ -40,6 +40,7 @@ func policyAsRule(on core.Address, p core.Policy) Rule {
 	}
 	if !on.Queue {
 		effective.History, effective.DeadIfNoConsumers = &p.History, &p.DeadIfNoConsumers
+		effective.ExpectEvery = &p.ExpectEvery
 	}
 	if p.Retry.Delay > 0 {
 		effective.Retry = &p.Retry
@@ -59,6 +60,7 @@ func NewRule(r core.Rule) Rule {
 		Router:            written(r.Router, func(r core.Routing) string { return string(r) }),
 		History:           written(r.History, config.FormatCount),
 		DeadIfNoConsumers: r.DeadIfNoConsumers,
+		ExpectEvery:       written(r.ExpectEvery, config.FormatDuration),
 	}
 	if retry := r.Retry; retry != nil {
 		rule.Retry = Retry{Delay: config.FormatDuration(retry.Delay), Factor: retry.Factor, Max: config.FormatDuration(retry.Max)}

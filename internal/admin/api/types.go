@@ -137,6 +137,7 @@ type Rule struct {
 	Router            string `json:"router,omitempty"`
 	History           string `json:"history,omitempty"`
 	DeadIfNoConsumers *bool  `json:"dead_if_no_consumers,omitempty"`
+	ExpectEvery       string `json:"expect_every,omitempty"`
 }
 
 // Retry is the retry key of a Rule.
