@@ -22,6 +22,8 @@ type RoomRule struct {
 	Format  string // for a line, as package format reads it
 	MaxRate Rate
 	Source  string // where the rule was written, such as bridge.yaml:14
+
+	AutoJoin bool // clients are told to join it, through their bookmarks
 }
 
 // DefaultRoomRules returns the rules of a broker with no configuration.
@@ -82,6 +84,8 @@ type Room struct {
 	MaxRate Rate
 	Fixed   bool           // its rule names it, so it exists from the start
 	Format  *format.Format // nil if it has none
+
+	AutoJoin bool
 }
 
 var roomVariable = regexp.MustCompile(`\{\w+\}`)
@@ -113,6 +117,8 @@ func compileRoomRule(rule RoomRule) (r roomRule, err error) {
 		return r, fmt.Errorf("room: %q is not a room's name, such as alerts, tag-{tag} or ops@conference.example.org", rule.Room)
 	case remote && len(r.variables) > 0:
 		return r, fmt.Errorf("room: %q is on another server, so it can hold no variable", rule.Room)
+	case rule.AutoJoin && (remote || len(r.variables) > 0):
+		return r, fmt.Errorf("autojoin: %q must be one room of this broker, with no variable and no @", rule.Room)
 	}
 	for i := range literals {
 		literals[i] = regexp.QuoteMeta(literals[i])
@@ -158,7 +164,7 @@ func (rs Rooms) Find(name string) (Room, bool) {
 		}
 		room := Room{
 			Name: name, Filter: expand(rule.Topic), PostTo: expand(rule.PostTo),
-			MaxRate: rule.MaxRate, Fixed: len(rule.variables) == 0, Format: rule.format,
+			MaxRate: rule.MaxRate, Fixed: len(rule.variables) == 0, Format: rule.format, AutoJoin: rule.AutoJoin,
 		}
 		if core.CheckFilter(room.Filter) != nil || room.PostTo != "" && checkTopic(room.PostTo) != nil {
 			return Room{}, false

@@ -202,6 +202,8 @@ type Room struct {
 	PostTo  string       `key:"post_to"`
 	Format  string       `key:"format"`
 	MaxRate mapping.Rate `key:"max_rate"`
+
+	AutoJoin bool `key:"autojoin"`
 }
 
 // A Link is an entry of links.

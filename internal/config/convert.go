@@ -114,6 +114,7 @@ func (c *Config) roomRules(source func(list string, i int) string) []mapping.Roo
 	for i, r := range c.Rooms {
 		rules[i] = mapping.RoomRule{
 			Room: r.Room, Topic: r.Topic, PostTo: r.PostTo, Format: r.Format, MaxRate: r.MaxRate, Source: source("rooms", i),
+			AutoJoin: r.AutoJoin,
 		}
 	}
 	return rules

@@ -71,3 +71,24 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 	}
 	return p.Reply(st, query)
 }
+
+// A Bookmark is a room that asks to be joined.
+type Bookmark struct {
+	JID  stanza.JID
+	Name string
+}
+
+// AutoJoin returns the rooms with autojoin that p may join, in the order of their rules.
+// It takes the service's lock.
+func (s *Service) AutoJoin(p *peer.Peer) []Bookmark {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var bookmarks []Bookmark
+	for _, rule := range s.rules.Fixed() {
+		if _, err := s.ruleForLocked(p, rule.Name); err == nil && rule.AutoJoin {
+			jid := stanza.JID{Local: rule.Name, Domain: s.Domain.Domain}
+			bookmarks = append(bookmarks, Bookmark{JID: jid, Name: mapping.UnescapeLocalPart(rule.Name)})
+		}
+	}
+	return bookmarks
+}
