@@ -83,6 +83,8 @@ type Broker struct {
 	traffic   map[string]*traffic // by protocol
 	quotas    quotas
 	watchers  map[uint64]func(ClientInfo)
+
+	userWatchers map[uint64]func(name string) // clientsMu guards it too
 }
 
 // Open recovers a broker from its store.
@@ -112,7 +114,7 @@ func Open(o Options) (*Broker, error) {
 	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
 	b.retained.broker, b.dropLog.log = b, b.log
 	b.quotas.byUser = make(map[string]*quota)
-	b.userStored = o.UserStored
+	b.userStored, b.userWatchers = o.UserStored, make(map[uint64]func(string))
 	if b.userStored == nil {
 		b.userStored = func(string, []byte) {}
 	}

@@ -2,6 +2,8 @@ package core
 
 import (
 	"context"
+	"maps"
+	"slices"
 )
 
 // userTable holds the users that were added at run time. Unlike the other tables, each partition has a copy.
@@ -13,7 +15,27 @@ func (o localOperator) StoreUser(ctx context.Context, name string, record []byte
 	if err := o.broker.storeUser(name, record); err != nil {
 		return err
 	}
+	o.broker.clientsMu.Lock()
+	watchers := slices.Collect(maps.Values(o.broker.userWatchers))
+	o.broker.clientsMu.Unlock()
+	for _, watch := range watchers {
+		watch(name)
+	}
 	return o.broker.Sync(ctx)
+}
+
+// WatchUsers calls f in partition 0, holding no lock, when Operator.StoreUser has changed or
+// removed a user. What f writes is synced before StoreUser returns.
+func (b *Broker) WatchUsers(f func(name string)) (stop func()) {
+	id := b.nextID()
+	b.clientsMu.Lock()
+	defer b.clientsMu.Unlock()
+	b.userWatchers[id] = f
+	return func() {
+		b.clientsMu.Lock()
+		defer b.clientsMu.Unlock()
+		delete(b.userWatchers, id)
+	}
 }
 
 func (b *Broker) storeUser(name string, record []byte) error {

@@ -12,9 +12,10 @@ import (
 
 // Options configure a Server. All but Settings hold until it is closed.
 type Options struct {
-	Auth  core.Authenticator // for PLAIN, EXTERNAL and ANONYMOUS
-	Users Users
-	Log   *slog.Logger
+	Auth    core.Authenticator // for PLAIN, EXTERNAL and ANONYMOUS
+	Users   Users
+	Log     *slog.Logger
+	Version string // as clients are told it
 
 	// TLS serves STARTTLS, which is not offered if this is nil.
 	TLS *tls.Config
@@ -74,4 +75,6 @@ type Users interface {
 	// OffersSCRAM reports whether SCRAM is worth offering where PLAIN is offered too.
 	// A client picks SCRAM if it can, and only some kinds of login can answer it.
 	OffersSCRAM() bool
+	// Gone reports whether a user, of whom only the name and the login method are known, can no longer log in.
+	Gone(owner core.Identity) bool
 }

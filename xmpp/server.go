@@ -25,6 +25,7 @@ import (
 	"bridge/xmpp/internal/muc"
 	"bridge/xmpp/internal/pubsub"
 	"bridge/xmpp/internal/stanza"
+	"bridge/xmpp/internal/vcard"
 )
 
 const componentStanzaSize = 256 << 10
@@ -67,8 +68,12 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 	}
 	s.host = host.New(b, host.Options{
 		Domain: domain, Auth: o.Auth, Users: o.Users, TLS: o.TLS, RecordSize: o.RecordSize, Log: log, Limits: limits, Feeds: s.nodes.Feeds(),
-		PubSub: host.Service{Service: s.nodes, Domain: nodesDomain}, Rooms: host.Service{Service: s.rooms, Domain: roomsDomain},
+		Version: o.Version,
+		PubSub:  host.Service{Service: s.nodes, Domain: nodesDomain}, Rooms: host.Service{Service: s.rooms, Domain: roomsDomain},
 	})
+	vcard.Extend(s.host)
+	s.host.Extend(host.Extension{Removed: s.nodes.Forget})
+	s.host.Start()
 
 	ctx, detach := context.WithCancel(context.Background())
 	s.detach = detach
@@ -124,6 +129,7 @@ func (s *Server) Configure(settings Settings) error {
 	s.limits.Store(&xmlstream.Limits{Size: settings.StanzaSize, Depth: settings.XMLDepth})
 	s.rooms.Configure(rules, settings.MaxRooms)
 	s.nodes.Reconnect()
+	s.host.ReviewAccounts()
 	return nil
 }
 
@@ -139,6 +145,7 @@ func (s *Server) Close() error {
 	s.closed.Do(func() {
 		s.detach()
 		s.components.Wait()
+		s.host.Close()
 		s.rooms.Close()
 	})
 	return nil

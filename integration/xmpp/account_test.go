@@ -1,6 +1,9 @@
 package xmpp_test
 
 import (
+	"reflect"
+	"runtime"
+	"strings"
 	"testing"
 
 	"bridge/integration/internal/peer"
@@ -17,10 +20,7 @@ func TestRosterAndPrivateStorageSurviveAKill(t *testing.T) {
 	ann, bea := s.logIn(t, "ann", "desk"), s.logIn(t, "bea", "desk")
 	same(t, ann.ask("get", "", rosterQuery).each("item", "jid"), feeds)
 	ann.presence(feeds+"/bridge", "")
-	ann.send("<presence type='subscribe' to='bea@localhost'/>")
-	bea.presence("ann@localhost", "subscribe")
-	bea.send("<presence type='subscribed' to='ann@localhost'/>")
-	ann.presence(bea.jid, "")
+	ann.watch(bea)
 	ann.ask("set", "", "<query xmlns='jabber:iq:roster'><item jid='bea@localhost' name='B &amp; co'><group>Work</group></item></query>")
 	ann.ask("set", "", bookmarks+"<conference jid='a@rooms.localhost'/></storage></query>")
 
@@ -106,5 +106,22 @@ func TestGuestLeavesNothingBehind(t *testing.T) {
 	c.logOut()
 	if stats, err := peer.AdminOf(s.Broker).Queue("xmpp:" + c.bare); err == nil {
 		t.Errorf("its backlog is still there: %+v", stats)
+	}
+}
+
+func TestAccounts(t *testing.T) {
+	t.Parallel()
+	builtIn(t, "").runTogether(t,
+		badRosterSetsAreRefused, subscriptionsChangeInTheOrderOfTheStandard, blockingHoldsBothWays, cardsAreReadByAllAndWrittenByTheirOwner,
+	)
+}
+
+func (s *site) runTogether(t *testing.T, scenarios ...func(*testing.T, *site)) {
+	for _, run := range scenarios {
+		name := runtime.FuncForPC(reflect.ValueOf(run).Pointer()).Name()
+		t.Run(name[strings.LastIndexByte(name, '.')+1:], func(t *testing.T) {
+			t.Parallel()
+			run(t, s)
+		})
 	}
 }

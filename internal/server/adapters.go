@@ -108,7 +108,7 @@ func openSTOMP(p *partition, c *config.Config) (instance, error) {
 func openXMPP(p *partition, c *config.Config) (instance, error) {
 	s := p.server
 	server, err := xmpp.NewServer(p.core, xmpp.Options{
-		Auth: p.users, Users: p.users, Log: s.log, TLS: s.serverTLS(), RecordSize: s.recordSize,
+		Auth: p.users, Users: p.users, Log: s.log, Version: version.String(), TLS: s.serverTLS(), RecordSize: s.recordSize,
 		Domain: c.XMPP.Domain, PubSubDomain: c.XMPP.PubSubDomain, RoomsDomain: c.XMPP.RoomsDomain,
 		Component: xmpp.Component(c.XMPP.Component), Settings: c.XMPPSettings(),
 	})

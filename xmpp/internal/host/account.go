@@ -5,95 +5,118 @@ import (
 	"fmt"
 
 	"bridge/core"
-	"bridge/internal/xmlstream"
+	"bridge/mapping"
 	"bridge/xmpp/internal/stanza"
 )
 
-const (
-	privateSpace    = "jabber:iq:private"
-	maxPrivateBytes = 256 << 10
-)
+var errRemoved = fmt.Errorf("%w: the user has been removed", core.ErrDenied)
 
-var errGuest = stanza.Errorf(stanza.NotAllowed, "nothing is kept for an anonymous login")
+// Exists reports whether a bare JID is an account here: that of a listed user, or of another who has logged in before.
+func (h *Host) Exists(account stanza.JID) bool {
+	_, exists := h.ownerOf(account)
+	return exists
+}
 
-// requestLocked answers an iq to the server or to the client's own account. The caller holds Host.mu.
-func (s *session) requestLocked(st *stanza.Stanza) error {
-	h := s.host
-	switch {
-	case st.Asks(stanza.PingSpace, "ping"), st.Asks(sessionSpace, "session"):
-		return s.Reply(st, "")
-	case st.Asks(stanza.CarbonsSpace, "enable"), st.Asks(stanza.CarbonsSpace, "disable"):
-		s.carbons = st.First().Name == "enable"
-		return s.Reply(st, "")
-	case st.Asks(rosterSpace, "query") && st.Type == "get":
-		return s.sendRosterLocked(st)
-	case st.Asks(rosterSpace, "query"):
-		return s.editRosterLocked(st)
-	case st.Asks(privateSpace, "query"):
-		return s.storageLocked(st)
-	case st.Asks("urn:xmpp:blocking", "blocklist") && st.Type == "get":
-		return s.Reply(st, "<blocklist xmlns='urn:xmpp:blocking'/>")
-	case st.First().Attr("node") != "":
-		return stanza.ErrUnhandled
-	case st.Asks(stanza.InfoSpace, "query") && st.To == h.Domain:
-		return s.Reply(st, stanza.Info{Category: "server", Type: "im", Name: "Bridge", Features: []string{stanza.CarbonsSpace, privateSpace, rosterSpace}}.XML())
-	case st.Asks(stanza.InfoSpace, "query"):
-		return s.Reply(st, stanza.Info{Category: "account", Type: "registered"}.XML())
-	case st.Asks(stanza.ItemsSpace, "query"):
-		var items xmlstream.XML
-		if st.To == h.Domain {
-			items = xmlstream.Format("<item jid='%s' name='Topics and queues'/><item jid='%s' name='Rooms'/>", h.PubSub.Domain, h.Rooms.Domain)
+// ownerOf returns the name and the login method of the user who has an account.
+func (h *Host) ownerOf(account stanza.JID) (owner core.Identity, exists bool) {
+	if account.Domain != h.Domain.Domain || account.Local == "" {
+		return owner, false
+	}
+	if owner, ok := h.recordedOwnerOf(account); ok && (h.Users.Open() || !h.Users.Gone(owner)) {
+		return owner, true
+	}
+	return h.listedOwnerOf(account)
+}
+
+func (h *Host) recordedOwnerOf(account stanza.JID) (owner core.Identity, ok bool) {
+	record, ok := h.owners.Get(account.Local)
+	return owner, ok && json.Unmarshal(record, &owner) == nil
+}
+
+func (h *Host) listedOwnerOf(account stanza.JID) (owner core.Identity, listed bool) {
+	name, listed := h.Users.Named(h.userNamed(account.Local))
+	jid, _ := stanza.Account(name, h.Domain) // another spelling of the name is no account
+	return core.Identity{Name: name}, listed && jid == account.Bare()
+}
+
+// enroll notes whose an account is. It must come before anything is stored for the account, so that
+// a later start can tell that the user has been removed. It fails if there is no such account.
+func (h *Host) enroll(account stanza.JID) (owner core.Identity, ok bool) {
+	owner, ok = h.ownerOf(account)
+	if ok {
+		h.setOwner(account, owner)
+	}
+	return owner, ok
+}
+
+func (h *Host) setOwner(account stanza.JID, user core.Identity) {
+	record, _ := json.Marshal(core.Identity{Name: user.Name, Method: user.Method}) // a string and a number cannot fail
+	if old, _ := h.owners.Get(account.Local); string(old) != string(record) {
+		h.owners.Put(account.Local, record)
+	}
+}
+
+// adoptUnowned enrolls the accounts that a release with no list of owners has stored something for.
+// The review that follows gives each to the listed user of its name.
+func (h *Host) adoptUnowned() {
+	for _, table := range []*core.Table{h.rosters, h.private} {
+		for local := range table.All() {
+			account := stanza.JID{Local: local, Domain: h.Domain.Domain}
+			if _, recorded := h.recordedOwnerOf(account); !recorded {
+				h.setOwner(account, core.Identity{Name: mapping.UnescapeLocalPart(local), Method: core.LoginOpen})
+			}
 		}
-		return s.Reply(st, "<query xmlns='"+stanza.ItemsSpace+"'>"+items+"</query>")
 	}
-	return stanza.ErrUnhandled
 }
 
-// storageLocked serves the private XML of XEP-0049, where clients keep their bookmarks.
-func (s *session) storageLocked(st *stanza.Stanza) error {
-	e := st.First().First()
-	if e == nil || e.Space == privateSpace {
-		return stanza.Errorf(stanza.NotAcceptable, "name an element in a namespace of its own")
+// ReviewAccounts deletes all that is stored for the users who have been removed. Call it when the users have changed.
+func (h *Host) ReviewAccounts() {
+	for local := range h.owners.All() {
+		h.review(stanza.JID{Local: local, Domain: h.Domain.Domain})
 	}
-	stored := map[string]xmlstream.XML{}
-	if err := load(s.host.private, s.JID.Local, &stored); err != nil {
-		return err
-	}
-	key := e.Space + " " + e.Name
-	if st.Type == "get" {
-		if stored[key] == "" {
-			stored[key] = e.XML()
-		}
-		return s.Reply(st, "<query xmlns='"+privateSpace+"'>"+stored[key]+"</query>")
-	}
-	if s.Guest {
-		return errGuest
-	}
-	stored[key] = e.XML()
-	size := 0
-	for key, element := range stored {
-		size += len(key) + len(element)
-	}
-	if size > maxPrivateBytes {
-		return fmt.Errorf("%w: private storage holds %d bytes", core.ErrFull, maxPrivateBytes)
-	}
-	save(s.host.private, s.JID.Local, stored)
-	s.Done(st, "")
-	return nil
 }
 
-func load[V any](t *core.Table, account string, into *map[string]V) error {
-	if record, ok := t.Get(account); ok {
-		return json.Unmarshal(record, into)
+func (h *Host) reviewUser(name string) {
+	if account, err := stanza.Account(name, h.Domain); err == nil {
+		h.review(account)
 	}
-	return nil
 }
 
-func save[V any](t *core.Table, account string, entries map[string]V) {
-	if len(entries) == 0 {
-		t.Delete(account)
+// review removes an account whose user is gone. A name that was given to an open broker
+// was never a user, so its account stays for the user who may yet get that name.
+func (h *Host) review(account stanza.JID) {
+	h.reviewMu.Lock()
+	defer h.reviewMu.Unlock()
+	owner, recorded := h.recordedOwnerOf(account)
+	if !recorded {
 		return
 	}
-	record, _ := json.Marshal(entries) // strings and flags cannot fail
-	t.Put(account, record)
+	if _, exists := h.enroll(account); !exists && owner.Method != core.LoginOpen {
+		h.remove(account)
+		h.Log.Info("the XMPP account of a removed user is deleted", "user", owner, "account", account)
+	}
+}
+
+func (h *Host) remove(account stanza.JID) {
+	for _, s := range h.sessionsOf(account) {
+		s.terminate(errRemoved)
+	}
+	h.mu.Lock()
+	// The next user of this name must inherit nobody's trust.
+	for jid := range h.rosterLocked(account).all {
+		h.unsubscribeBothLocked(account, jid)
+	}
+	h.rosters.Delete(account.Local)
+	h.private.Delete(account.Local)
+	h.mu.Unlock()
+
+	for _, storage := range h.storages {
+		storage.clear(account)
+	}
+	for _, e := range h.extensions {
+		if e.Removed != nil {
+			e.Removed(account)
+		}
+	}
+	h.owners.Delete(account.Local) // last, so that the next start finishes what a crash cuts short
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"bridge/core"
@@ -17,13 +18,14 @@ import (
 	"bridge/xmpp/internal/stanza"
 )
 
-// Users is the part of xmpp.Users that logging in needs.
+// Users is the part of xmpp.Users that the host needs.
 type Users interface {
 	Open() bool
 	Anonymous(listener netip.AddrPort) bool
 	Named(name string) (user string, ok bool)
 	SCRAM(c core.Credentials, hash crypto.Hash) (salt []byte, iterations int, storedKey, serverKey []byte, finish func(proved bool) (core.Identity, error))
 	OffersSCRAM() bool
+	Gone(owner core.Identity) bool
 }
 
 // A Service is a domain besides the host's own.
@@ -41,6 +43,7 @@ type Options struct {
 	RecordSize func() int
 	Log        *slog.Logger
 	Limits     func() xmlstream.Limits
+	Version    string
 
 	PubSub, Rooms Service
 	Feeds         stanza.JID // is in every roster
@@ -50,17 +53,42 @@ type Options struct {
 type Host struct {
 	Options
 	broker  *core.Broker
-	rosters *core.Table // by local part
+	owners  *core.Table // by local part
+	rosters *core.Table // likewise
 	private *core.Table // likewise
 
-	mu       sync.Mutex // also guards the tables, and what sessions show to each other
+	// These do not change after Start.
+	extensions []Extension
+	storages   []*Storage
+	blocklists *Storage
+	unwatch    func()
+
+	reviewMu sync.Mutex // held while an account may be removed; it comes before mu
+
+	mu       sync.Mutex // also guards the rosters and the private storage, and what sessions show to each other
 	sessions map[string][]*session
 }
 
-// New returns a host on b.
+// New returns a host on b. Add its extensions, and then call Start.
 func New(b *core.Broker, o Options) *Host {
-	return &Host{Options: o, broker: b, rosters: b.Table("xmpp/rosters"), private: b.Table("xmpp/private"), sessions: map[string][]*session{}}
+	h := &Host{
+		Options: o, broker: b, sessions: map[string][]*session{},
+		owners: b.Table("xmpp/accounts"), rosters: b.Table("xmpp/rosters"), private: b.Table("xmpp/private"),
+	}
+	h.Extend(h.blocking())
+	h.Extend(h.softwareVersion())
+	return h
 }
+
+// Start deletes the accounts of the users who were removed while the broker was down, and watches for more.
+func (h *Host) Start() {
+	h.unwatch = h.broker.WatchUsers(h.reviewUser)
+	h.adoptUnowned()
+	h.ReviewAccounts()
+}
+
+// Close ends the host's own work. Call it once the broker has stopped its clients.
+func (h *Host) Close() { h.unwatch() }
 
 // Serve serves one client to its end, and closes the connection.
 func (h *Host) Serve(conn net.Conn, webSocket bool) {
@@ -84,4 +112,10 @@ func (h *Host) findLocked(jid stanza.JID) *session {
 		}
 	}
 	return nil
+}
+
+func (h *Host) sessionsOf(account stanza.JID) []*session {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.sessions[account.Local])
 }

@@ -12,25 +12,43 @@ import (
 
 const maxStatusBytes = 16 << 10
 
-// broadcast tells the contacts and the services of a client's presence.
-func (s *session) broadcast(st *stanza.Stanza) error {
-	h, status := s.host, st.Content()
-	if len(status) > maxStatusBytes {
+// presence acts on a presence that is for nobody in particular, or for somebody here.
+func (s *session) presence(st *stanza.Stanza) error {
+	switch st.Type {
+	case "", "unavailable", "error", "probe":
+	case "subscribe", "subscribed", "unsubscribe", "unsubscribed":
+		return s.changeSubscription(st)
+	default:
+		return stanza.Errorf(stanza.BadRequest, "a presence has no type %.40q", st.Type)
+	}
+	status := st.Content()
+	switch {
+	case len(status) > maxStatusBytes:
 		return stanza.Errorf(stanza.NotAcceptable, "a presence is larger than %d bytes", maxStatusBytes)
+	case !st.To.IsZero():
+		return s.direct(st, status)
+	case st.Type == "", st.Type == "unavailable":
+		return s.broadcast(st, status)
 	}
-	if st.Type != "" && st.Type != "unavailable" {
-		return nil
-	}
+	return nil
+}
+
+// broadcast tells the contacts, the extensions and the services of a client's presence.
+func (s *session) broadcast(st *stanza.Stanza, status xmlstream.XML) error {
+	h := s.host
 	h.mu.Lock()
 	if st.Type == "" {
 		s.priority, _ = strconv.Atoi(strings.TrimSpace(st.Child("priority").Text())) // none is 0
-		s.goAvailableLocked(status)
+		s.goAvailableLocked(st.ID, status)
 	} else {
-		s.goUnavailableLocked(status)
+		s.goUnavailableLocked(st.ID, status)
 	}
 	h.mu.Unlock()
 
-	if st.Type == "unavailable" {
+	if st.Type == "" {
+		s.announce(st)
+	} else {
+		s.announce(nil)
 		if err := h.Rooms.Handle(s.Peer, st); err != nil {
 			return err
 		}
@@ -39,148 +57,119 @@ func (s *session) broadcast(st *stanza.Stanza) error {
 	return h.PubSub.Handle(s.Peer, st)
 }
 
-// goAvailableLocked and the functions below run under Host.mu.
-func (s *session) goAvailableLocked(status xmlstream.XML) {
+// goAvailableLocked and the other functions of that suffix run under Host.mu.
+func (s *session) goAvailableLocked(id string, status xmlstream.XML) {
 	h, arriving := s.host, !s.available
 	s.available, s.status = true, status
-	s.notifyWatchersLocked("", status)
+	s.notifyWatchersLocked(stanza.Envelope{ID: id, From: s.JID}, status)
 	if !arriving {
 		return
 	}
-	show := func(account stanza.JID) {
-		for _, other := range h.sessions[account.Local] {
-			if other.available && other != s {
-				s.passLocked("", other.JID, other.status)
-			}
-		}
-	}
-	show(s.JID)
-	for address, c := range h.rosterLocked(s.JID) {
-		jid, _ := stanza.ParseJID(address) // it was valid when it was stored
+	s.showAccountLocked(s.JID.Bare())
+	for jid, c := range h.rosterLocked(s.JID).all {
 		if c.To {
-			show(jid)
+			s.showAccountLocked(jid)
 		}
 		if c.Knocked {
-			s.passLocked("subscribe", jid, "")
+			s.passPresence(stanza.Envelope{Type: "subscribe", From: jid}, c.Request)
 		}
 	}
 }
 
-func (s *session) goUnavailableLocked(status xmlstream.XML) {
+func (s *session) goUnavailableLocked(id string, status xmlstream.XML) {
+	farewell := stanza.Envelope{Type: "unavailable", ID: id, From: s.JID}
+	var told roster
 	if s.available {
+		told = s.notifyWatchersLocked(farewell, status)
 		s.available = false
-		s.notifyWatchersLocked("unavailable", status)
 	}
 	for jid := range s.greeted {
-		s.host.sendPresenceLocked(jid, "unavailable", s.JID, status)
+		if !told[jid.Bare().String()].From {
+			farewell.To = jid
+			s.host.sendPresenceLocked(farewell, status)
+		}
 	}
 	s.greeted = nil
 }
 
-func (s *session) notifyWatchersLocked(kind string, status xmlstream.XML) {
-	s.host.sendPresenceLocked(s.JID.Bare(), kind, s.JID, status)
-	for address, c := range s.host.rosterLocked(s.JID) {
-		if jid, err := stanza.ParseJID(address); c.From && err == nil {
-			s.host.sendPresenceLocked(jid, kind, s.JID, status)
+// notifyWatchersLocked sends a presence to the account and to the contacts that see it. It returns the roster.
+func (s *session) notifyWatchersLocked(e stanza.Envelope, status xmlstream.XML) roster {
+	e.To = s.JID.Bare()
+	s.host.sendPresenceLocked(e, status)
+	r := s.host.rosterLocked(s.JID)
+	for jid, c := range r.all {
+		if c.From {
+			e.To = jid
+			s.host.sendPresenceLocked(e, status)
 		}
 	}
+	return r
 }
 
-// sendPresenceLocked sends a presence to the available sessions of an account, or to one of them.
-func (h *Host) sendPresenceLocked(to stanza.JID, kind string, from stanza.JID, content xmlstream.XML) {
-	for _, s := range h.sessions[to.Local] {
-		if s.available && to.Resource == "" || s.JID == to {
-			s.passLocked(kind, from, content)
-		}
-	}
-}
-
-func (s *session) passLocked(kind string, from stanza.JID, content xmlstream.XML) {
-	_ = s.Pass(stanza.Envelope{Name: stanza.Presence, Type: kind, From: from, To: s.JID}, content) // a slow client goes without
-}
-
-// presenceToLocked acts on a presence that is addressed to somebody here.
-func (s *session) presenceToLocked(st *stanza.Stanza) error {
-	h, us, them := s.host, s.JID.Bare(), st.To.Bare()
+// direct acts on a presence that is addressed to somebody here, and changes no subscription.
+func (s *session) direct(st *stanza.Stanza, status xmlstream.XML) error {
+	h := s.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	switch {
-	case st.Type == "" && len(s.greeted) >= maxContacts && !s.greeted[st.To]:
-		return fmt.Errorf("%w: your presence has been sent to %d addresses", core.ErrFull, maxContacts)
-	case st.Type == "":
-		if s.greeted == nil {
-			s.greeted = map[stanza.JID]bool{}
+	case st.Type == "probe":
+		if st.To.Bare() == s.JID.Bare() || h.rosterLocked(st.To)[s.JID.Bare().String()].From {
+			s.showAccountLocked(st.To.Bare())
 		}
-		s.greeted[st.To] = true
-		h.sendPresenceLocked(st.To, st.Type, s.JID, st.Content())
+		return nil
 	case st.Type == "unavailable":
 		delete(s.greeted, st.To)
-		h.sendPresenceLocked(st.To, st.Type, s.JID, st.Content())
-	case them.Local == "" || them == us:
-	case st.Type == "subscribe" && s.Guest, st.Type == "subscribed" && s.Guest:
-		return errGuest
-	case st.Type == "subscribe":
-		return h.requestSubscriptionLocked(us, them)
-	case st.Type == "subscribed":
-		return h.grantLocked(them, us)
-	case st.Type == "unsubscribe":
-		h.revokeLocked(us, them, st.Type)
-	case st.Type == "unsubscribed":
-		h.revokeLocked(them, us, st.Type)
-	}
-	return nil
-}
-
-// requestSubscriptionLocked records that watcher would like to see the presence of watched, and asks.
-func (h *Host) requestSubscriptionLocked(watcher, watched stanza.JID) error {
-	if h.rosterLocked(watched)[watcher.String()].From {
-		h.sendPresenceLocked(watcher, "subscribed", watched, "")
-		return nil
-	}
-	if err := h.updateLocked(watcher, watched, func(c *contact) { c.Listed, c.Asked = true, true }); err != nil {
-		return err
-	}
-	if err := h.updateLocked(watched, watcher, func(c *contact) { c.Knocked = true }); err != nil {
-		return err
-	}
-	h.sendPresenceLocked(watched, "subscribe", watcher, "")
-	return nil
-}
-
-// grantLocked lets a watcher that has knocked see the presence of watched.
-func (h *Host) grantLocked(watcher, watched stanza.JID) error {
-	if !h.rosterLocked(watched)[watcher.String()].Knocked {
-		return nil
-	}
-	if err := h.updateLocked(watched, watcher, func(c *contact) { c.Listed, c.From, c.Knocked = true, true, false }); err != nil {
-		return err
-	}
-	h.sendPresenceLocked(watcher, "subscribed", watched, "")
-	if err := h.updateLocked(watcher, watched, func(c *contact) { c.Listed, c.To, c.Asked = true, true, false }); err != nil {
-		return err
-	}
-	for _, s := range h.sessions[watched.Local] {
-		if s.available {
-			h.sendPresenceLocked(watcher, "", s.JID, s.status)
-		}
-	}
-	return nil
-}
-
-// revokeLocked reverses knock and grant. The kind says who wished it: the watcher ("unsubscribe") or the other.
-func (h *Host) revokeLocked(watcher, watched stanza.JID, kind string) {
-	was := h.rosterLocked(watched)[watcher.String()]
-	// Neither edit adds a contact, so neither can fail.
-	_ = h.updateLocked(watched, watcher, func(c *contact) { c.From, c.Knocked = false, false })
-	_ = h.updateLocked(watcher, watched, func(c *contact) { c.To, c.Asked = false, false })
-	switch {
-	case !was.From && !was.Knocked:
-	case kind == "unsubscribe":
-		h.sendPresenceLocked(watched, kind, watcher, "")
+	case st.Type == "error", s.greeted[st.To]:
+	case len(s.greeted) >= maxContacts:
+		return fmt.Errorf("%w: your presence has been sent to %d addresses", core.ErrFull, maxContacts)
+	case s.greeted == nil:
+		s.greeted = map[stanza.JID]bool{st.To: true}
 	default:
-		h.sendPresenceLocked(watcher, kind, watched, "")
+		s.greeted[st.To] = true
 	}
-	for _, s := range h.sessions[watched.Local] {
-		if s.available && was.From {
-			h.sendPresenceLocked(watcher, "unavailable", s.JID, "")
+	h.sendPresenceLocked(st.Envelope(), status)
+	return nil
+}
+
+// availableLocked returns the available sessions of an account.
+func (h *Host) availableLocked(account stanza.JID) (sessions []*session) {
+	for _, s := range h.sessions[account.Local] {
+		if s.available && s.JID.Domain == account.Domain {
+			sessions = append(sessions, s)
 		}
 	}
+	return sessions
+}
+
+// sendPresenceLocked sends a presence to the available sessions of an account, or to one of its sessions.
+func (h *Host) sendPresenceLocked(e stanza.Envelope, content xmlstream.XML) {
+	for _, s := range h.sessions[e.To.Local] {
+		if s.available && e.To.Resource == "" || s.JID == e.To {
+			s.passPresence(e, content)
+		}
+	}
+}
+
+// showAllLocked sends one account the presence of another.
+func (h *Host) showAllLocked(watcher, watched stanza.JID) {
+	for _, s := range h.availableLocked(watcher) {
+		s.showAccountLocked(watched)
+	}
+}
+
+func (s *session) showAccountLocked(account stanza.JID) {
+	for _, other := range s.host.availableLocked(account) {
+		if other != s {
+			s.showLocked(other)
+		}
+	}
+}
+
+func (s *session) showLocked(other *session) {
+	s.passPresence(stanza.Envelope{From: other.JID}, other.status)
+}
+
+func (s *session) passPresence(e stanza.Envelope, content xmlstream.XML) {
+	e.Name, e.To = stanza.Presence, s.JID
+	_ = s.Pass(e, content) // a slow client goes without, and so does one that blocks the sender
 }

@@ -16,24 +16,20 @@ func (s *session) route(st *stanza.Stanza) error {
 		return h.Rooms.Handle(s.Peer, st)
 	case !st.To.IsZero() && st.To.Domain != h.Domain.Domain:
 		return stanza.Errorf(stanza.RemoteServerNotFound, "this server does not talk to others")
-	case st.Name == stanza.Presence && st.To.IsZero():
-		return s.broadcast(st)
+	case st.To.Local != "" && h.blocks(s.JID, st.To):
+		return errBlocked
+	case st.Name == stanza.Presence:
+		return s.presence(st)
+	case st.Name == stanza.IQ && st.To.Resource == "":
+		return s.request(st)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch {
-	case st.Name == stanza.Presence:
-		return s.presenceToLocked(st)
-	case st.Name == stanza.Message:
+	if st.Name == stanza.Message {
 		return s.chatLocked(st)
-	case st.To.Resource != "":
-		if to := h.findLocked(st.To); to != nil {
-			return to.Pass(st.Envelope(), st.Content())
-		}
-	case st.IsAnswer():
-		return nil
-	case st.To.IsZero(), st.To == s.JID.Bare(), st.To == h.Domain:
-		return s.requestLocked(st)
+	}
+	if to := h.findLocked(st.To); to != nil {
+		return to.Pass(st.Envelope(), st.Content())
 	}
 	return stanza.ErrUnhandled
 }

@@ -37,12 +37,13 @@ type session struct {
 	handled uint32 // stanzas since stream management began
 
 	// Host.mu guards these.
-	available bool
-	status    xmlstream.XML // the content of its last presence
-	priority  int
-	greeted   map[stanza.JID]bool // have been sent its presence directly, and must be told when it goes
-	carbons   bool
-	rostered  bool // it has asked for the roster, and so gets the changes
+	available   bool
+	status      xmlstream.XML // the content of its last presence
+	priority    int
+	greeted     map[stanza.JID]bool // have been sent its presence directly, and must be told when it goes
+	carbons     bool
+	rostered    bool // it has asked for the roster, and so gets the changes
+	blocklisted bool // likewise for the blocklist
 }
 
 func boundFeatures() xmlstream.XML {
@@ -80,23 +81,40 @@ func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *
 	s = &session{host: h, stream: st, gone: make(chan struct{})}
 	s.Peer, err = peer.Connect(h.broker, peer.Options{
 		JID: jid, User: a.user, Guest: a.guest, Remote: st.conn.RemoteAddr().String(), Pinger: h.PubSub.Domain, WebSocket: st.webSocket,
+		Blocks: func(sender stanza.JID) bool { return h.separated(jid, sender) },
 	}, st.conn, st.reader.Interrupt)
 	if err != nil {
 		return nil, err
 	}
 	st.reader.BeforeRead = s.Client.Flush
 	st.reader.Memory = s.Client
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for old := h.findLocked(jid); old != nil; old = h.findLocked(jid) {
-		h.mu.Unlock()
-		old.Client.Evict(errReplaced)
-		<-old.gone
-		h.mu.Lock()
-	}
-	h.sessions[jid.Local] = append(h.sessions[jid.Local], s)
-	s.Send(request.Result(xmlstream.Format("<bind xmlns='"+bindSpace+"'><jid>%s</jid></bind>", xmlstream.Text(jid.String()))))
+	h.add(s, request.Result(xmlstream.Format("<bind xmlns='"+bindSpace+"'><jid>%s</jid></bind>", xmlstream.Text(jid.String()))))
 	return s, nil
+}
+
+// add lists a session in place of any other with its address. The greeting is the first that it is sent.
+func (h *Host) add(s *session, greeting xmlstream.XML) {
+	for {
+		h.mu.Lock()
+		old := h.findLocked(s.JID)
+		if old == nil {
+			break
+		}
+		h.mu.Unlock()
+		old.terminate(errReplaced)
+	}
+	defer h.mu.Unlock()
+	if !s.Guest {
+		h.setOwner(s.JID, s.User)
+	}
+	h.sessions[s.JID.Local] = append(h.sessions[s.JID.Local], s)
+	s.Send(greeting)
+}
+
+// terminate returns once the session has ended.
+func (s *session) terminate(reason error) {
+	s.Client.Evict(reason)
+	<-s.gone
 }
 
 // serve returns why the session ended.
@@ -168,12 +186,13 @@ func (s *session) end(reason error) {
 	h.PubSub.Leave(s.Peer, told)
 
 	h.mu.Lock()
-	s.goUnavailableLocked("")
 	h.sessions[s.JID.Local] = slices.DeleteFunc(h.sessions[s.JID.Local], func(other *session) bool { return other == s })
 	if len(h.sessions[s.JID.Local]) == 0 {
 		delete(h.sessions, s.JID.Local)
 	}
+	s.goUnavailableLocked("", "")
 	h.mu.Unlock()
+	s.announce(nil)
 	s.End(orderly, closing...)
 	s.Close(reason)
 	close(s.gone)

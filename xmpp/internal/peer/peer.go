@@ -66,6 +66,9 @@ type Options struct {
 	Pinger     stanza.JID // asks it whether deliveries have arrived
 	StanzaSize int        // the most that the way to it takes; 0: no limit
 	WebSocket  bool       // each element is a write, and a document, of its own
+
+	// Blocks, if set, reports whether nothing from a sender may reach it.
+	Blocks func(sender stanza.JID) bool
 }
 
 // A Peer is one full JID that talks to the broker.
@@ -187,6 +190,8 @@ func (p *Peer) Budget() int {
 // Pass forwards somebody else's stanza to p, or says why it cannot.
 func (p *Peer) Pass(e stanza.Envelope, content xmlstream.XML) error {
 	switch {
+	case p.Blocks != nil && p.Blocks(e.From):
+		return stanza.ErrUnhandled // as if it were not there
 	case p.Congested():
 		return stanza.Errorf(stanza.ResourceConstraint, "the recipient is not keeping up")
 	case len(content) > p.Budget():

@@ -191,3 +191,10 @@ func (s *Service) topics(p *peer.Peer, filter string) (string, error) {
 	}
 	return strings.Join(topics, "\n"), nil
 }
+
+// Forget deletes the backlog of an account whose user has been removed, with all that it follows.
+func (s *Service) Forget(account stanza.JID) {
+	if backlog := s.broker.Queue(backlogName(account)); backlog != nil {
+		backlog.Delete()
+	}
+}

@@ -12,14 +12,20 @@ const (
 type Info struct {
 	Node                 string
 	Category, Type, Name string
-	Features             []string // besides discovery and ping
+	Identities           []Identity // further ones
+	Features             []string   // besides discovery and ping
 	Form                 xmlstream.XML
 }
 
+// An Identity is one of the things that an entity is.
+type Identity struct{ Category, Type, Name string }
+
 // XML returns the answer to a request for i.
 func (i Info) XML() xmlstream.XML {
-	query := xmlstream.Format("<query xmlns='"+InfoSpace+"'%s><identity category='%s' type='%s'%s/>",
-		xmlstream.Attr("node", i.Node), i.Category, i.Type, xmlstream.Attr("name", i.Name))
+	query := xmlstream.Format("<query xmlns='"+InfoSpace+"'%s>", xmlstream.Attr("node", i.Node))
+	for _, id := range append([]Identity{{i.Category, i.Type, i.Name}}, i.Identities...) {
+		query += xmlstream.Format("<identity category='%s' type='%s'%s/>", id.Category, id.Type, xmlstream.Attr("name", id.Name))
+	}
 	for _, feature := range append([]string{InfoSpace, ItemsSpace, PingSpace}, i.Features...) {
 		query += xmlstream.Format("<feature var='%s'/>", feature)
 	}
