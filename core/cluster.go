@@ -8,7 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
+	"bridge/core/internal/twophase"
 	"bridge/core/internal/wakeup"
 )
 
@@ -45,16 +47,17 @@ type peer struct {
 	turn     sync.Mutex // held by the connection that runs
 	received uint64     // the last outbox record that was applied
 
-	mu       sync.Mutex
-	prepared map[uint64]*prepared // by two-phase commit
+	mu          sync.Mutex
+	prepared    twophase.Prepared[*reservation]
+	blockedRuns map[uint64]<-chan struct{} // for each run that a limit here has blocked, what closes when there may be room
 }
 
 func newCluster(b *Broker) *cluster {
 	cl := &cluster{placement: b.placement, broker: b, peers: make([]*peer, b.partitions), retaining: make(map[chan struct{}]struct{})}
 	cl.handleProcedures()
 	cl.totals = newPeerTotals(b.partitions)
-	for number := range cl.others().all {
-		cl.peers[number] = &peer{number: number, awaited: make(map[uint64]*receiptGroup), prepared: make(map[uint64]*prepared)}
+	for number := range cl.others().All {
+		cl.peers[number] = &peer{number: number, awaited: make(map[uint64]*receiptGroup), blockedRuns: make(map[uint64]<-chan struct{})}
 	}
 	for _, step := range []*barrier{&cl.greeted, &cl.flushed, &cl.joined} {
 		step.init(cl.others())
@@ -62,7 +65,7 @@ func newCluster(b *Broker) *cluster {
 	return cl
 }
 
-func (cl *cluster) others() partitionSet { return cl.everyPartition() &^ only(cl.partition) }
+func (cl *cluster) others() partset.Set { return cl.everyPartition() &^ partset.Only(cl.partition) }
 
 // An unreachableError names a partition that has no owner, or whose owner does not answer.
 type unreachableError int
@@ -131,7 +134,7 @@ func (cl *cluster) close() {
 	cl.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	for number := range cl.others().all {
+	for number := range cl.others().All {
 		if conn := cl.peers[number].conn.Load(); conn != nil {
 			conn.awaitQuiet(ctx)
 			conn.End(ErrStopping)

@@ -83,7 +83,7 @@ func (conn *peerConn) run() error {
 	conn.broker.topics.dismiss(conn)
 	conn.endRemoteQueues()
 	conn.endProxies()
-	defer conn.peer.dropPrepared(true)
+	defer conn.releaseUnconcluded()
 	return conn.Wait()
 }
 

@@ -3,6 +3,8 @@ package core
 import (
 	"errors"
 	"slices"
+
+	"bridge/core/internal/partset"
 )
 
 // A request that needs other partitions is parked for the round trip, like one that a limit holds
@@ -25,7 +27,7 @@ func (c *Client) mustForward(tx *Tx) bool {
 // noteCommittedHere remembers that the client's last persistent publishes are in this partition alone.
 func (c *Client) noteCommittedHere(tx *Tx) {
 	if c.forwards() && len(tx.sends) > 0 && tx.lasts() {
-		c.cluster.unsynced.Store(uint32(only(c.broker.partition)))
+		c.cluster.unsynced.Store(uint32(partset.Only(c.broker.partition)))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"bridge/core/internal/partset"
 	"bridge/internal/binenc"
 )
 
@@ -41,7 +42,7 @@ func (conn *peerConn) flush() {
 }
 
 func (conn *peerConn) onFlushed() {
-	conn.peer.dropPrepared(false)
+	conn.releaseUndecided()
 	conn.Go(func() {
 		conn.cluster.flushed.pass(conn.peer, conn.broker.begin)
 		if conn.cluster.flushed.await(conn.Context()) == nil {
@@ -63,17 +64,17 @@ func (conn *peerConn) onReady() {
 // A barrier is reached once every peer has passed it.
 type barrier struct {
 	reached chan struct{}
-	missing atomic.Uint32 // a partitionSet
+	missing atomic.Uint32 // a partset.Set
 }
 
-func (m *barrier) init(peers partitionSet) {
+func (m *barrier) init(peers partset.Set) {
 	m.reached = make(chan struct{})
 	m.missing.Store(uint32(peers))
 }
 
 // pass notes that p has passed. If it is the last, then runs before anybody learns of it.
 func (m *barrier) pass(p *peer, then func()) {
-	if m.missing.And(^uint32(only(p.number))) == uint32(only(p.number)) {
+	if m.missing.And(^uint32(partset.Only(p.number))) == uint32(partset.Only(p.number)) {
 		then()
 		close(m.reached)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/partset"
 	"bridge/core/internal/topictree"
 	"bridge/internal/binenc"
 )
@@ -26,7 +27,7 @@ const (
 )
 
 // An interest is that of the other partitions in one filter.
-type interest struct{ any, active partitionSet }
+type interest struct{ any, active partset.Set }
 
 func interestOf(subs []*subscription) interestLevel {
 	switch {
@@ -101,14 +102,14 @@ func (x *topicIndex) learn(p *peer, r *binenc.Reader, whole bool) {
 
 func (x *topicIndex) note(p *peer, filter string, h interestLevel) {
 	i, _ := x.cluster.interests.Get(filter)
-	i.any, i.active = i.any&^only(p.number), i.active&^only(p.number)
+	i.any, i.active = i.any&^partset.Only(p.number), i.active&^partset.Only(p.number)
 	delete(p.interest, filter)
 	if h != noInterest {
 		p.interest[filter] = h
-		i.any |= only(p.number)
+		i.any |= partset.Only(p.number)
 	}
 	if h == activeInterest {
-		i.active |= only(p.number)
+		i.active |= partset.Only(p.number)
 	}
 	if i.any == 0 {
 		x.cluster.interests.Remove(filter)
@@ -145,7 +146,7 @@ func (c *Client) Reach(a Address) error {
 	}
 	needed := b.everyPartition()
 	if a.Queue {
-		needed = only(b.home(a.Name))
+		needed = partset.Only(b.home(a.Name))
 	}
 	_, err := awaitInterest.askAll(c.ctx, b.cluster, needed, false)
 	return err

@@ -97,7 +97,7 @@ func (cl *cluster) sendLetters() {
 		b.finish(&later)
 		cl.letters.concluded.Add(int64(len(run)))
 		cl.letters.advanced.Fire()
-		for partition := range cl.others().all {
+		for partition := range cl.others().All {
 			if conn := cl.current(partition); conn != nil {
 				_ = cl.drain(conn.Context(), conn.peer) // this only paces the next run
 			}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/partset"
 )
 
 // Partitions fail one by one, and each may lose what it has not synced. So that a client's later
@@ -14,13 +15,13 @@ import (
 
 // couldOutlivePublishes reports whether d's ack could be synced while an earlier publish is lost.
 func (c *Client) couldOutlivePublishes(d *Delivery) bool {
-	unsynced := partitionSet(c.cluster.unsynced.Load())
-	return unsynced != 0 && (unsynced != only(c.broker.partition) || d.queue.remote != nil)
+	unsynced := partset.Set(c.cluster.unsynced.Load())
+	return unsynced != 0 && (unsynced != partset.Only(c.broker.partition) || d.queue.remote != nil)
 }
 
 // overtakesElsewhere reports whether a commit in this partition must wait for syncs in others.
 func (c *Client) overtakesElsewhere() bool {
-	if partitionSet(c.cluster.unsynced.Load())&^only(c.broker.partition) == 0 {
+	if partset.Set(c.cluster.unsynced.Load())&^partset.Only(c.broker.partition) == 0 {
 		return false
 	}
 	c.mu.Lock()
@@ -61,10 +62,8 @@ func (x *twoPhaseCommit) keepOrder() error {
 	if x.mode == forced || len(x.splits) == 0 {
 		return nil
 	}
-	if x.byOutbox {
-		x.journals = only(x.cluster.broker.partition)
-	}
-	if x.journals != 0 && x.journals != partitionSet(c.cluster.unsynced.Load()) {
+	journals := x.coordinator.Journals()
+	if journals != 0 && journals != partset.Set(c.cluster.unsynced.Load()) {
 		if err := c.syncPublishes(); err != nil {
 			return err
 		}

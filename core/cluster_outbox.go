@@ -9,6 +9,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
 	"bridge/internal/binenc"
 )
@@ -58,7 +59,7 @@ func (v *receiptGroup) count(taken bool, later *deferredWork) {
 // start makes the outboxes that recovery has not found. The rules apply once every peer has
 // connected and flushed, since their dead letters must be able to find their way.
 func (cl *cluster) start() {
-	for number := range cl.others().all {
+	for number := range cl.others().All {
 		if p := cl.peers[number]; p.outbox == nil {
 			p.outbox = cl.broker.newQueue(cl.broker.nextID(), queueRecord{Kind: outboxKind, Name: strconv.Itoa(number)}, true)
 			p.outbox.saveLocked()
@@ -83,7 +84,7 @@ func (cl *cluster) writePartsLocked(p *plan, s *split, like outboxRecord, v *rec
 	}
 	to := s.keep & cl.others()
 	tx := s.local()
-	for number := range to.all {
+	for number := range to.All {
 		var w binenc.Writer
 		w.Byte(byte(like.kind))
 		w.Uint(like.commitID)
@@ -104,13 +105,14 @@ func (p *peer) addRecord(tx *Tx, body []byte, g Guarantee) {
 }
 
 // commitRecordsLocked commits a transaction that ends in one outbox record for each of some partitions. outboxLock.mu is held.
-func (cl *cluster) commitRecordsLocked(p *plan, tx *Tx, to partitionSet, mode admissionMode, v *receiptGroup, later *deferredWork) error {
+func (cl *cluster) commitRecordsLocked(p *plan, tx *Tx, to partset.Set, mode admissionMode, v *receiptGroup, later *deferredWork) error {
 	if err := p.commit(cl.broker, tx, mode, later); err != nil || v == nil {
 		return err
 	}
-	parcels := tx.sends[len(tx.sends)-to.count():]
-	for number := range to.all {
-		cl.peers[number].awaited[parcels[0].message.ID], parcels = v, parcels[1:]
+	records := tx.sends[len(tx.sends)-to.Len():]
+	for number := range to.All {
+		cl.peers[number].awaited[records[0].message.ID] = v
+		records = records[1:]
 		v.pending++
 	}
 	return nil
@@ -174,7 +176,7 @@ func (conn *peerConn) sendReceipt(id uint64, taken bool) {
 func (conn *peerConn) applyOutboxRecord(kind recordKind, r *binenc.Reader, receipt State) (taken bool, err error) {
 	b, later := conn.broker, &conn.later
 	var p plan
-	if reserved := conn.peer.decided(r.Uint(), int(r.Uint())); reserved != nil {
+	if reserved, found := conn.peer.decided(r.Uint(), int(r.Uint())); found {
 		reserved.tx.state = []State{receipt}
 		b.commitReserved(&p, reserved.tx, later)
 		reserved.release(b, later)
@@ -280,5 +282,5 @@ func (cl *cluster) writeLetter(p *plan, d deadEntry, s *split, later *deferredWo
 	d.entry.Message = nil // the verdict may take a whole failover
 	v := &receiptGroup{pending: 1, then: func(taken bool, _ *deferredWork) { d.count(b, taken) }}
 	err := cl.writePartsLocked(p, s, outboxRecord{kind: letterRecord}, v, later)
-	v.count(err == nil && s.keep.has(b.partition), later)
+	v.count(err == nil && s.keep.Has(b.partition), later)
 }

@@ -3,9 +3,9 @@ package core
 import (
 	"fmt"
 	"hash/crc32"
-	"math/bits"
 
 	"bridge/core/internal/message"
+	"bridge/core/internal/partset"
 )
 
 // A cluster runs one Broker for each partition. Each queue lives in one of
@@ -14,9 +14,6 @@ import (
 // primary is the partition that keeps what belongs to no one queue: retained
 // messages, histories, logs, delayed topic messages and the topics' declared rules.
 const primary = 0
-
-// maxPartitions is what a partitionSet holds.
-const maxPartitions = 32
 
 // Home returns the partition, of so many, in which a named queue or a backlog lives.
 // Stored data depends on the result, so it never changes.
@@ -35,8 +32,8 @@ type placement struct {
 
 func newPlacement(partition, partitions int) (placement, error) {
 	partitions = max(partitions, 1)
-	if partitions > maxPartitions || partition < 0 || partition >= partitions {
-		return placement{}, fmt.Errorf("%w partition %d of %d; there may be %d", ErrInvalid, partition, partitions, maxPartitions)
+	if partitions > partset.Max || partition < 0 || partition >= partitions {
+		return placement{}, fmt.Errorf("%w partition %d of %d; there may be %d", ErrInvalid, partition, partitions, partset.Max)
 	}
 	return placement{partition, partitions, partition == primary}, nil
 }
@@ -54,21 +51,7 @@ func ruleHome(on Address, partitions int) int {
 	return primary
 }
 
-type partitionSet uint32
-
-func only(partition int) partitionSet { return 1 << partition }
-
-func (p placement) everyPartition() partitionSet { return 1<<p.partitions - 1 }
-
-func (s partitionSet) has(partition int) bool { return s&only(partition) != 0 }
-
-func (s partitionSet) count() int { return bits.OnesCount32(uint32(s)) }
-
-func (s partitionSet) all(yield func(int) bool) {
-	for s != 0 && yield(bits.TrailingZeros32(uint32(s))) {
-		s &= s - 1
-	}
-}
+func (p placement) everyPartition() partset.Set { return partset.Every(p.partitions) }
 
 // nextID returns an id for a message, a queue or a client. Its remainder
 // by the number of partitions is this partition, so it is unique in the cluster.

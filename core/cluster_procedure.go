@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
 )
 
@@ -121,12 +122,12 @@ func (p procedure[A, R]) askWithRetry(ctx context.Context, cl *cluster, partitio
 }
 
 // askAll is askWithRetry in some partitions at once. Each that fails has a zero result, and a part in the error.
-func (p procedure[A, R]) askAll(ctx context.Context, cl *cluster, partitions partitionSet, a A) ([]R, error) {
+func (p procedure[A, R]) askAll(ctx context.Context, cl *cluster, partitions partset.Set, a A) ([]R, error) {
 	return inEach(cl, partitions, func(partition int) (R, error) { return p.askWithRetry(ctx, cl, partition, a) })
 }
 
 // poll is askAll, but waits for no failover.
-func (p procedure[A, R]) poll(cl *cluster, partitions partitionSet, a A) ([]R, error) {
+func (p procedure[A, R]) poll(cl *cluster, partitions partset.Set, a A) ([]R, error) {
 	return inEach(cl, partitions, func(partition int) (result R, err error) {
 		if partition == cl.partition {
 			return p.ask(context.Background(), cl, partition, a)
@@ -138,13 +139,13 @@ func (p procedure[A, R]) poll(cl *cluster, partitions partitionSet, a A) ([]R, e
 	})
 }
 
-func inEach[R any](cl *cluster, partitions partitionSet, do func(partition int) (R, error)) ([]R, error) {
+func inEach[R any](cl *cluster, partitions partset.Set, do func(partition int) (R, error)) ([]R, error) {
 	results, errs := make([]R, cl.partitions), make([]error, cl.partitions)
 	var asking sync.WaitGroup
-	for partition := range (partitions &^ only(cl.partition)).all {
+	for partition := range (partitions &^ partset.Only(cl.partition)).All {
 		asking.Go(func() { results[partition], errs[partition] = do(partition) })
 	}
-	if partitions.has(cl.partition) {
+	if partitions.Has(cl.partition) {
 		results[cl.partition], errs[cl.partition] = do(cl.partition)
 	}
 	asking.Wait()

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/partset"
 )
 
 // repartitionBytes is about the size of each commit.
@@ -52,7 +53,7 @@ func (r *repartition) copyState(number int) error {
 			if err != nil {
 				return fmt.Errorf("reading the stored record %.200q: %w", record.Key, err)
 			}
-			for partition := range to.all {
+			for partition := range to.All {
 				r.batches[partition].State = append(r.batches[partition].State, record)
 			}
 			if err := r.grow(len(record.Key) + len(record.Value)); err != nil {
@@ -64,7 +65,7 @@ func (r *repartition) copyState(number int) error {
 }
 
 // place returns where a record goes, if anywhere. It may rewrite the record.
-func (r *repartition) place(from int, record *State) (partitionSet, error) {
+func (r *repartition) place(from int, record *State) (partset.Set, error) {
 	kind, rest, _ := strings.Cut(record.Key, "/")
 	owner, _, _ := strings.Cut(rest, "/")
 	id, notANumber := strconv.ParseUint(owner, 10, 64)
@@ -80,10 +81,10 @@ func (r *repartition) place(from int, record *State) (partitionSet, error) {
 		}
 		q.Unclaimed = 0 // each partition releases what it turns out not to need
 		*record = stateRecord(record.Key, q)
-		return only(r.homes[id]), nil
+		return partset.Only(r.homes[id]), nil
 	case subscriptionRecords, itemRecords:
 		if home, known := r.homes[id]; known {
-			return only(home), nil
+			return partset.Only(home), nil
 		}
 		return 0, notANumber
 	case ruleRecords:
@@ -95,7 +96,7 @@ func (r *repartition) place(from int, record *State) (partitionSet, error) {
 	case tableRecords:
 		switch {
 		case owner != userTable:
-			return only(primary), nil
+			return partset.Only(primary), nil
 		case from == primary:
 			return 1<<len(r.to) - 1, nil
 		}

@@ -28,7 +28,7 @@ func (cl *cluster) storeUserLocked(name string, record State) error {
 // share writes a record, with an outbox record for each other partition.
 func (cl *cluster) share(body []byte, record State) error {
 	tx := &Tx{cluster: txCluster{placed: true}, state: []State{record}}
-	for number := range cl.others().all {
+	for number := range cl.others().All {
 		cl.peers[number].addRecord(tx, body, AtLeastOnce)
 	}
 	var later deferredWork

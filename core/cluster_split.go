@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"bridge/core/internal/partset"
 )
 
 // errElsewhere says that a transaction needs other partitions. Since that takes
@@ -29,13 +31,10 @@ type partTarget struct {
 type split struct {
 	broker *Broker
 	parts  []*Tx // by partition; nil where there is nothing to do
-	keep   partitionSet
+	keep   partset.Set
 	first  *Message // of those that it sends, if any
 	whole  bool     // its parts must take effect together, across a crash too
 }
-
-// needsOutbox reports whether committing each part by itself would not do.
-func (s *split) needsOutbox() bool { return s.whole && s.keep.count() > 1 }
 
 // local returns the part for the broker's own partition, which may be empty.
 func (s *split) local() *Tx { return s.part(s.broker.partition) }
@@ -49,7 +48,7 @@ func (s *split) part(partition int) *Tx {
 
 // in is part for what the partition has to keep.
 func (s *split) in(partition int) *Tx {
-	s.keep |= only(partition)
+	s.keep |= partset.Only(partition)
 	return s.part(partition)
 }
 
@@ -130,17 +129,17 @@ func (s *split) add(partition int, one send) {
 // addTargets sends m to the partitions of a destination, which may be nil, and of the queues that routes add.
 func (s *split) addTargets(m *Message, dest *destination, routed []*destination) {
 	b := s.broker
-	var sources partitionSet
+	var sources partset.Set
 	if dest != nil {
 		sources = dest.cluster.partitions
 		if m.Retain && !m.To.Queue {
-			sources |= only(primary)
+			sources |= partset.Only(primary)
 		}
 	}
 	for partition := range b.partitions {
-		l := partTarget{source: sources.has(partition), reportsNoConsumers: partition == b.partition && len(routed) == 0}
+		l := partTarget{source: sources.Has(partition), reportsNoConsumers: partition == b.partition && len(routed) == 0}
 		for _, q := range routed {
-			if q.cluster.partitions.has(partition) {
+			if q.cluster.partitions.Has(partition) {
 				l.queues = append(l.queues, q.address.Name)
 			}
 		}
@@ -184,4 +183,15 @@ type txCluster struct {
 	placed   bool // it is one partition's part of a split
 	joint    bool // other parts may send, so it must not lose an ack
 	reserved bool // its deliveries are reserved for it
+}
+
+// nameMessages gives an id to those that went only to other partitions, where each has its own.
+func (s *split) nameMessages() {
+	for _, part := range s.parts {
+		for i := 0; part != nil && i < len(part.sends); i++ {
+			if m := part.sends[i].message; m.ID == 0 {
+				m.ID = s.broker.nextID()
+			}
+		}
+	}
 }

@@ -107,7 +107,7 @@ func (conn *peerConn) onSync(r *binenc.Reader, _ *binenc.Writer) error {
 // clientCluster is the cluster's part of a Client.
 type clientCluster struct {
 	proxy    *proxy        // set if the client stands for a consumer in another partition
-	unsynced atomic.Uint32 // the partitionSet of its last persistent publishes, until they are known to be synced
+	unsynced atomic.Uint32 // the partset.Set of its last persistent publishes, until they are known to be synced
 
 	// Client.mu guards these.
 	pendingSyncs []pendingSync

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"bridge/core/internal/partset"
 	"bridge/internal/binenc"
 )
 
@@ -14,17 +15,17 @@ import (
 
 // destinationCluster is the cluster's part of a destination.
 type destinationCluster struct {
-	partitions partitionSet // those that have a part in a publish, routes aside
-	elsewhere  bool         // some of them are others
-	splits     bool         // each publish must be split by partition
+	partitions partset.Set // those that have a part in a publish, routes aside
+	elsewhere  bool        // some of them are others
+	splits     bool        // each publish must be split by partition
 }
 
 func (cl *cluster) extend(dest *destination) {
 	a := dest.address
-	var partitions partitionSet
+	var partitions partset.Set
 	switch {
 	case a.Queue:
-		partitions = only(cl.home(a.Name))
+		partitions = partset.Only(cl.home(a.Name))
 	case partitionLocal(a.Name):
 		if cl.partition != primary {
 			dest.routes = nil // or each partition would route its copy of the figures
@@ -34,11 +35,11 @@ func (cl *cluster) extend(dest *destination) {
 		partitions = others.any
 		dest.consumed = dest.consumed || others.active != 0
 		if dest.keepsHistory() {
-			partitions |= only(primary)
+			partitions |= partset.Only(primary)
 		}
 	}
 	if len(dest.receivers) > 0 || partitions == 0 || dest.diesUnheard() {
-		partitions |= only(cl.partition)
+		partitions |= partset.Only(cl.partition)
 	}
 	elsewhere := partitions&cl.others() != 0
 	dest.cluster = destinationCluster{partitions: partitions, elsewhere: elsewhere, splits: elsewhere || len(dest.routes) > 0}
@@ -74,7 +75,7 @@ func (cl *cluster) unbind(ctx context.Context, queue string) error {
 }
 
 func (cl *cluster) release(backlog string) error {
-	_, err := releaseClaim.poll(cl, only(cl.home(backlog)), backlog)
+	_, err := releaseClaim.poll(cl, partset.Only(cl.home(backlog)), backlog)
 	return err
 }
 

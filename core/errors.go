@@ -19,7 +19,7 @@ var (
 	ErrNoReceiver = errors.New("nothing subscribes to it")
 
 	// ErrBlocked is no refusal: the request would have to wait, and has NoWait set.
-	ErrBlocked = errors.New("blocked by a limit")
+	ErrBlocked = fault.ErrBlocked
 )
 
 // The reasons for which the core evicts a client, besides ErrDenied and a failed write.

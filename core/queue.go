@@ -7,6 +7,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/partset"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/wakeup"
 )
@@ -56,10 +57,10 @@ type Queue struct {
 	pinned         []*Delivery // unacked, and waiting for their consumer to return
 	router         router
 	usage          queueUsage
-	pendingAcks    int64        // deliveries whose acks wait for their clients' earlier publishes; the usage leaves them out
-	reserved       amount       // room that two-phase commits hold
-	unclaimed      partitionSet // those that do not need a backlog that lasts while it is claimed
-	fence          uint64       // ids up to this one are purged
+	pendingAcks    int64       // deliveries whose acks wait for their clients' earlier publishes; the usage leaves them out
+	reserved       amount      // room that two-phase commits hold
+	unclaimed      partset.Set // those that do not need a backlog that lasts while it is claimed
+	fence          uint64      // ids up to this one are purged
 	purge          PurgeRecord
 	pendingLetters *sync.WaitGroup // counts dead entries on their way to a dead store
 	timer          *time.Timer

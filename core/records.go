@@ -6,6 +6,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/partset"
 )
 
 // The core's state records are JSON under these keys. Stored data must open in
@@ -32,17 +33,17 @@ const (
 const retainedHolder = 1
 
 type queueRecord struct {
-	Kind        queueKind    `json:"kind"`
-	Name        string       `json:"name"`
-	Owner       string       `json:"owner,omitempty"`
-	OwnerMethod LoginMethod  `json:"owner_method,omitempty"`
-	SkipAbsent  bool         `json:"skip_absent,omitempty"`
-	Keep        int64        `json:"keep,omitempty"`
-	Fence       uint64       `json:"fence,omitempty"`
-	Purge       PurgeRecord  `json:"purge,omitzero"`
-	Unclaimed   partitionSet `json:"unclaimed,omitempty"`
-	Consumed    bool         `json:"consumed,omitempty"`
-	Doubt       uint64       `json:"doubt,omitempty"` // redeliveryState.upTo
+	Kind        queueKind   `json:"kind"`
+	Name        string      `json:"name"`
+	Owner       string      `json:"owner,omitempty"`
+	OwnerMethod LoginMethod `json:"owner_method,omitempty"`
+	SkipAbsent  bool        `json:"skip_absent,omitempty"`
+	Keep        int64       `json:"keep,omitempty"`
+	Fence       uint64      `json:"fence,omitempty"`
+	Purge       PurgeRecord `json:"purge,omitzero"`
+	Unclaimed   partset.Set `json:"unclaimed,omitempty"`
+	Consumed    bool        `json:"consumed,omitempty"`
+	Doubt       uint64      `json:"doubt,omitempty"` // redeliveryState.upTo
 
 	autoDelete bool // such a queue is never stored
 }

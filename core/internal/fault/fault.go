@@ -14,6 +14,7 @@ var (
 	ErrNotFound    = errors.New("not found")
 	ErrTooLarge    = errors.New("too large")
 	ErrFull        = errors.New("limit reached")
+	ErrBlocked     = errors.New("blocked by a limit")
 	ErrStopping    = errors.New("the broker is stopping")
 	ErrUnavailable = errors.New("unavailable")
 )

@@ -1,0 +1,165 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"bridge/core/internal/message"
+	"bridge/core/internal/twophase"
+	"bridge/internal/binenc"
+)
+
+// This file is a partition's part in the two-phase commits that others coordinate.
+
+// onPrepare reserves for each transaction of a run until one does not fit, and answers with its vote.
+func (conn *peerConn) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
+	b := conn.broker
+	if b.stopping.Load() {
+		return blocked{refusal: unreachableError(b.partition)}
+	}
+	run := r.Uint()
+	var byOutbox bool
+	r.Flags(&byOutbox)
+	reserved, vote := conn.reserveParts(r, admissionMode(r.Byte()))
+
+	p := conn.peer
+	p.mu.Lock()
+	p.prepared.Keep(run, byOutbox, reserved)
+	if wait, ok := errors.AsType[blocked](vote.Obstacle); ok {
+		p.blockedRuns[run] = wait.room
+	}
+	p.mu.Unlock()
+
+	if b.Err() != nil {
+		return blocked{refusal: unreachableError(b.partition)} // Its next owner may well take them.
+	}
+	writeVote(w, vote)
+	return nil
+}
+
+func (conn *peerConn) reserveParts(r *binenc.Reader, mode admissionMode) (reserved reservations, vote twophase.Vote) {
+	var p plan
+	var later deferredWork
+	for r.More() {
+		vote.Index = int(r.Uint())
+		one, err := conn.reservePart(r, &p, vote.Index, mode, &later)
+		if err != nil {
+			vote.Obstacle = err
+			break
+		}
+		reserved = append(reserved, one)
+		if one.received {
+			vote.Received = append(vote.Received, one.index)
+		}
+	}
+	return reserved, vote
+}
+
+func (conn *peerConn) reservePart(r *binenc.Reader, p *plan, index int, mode admissionMode, later *deferredWork) (*reservation, error) {
+	part, settlements := readTx(r, message.Read)
+	if err := r.Err(); err != nil {
+		return nil, err
+	}
+	if err := conn.findDeliveries(part, settlements); err != nil {
+		return nil, err
+	}
+	return conn.broker.reserve(p, index, part, mode, later)
+}
+
+func (conn *peerConn) findDeliveries(tx *Tx, settlements []proxySettlement) error {
+	tx.cluster.joint = true
+	for _, s := range settlements {
+		d := conn.proxy(s.proxy).delivery(s.id)
+		if d == nil {
+			return fmt.Errorf("the delivery of message %d is %w: its consumer has closed", s.id, ErrNotFound)
+		}
+		tx.settlements = append(tx.settlements, settlement{delivery: d, outcome: s.outcome})
+	}
+	return nil
+}
+
+func writeVote(w *binenc.Writer, v twophase.Vote) {
+	w.Count(v.Index)
+	writeError(w, v.Obstacle)
+	for _, index := range v.Received {
+		w.Count(index)
+	}
+}
+
+func readVote(r *binenc.Reader) twophase.Vote {
+	v := twophase.Vote{Index: int(r.Uint()), Obstacle: readError(r)}
+	for r.More() {
+		v.Received = append(v.Received, int(r.Uint()))
+	}
+	return v
+}
+
+// onConclude answers with the commit that covers what it has committed, or 0.
+func (conn *peerConn) onConclude(r *binenc.Reader, w *binenc.Writer) error {
+	b, p := conn.broker, conn.peer
+	run := r.Uint()
+	c := twophase.Conclusion{Accepted: int(r.Uint())}
+	r.Flags(&c.AwaitRoom)
+	if r.Err() != nil {
+		return r.Err()
+	}
+
+	p.mu.Lock()
+	accepted, givenUp := p.prepared.Conclude(run, c.Accepted)
+	room := p.blockedRuns[run]
+	delete(p.blockedRuns, run)
+	p.mu.Unlock()
+
+	reservations(givenUp).release(b)
+	if c.AwaitRoom {
+		select {
+		case <-room:
+		case <-time.After(recheck):
+		}
+	}
+	var commit plan
+	var later deferredWork
+	for _, one := range accepted {
+		b.commitReserved(&commit, one.tx, &later)
+	}
+	reservations(accepted).release(b)
+	b.finishAndPace(conn.Context(), &later)
+	if b.Err() != nil {
+		return unreachableError(b.partition)
+	}
+	w.Uint(uint64(later.seq))
+	return nil
+}
+
+// decided takes out the reservation that an outbox record names, unless an earlier owner made it.
+func (p *peer) decided(run uint64, index int) (*reservation, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.prepared.Decided(run, index)
+}
+
+func (p *peer) hasPrepared() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.prepared.Empty()
+}
+
+// releaseUnconcluded follows the end of the connection.
+func (conn *peerConn) releaseUnconcluded() {
+	p := conn.peer
+	p.mu.Lock()
+	undecided := reservations(p.prepared.Disconnected())
+	clear(p.blockedRuns)
+	p.mu.Unlock()
+	undecided.release(conn.broker)
+}
+
+// releaseUndecided follows the last outbox record from before the connection.
+func (conn *peerConn) releaseUndecided() {
+	p := conn.peer
+	p.mu.Lock()
+	undecided := reservations(p.prepared.Flushed())
+	p.mu.Unlock()
+	undecided.release(conn.broker)
+}
