@@ -17,7 +17,7 @@ type admissionMode uint8
 
 const (
 	ordinary   admissionMode = iota // it is blocked or refused, whole
-	credited                        // likewise, but acks that will make room on disk wait behind it
+	credited                        // likewise, but acks that will make room on disk wait behind it, or it announces a limit
 	moving                          // it leaves another queue, so it must displace nothing and reach somebody
 	keptLetter                      // a dead letter whose message stays where it is unless all of it gets in
 	bestEffort                      // any other dead letter: it skips the queues that have no room
@@ -261,5 +261,6 @@ func (v *volume) room(bytes, limit int64, over overshoot, whenFull Overflow) err
 	case bytes > limit/4*3:
 		return fault.TooLarge("the size to be kept", int(bytes), "limits."+v.key, limit)
 	}
+	v.broker.reportLimit("limits."+v.key, "")
 	return full(whenFull, fault.LimitReached("limits."+v.key, limit), v.Advanced())
 }

@@ -110,6 +110,7 @@ func (a *Allowance) Grow(ctx context.Context, bytes int64) error {
 		err = context.Cause(ctx)
 	case <-timeout:
 		b.refused.Add(1)
+		b.reportLimit("limits.memory", "")
 		err = fmt.Errorf("%w, and limits.block_timeout has passed", fault.LimitReached("limits.memory", b.Limits().Memory))
 	}
 	all.mu.Lock()

@@ -61,6 +61,8 @@ type Broker struct {
 	formatLog formatLog
 	events    eventQueue
 	silence   silenceWatch
+	observer  atomic.Pointer[Observer]
+	tracer    atomic.Pointer[Tracer]
 	blocked   atomic.Int64
 	refused   atomic.Int64
 	stopping  atomic.Bool

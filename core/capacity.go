@@ -128,14 +128,16 @@ func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admiss
 		if key == "" || mayDisplace && c.whenFull == DropOldest {
 			continue
 		}
-		key = fmt.Sprintf("%s of queue %.200q", key, q.name)
+		named := fmt.Sprintf("%s of queue %.200q", key, q.name)
 		if policy.Exceeds(int64(size), c.most.bytes) {
-			return fault.TooLarge("the message's size", int(size), key, c.most.bytes)
+			return fault.TooLarge("the message's size", int(size), named, c.most.bytes)
 		}
 		if really, _ := c.exceeded(amount{1, int64(size)}); really == "" {
 			c.whenFull = Block // what is only reserved may yet be given up
+		} else {
+			q.broker.reportLimit(key, q.name)
 		}
-		return full(c.whenFull, fault.LimitReached(key, limit), q.left.Next())
+		return full(c.whenFull, fault.LimitReached(named, limit), q.left.Next())
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -34,6 +33,12 @@ type ClientInfo struct {
 	// SharesReader says that one goroutine reads for this client and for others. So that it holds
 	// none of them up, it may have only a few requests waiting, and more are refused with ErrFull.
 	SharesReader bool
+
+	// StableName, if set, is the name that the client will have when it comes back. It is listed as offline under that name.
+	StableName string
+
+	// Describe, if set, gives a trace one line for each frame that is written. The last frame may lack its body.
+	Describe func(frames []byte) []string
 }
 
 // A Client is one connection's presence in the core. It owns the order of all
@@ -55,6 +60,8 @@ type Client struct {
 	seq                     atomic.Uint64 // covers all that its next confirmation promises
 	parked                  atomic.Bool   // publishes must queue behind parked ones
 	blocked                 atomic.Bool   // a limit holds those back, rather than their way to other partitions
+	announced               atomic.Bool
+	blockedBy               atomic.Pointer[error] // the refusal that it last had to wait for
 	received, sent, dropped atomic.Int64
 	refused                 atomic.Int64
 	listening               int64       // subscriptions with no backlog; topicIndex.mu guards it
@@ -111,6 +118,7 @@ func (b *Broker) addClient(c *Client, elsewhere int64) (watchers []func(ClientIn
 	case b.stopping.Load():
 		return nil, ErrStopping
 	case !c.info.Trusted && policy.Exceeds(len(b.clients)+1, rules.Limits.Connections) && b.countListedLocked() >= rules.Limits.Connections:
+		b.reportLimit("limits.connections", "")
 		return nil, fault.LimitReached("limits.connections", rules.Limits.Connections)
 	}
 	if err := c.admitted(rules); err != nil {
@@ -246,7 +254,7 @@ func (c *Client) Close(reason error) {
 	c.setQuotaLocked(nil)
 	c.traffic.clients.Add(-1)
 	b.clientsMu.Unlock()
-	c.logClose(reason)
+	c.reportClose(reason)
 }
 
 // closeConsumers stops them all first, or one's deliveries could go to the next.
@@ -262,18 +270,6 @@ func (c *Client) closeConsumers(lost bool) {
 	for _, k := range consumers {
 		k.close(oldest)
 	}
-}
-
-func (c *Client) logClose(reason error) {
-	level, why := slog.LevelInfo, "it said goodbye"
-	if reason != nil {
-		why = reason.Error()
-	}
-	if errors.Is(reason, ErrStopping) || c.info.Hidden {
-		level = slog.LevelDebug
-	}
-	c.broker.log.Log(context.Background(), level, "client disconnected",
-		"protocol", c.info.Protocol, "client", c.info.Name, "user", c.info.Identity.Name, "remote", c.info.Remote, "reason", why)
 }
 
 // ownClient returns a client that nobody sees, and that outlasts Stop.

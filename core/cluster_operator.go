@@ -237,6 +237,10 @@ func (o clusterOperator) Kick(ctx context.Context, id uint64) (bool, error) {
 	return kickClient.ask(ctx, o.cluster, int(id%uint64(o.cluster.partitions)), id)
 }
 
+func (o clusterOperator) AskObservers(question []byte) ([][]byte, error) {
+	return askObserver.poll(o.cluster, o.cluster.everyPartition(), question)
+}
+
 func (o clusterOperator) StoreUser(ctx context.Context, name string, record []byte) error {
 	cl := o.cluster
 	if cl.partition != primary {

@@ -45,6 +45,7 @@ const (
 	listClients      procedure[nothing, []ClientStatus]     = "clients"
 	listTopics       procedure[string, []string]            = "topics"
 	kickClient       procedure[uint64, bool]                = "kick"
+	askObserver      procedure[[]byte, []byte]              = "observer"
 	countConnections procedure[ClientInfo, int64]           = "connections"
 	syncAll          procedure[nothing, nothing]            = "sync"
 	beginPause       procedure[uint64, nothing]             = "pause"
@@ -65,6 +66,7 @@ func (cl *cluster) handleProcedures() {
 	declareRule.handle(cl, o.declareHere)
 	listClients.handle(cl, func(caller, nothing) ([]ClientStatus, error) { return o.localOperator.Clients(), nil })
 	kickClient.handle(cl, func(from caller, id uint64) (bool, error) { return o.localOperator.Kick(from, id) })
+	askObserver.handle(cl, func(_ caller, question []byte) ([]byte, error) { return b.askObserver(question) })
 	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.topics.recent(filter), nil })
 	reportStats.handle(cl, cl.statsHere)
 	syncAll.handle(cl, cl.syncHere)

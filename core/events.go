@@ -3,12 +3,14 @@ package core
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"sync"
 	"time"
 )
 
 const (
-	eventPrefix = "$SYS/events/"
+	eventPrefix      = "$SYS/events/"
+	limitEventPrefix = eventPrefix + "limit/"
 
 	// maxPendingEvents bounds the events that wait to be published.
 	maxPendingEvents = 1 << 16
@@ -19,6 +21,14 @@ type Event string
 
 // The events. The manual lists the fields of each.
 const (
+	EventClientConnected    Event = eventPrefix + "client/connected"
+	EventClientDisconnected Event = eventPrefix + "client/disconnected"
+	EventClientRefused      Event = eventPrefix + "client/refused"
+
+	EventLimitNear    Event = limitEventPrefix + "near"
+	EventLimitReached Event = limitEventPrefix + "reached"
+	EventLimitCleared Event = limitEventPrefix + "cleared"
+
 	EventLinkUp      Event = eventPrefix + "link/up"
 	EventLinkDown    Event = eventPrefix + "link/down"
 	EventLinkSession Event = eventPrefix + "link/session"
@@ -38,13 +48,18 @@ type eventQueue struct {
 // Emit does not wait for the publish, so the caller may hold any lock that comes
 // before topicIndex.mu. While nothing would get the event, it costs one lookup.
 func (b *Broker) Emit(event Event, fields ...string) {
-	dest, err := b.destination(TopicAddress(string(event)))
-	if err != nil || dest.direct && len(dest.receivers) == 0 {
+	if !b.Listens(event) {
 		return
 	}
 	if b.events.push(eventMessage(event, fields...)) {
 		b.spawn(b.publishEvents)
 	}
+}
+
+// Listens reports whether a subscriber, a route or a history in any partition would get an event.
+func (b *Broker) Listens(event Event) bool {
+	dest, err := b.destination(TopicAddress(string(event)))
+	return err == nil && (!dest.direct || len(dest.receivers) > 0)
 }
 
 func eventMessage(event Event, fields ...string) *Message {
@@ -72,10 +87,18 @@ func (b *Broker) publishEvents(ctx context.Context) {
 			return
 		}
 		for _, m := range batch {
-			if err := b.Commit(ctx, NewTx(m)); err != nil {
-				b.log.Debug("cannot publish an event", "topic", m.To.Name, "error", err)
-			}
+			b.publishEvent(ctx, m)
 		}
+	}
+}
+
+func (b *Broker) publishEvent(ctx context.Context, m *Message) {
+	tx := NewTx(m)
+	if strings.HasPrefix(m.To.Name, limitEventPrefix) {
+		tx.mode = credited // or a full store would refuse the news of that
+	}
+	if err := b.Commit(ctx, tx); err != nil {
+		b.log.Debug("cannot publish an event", "topic", m.To.Name, "error", err)
 	}
 }
 

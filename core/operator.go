@@ -49,6 +49,9 @@ type Operator interface {
 	Clients() []ClientStatus
 	// Kick evicts the client with that id, and reports whether there is one.
 	Kick(ctx context.Context, id uint64) (bool, error)
+	// AskObservers returns what each partition's Observer answers. It waits for no
+	// failover: the error names the partitions that have not answered, whose answers are empty.
+	AskObservers(question []byte) ([][]byte, error)
 	// StoreUser stores a user's record, which the core does not read, or removes it if record is nil.
 	// It returns once that is synced and passed to Options.UserStored, and the clients that are no
 	// longer allowed are evicted. In a cluster only partition 0 takes it, so that all see one order.

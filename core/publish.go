@@ -167,7 +167,9 @@ func (c *Client) pace(full []*buffer, outcome error) {
 	if len(full) == 0 && outcome == nil && !b.store.congested() && !b.temp.congested() {
 		return
 	}
-	if outcome != nil && !errors.Is(outcome, ErrBlocked) {
+	if wait, ok := errors.AsType[blocked](outcome); ok {
+		c.blockedBy.Store(new(wait.refusal))
+	} else if outcome != nil && !errors.Is(outcome, ErrBlocked) {
 		c.countRefusal()
 	}
 	c.Flush()

@@ -104,6 +104,7 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 	// A limit must not turn dead letters into losses.
 	rules := b.rules.Load()
 	if limit := rules.Limits.Queues; policy.Exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.IsDeadStore(r.Name)) {
+		b.reportLimit("limits.queues", "")
 		return nil, false, fault.LimitReached("limits.queues", limit)
 	}
 	q = b.newQueue(b.nextID(), r, durable)

@@ -82,6 +82,9 @@ func (w *writer) send() error {
 	}
 	c.sendQueue.writes.Add(1)
 	defer c.sendQueue.writes.Add(1)
+	if c.Traced() && c.info.Describe != nil {
+		c.traceWrite(&w.out)
+	}
 	if len(w.out.shared) == 0 {
 		_, err := c.w.Write(w.out.B)
 		return err

@@ -87,6 +87,7 @@ func (p *plan) checkShares(mode admissionMode) error {
 			continue // the publisher is draining this very backlog
 		}
 		refusal := fmt.Errorf("%w: backlogs fill their three quarters of limits.%s, and %.200q is among the largest", ErrFull, v.key, q.name)
+		b.reportLimit("limits."+v.key, q.name)
 		return full(p.rules.Limits.WhenFull, refusal, q.left.Next())
 	}
 	return nil

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -94,12 +96,17 @@ func newLosses() losses {
 func (l losses) countDead(why Reason)             { l[why].dead.Add(1) }
 func (l losses) countDropped(why Reason, n int64) { l[why].dropped.Add(n) }
 
+// mostListedFilters bounds a ClientStatus, since one client may have 200,000 subscriptions.
+const mostListedFilters = 100
+
 // A ClientStatus describes one connection.
 type ClientStatus struct {
 	ClientInfo
 	ID                      uint64
 	Since                   time.Time
 	Blocked                 bool
+	BlockedBy               string   // the limit, while it is blocked
+	Filters                 []string // the first mostListedFilters in their order; a queue is written queue:NAME
 	Subscriptions, Unacked  int
 	Received, Sent, Dropped int64 // messages, as the broker sees them
 	Refused                 int64 // publishes
@@ -110,18 +117,30 @@ func (c *Client) status() ClientStatus {
 		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.blocked.Load(),
 		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(), Refused: c.refused.Load(),
 	}
+	if why := c.blockedBy.Load(); s.Blocked && why != nil {
+		s.BlockedBy = strings.TrimPrefix((*why).Error(), ErrFull.Error()+": ")
+	}
 	c.mu.Lock()
 	s.Unacked = c.sendQueue.unacked
 	c.mu.Unlock()
+	filters := c.filters()
+	slices.Sort(filters)
+	s.Subscriptions, s.Filters = len(filters), slices.Clone(filters[:min(len(filters), mostListedFilters)])
+	return s
+}
+
+func (c *Client) filters() (filters []string) {
 	consumers := c.openConsumers()
 	c.broker.topics.mu.RLock()
 	defer c.broker.topics.mu.RUnlock()
 	for _, k := range consumers {
 		if q := k.currentQueue(); q != nil && (q.kind == namedKind || q.remote != nil) {
-			s.Subscriptions++
-		} else {
-			s.Subscriptions += len(k.subscriber.subs)
+			filters = append(filters, QueueAddress(q.name).String())
+			continue
+		}
+		for _, s := range k.subscriber.subs {
+			filters = append(filters, s.Filter)
 		}
 	}
-	return s
+	return filters
 }

@@ -61,6 +61,9 @@ func (c *conn) serve() error {
 				err = c.readFailed(err)
 			}
 		default:
+			if c.client.Traced() {
+				c.client.Trace(core.FromClient, c.peer.Version.Describe(h, b[h.Body:h.Size]))
+			}
 			c.reader.Discard(h.Size)
 			err = c.handle(h, b[h.Body:h.Size])
 		}
@@ -185,10 +188,14 @@ func (c *conn) end(reason error) {
 	} else if !silent {
 		c.server.log.Info("connection refused", "protocol", protocol,
 			"client", transport.Excerpt(strings.TrimPrefix(c.name, sessionPrefix)), "user", transport.Excerpt(c.user.Name), "remote", c.socket.RemoteAddr().String(), "reason", reason)
+		c.traceLogin(core.ToClient, c.peer.Version.DescribeAll(closing)...)
 		_ = c.socket.SetWriteDeadline(time.Now().Add(closingWriteTimeout))
 		if closing != nil {
 			_, _ = c.socket.Write(closing) // the connection ends either way
 		}
+	}
+	if !c.accepted && !silent {
+		c.server.broker.AnnounceRefusal(c.info(), reason)
 	}
 	if silent {
 		_ = c.socket.Close() // nobody is left to read anything

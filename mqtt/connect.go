@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -42,7 +43,13 @@ func (c *conn) handshake() error {
 		return err
 	}
 	p, err := codec.ParseConnect(first, body)
-	c.peer = p.Peer()
+	c.peer, c.user.Name = p.Peer(), p.User
+	if p.ClientID != "" {
+		c.name = sessionPrefix + p.ClientID
+	}
+	if c.server.broker.Tracing() {
+		c.traceLogin(core.FromClient, p.Describe())
+	}
 	if err != nil {
 		return err
 	}
@@ -137,7 +144,7 @@ func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 	if p.Properties.Has(packets.PropAuthenticationMethod) {
 		return fmt.Errorf("%w: log in with a password or a certificate", packets.ErrBadAuthenticationMethod)
 	}
-	remote := c.socket.RemoteAddr()
+	c.user = core.Identity{}
 	if auth != nil {
 		credentials := transport.Credentials(protocol, c.socket)
 		credentials.User, credentials.Password, credentials.Client = p.User, p.Password, c.clientID()
@@ -149,9 +156,25 @@ func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 			return err
 		}
 	}
-	info := core.ClientInfo{Protocol: protocol, Name: c.clientID(), Identity: c.user, Remote: remote.String(), Replaces: true, SharesBodies: true}
+	info := c.info()
+	info.StableName = p.ClientID
 	c.client, err = c.server.broker.Connect(info, c.socket, c.evicted)
 	return err
+}
+
+// info describes the client. Before its login, the names are those that it claims.
+func (c *conn) info() core.ClientInfo {
+	return core.ClientInfo{
+		Protocol: protocol, Name: strings.TrimPrefix(c.name, sessionPrefix), Identity: c.user, Remote: c.socket.RemoteAddr().String(),
+		Replaces: true, SharesBodies: true, Describe: c.peer.Version.DescribeAll,
+	}
+}
+
+// traceLogin traces packets of a connection that has no client.
+func (c *conn) traceLogin(d core.Direction, texts ...string) {
+	for _, text := range texts {
+		c.server.broker.Trace(c.info(), d, text)
+	}
 }
 
 // negotiate settles the connection's limits, and returns what CONNACK says of them.
@@ -256,6 +279,7 @@ func (c *conn) accept(p *codec.Connect, resumed bool, granted *packets.Propertie
 	}
 	c.client.Send(connack)
 	c.accepted = true
+	c.client.Announce()
 	return nil
 }
 

@@ -106,6 +106,9 @@ func (c *connection) readFrames() error {
 	for {
 		c.decoder.Limits = c.server.broker.Limits()
 		f, err := c.decoder.Read(c.reader)
+		if err == nil && c.client.Traced() {
+			c.client.Trace(core.FromClient, f.Describe())
+		}
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return errSilent
@@ -233,6 +236,9 @@ func (c *connection) writeError(err error) {
 	}
 	if errors.Is(err, errNoVersion) {
 		b = stompframe.AppendHeader(b, v, "version", supportedVersions)
+	}
+	if c.server.broker.Tracing() {
+		c.server.broker.Trace(c.info(), core.ToClient, fmt.Sprintf("ERROR message=%.200q", text))
 	}
 	_, _ = c.conn.Write(stompframe.Finish(b, []byte(text))) // the connection ends either way
 }

@@ -1,6 +1,7 @@
 package stomp
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -37,6 +38,10 @@ func (c *connection) logIn() error {
 		}
 		return f.Get(name)
 	}
+	c.user.Name, c.clientID = header("login"), header("client-id")
+	if c.server.broker.Tracing() {
+		c.server.broker.Trace(c.info(), core.FromClient, f.Describe())
+	}
 	var beats heartBeats
 	if c.version > stompframe.V10 {
 		if beats, err = agreeHeartBeats(f); err != nil {
@@ -49,6 +54,7 @@ func (c *connection) logIn() error {
 	if err := c.join(); err != nil {
 		return err
 	}
+	c.client.Announce()
 	c.decoder.Version = c.version
 	c.reader.SetIdleTimeout(beats.readTimeout())
 	c.client.Send(c.connected(beats))
@@ -113,12 +119,16 @@ func (c *connection) identify(login, passcode, clientID string) (err error) {
 	return err
 }
 
-func (c *connection) join() error {
-	info := core.ClientInfo{Protocol: "stomp", Name: c.clientID, Identity: c.user, Remote: c.conn.RemoteAddr().String(), SharesBodies: true}
-	if info.Name == "" {
-		info.Name = c.session
+// info describes the client. Before its login, the names are those that it claims.
+func (c *connection) info() core.ClientInfo {
+	return core.ClientInfo{
+		Protocol: "stomp", Name: cmp.Or(c.clientID, c.session), Identity: c.user, Remote: c.conn.RemoteAddr().String(),
+		SharesBodies: true, StableName: cmp.Or(c.clientID, c.user.Name), Describe: c.version.DescribeAll,
 	}
-	client, err := c.server.broker.Connect(info, c.conn, c.evicted)
+}
+
+func (c *connection) join() error {
+	client, err := c.server.broker.Connect(c.info(), c.conn, c.evicted)
 	if err != nil {
 		return err
 	}
@@ -150,4 +160,5 @@ func (c *connection) refuseLogin(reason error) {
 		"client", transport.Excerpt(c.clientID), "user", transport.Excerpt(c.user.Name), "remote", c.conn.RemoteAddr().String(), "reason", reason)
 	_ = c.conn.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 	c.writeError(reason)
+	c.server.broker.AnnounceRefusal(c.info(), reason)
 }

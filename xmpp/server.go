@@ -40,6 +40,7 @@ type Server struct {
 	limits atomic.Pointer[xmlstream.Limits]
 
 	detach     context.CancelFunc
+	domains    []*component.Component
 	components sync.WaitGroup
 	closed     sync.Once
 }
@@ -85,6 +86,7 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 			Broker: b, Log: log, Server: o.Component.Server, Secret: o.Component.Secret, Domain: domain, Service: service,
 			StanzaSize: int(cmp.Or(o.Component.StanzaSize, componentStanzaSize)), Limits: limits, UserOf: s.userOf,
 		}
+		s.domains = append(s.domains, c)
 		s.components.Go(func() { c.Run(ctx) })
 	}
 	return s, nil
@@ -131,6 +133,15 @@ func (s *Server) Configure(settings Settings) error {
 	s.nodes.Reconnect()
 	s.host.ReviewAccounts()
 	return nil
+}
+
+// Components reports, for each domain that is served through another server, whether it is attached now.
+func (s *Server) Components() map[string]bool {
+	attached := map[string]bool{}
+	for _, c := range s.domains {
+		attached[c.Domain.String()] = c.Attached()
+	}
+	return attached
 }
 
 // ServeConn serves a client on a TCP or TLS connection to its end, and closes the connection.

@@ -146,9 +146,17 @@ func serverRestart(t *testing.T, s *site, other *server) {
 	c.join(room("outage"), "ann")
 	s.publish(t, "outage/feed", "before")
 	s.awaitQueue(t, "xmpp:"+c.bare, "is acked", func(q peer.QueueStats) bool { return q.Acked == 1 })
+	awaitDomains := func(attached float64) {
+		harness.Eventually(t, "the metric follows the component", func() bool {
+			n, err := peer.AdminOf(s.Broker).Metric("bridge_xmpp_component_up")
+			return err == nil && n == attached
+		})
+	}
 	other.stop()
+	awaitDomains(0)
 	s.publish(t, "outage/feed", "meanwhile")
 	s.mirroring(t, func() { s.reattached(t, other.start) })
+	awaitDomains(2)
 
 	c = s.again(c, "phone")
 	c.expectLines("outage/feed: meanwhile")

@@ -15,9 +15,16 @@ import (
 // listClients shows an admin every client, and other users their own.
 func (h *Handler) listClients(c *call) error {
 	limit, limitErr := c.limit()
+	offline, offlineErr := c.flag("offline")
+	if err := cmp.Or(limitErr, offlineErr); err != nil {
+		return err
+	}
+	if offline {
+		return h.listOffline(c, limit)
+	}
 	after, afterErr := c.number("after")
 	onlyBlocked, blockedErr := c.flag("blocked")
-	if err := cmp.Or(limitErr, afterErr, blockedErr); err != nil {
+	if err := cmp.Or(afterErr, blockedErr); err != nil {
 		return err
 	}
 	protocol := strings.ToLower(c.query.Get("protocol"))
@@ -35,6 +42,7 @@ func (h *Handler) listClients(c *call) error {
 			ID: strconv.FormatUint(s.ID, 10), Protocol: s.Protocol, Name: s.Name, User: s.Identity.Name, Remote: s.Remote,
 			Since: s.Since, Blocked: s.Blocked, Subscriptions: int64(s.Subscriptions), Unacked: int64(s.Unacked),
 			Received: s.Received, Sent: s.Sent, Dropped: s.Dropped, Refused: s.Refused,
+			Filters: append([]string{}, s.Filters...), BlockedBy: s.BlockedBy,
 		}
 	}
 	if more {

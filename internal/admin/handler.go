@@ -39,6 +39,8 @@ type Options struct {
 	CertificateExpiry func() time.Time
 	// Links returns the state of the links. It may be nil.
 	Links func() []link.Status
+	// Components reports whether each of the XMPP component's domains is attached. It may be nil.
+	Components func() map[string]bool
 	// Rooms returns the JIDs of the rooms that show a topic. It may be nil.
 	Rooms func(topic string) []string
 	// Cluster returns the cluster as this node sees it. It is nil on a single node.

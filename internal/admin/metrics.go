@@ -32,6 +32,7 @@ func (h *Handler) metrics(c *call) error {
 		s.addLinks(h.visibleLinks(c))
 	}
 	s.addAccess(h.options)
+	s.addComponents(h.options)
 	s.addCluster(h.clusterStatus(c))
 
 	registry := prometheus.NewRegistry()
@@ -86,6 +87,15 @@ func (s *samples) addAccess(o Options) {
 	}
 	if o.CertificateExpiry != nil {
 		s.gauge("tls_certificate_expiry_timestamp_seconds", "When the served certificate expires.", o.CertificateExpiry().Unix())
+	}
+}
+
+func (s *samples) addComponents(o Options) {
+	if o.Components == nil {
+		return
+	}
+	for domain, attached := range o.Components() {
+		s.gauge("xmpp_component_up", "1 while a domain is attached to the other XMPP server.", oneIf(attached), "domain", domain)
 	}
 }
 

@@ -228,11 +228,12 @@ paths:
       parameters:
         - {name: protocol, in: query, schema: {type: string}, description: "Such as mqtt."}
         - {name: blocked, in: query, schema: {type: boolean}, description: "Only those that a limit holds back."}
+        - {name: offline, in: query, schema: {type: boolean}, description: "List the clients that have gone instead, as an OfflinePage."}
         - {$ref: "#/components/parameters/search"}
         - {$ref: "#/components/parameters/limit"}
         - {$ref: "#/components/parameters/after"}
       responses:
-        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/ClientPage"}}}}
+        "200": {description: Done., content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/ClientPage"}, {$ref: "#/components/schemas/OfflinePage"}]}}}}
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/clients/{name}:
     parameters: [{$ref: "#/components/parameters/client"}]
@@ -241,6 +242,14 @@ paths:
       summary: Disconnect a client. Admins only.
       responses:
         "204": {description: Done.}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/clients/{name}/trace:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}, description: "A client id, a JID or a user's name."}]
+    get:
+      operationId: trace
+      summary: Follow a client's packets, from before its login. Admins only.
+      responses:
+        "200": {description: "One packet on each line. Empty lines keep the connection open.", content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Packet"}}}}
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/users:
     get:
@@ -597,6 +606,8 @@ components:
         remote: {type: string}
         since: {type: string, format: date-time}
         blocked: {type: boolean}
+        blocked_by: {type: string, description: "The limit that holds it back. Only while it is blocked."}
+        filters: {type: array, items: {type: string}, description: "The first 100 of its subscriptions. A queue is written queue:NAME."}
         subscriptions: {type: integer}
         unacked: {type: integer}
         received: {type: integer}
@@ -609,6 +620,30 @@ components:
         clients: {type: array, items: {$ref: "#/components/schemas/Connection"}}
         total: {type: integer}
         next: {type: string}
+    OfflineClient:
+      type: object
+      properties:
+        protocol: {type: string}
+        name: {type: string}
+        user: {type: string}
+        remote: {type: string}
+        last_seen: {type: string, format: date-time}
+        reason: {type: string}
+    OfflinePage:
+      type: object
+      properties:
+        clients: {type: array, items: {$ref: "#/components/schemas/OfflineClient"}}
+        total: {type: integer}
+        next: {type: string}
+    Packet:
+      type: object
+      properties:
+        time: {type: string, format: date-time}
+        protocol: {type: string}
+        client: {type: string}
+        remote: {type: string}
+        direction: {type: string, enum: [in, out, note]}
+        text: {type: string, description: "For people to read. It holds no password and no body."}
     Link:
       type: object
       properties:

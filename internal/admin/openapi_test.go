@@ -67,7 +67,7 @@ func TestOpenAPISchemasHaveTheFieldsOfTheAnswers(t *testing.T) {
 	for _, answer := range []any{
 		api.Failure{}, api.Identity{}, api.Stats{}, api.QueuePage{}, api.QueueDetail{}, api.Topic{}, api.TopicPage{},
 		api.QueuePurge{}, api.TopicPurge{}, api.Redrive{}, api.DeadStores{}, api.DeadGroups{}, api.MessagePage{},
-		api.Draft{}, api.ClientPage{}, api.UserPage{}, api.UserChange{}, api.Reload{}, api.Links{},
+		api.Draft{}, api.ClientPage{}, api.OfflinePage{}, api.Packet{}, api.UserPage{}, api.UserChange{}, api.Reload{}, api.Links{},
 	} {
 		collectTypes(reflect.TypeOf(answer), types)
 	}

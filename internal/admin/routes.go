@@ -55,6 +55,7 @@ var routes = []route{
 
 	{"GET", "/api/v1/clients", users, (*Handler).listClients, ""},
 	{"DELETE", "/api/v1/clients/{name}", admins, (*Handler).disconnect, "disconnect client"},
+	{"GET", "/api/v1/clients/{name}/trace", admins, (*Handler).trace, "trace"},
 	{"GET", "/api/v1/users", admins, (*Handler).listUsers, ""},
 	{"PUT", "/api/v1/users/{name}", admins, (*Handler).putUser, "set user"},
 	{"PUT", "/api/v1/users/{name}/password", admins, (*Handler).setPassword, "set password"},

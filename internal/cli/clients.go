@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +17,7 @@ import (
 func clientsCommand() *cobra.Command {
 	var (
 		protocol, disconnect string
-		blocked              bool
+		blocked, offline     bool
 	)
 	cmd := &cobra.Command{
 		Use:   "clients [TEXT]",
@@ -27,10 +28,11 @@ func clientsCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&protocol, "protocol", "", "only those of this `PROTOCOL`, such as mqtt")
 	flags.BoolVar(&blocked, "blocked", false, "only those that a limit holds back")
+	flags.BoolVar(&offline, "offline", false, "list those that have gone, with when and why")
 	flags.StringVar(&disconnect, "disconnect", "", "disconnect the client with this `ID`")
 	newRemote(cmd, func(r *remote, args []string) error {
 		if disconnect != "" {
-			if len(args) > 0 || protocol != "" || blocked {
+			if len(args) > 0 || protocol != "" || blocked || offline {
 				return usagef("--disconnect takes one client's ID, and no search")
 			}
 			if err := r.call(http.MethodDelete, api.Path(nil, "clients", disconnect), nil, nil); err != nil {
@@ -38,8 +40,12 @@ func clientsCommand() *cobra.Command {
 			}
 			return r.say(map[string]string{"disconnected": disconnect}, "Disconnected client %s.", disconnect)
 		}
+		if offline {
+			return r.listOffline(url.Values{"search": args, "protocol": {protocol}, "offline": {"true"}})
+		}
 		return r.listClients(url.Values{"search": args, "protocol": {protocol}, "blocked": {strconv.FormatBool(blocked)}})
 	})
+	cmd.MarkFlagsMutuallyExclusive("blocked", "offline")
 	return cmd
 }
 
@@ -62,14 +68,23 @@ func writeClients(w io.Writer, clients []api.Connection) {
 		fmt.Fprintln(w, "No clients.")
 		return
 	}
-	t := newTable(">ID", "PROTOCOL", "NAME", "USER", "ADDRESS", ">AGE", ">SUBS", ">UNACKED", ">RECEIVED", ">SENT", ">DROPPED", ">REFUSED", "STATE")
+	t := newTable(">ID", "PROTOCOL", "NAME", "USER", "ADDRESS", ">AGE", ">SUBS", ">UNACKED", ">RECEIVED", ">SENT", ">DROPPED", ">REFUSED", "STATE", "FILTERS")
 	for _, c := range clients {
 		state := "active"
 		if c.Blocked {
-			state = "BLOCKED"
+			state = "BLOCKED: " + c.BlockedBy
 		}
 		t.add(c.ID, c.Protocol, cmp.Or(c.Name, "-"), cmp.Or(c.User, "-"), c.Remote, age(c.Since),
-			grouped(c.Subscriptions), grouped(c.Unacked), grouped(c.Received), grouped(c.Sent), grouped(c.Dropped), grouped(c.Refused), state)
+			grouped(c.Subscriptions), grouped(c.Unacked), grouped(c.Received), grouped(c.Sent), grouped(c.Dropped), grouped(c.Refused), state, someFilters(c))
 	}
 	t.write(w)
+}
+
+// someFilters keeps a row short. The JSON has more.
+func someFilters(c api.Connection) string {
+	const most = 3
+	if len(c.Filters) > most {
+		return strings.Join(c.Filters[:most], " ") + " …"
+	}
+	return cmp.Or(strings.Join(c.Filters, " "), "-")
 }

@@ -60,8 +60,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, hr *http.Request) {
 	if r.ContentLength != 0 { // the server also reads a body that we refuse
 		r.extendReadDeadline()
 	}
-	if err := h.serve(r); err != nil && hr.Context().Err() == nil {
+	err := h.serve(r)
+	if err == nil {
+		h.trace(r, core.ToClient, "done")
+	} else if hr.Context().Err() == nil {
 		status := r.refuse(err)
+		h.trace(r, core.ToClient, fmt.Sprint(status, " ", http.StatusText(status)))
 		level := slog.LevelDebug
 		if status == http.StatusInternalServerError {
 			level = slog.LevelError
@@ -133,8 +137,13 @@ func (h *Handler) login(r *request) error {
 	}
 	var err error
 	r.user, err = h.auth.Login(c)
+	r.claimed = c.User
+	if h.broker.Tracing() {
+		h.trace(r, core.FromClient, r.describe())
+	}
 	if err != nil && c.User+c.Password != "" {
 		h.log.Info("login failed", "protocol", protocol, "user", transport.Excerpt(c.User), "remote", r.RemoteAddr, "reason", err)
+		h.broker.AnnounceRefusal(r.claims(), err)
 	}
 	return err
 }

@@ -31,11 +31,12 @@ const (
 // A request is one HTTP exchange with a client that may have logged in.
 type request struct {
 	*http.Request
-	w     http.ResponseWriter
-	user  core.Identity
-	name  string // of the topic, filter, queue or lease in the path
-	query url.Values
-	errs  []error // of the parameters read so far
+	w       http.ResponseWriter
+	user    core.Identity
+	claimed string // the user name that it gave, even if its login has failed
+	name    string // of the topic, filter, queue or lease in the path
+	query   url.Values
+	errs    []error // of the parameters read so far
 
 	allowance *core.Allowance // the memory of its body, once that has been read
 }

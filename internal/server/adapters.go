@@ -115,6 +115,7 @@ func openXMPP(p *partition, c *config.Config) (instance, error) {
 	if err != nil {
 		return instance{}, err
 	}
+	p.components = server.Components
 	configure := func(c *config.Config) error { return server.Configure(c.XMPPSettings()) }
 	return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeWebSocket, configure: configure, close: server.Close}, nil
 }

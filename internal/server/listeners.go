@@ -151,7 +151,7 @@ func (p *partition) webSocketServer(a runningAdapter) func(net.Conn) {
 
 func (p *partition) adminHandler() http.Handler {
 	o := p.server.adminOptions(p.users)
-	o.Backup, o.Links = p.backup, p.links.Status
+	o.Backup, o.Links, o.Components = p.backup, p.links.Status, p.components
 	return admin.NewHandler(p.core, o)
 }
 

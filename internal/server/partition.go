@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -12,6 +13,7 @@ import (
 	"bridge/deadstore"
 	"bridge/internal/auth"
 	"bridge/internal/config"
+	"bridge/internal/fleet"
 	"bridge/internal/link"
 	"bridge/internal/selector"
 )
@@ -22,13 +24,14 @@ const primaryPartition = 0
 
 // A partition is all that lives while a node owns one: the core, the adapters and their clients.
 type partition struct {
-	server   *Server
-	number   int
-	backup   func(ctx context.Context, w io.Writer, size func(int64)) error
-	core     *core.Broker
-	users    *auth.Directory
-	adapters []runningAdapter
-	links    *link.Set // nil but in the primary partition
+	server     *Server
+	number     int
+	backup     func(ctx context.Context, w io.Writer, size func(int64)) error
+	core       *core.Broker
+	users      *auth.Directory
+	adapters   []runningAdapter
+	links      *link.Set              // nil but in the primary partition
+	components func() map[string]bool // likewise: the state of the XMPP component
 
 	mu      sync.Mutex // held while it is changed from outside, which may have to wait for another partition
 	closed  bool
@@ -55,6 +58,11 @@ func (s *Server) openPartition(c *config.Config, o core.Options) (p *partition, 
 }
 
 func (p *partition) openAdapters(c *config.Config) error {
+	var labels []string
+	if p.server.node != nil {
+		labels = []string{"partition", strconv.Itoa(p.number)}
+	}
+	p.opened = append(p.opened, fleet.Start(p.core, labels...).Close)
 	for _, a := range adapters {
 		if !a.everyPartition && p.number != primaryPartition {
 			continue

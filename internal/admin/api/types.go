@@ -206,6 +206,8 @@ type Connection struct {
 	Remote        string    `json:"remote"`
 	Since         time.Time `json:"since"`
 	Blocked       bool      `json:"blocked"`
+	BlockedBy     string    `json:"blocked_by,omitempty"`
+	Filters       []string  `json:"filters"`
 	Subscriptions int64     `json:"subscriptions"`
 	Unacked       int64     `json:"unacked"`
 	Received      int64     `json:"received"`

@@ -22,7 +22,7 @@
  *   retained?: boolean, skipped?: number}} Message
  * @typedef {{origin: string, reason: string, count: number, newest: string, selector: string}} DeadGroup
  * @typedef {{id: string, protocol: string, name: string, user: string, remote: string, since: string, blocked: boolean,
- *   subscriptions: number, unacked: number, received: number, sent: number, dropped: number, refused: number}} Client
+ *   blocked_by?: string, filters: string[], subscriptions: number, unacked: number, received: number, sent: number, dropped: number, refused: number}} Client
  * @typedef {{name: string, url: string, state: string, since: string, waiting: number, sent: number, received: number,
  *   refused: number, retries: number, held_topics: number, sessions_lost: number, last_error?: string, last_error_at?: string}} Link
  * @typedef {{name: string, up: boolean, version: string, same_config: boolean}} Member

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"bridge/core"
@@ -55,7 +56,12 @@ type Component struct {
 	Limits func() xmlstream.Limits
 	// UserOf says whom an address counts as.
 	UserOf func(stanza.JID) (user core.Identity, ok bool)
+
+	attached atomic.Bool
 }
+
+// Attached reports whether the other server has the domain now.
+func (c *Component) Attached() bool { return c.attached.Load() }
 
 // Run keeps the domain attached until ctx ends or the broker stops.
 func (c *Component) Run(ctx context.Context) {
@@ -98,6 +104,8 @@ func (c *Component) attach(ctx context.Context, attached func()) error {
 	if err := c.handshake(conn, reader); err != nil {
 		return fmt.Errorf("handshake: %w", err)
 	}
+	c.attached.Store(true)
+	defer c.attached.Store(false)
 	attached()
 	return newLink(c, conn, reader).serve()
 }

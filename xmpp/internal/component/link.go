@@ -128,8 +128,12 @@ func (l *link) dispatch(s *stanza.Stanza) {
 	}
 	r, err := l.admitLocked(s.From)
 	if err != nil {
+		l.Broker.AnnounceRefusal(core.ClientInfo{Protocol: "xmpp", Name: s.From.String(), Remote: l.Server}, err)
 		l.self.Refuse(s, err)
 		return
+	}
+	if r.Client.Traced() {
+		r.Client.Trace(core.FromClient, s.XML().Describe())
 	}
 	r.heard, l.dirty[r.Peer] = time.Now(), true
 	if r.Settles(s) {

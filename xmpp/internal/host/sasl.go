@@ -96,6 +96,7 @@ func (st *stream) authenticate() (account, error) {
 			return a, err
 		}
 		st.host.Log.Info("login failed", "protocol", "xmpp", "user", transport.Excerpt(st.claimed), "remote", st.conn.RemoteAddr().String(), "reason", failure)
+		st.reportRefusal(failure)
 		if err := st.write("<failure xmlns='" + saslSpace + "'><" + xmlstream.XML(failure) + "/></failure>"); err != nil {
 			return account{}, err
 		}

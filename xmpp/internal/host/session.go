@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
@@ -78,6 +79,7 @@ func (st *stream) bind(a account) (*session, error) {
 func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *session, err error) {
 	h := st.host
 	_ = st.conn.SetDeadline(time.Time{}) // on a closed connection the next read fails
+	st.releaseHeld(core.ClientInfo{Protocol: "xmpp", Name: jid.String(), StableName: a.jid.String(), Identity: a.user, Remote: st.conn.RemoteAddr().String()})
 	s = &session{host: h, stream: st, gone: make(chan struct{})}
 	s.Peer, err = peer.Connect(h.broker, peer.Options{
 		JID: jid, User: a.user, Guest: a.guest, Remote: st.conn.RemoteAddr().String(), Pinger: h.PubSub.Domain, WebSocket: st.webSocket,
@@ -86,6 +88,7 @@ func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *
 	if err != nil {
 		return nil, err
 	}
+	st.client, st.held = s.Client, nil
 	st.reader.BeforeRead = s.Client.Flush
 	st.reader.Memory = s.Client
 	h.add(s, request.Result(xmlstream.Format("<bind xmlns='"+bindSpace+"'><jid>%s</jid></bind>", xmlstream.Text(jid.String()))))

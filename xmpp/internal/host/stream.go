@@ -31,6 +31,9 @@ type stream struct {
 	opened    bool // our header has been sent
 	deadline  time.Time
 	claimed   string // the user name of the latest try to log in, for the log
+
+	client *core.Client // nil until there is a session
+	held   []heldElement
 }
 
 // logIn negotiates the stream, up to a bound resource.
@@ -47,6 +50,9 @@ func (st *stream) logIn() (*session, error) {
 }
 
 func (st *stream) write(elements ...xmlstream.XML) error {
+	for _, element := range elements {
+		st.traceLogin(core.ToClient, element)
+	}
 	if !st.webSocket {
 		elements = []xmlstream.XML{xmlstream.Join(elements)}
 	}
@@ -69,6 +75,7 @@ func (st *stream) open(features func() xmlstream.XML) error {
 	if err != nil {
 		return err
 	}
+	st.traceLogin(core.FromClient, xmlstream.Format("<%s to='%s'>", xmlstream.XML(name), xmlstream.Text(header.Attr("to"))))
 	if !header.Is(space, name) {
 		return &xmlstream.StreamError{Condition: "invalid-namespace", Text: "this does not open an XMPP stream"}
 	}
@@ -91,7 +98,9 @@ func (st *stream) header() xmlstream.XML {
 
 // next reads an element, and takes those that end the stream for errors.
 func (st *stream) next(limits xmlstream.Limits) (*xmlstream.Element, error) {
-	switch e, err := st.reader.Next(limits); {
+	e, err := st.reader.Next(limits)
+	st.traceRead(e)
+	switch {
 	case e.Is(framingSpace, "close"), e.Is(xmlstream.StreamSpace, "error"):
 		return nil, xmlstream.ErrClosed
 	default:
@@ -117,6 +126,7 @@ func (st *stream) startTLS() error {
 func (st *stream) fail(reason error) {
 	if !transport.PeerLeft(reason) && !errors.Is(reason, xmlstream.ErrClosed) {
 		st.host.Log.Info("login failed", "protocol", "xmpp", "remote", st.conn.RemoteAddr().String(), "reason", reason)
+		st.reportRefusal(reason)
 	}
 	closing := st.closingElements(reason)
 	if !st.opened {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 
+	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
 )
@@ -90,6 +91,9 @@ func (o *frameWriter) unwrap(batch, frames []byte) []byte {
 }
 
 func (o *frameWriter) append(batch, element []byte) []byte {
+	if c := o.peer.Client; c.Traced() {
+		c.Trace(core.ToClient, xmlstream.XML(element).Describe())
+	}
 	if !o.peer.WebSocket {
 		return append(batch, element...)
 	}

@@ -89,9 +89,13 @@ func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (p 
 	p.ledger.peer = p
 	info := core.ClientInfo{Protocol: "xmpp", Name: o.JID.String(), Identity: o.User, Remote: o.Remote, Replaces: true, Trusted: o.Own, Hidden: o.Own}
 	info.SharesReader = o.Relayed // One goroutine reads for all of a component's peers.
+	if !o.Guest && !o.Relayed {
+		info.StableName = o.JID.Bare().String()
+	}
 	if p.Client, err = b.Connect(info, &frameWriter{Conn: conn, peer: p}, evict); err != nil {
 		return nil, err
 	}
+	p.Client.Announce()
 	return p, nil
 }
 

@@ -17,10 +17,10 @@ const nameOf = (c) => c.name || `Client ${c.id}`;
 const columns = [
   { title: "Client", cell: (c) => el("div", { class: "two-lines" },
     el("span", { class: "named" }, el("strong", {}, nameOf(c)), c.blocked && badge("blocked", "danger")),
-    el("span", { class: "muted" }, [c.user, c.remote].filter(Boolean).join(" · "))) },
+    el("span", { class: "muted" }, [c.user, c.remote, c.blocked_by].filter(Boolean).join(" · "))) },
   { title: "Protocol", cell: (c) => badge(protocolName(c.protocol)) },
   { title: "Connected", kind: "number minor", cell: (c) => age(c.since) },
-  { title: "Subscriptions", kind: "number minor", cell: (c) => tally(c.subscriptions) },
+  { title: "Subscriptions", kind: "number minor", cell: (c) => el("span", { title: c.filters.join("\n") }, tally(c.subscriptions)) },
   { title: "In", kind: "number minor", cell: (c) => tally(c.received) },
   { title: "Out", kind: "number minor", cell: (c) => tally(c.sent) },
   { title: "Unacked", kind: "number minor", cell: (c) => tally(c.unacked) },

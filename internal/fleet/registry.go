@@ -1,0 +1,204 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"bridge/core"
+	"bridge/internal/binenc"
+)
+
+// The table's keys and values are part of the store's format.
+const (
+	registryTable = "fleet/clients"
+	aliveKey      = "alive" // when the partition was last known to run. Every other key is a Sighting's.
+)
+
+const (
+	// mostRegistryBytes bounds the records of offline clients, and again those of online ones. It is about 100,000 clients.
+	mostRegistryBytes = 8 << 20
+
+	// aliveInterval is how far off the time of a crash may be.
+	aliveInterval = time.Minute
+	// briefStay is the length of a single connection below which a name is taken for a made-up one, as that of a script.
+	briefStay = time.Minute
+
+	reasonCrash = "the broker failed while the client was connected"
+)
+
+// A registry remembers the clients of one partition that have a stable name. It stores each
+// connect too, or a crash would leave no trace of those that were connected.
+type registry struct {
+	broker  *core.Broker
+	table   *core.Table
+	aliveAt time.Time // belongs to tidy
+
+	mu           sync.Mutex     // held while the table is changed, so that it sees a client's connects and ends in order
+	open         map[string]int // connections by key
+	onlineBytes  int
+	offlineBytes int
+}
+
+func openRegistry(b *core.Broker) *registry {
+	r := &registry{broker: b, table: b.Table(registryTable), open: map[string]int{}}
+	alive, _ := r.table.Get(aliveKey) // without it, each client was last seen when it came
+	crashed := core.Instant(binenc.NewReader(alive).Int())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, value := range r.table.All() {
+		s, ok := decode(key, value)
+		if !ok {
+			continue
+		}
+		*r.bytesLocked(s) += len(key) + len(value)
+		if s.online() {
+			s.At, s.Reason, s.regular = max(s.At, crashed), reasonCrash, true
+			r.storeLocked(s)
+		}
+	}
+	return r
+}
+
+func sightingOf(info core.ClientInfo) Sighting {
+	return Sighting{Key: info.Protocol + ":" + info.StableName, User: info.Identity.Name, Remote: info.Remote, At: core.Now()}
+}
+
+// Connected notes that a client is online.
+func (r *registry) Connected(info core.ClientInfo) {
+	if info.StableName == "" {
+		return
+	}
+	s := sightingOf(info)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.open[s.Key]++
+	_, s.regular = r.table.Get(s.Key)
+	if r.onlineBytes < r.budget() {
+		r.storeLocked(s)
+	} else {
+		r.forgetLocked(s.Key)
+	}
+}
+
+// Disconnected notes when and why a client's last connection has ended.
+func (r *registry) Disconnected(info core.ClientInfo, reason string) {
+	if info.StableName == "" {
+		return
+	}
+	s := sightingOf(info)
+	s.Reason = fmt.Sprintf("%.200s", cmp.Or(reason, "unknown"))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.open[s.Key]--
+	if r.open[s.Key] > 0 {
+		return
+	}
+	delete(r.open, s.Key)
+	value, _ := r.table.Get(s.Key)
+	came, recorded := decode(s.Key, value)
+	s.regular = !recorded || came.regular || came.At.Add(briefStay) <= s.At
+	r.storeLocked(s)
+}
+
+// budget leaves a small store, and a small memory, to the messages.
+func (r *registry) budget() int {
+	most, limits := int64(mostRegistryBytes), r.broker.Limits()
+	if limits.Store > 0 {
+		most = min(most, limits.Store/64)
+	}
+	if limits.Memory > 0 {
+		most = min(most, limits.Memory/16)
+	}
+	return int(most)
+}
+
+func (r *registry) bytesLocked(s Sighting) *int {
+	if s.online() {
+		return &r.onlineBytes
+	}
+	return &r.offlineBytes
+}
+
+func (r *registry) storeLocked(s Sighting) {
+	value := s.encode()
+	r.uncountLocked(s.Key)
+	*r.bytesLocked(s) += len(s.Key) + len(value)
+	r.table.Put(s.Key, value)
+}
+
+func (r *registry) forgetLocked(key string) {
+	r.uncountLocked(key)
+	r.table.Delete(key)
+}
+
+func (r *registry) uncountLocked(key string) {
+	value, _ := r.table.Get(key)
+	if old, ok := decode(key, value); ok {
+		*r.bytesLocked(old) -= len(key) + len(value)
+	}
+}
+
+// encodeAll returns each key and its value, for Offline.
+func (r *registry) encodeAll() []byte {
+	var w binenc.Writer
+	for key, value := range r.table.All() {
+		w.Text(key)
+		w.Bytes(value)
+	}
+	return w.B
+}
+
+// tidy notes that the partition still runs, and keeps the records within their budget.
+func (r *registry) tidy(now time.Time) {
+	r.mu.Lock()
+	anybody, over := len(r.open) > 0, r.offlineBytes > r.budget()
+	r.mu.Unlock()
+	if !anybody {
+		r.aliveAt = now // a connect has a time of its own
+	} else if now.Sub(r.aliveAt) >= aliveInterval {
+		r.aliveAt = now
+		var w binenc.Writer
+		w.Int(now.UnixMilli())
+		r.table.Put(aliveKey, w.B)
+	}
+	if over {
+		r.trim()
+	}
+}
+
+// trim forgets first the names that came only once and briefly, so that a
+// script with a new name for each run does not push the devices out. Then the oldest go.
+func (r *registry) trim() {
+	var brief, regular []Sighting
+	for key, value := range r.table.All() {
+		switch s, ok := decode(key, value); {
+		case !ok || s.online():
+		case s.regular:
+			regular = append(regular, s)
+		default:
+			brief = append(brief, s)
+		}
+	}
+	byAge := func(a, b Sighting) int { return cmp.Compare(a.At, b.At) }
+	slices.SortFunc(brief, byAge)
+	slices.SortFunc(regular, byAge)
+	for _, s := range slices.Concat(brief, regular) {
+		if !r.forgetIfCrowded(s.Key) {
+			return
+		}
+	}
+}
+
+// forgetIfCrowded stops an eighth short of the budget, so that the next trim is not soon.
+func (r *registry) forgetIfCrowded(key string) (crowded bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	crowded = r.offlineBytes > r.budget()/8*7
+	if crowded && r.open[key] == 0 {
+		r.forgetLocked(key)
+	}
+	return crowded
+}

@@ -1,0 +1,73 @@
+package fleet
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"bridge/core"
+	"bridge/internal/binenc"
+)
+
+// A Sighting is the last that was seen of a client.
+type Sighting struct {
+	Key    string // its protocol, a colon and its stable name
+	User   string
+	Remote string
+	At     core.Instant // when it left, or else when it came
+	Reason string       // why it left; empty while it is connected
+
+	regular bool // it has come more than once, or stayed for long
+}
+
+// Client returns the two parts of the key.
+func (s Sighting) Client() (protocol, name string) {
+	protocol, name, _ = strings.Cut(s.Key, ":")
+	return protocol, name
+}
+
+func (s Sighting) online() bool { return s.Reason == "" }
+
+// encode returns the value that is stored under the key. It is part of the store's format, and may gain fields at its end.
+func (s Sighting) encode() []byte {
+	var w binenc.Writer
+	w.Text(s.User)
+	w.Text(s.Remote)
+	w.Int(int64(s.At))
+	w.Text(s.Reason)
+	w.Flags(s.regular)
+	return w.B
+}
+
+// decode reports false for a record that is missing, or that is not a client's.
+func decode(key string, value []byte) (Sighting, bool) {
+	r := binenc.NewReader(value)
+	s := Sighting{Key: key, User: r.Text(), Remote: r.Text(), At: core.Instant(r.Int()), Reason: r.Text()}
+	r.Flags(&s.regular)
+	return s, key != aliveKey && r.Err() == nil
+}
+
+// Offline returns the remembered clients that have no connection in any partition, in order of key.
+// It fails while a partition cannot be reached, since its clients would be missing from the list.
+func Offline(b *core.Broker) ([]Sighting, error) {
+	answers, err := ask(b, question{})
+	if err != nil {
+		return nil, err
+	}
+	// A client that any partition may serve has a record in several.
+	latest := map[string]Sighting{}
+	for _, answer := range answers {
+		for r := binenc.NewReader(answer); r.More() && r.Err() == nil; {
+			s, ok := decode(r.Text(), r.Bytes())
+			if other, seen := latest[s.Key]; ok && (!seen || s.online() || !other.online() && s.At > other.At) {
+				latest[s.Key] = s
+			}
+		}
+	}
+	maps.DeleteFunc(latest, func(_ string, s Sighting) bool { return s.online() })
+	offline := make([]Sighting, 0, len(latest))
+	for _, key := range slices.Sorted(maps.Keys(latest)) {
+		offline = append(offline, latest[key])
+	}
+	return offline, nil
+}
