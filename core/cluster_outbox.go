@@ -122,7 +122,7 @@ func (cl *cluster) commitRecordsLocked(p *plan, tx *Tx, to partset.Set, mode adm
 type outboxSender struct{ conn *peerConn }
 
 func (c outboxSender) Encode(out *Buffer, d *Delivery) error {
-	c.conn.client.withhold(offeredBytes(&d.entry))
+	c.conn.client.keepInWindow(offeredBytes(&d.entry))
 	c.conn.mu.Lock()
 	c.conn.sentRecords[d.ID()] = d
 	c.conn.mu.Unlock()
@@ -228,7 +228,7 @@ func (conn *peerConn) onReceipt(id uint64, r *binenc.Reader) {
 	}
 	conn.cluster.outboxLock.mu.Unlock()
 	if d != nil {
-		conn.client.repay(offeredBytes(&d.entry), &conn.later)
+		conn.client.releaseWindow(offeredBytes(&d.entry), &conn.later)
 		conn.client.Ack(d)
 	}
 }

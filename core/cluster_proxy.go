@@ -61,7 +61,7 @@ func (conn *peerConn) proxy(number uint64) *proxy {
 }
 
 func (p *proxy) Encode(out *Buffer, d *Delivery) error {
-	p.client.withhold(offeredBytes(&d.entry))
+	p.client.keepInWindow(offeredBytes(&d.entry))
 	w := binenc.Writer{B: out.B}
 	rpc.AppendFrame(&w, frameDelivery, p.number, func(w *binenc.Writer) {
 		w.Int(int64(d.entry.Deadline))
@@ -92,7 +92,7 @@ func (conn *peerConn) onReport(number uint64, r *binenc.Reader) {
 	}
 	var recalled, stopped, over bool
 	r.Flags(&recalled, &stopped, &over)
-	p.client.repay(r.Int(), later)
+	p.client.releaseWindow(r.Int(), later)
 
 	k, q := p.consumer, p.consumer.currentQueue()
 	q.mu.Lock()

@@ -155,9 +155,9 @@ func (conn *peerConn) onEvicted(number uint64, r *binenc.Reader) {
 
 func (conn *peerConn) endRemoteQueues() {
 	conn.mu.Lock()
-	mirrors := slices.Collect(maps.Values(conn.remoteQueues))
+	queues := slices.Collect(maps.Values(conn.remoteQueues))
 	conn.mu.Unlock()
-	for _, m := range mirrors {
+	for _, m := range queues {
 		m.check(fmt.Errorf("consuming queue %.200q: %w", m.queue.name, conn.lost()))
 	}
 }

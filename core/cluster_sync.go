@@ -27,8 +27,8 @@ const everything = journal.Seq(math.MaxUint64)
 // syncInterval is how long a connection lets pending syncs gather before it asks for their sync by itself.
 const syncInterval = 4 * journal.LazyCommit
 
-func (conn *peerConn) newPendingSync(owed journal.Seq) pendingSync {
-	d := pendingSync{conn: conn, seq: owed, round: conn.round.Load()}
+func (conn *peerConn) newPendingSync(seq journal.Seq) pendingSync {
+	d := pendingSync{conn: conn, seq: seq, round: conn.round.Load()}
 	select {
 	case conn.syncWanted <- struct{}{}:
 	default:
@@ -58,8 +58,8 @@ func (conn *peerConn) syncPeriodically() {
 	}
 }
 
-func (conn *peerConn) sync(owed journal.Seq) rpc.Call {
-	return conn.Call(frameSync, func(w *binenc.Writer) { w.Uint(uint64(owed)) })
+func (conn *peerConn) sync(seq journal.Seq) rpc.Call {
+	return conn.Call(frameSync, func(w *binenc.Writer) { w.Uint(uint64(seq)) })
 }
 
 func (c *Client) notePendingSync(d pendingSync) {

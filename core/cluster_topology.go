@@ -38,7 +38,7 @@ func (cl *cluster) extend(dest *destination) {
 			partitions |= partset.Only(primary)
 		}
 	}
-	if len(dest.receivers) > 0 || partitions == 0 || dest.diesUnheard() {
+	if len(dest.receivers) > 0 || partitions == 0 || dest.deadLettersAll() {
 		partitions |= partset.Only(cl.partition)
 	}
 	elsewhere := partitions&cl.others() != 0

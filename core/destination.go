@@ -103,7 +103,7 @@ func (b *Broker) resolve(a Address) (*destination, error) {
 	}
 	b.topology.extend(dest)
 	queued := slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.queue != nil })
-	dest.direct = !a.Queue && !queued && len(dest.routes) == 0 && !dest.keepsHistory() && !dest.diesUnheard() && !dest.cluster.elsewhere
+	dest.direct = !a.Queue && !queued && len(dest.routes) == 0 && !dest.keepsHistory() && !dest.deadLettersAll() && !dest.cluster.elsewhere
 	return dest, nil
 }
 
@@ -111,8 +111,8 @@ func (dest *destination) keepsHistory() bool {
 	return dest.rule != nil && policy.Or(dest.rule.History, 0) > 0
 }
 
-// diesUnheard reports whether its messages become dead letters, for want of a consumer.
-func (dest *destination) diesUnheard() bool {
+// deadLettersAll reports whether its messages become dead letters, for want of a consumer.
+func (dest *destination) deadLettersAll() bool {
 	return dest.rule != nil && policy.Or(dest.rule.DeadIfNoConsumers, false) && !dest.consumed
 }
 

@@ -281,7 +281,7 @@ func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 	if dest.rule == nil || m.ClearsRetained() {
 		return nil
 	}
-	pm.noConsumers = dest.diesUnheard()
+	pm.noConsumers = dest.deadLettersAll()
 	if !dest.keepsHistory() || !p.broker.keepsTopics {
 		return nil
 	}

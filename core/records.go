@@ -19,7 +19,7 @@ import (
 //	table/users/NAME   a user that was added at run time, as Operator.StoreUser got it
 //	table/silence/NAME a topic that expect_every watches: topicActive or topicSilent
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
-//	receipt/PARTITION  the id of the last parcel that was applied of another partition's, in decimal
+//	receipt/PARTITION  the id of the last outbox record that was applied of another partition's, in decimal
 const (
 	queueRecords        = "queue"
 	subscriptionRecords = "sub"

@@ -20,7 +20,7 @@ type recovery struct {
 	orphans  []State                    // records of queues that were deleted
 	unwanted map[uint64]*entrylist.List // holds to release, by queue id
 	highest  uint64
-	errands  deferredWork
+	later    deferredWork
 
 	topic string // of the last message, and its rule
 	rule  *policy.TopicRule
@@ -210,7 +210,7 @@ func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entrylist.Entry) {
 	if q.redelivery.consumed || en.ID <= q.redelivery.upTo {
 		en.Flags |= entrylist.Delivered
 	}
-	q.admitLocked(c, &en, &r.errands)
+	q.admitLocked(c, &en, &r.later)
 	q.recovered++
 	switch {
 	case h.Pin != 0:
@@ -219,6 +219,6 @@ func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entrylist.Entry) {
 		q.placeHeldLocked(c, en)
 		q.held.retryAt = Now() // it may have lacked only the time to write its letter
 	default:
-		q.placeLocked(c, en, h.Due, &r.errands)
+		q.placeLocked(c, en, h.Due, &r.later)
 	}
 }

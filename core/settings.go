@@ -77,3 +77,6 @@ func DefaultLimits() Limits { return policy.DefaultLimits() }
 // MatchQueue reports whether glob, in which * stands for any text and ? for one character, matches a queue's
 // name. A backlog matches only a glob that spells its prefix, and the default dead store only its exact name.
 func MatchQueue(glob, name string) bool { return policy.MatchQueue(glob, name) }
+
+// DefaultRetry is the wait after a nack where no rule sets one.
+var DefaultRetry = policy.DefaultRetry

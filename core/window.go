@@ -51,14 +51,14 @@ func (c *Client) takesBytesLocked() bool {
 // offeredBytes is what an entry from a queue counts for in a send queue.
 func offeredBytes(en *entrylist.Entry) int64 { return int64(en.Size) + itemBytes }
 
-// withhold keeps bytes counted after they are written to a connection, which takes any amount, until repay.
-func (c *Client) withhold(bytes int64) {
+// keepInWindow keeps bytes counted after they are written to a connection, which takes any amount, until releaseWindow.
+func (c *Client) keepInWindow(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.sendQueue.offeredBytes += bytes
 }
 
-func (c *Client) repay(bytes int64, later *deferredWork) {
+func (c *Client) releaseWindow(bytes int64, later *deferredWork) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.sendQueue.offeredBytes -= bytes

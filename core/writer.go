@@ -29,7 +29,7 @@ const (
 // An Encoder turns deliveries into one protocol's frames.
 type Encoder interface {
 	// Encode appends d's frame to out. It runs on the client's writer, after the
-	// last gate, holding no lock. It may append nothing, and it may block.
+	// pre-write check, holding no lock. It may append nothing, and it may block.
 	// An error means that this consumer can never take the message. It wraps
 	// ErrTooLarge if that is only because the client has asked for smaller ones.
 	Encode(out *Buffer, d *Delivery) error

@@ -24,7 +24,7 @@ const (
 	maxDetailBytes = 512
 )
 
-// Letter returns a casualty's dead letter, or nil if that would return to a
+// Letter returns a dead message's letter, or nil if that would return to a
 // place that it has left with no delivery since, and so could circle for ever.
 func Letter(c core.DeadMessage) *core.Message {
 	var trail []core.Address

@@ -30,18 +30,10 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 	if err := b.Authorize(o.User, core.ActionPurge, core.QueueAddress(name)); err != nil {
 		return Report{}, err
 	}
-	_, err := b.Selector(o.Selector)
-	if err != nil {
+	if _, err := b.Selector(o.Selector); err != nil {
 		return Report{}, err
 	}
-	var r Report
-	if o.Selector != "" {
-		r.Purged, r.Unacked, err = b.Operator().Remove(ctx, name, o.Selector)
-	} else if r.Purged, r.Unacked, err = b.Operator().Fence(ctx, name, o.User.Name); err == nil && !o.KeepDead {
-		r.DeadPurged, err = b.Operator().RemoveLetters(ctx, core.QueueAddress(name))
-	} else if errors.Is(err, core.ErrUnavailable) && !o.KeepDead {
-		err = fmt.Errorf("%w; none of its dead letters was removed", err)
-	}
+	r, err := remove(ctx, b.Operator(), name, o)
 	if errors.Is(err, core.ErrNotFound) {
 		return r, err
 	}
@@ -51,6 +43,23 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 		return r, fmt.Errorf("purging queue %.200q: %w", name, err)
 	}
 	return r, nil
+}
+
+// remove sets the fence before it looks for letters, so that no message can die in between and leave one behind.
+func remove(ctx context.Context, operator core.Operator, name string, o Options) (r Report, err error) {
+	if o.Selector != "" {
+		r.Purged, r.Unacked, err = operator.Remove(ctx, name, o.Selector)
+		return r, err
+	}
+	r.Purged, r.Unacked, err = operator.Fence(ctx, name, o.User.Name)
+	switch {
+	case o.KeepDead:
+	case err == nil:
+		r.DeadPurged, err = operator.RemoveLetters(ctx, core.QueueAddress(name))
+	case errors.Is(err, core.ErrUnavailable):
+		err = fmt.Errorf("%w; none of its dead letters was removed", err)
+	}
+	return r, err
 }
 
 // Topic clears the retained messages and the history, in rooms too, of the

@@ -1,4 +1,4 @@
-// Package coretest opens cores for the adapters' tests: one alone, or two partitions with a trunk that can stall.
+// Package coretest opens cores for the tests of the packages that build on one: one alone, or two partitions with a connection that can stall.
 package coretest
 
 import (
@@ -44,10 +44,10 @@ func open(t testing.TB, dir string, partition, of int) (_ *core.Broker, closeCor
 	return b, closeCore
 }
 
-// A Pair is partition 0 of two, and its trunk to the other.
+// A Pair is partition 0 of two, and its connection to the other.
 type Pair struct {
 	*core.Broker
-	trunk trunk
+	conn stallingConn
 }
 
 // OpenPair returns once the two have joined. They close with the test.
@@ -56,9 +56,9 @@ func OpenPair(t testing.TB) *Pair {
 	hub, _ := open(t, t.TempDir(), 0, 2)
 	other, _ := open(t, t.TempDir(), 1, 2)
 	near, far := net.Pipe()
-	p := &Pair{Broker: hub, trunk: trunk{Conn: near}}
-	go hub.Member().ServePeer(1, &p.trunk) //nolint:errcheck // it ends with the cores
-	go other.Member().ServePeer(0, far)    //nolint:errcheck // likewise
+	p := &Pair{Broker: hub, conn: stallingConn{Conn: near}}
+	go hub.Member().ServePeer(1, &p.conn) //nolint:errcheck // it ends with the cores
+	go other.Member().ServePeer(0, far)   //nolint:errcheck // likewise
 	<-hub.Member().Joined()
 	return p
 }
@@ -74,21 +74,21 @@ func (p *Pair) FarQueue() (name string) {
 // Hold keeps back all that is sent to the other partition, until release.
 func (p *Pair) Hold() (release func()) {
 	held := make(chan struct{})
-	p.trunk.held.Store(&held)
+	p.conn.held.Store(&held)
 	return func() { close(held) }
 }
 
-// Cut ends the trunk for good.
-func (p *Pair) Cut() { _ = p.trunk.Close() }
+// Cut ends the connection for good.
+func (p *Pair) Cut() { _ = p.conn.Close() }
 
-type trunk struct {
+type stallingConn struct {
 	net.Conn
 	held atomic.Pointer[chan struct{}]
 }
 
-func (t *trunk) Write(p []byte) (int, error) {
-	if held := t.held.Load(); held != nil {
+func (c *stallingConn) Write(p []byte) (int, error) {
+	if held := c.held.Load(); held != nil {
 		<-*held
 	}
-	return t.Conn.Write(p)
+	return c.Conn.Write(p)
 }

@@ -159,7 +159,7 @@ func (f *flow) consume(r *run) error {
 		switch err := c.Ack(d); {
 		case err != nil && f.out == peer.HTTP:
 			return peer.ErrClosed // with no connection to lose, this is how it learns of a crash
-		case err == nil && n%8 == 0 && f.remote == nil:
+		case err == nil && n%max(8, f.receiver.Window/4) == 0 && f.remote == nil: // each ping waits for a sync
 			if pinged := time.Now(); c.Ping() == nil {
 				f.acknowledge(v, n, pinged)
 			}

@@ -75,7 +75,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "nobody waits for another partition's sync",
-		file: "core/cluster_commit.go", old: "owed != 0", new: "false && owed != 0",
+		file: "core/cluster_commit.go", old: "seq != 0", new: "false && seq != 0",
 		caughtBy: []check{{"core", "TestConfirmationWaitsForTheSyncOfEveryPartition", `the socket got "\+"`}},
 	},
 	{
@@ -85,7 +85,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a purge does not reach other partitions' buffers",
-		file: "core/fence.go", old: "err = q.recallElsewhere()", new: "",
+		file: "core/fence.go", old: "err = b.topology.recall(q)", new: "",
 		caughtBy: []check{{"core", "TestPurgeReachesWhatWaitsInOtherPartitions", "the report is"}},
 	},
 	{

@@ -102,6 +102,19 @@ func TestTokenLogsInOnEveryProtocolUntilItEnds(t *testing.T) {
 	b.AwaitLog("its token has expired")
 }
 
+func TestTokenForSomeServiceIsRefusedUnlessTheBrokerKnowsItsOwnAudience(t *testing.T) {
+	t.Parallel()
+	id, b := newIssuer("k1"), harness.New(t, fleet+"auth: {jwt: {jwks: keys.json}}")
+	b.Write("keys.json", id.jwks())
+	b.Start()
+	for audience, want := range map[any]int{nil: http.StatusOK, "mail": http.StatusUnauthorized} {
+		token := id.token(jwt.MapClaims{"aud": audience})
+		if status, _ := request(t, "GET", b.URL("admin")+"/api/v1/me", "Authorization", "Bearer "+token); status != want {
+			t.Errorf("with the audience %v: got %d, want %d", audience, status, want)
+		}
+	}
+}
+
 func TestKeysThatCannotBeFetchedAreAnOutageAndNewOnesArePickedUp(t *testing.T) {
 	t.Parallel()
 	var keys atomic.Pointer[string]

@@ -28,10 +28,10 @@ func largePayloadIsShortened(t *testing.T, s *site) {
 func overlongNameIsUndeliverable(t *testing.T, s *site) {
 	c := s.newcomer(t)
 	c.subscribe("overlong/#", c.bare)
-	s.publish(t, "overlong/"+strings.Repeat("&", 60_000), "lost")
+	s.publish(t, "overlong/"+strings.Repeat("&", 60_000), "too long")
 	s.publish(t, "overlong/a", "next")
 	c.expectEvents("next")
-	s.awaitQueue(t, "xmpp:"+c.bare, "counts the loss", func(q peer.QueueStats) bool { return q.Acked == 1 && q.Dropped == 1 })
+	s.awaitQueue(t, "xmpp:"+c.bare, "has dead-stored it", func(q peer.QueueStats) bool { return q.Acked == 1 && q.Dead == 1 })
 }
 
 func stanzaOverALimitSparesTheStream(t *testing.T, s *site) {

@@ -29,7 +29,8 @@ const (
 // TokenSettings say which JWTs are logins.
 type TokenSettings struct {
 	JWKS                  string // a file or a URL
-	Issuer, Audience      string // each is checked if it is set
+	Issuer                string // checked if it is set
+	Audience              string // if it is not set, a token must name none
 	UserClaim, RolesClaim string
 }
 
@@ -120,6 +121,10 @@ func (v *tokenVerifier) parse(keys *keySet, token string) (jwt.MapClaims, error)
 	}
 	claims := jwt.MapClaims{}
 	_, err := v.parser.ParseWithClaims(token, claims, keys.find.Keyfunc)
+	// Such a token was made for some service, and nothing says that it is this one (RFC 7519, 4.1.3).
+	if _, addressed := claims["aud"]; err == nil && addressed && v.Audience == "" {
+		return nil, errors.New("the token names an audience, and auth.jwt.audience is not set")
+	}
 	return claims, err
 }
 

@@ -43,6 +43,7 @@ func (s *faultyServer) serve(c net.Conn) {
 	defer c.Close()
 	for reader := bufio.NewReader(c); ; {
 		frame, err := reader.ReadString(0)
+		frame = strings.TrimLeft(frame, "\n")
 		if err != nil || strings.HasPrefix(frame, "DISCONNECT") {
 			return
 		}
@@ -52,7 +53,7 @@ func (s *faultyServer) serve(c net.Conn) {
 			_, _ = c.Write([]byte("CONNECTED\n\n\x00"))
 		case "SUBSCRIBE":
 			s.subscriber = c
-			_, _ = c.Write([]byte("RECEIPT\n\n\x00"))
+			_, _ = c.Write([]byte("RECEIPT\nreceipt-id:subscribed\n\n\x00"))
 		case "SEND":
 			_, _ = s.subscriber.Write(bytes.Repeat([]byte("MESSAGE"+frame[len(command):]), s.copies(s.passed)))
 			s.passed++

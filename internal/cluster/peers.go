@@ -12,7 +12,7 @@ import (
 
 // The services that every epoch has, besides those for clients.
 const (
-	peerService   = "trunk"
+	peerService   = "trunk" // An older node dials it by this name, and must get through to be told why it is refused.
 	backupService = "backup"
 )
 

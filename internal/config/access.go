@@ -202,7 +202,7 @@ func (d *decoder) checkJWT(j *JWT) {
 		d.refuseIf("auth.jwt.jwks", auth.CheckKeys(j.location))
 	}
 	if j.Audience == "" {
-		d.warn(d.placeOf("auth.jwt"), "auth.jwt", "has no audience, so a token that these keys signed for any other service logs in too")
+		d.warn(d.placeOf("auth.jwt"), "auth.jwt", "has no audience, so a token that names one in aud is refused")
 	}
 }
 

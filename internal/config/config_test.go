@@ -85,7 +85,7 @@ func TestExampleFileWorksWithEveryExampleSwitchedOn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "entries", []int{len(c.Queues), len(c.Topics), len(c.Routes), len(c.Rooms), len(c.Links), len(c.Users)}, []int{1, 1, 1, 2, 1, 2})
+	equal(t, "entries", []int{len(c.Queues), len(c.Topics), len(c.Routes), len(c.Rooms), len(c.Links), len(c.Users)}, []int{2, 1, 1, 2, 1, 2})
 	equal(t, "certificates read", c.TLS.Certificate != nil && c.TLS.Authorities != nil, true)
 	equal(t, "warnings", c.Warnings, nil)
 }

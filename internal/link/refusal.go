@@ -103,7 +103,9 @@ func (s *session) attribute(reason error) error {
 }
 
 func (s *session) countsDeliveries(from core.Address) bool {
-	counts := func(p core.Policy) bool { return p.MaxDeliveries > 0 || p.Retry.Delay > 0 }
+	counts := func(p core.Policy) bool {
+		return p.MaxDeliveries > 0 || p.Retry.Delay > 0 && p.Retry != core.DefaultRetry
+	}
 	return counts(s.local.backlog.Policy()) || !from.Queue && counts(s.broker.Explain(from).Policy)
 }
 
