@@ -52,11 +52,11 @@ linters:
         core:
           files: ["${config-path}/core/**", "!$test"]
           list-mode: strict
-          allow: [$gostd, bridge/core/internal, bridge/internal/binenc, bridge/internal/clock]
+          allow: [$gostd, bridge/core/internal, bridge/internal/binenc, golang.org/x/sync/semaphore, bridge/internal/clock]
         mapping:
           files: ["${config-path}/mapping/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/format, bridge/internal/xmlstream]
+          allow: [bridge/core, bridge/mapping, bridge/internal/clock, bridge/internal/format, bridge/internal/xmlstream]
           deny: [{pkg: bridge, desc: mapping holds pure functions over the core's types}]
         operations:
           files: ["${config-path}/store/**", "${config-path}/purge/**", "${config-path}/deadstore/**", "!$test"]

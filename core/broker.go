@@ -69,6 +69,9 @@ type Broker struct {
 	failure   *journal.Failure
 	tasks     tasks
 
+	historyCut     historyCut
+	historyReaders historyReaders
+
 	configureMu sync.Mutex // held to replace rules
 	rules       atomic.Pointer[policy.Rules]
 	begun       bool // they apply to the queues

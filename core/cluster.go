@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
 	"bridge/core/internal/twophase"
@@ -20,14 +22,15 @@ const failoverTimeout = 15 * time.Second
 // A cluster is a partition's dealings with the others.
 type cluster struct {
 	placement
-	procedures rpc.Server[caller]
-	broker     *Broker
-	peers      []*peer       // by partition; nil in its own place
-	changed    wakeup.Signal // fires when a connection comes up
-	conns      sync.WaitGroup
-	outboxLock outboxLock
-	letters    letterQueue
-	totals     *peerTotals
+	procedures  rpc.Server[caller]
+	broker      *Broker
+	peers       []*peer       // by partition; nil in its own place
+	changed     wakeup.Signal // fires when a connection comes up
+	conns       sync.WaitGroup
+	outboxLock  outboxLock
+	historyGate historyGate
+	letters     letterQueue
+	totals      *peerTotals
 
 	greeted, flushed, joined barrier
 
@@ -55,6 +58,7 @@ type peer struct {
 func newCluster(b *Broker) *cluster {
 	cl := &cluster{placement: b.placement, broker: b, peers: make([]*peer, b.partitions), retaining: make(map[chan struct{}]struct{})}
 	cl.handleProcedures()
+	cl.historyGate.turns = semaphore.NewWeighted(allTurns)
 	cl.totals = newPeerTotals(b.partitions)
 	for number := range cl.others().All {
 		cl.peers[number] = &peer{number: number, awaited: make(map[uint64]*receiptGroup), blockedRuns: make(map[uint64]<-chan struct{})}

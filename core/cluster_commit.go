@@ -39,13 +39,15 @@ func (c *Client) commitAcross(txs []*Tx, mode admissionMode, patient bool, later
 		return 0, err
 	}
 	x := &twoPhaseCommit{cluster: b.cluster, client: c, id: b.nextID(), mode: mode, later: later}
-	x.coordinator = twophase.NewCoordinator(b.partition, x.connect)
 	arrived := func() {}
 	if slices.ContainsFunc(txs, (*Tx).retains) {
 		arrived = b.cluster.beginRetaining()
 	}
-	x.split(txs)
-	if err := x.keepOrder(); err != nil {
+	arrived, err := x.splitInGate(txs, arrived)
+	if err == nil {
+		err = x.keepOrder()
+	}
+	if err != nil {
 		arrived()
 		return 0, err
 	}
@@ -80,8 +82,9 @@ func (c *Client) commitAcross(txs []*Tx, mode admissionMode, patient bool, later
 	return n, nil
 }
 
-// split adds to the run as many of txs as it takes.
+// split begins the run with as many of txs as it takes.
 func (x *twoPhaseCommit) split(txs []*Tx) {
+	x.coordinator, x.splits = twophase.NewCoordinator(x.cluster.partition, x.connect), nil
 	for index, tx := range txs {
 		s, err := x.plan.split(x.cluster.broker, tx, x.later)
 		if err != nil {

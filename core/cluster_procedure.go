@@ -40,6 +40,10 @@ const (
 	tuneProxy        procedure[credit, nothing]             = "tune"
 	replayPage       procedure[replayRequest, replayAnswer] = "replay"
 	hearTopics       procedure[[]string, nothing]           = "heard topics"
+	holdHistory      procedure[uint64, nothing]             = "hold history"
+	markHistory      procedure[nothing, uint64]             = "mark history"
+	releaseHistory   procedure[uint64, nothing]             = "release history"
+	makeQueue        procedure[string, nothing]             = "make queue"
 	awaitInterest    procedure[bool, nothing]               = "hear"
 	reportStats      procedure[nothing, statsReport]        = "stats"
 	listClients      procedure[nothing, []ClientStatus]     = "clients"
@@ -74,6 +78,10 @@ func (cl *cluster) handleProcedures() {
 	commitMove.handle(cl, cl.commitHere)
 	awaitInterest.handle(cl, cl.awaitInterestHere)
 	hearTopics.handle(cl, cl.hearTopicsHere)
+	holdHistory.handle(cl, cl.holdHistoryHere)
+	markHistory.handle(cl, cl.markHistoryHere)
+	releaseHistory.handle(cl, cl.releaseHistoryHere)
+	makeQueue.handle(cl, cl.makeQueueHere)
 	replayPage.handle(cl, cl.replayPageHere)
 	countConnections.handle(cl, cl.connectionsHere)
 	releaseClaim.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.release(name, from.partition) })

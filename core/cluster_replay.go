@@ -38,14 +38,14 @@ func (r *retained) endWatch(w *liveTopics) {
 
 // A replayRequest asks partition 0 for the next page of a replay.
 type replayRequest struct {
-	Cursor  retainedCursor
+	Cursor  replayCursor
 	Bytes   int // the page ends with the message that reaches so many
 	User    Identity
 	Trusted bool
 }
 
 type replayAnswer struct {
-	Cursor retainedCursor
+	Cursor replayCursor
 	Page   page
 }
 
@@ -58,7 +58,7 @@ func (b *Broker) replayPageBytes() int {
 }
 
 // ask is read for the other partitions.
-func (r *replay) ask(ctx context.Context, cursor *retainedCursor, bytes int) (selected []entrylist.Entry, err error) {
+func (r *replay) ask(ctx context.Context, cursor *replayCursor, bytes int) (selected []entrylist.Entry, err error) {
 	s := r.subscription
 	answer, err := replayPage.askWithRetry(ctx, r.queue.broker.cluster, primary, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
 	if err != nil {
@@ -86,7 +86,7 @@ func (q *Queue) remoteQueuesAreBehindLocked() bool {
 func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer, error) {
 	b := cl.broker
 	cursor := request.Cursor
-	entries := b.retained.page(&cursor, b.visibleTo(&subscription{Identity: request.User, Trusted: request.Trusted}))
+	entries := b.replayPage(&cursor, request.Bytes, b.visibleTo(&subscription{Identity: request.User, Trusted: request.Trusted}))
 	n := 0
 	for bytes := 0; n < len(entries) && bytes < request.Bytes; n++ {
 		bytes += int(entries[n].Size)

@@ -29,11 +29,12 @@ type partTarget struct {
 
 // A split is a transaction in parts, each of which one partition can commit by itself.
 type split struct {
-	broker *Broker
-	parts  []*Tx // by partition; nil where there is nothing to do
-	keep   partset.Set
-	first  *Message // of those that it sends, if any
-	whole  bool     // its parts must take effect together, across a crash too
+	broker   *Broker
+	parts    []*Tx // by partition; nil where there is nothing to do
+	keep     partset.Set
+	first    *Message // of those that it sends, if any
+	archives bool     // some of it goes to a history
+	whole    bool     // its parts must take effect together, across a crash too
 }
 
 // local returns the part for the broker's own partition, which may be empty.
@@ -132,6 +133,7 @@ func (s *split) addTargets(m *Message, dest *destination, routed []*destination)
 	var sources partset.Set
 	if dest != nil {
 		sources = dest.cluster.partitions
+		s.archives = s.archives || dest.keepsHistory()
 		if m.Retain && !m.To.Queue {
 			sources |= partset.Only(primary)
 		}

@@ -44,6 +44,7 @@ func (p *plan) run(b *Broker, tx *Tx, mode admissionMode, r *reservation, later 
 
 func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, later *deferredWork) error {
 	p.broker, p.rules = b, b.rules.Load()
+	cuts := b.historyCut.count.Load()
 	for i := range tx.sends {
 		if err := p.add(&tx.sends[i], tx.cluster.placed, later); err != nil {
 			return err
@@ -51,6 +52,14 @@ func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, la
 	}
 	if len(p.messages) > 1 {
 		p.supersede()
+	}
+	if p.archives {
+		b.historyCut.mu.RLock()
+		defer b.historyCut.mu.RUnlock()
+		if b.historyCut.count.Load() != cuts {
+			return errStalePlan
+		}
+		b.raiseIDs(clockID(later.time()))
 	}
 	p.lock(tx)
 	err := p.admit(tx, mode)

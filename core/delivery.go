@@ -29,7 +29,7 @@ type Delivery struct {
 	pin        uint16
 	needsAck   bool
 	ackPending bool      // its ack waits for its client's earlier publishes; the queue's lock guards it
-	replayed   *replayed // set if it is a retained message that the queue has no entry for
+	replayed   *replayed // set if it is a replay's message, which the queue has no entry for
 
 	prev, next *Delivery // among its consumer's
 }
@@ -99,6 +99,9 @@ func (d *Delivery) Retained() bool { return d.entry.Flags.Has(entrylist.Retained
 
 // Replayed reports whether this is a retained message that a new subscription asked for.
 func (d *Delivery) Replayed() bool { return d.entry.Flags.Has(entrylist.Replayed) }
+
+// FromHistory reports whether this is a message that a subscription asked for with Since. It knows of none from another partition's queue.
+func (d *Delivery) FromHistory() bool { return d.replayed != nil && !d.Replayed() }
 
 // A deliveryList holds a consumer's unsettled deliveries, oldest first.
 type deliveryList struct {

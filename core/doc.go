@@ -24,6 +24,7 @@ package core
 //	Client.workMu, Broker.configureMu
 //	outboxLock.mu
 //	retained.mu
+//	historyCut.mu
 //	Broker.mu
 //	Queue.mu, several in order of their ids
 //	topicIndex.mu

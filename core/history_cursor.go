@@ -21,14 +21,9 @@ func (b *Broker) HistoryAfter(filter string, after uint64) iter.Seq2[*Message, e
 func (b *Broker) readHistory(filter string, from uint64, backwards bool) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
 		c := &historyCursor{backwards: backwards, last: b.ids.Load()}
-		for _, q := range b.historiesOf(filter) {
-			if en, ok := c.next(q, from); ok {
-				c.heads = append(c.heads, historyHead{q, en})
-			}
-		}
-		heap.Init(c)
+		c.open(b.historiesOf(filter), from)
 		for c.Len() > 0 {
-			for m, err := range b.messages(c.take()) {
+			for m, err := range b.messages(c.take(loadBytes)) {
 				if !yield(m, err) {
 					return
 				}
@@ -37,20 +32,25 @@ func (b *Broker) readHistory(filter string, from uint64, backwards bool) iter.Se
 	}
 }
 
-// A historyCursor merges several topics' histories by id. It is a heap of the next entry of each.
+// A historyCursor merges several topics' histories by id. It is a heap of the next id of each.
 type historyCursor struct {
 	heads     []historyHead
 	backwards bool
 	last      uint64 // no id above this is read
+	passed    uint64 // the id that was taken last
+
+	// protects makes each history keep more than its rule says until the cursor is through with it. Close such a cursor.
+	protects bool
+	finished []*Queue // those that it still protects, though it has taken their last entries
 }
 
 type historyHead struct {
 	queue *Queue
-	entry entrylist.Entry
+	id    uint64
 }
 
 func (c *historyCursor) Len() int           { return len(c.heads) }
-func (c *historyCursor) Less(i, j int) bool { return c.precedes(c.heads[i].entry, c.heads[j].entry) }
+func (c *historyCursor) Less(i, j int) bool { return c.precedes(c.heads[i].id, c.heads[j].id) }
 func (c *historyCursor) Swap(i, j int)      { c.heads[i], c.heads[j] = c.heads[j], c.heads[i] }
 func (c *historyCursor) Push(head any)      { c.heads = append(c.heads, head.(historyHead)) }
 
@@ -59,41 +59,82 @@ func (c *historyCursor) Pop() any {
 	return nil
 }
 
-func (c *historyCursor) precedes(a, b entrylist.Entry) bool { return a.ID < b.ID != c.backwards }
+func (c *historyCursor) precedes(a, b uint64) bool { return a < b != c.backwards }
 
-// take returns as many of the next entries as are loaded at once.
-func (c *historyCursor) take() (run []entrylist.Entry) {
-	now := Now()
-	for size := uint32(0); c.Len() > 0 && len(run) < loadEntries && size < loadBytes; {
-		head := &c.heads[0]
-		if !head.entry.Deadline.Passed(now) {
-			run = append(run, head.entry)
-			size += head.entry.Size
+// open puts the cursor just past an id.
+func (c *historyCursor) open(histories []*Queue, from uint64) {
+	c.passed = from
+	for _, q := range histories {
+		q.mu.Lock()
+		if id, ok := c.nextLocked(q, from); ok {
+			c.heads = append(c.heads, historyHead{q, id})
+			if c.protects {
+				q.protectLocked()
+			}
 		}
-		if en, ok := c.next(head.queue, head.entry.ID); ok {
-			head.entry = en
+		q.mu.Unlock()
+	}
+	heap.Init(c)
+}
+
+// release ends the protection of the finished histories. Call it once what was taken has been loaded.
+func (c *historyCursor) release() {
+	for _, q := range c.finished {
+		q.withLock(q.unprotectLocked)
+	}
+	c.finished = nil
+}
+
+func (c *historyCursor) close() {
+	for c.Len() > 0 {
+		c.finishFirst()
+	}
+	c.release()
+}
+
+func (c *historyCursor) finishFirst() {
+	if c.protects {
+		c.finished = append(c.finished, c.heads[0].queue)
+	}
+	heap.Pop(c)
+}
+
+// take returns the next entries: as many as are loaded at once, and up to the one that reaches so many bytes.
+func (c *historyCursor) take(bytes int) (run []entrylist.Entry) {
+	now := Now()
+	for c.Len() > 0 && len(run) < loadEntries && bytes > 0 {
+		head := &c.heads[0]
+		head.queue.mu.Lock()
+		_, en, kept := head.queue.findLocked(head.id)
+		next, more := c.nextLocked(head.queue, head.id)
+		head.queue.mu.Unlock()
+		if kept && !en.Deadline.Passed(now) {
+			run = append(run, en)
+			bytes -= int(en.Size)
+		}
+		c.passed = head.id
+		if more {
+			head.id = next
 			heap.Fix(c, 0)
 		} else {
-			heap.Pop(c)
+			c.finishFirst()
 		}
 	}
 	return run
 }
 
-// next returns the entry of q that follows an id in the cursor's direction.
-func (c *historyCursor) next(q *Queue, id uint64) (nearest entrylist.Entry, found bool) {
+// nextLocked returns the id in q that follows another in the cursor's direction.
+func (c *historyCursor) nextLocked(q *Queue, id uint64) (nearest uint64, found bool) {
 	step := (*entrylist.List).After
 	if c.backwards {
 		step = (*entrylist.List).Before
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
 	for _, l := range q.subqueues {
 		for _, entries := range [...]*entrylist.List{&l.ready, &l.delayed} {
-			if en, ok := step(entries, id); ok && (!found || c.precedes(en, nearest)) {
-				nearest, found = en, true
+			if en, ok := step(entries, id); ok && (!found || c.precedes(en.ID, nearest)) {
+				nearest, found = en.ID, true
 			}
 		}
 	}
-	return nearest, found && (c.backwards || nearest.ID <= c.last)
+	return nearest, found && (c.backwards || nearest <= c.last)
 }

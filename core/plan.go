@@ -21,6 +21,7 @@ type plan struct {
 	holds       []Hold
 	state       []State
 	recent      *destination // the last one looked up
+	archives    bool         // a message enters a history
 	refused     bool         // a dead store had no room for a letter
 	store, temp int64        // the bytes that each must take
 }
@@ -56,7 +57,7 @@ type directTarget struct {
 	flags    entrylist.Flags
 }
 
-// errStalePlan means that a queue was deleted between planning and locking.
+// errStalePlan means that a queue was deleted, or a replay of history has begun, between planning and locking.
 var errStalePlan = errors.New("stale plan")
 
 func (p *plan) reset() {
@@ -285,6 +286,7 @@ func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 	if !dest.keepsHistory() || !p.broker.keepsTopics {
 		return nil
 	}
+	p.archives = true
 	history := dest.queue.Load()
 	if history == nil {
 		var err error

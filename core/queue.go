@@ -46,6 +46,7 @@ type Queue struct {
 	owner          string // the user whose backlog it is
 	ownerMethod    LoginMethod
 	keep           int64             // how many lines a log has
+	readers        int               // the replays that have yet to read some of a history
 	keys           map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
 	subqueues      []*subqueue       // by falling priority
 	ready          int64
@@ -53,7 +54,7 @@ type Queue struct {
 	dues           dueHeap
 	held           heldMessages
 	redelivery     redeliveryState
-	replays        *replays    // nil unless a subscription is still owed retained messages
+	replays        *replays    // nil unless a subscription is still owed retained messages or history
 	pinned         []*Delivery // unacked, and waiting for their consumer to return
 	router         router
 	usage          queueUsage
@@ -153,7 +154,7 @@ func (q *Queue) currentPolicyLocked() policy.Queue {
 	rules := q.broker.rules.Load()
 	switch q.kind {
 	case historyKind:
-		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: rules.For(TopicAddress(q.name)).History}}
+		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.historySizeLocked(rules.For(TopicAddress(q.name)).History)}}
 	case logKind:
 		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.keep}}
 	case bufferKind, outboxKind:

@@ -3,25 +3,19 @@ package core
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/wakeup"
 )
 
-// replayKeyPrefix and a subscription's key name its replayRecord in the queue's table.
-const replayKeyPrefix = "$replay/"
-
-// A replay gives a new subscription its retained messages, a page at a time, as its
-// consumer takes them. They go out through the subscriber's queue, but are not in
-// it: they count against no capacity, and their bodies stay where they are retained.
+// A replay gives a new subscription its retained messages, or else its topics' history, a page
+// at a time, as its consumer takes them. They go out through the subscriber's queue, but are
+// not in it: they count against no capacity, and are not written again.
 //
 // What entered the queue before the subscription goes first. What enters later waits
-// until the replay has offered all, so no live message overtakes an older retained one.
+// until the replay has offered all, so no live message overtakes an older one.
 //
 // The queue's lock guards a replay.
 type replay struct {
@@ -29,24 +23,28 @@ type replay struct {
 	queue        *Queue
 	subscription *subscription
 
-	cursor   retainedCursor
+	cursor   replayCursor
 	live     *liveTopics // nil in partition 0
 	ready    []*replayed // oldest first
 	unacked  int
 	fetching bool
 	ended    bool
+	over     wakeup.Signal // fires when it ends
 }
 
-// A replayRecord is what a durable queue stores of a replay.
-type replayRecord struct {
-	Position uint64 `json:"position"`       // the queue's entries with higher ids wait for the replay
-	Settled  uint64 `json:"settled"`        // all retained messages up to this id are acked
-	Sent     uint64 `json:"sent,omitempty"` // those up to this one may have gone out before a restart
-	UpTo     uint64 `json:"up_to"`
+// A replayCursor walks the retained messages or the history under a filter, oldest first, a page at a time. It
+// holds none of them, so one that is replaced or cleared before the cursor gets there is passed over.
+type replayCursor struct {
+	Filter string
+	Since  Instant // if set, it walks the history from this time on
+	After  uint64  // the last id that it has passed
+	UpTo   uint64  // the last that it takes; the first page sets it if it is 0
+	Wide   bool    // the filter has more than narrowMatches retained messages
+	Done   bool
 }
 
-// replayed is one retained message on its way. Its entry is the retained slot's, or
-// else has the message, if that came from another partition.
+// replayed is one message on its way. Its entry is the retained slot's, or else
+// has the message, if that came from a history or from another partition.
 type replayed struct {
 	replay *replay
 	entry  entrylist.Entry
@@ -61,7 +59,7 @@ type replays struct {
 
 // beginReplay holds back what is published from now on. Follow it with start or cancel.
 // It returns nil if the subscriber has ended.
-func (b *Broker) beginReplay(s *subscription, later *deferredWork) *replay {
+func (b *Broker) beginReplay(s *subscription, since Instant, later *deferredWork) *replay {
 	b.topics.mu.Lock()
 	q := s.owner.queue
 	if q == nil && !s.owner.closed {
@@ -77,7 +75,7 @@ func (b *Broker) beginReplay(s *subscription, later *deferredWork) *replay {
 		return nil
 	}
 	q.cancelReplayLocked(s.Key, later)
-	r := &replay{queue: q, subscription: s, cursor: retainedCursor{Filter: s.Filter}, fetching: true}
+	r := &replay{queue: q, subscription: s, cursor: replayCursor{Filter: s.Filter, Since: since}, fetching: true}
 	r.Position = b.nextID()
 	if b.keepsTopics {
 		r.cursor.UpTo = r.Position
@@ -121,98 +119,6 @@ func (q *Queue) moveGateLocked(later *deferredWork) {
 	q.buffer.consumer.moveGate(gate, later)
 }
 
-// start reads the first page at once if it is r's turn. Outside partition 0 it must ask
-// in any case, since the answer says which retained messages are older than the subscription.
-func (r *replay) start(ctx context.Context) error {
-	q, b := r.queue, r.queue.broker
-	q.mu.Lock()
-	cursor, first := r.cursor, !r.ended && q.replays.owing[0] == r
-	q.mu.Unlock()
-	var page []entrylist.Entry
-	var err error
-	switch {
-	case first:
-		page, err = r.read(ctx, &cursor)
-	case !b.keepsTopics:
-		_, err = r.ask(ctx, &cursor, 0)
-	}
-	if r.live != nil {
-		b.retained.endWatch(r.live)
-	}
-	r.accept(cursor, page)
-	return err
-}
-
-// fetch reads the next page in the background. It outlasts a failover of partition 0.
-func (r *replay) fetch(ctx context.Context, cursor retainedCursor) {
-	page, err := r.read(ctx, &cursor)
-	if err != nil {
-		select {
-		case <-time.After(recheck):
-		case <-ctx.Done():
-		}
-	}
-	r.accept(cursor, page)
-}
-
-// read returns the next page, less what the subscription does not select.
-func (r *replay) read(ctx context.Context, cursor *retainedCursor) ([]entrylist.Entry, error) {
-	b, s := r.queue.broker, r.subscription
-	if !b.keepsTopics {
-		return r.ask(ctx, cursor, b.replayPageBytes())
-	}
-	page := b.retained.page(cursor, b.visibleTo(s))
-	if s.selector == nil && s.SkipOrigin == "" {
-		return page, nil
-	}
-	var selected []entrylist.Entry
-	for en, err := range b.loaded(page) {
-		if err != nil {
-			b.log.Error("cannot read a retained message", "error", err)
-		} else if s.selects(en.Message) {
-			en.Message = nil // the writer loads it again, so that it takes no memory while it waits
-			selected = append(selected, en)
-		}
-	}
-	return selected, nil
-}
-
-func (b *Broker) visibleTo(s *subscription) func(topic string) bool {
-	rules := b.rules.Load()
-	return func(topic string) bool {
-		return s.Trusted || rules.Allows(s.Identity, ActionSubscribe, TopicAddress(topic))
-	}
-}
-
-// accept takes a page that was read up to cursor.
-func (r *replay) accept(cursor retainedCursor, page []entrylist.Entry) {
-	q := r.queue
-	q.withLock(func(later *deferredWork) {
-		r.fetching = false
-		if r.ended {
-			return
-		}
-		all := make([]replayed, len(page))
-		for i, en := range page {
-			if en.Message != nil && r.live.has(en.Message.To.Name) {
-				continue
-			}
-			en.Flags = en.Flags&entrylist.Stored | entrylist.Flags(min(r.subscription.Guarantee, en.Flags.Guarantee())) | entrylist.Replayed
-			if en.ID <= r.Sent {
-				en.Flags |= entrylist.Delivered
-			}
-			if en.Message != nil {
-				q.broker.memory.Hold(en.Message)
-			}
-			all[i] = replayed{r, en}
-			r.ready = append(r.ready, &all[i])
-		}
-		r.cursor = cursor
-		r.saveLocked()
-		q.dispatchLocked(later)
-	})
-}
-
 // owingLocked returns the replay that later messages wait for, if any.
 func (q *Queue) owingLocked() *replay {
 	if q.replays == nil || len(q.replays.owing) == 0 {
@@ -221,7 +127,7 @@ func (q *Queue) owingLocked() *replay {
 	return q.replays.owing[0]
 }
 
-// offerLocked gives k the next retained message, and reports whether it took one.
+// offerLocked gives k the next message, and reports whether it took one.
 func (r *replay) offerLocked(k *Consumer, later *deferredWork) bool {
 	for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, later) {
 		r.ready[0].releaseLocked()
@@ -271,8 +177,9 @@ func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
 	case len(r.ready) > 0 || r.fetching:
 		return false
 	case !r.cursor.Done:
-		// Pages from another partition take memory, so while that is short each waits for the acks of the last.
-		if len(q.router.consumers) > 0 && (r.unacked == 0 || q.broker.keepsTopics || q.broker.replayPageBytes() == pageBytes) {
+		// A page that has its messages takes memory, so while that is short each waits for the acks of the last.
+		onDisk := q.broker.keepsTopics && r.cursor.Since == 0
+		if len(q.router.consumers) > 0 && (r.unacked == 0 || onDisk || q.broker.replayPageBytes() == pageBytes) {
 			r.fetching = true
 			cursor := r.cursor
 			q.broker.spawn(func(ctx context.Context) { r.fetch(ctx, cursor) })
@@ -291,7 +198,7 @@ func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
 	return true
 }
 
-// settleReplayedLocked ends the delivery of a retained message. If the outcome needs an entry, for its
+// settleReplayedLocked ends the delivery of a replayed message. If the outcome needs an entry, for its
 // retry or its letter, it gives d one, and reports that the caller must go on with that.
 func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, later *deferredWork) (goOn bool) {
 	m := d.replayed
@@ -303,7 +210,7 @@ func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, later *deferredWor
 		m.returnLocked(later)
 		return false
 	case undeliverable:
-		*o = oversized // the message is still retained, so its letter need not be kept at any cost
+		*o = oversized // the message is still retained or in its history, so its letter need not be kept at any cost
 		fallthrough
 	case requeued, rejected, oversized:
 		en := m.entry
@@ -354,6 +261,9 @@ func (m *replayed) releaseLocked() {
 // progressLocked notes that one more message is settled.
 func (r *replay) progressLocked(later *deferredWork) {
 	q := r.queue
+	if q.buffer != nil {
+		q.buffer.moved.Store(true) // its consumer has not stopped, though nothing leaves the buffer
+	}
 	switch {
 	case r.ended:
 	case r.unacked == 0 && len(r.ready) == 0 && r.cursor.Done:
@@ -368,6 +278,8 @@ func (r *replay) progressLocked(later *deferredWork) {
 func (r *replay) endLocked(later *deferredWork) {
 	q, all := r.queue, r.queue.replays
 	r.ended = true
+	r.over.Fire()
+	r.closeReader(r.cursor)
 	for _, m := range r.ready {
 		m.releaseLocked()
 	}
@@ -412,55 +324,4 @@ func (q *Queue) cancelReplaysLocked(later *deferredWork) {
 			r.endLocked(later)
 		}
 	}
-}
-
-func (q *Queue) saveReplaysLocked() {
-	if q.replays != nil {
-		for r := range q.replays.unsaved {
-			r.saveLocked()
-		}
-	}
-}
-
-// saveLocked stores how far a durable queue's replay has come.
-func (r *replay) saveLocked() {
-	q := r.queue
-	if !q.durable {
-		return
-	}
-	delete(q.replays.unsaved, r)
-	record := replayRecord{Position: r.Position, Settled: r.cursor.After, Sent: max(r.Sent, r.cursor.After), UpTo: r.cursor.UpTo}
-	if len(r.ready) > 0 {
-		record.Settled = r.ready[0].entry.ID - 1
-	}
-	if r.unacked > 0 {
-		for d := range q.deliveriesLocked {
-			if m := d.replayed; m != nil && m.replay == r {
-				record.Settled = min(record.Settled, m.entry.ID-1)
-			}
-		}
-	}
-	q.table.change(replayKeyPrefix+r.subscription.Key, stateRecord("", record).Value)
-}
-
-// restoreReplays takes up the replays that a recovered queue had stored, and returns the highest id that they name.
-func (q *Queue) restoreReplays() (highest uint64, err error) {
-	for key, value := range q.table.All() {
-		name, ok := strings.CutPrefix(key, replayKeyPrefix)
-		if !ok {
-			continue
-		}
-		r := &replay{queue: q, subscription: q.subscriber.subs[name]}
-		if err := json.Unmarshal(value, &r.replayRecord); err != nil {
-			return 0, fmt.Errorf("reading the stored record %.200q: %w", q.table.recordKey(key), err)
-		}
-		if r.subscription == nil || r.Position <= q.fence { // a crash came between two writes
-			q.table.Delete(key)
-			continue
-		}
-		r.cursor = retainedCursor{Filter: r.subscription.Filter, After: r.Settled, UpTo: r.UpTo}
-		r.enlistLocked(nil)
-		highest = max(highest, r.Position)
-	}
-	return highest, nil
 }

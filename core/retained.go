@@ -120,23 +120,13 @@ func (r *retained) expire(context.Context) {
 	})
 }
 
-// A retainedCursor walks the retained messages under a filter, oldest first, a page at a time. It
-// holds none of them, so one that is replaced or cleared before the cursor gets there is passed over.
-type retainedCursor struct {
-	Filter string
-	After  uint64 // the last id that it has passed
-	UpTo   uint64 // the last that it takes; the first page sets it if it is 0
-	Wide   bool   // the filter has more than narrowMatches
-	Done   bool
-}
-
 // anyLocked reports whether filter matches a retained message.
 func (r *retained) anyLocked(filter string) bool {
 	return !r.topics.TopicsWhile(filter, func(*retainedMessage) bool { return false })
 }
 
 // nextLocked returns the cursor's next page, which may be empty, of the topics that allowed accepts.
-func (r *retained) nextLocked(c *retainedCursor, allowed func(topic string) bool) (page []entrylist.Entry) {
+func (r *retained) nextLocked(c *replayCursor, allowed func(topic string) bool) (page []entrylist.Entry) {
 	c.UpTo = cmp.Or(c.UpTo, r.broker.ids.Load())
 	candidates := r.byID
 	if !c.Wide {
@@ -168,7 +158,7 @@ func (r *retained) nextLocked(c *retainedCursor, allowed func(topic string) bool
 	return page
 }
 
-func (r *retained) page(c *retainedCursor, allowed func(topic string) bool) []entrylist.Entry {
+func (r *retained) page(c *replayCursor, allowed func(topic string) bool) []entrylist.Entry {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.nextLocked(c, allowed)
@@ -179,7 +169,7 @@ func (r *retained) page(c *retainedCursor, allowed func(topic string) bool) []en
 // that it has not reached. Like histories and logs, they are all in partition 0.
 func (b *Broker) Retained(filter string) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
-		for c := (retainedCursor{Filter: filter, UpTo: math.MaxUint64}); !c.Done; {
+		for c := (replayCursor{Filter: filter, UpTo: math.MaxUint64}); !c.Done; {
 			for m, err := range b.messages(b.retained.page(&c, func(string) bool { return true })) {
 				if !yield(m, err) {
 					return

@@ -37,6 +37,11 @@ type topology interface {
 	// announce returns once every partition routes by s. If replays is set, the
 	// retained messages that were routed earlier have been stored by then too.
 	announce(ctx context.Context, s *subscription, replays bool) error
+	// cutHistory runs subscribe while no message is on its way to a history and to this partition. It
+	// returns the id in partition 0 at which the histories ended then, or 0 if that is this partition.
+	cutHistory(ctx context.Context, subscribe func() error) (upTo uint64, err error)
+	// makeQueue sees to it that there is a named queue.
+	makeQueue(ctx context.Context, name string) error
 	unbind(ctx context.Context, queue string) error
 	release(backlog string) error
 	// recall returns once the queue's consumers elsewhere have given back all that is not on the wire.
@@ -76,6 +81,15 @@ func (n singleNode) unbind(ctx context.Context, queue string) error {
 func (n singleNode) release(backlog string) error { return n.broker.release(backlog, 0) }
 func (singleNode) recall(*Queue) error            { return nil }
 func (singleNode) paused([]deadEntry) bool        { return false }
+
+func (singleNode) cutHistory(_ context.Context, subscribe func() error) (uint64, error) {
+	return 0, subscribe()
+}
+
+func (n singleNode) makeQueue(_ context.Context, name string) error {
+	_, err := n.broker.namedQueue(name)
+	return err
+}
 
 func (singleNode) placeLetter(_ *plan, _ deadEntry, letter *Tx, _ *deferredWork) (*Tx, bool) {
 	return letter, false

@@ -22,6 +22,10 @@ type Subscription struct {
 	KeepRetain bool      `json:"keep_retain,omitempty"` // a live message keeps its retain flag
 	Tag        uint32    `json:"tag,omitempty"`         // the adapter's own
 	OnlyRaise  bool      `json:"-"`                     // if it replaces one with a higher Guarantee, it takes that
+
+	// Since makes a new subscription begin with its topics' history from that time on, in
+	// publishing order, in place of the retained messages. It goes on live with no gap and no repeat.
+	Since Instant `json:"-"`
 }
 
 // A Replay says when a subscription gets the retained messages that it matches.
@@ -106,6 +110,12 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	b := c.broker
 	var later deferredWork
 	defer c.finishDeferred(&later)
+	if s.Since != 0 {
+		if !b.topics.has(s.owner, s.Key) {
+			return false, c.enterSince(s, &later)
+		}
+		when = NoReplay
+	}
 	r, existed, err := c.registerWithReplay(s, when, &later)
 	if err != nil {
 		return false, err
@@ -117,7 +127,7 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 		err = r.start(c.ctx)
 	default:
 		b.retained.endWatch(r.live)
-		r.accept(retainedCursor{Filter: s.Filter}, nil) // a stored subscription holds, and gets its replay later
+		r.accept(replayCursor{Filter: s.Filter}, nil) // a stored subscription holds, and gets its replay later
 	}
 	if err != nil {
 		c.Evict(err) // it is neither refused nor sure to hold
@@ -141,7 +151,7 @@ func (c *Client) registerWithReplay(s *subscription, when Replay, later *deferre
 		defer b.retained.mu.Unlock()
 	}
 	if !b.keepsTopics || b.retained.anyLocked(s.Filter) {
-		r = b.beginReplay(s, later)
+		r = b.beginReplay(s, 0, later)
 	}
 	existed, err = c.register(s, later)
 	switch {

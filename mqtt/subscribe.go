@@ -13,6 +13,8 @@ import (
 	"bridge/mqtt/internal/codec"
 )
 
+const sincePrefix = "$since/"
+
 // replays holds what each value of Retain Handling asks for.
 var replays = [...]core.Replay{core.ReplayAlways, core.ReplayIfNew, core.NoReplay}
 
@@ -104,6 +106,9 @@ func (c *conn) subscribe(f codec.Filter) (existed bool, err error) {
 		Filter: f.Text, Guarantee: core.Guarantee(f.Options.QoS()), Tag: f.ID,
 		KeepRetain: c.bridge || f.Options&codec.RetainAsPublished != 0,
 	}
+	if err := readSince(&s); err != nil {
+		return false, err
+	}
 	if c.bridge || f.Options&codec.NoLocal != 0 {
 		s.SkipOrigin = c.name
 	}
@@ -112,6 +117,21 @@ func (c *conn) subscribe(f codec.Filter) (existed bool, err error) {
 		c.out.identifiers.changed()
 	}
 	return existed, err
+}
+
+// readSince takes the time out of a filter $since/TIME/FILTER. The client goes on knowing the subscription by all of it.
+func readSince(s *core.Subscription) (err error) {
+	rest, ok := strings.CutPrefix(s.Filter, sincePrefix)
+	if !ok {
+		return nil
+	}
+	text, filter, _ := strings.Cut(rest, "/")
+	if filter == "" || isShare(filter) || strings.HasPrefix(filter, sincePrefix) {
+		return fmt.Errorf("%w filter %.80q: write %sTIME/FILTER, with a filter of topics", core.ErrInvalid, s.Filter, sincePrefix)
+	}
+	s.Key, s.Filter = s.Filter, filter
+	s.Since, err = mapping.ParseTime("time", text)
+	return err
 }
 
 // openShare starts to consume, in place of any share with the same filter.

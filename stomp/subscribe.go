@@ -21,6 +21,7 @@ type request struct {
 	frame     *stompframe.Frame
 	from      []core.Address
 	selector  string
+	since     core.Instant
 	exclusive bool
 	noLocal   bool
 }
@@ -83,12 +84,28 @@ func (c *connection) readRequest(f *stompframe.Frame) (*request, error) {
 	if r.from, err = c.resolve(nil, string(destination), parseSource); err != nil {
 		return nil, err
 	}
+	if err := r.readSince(); err != nil {
+		return nil, err
+	}
 	c.claimTemporaries(r.from)
 	if r.subscription, err = c.newSubscription(id, string(destination), mode); err != nil {
 		return nil, err
 	}
 	r.prefetch, r.rabbitMQ = prefetch, f.Get("prefetch-count") != "" && f.Get("activemq.prefetchSize") == ""
 	return r, nil
+}
+
+// readSince reads where in the topics' history the subscription begins.
+func (r *request) readSince() (err error) {
+	if _, ok := r.frame.Lookup("since"); !ok {
+		return nil
+	}
+	_, bound := readBoundQueue(r.frame)
+	if bound || slices.ContainsFunc(r.from, func(a core.Address) bool { return a.Queue }) {
+		return fmt.Errorf("%w header since: only topics have a history; bridge replay copies it into a queue", core.ErrInvalid)
+	}
+	r.since, err = mapping.ParseTime("header since", r.frame.Get("since"))
+	return err
 }
 
 // consumerOptions are those of JMS that decide what a consumer gets, with the headers that say the same.
@@ -241,7 +258,7 @@ func (c *connection) listen(r *request, alias string, filters ...string) error {
 
 func (r *request) follow(consumer *core.Consumer, filters []string) error {
 	r.consumers = append(r.consumers, consumer)
-	s := core.Subscription{Selector: r.selector, Guarantee: core.AtLeastOnce}
+	s := core.Subscription{Selector: r.selector, Guarantee: core.AtLeastOnce, Since: r.since}
 	if r.noLocal {
 		// Such a client is often a link, which must pass the retain flag on.
 		s.SkipOrigin, s.KeepRetain = r.connection.origin, true

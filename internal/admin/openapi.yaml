@@ -200,6 +200,20 @@ paths:
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/TopicPurge"}}}}
         default: {$ref: "#/components/responses/Failure"}
+  /api/v1/topics/{name}/replay:
+    parameters: [{$ref: "#/components/parameters/filter"}]
+    post:
+      operationId: replay
+      summary: Copy a span of the history under this filter into a queue. Needs subscribe, and publish on the queue.
+      description: A replay displaces nothing. It stops with 507 at a queue that is full, and the Failure has `replayed`.
+      parameters:
+        - {name: since, in: query, required: true, schema: {type: string}, description: "How long ago, such as 1h, or a time in RFC 3339."}
+        - {name: until, in: query, schema: {type: string}, description: "Likewise. The default is the present."}
+        - {name: to, in: query, required: true, schema: {type: string}, description: "The queue, such as queue:orders."}
+        - {$ref: "#/components/parameters/selector"}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /api/v1/tail:
     get:
       operationId: tail
@@ -208,6 +222,7 @@ paths:
         - {name: filter, in: query, required: true, schema: {type: array, items: {type: string}}}
         - {$ref: "#/components/parameters/selector"}
         - {$ref: "#/components/parameters/max_body"}
+        - {name: since, in: query, schema: {type: string}, description: "Begin with the history from this time on, such as 1h, in place of the retained messages."}
         - {name: rate, in: query, schema: {type: integer}, description: "Skip what is over this many messages a second."}
       responses:
         "200": {$ref: "#/components/responses/Stream"}
@@ -355,6 +370,7 @@ components:
         error: {type: string}
         published: {type: integer, description: "From publish: how many messages are safe, before the one that was refused."}
         redriven: {type: integer, description: "From redrive: how many letters it had moved. Left out if none."}
+        replayed: {type: integer, description: "From replay: how many messages it had copied. Left out if none."}
     Identity:
       type: object
       properties:
@@ -534,6 +550,10 @@ components:
       type: object
       properties:
         redriven: {type: integer}
+    Replay:
+      type: object
+      properties:
+        replayed: {type: integer}
     DeadStores:
       type: object
       properties:

@@ -50,6 +50,7 @@ var routes = []route{
 	{"GET", "/api/v1/topics/{name}", users, (*Handler).showTopic, ""},
 	{"PUT", "/api/v1/topics/{name}", users, (*Handler).declareTopic, "declare topic"},
 	{"POST", "/api/v1/topics/{name}/purge", users, (*Handler).purgeTopic, "purge topic"},
+	{"POST", "/api/v1/topics/{name}/replay", users, (*Handler).replay, "replay"},
 	{"GET", "/api/v1/tail", users, (*Handler).tail, ""},
 	{"POST", "/api/v1/messages", users, (*Handler).publish, ""},
 

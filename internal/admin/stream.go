@@ -106,7 +106,8 @@ func (h *Handler) tail(c *call) error {
 	perSecond, rateErr := c.number("rate")
 	maxBody, bodyErr := c.number("max_body")
 	_, selectorErr := h.broker.Selector(selector)
-	if err := cmp.Or(rateErr, bodyErr, selectorErr, h.checkFilters(c, filters)); err != nil {
+	since, sinceErr := c.time("since")
+	if err := cmp.Or(rateErr, bodyErr, selectorErr, sinceErr, h.checkFilters(c, filters)); err != nil {
 		return err
 	}
 	f, err := h.follow(c, "tail "+filters[0], newStream(c.w))
@@ -121,7 +122,7 @@ func (h *Handler) tail(c *call) error {
 	c.begin("application/x-ndjson")
 	f.HoldDeliveries(func() {
 		for _, filter := range filters {
-			if _, err := consumer.Subscribe(core.Subscription{Filter: filter, Selector: selector}, core.ReplayAlways); err != nil {
+			if _, err := consumer.Subscribe(core.Subscription{Filter: filter, Selector: selector, Since: since}, core.ReplayAlways); err != nil {
 				f.stop(err)
 			}
 		}

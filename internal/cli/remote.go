@@ -30,7 +30,7 @@ const (
 // remoteCommands returns the commands that talk to the admin listener.
 func remoteCommands() []*cobra.Command {
 	return []*cobra.Command{
-		queuesCommand(), declareCommand(), deleteCommand(), browseCommand(), purgeCommand(), redriveCommand(),
+		queuesCommand(), declareCommand(), deleteCommand(), browseCommand(), purgeCommand(), redriveCommand(), replayCommand(),
 		clientsCommand(), traceCommand(), usersCommand(), linksCommand(), clusterCommand(), pubCommand(), subCommand(), reloadCommand(), backupCommand(),
 	}
 }

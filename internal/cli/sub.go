@@ -19,10 +19,10 @@ import (
 )
 
 type subFlags struct {
-	selector  string
-	count     uint
-	timeout   time.Duration
-	full, raw bool
+	selector, since string
+	count           uint
+	timeout         time.Duration
+	full, raw       bool
 }
 
 func subCommand() *cobra.Command {
@@ -37,6 +37,7 @@ Or take them from a queue: each is acked once it is printed, and the rest stay.`
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.selector, "selector", "", selectorUsage)
+	flags.StringVar(&f.since, "since", "", "begin with the topics' history from "+timeUsage)
 	flags.UintVarP(&f.count, "count", "n", 0, "stop after `N` messages")
 	flags.Func("timeout", "stop after `DURATION`, and fail if --count was not reached", func(text string) (err error) {
 		f.timeout, err = config.ParseDuration(text)
@@ -87,12 +88,14 @@ func (r *remote) subscribe(ctx context.Context, f subFlags, args []string) (*api
 			filters = append(filters, a.Name)
 		case len(args) > 1:
 			return nil, usagef("give one queue, or any number of filters")
+		case f.since != "":
+			return nil, usagef("--since is for topics; a queue has no history")
 		default:
 			// One at a time, so that it does not sit on what other consumers could take.
 			return r.Consume(ctx, a.Name, f.selector, 1)
 		}
 	}
-	return r.Tail(ctx, filters, f.selector)
+	return r.Tail(ctx, filters, f.selector, f.since)
 }
 
 func (r *remote) printStream(stream *api.Stream, f subFlags) (got uint, err error) {

@@ -1,4 +1,4 @@
-// Package clock waits for time to pass, in a way that a context can interrupt.
+// Package clock reads durations, and waits for them in a way that a context can interrupt.
 package clock
 
 import (

@@ -3,11 +3,12 @@ package config
 import (
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"bridge/internal/clock"
 )
 
 // none is how a limit is switched off. It is held as zero.
@@ -24,10 +25,9 @@ var (
 	sizeUnits     = []unit{{"tb", 1 << 40}, {"gb", 1 << 30}, {"mb", 1 << 20}, {"kb", 1 << 10}}
 	durationUnits = []unit{{"d", int64(day)}, {"h", int64(time.Hour)}, {"m", int64(time.Minute)}, {"s", int64(time.Second)}}
 
-	sizeForm     = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?b?|b|bytes?)?$`)
-	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)([a-zµ]+)`)
-	countForm    = regexp.MustCompile(`^\d+(?:_\d+)*$`)
-	numberForm   = regexp.MustCompile(`^\d+(?:\.\d+)?$`)
+	sizeForm   = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?b?|b|bytes?)?$`)
+	countForm  = regexp.MustCompile(`^\d+(?:_\d+)*$`)
+	numberForm = regexp.MustCompile(`^\d+(?:\.\d+)?$`)
 
 	errZero = errors.New("0 is not a limit; write none for no limit")
 )
@@ -81,7 +81,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	case word != "0" && numberForm.MatchString(word):
 		return 0, fmt.Errorf("%.40q needs a unit, such as %.40ss", text, word)
 	}
-	total, ok := sumDuration(word)
+	total, ok := clock.ParseDuration(word)
 	switch {
 	case !ok:
 		return 0, fmt.Errorf("%.40q is not a duration; write one such as 500ms, 90s, 15m, 2h or 7d, or none", text)
@@ -91,37 +91,6 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%.40q is too short; the shortest is 1ms", text)
 	}
 	return total, nil
-}
-
-// durationWords has no months or years, whose lengths vary.
-var durationWords = map[string]time.Duration{
-	"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond,
-	"ms": time.Millisecond, "millisecond": time.Millisecond, "milliseconds": time.Millisecond,
-	"s": time.Second, "sec": time.Second, "secs": time.Second, "second": time.Second, "seconds": time.Second,
-	"m": time.Minute, "min": time.Minute, "mins": time.Minute, "minute": time.Minute, "minutes": time.Minute,
-	"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
-	"d": day, "day": day, "days": day,
-	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
-}
-
-// sumDuration adds up numbers that each have a unit.
-func sumDuration(word string) (total time.Duration, ok bool) {
-	if word == "0" || word == "" {
-		return 0, word == "0"
-	}
-	for word != "" {
-		parts := durationPart.FindStringSubmatch(word)
-		if parts == nil || durationWords[parts[2]] == 0 {
-			return 0, false
-		}
-		count, _ := strconv.ParseFloat(parts[1], 64) // the form is checked, and an overflow is infinite
-		length := math.Round(count * float64(durationWords[parts[2]]))
-		if length+float64(total) >= math.MaxInt64 {
-			return 0, false
-		}
-		total, word = total+time.Duration(length), word[len(parts[0]):]
-	}
-	return total, true
 }
 
 // FormatDuration writes a duration exactly, as ParseDuration reads it.

@@ -22,6 +22,8 @@ const (
 
 // feed serves a page of a filter's history, newest first, as RFC 5005 pages it.
 func (h *Handler) feed(r *request) error {
+	r.only("before", "limit", "selector", "since")
+	since := r.since()
 	before := uint64(r.number("before", math.MaxInt64, 0, math.MaxInt64))
 	limit := int(r.number("limit", pageEntries, 1, 1000))
 	if err := cmp.Or(r.parameterError(), h.checkFilter(r)); err != nil {
@@ -31,13 +33,20 @@ func (h *Handler) feed(r *request) error {
 	if err != nil {
 		return err
 	}
+	var start uint64
+	if since != 0 {
+		start = h.broker.HistoryStart(r.name, since)
+	}
 	var page []*core.Message
 	more, bytes := false, 0
 	for m, err := range h.broker.HistoryBefore(r.name, before) {
 		if err != nil {
 			return err
 		}
-		if !h.mayRead(r, m) || selects != nil && !selects(m) {
+		if m.ID <= start {
+			break
+		}
+		if m.Time < since || !h.mayRead(r, m) || selects != nil && !selects(m) {
 			continue
 		}
 		more = len(page) == limit || bytes >= pageBytes
@@ -69,7 +78,7 @@ func (h *Handler) appendFeedHead(r *request, page []*core.Message, more bool) []
 		out = append(out, "<subtitle>This topic keeps no history. A rule with the key history would give it one.</subtitle>\n"...)
 	}
 	link := func(rel, before string) {
-		query := url.Values{"limit": r.query["limit"], "selector": r.query["selector"]}
+		query := url.Values{"limit": r.query["limit"], "selector": r.query["selector"], "since": r.query["since"]}
 		if before != "" {
 			query.Set("before", before)
 		}

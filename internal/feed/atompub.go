@@ -22,7 +22,8 @@ const (
 // service lists the topics with a history that the user may read.
 func (h *Handler) service(r *request) error {
 	r.name = cmp.Or(r.query.Get("match"), "#")
-	if err := core.CheckFilter(r.name); err != nil {
+	r.only("match")
+	if err := cmp.Or(r.parameterError(), core.CheckFilter(r.name)); err != nil {
 		return err
 	}
 	out := fmt.Appendf(nil, "%s<service xmlns='%s' xmlns:atom='%s'>\n<workspace>\n<atom:title>Topics</atom:title>\n",
@@ -70,6 +71,10 @@ func (h *Handler) publishEntry(r *request, m *core.Message, e *entry) error {
 }
 
 func (h *Handler) readEntry(r *request) error {
+	r.only("entry")
+	if err := r.parameterError(); err != nil {
+		return err
+	}
 	if err := h.checkFilter(r); err != nil {
 		return err
 	}

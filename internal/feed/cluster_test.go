@@ -14,7 +14,7 @@ func TestNewFollowerWhoWaitsForAPartitionHoldsUpNoOther(t *testing.T) {
 		defer ts.close()
 		joined := make(chan string, 3)
 		join := func(filter string) {
-			if _, err := ts.join(tailKey{filter: filter}, ""); err != nil {
+			if _, err := ts.join(tailKey{filter: filter}, "", 0, ""); err != nil {
 				t.Error(err)
 			}
 			joined <- filter

@@ -31,28 +31,37 @@ type follower struct {
 	gone     bool // a write has failed
 }
 
-// newFollower starts at the present. The caller must leave its tail.
-func (h *Handler) newFollower(r *request) (*follower, error) {
+// newFollower starts at the present, or at the beginning of a new replay. The caller must leave its tail.
+func (h *Handler) newFollower(r *request, cursor string) (*follower, error) {
+	since := r.since()
 	if err := cmp.Or(r.parameterError(), h.checkFilter(r)); err != nil {
 		return nil, err
 	}
-	t, err := h.tails.join(tailKey{r.user, r.name, r.query.Get("selector")}, r.RemoteAddr)
+	key := tailKey{user: r.user, filter: r.name, selector: r.query.Get("selector")}
+	if cursor != "" {
+		since = 0 // a browser that resumes repeats its first URL
+	}
+	t, err := h.tails.join(key, cursor, since, r.RemoteAddr)
 	if err != nil {
 		return nil, err
 	}
-	_, next := t.span()
-	return &follower{request: r, handler: h, tail: t, position: next}, nil
+	f := &follower{request: r, handler: h, tail: t}
+	if since == 0 {
+		_, f.position = t.span()
+	}
+	return f, nil
 }
 
 // stream sends server-sent events until the client leaves or its tail ends.
 func (h *Handler) stream(r *request) error {
-	withRetained := r.flag("retained", true)
-	f, err := h.newFollower(r)
+	r.only("after", "retained", "selector", "since")
+	withRetained := r.flag("retained", true) && !r.query.Has("since")
+	cursor := cmp.Or(r.Header.Get("Last-Event-ID"), r.query.Get("after"))
+	f, err := h.newFollower(r, cursor)
 	if err != nil {
 		return err
 	}
 	defer f.tail.leave()
-	cursor := cmp.Or(r.Header.Get("Last-Event-ID"), r.query.Get("after"))
 	if cursor != "" {
 		f.position, err = f.tail.position(cursor)
 		if errors.Is(err, core.ErrInvalid) {
@@ -122,14 +131,16 @@ func appendNotice(out []byte, kind string, why error) []byte {
 
 // poll answers as soon as there are messages after the cursor, or when the wait is over.
 func (h *Handler) poll(r *request) error {
+	r.only("after", "max", "retained", "selector", "since", "wait")
 	wait, most := r.duration("wait", 0, 0, longestWait), r.number("max", pollBatch, 1, pollBatch)
-	withRetained := r.flag("retained", true)
-	f, err := h.newFollower(r)
+	withRetained := r.flag("retained", true) && !r.query.Has("since")
+	cursor := r.query.Get("after")
+	f, err := h.newFollower(r, cursor)
 	if err != nil {
 		return err
 	}
 	defer f.tail.leave()
-	if cursor := r.query.Get("after"); cursor != "" {
+	if cursor != "" {
 		if f.position, err = f.tail.position(cursor); err != nil {
 			return err
 		}
@@ -138,6 +149,7 @@ func (h *Handler) poll(r *request) error {
 	r.w.Header().Set("Content-Type", jsonType)
 	f.out = append(f.out, `{"messages":[`...)
 	if !withRetained || f.appendList(f.retained()) == 0 {
+		f.tail.awaitHistory(r.Context(), f.position, int(most))
 		events, err := f.await(int(most), wait)
 		if err != nil {
 			return err

@@ -16,6 +16,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
+	"bridge/mapping"
 )
 
 const (
@@ -157,6 +158,16 @@ func (r *request) duration(name string, otherwise, least, most time.Duration) ti
 		r.misread(name, fmt.Sprintf("the shortest is %v", least))
 	}
 	return scaled
+}
+
+// since returns where in the history the request begins, or 0 if it does not say.
+func (r *request) since() core.Instant {
+	if !r.query.Has("since") {
+		return 0
+	}
+	since, err := mapping.ParseTime("since", r.query.Get("since"))
+	r.errs = append(r.errs, err)
+	return since
 }
 
 // body reads up to limit bytes. A length that is only claimed takes no memory.

@@ -21,24 +21,28 @@ const (
 	tailBytes     = 16 << 20
 	tailLinger    = 2 * time.Minute // after its last reader has left
 	pollGap       = 2 * time.Second // a tail waits this long for the next request of a reader that is behind
+	replayAhead   = 1 << 20         // the most bytes that a replay's tail reads ahead of its reader
 	eventOverhead = 256             // bytes that a kept message takes besides its Size
 )
 
 // A tail keeps the latest messages on a filter for one user's streams and polls,
 // so that a client that comes back with a cursor has missed nothing.
-// Its fields after id are guarded by tails.mu.
+// One that begins in the history is for the request that asked, and for those that have its cursors.
+// Its fields after since are guarded by tails.mu.
 type tail struct {
 	tails      *tails
 	key        tailKey
 	subscribed chan struct{} // closed once that has been tried; ctx has ended if it failed
 	id         string        // tells its cursors from those of an earlier tail
+	since      core.Instant  // set if it begins in the history
 
-	events  []event
-	first   uint64 // the position of events[0]
-	bytes   int64
-	arrived chan struct{} // closed by the next event; nil while nobody waits
-	readers int
-	idle    *time.Timer
+	replaying bool // more of the history is to come
+	events    []event
+	first     uint64 // the position of events[0]
+	bytes     int64
+	arrived   chan struct{} // closed by the next event; nil while nobody waits
+	readers   int
+	idle      *time.Timer
 
 	added    int64         // the bytes of all events so far
 	furthest uint64        // the position that its fastest reader has asked for
@@ -54,6 +58,7 @@ type tail struct {
 type tailKey struct {
 	user             core.Identity
 	filter, selector string
+	replay           string // the tail's id, if it begins in the history
 }
 
 type event struct {
@@ -77,9 +82,9 @@ type tails struct {
 
 func newTails(b *core.Broker) *tails { return &tails{broker: b, byKey: map[tailKey]*tail{}} }
 
-// join returns the tail for key, which stays at least until leave.
-func (ts *tails) join(key tailKey, remote string) (*tail, error) {
-	t, err := ts.findOrAdd(key, remote)
+// join returns a new tail if since is set, or the replay that a cursor is from, or else the tail for key. It stays at least until leave.
+func (ts *tails) join(key tailKey, cursor string, since core.Instant, remote string) (*tail, error) {
+	t, err := ts.findOrAdd(key, cursor, since, remote)
 	if err != nil {
 		return nil, err
 	}
@@ -89,11 +94,16 @@ func (ts *tails) join(key tailKey, remote string) (*tail, error) {
 
 // follow runs from a tail's subscription, which may wait out a failover, to its end.
 func (t *tail) follow(remote string) {
-	client, err := t.subscribe(remote)
+	client, replayed, err := t.subscribe(remote)
 	if err != nil {
 		t.end(err)
 	}
 	close(t.subscribed)
+	select {
+	case <-replayed:
+		t.endReplay()
+	case <-t.ctx.Done():
+	}
 	<-t.ctx.Done()
 	t.tails.remove(t)
 	if err == nil {
@@ -101,9 +111,16 @@ func (t *tail) follow(remote string) {
 	}
 }
 
-func (ts *tails) findOrAdd(key tailKey, remote string) (t *tail, err error) {
+func (ts *tails) findOrAdd(key tailKey, cursor string, since core.Instant, remote string) (t *tail, err error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
+	id, replay := rand.Text()[:10], key
+	replay.replay, _, _ = strings.Cut(cursor, "-")
+	if since != 0 {
+		key.replay = id
+	} else if t := ts.byKey[replay]; t != nil && t.ctx.Err() == nil {
+		key = replay
+	}
 	t = ts.byKey[key]
 	switch {
 	case ts.closed:
@@ -114,7 +131,7 @@ func (ts *tails) findOrAdd(key tailKey, remote string) (t *tail, err error) {
 	case len(ts.byKey) >= maxTails:
 		return nil, refusal(http.StatusServiceUnavailable, "%d filters are being followed over HTTP, and that is the limit", maxTails)
 	}
-	t = &tail{tails: ts, key: key, id: rand.Text()[:10], readers: 1, subscribed: make(chan struct{})}
+	t = &tail{tails: ts, key: key, id: id, since: since, replaying: since != 0, readers: 1, subscribed: make(chan struct{})}
 	t.ctx, t.end = context.WithCancelCause(context.Background())
 	t.idle = time.AfterFunc(tailLinger, t.endIfIdle)
 	ts.byKey[key] = t
@@ -122,23 +139,23 @@ func (ts *tails) findOrAdd(key tailKey, remote string) (t *tail, err error) {
 	return t, nil
 }
 
-func (t *tail) subscribe(remote string) (*core.Client, error) {
+func (t *tail) subscribe(remote string) (_ *core.Client, replayed <-chan struct{}, _ error) {
 	info := core.ClientInfo{Protocol: protocol, Name: "follow " + t.key.filter, Identity: t.key.user, Remote: remote}
 	client, err := t.tails.broker.Connect(info, io.Discard, t.end)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// With acks the core ends a tail that falls behind, and its cursors with it.
 	// Without, it would leave a gap that no reader could see.
 	consumer, err := client.Listen(core.ConsumerOptions{Encoder: tailEncoder{t, client}, AckAll: true})
 	if err == nil {
-		_, err = consumer.Subscribe(core.Subscription{Filter: t.key.filter, Selector: t.key.selector}, core.NoReplay)
+		_, err = consumer.Subscribe(core.Subscription{Filter: t.key.filter, Selector: t.key.selector, Since: t.since}, core.NoReplay)
 	}
 	if err != nil {
 		client.Close(err)
-		return nil, err
+		return nil, nil, err
 	}
-	return client, nil
+	return client, consumer.Replayed(t.key.filter), nil
 }
 
 // A tailEncoder puts deliveries into a tail.
@@ -177,13 +194,43 @@ func (t *tail) awaitRoom(size int64) {
 func (t *tail) fullSignal(size int64) <-chan struct{} {
 	t.tails.mu.Lock()
 	defer t.tails.mu.Unlock()
+	room := int64(tailBytes)
+	if t.replaying {
+		room = min(replayAhead, t.tails.budget()/int64(2*len(t.tails.byKey)+1))
+	}
 	unread := t.events[max(t.furthest, t.first)-t.first:]
-	fits := len(unread) == 0 || len(unread) < tailMessages && t.added-unread[0].offset+size <= tailBytes
-	if fits || t.readers == 0 && !time.Now().Before(t.expected) {
+	fits := len(unread) == 0 || len(unread) < tailMessages && t.added-unread[0].offset+size <= room
+	if fits || !t.replaying && t.readers == 0 && !time.Now().Before(t.expected) {
 		return nil
 	}
 	t.moved = make(chan struct{})
+	t.wakeReadersLocked()
 	return t.moved
+}
+
+func (t *tail) wakeReadersLocked() {
+	if t.arrived != nil {
+		close(t.arrived)
+		t.arrived = nil
+	}
+}
+
+// advanceLocked notes that a reader has asked for position.
+func (t *tail) advanceLocked(position uint64) {
+	if position > t.furthest {
+		t.furthest = position
+		if t.moved != nil {
+			close(t.moved)
+			t.moved = nil
+		}
+	}
+}
+
+func (t *tail) arrivalLocked() <-chan struct{} {
+	if t.arrived == nil {
+		t.arrived = make(chan struct{})
+	}
+	return t.arrived
 }
 
 func (t *tail) add(e event) {
@@ -202,10 +249,7 @@ func (t *tail) add(e event) {
 	if budget := ts.budget(); ts.bytes > budget {
 		ts.shrinkLocked(budget, t)
 	}
-	if t.arrived != nil {
-		close(t.arrived)
-		t.arrived = nil
-	}
+	t.wakeReadersLocked()
 }
 
 // trimLocked drops the oldest events until the rest fit. The newest stays, however large.
@@ -323,22 +367,13 @@ func (t *tail) read(position uint64, most int) ([]event, <-chan struct{}, error)
 	case position < t.first:
 		return nil, nil, errCursorTooOld
 	}
-	if position > t.furthest {
-		t.furthest = position
-		if t.moved != nil {
-			close(t.moved)
-			t.moved = nil
-		}
-	}
+	t.advanceLocked(position)
 	if rest := t.events[position-t.first:]; len(rest) > 0 {
 		rest = rest[:min(most, len(rest))]
 		t.served = max(t.served, position+uint64(len(rest)))
 		return slices.Clone(rest), nil, nil
 	}
-	if t.arrived == nil {
-		t.arrived = make(chan struct{})
-	}
-	return nil, t.arrived, nil
+	return nil, t.arrivalLocked(), nil
 }
 
 // reasonFor returns why ctx ended as Client.Close wants it: nil if all was in order.

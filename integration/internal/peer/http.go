@@ -154,9 +154,16 @@ func (h *httpClient) subscribe(s Subscription) error {
 		})
 		return nil
 	}
-	page, err := h.page(http.MethodGet, s.From.path()+"?wait=0s")
+	query := "?wait=0s"
+	if s.Since != "" {
+		query += "&since=" + url.QueryEscape(s.Since)
+	}
+	page, err := h.page(http.MethodGet, s.From.path()+query)
 	if err != nil {
 		return err
+	}
+	for i := 0; s.Since != "" && i < len(page.Messages); i++ {
+		h.client.deliver(Delivery{Message: page.Messages[i].message()})
 	}
 	h.client.repeat(func() error {
 		h.client.awaitResume()

@@ -84,6 +84,7 @@ type Subscription struct {
 	From     Address
 	Group    string // MQTT: the shared subscription's group
 	Selector string // STOMP
+	Since    string // where in the history it begins
 	NoLocal  bool   // MQTT 5: not the client's own messages
 	NoAck    bool   // deliveries settle once they are written
 }

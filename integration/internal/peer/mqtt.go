@@ -147,6 +147,9 @@ func (m *mqttClient) send(message Message, r *Receipt) {
 
 func (m *mqttClient) subscribe(s Subscription) error {
 	p := packet{kind: packets.SUBSCRIBE, filter: s.From.node(), qos: m.qos, noLocal: s.NoLocal}
+	if s.Since != "" {
+		p.filter = "$since/" + s.Since + "/" + p.filter
+	}
 	if s.Group != "" {
 		p.filter = "$share/" + s.Group + "/" + p.filter
 	}

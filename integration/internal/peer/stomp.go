@@ -185,6 +185,9 @@ func (s *stompClient) subscribe(sub Subscription) error {
 	if sub.NoAck {
 		headers["ack"] = "auto"
 	}
+	if sub.Since != "" {
+		headers["since"] = sub.Since
+	}
 	if sub.Selector != "" {
 		headers["selector"] = sub.Selector
 	}

@@ -114,10 +114,14 @@ func (x *xmppClient) subscribe(s Subscription) error {
 	if x.client.options.Durable && !s.From.Queue {
 		subscriber = subscriber.Bare()
 	}
+	var options string
+	if s.Since != "" {
+		options = `<options><x xmlns='jabber:x:data' type='submit'><field var='bridge#since'><value>` + escapeXML(s.Since) + `</value></field></x></options>`
+	}
 	_ = x.put(`<presence/>`)
 	return x.request(x.client.newReceipt(), "set", pubsubService, fmt.Sprintf(
-		`<pubsub xmlns='http://jabber.org/protocol/pubsub'><subscribe node='%s' jid='%s'/></pubsub>`,
-		escapeXML(s.From.node()), escapeXML(subscriber.String()))).Wait()
+		`<pubsub xmlns='http://jabber.org/protocol/pubsub'><subscribe node='%s' jid='%s'/>%s</pubsub>`,
+		escapeXML(s.From.node()), escapeXML(subscriber.String()), options)).Wait()
 }
 
 func (x *xmppClient) backlog(Subscription) string { return "xmpp:" + x.self.Bare().String() }

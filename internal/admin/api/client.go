@@ -136,8 +136,8 @@ type Stream struct {
 }
 
 // Tail subscribes to filters. It returns once the subscription holds.
-func (c *Client) Tail(ctx context.Context, filters []string, selector string) (*Stream, error) {
-	return c.stream(ctx, http.MethodGet, Path(url.Values{"filter": filters, "selector": {selector}}, "tail"), nil)
+func (c *Client) Tail(ctx context.Context, filters []string, selector, since string) (*Stream, error) {
+	return c.stream(ctx, http.MethodGet, Path(url.Values{"filter": filters, "selector": {selector}, "since": {since}}, "tail"), nil)
 }
 
 // Consume takes messages from a queue. What is not acked when the stream ends goes back.

@@ -13,6 +13,7 @@ type Failure struct {
 	Error     string `json:"error"`
 	Published int    `json:"published,omitempty"` // of a request's messages, before the one that was refused
 	Redriven  int64  `json:"redriven,omitempty"`  // the letters that a redrive had moved when it stopped
+	Replayed  int64  `json:"replayed,omitempty"`  // the messages that a replay had copied when it stopped
 }
 
 // An Identity says who the caller is, and whom they are talking to.
@@ -175,6 +176,11 @@ type TopicPurge struct {
 // A Redrive is what a redrive did.
 type Redrive struct {
 	Redriven int64 `json:"redriven"`
+}
+
+// A Replay says how many messages were copied from a history into a queue.
+type Replay struct {
+	Replayed int64 `json:"replayed"`
 }
 
 // DeadStores are the queues that rules name as a dead store.

@@ -71,7 +71,7 @@ func (s *Service) delay(d *core.Delivery, since core.Instant) xmlstream.XML {
 	switch m := d.Message(); {
 	case d.Redelivered():
 		return stanza.Delay(s.domain, m.Time) + "<redelivered xmlns='urn:bridge:delivery'/>"
-	case m.Time < since || d.Replayed():
+	case m.Time < since || d.Replayed() || d.FromHistory():
 		return stanza.Delay(s.domain, m.Time)
 	}
 	return ""

@@ -34,6 +34,10 @@ func (s *Service) subscribe(r request) error {
 	if o.Prefetch, err = stanza.ParseCount("bridge#prefetch", form["bridge#prefetch"], 0); err != nil {
 		return err
 	}
+	since, err := readSince(form, node)
+	if err != nil {
+		return err
+	}
 	last, err := s.lastItem(r.peer, node, o)
 	if err != nil {
 		return err
@@ -50,7 +54,7 @@ func (s *Service) subscribe(r request) error {
 	defer s.mu.Unlock()
 	m, bare, existed := s.memberLocked(r.peer), jid.Resource == "", false
 	r.peer.Client.HoldDeliveries(func() {
-		topic := core.Subscription{Key: nodeKey + node.Name, Filter: node.Name, Selector: o.Selector}
+		topic := core.Subscription{Key: nodeKey + node.Name, Filter: node.Name, Selector: o.Selector, Since: since}
 		switch {
 		case node.Queue && bare:
 			err = s.followQueueLocked(m, node.Name, o)
@@ -70,11 +74,27 @@ func (s *Service) subscribe(r request) error {
 		if latest, err := s.lastItem(r.peer, node, o); err == nil {
 			last = latest
 		}
-		if last != nil && !existed && (replay == core.NoReplay || !last.Retain) {
+		if last != nil && !existed && since == 0 && (replay == core.NoReplay || !last.Retain) {
 			r.peer.Answer(r.peer.Message(s.notice(r.peer, eventView{service: s}, last), stanza.Delay(s.domain, last.Time)), 0)
 		}
 	})
 	return err
+}
+
+// readSince returns where in a topic's history a subscription begins, or 0 for the present.
+func readSince(form map[string]string, node core.Address) (core.Instant, error) {
+	const field = "bridge#since"
+	switch {
+	case form[field] == "":
+		return 0, nil
+	case node.Queue:
+		return 0, refusal(stanza.BadRequest, "invalid-options", field+" is for topics; a queue has no history")
+	}
+	since, err := mapping.ParseTime(field, form[field])
+	if err != nil {
+		return 0, refusal(stanza.BadRequest, "invalid-options", err.Error())
+	}
+	return since, nil
 }
 
 // lastItem returns the newest item of a topic for a new subscriber, if its selector takes that.
