@@ -95,8 +95,12 @@ func TestStoredUsersAndTheirLimitsHoldInEveryPartitionOfACluster(t *testing.T) {
 		clients = append(clients, peer.Listen(t, b, peer.MQTT5, device("new", id), peer.Subscription{From: peer.Topic("#")}))
 		asOps(t, c.Nodes[0], note("devices/other/t"), note("devices/"+id+"/t"))
 		clients[i].Expect(t, note("devices/"+id+"/t"))
-		if status, _ := request(t, "GET", b.URL("admin")+"/api/v1/me", "Authorization", basic("new")); status != http.StatusOK {
-			t.Errorf("node %d answers a stored user with %d", i, status)
+		for _, path := range []string{"/api/v1/me", "/api/v1/cluster", "/metrics"} {
+			for user, want := range map[string]int{"new": http.StatusOK, "nobody": http.StatusUnauthorized} {
+				if status, _ := request(t, "GET", b.URL("admin")+path, "Authorization", basic(user)); status != want {
+					t.Errorf("node %d answers %s for %s with %d", i, path, user, status)
+				}
+			}
 		}
 	}
 	mustRefuse(t, "a fourth connection", attempt(c.Nodes[0], peer.MQTT5, device("new", "fourth"), connecting))
@@ -204,4 +208,19 @@ func TestExplainSaysWhatAUserMayDoAndByWhichLine(t *testing.T) {
 		mustExit(t, r, 0, lines...)
 	}
 	mustExit(t, b.Run("explain", "a", "--user", "nobody"), 2, "no user")
+}
+
+func TestExplainAsksTheBrokerForAStoredUser(t *testing.T) {
+	t.Parallel()
+	b := harness.Start(t, fleet)
+	mustExit(t, operate(t, b, password, "users", "add", "new", "--role", "device", "--allow", "purge=topic:devices/#", "--deny", "publish=topic:devices/d1/a"), 0)
+	explain := func(user string) harness.Result {
+		cmd := b.Command("explain", "devices/d1/a", "--user", user, "--client", "d1")
+		cmd.Env = append(cmd.Env, "BRIDGE_USER=ops", "BRIDGE_PASSWORD="+password)
+		r := harness.Run(t, cmd)
+		r.Stdout = regexp.MustCompile(` +`).ReplaceAllString(r.Stdout, " ")
+		return r
+	}
+	mustExit(t, explain("new"), 0, "publish denied the stored user's deny[0]", "subscribe allowed bridge.yaml:4", "purge allowed the stored user's allow[0]")
+	mustExit(t, explain("ne"), 2, "neither the file nor the broker")
 }

@@ -22,6 +22,9 @@ var (
 
 // login fills in who makes the call.
 func (h *Handler) login(c *call) error {
+	if h.dialOwner != nil && h.mayBeStoredUser(c.r) {
+		return h.loginAtOwner(c)
+	}
 	access := h.options.Access
 	credentials := credentialsOf(c.r)
 	user, err := access.Login(credentials)

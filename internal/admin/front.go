@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -12,6 +14,9 @@ import (
 	"net/http/httputil"
 	"slices"
 	"strings"
+
+	"bridge/core"
+	"bridge/internal/admin/api"
 )
 
 // answeredByEachNode are the routes that must work while a cluster has no owner.
@@ -24,36 +29,32 @@ const certificateHeader = "Bridge-Client-Certificate"
 // most requests on to the owner of partition 0, each over the connection that dial returns for it.
 func NewFront(o Options, isOwner func() bool, dial func(*http.Request) (net.Conn, error)) *Handler {
 	h := NewHandler(nil, o)
-	h.isOwner = isOwner
-	h.owner = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		proxy := httputil.ReverseProxy{
-			Rewrite: toOwner,
-			Transport: &http.Transport{
-				DisableKeepAlives: true, DisableCompression: true,
-				DialContext: func(context.Context, string, string) (net.Conn, error) { return dial(r) },
-			},
-			ErrorLog: slog.NewLogLogger(h.options.Log.Handler(), slog.LevelDebug),
-			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-				writeError(w, statusError{http.StatusServiceUnavailable, fmt.Errorf("no answer from the owner of partition 0: %w", err)})
-			},
-		}
-		proxy.ServeHTTP(w, r)
-	})
+	h.isOwner, h.dialOwner = isOwner, dial
 	return h
+}
+
+// ownerTransport returns the way to the owner for one caller's request.
+func (h *Handler) ownerTransport(r *http.Request) *http.Transport {
+	return &http.Transport{
+		DisableKeepAlives: true, DisableCompression: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return h.dialOwner(r) },
+	}
+}
+
+func ownerUnreachable(cause error) error {
+	return statusError{http.StatusServiceUnavailable, fmt.Errorf("no answer from the owner of partition 0: %w", cause)}
 }
 
 // forwards reports whether a route is the owner's to answer. Of the metrics, only
 // the owner's node shows the whole broker's, so that they add up over all nodes.
-func (h *Handler) forwards(to route, r *http.Request) bool {
+func (h *Handler) forwards(to route) bool {
 	switch {
-	case h.owner == nil:
+	case h.dialOwner == nil:
 		return false
 	case to.path == "/metrics":
 		return h.isOwner()
-	case slices.Contains(answeredByEachNode, to.path):
-		return to.audience != anyone && h.mayBeStoredUser(r)
 	default:
-		return true
+		return !slices.Contains(answeredByEachNode, to.path)
 	}
 }
 
@@ -64,7 +65,34 @@ func (h *Handler) mayBeStoredUser(r *http.Request) bool {
 		c.User = c.Certificate.Subject.CommonName
 	}
 	_, inFile := h.options.Access.Named(c.User)
-	return c.User != "" && !inFile && h.options.Access.HasUsers()
+	return c.User != "" && !inFile && !h.options.Access.Open()
+}
+
+// loginAtOwner fills in who makes a call that the front answers, but whose user it cannot know.
+func (h *Handler) loginAtOwner(c *call) error {
+	request, err := http.NewRequestWithContext(c.r.Context(), http.MethodGet, "/api/v1/me", nil)
+	if err != nil {
+		return err
+	}
+	request.Header["Authorization"] = c.r.Header["Authorization"]
+	toOwner(&httputil.ProxyRequest{In: c.r, Out: request})
+	response, err := h.ownerTransport(c.r).RoundTrip(request)
+	if err != nil {
+		return ownerUnreachable(err)
+	}
+	defer response.Body.Close()
+	var answer struct {
+		api.Identity
+		api.Failure
+	}
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		return ownerUnreachable(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return statusError{response.StatusCode, errors.New(answer.Error)}
+	}
+	c.user, c.admin = core.Identity{Name: answer.User}, answer.Admin
+	return nil
 }
 
 func (h *Handler) forward(c *call) error {
@@ -72,7 +100,13 @@ func (h *Handler) forward(c *call) error {
 	if strings.HasSuffix(c.r.URL.EscapedPath(), "/consume") {
 		c.converse()
 	}
-	h.owner.ServeHTTP(c.w, c.r)
+	proxy := httputil.ReverseProxy{
+		Rewrite:      toOwner,
+		Transport:    h.ownerTransport(c.r),
+		ErrorLog:     slog.NewLogLogger(h.options.Log.Handler(), slog.LevelDebug),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { writeError(w, ownerUnreachable(err)) },
+	}
+	proxy.ServeHTTP(c.w, c.r)
 	return nil
 }
 

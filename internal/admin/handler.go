@@ -8,6 +8,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -49,11 +50,11 @@ type Options struct {
 
 // A Handler serves the admin listener. Its streams end when the broker stops.
 type Handler struct {
-	broker  *core.Broker
-	owner   http.Handler // of a front, which has no broker
-	isOwner func() bool  // whether the front's own node is that owner
-	options Options
-	started time.Time
+	broker    *core.Broker
+	dialOwner func(*http.Request) (net.Conn, error) // of a front, which has no broker
+	isOwner   func() bool                           // whether the front's own node is that owner
+	options   Options
+	started   time.Time
 
 	usersMu sync.Mutex // held from the check of a change to a user until it is stored
 }

@@ -101,7 +101,7 @@ func (h *Handler) serve(c *call) error {
 	if err != nil {
 		return err
 	}
-	if h.forwards(r, c.r) {
+	if h.forwards(r) {
 		return h.forward(c)
 	}
 	c.name = name

@@ -39,7 +39,12 @@ func readRecord(name string, record []byte) (*account, error) {
 	if err := json.Unmarshal(record, &u); err != nil {
 		return nil, err
 	}
-	u.Name = name
+	u.Name, u.Source = name, "the stored user's admin"
+	for key, grants := range map[string][]Grant{"allow": u.Allow, "deny": u.Deny} {
+		for i := range grants {
+			grants[i].Source = fmt.Sprintf("the stored user's %s[%d]", key, i)
+		}
+	}
 	return newAccount(u)
 }
 

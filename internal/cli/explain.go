@@ -37,7 +37,8 @@ func explainCommand() *cobra.Command {
 		Short: "Show a name in every protocol, and the rules that apply to it",
 		Long: "Show a topic's or a queue's name in every protocol, and the rules of the file that apply to it.\n" +
 			"NAME is topic:NAME, queue:NAME, or a name as any protocol writes it.\n" +
-			"Rules declared on a running broker win over these, and are not shown.",
+			"Rules declared on a running broker win over these, and are not shown.\n" +
+			"For a stored --user it asks the running broker, as the admin in $BRIDGE_USER.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}

@@ -2,12 +2,16 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/netip"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"bridge/core"
+	"bridge/internal/admin/api"
 	"bridge/internal/auth"
 	"bridge/internal/config"
 )
@@ -17,15 +21,16 @@ type asker struct {
 	user, client, listener string
 	roles                  []string
 	anonymous              bool
+	broker                 *remote // knows the stored users
 }
 
 func askerFlags(cmd *cobra.Command) *asker {
-	a, flags := new(asker), cmd.Flags()
-	flags.StringVar(&a.user, "user", "", "show what the file's user `NAME` may do there, and by which line")
+	a, flags := &asker{broker: connectionFlags(cmd)}, cmd.Flags()
+	flags.StringVar(&a.user, "user", "", "show what the user `NAME` may do there, and by which line")
 	flags.BoolVar(&a.anonymous, "anonymous", false, "show that for a client with no login")
 	flags.StringVar(&a.client, "client", "", "with this client `ID`")
 	flags.StringVar(&a.listener, "listener", "", "at the listener with this `ADDRESS`")
-	flags.StringSliceVar(&a.roles, "role", nil, "for a --user who is not in the file, and has the role with this `NAME`")
+	flags.StringSliceVar(&a.roles, "role", nil, "for a --user who logs in by a token or a hook, and has the role with this `NAME`")
 	cmd.MarkFlagsMutuallyExclusive("user", "anonymous")
 	cmd.MarkFlagsMutuallyExclusive("role", "anonymous")
 	return a
@@ -75,23 +80,49 @@ func (a *asker) listenerAddress() (netip.AddrPort, error) {
 	return addresses[0], nil
 }
 
-// introduce makes users know a user who has only the roles that were given.
+// introduce makes users know the asker, if the file does not: as one with the given roles, or as the broker has stored it.
 func (a *asker) introduce(users *auth.Directory) error {
-	if users.Open() || a.anonymous {
+	inFile, _ := users.Named(a.user)
+	switch {
+	case users.Open(), a.anonymous, inFile == a.user && len(a.roles) == 0:
 		return nil
-	}
-	if len(a.roles) == 0 {
-		if name, _ := users.Named(a.user); name != a.user {
-			return usagef("the file has no user %q; for a stored user or an outside login, give its roles with --role", a.user)
+	case len(a.roles) > 0:
+		record, err := users.Record(auth.User{Name: a.user, Roles: a.roles})
+		if err != nil {
+			return usagef("--role: %v", err)
 		}
+		users.Adopt(a.user, record)
 		return nil
+	case os.Getenv("BRIDGE_USER") == "" && a.broker.certFile == "":
+		return usagef("the file has no user %q; for a stored user, set BRIDGE_USER to an admin; for an outside login, give --role", a.user)
 	}
-	record, err := users.Record(auth.User{Name: a.user, Roles: a.roles})
+	return a.broker.use(func() error {
+		record, err := a.fetchRecord()
+		users.Adopt(a.user, record)
+		return err
+	})
+}
+
+// fetchRecord returns the broker's stored user, without its password.
+func (a *asker) fetchRecord() ([]byte, error) {
+	found, err := a.broker.findUsers(a.user)
 	if err != nil {
-		return usagef("--role: %v", err)
+		return nil, err
 	}
-	users.Adopt(a.user, record)
-	return nil
+	i := slices.IndexFunc(found.Users, func(u api.User) bool { return u.Name == a.user && u.Stored })
+	if i < 0 {
+		return nil, usagef("neither the file nor the broker's store has a user %q; for an outside login, give --role", a.user)
+	}
+	u := found.Users[i]
+	keys, err := json.Marshal(userKeys{Admin: u.Admin, Roles: u.Roles, Listeners: u.Listeners, Allow: u.Allow, Deny: u.Deny})
+	if err != nil {
+		return nil, err
+	}
+	user, _, err := config.ParseUser(a.user, keys)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(user)
 }
 
 func verdictOn(users *auth.Directory, who core.Identity, action core.Action, on core.Address) fact {

@@ -45,26 +45,36 @@ type remote struct {
 
 // newRemote gives cmd the flags that all such commands share, and makes it call run.
 func newRemote(cmd *cobra.Command, run func(r *remote, args []string) error) *remote {
-	r := &remote{cmd: cmd}
-	flags := cmd.Flags()
-	flags.StringVar(&r.Server, "server", "", "the admin listener's `URL` (default $BRIDGE_SERVER, else "+defaultServer+")")
+	r, flags := connectionFlags(cmd), cmd.Flags()
 	flags.StringVar(&r.User, "user", "", "log in as `NAME`, with the password in $BRIDGE_PASSWORD (default $BRIDGE_USER)")
-	flags.StringVar(&r.caFile, "ca", "", "trust the certificate in `FILE` for https")
-	flags.StringVar(&r.certFile, "cert", "", "log in over https with the client certificate in `FILE`")
-	flags.StringVar(&r.keyFile, "key", "", "the `FILE` with that certificate's key (default: the same file)")
 	flags.BoolVar(&r.json, "json", false, jsonUsage)
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := r.prepare(); err != nil {
-			return err
-		}
-		defer r.HTTP.CloseIdleConnections()
-		if err := r.askPassword(); err != nil {
-			return err
-		}
-		return forTerminal(run(r, args))
+		return r.use(func() error { return run(r, args) })
 	}
 	return r
+}
+
+// connectionFlags gives cmd the flags that say how to reach the admin listener.
+func connectionFlags(cmd *cobra.Command) *remote {
+	r, flags := &remote{cmd: cmd}, cmd.Flags()
+	flags.StringVar(&r.Server, "server", "", "the admin listener's `URL` (default $BRIDGE_SERVER, else "+defaultServer+")")
+	flags.StringVar(&r.caFile, "ca", "", "trust the certificate in `FILE` for https")
+	flags.StringVar(&r.certFile, "cert", "", "log in over https with the client certificate in `FILE`")
+	flags.StringVar(&r.keyFile, "key", "", "the `FILE` with that certificate's key (default: the same file)")
+	return r
+}
+
+// use runs requests against the listener that the flags and the environment name.
+func (r *remote) use(requests func() error) error {
+	if err := r.prepare(); err != nil {
+		return err
+	}
+	defer r.HTTP.CloseIdleConnections()
+	if err := r.askPassword(); err != nil {
+		return err
+	}
+	return forTerminal(requests())
 }
 
 func (r *remote) prepare() error {

@@ -23,23 +23,29 @@ func usersCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	search := cmd.Flags().String("search", "", "only those with `TEXT` in their name")
-	newRemote(cmd, func(r *remote, _ []string) error { return r.listUsers(url.Values{"search": {*search}}) })
+	newRemote(cmd, func(r *remote, _ []string) error { return r.listUsers(*search) })
 	cmd.AddCommand(addUserCommand(), userPasswordCommand(), removeUserCommand())
 	return cmd
 }
 
-func (r *remote) listUsers(query url.Values) error {
-	all := api.UserPage{Users: []api.User{}}
+func (r *remote) listUsers(search string) error {
+	all, err := r.findUsers(search)
+	if err != nil {
+		return err
+	}
+	return r.print(all, func(w io.Writer) { writeUsers(w, all.Users) })
+}
+
+// findUsers returns all users with some text in their name.
+func (r *remote) findUsers(search string) (api.UserPage, error) {
+	all, query := api.UserPage{Users: []api.User{}}, url.Values{"search": {search}}
 	_, err := pages(query, 0, func() (int, string, error) {
 		var page api.UserPage
 		err := r.get(api.Path(query, "users"), &page)
 		all.Users, all.Total = append(all.Users, page.Users...), page.Total
 		return len(page.Users), page.Next, err
 	})
-	if err != nil {
-		return err
-	}
-	return r.print(all, func(w io.Writer) { writeUsers(w, all.Users) })
+	return all, err
 }
 
 func writeUsers(w io.Writer, users []api.User) {
@@ -61,11 +67,12 @@ func writeUsers(w io.Writer, users []api.User) {
 	t.write(w)
 }
 
-// userKeys are those that the command line can set.
+// userKeys are those that the command line sets or reads.
 type userKeys struct {
 	PasswordHash   string      `json:"password_hash,omitempty"`
 	Admin          bool        `json:"admin,omitempty"`
 	Roles          []string    `json:"roles,omitempty"`
+	Listeners      []string    `json:"listeners,omitzero"`
 	Allow          []api.Grant `json:"allow,omitempty"`
 	Deny           []api.Grant `json:"deny,omitempty"`
 	MaxConnections string      `json:"max_connections,omitempty"`
