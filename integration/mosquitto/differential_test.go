@@ -46,7 +46,7 @@ func TestMosquittoAndTheImportedBrokerAllowAndDeliverTheSame(t *testing.T) {
 func compare(w *world, seen map[string]int) {
 	start := func(host string) (stop func()) {
 		w.configure(strings.ReplaceAll(w.conf, "HOST", host))
-		return w.startMosquitto(host + ":" + w.doors[0].port)
+		return w.startMosquitto(host + ":" + w.listeners[0].port)
 	}
 	stop := start(home)
 	for _, v := range w.visitors {
@@ -62,7 +62,7 @@ func compare(w *world, seen map[string]int) {
 			if !maps.Equal(got, want) {
 				config := b.Run("check", "--print").Stdout
 				w.t.Fatalf("%s, %q as %q at %+v with %q:\nonly Mosquitto: %q\nonly the broker: %q\n%s\n%s\n%s",
-					round, v.id, v.user, *v.door, v.filters, want.without(got), got.without(want), w.conf, notes, config)
+					round, v.id, v.user, *v.listener, v.filters, want.without(got), got.without(want), w.conf, notes, config)
 			}
 			for fact := range want {
 				seen[strings.Fields(fact)[0]]++

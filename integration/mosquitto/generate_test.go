@@ -30,8 +30,8 @@ var (
 	levels    = []string{"a", "a", "b", "b", "", "ann", "bob", "c1", "c2", "{user}", "%u", "zoë b", "${HOME}"}
 )
 
-// A door is one generated listener.
-type door struct {
+// A listener is one generated listener.
+type listener struct {
 	port                   string
 	webSocket, certificate bool
 	users                  []string // of its password file; nil if it has none
@@ -40,7 +40,7 @@ type door struct {
 
 // A visitor is one generated client.
 type visitor struct {
-	door               *door
+	listener           *listener
 	id, user, password string
 	certificate        tls.Certificate
 	filters            []string
@@ -53,7 +53,7 @@ type world struct {
 	authority tls.Certificate
 	hashes    map[string]string // each user's line in a password file
 	conf      string            // with HOST for the listeners' address
-	doors     []*door
+	listeners []*listener
 	visitors  []visitor
 	topics    []string
 }
@@ -73,15 +73,15 @@ func generate(s *site, seed uint64) *world {
 	}
 	wrong := 0
 	for _, id := range clientIDs {
-		v := visitor{door: pick(w.rng, w.doors), id: id, filters: []string{pick(w.rng, []string{"#", "#", w.filter(levels)}), "$own/#"}}
+		v := visitor{listener: pick(w.rng, w.listeners), id: id, filters: []string{pick(w.rng, []string{"#", "#", w.filter(levels)}), "$own/#"}}
 		if w.rng.IntN(4) > 0 {
 			v.user = pick(w.rng, userNames)
 		}
 		v.password = "secret of " + v.user
-		if v.door.users != nil && wrong < 2 && w.rng.IntN(8) == 0 {
+		if v.listener.users != nil && wrong < 2 && w.rng.IntN(8) == 0 {
 			v.password, wrong = "wrong", wrong+1
 		}
-		if v.door.certificate && v.user != "" {
+		if v.listener.certificate && v.user != "" {
 			// The certificate counts, and neither its other names nor another user's right password.
 			v.certificate, v.user, v.password = w.issue(v.user, &w.authority), "bob", "secret of bob"
 		}
@@ -96,7 +96,7 @@ func generate(s *site, seed uint64) *world {
 
 func (w *world) generateDoors(perListener bool) {
 	w.conf = fmt.Sprintf("per_listener_settings %t\nmax_queued_messages 60000\nmax_inflight_messages 60000\n", perListener)
-	var shared door
+	var shared listener
 	if !perListener {
 		w.conf += w.security(&shared, "all")
 	}
@@ -116,11 +116,11 @@ func (w *world) generateDoors(perListener bool) {
 			d.certificate = true
 			w.conf += fmt.Sprintf("cafile %s\ncertfile %[1]s\nkeyfile %[1]s\nrequire_certificate true\nuse_identity_as_username true\n", w.pem(w.authority))
 		}
-		w.doors = append(w.doors, &d)
+		w.listeners = append(w.listeners, &d)
 	}
 }
 
-func (w *world) security(d *door, name string) string {
+func (w *world) security(d *listener, name string) string {
 	d.anonymous = true
 	lines := ""
 	if w.rng.IntN(5) > 0 {
@@ -202,15 +202,15 @@ func (w *world) pem(c tls.Certificate) (path string) {
 }
 
 func (w *world) dial(host string, v visitor) net.Conn {
-	addr := net.JoinHostPort(host, v.door.port)
-	if v.door.webSocket {
+	addr := net.JoinHostPort(host, v.listener.port)
+	if v.listener.webSocket {
 		ws, _, err := websocket.Dial(w.t.Context(), "ws://"+addr+"/mqtt", &websocket.DialOptions{Subprotocols: []string{"mqtt"}})
 		peer.Check(w.t, err)
 		return websocket.NetConn(w.t.Context(), ws, websocket.MessageBinary)
 	}
 	conn, err := net.Dial("tcp", addr)
 	peer.Check(w.t, err)
-	if !v.door.certificate {
+	if !v.listener.certificate {
 		return conn
 	}
 	roots := x509.NewCertPool()

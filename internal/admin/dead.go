@@ -18,8 +18,8 @@ const (
 	mostGroups  = 1000
 )
 
-// mostGlances is how many queues are looked into for dead letters.
-const mostGlances = 200
+// mostProbedQueues is how many queues are looked into for dead letters.
+const mostProbedQueues = 200
 
 func (h *Handler) redrive(c *call) error {
 	if err := c.only("selector", "to"); err != nil {
@@ -58,14 +58,14 @@ func (h *Handler) listDeadStores(c *call) error {
 	for _, topic := range h.broker.Operator().Topics("#") {
 		named[h.broker.Explain(core.TopicAddress(topic)).Policy.DeadStore] = true
 	}
-	glances := 0
+	probed := 0
 	stores = slices.DeleteFunc(stores, func(q core.QueueInfo) bool {
 		a := core.QueueAddress(q.Name)
 		if named[a] || a.Check() != nil || q.Ready == 0 {
 			return !named[a]
 		}
-		glances++
-		return glances > mostGlances || !h.startsWithLetter(c, q.Name)
+		probed++
+		return probed > mostProbedQueues || !h.startsWithLetter(c, q.Name)
 	})
 	return c.reply(api.DeadStores{Queues: countersOfAll(stores[:min(len(stores), largestPage)])})
 }

@@ -51,8 +51,8 @@ type Options struct {
 // A Handler serves the admin listener. Its streams end when the broker stops.
 type Handler struct {
 	broker    *core.Broker
-	dialOwner func(*http.Request) (net.Conn, error) // of a front, which has no broker
-	isOwner   func() bool                           // whether the front's own node is that owner
+	dialOwner func(*http.Request) (net.Conn, error) // of a gateway, which has no broker
+	isOwner   func() bool                           // whether the gateway's own node is that owner
 	options   Options
 	started   time.Time
 

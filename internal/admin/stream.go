@@ -173,7 +173,7 @@ func (h *Handler) consumeQueue(c *call) error {
 		return err
 	}
 	control := http.NewResponseController(c.w)
-	c.converse()
+	c.enableFullDuplex()
 	f, err := h.follow(c, "consume "+c.name, newStream(c.w))
 	if err != nil {
 		return err
@@ -231,8 +231,8 @@ func (u *unacked) readAcks(lines *bufio.Scanner, client *core.Client) error {
 	return cmp.Or(lines.Err(), errCallerDone)
 }
 
-// converse lets the answer begin while the request's body is still open.
-func (c *call) converse() {
+// enableFullDuplex lets the answer begin while the request's body is still open.
+func (c *call) enableFullDuplex() {
 	_ = http.NewResponseController(c.w).EnableFullDuplex() // HTTP/2 needs no telling
 	c.w.Header().Set("Connection", "close")
 }

@@ -64,7 +64,7 @@ func (h *Handler) checkDeadStore(c *call, on core.Address, rule core.Rule) error
 	}
 	store := orZero(rule.DeadStore)
 	names := !store.IsZero() && store != before.DeadStore
-	if mourns := orZero(rule.DeadIfNoConsumers) && !before.DeadIfNoConsumers; !names && !mourns {
+	if deadLettersUnconsumed := orZero(rule.DeadIfNoConsumers) && !before.DeadIfNoConsumers; !names && !deadLettersUnconsumed {
 		return nil
 	}
 	if wild && !c.admin {

@@ -30,7 +30,7 @@ type load struct {
 // loads returns the live nodes, this one too, in order of name.
 func (n *Node) loads() (loads []load) {
 	for _, p := range n.heartbeats() {
-		if time.Since(p.heard) < leaseTime/2 && !p.Leaving && p.Protocol == core.ClusterProtocol {
+		if time.Since(p.lastSeen) < leaseTime/2 && !p.Leaving && p.Protocol == core.ClusterProtocol {
 			loads = append(loads, load{heartbeat: p})
 		}
 	}

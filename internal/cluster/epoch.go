@@ -61,7 +61,7 @@ func (lp *localPartition) claim(ctx context.Context, seen leaseView) (*Epoch, er
 	})
 	e.tasks.Go(e.expire)
 	if n.server != nil {
-		e.tasks.Go(func() { n.server.attractLeaders(e.ctx, n.nc, streamName(lp.number), "KV_"+bucketName(lp.number)) })
+		e.tasks.Go(func() { n.server.keepLeadersLocal(e.ctx, n.nc, streamName(lp.number), "KV_"+bucketName(lp.number)) })
 	} else {
 		e.tasks.Go(e.keepMeter)
 	}

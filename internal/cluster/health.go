@@ -11,7 +11,7 @@ import (
 var (
 	errNotJoined    = errors.New("this node has not joined the cluster yet")
 	errNoOwner      = errors.New("this node knows of no owner; there is a failover, or it is cut off from the majority")
-	errShutOut      = errors.New("this node runs a release that cannot serve with that of the others; see bridge cluster")
+	errIncompatible = errors.New("this node runs a release that cannot serve with that of the others; see bridge cluster")
 	errJetStreamOff = errors.New("JetStream has stopped, as it does on a full disk; free some space, and start the node again")
 )
 
@@ -20,8 +20,8 @@ func (n *Node) Ready() error {
 	if !n.joined.Load() {
 		return errNotJoined
 	}
-	if n.shutOut() {
-		return errShutOut
+	if n.incompatible() {
+		return errIncompatible
 	}
 	if !slices.ContainsFunc(n.partitions, (*localPartition).served) {
 		return errNoOwner
@@ -67,7 +67,7 @@ func (n *Node) warnOfOutages() {
 	quiet := slices.Repeat([]time.Time{time.Now()}, len(n.partitions))
 	for clock.Sleep(n.stopping, time.Second) {
 		for i, lp := range n.partitions {
-			if lp.served() || n.shutOut() { // warnOfMismatch tells of the latter
+			if lp.served() || n.incompatible() { // warnOfMismatch tells of the latter
 				quiet[i] = time.Now()
 				lp.lastError.Store(nil)
 			} else if time.Since(quiet[i]) >= warnInterval {

@@ -35,11 +35,11 @@ type heartbeat struct {
 	Warm        []int  `json:"warm"` // the partitions of which it has a current copy
 	Leaving     bool   `json:"leaving,omitempty"`
 
-	heard time.Time
-	since time.Time // from when it has been heard without a gap
+	lastSeen time.Time
+	since    time.Time // from when it has been heard without a gap
 }
 
-func (p heartbeat) up() bool { return time.Since(p.heard) < leaseTime }
+func (p heartbeat) up() bool { return time.Since(p.lastSeen) < leaseTime }
 
 type members struct {
 	mu     sync.Mutex
@@ -49,12 +49,12 @@ type members struct {
 func (m *members) note(p heartbeat) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p.heard, p.since = time.Now(), time.Now()
-	if last := m.byName[p.Name]; last.Run == p.Run && time.Since(last.heard) < leaseTime/2 {
+	p.lastSeen, p.since = time.Now(), time.Now()
+	if last := m.byName[p.Name]; last.Run == p.Run && time.Since(last.lastSeen) < leaseTime/2 {
 		p.since = last.since
 	}
 	m.byName[p.Name] = p
-	maps.DeleteFunc(m.byName, func(_ string, p heartbeat) bool { return time.Since(p.heard) > forgetAfter })
+	maps.DeleteFunc(m.byName, func(_ string, p heartbeat) bool { return time.Since(p.lastSeen) > forgetAfter })
 }
 
 func (m *members) all() []heartbeat {
@@ -89,9 +89,9 @@ func (n *Node) heartbeat() heartbeat {
 		Name: n.options.Name, Run: n.run, Fingerprint: n.host.Fingerprint(),
 		Release: n.options.Version, Protocol: core.ClusterProtocol,
 		Version: fmt.Sprintf("%s (cluster protocol %d: upgrade the other nodes)", n.options.Version, core.ClusterProtocol),
-		Leaving: n.stopping.Err() != nil, heard: time.Now(),
+		Leaving: n.stopping.Err() != nil, lastSeen: time.Now(),
 	}
-	if n.shutOut() {
+	if n.incompatible() {
 		return p // with no warm copy, it is handed no partition
 	}
 	for _, lp := range n.partitions {

@@ -88,9 +88,9 @@ type Node struct {
 	partitions []*localPartition // by partition
 	joined     atomic.Bool       // the partitions have their streams and leases
 	joinedAt   time.Time
-	room       atomic.Int64 // for each partition, in the NATS account's quota; 0 if there is none
+	storeQuota atomic.Int64 // for each partition, in the NATS account's quota; 0 if there is none
 	epochs     atomic.Int64
-	turn       atomic.Uint64 // among the partitions that could serve a client
+	roundRobin atomic.Uint64 // among the partitions that could serve a client
 }
 
 // Open locks the node's folder and connects it to NATS. It waits for no other node.

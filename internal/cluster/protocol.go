@@ -32,9 +32,9 @@ func (n *Node) protocolAllowsClaim(seen leaseView) bool {
 }
 
 func (n *Node) olderNodeRuns() bool {
-	heard := func(h heartbeat) bool { return h.up() && h.Protocol < core.ClusterProtocol }
+	runs := func(h heartbeat) bool { return h.up() && h.Protocol < core.ClusterProtocol }
 	renewed := func(seen leaseView) bool { return seen.reached(claimed) && seen.protocol < core.ClusterProtocol }
-	return slices.ContainsFunc(n.members.all(), heard) || slices.ContainsFunc(n.leases(), renewed)
+	return slices.ContainsFunc(n.members.all(), runs) || slices.ContainsFunc(n.leases(), renewed)
 }
 
 // leases returns what the node has last seen of each partition's lease.
@@ -48,8 +48,8 @@ func (n *Node) leases() (all []leaseView) {
 	return all
 }
 
-// shutOut reports whether a node of another protocol keeps this one from serving.
-func (n *Node) shutOut() bool {
+// incompatible reports whether a node of another protocol keeps this one from serving.
+func (n *Node) incompatible() bool {
 	return slices.ContainsFunc(n.leases(), func(seen leaseView) bool {
 		return seen.protocol > core.ClusterProtocol || seen.protocol < core.ClusterProtocol && n.olderNodeRuns()
 	})
@@ -76,7 +76,7 @@ func (n *Node) protocolMismatch() error {
 		return nil
 	}
 	advice := fmt.Sprintf("upgrade %s to a release with cluster protocol %d", strings.Join(older, " and "), newest)
-	if n.shutOut() {
+	if n.incompatible() {
 		advice += "; until then " + n.options.Name + " serves no client"
 	}
 	return errors.New(strings.Join(releases, ", ") + "; " + advice)

@@ -34,7 +34,7 @@ func TestLeaseGoesOnlyToANewerProtocolAndOnlyOnceNoOlderNodeRuns(t *testing.T) {
 		"the lease is of a newer node": {newer, newer, time.Hour, time.Hour, false},
 	} {
 		n := &Node{joinedAt: time.Now().Add(-c.since)}
-		n.members.byName = map[string]heartbeat{"other": {Protocol: c.other, heard: time.Now().Add(-c.silent)}}
+		n.members.byName = map[string]heartbeat{"other": {Protocol: c.other, lastSeen: time.Now().Add(-c.silent)}}
 		if got := n.protocolAllowsClaim(leaseView{protocol: c.lease, revision: 1}); got != c.allowed {
 			t.Errorf("%s: allowed is %t", name, got)
 		}

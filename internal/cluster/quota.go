@@ -28,8 +28,8 @@ const (
 
 // StoreLimit returns a partition's share of limits.store, lowered to what the NATS account has room for. Zero is no limit.
 func (n *Node) StoreLimit(configured int64) int64 {
-	if room := n.room.Load(); room > 0 && (configured == 0 || room < configured) {
-		return room
+	if quota := n.storeQuota.Load(); quota > 0 && (configured == 0 || quota < configured) {
+		return quota
 	}
 	return configured
 }
@@ -49,15 +49,15 @@ func (n *Node) readQuota(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the NATS account's limits: %w", err)
 	}
-	room := roomIn(account, len(n.partitions))
-	if old := n.room.Swap(room); old != room && room > 0 {
-		n.log.Info("the NATS account's quota bounds limits.store", "bytes", room*int64(len(n.partitions)))
+	quota := quotaPerPartition(account, len(n.partitions))
+	if old := n.storeQuota.Swap(quota); old != quota && quota > 0 {
+		n.log.Info("the NATS account's quota bounds limits.store", "bytes", quota*int64(len(n.partitions)))
 	}
 	return nil
 }
 
-// roomIn returns how much each partition may hold, or 0 if the account has no quota.
-func roomIn(account *jetstream.AccountInfo, partitions int) int64 {
+// quotaPerPartition returns how much each partition may hold, or 0 if the account has no quota.
+func quotaPerPartition(account *jetstream.AccountInfo, partitions int) int64 {
 	quota := account.Limits.MaxStore / replicas
 	if tier, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
 		quota = tier.Limits.MaxStore // a tier's limit is for one replica
@@ -120,7 +120,7 @@ func (e *Epoch) keepMeter() {
 	s := e.local.follower.stream
 	defer s.meter.on.Store(false)
 	for more := true; more; more = clock.Sleep(e.ctx, meterInterval) {
-		if e.local.node.room.Load() > 0 {
+		if e.local.node.storeQuota.Load() > 0 {
 			s.measure(e.ctx)
 		} else {
 			s.meter.on.Store(false)

@@ -74,12 +74,12 @@ func (n *Node) Reload(by string) (changed, needsRestart []string, err error) {
 }
 
 func (n *Node) askToReload(p heartbeat, by string) (o reloadOutcome) {
-	patience := requestTimeout
+	timeout := requestTimeout
 	if p.up() {
-		patience += failoverWait // which a reload may have to sit out
+		timeout += failoverWait // which a reload may have to sit out
 	}
 	request, _ := json.Marshal(reloadRequest{by}) // it has nothing that could fail
-	ctx, cancel := context.WithTimeout(n.stopping, patience)
+	ctx, cancel := context.WithTimeout(n.stopping, timeout)
 	defer cancel()
 	answer, err := n.nc.RequestWithContext(ctx, reloadSubject+cmp.Or(p.Run, "unknown"), request)
 	if err != nil || json.Unmarshal(answer.Data, &o) != nil {

@@ -82,8 +82,8 @@ func (n *Node) route(ctx context.Context, partition int, rc *routedConn, at stag
 		if e != nil && stage(e.stage.Load()) >= at && e.admit(rc) {
 			return nil, nil //nolint:nilnil // it needs no relay
 		}
-		if !seen.reached(at) && n.shutOut() {
-			return nil, cmp.Or(n.protocolMismatch(), errShutOut)
+		if !seen.reached(at) && n.incompatible() {
+			return nil, cmp.Or(n.protocolMismatch(), errIncompatible)
 		}
 		if e != nil || !seen.reached(at) {
 			continue
@@ -109,7 +109,7 @@ func (n *Node) pickPartition(partition int) *localPartition {
 	if len(choice) == 0 {
 		choice = n.partitions
 	}
-	return choice[n.turn.Add(1)%uint64(len(choice))]
+	return choice[n.roundRobin.Add(1)%uint64(len(choice))]
 }
 
 func (lp *localPartition) sessionWith(epoch string) (_ *relay.Session, err error) {

@@ -79,9 +79,9 @@ func (e *embedded) close() {
 	e.WaitForShutdown()
 }
 
-// attractLeaders keeps the streams' Raft leaders on the owner's node. That
+// keepLeadersLocal keeps the streams' Raft leaders on the owner's node. That
 // spares each commit a hop, and the loss of any other node stops nothing.
-func (e *embedded) attractLeaders(ctx context.Context, nc *nats.Conn, streams ...string) {
+func (e *embedded) keepLeadersLocal(ctx context.Context, nc *nats.Conn, streams ...string) {
 	const account = server.DEFAULT_GLOBAL_ACCOUNT
 	request := fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, e.name)
 	for ; ctx.Err() == nil; clock.Sleep(ctx, 2*time.Second) {

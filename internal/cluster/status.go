@@ -98,7 +98,7 @@ func (lp *localPartition) status(ctx context.Context) Partition {
 	p := Partition{Number: lp.number, Health: Unavailable, Warm: []string{}, Replicas: []Replica{}}
 	p.describe(lp.streamInfo(ctx))
 	_, seen := lp.owner()
-	if lp.node.shutOut() {
+	if lp.node.incompatible() {
 		seen = lp.lease.last() // the other protocol's owner
 	}
 	if seen.reached(serving) {

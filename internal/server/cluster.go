@@ -28,7 +28,7 @@ func (s *Server) serveCluster() error {
 	for _, l := range s.listeners {
 		switch a := adapterNamed(l.name); {
 		case l.name == adminListener:
-			s.serveWeb(l, s.adminOrigins.Guard(l.Addr(), s.adminFront(l)))
+			s.serveWeb(l, s.adminOrigins.Guard(l.Addr(), s.adminGateway(l)))
 		case a.session != nil:
 			l.accepting.Go(func() { l.Serve(func(conn net.Conn) { s.forwardToSession(a, l.Addr(), conn) }) })
 		default:
@@ -38,10 +38,10 @@ func (s *Server) serveCluster() error {
 	return nil
 }
 
-// adminFront answers what this node can, and passes the rest to the primary partition.
-func (s *Server) adminFront(l *listener) http.Handler {
-	return admin.NewFront(s.adminOptions(s.auth.NewDirectory()), func() bool { return s.Core() != nil }, func(r *http.Request) (net.Conn, error) {
-		return s.node.Dial(r.Context(), primaryPartition, arrival(l.name, l.Addr().String(), r.RemoteAddr))
+// adminGateway answers what this node can, and passes the rest to the primary partition.
+func (s *Server) adminGateway(l *listener) http.Handler {
+	return admin.NewGateway(s.adminOptions(s.auth.NewDirectory()), func() bool { return s.Core() != nil }, func(r *http.Request) (net.Conn, error) {
+		return s.node.Dial(r.Context(), primaryPartition, connInfo(l.name, l.Addr().String(), r.RemoteAddr))
 	})
 }
 
@@ -54,14 +54,14 @@ func (s *Server) forward(a adapter, l *listener, conn net.Conn) {
 	if a.everyPartition {
 		target = cluster.Anywhere
 	}
-	s.node.Serve(target, arrival(name, l.Addr().String(), conn.RemoteAddr().String()), nil, conn)
+	s.node.Serve(target, connInfo(name, l.Addr().String(), conn.RemoteAddr().String()), nil, conn)
 }
 
 // forwardToSession reads as far as the client id, which says where the session lives. So TLS ends here.
 func (s *Server) forwardToSession(a adapter, listener net.Addr, conn net.Conn) {
 	defer conn.Close()
 	c := s.config.Load()
-	from := arrival(a.name, listener.String(), conn.RemoteAddr().String())
+	from := connInfo(a.name, listener.String(), conn.RemoteAddr().String())
 	backlog, first, err := s.readSession(a, conn, c.Limits.LoginTimeout)
 	if err != nil {
 		if !transport.PeerLeft(err) && !errors.Is(err, core.ErrStopping) {
@@ -96,7 +96,7 @@ func (s *Server) readSession(a adapter, conn net.Conn, timeout time.Duration) (b
 	return backlog, bytes.Clone(reader.Buffered()), nil
 }
 
-func arrival(name, listener, remote string) cluster.ConnInfo {
+func connInfo(name, listener, remote string) cluster.ConnInfo {
 	a := cluster.ConnInfo{Service: name}
 	a.Listener, _ = netip.ParseAddrPort(listener) // both are TCP's
 	a.Remote, _ = netip.ParseAddrPort(remote)

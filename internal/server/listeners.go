@@ -100,7 +100,7 @@ func (p *partition) serve(ls listeners) {
 	for _, l := range ls {
 		switch a := p.adapter(l.name); {
 		case l.name == adminListener && s.node != nil:
-			s.serveWeb(l, admin.BehindFront(operators()))
+			s.serveWeb(l, admin.BehindGateway(operators()))
 		case l.name == adminListener:
 			s.serveWeb(l, s.adminOrigins.Guard(l.Addr(), operators()))
 		case a.handler != nil && s.node != nil:

@@ -19,12 +19,12 @@ type Conn struct {
 	leave   context.CancelFunc
 	writeMu sync.Mutex // keeps a write's frames together
 
-	unread       [][]byte
-	credit, owed int
-	accepted     bool
-	finished     bool // nothing will follow what is unread
-	lost         bool // which is not because the other side said so
-	closed       bool
+	unread             [][]byte
+	credit, unreported int
+	accepted           bool
+	finished           bool // nothing will follow what is unread
+	lost               bool // which is not because the other side said so
+	closed             bool
 
 	reading, writing deadline
 }
@@ -93,10 +93,10 @@ func (c *Conn) awaitDataLocked() error {
 
 // consumedLocked gives credit for bytes that were read.
 func (c *Conn) consumedLocked(n int) {
-	c.owed += n
-	if c.owed >= connWindow/4 {
-		c.session.sendLocked(kindCredit, c.id, binary.AppendUvarint(nil, uint64(c.owed)))
-		c.owed = 0
+	c.unreported += n
+	if c.unreported >= connWindow/4 {
+		c.session.sendLocked(kindCredit, c.id, binary.AppendUvarint(nil, uint64(c.unreported)))
+		c.unreported = 0
 	}
 }
 

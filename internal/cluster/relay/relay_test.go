@@ -61,7 +61,7 @@ func TestConnIsANetConn(t *testing.T) {
 func TestSessionEndsRatherThanSkipsAFrameOrTakesOneLate(t *testing.T) {
 	for name, mishap := range map[string]func(standby, owner *Session){
 		"lost": func(standby, _ *Session) { standby.sent++ },
-		"late": func(_, owner *Session) { owner.heard = time.Now().Add(-ownerTimeout - time.Millisecond) },
+		"late": func(_, owner *Session) { owner.lastSeen = time.Now().Add(-ownerTimeout - time.Millisecond) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, open := dial(t)

@@ -52,25 +52,25 @@ var errLost = errors.New("the relay between the nodes was lost")
 
 // A Session is the path between one standby and one owner.
 type Session struct {
-	nc      *nats.Conn
-	peer    string                         // the subject that it sends to
-	handle  func(c *Conn, greeting []byte) // on the owner; it must not block
-	ended   chan struct{}
-	beating sync.WaitGroup
+	nc         *nats.Conn
+	peer       string                         // the subject that it sends to
+	handle     func(c *Conn, greeting []byte) // on the owner; it must not block
+	ended      chan struct{}
+	heartbeats sync.WaitGroup
 
-	mu             sync.Mutex // also guards its connections
-	conns          map[uint64]*Conn
-	lastID         uint64
-	sent, received uint64 // frames
-	heard          time.Time
-	credit, owed   int
-	awaitingCredit map[*Conn]struct{} // they wait for credit
-	frame          []byte
+	mu                 sync.Mutex // also guards its connections
+	conns              map[uint64]*Conn
+	lastID             uint64
+	sent, received     uint64 // frames
+	lastSeen           time.Time
+	credit, unreported int
+	awaitingCredit     map[*Conn]struct{} // they wait for credit
+	frame              []byte
 }
 
 func newSession(nc *nats.Conn, peer string, handle func(*Conn, []byte)) *Session {
 	return &Session{
-		nc: nc, peer: peer, handle: handle, ended: make(chan struct{}), heard: time.Now(), credit: sessionWindow,
+		nc: nc, peer: peer, handle: handle, ended: make(chan struct{}), lastSeen: time.Now(), credit: sessionWindow,
 		conns: make(map[uint64]*Conn), awaitingCredit: make(map[*Conn]struct{}),
 	}
 }
@@ -86,7 +86,7 @@ func Dial(nc *nats.Conn, address string) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.beating.Go(func() {
+	s.heartbeats.Go(func() {
 		s.sendHeartbeats()
 		_ = sub.Unsubscribe() // fails only if the connection to NATS is gone
 	})
@@ -137,7 +137,7 @@ func (s *Session) Close() {
 	s.mu.Lock()
 	s.endLocked()
 	s.mu.Unlock()
-	s.beating.Wait()
+	s.heartbeats.Wait()
 }
 
 // sendHeartbeats runs until the session ends. Its frames also reveal the loss of the last one before them.
@@ -167,11 +167,11 @@ func (s *Session) receive(frame []byte) {
 		s.endLocked()
 		return
 	}
-	s.heard = time.Now()
+	s.lastSeen = time.Now()
 	k, id, payload := kind(frame[8]), binary.BigEndian.Uint64(frame[9:]), frame[headerBytes:]
 	if k == kindData {
-		s.owed += len(payload)
-		if s.owed >= sessionWindow/4 {
+		s.unreported += len(payload)
+		if s.unreported >= sessionWindow/4 {
 			s.acknowledgeLocked()
 		}
 	}
@@ -202,14 +202,14 @@ func (s *Session) sendLocked(k kind, id uint64, payload []byte) {
 
 func (s *Session) silentLocked() bool {
 	if s.handle != nil {
-		return time.Since(s.heard) > ownerTimeout
+		return time.Since(s.lastSeen) > ownerTimeout
 	}
-	return time.Since(s.heard) > standbyTimeout
+	return time.Since(s.lastSeen) > standbyTimeout
 }
 
 func (s *Session) acknowledgeLocked() {
-	s.sendLocked(kindReceived, 0, binary.AppendUvarint(nil, uint64(s.owed)))
-	s.owed = 0
+	s.sendLocked(kindReceived, 0, binary.AppendUvarint(nil, uint64(s.unreported)))
+	s.unreported = 0
 }
 
 func (s *Session) endLocked() {

@@ -22,12 +22,12 @@ import (
 // answeredByEachNode are the routes that must work while a cluster has no owner.
 var answeredByEachNode = []string{"/healthz", "/readyz", "/api/v1/cluster", "/api/v1/me", "/api/v1/openapi.yaml"}
 
-// certificateHeader carries the caller's verified certificate from a front to the owner.
+// certificateHeader carries the caller's verified certificate from a gateway to the owner.
 const certificateHeader = "Bridge-Client-Certificate"
 
-// NewFront returns the Handler for the admin listener of a cluster's node. It passes
+// NewGateway returns the Handler for the admin listener of a cluster's node. It passes
 // most requests on to the owner of partition 0, each over the connection that dial returns for it.
-func NewFront(o Options, isOwner func() bool, dial func(*http.Request) (net.Conn, error)) *Handler {
+func NewGateway(o Options, isOwner func() bool, dial func(*http.Request) (net.Conn, error)) *Handler {
 	h := NewHandler(nil, o)
 	h.isOwner, h.dialOwner = isOwner, dial
 	return h
@@ -68,7 +68,7 @@ func (h *Handler) mayBeStoredUser(r *http.Request) bool {
 	return c.User != "" && !inFile && !h.options.Access.Open()
 }
 
-// loginAtOwner fills in who makes a call that the front answers, but whose user it cannot know.
+// loginAtOwner fills in who makes a call that the gateway answers, but whose user it cannot know.
 func (h *Handler) loginAtOwner(c *call) error {
 	request, err := http.NewRequestWithContext(c.r.Context(), http.MethodGet, "/api/v1/me", nil)
 	if err != nil {
@@ -98,7 +98,7 @@ func (h *Handler) loginAtOwner(c *call) error {
 func (h *Handler) forward(c *call) error {
 	clear(c.w.Header()) // the owner sets them
 	if strings.HasSuffix(c.r.URL.EscapedPath(), "/consume") {
-		c.converse()
+		c.enableFullDuplex()
 	}
 	proxy := httputil.ReverseProxy{
 		Rewrite:      toOwner,
@@ -120,8 +120,8 @@ func toOwner(r *httputil.ProxyRequest) {
 	}
 }
 
-// BehindFront believes what a front says of the caller's certificate. Only fronts may reach it.
-func BehindFront(next http.Handler) http.Handler {
+// BehindGateway believes what a gateway says of the caller's certificate. Only gateways may reach it.
+func BehindGateway(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		der, _ := base64.StdEncoding.DecodeString(r.Header.Get(certificateHeader)) // then it does not parse
 		if certificate, err := x509.ParseCertificate(der); err == nil {
