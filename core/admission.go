@@ -166,12 +166,12 @@ func (p *plan) assignVolumes() (store, temp int64) {
 		needed, holds := pm.retain && !m.ClearsRetained(), 0
 		for j := range entries {
 			s := &entries[j]
-			if s.queue != nil && s.queue.kind == logKind && !logging {
+			if s.queue != nil && s.queue.isLog() && !logging {
 				s.queue = nil // nobody is blocked for a room's history
 			}
 			if s.queue != nil && s.durable() {
 				s.flags |= entrylist.Stored
-				needed = needed || s.queue.kind != logKind
+				needed = needed || !s.queue.isLog()
 				pm.volume, holds = b.store, holds+1
 			}
 		}

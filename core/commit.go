@@ -264,7 +264,7 @@ func (p *plan) write(pm *plannedMessage) (confirms bool) {
 			hold.Pin = s.pin.tag
 		}
 		p.holds = append(p.holds, hold)
-		confirms = confirms || s.durable() && s.queue.kind != logKind
+		confirms = confirms || s.durable() && !s.queue.isLog()
 	}
 	pm.volume.AddMessageLocked(m, p.holds)
 	return confirms

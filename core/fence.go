@@ -21,10 +21,13 @@ type PurgeRecord struct {
 }
 
 // Fence sets the fence at an id, because two messages can share a clock tick.
-func (o localOperator) Fence(_ context.Context, name, user string) (purged, unacked int64, err error) {
+func (o localOperator) Fence(ctx context.Context, name, user string) (purged, unacked int64, err error) {
 	b := o.broker
 	q, err := b.existing(name)
 	if err != nil {
+		return 0, 0, err
+	}
+	if err := q.purgeArchived(ctx, nil); err != nil {
 		return 0, 0, err
 	}
 	var letters *sync.WaitGroup
@@ -50,7 +53,7 @@ func (o localOperator) Fence(_ context.Context, name, user string) (purged, unac
 // endPurge lets the queue offer again, once what was removed cannot come back:
 // after a crash it would otherwise be delivered behind later messages.
 func (q *Queue) endPurge(removed bool) error {
-	if removed && !q.isArchive() {
+	if removed && q.isNamed() {
 		if err := q.broker.Sync(context.Background()); err != nil {
 			return err
 		}
@@ -133,11 +136,14 @@ func (o localOperator) Remove(ctx context.Context, name, selector string) (purge
 	if err != nil {
 		return 0, 0, err
 	}
+	if err := q.purgeArchived(ctx, match); err != nil {
+		return 0, 0, err
+	}
 	purged, err = q.remove(ctx, 0, match)
 	return purged, q.Stats().Unacked, err
 }
 
-// remove looks only at entries that have all of the flags. For an archive, the caller syncs.
+// remove looks only at entries that have all of the flags. For a history or a room's log, the caller syncs.
 func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Selector) (removed int64, err error) {
 	// Offers stop meanwhile: a message could otherwise slip out before its turn is looked at.
 	q.withLock(func(later *deferredWork) {

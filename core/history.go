@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"iter"
-	"maps"
 	"slices"
 	"strings"
 
@@ -132,12 +131,10 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 		}
 		return cleared[m.ID]
 	})
-	b.mu.RLock()
-	archives := slices.Collect(maps.Values(b.logs))
-	b.mu.RUnlock()
-	for _, q := range append(archives, b.historiesOf(filter)...) {
+	logs := slices.DeleteFunc(b.everyQueue(), func(q *Queue) bool { return !q.isLog() })
+	for _, q := range append(logs, b.historiesOf(filter)...) {
 		_, err := q.remove(ctx, 0, func(m *Message) bool {
-			if MatchFilter(filter, m.To.Name) && allowed(m.To.Name) {
+			if !m.To.Queue && MatchFilter(filter, m.To.Name) && allowed(m.To.Name) {
 				cleared[m.ID] = true
 			}
 			return cleared[m.ID]

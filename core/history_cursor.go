@@ -19,9 +19,13 @@ func (b *Broker) HistoryAfter(filter string, after uint64) iter.Seq2[*Message, e
 }
 
 func (b *Broker) readHistory(filter string, from uint64, backwards bool) iter.Seq2[*Message, error] {
+	return b.readMerged(func() []*Queue { return b.historiesOf(filter) }, from, backwards)
+}
+
+func (b *Broker) readMerged(queues func() []*Queue, from uint64, backwards bool) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
 		c := &historyCursor{backwards: backwards, last: b.ids.Load()}
-		c.open(b.historiesOf(filter), from)
+		c.open(queues(), from)
 		for c.Len() > 0 {
 			for m, err := range b.messages(c.take(loadBytes)) {
 				if !yield(m, err) {

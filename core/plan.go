@@ -136,8 +136,11 @@ func (p *plan) addTargeted(s send, later *deferredWork) (err error) {
 		}
 	}
 	deadline := s.rule.Deadline(m, later.time())
-	p.messages = append(p.messages, plannedMessage{message: m, targeted: true, entries: span{len(p.entries), len(p.entries) + 1}, deadline: deadline})
+	p.messages = append(p.messages, plannedMessage{message: m, targeted: true, entries: span{len(p.entries), len(p.entries) + 1 + len(s.archives)}, deadline: deadline})
 	p.entries = append(p.entries, plannedEntry{queue: s.queue, rule: s.rule, deadline: deadline, flags: s.flags, pin: s.pin})
+	for _, archive := range s.archives {
+		p.entries = append(p.entries, plannedEntry{queue: archive, deadline: deadline, flags: s.flags})
+	}
 	return nil
 }
 

@@ -20,6 +20,7 @@ const (
 	backlogKind queueKind = "backlog"
 	historyKind queueKind = "history" // one topic's; it has no consumers
 	logKind     queueKind = "log"     // likewise, for a filter
+	archiveKind queueKind = "archive" // a log that operators see beside its backlog
 	delayKind   queueKind = "delay"
 	bufferKind  queueKind = "buffer" // one consumer's, so that it can ack without a backlog
 	outboxKind  queueKind = "outbox" // the outbox records for the partition that it is named after
@@ -45,7 +46,8 @@ type Queue struct {
 	policy         policy.Queue
 	owner          string // the user whose backlog it is
 	ownerMethod    LoginMethod
-	keep           int64             // how many lines a log has
+	keep           int64             // how many messages a log, an archive or an inbox takes
+	keepBytes      int64             // and how many bytes, for the last two
 	readers        int               // the replays that have yet to read some of a history
 	keys           map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
 	subqueues      []*subqueue       // by falling priority
@@ -138,7 +140,15 @@ func (q *Queue) Stats() QueueStats {
 }
 
 // isArchive reports whether the queue is only ever read, never consumed.
-func (q *Queue) isArchive() bool { return q.kind == historyKind || q.kind == logKind }
+func (q *Queue) isArchive() bool { return q.kind == historyKind || q.isLog() }
+
+// isLog reports whether the queue is a Log's. Nobody waits for it, and it counts as no consumer.
+func (q *Queue) isLog() bool { return q.kind == logKind || q.kind == archiveKind }
+
+// isNamed reports whether rules and operators know the queue by its name.
+func (q *Queue) isNamed() bool {
+	return q.kind != historyKind && q.kind != logKind && q.kind != bufferKind
+}
 
 // withLock runs step under the queue's lock, and then its deferred work.
 func (q *Queue) withLock(step func(later *deferredWork)) {
@@ -160,7 +170,7 @@ func (q *Queue) currentPolicyLocked() policy.Queue {
 	case bufferKind, outboxKind:
 		return policy.Queue{Policy: Policy{WhenFull: DropOldest, Retry: policy.DefaultRetry}}
 	default:
-		return rules.For(QueueAddress(q.name))
+		return q.withOwnCapacityLocked(rules.For(QueueAddress(q.name)))
 	}
 }
 

@@ -39,6 +39,7 @@ type queueRecord struct {
 	OwnerMethod LoginMethod `json:"owner_method,omitempty"`
 	SkipAbsent  bool        `json:"skip_absent,omitempty"`
 	Keep        int64       `json:"keep,omitempty"`
+	KeepBytes   int64       `json:"keep_bytes,omitempty"`
 	Fence       uint64      `json:"fence,omitempty"`
 	Purge       PurgeRecord `json:"purge,omitzero"`
 	Unclaimed   partset.Set `json:"unclaimed,omitempty"`
@@ -81,7 +82,7 @@ func (q *Queue) saveLocked() journal.Seq {
 		return 0
 	}
 	return q.broker.store.Write(nil, stateRecord(queueKey(q.id), queueRecord{
-		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep,
+		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep, KeepBytes: q.keepBytes,
 		Fence: q.fence, Purge: q.purge, Unclaimed: q.unclaimed, Consumed: q.redelivery.consumed, Doubt: q.redelivery.upTo,
 	}))
 }

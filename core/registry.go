@@ -44,10 +44,10 @@ func (b *Broker) everyQueue() []*Queue {
 func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 	q := &Queue{
 		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
-		skipAbsent: r.SkipAbsent, keep: r.Keep, fence: r.Fence, purge: r.Purge, unclaimed: r.Unclaimed, autoDelete: r.autoDelete,
+		skipAbsent: r.SkipAbsent, keep: r.Keep, keepBytes: r.KeepBytes, fence: r.Fence, purge: r.Purge, unclaimed: r.Unclaimed, autoDelete: r.autoDelete,
 	}
 	q.redelivery = redeliveryState{consumed: r.Consumed, upTo: r.Doubt}
-	q.subscriber = subscriber{id: id, queue: q, passive: q.kind == logKind}
+	q.subscriber = subscriber{id: id, queue: q, passive: q.isLog()}
 	q.table = Table{broker: b, queue: id, durable: durable}
 	q.policy = q.currentPolicyLocked()
 	return q
@@ -282,7 +282,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 		}
 		// The rule ends under b.mu too, or a new queue of that name could start with it.
 		_, declared = b.Declared(address)
-		if declared && !q.isArchive() && q.kind != bufferKind {
+		if declared && q.isNamed() {
 			b.rules.Load().Declared.Set(address, nil)
 			records = append(records, State{Key: ruleKey(address)})
 		}
@@ -304,7 +304,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 		}
 	}
 	q.table.close()
-	if declared && !q.isArchive() && q.kind != bufferKind {
+	if declared && q.isNamed() {
 		b.undeclare(address)
 	}
 	for _, k := range consumers {

@@ -39,6 +39,18 @@ func (c *Client) Ack(d *Delivery) { c.note(settlement{delivery: d, outcome: acke
 // Requeue gives a delivery back to its old place in line. It counts towards max_deliveries.
 func (c *Client) Requeue(d *Delivery) { c.note(settlement{delivery: d, outcome: requeued}) }
 
+// ReturnLost gives deliveries back as if the connection had been lost, while the
+// client goes on. As in Close, only the first counts towards max_deliveries.
+func (c *Client) ReturnLost(deliveries []*Delivery) {
+	how := interrupted
+	for _, d := range deliveries {
+		if c.holds(d) {
+			c.gather(settlement{delivery: d, outcome: how})
+			how = returned
+		}
+	}
+}
+
 // Reject sends a delivery's message to the dead store.
 func (c *Client) Reject(d *Delivery) { c.RejectBecause(d, "") }
 

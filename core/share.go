@@ -174,7 +174,7 @@ func (b *Broker) weigh(v *volume) (backlogs []weighed, expected, estimate int64)
 	var others int64
 	for _, q := range b.everyQueue() {
 		q.mu.Lock()
-		if bytes := q.bytesInLocked(v); bytes > 0 && q.kind == backlogKind {
+		if bytes := q.bytesInLocked(v); bytes > 0 && (q.kind == backlogKind || q.kind == archiveKind) {
 			w := weighed{queue: q, bytes: bytes}
 			for _, l := range q.subqueues {
 				if l.ready.Len()+l.delayed.Len() > 0 {

@@ -21,6 +21,7 @@ type Subscription struct {
 	SkipOrigin string    `json:"skip_origin,omitempty"` // leaves out messages with this Origin
 	KeepRetain bool      `json:"keep_retain,omitempty"` // a live message keeps its retain flag
 	Tag        uint32    `json:"tag,omitempty"`         // the adapter's own
+	Data       string    `json:"data,omitempty"`        // likewise
 	OnlyRaise  bool      `json:"-"`                     // if it replaces one with a higher Guarantee, it takes that
 
 	// Since makes a new subscription begin with its topics' history from that time on, in

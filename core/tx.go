@@ -25,13 +25,14 @@ type Tx struct {
 }
 
 type send struct {
-	message *Message
-	queue   *Queue          // if set, the message goes there and nowhere else
-	flags   entrylist.Flags // with a queue: how it enters
-	rule    *policy.TopicRule
-	pin     *pinning
-	into    string     // or to the queue of this name
-	target  partTarget // or, in a placed Tx, there
+	message  *Message
+	queue    *Queue          // if set, the message goes there and nowhere else
+	flags    entrylist.Flags // with a queue: how it enters
+	rule     *policy.TopicRule
+	pin      *pinning
+	archives []*Queue   // with a queue: these keep the message too
+	into     string     // or to the queue of this name
+	target   partTarget // or, in a placed Tx, there
 }
 
 type removal struct {

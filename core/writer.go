@@ -316,7 +316,7 @@ func (w *writer) maySee(to Address) bool {
 		return true
 	}
 	if c.authorize(ActionSubscribe, to) != nil {
-		return false
+		return to.Queue && message.BacklogPrefix(to.Name) != "" // it was deposited in an inbox
 	}
 	w.seen = now
 	return true

@@ -20,6 +20,7 @@ import (
 	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
+	"bridge/xmpp/internal/archive"
 	"bridge/xmpp/internal/component"
 	"bridge/xmpp/internal/host"
 	"bridge/xmpp/internal/muc"
@@ -63,14 +64,15 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 	s.limits.Store(&xmlstream.Limits{Size: o.StanzaSize, Depth: o.XMLDepth})
 	limits := func() xmlstream.Limits { return *s.limits.Load() }
 
-	s.nodes = pubsub.New(b, nodesDomain, log)
+	archives := archive.New(b)
+	s.nodes = pubsub.New(b, nodesDomain, archives, log)
 	if s.rooms, err = muc.New(b, muc.Options{Domain: roomsDomain, Log: log, UserOf: s.userOf}, rules, o.MaxRooms); err != nil {
 		return nil, err
 	}
 	s.host = host.New(b, host.Options{
 		Domain: domain, Auth: o.Auth, Users: o.Users, TLS: o.TLS, RecordSize: o.RecordSize, Log: log, Limits: limits, Feeds: s.nodes.Feeds(),
-		Version: o.Version,
-		PubSub:  host.Service{Service: s.nodes, Domain: nodesDomain}, Rooms: host.Service{Service: s.rooms, Domain: roomsDomain},
+		Version: o.Version, Archive: archives, FeedLines: s.nodes,
+		PubSub: host.Service{Service: s.nodes, Domain: nodesDomain}, Rooms: host.Service{Service: s.rooms, Domain: roomsDomain},
 	})
 	vcard.Extend(s.host)
 	s.host.Extend(host.Extension{Removed: s.nodes.Forget})

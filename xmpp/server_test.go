@@ -154,7 +154,7 @@ func TestAnotherDeviceTakesOverFromASilentOne(t *testing.T) {
 			check(t, b.Publish(t.Context(), core.ClientInfo{}, core.NewMessage(core.TopicAddress("news"), []byte(text))))
 			time.Sleep(time.Minute)
 		}
-		desk.exchange("<a xmlns='urn:xmpp:sm:3' h='3'/>") // the copy of the first, and then both
+		desk.exchange("<a xmlns='urn:xmpp:sm:3' h='2'/>") // the copy of the first, which is not sent again, and the second
 		if acked, got := b.Queue("xmpp:ann@localhost").Stats().Acked, phone.exchange(" "); acked != 2 || strings.Count(got, "<message") != 2 {
 			t.Errorf("%d are acked, and the phone got %q", acked, got)
 		}

@@ -157,6 +157,11 @@ func TestRemovedUserLeavesNothingToTheNextOfThatName(t *testing.T) {
 		c.ask("set", "", blocking("block", "pest@localhost"))
 		c.ask("set", "", bookmarks+"<conference jid='a@rooms.localhost'/></storage></query>")
 		c.command("follow news")
+		root.ask("set", nodes, publication("news", "", entry("x")))
+		c.say("chat", root.bare, "hello")
+		c.logOut()
+		root.say("chat", c.bare, "goodbye")
+		root.ask("get", "", ping)
 	}
 
 	store(http.MethodDelete, "")
@@ -174,5 +179,8 @@ func TestRemovedUserLeavesNothingToTheNextOfThatName(t *testing.T) {
 		same(t, c.ask("get", "", bookmarks+"</storage></query>").each("conference", "jid"))
 		equal(t, c.ask("get", "", noCard).find("FN"), nil)
 		holds(t, c.command("list"), "nothing")
+		c.quiet(nodes, "body")
+		lines, _ := c.archive(c.bare, "")
+		same(t, lines)
 	}
 }

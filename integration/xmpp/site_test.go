@@ -64,6 +64,7 @@ func (s *site) runScenarios(t *testing.T) {
 			badRequestsAreRefused, fullQueueRefuses, blockedPublisherGoesOn,
 			bareJIDMissesNothing, fullJIDEndsWithItsConnection, pingErrorCancels, unansweredDeliveryComesBack,
 			allDevicesSeeADelivery, queueConsumersCompete, bouncedMessageIsCancelledOrRejected, feedsAreFollowedByChat,
+			feedsSelectAndFormat,
 			roomMirrorsBothWays, occupantsSeeEachOther, historyComesOnJoinAndByArchive, purgedAndExpiredLinesAreGone,
 			readOnlyRoomSaysWhy, formatReachesJSON, busyRoomSkips, lineToAnotherTopicShowsOnce, oddRoomNamesAndPayloads,
 			onlyOccupantsCountAsConsumers, longLineIsRecalledAsANotice, refusedJoinMakesNoRoom,

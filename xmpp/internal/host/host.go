@@ -1,5 +1,5 @@
 // Package host is the built-in XMPP server: it logs clients in, keeps their
-// rosters, passes their chat, and hands all else to the services. It does not federate.
+// rosters, keeps and passes their chat, and hands all else to the services. It does not federate.
 package host
 
 import (
@@ -14,6 +14,7 @@ import (
 	"bridge/core"
 	"bridge/internal/transport"
 	"bridge/internal/xmlstream"
+	"bridge/xmpp/internal/archive"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
 )
@@ -47,6 +48,8 @@ type Options struct {
 
 	PubSub, Rooms Service
 	Feeds         stanza.JID // is in every roster
+	FeedLines     archive.Feeds
+	Archive       *archive.Store
 }
 
 // A Host serves the accounts of one domain.
@@ -63,6 +66,9 @@ type Host struct {
 	blocklists *Storage
 	unwatch    func()
 
+	resendBudget *peer.ResendBudget
+	detached     sync.WaitGroup // the sessions that wait to be resumed
+
 	reviewMu sync.Mutex // held while an account may be removed; it comes before mu
 
 	mu       sync.Mutex // also guards the rosters and the private storage, and what sessions show to each other
@@ -72,10 +78,11 @@ type Host struct {
 // New returns a host on b. Add its extensions, and then call Start.
 func New(b *core.Broker, o Options) *Host {
 	h := &Host{
-		Options: o, broker: b, sessions: map[string][]*session{},
+		Options: o, broker: b, sessions: map[string][]*session{}, resendBudget: peer.NewResendBudget(b),
 		owners: b.Table("xmpp/accounts"), rosters: b.Table("xmpp/rosters"), private: b.Table("xmpp/private"),
 	}
 	h.Extend(h.blocking())
+	h.Extend(h.personalArchive())
 	h.Extend(h.softwareVersion())
 	return h
 }
@@ -88,9 +95,12 @@ func (h *Host) Start() {
 }
 
 // Close ends the host's own work. Call it once the broker has stopped its clients.
-func (h *Host) Close() { h.unwatch() }
+func (h *Host) Close() {
+	h.unwatch()
+	h.detached.Wait()
+}
 
-// Serve serves one client to its end, and closes the connection.
+// Serve serves a connection to its end, and closes it. Its session may go on waiting to be resumed.
 func (h *Host) Serve(conn net.Conn, webSocket bool) {
 	st := &stream{host: h, conn: conn, reader: xmlstream.NewReader(conn), webSocket: webSocket}
 	defer func() { transport.Linger(st.conn) }() // STARTTLS replaces the connection
@@ -101,7 +111,7 @@ func (h *Host) Serve(conn net.Conn, webSocket bool) {
 	}
 	err = peer.Contain(h.Log, s.serve)
 	st.reader.Release()
-	s.end(err)
+	s.disconnect(err)
 }
 
 // findLocked returns the session with that full JID, or nil. The caller holds mu.

@@ -43,6 +43,7 @@ func (s *session) broadcast(st *stanza.Stanza, status xmlstream.XML) error {
 	} else {
 		s.goUnavailableLocked(st.ID, status)
 	}
+	h.divideInboxLocked(s.JID.Bare())
 	h.mu.Unlock()
 
 	if st.Type == "" {

@@ -2,11 +2,12 @@ package host
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"io"
 	"slices"
-	"strconv"
+	"sync/atomic"
 	"time"
 
 	"bridge/core"
@@ -18,8 +19,6 @@ import (
 const (
 	bindSpace    = "urn:ietf:params:xml:ns:xmpp-bind"
 	sessionSpace = "urn:ietf:params:xml:ns:xmpp-session"
-
-	managementFailed = "<failed xmlns='" + peer.ManagementSpace + "'><unexpected-request xmlns='urn:ietf:params:xml:ns:xmpp-stanzas'/></failed>"
 )
 
 var (
@@ -27,17 +26,27 @@ var (
 	errHungUp   = errors.New("it hung up without closing the stream")
 )
 
-// A session is a client that has logged in.
+// A session is a client that has logged in. One goroutine at a time owns it:
+// that of its connection, or awaitResumption while it has none.
 type session struct {
 	*peer.Peer
 	host   *Host
-	stream *stream
-	gone   chan struct{}
+	stream atomic.Pointer[stream] // nil while it waits to be resumed
+	inbox  inboxReader
 
-	managed bool
-	handled uint32 // stanzas since stream management began
+	eviction    context.Context // ends when the core wants the session to
+	noteEvicted context.CancelCauseFunc
+	handover    chan struct{}      // whoever receives from it owns the session
+	giveBackNow chan chan struct{} // awaitResumption closes what it receives
+	gone        chan struct{}
+
+	// These are its owner's.
+	managed  bool
+	handled  uint32        // stanzas since stream management began
+	patience time.Duration // how long it waits to be resumed; 0 if it cannot be
 
 	// Host.mu guards these.
+	resumeID    string
 	available   bool
 	status      xmlstream.XML // the content of its last presence
 	priority    int
@@ -48,51 +57,85 @@ type session struct {
 }
 
 func boundFeatures() xmlstream.XML {
-	return "<bind xmlns='" + bindSpace + "'/><session xmlns='" + sessionSpace + "'><optional/></session><sm xmlns='" + peer.ManagementSpace + "'/>"
+	return "<bind xmlns='" + bindSpace + "'/><session xmlns='" + sessionSpace + "'><optional/></session>" +
+		"<sm xmlns='" + peer.ManagementSpace + "'/><csi xmlns='" + stateSpace + "'/>"
 }
 
-func (st *stream) bind(a account) (*session, error) {
-	for err := st.open(boundFeatures); ; {
+// bind returns a new session, or one that the client resumes.
+func (st *stream) bind(a account) (s *session, err error) {
+	err = st.open(boundFeatures)
+	for s == nil && err == nil {
 		var e *xmlstream.Element
-		if err == nil {
-			e, err = st.next(loginLimits)
-		}
+		e, err = st.next(loginLimits)
 		switch {
 		case err != nil:
-			return nil, err
-		case e.Space == peer.ManagementSpace: // no stream is resumed: what it left unacked is delivered again
-			err = st.write(managementFailed)
-		case !e.Is(stanza.ClientSpace, stanza.IQ) || !e.First().Is(bindSpace, "bind"):
-			return nil, &xmlstream.StreamError{Condition: "not-authorized", Text: "bind a resource first"}
+		case e.Is(peer.ManagementSpace, "resume"):
+			s, err = st.resume(a, e)
+		case e.Space == peer.ManagementSpace:
+			err = st.write(managementFailed("unexpected-request"))
+		case e.Is(stanza.ClientSpace, stanza.IQ) && e.First().Is(bindSpace, "bind"):
+			s, err = st.bindResource(a, e)
 		default:
-			request := stanza.Envelope{Name: stanza.IQ, ID: e.Attr("id")}
-			jid, invalid := stanza.ParseJID(a.jid.String() + "/" + cmp.Or(e.First().Child("resource").Text(), rand.Text()[:10]))
-			if invalid == nil {
-				return st.begin(a, jid, request)
-			}
-			refusal := request.Refusal(stanza.Errorf(stanza.BadRequest, "that is not a valid resource"))
-			err = st.write("<iq xmlns='" + stanza.ClientSpace + "'" + refusal[len("<iq"):])
+			err = &xmlstream.StreamError{Condition: "not-authorized", Text: "bind a resource first"}
 		}
 	}
+	return s, err
 }
 
-func (st *stream) begin(a account, jid stanza.JID, request stanza.Envelope) (s *session, err error) {
-	h := st.host
+// bindResource returns no session if it has refused the resource, and the client may ask for another.
+func (st *stream) bindResource(a account, iq *xmlstream.Element) (*session, error) {
+	h, request := st.host, stanza.Envelope{Name: stanza.IQ, ID: iq.Attr("id")}
+	jid, err := stanza.ParseJID(a.jid.String() + "/" + cmp.Or(iq.First().Child("resource").Text(), rand.Text()[:10]))
+	if err != nil {
+		refusal := request.Refusal(stanza.Errorf(stanza.BadRequest, "that is not a valid resource"))
+		return nil, st.write("<iq xmlns='" + stanza.ClientSpace + "'" + refusal[len("<iq"):])
+	}
 	_ = st.conn.SetDeadline(time.Time{}) // on a closed connection the next read fails
 	st.releaseHeld(core.ClientInfo{Protocol: "xmpp", Name: jid.String(), StableName: a.jid.String(), Identity: a.user, Remote: st.conn.RemoteAddr().String()})
-	s = &session{host: h, stream: st, gone: make(chan struct{})}
-	s.Peer, err = peer.Connect(h.broker, peer.Options{
-		JID: jid, User: a.user, Guest: a.guest, Remote: st.conn.RemoteAddr().String(), Pinger: h.PubSub.Domain, WebSocket: st.webSocket,
-		Blocks: func(sender stanza.JID) bool { return h.separated(jid, sender) },
-	}, st.conn, st.reader.Interrupt)
+	s, err := st.newSession(a, jid)
+	for errors.Is(err, core.ErrFull) && h.endOneDetached(jid) { // those count against the limits on connections
+		s, err = st.newSession(a, jid)
+	}
 	if err != nil {
 		return nil, err
 	}
+	h.relieveDetached(jid)
+	h.add(s, request.Result(xmlstream.Format("<bind xmlns='"+bindSpace+"'><jid>%s</jid></bind>", xmlstream.Text(jid.String()))))
+	return s, nil
+}
+
+func (st *stream) newSession(a account, jid stanza.JID) (s *session, err error) {
+	h := st.host
+	s = &session{host: h, gone: make(chan struct{})}
+	s.inbox.token = rand.Text()[:10]
+	s.eviction, s.noteEvicted = context.WithCancelCause(context.Background())
+	s.Peer, err = peer.ConnectOver(h.broker, peer.Options{
+		JID: jid, User: a.user, Guest: a.guest, Remote: st.conn.RemoteAddr().String(), Pinger: h.PubSub.Domain,
+		Blocks: func(sender stanza.JID) bool { return h.separated(jid, sender) },
+	}, st.connection(), s.evict)
+	if err != nil {
+		return nil, err
+	}
+	s.attach(st)
+	return s, nil
+}
+
+// attach makes st the stream that s reads.
+func (s *session) attach(st *stream) {
 	st.client, st.held = s.Client, nil
 	st.reader.BeforeRead = s.Client.Flush
 	st.reader.Memory = s.Client
-	h.add(s, request.Result(xmlstream.Format("<bind xmlns='"+bindSpace+"'><jid>%s</jid></bind>", xmlstream.Text(jid.String()))))
-	return s, nil
+	s.stream.Store(st)
+	if reason := context.Cause(s.eviction); reason != nil {
+		st.reader.Interrupt(reason)
+	}
+}
+
+func (s *session) evict(reason error) {
+	s.noteEvicted(reason)
+	if st := s.stream.Load(); st != nil {
+		st.reader.Interrupt(reason)
+	}
 }
 
 // add lists a session in place of any other with its address. The greeting is the first that it is sent.
@@ -114,16 +157,28 @@ func (h *Host) add(s *session, greeting xmlstream.XML) {
 	s.Send(greeting)
 }
 
+// endOneDetached ends a session of an account that waits to be resumed, and reports whether there was one.
+func (h *Host) endOneDetached(account stanza.JID) bool {
+	for _, s := range h.sessionsOf(account) {
+		if s.stream.Load() == nil {
+			s.terminate(errReplaced)
+			return true
+		}
+	}
+	return false
+}
+
 // terminate returns once the session has ended.
 func (s *session) terminate(reason error) {
 	s.Client.Evict(reason)
 	<-s.gone
 }
 
-// serve returns why the session ended.
+// serve returns why the connection ended.
 func (s *session) serve() error {
+	st := s.stream.Load()
 	for {
-		e, err := s.stream.next(s.host.Limits())
+		e, err := st.next(s.host.Limits())
 		switch {
 		case err != nil:
 		case stanza.IsStanza(e, stanza.ClientSpace):
@@ -131,6 +186,8 @@ func (s *session) serve() error {
 			s.handle(e)
 		case e.Space == peer.ManagementSpace:
 			err = s.manage(e)
+		case e.Is(stateSpace, "active"), e.Is(stateSpace, "inactive"):
+			s.SetActive(e.Name == "active")
 		default:
 			err = &xmlstream.StreamError{Condition: "unsupported-stanza-type", Text: "only iq, message and presence in " + stanza.ClientSpace + " are served"}
 		}
@@ -151,39 +208,34 @@ func (s *session) handle(e *xmlstream.Element) {
 	}
 }
 
-// manage acts on an element of stream management.
-func (s *session) manage(e *xmlstream.Element) error {
-	switch {
-	case e.Name == "enable" && !s.managed:
-		s.managed, s.handled = true, 0
-		s.Manage()
-	case e.Name == "r" && s.managed:
-		s.Tell(xmlstream.Format("<a xmlns='"+peer.ManagementSpace+"' h='%d'/>", s.handled))
-	case e.Name == "a" && s.managed:
-		handled, err := strconv.ParseUint(e.Attr("h"), 10, 32)
-		if err != nil {
-			return &xmlstream.StreamError{Condition: "bad-format", Text: "an acknowledgement needs a count"}
-		}
-		return s.Acknowledge(uint32(handled))
-	default:
-		s.Tell(managementFailed)
+// disconnect follows the end of the session's connection.
+func (s *session) disconnect(reason error) {
+	s.Client.Flush()
+	if !s.mayResume(reason) {
+		s.end(reason)
+		return
 	}
-	return nil
+	s.Detach()
+	s.stream.Store(nil)
+	s.host.detached.Go(s.awaitResumption)
 }
 
 func (s *session) end(reason error) {
-	h, closing := s.host, s.stream.closingElements(reason)
-	s.Client.Flush()
+	h := s.host
+	var closing []xmlstream.XML
+	if st := s.stream.Load(); st != nil {
+		closing = st.closingElements(reason)
+	}
+	var told error // a lost connection needs no explaining to the others
+	if streamError(reason) != nil {
+		told = reason
+	}
 	orderly := errors.Is(reason, xmlstream.ErrClosed)
 	if orderly {
 		reason = nil
 		_ = s.Client.Drain() // The stream ends as the client has asked, even if it is evicted meanwhile.
 	} else if errors.Is(reason, io.EOF) {
 		reason = errHungUp
-	}
-	told := reason
-	if len(closing) == 1 { // the connection was lost, which needs no explaining to the others
-		told = nil
 	}
 	h.Rooms.Leave(s.Peer, told)
 	h.PubSub.Leave(s.Peer, told)
@@ -193,10 +245,14 @@ func (s *session) end(reason error) {
 	if len(h.sessions[s.JID.Local]) == 0 {
 		delete(h.sessions, s.JID.Local)
 	}
+	s.inbox.share.Store(nil)
 	s.goUnavailableLocked("", "")
 	h.mu.Unlock()
 	s.announce(nil)
 	s.End(orderly, closing...)
 	s.Close(reason)
+	s.changeInbox(func() {}) // only now, so that the next session gets what s held before what s had yet to get
+	h.bounce(s.Undelivered())
+	s.noteEvicted(nil)
 	close(s.gone)
 }

@@ -11,6 +11,7 @@ import (
 	"bridge/core"
 	"bridge/internal/transport"
 	"bridge/internal/xmlstream"
+	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
 )
 
@@ -62,6 +63,10 @@ func (st *stream) write(elements ...xmlstream.XML) error {
 		}
 	}
 	return nil
+}
+
+func (st *stream) connection() *peer.Connection {
+	return &peer.Connection{Conn: st.conn, WebSocket: st.webSocket, Interrupt: st.reader.Interrupt}
 }
 
 // open reads the client's header, and answers with ours and the features.

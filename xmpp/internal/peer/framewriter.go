@@ -2,7 +2,10 @@ package peer
 
 import (
 	"bytes"
+	"fmt"
+	"iter"
 	"sync"
+	"time"
 
 	"bridge/core"
 	"bridge/internal/xmlstream"
@@ -15,12 +18,17 @@ import (
 type frameKind byte
 
 const (
-	stanzaFrame   frameKind = 's'
-	deliveryFrame frameKind = 'd' // a stanza from an Encoder
-	heldFrame     frameKind = 'h' // likewise, and its delivery is in the ledger
-	streamFrame   frameKind = 'n' // no stanza
-	enabledFrame  frameKind = 'e' // stream management counts from here
-	lastFrame     frameKind = 'z'
+	stanzaFrame    frameKind = 's'
+	forwardedFrame frameKind = 'f' // a stanza whose sender is told if it is never acked
+	deliveryFrame  frameKind = 'd' // a stanza from an Encoder
+	heldFrame      frameKind = 'h' // likewise, and its delivery waits for an ack
+	skippedFrame   frameKind = 'k' // no XML, but a delivery that waits for an ack
+	streamFrame    frameKind = 'n' // no stanza
+	enabledFrame   frameKind = 'e' // stream management counts from here
+	resumedFrame   frameKind = 'r' // the next connection begins here
+	activeFrame    frameKind = 'a' // no XML
+	inactiveFrame  frameKind = 'i' // likewise
+	lastFrame      frameKind = 'z'
 
 	frameEnd = 0
 )
@@ -30,88 +38,221 @@ func frame(kind frameKind, element xmlstream.XML) []byte {
 	return append(append(append(f, byte(kind)), element...), frameEnd)
 }
 
-// A frameWriter is what a peer's client writes to. Only the client's writer uses it.
+// splitFrames returns the kind and the XML of each of some whole frames.
+func splitFrames(frames []byte) iter.Seq2[frameKind, []byte] {
+	return func(yield func(frameKind, []byte) bool) {
+		for rest := frames; len(rest) > 0; {
+			end := bytes.IndexByte(rest, frameEnd)
+			if !yield(frameKind(rest[0]), rest[1:end]) {
+				return
+			}
+			rest = rest[end+1:]
+		}
+	}
+}
+
+var errOverflow = fmt.Errorf("%w: %w", core.ErrSlow, ErrGap)
+
+// A frameWriter is what a peer's client writes to.
 type frameWriter struct {
-	Conn
-	peer    *Peer
-	partial []byte // the start of a frame whose end is in the next write
-	ended   bool
+	peer *Peer
+
+	// The mutex of the peer's acks guards these.
+	connection *Connection // nil while the peer is detached
+	enabling   *management // takes effect at the enabledFrame
+
+	// Only the client's writer uses these.
+	partial  []byte // the start of a frame whose end is in the next write
+	batch    []byte // the XML of the write in progress
+	unasked  int    // the deliveries in it since the last request for an ack
+	inactive bool
+	deferred []byte // the frames that wait while the client is inactive
+	ended    bool
 }
 
 const largestPooled = 1 << 20
 
 var batches = sync.Pool{New: func() any { return new([]byte) }}
 
-func (o *frameWriter) Write(frames []byte) (n int, err error) {
+// SetWriteDeadline is how the core ends a stalled write.
+func (w *frameWriter) SetWriteDeadline(t time.Time) error {
+	w.peer.acks.mu.Lock()
+	c := w.connection
+	w.peer.acks.mu.Unlock()
+	if c == nil {
+		return nil
+	}
+	return c.SetWriteDeadline(t)
+}
+
+func (w *frameWriter) Write(frames []byte) (n int, err error) {
 	n = len(frames)
-	if o.partial != nil {
-		frames, o.partial = append(o.partial, frames...), nil
+	if w.partial != nil {
+		frames, w.partial = append(w.partial, frames...), nil
 	}
 	whole := bytes.LastIndexByte(frames, frameEnd) + 1
-	o.partial = append(o.partial, frames[whole:]...)
+	w.partial = append(w.partial, frames[whole:]...)
 
-	batch := batches.Get().(*[]byte)
-	*batch = o.unwrap((*batch)[:0], frames[:whole])
-	err = o.flush(*batch)
-	if cap(*batch) <= largestPooled {
-		batches.Put(batch)
+	pooled := batches.Get().(*[]byte)
+	w.batch = (*pooled)[:0]
+	a := &w.peer.acks
+	a.mu.Lock()
+	w.unwrapLocked(frames[:whole])
+	c, managed, overflowed := w.connection, a.managed != nil, w.limitKeptLocked()
+	a.mu.Unlock()
+	if overflowed {
+		w.peer.Client.Evict(errOverflow)
+	}
+	if c != nil {
+		err = c.send(w.batch)
+	}
+	*pooled, w.batch = w.batch, nil
+	if cap(*pooled) <= largestPooled {
+		batches.Put(pooled)
+	}
+	if err != nil && managed {
+		w.lose(c, err) // the core must go on writing, so that the rest is kept
+		return n, nil
 	}
 	return n, err
 }
 
-// unwrap appends the XML of frames, and requests to acknowledge the deliveries among them.
-func (o *frameWriter) unwrap(batch, frames []byte) []byte {
-	l := &o.peer.ledger
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	unasked := 0 // deliveries since the last request
-	for len(frames) > 0 && !o.ended {
-		end := bytes.IndexByte(frames, frameEnd)
-		kind, element := frameKind(frames[0]), frames[1:end]
-		frames = frames[end+1:]
-		if kind == stanzaFrame || kind == streamFrame || kind == enabledFrame {
-			o.peer.waiting.Add(-int64(len(element)))
-		}
-		l.passed(kind)
-		o.ended = kind == lastFrame
-		// The services shorten what they can. Anything still too large would end the stream of all.
-		if limit := o.peer.StanzaSize; limit == 0 || len(element) <= limit {
-			batch = o.append(batch, element)
-		}
-		if kind == heldFrame {
-			if unasked++; unasked == deliveriesPerPing && !l.managed {
-				batch, unasked = o.append(batch, []byte(l.request())), 0
-			}
-		}
+func (w *frameWriter) lose(c *Connection, reason error) {
+	w.peer.acks.mu.Lock()
+	if w.connection == c {
+		w.connection = nil
 	}
-	if unasked > 0 && !o.ended {
-		batch = o.append(batch, []byte(l.request()))
-	}
-	return batch
+	w.peer.acks.mu.Unlock()
+	c.Interrupt(reason)
 }
 
-func (o *frameWriter) append(batch, element []byte) []byte {
-	if c := o.peer.Client; c.Traced() {
+// limitKeptLocked applies the bounds on what is kept. A connected client only loses the chance
+// to resume until its acks catch up. For a detached one it reports that the session must end.
+func (w *frameWriter) limitKeptLocked() (fatal bool) {
+	m := w.peer.acks.managed
+	if m == nil || !m.kept.overflows() {
+		return false
+	}
+	if w.connection == nil {
+		return true
+	}
+	m.kept.keepLast(0)
+	return false
+}
+
+// unwrapLocked fills the batch with the XML of frames, and with requests to acknowledge them.
+func (w *frameWriter) unwrapLocked(frames []byte) {
+	a := &w.peer.acks
+	for kind, element := range splitFrames(frames) {
+		if w.ended {
+			return
+		}
+		if kind != deliveryFrame && kind != heldFrame {
+			w.peer.waiting.Add(-int64(len(element)))
+		}
+		if w.inactive && (kind == stanzaFrame || kind == deliveryFrame) && len(w.deferred) < maxDeferredBytes && canWait(element) {
+			w.deferred = append(append(append(w.deferred, byte(kind)), element...), frameEnd)
+			continue
+		}
+		if w.deferred != nil {
+			w.releaseDeferredLocked()
+		}
+		w.passLocked(kind, element)
+	}
+	if !w.ended && (w.unasked > 0 || a.owesRequestLocked()) {
+		w.askLocked()
+	}
+}
+
+func (w *frameWriter) releaseDeferredLocked() {
+	for kind, element := range splitFrames(w.deferred) {
+		w.passLocked(kind, element)
+	}
+	w.deferred = nil
+}
+
+// passLocked puts one frame on the wire.
+func (w *frameWriter) passLocked(kind frameKind, element []byte) {
+	a := &w.peer.acks
+	switch kind {
+	case stanzaFrame, forwardedFrame, deliveryFrame, heldFrame:
+		a.sent++
+		if a.managed != nil {
+			a.managed.kept.add(kind, element)
+		}
+	case enabledFrame:
+		a.managed, w.enabling = w.enabling, nil
+		a.managed.base, a.managed.acked = a.sent, a.sent
+	case resumedFrame:
+		w.resumeLocked(element)
+		return
+	case activeFrame, inactiveFrame:
+		w.inactive = kind == inactiveFrame
+	case lastFrame:
+		w.ended = true
+	case streamFrame, skippedFrame:
+	}
+	w.appendLocked(element)
+	if kind == heldFrame || kind == skippedFrame {
+		a.placeLocked()
+		w.unasked++
+		if w.unasked == deliveriesPerPing && a.managed == nil {
+			w.askLocked()
+		}
+	}
+}
+
+// resumeLocked switches to the next connection, unless that has been lost or replaced meanwhile.
+func (w *frameWriter) resumeLocked(answer []byte) {
+	m := w.peer.acks.managed
+	m.resuming--
+	if m.resuming > 0 || m.next == nil {
+		return
+	}
+	w.connection, m.next, w.inactive = m.next, nil, false
+	w.appendLocked(answer)
+	for _, element := range m.kept.all() {
+		w.appendLocked(element)
+	}
+	w.askLocked()
+}
+
+func (w *frameWriter) askLocked() {
+	w.unasked = 0
+	if w.connection != nil {
+		w.appendLocked([]byte(w.peer.acks.requestLocked()))
+	}
+}
+
+func (w *frameWriter) appendLocked(element []byte) {
+	// The services shorten what they can. Anything still too large would end the stream of all.
+	if limit := w.peer.StanzaSize; w.connection == nil || len(element) == 0 || limit != 0 && len(element) > limit {
+		return
+	}
+	if c := w.peer.Client; c.Traced() {
 		c.Trace(core.ToClient, xmlstream.XML(element).Describe())
 	}
-	if !o.peer.WebSocket {
-		return append(batch, element...)
+	if !w.connection.WebSocket {
+		w.batch = append(w.batch, element...)
+		return
 	}
 	name := element[:bytes.IndexAny(element, " />")]
-	batch = append(batch, name...)
+	w.batch = append(w.batch, name...)
 	if kind := string(name[1:]); kind == stanza.IQ || kind == stanza.Message || kind == stanza.Presence {
-		batch = append(batch, " xmlns='"+stanza.ClientSpace+"'"...)
+		w.batch = append(w.batch, " xmlns='"+stanza.ClientSpace+"'"...)
 	}
-	return append(append(batch, element[len(name):]...), frameEnd)
+	w.batch = append(append(w.batch, element[len(name):]...), frameEnd)
 }
 
-func (o *frameWriter) flush(batch []byte) error {
+// send writes a batch. On a WebSocket, a NUL ends each of its elements.
+func (c *Connection) send(batch []byte) error {
 	for len(batch) > 0 {
 		part := batch
-		if batch = nil; o.peer.WebSocket {
+		batch = nil
+		if c.WebSocket {
 			part, batch, _ = bytes.Cut(part, []byte{frameEnd})
 		}
-		if _, err := o.Conn.Write(part); err != nil {
+		if _, err := c.Write(part); err != nil {
 			return err
 		}
 	}

@@ -19,12 +19,25 @@ type Notice xmlstream.XML
 func (p *Peer) Append(out *core.Buffer, d *core.Delivery, n Notice, more xmlstream.XML) {
 	kind := deliveryFrame
 	if d != nil && d.NeedsAck() {
+		if d.Redelivered() && p.SkipIfReceived(out, d) {
+			return
+		}
 		kind = heldFrame
-		p.ledger.hold(d)
+		p.acks.hold(d)
 	}
 	out.B = append(append(out.B, byte(kind)), p.opening...)
 	out.B = append(append(out.B, n...), more...)
 	out.B = append(append(out.B, "</message>"...), frameEnd)
+}
+
+// AppendDelivery is Append for a whole stanza.
+func (p *Peer) AppendDelivery(out *core.Buffer, d *core.Delivery, stanza xmlstream.XML) {
+	kind := deliveryFrame
+	if d.NeedsAck() {
+		kind = heldFrame
+		p.acks.hold(d)
+	}
+	out.B = append(append(append(out.B, byte(kind)), stanza...), frameEnd)
 }
 
 // AppendStanza is Append for a whole stanza that needs no ack.

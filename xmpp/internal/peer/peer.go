@@ -26,6 +26,13 @@ const (
 	envelopeBytes = 8 << 10
 )
 
+// BacklogPrefix starts the names of the backlogs of XMPP accounts.
+const BacklogPrefix = "xmpp:"
+
+// BacklogName returns the name of the backlog that has an account's durable subscriptions.
+// The names of its other queues go on from there with a slash.
+func BacklogName(account stanza.JID) string { return BacklogPrefix + account.Bare().String() }
+
 // ErrAbsent ends a peer behind another server.
 var ErrAbsent = errors.New("its server says that it has gone")
 
@@ -65,7 +72,6 @@ type Options struct {
 	Own        bool       // it is the broker itself, and needs no permission
 	Pinger     stanza.JID // asks it whether deliveries have arrived
 	StanzaSize int        // the most that the way to it takes; 0: no limit
-	WebSocket  bool       // each element is a write, and a document, of its own
 
 	// Blocks, if set, reports whether nothing from a sender may reach it.
 	Blocks func(sender stanza.JID) bool
@@ -80,19 +86,25 @@ type Peer struct {
 	opening xmlstream.XML // of every message to it
 	waiting atomic.Int64
 	pending atomic.Int64 // publishes that have no outcome yet
-	ledger  ledger
+	acks    acks
+	writer  frameWriter
 }
 
 // Connect returns a peer that writes to conn. The core calls evict as Broker.Connect says.
-func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (p *Peer, err error) {
+func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (*Peer, error) {
+	return ConnectOver(b, o, &Connection{Conn: conn}, evict)
+}
+
+// ConnectOver is Connect for a client that has logged in here.
+func ConnectOver(b *core.Broker, o Options, c *Connection, evict func(reason error)) (p *Peer, err error) {
 	p = &Peer{Options: o, broker: b, opening: xmlstream.Format("<message to='%s'", o.JID)}
-	p.ledger.peer = p
+	p.acks.peer, p.writer = p, frameWriter{peer: p, connection: c}
 	info := core.ClientInfo{Protocol: "xmpp", Name: o.JID.String(), Identity: o.User, Remote: o.Remote, Replaces: true, Trusted: o.Own, Hidden: o.Own}
 	info.SharesReader = o.Relayed // One goroutine reads for all of a component's peers.
 	if !o.Guest && !o.Relayed {
 		info.StableName = o.JID.Bare().String()
 	}
-	if p.Client, err = b.Connect(info, &frameWriter{Conn: conn, peer: p}, evict); err != nil {
+	if p.Client, err = b.Connect(info, &p.writer, evict); err != nil {
 		return nil, err
 	}
 	p.Client.Announce()
@@ -102,7 +114,7 @@ func Connect(b *core.Broker, o Options, conn Conn, evict func(reason error)) (p 
 // Close ends p as Client.Close does.
 func (p *Peer) Close(reason error) {
 	p.Client.Close(reason)
-	p.ledger.close()
+	p.acks.close()
 }
 
 // Send sends a stanza at once.
@@ -154,9 +166,9 @@ func (p *Peer) End(orderly bool, elements ...xmlstream.XML) {
 			kind = lastFrame
 		}
 		if orderly {
-			p.Client.Reply(frame(kind, element), core.InOrder)
+			p.Client.Reply(p.counted(kind, element), core.InOrder)
 		} else {
-			p.Client.Send(frame(kind, element))
+			p.Client.Send(p.counted(kind, element))
 		}
 	}
 	p.Client.Flush()
@@ -193,6 +205,14 @@ func (p *Peer) Budget() int {
 
 // Pass forwards somebody else's stanza to p, or says why it cannot.
 func (p *Peer) Pass(e stanza.Envelope, content xmlstream.XML) error {
+	if err := p.checkPass(e, content); err != nil {
+		return err
+	}
+	p.Send(e.Wrap(content))
+	return nil
+}
+
+func (p *Peer) checkPass(e stanza.Envelope, content xmlstream.XML) error {
 	switch {
 	case p.Blocks != nil && p.Blocks(e.From):
 		return stanza.ErrUnhandled // as if it were not there
@@ -201,7 +221,6 @@ func (p *Peer) Pass(e stanza.Envelope, content xmlstream.XML) error {
 	case len(content) > p.Budget():
 		return stanza.Errorf(stanza.NotAcceptable, "the stanza is larger than %d bytes", p.Budget())
 	}
-	p.Send(e.Wrap(content))
 	return nil
 }
 

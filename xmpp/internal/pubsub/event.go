@@ -27,18 +27,6 @@ func (v eventView) Show(m *core.Message) peer.Notice {
 		v.service.domain, m.ID, mapping.Path(node), item(m), stanza.Headers(m)))
 }
 
-// A chatView shows messages as chat from the feeds contact. Each resource gets
-// its own copy from here, so its server is asked to make none.
-type chatView struct{ service *Service }
-
-func (v chatView) Show(m *core.Message) peer.Notice {
-	return peer.Notice(xmlstream.Format(" from='%s' type='chat' id='%d'><body>%s</body>%s"+
-		"<private xmlns='"+stanza.CarbonsSpace+"'/><no-copy xmlns='urn:xmpp:hints'/>",
-		v.service.feeds, m.ID, xmlstream.Text(line(m, mapping.Text(m))), stanza.Headers(m)))
-}
-
-func line(m *core.Message, text string) string { return m.To.Name + ": " + text }
-
 var errLongName = errors.New("the topic's name alone is more than the XMPP server takes")
 
 // notice returns m as v shows it, shortened if it could not reach p otherwise.
@@ -86,9 +74,13 @@ type backlogEncoder struct {
 	consumer func() *core.Consumer
 	backlog  *core.Queue
 	since    core.Instant
+	formats  feedFormats
 }
 
 func (e *backlogEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
+	if d.Redelivered() && e.peer.SkipIfReceived(out, d) {
+		return nil
+	}
 	s, m := e.service, d.Message()
 	subscriptions := e.consumer().Matching(m)
 	if len(subscriptions) == 0 { // it came in under one that has ended since
@@ -97,7 +89,7 @@ func (e *backlogEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	}
 	views := make([]peer.View, 0, 2)
 	if slices.ContainsFunc(subscriptions, isFeed) {
-		views = append(views, chatView{s})
+		views = append(views, chatView{service: s, format: e.formats.of(m, subscriptions)})
 	}
 	if len(views) == 0 || slices.ContainsFunc(subscriptions, isNode) {
 		views = append(views, eventView{service: s})
@@ -112,7 +104,11 @@ func (e *backlogEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 		if i == len(views)-1 {
 			settles = d
 		}
-		e.peer.Append(out, settles, n, delay)
+		if n == "" { // the format makes no line of it
+			e.peer.Skip(out, settles)
+			continue
+		}
+		e.peer.Append(out, settles, n, s.marks(e.peer, view, m, delay))
 		if !d.Redelivered() {
 			e.copyToOthers(view, m, delay)
 		}
@@ -129,7 +125,7 @@ func (e *backlogEncoder) copyToOthers(view peer.View, m *core.Message, delay xml
 		if len(n) > other.Budget() { // no rule on slow consumers paces a copy
 			n = view.Show(shortened(other, m))
 		}
-		other.Send(other.Message(n, delay))
+		other.SendCopy(m, other.Message(n, e.service.marks(other, view, m, delay)))
 	}
 }
 

@@ -18,6 +18,8 @@ import (
 
 const help = `I send you what is published on the topics that you follow, and keep it for you while you are away.
 follow FILTER – such as sensors/kitchen/temp, sensors/+/temp or sensors/#
+follow FILTER where SELECTOR – only what matches, such as: follow sensors/# where $.temp > 30
+follow FILTER format TEMPLATE – your own line, such as: follow sensors/# format {{.Topic}} is at {{.JSON.temp}}
 unfollow FILTER – or: unfollow all
 list – what you follow
 last [COUNT] [FILTER] – the latest messages that a topic keeps
@@ -64,10 +66,7 @@ func (s *Service) runCommand(p *peer.Peer, command, argument string) (answer str
 	case "unfollow":
 		return s.unfollowFeed(p, argument)
 	case "list":
-		if followed := s.followed(p); len(followed) > 0 {
-			return "You follow:\n" + strings.Join(followed, "\n"), nil
-		}
-		return "You follow nothing. Say topics to see what there is.", nil
+		return s.listFeeds(p), nil
 	case "last":
 		return s.last(p, argument)
 	case "topics":
@@ -76,70 +75,6 @@ func (s *Service) runCommand(p *peer.Peer, command, argument string) (answer str
 		return help, nil
 	}
 	return fmt.Sprintf("I do not know %.40q. %s", command, help), nil
-}
-
-func (s *Service) followFeed(p *peer.Peer, filter string) (string, error) {
-	if filter == "" {
-		return "", errors.New("follow needs a filter, such as: follow sensors/#")
-	}
-	if mapping.ParsePath(filter).Queue {
-		return "", errors.New("only topics can be followed: reading a queue would take its messages from its consumers")
-	}
-	if err := p.Client.Reach(core.TopicAddress(filter)); err != nil {
-		return "", err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m := s.memberLocked(p)
-	existed, err := s.followLocked(m, core.Subscription{Key: feedKey + filter, Filter: filter}, core.ReplayIfNew)
-	if err != nil {
-		return "", err
-	}
-	s.watchLocked(p, s.feeds)
-	answer := "You are now following " + filter
-	if existed {
-		answer = "You are following " + filter + " already."
-	}
-	if p.Relayed && !m.watched {
-		answer += "\nAccept my contact request, or I cannot tell when you are back."
-	}
-	return answer, nil
-}
-
-func (s *Service) unfollowFeed(p *peer.Peer, filter string) (string, error) {
-	filters := s.followed(p)
-	switch {
-	case slices.Contains(filters, filter):
-		filters = []string{filter}
-	case len(filters) == 0:
-		return "", errors.New("you follow nothing")
-	case !strings.EqualFold(filter, "all") && (filter != "" || len(filters) > 1):
-		return "", fmt.Errorf("say unfollow all, or unfollow and one of these:\n%s", strings.Join(filters, "\n"))
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if backlog := s.backlogOf(p); backlog != nil {
-		for _, filter := range filters {
-			backlog.Unsubscribe(p.Client, feedKey+filter)
-		}
-		s.deleteIfUnusedLocked(backlog)
-	}
-	return "You no longer follow " + strings.Join(filters, ", "), nil
-}
-
-// followed returns the sorted filters that p follows by chat.
-func (s *Service) followed(p *peer.Peer) (filters []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if backlog := s.backlogOf(p); backlog != nil {
-		for _, subscription := range backlog.Subscriptions() {
-			if isFeed(subscription) {
-				filters = append(filters, subscription.Filter)
-			}
-		}
-	}
-	slices.Sort(filters)
-	return filters
 }
 
 func (s *Service) last(p *peer.Peer, argument string) (string, error) {

@@ -201,11 +201,13 @@ func item(m *core.Message) xmlstream.XML {
 	return xmlstream.XML(append(mapping.AppendPayload(append(item, "'>"...), m), "</item>"...))
 }
 
+const shortenedHeader = "shortened-from"
+
 // shortened returns what stands in for a message that is too large to reach p.
 func shortened(p *peer.Peer, m *core.Message) *core.Message {
 	return &core.Message{
 		To: m.To, ID: m.ID, Time: m.Time, ContentType: "text/plain",
 		Body:    []byte(p.Shortened(mapping.Text(m), len(m.Body))),
-		Headers: []core.Header{{Name: "shortened-from", Value: strconv.Itoa(len(m.Body))}},
+		Headers: []core.Header{{Name: shortenedHeader, Value: strconv.Itoa(len(m.Body))}},
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	backlogPrefix = "xmpp:"
+	backlogPrefix = peer.BacklogPrefix
 
 	// The keys of a backlog's subscriptions start with how their messages are shown.
 	nodeKey = "node:"
@@ -69,7 +69,7 @@ type options struct {
 	Prefetch int    `json:"prefetch,omitempty"`
 }
 
-func backlogName(jid stanza.JID) string { return backlogPrefix + jid.Bare().String() }
+func backlogName(jid stanza.JID) string { return peer.BacklogName(jid) }
 
 // backlogOf returns the backlog of p's bare JID, or nil.
 func (s *Service) backlogOf(p *peer.Peer) *core.Queue {

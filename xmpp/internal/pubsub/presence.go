@@ -27,6 +27,8 @@ func (s *Service) presence(p *peer.Peer, st *stanza.Stanza) {
 			s.markAbsentLocked(m) // it has asked for nothing that is sent to its bare JID
 		} else if s.markPresentLocked(m) && us == s.feeds {
 			p.Send(s.availableLocked(us, p.JID))
+			// An operator may have deleted the archive or the backlog. A feed that is no longer permitted has no lines to keep.
+			_ = s.recordFeedsLocked(p)
 		}
 	case "unavailable":
 		if p.Relayed {
@@ -139,5 +141,7 @@ func (s *Service) probe(link *peer.Peer, backlog *core.Queue) {
 }
 
 func (s *Service) backlogs() []*core.Queue {
-	return slices.DeleteFunc(s.broker.Queues(), func(q *core.Queue) bool { return !strings.HasPrefix(q.Name(), backlogPrefix) })
+	return slices.DeleteFunc(s.broker.Queues(), func(q *core.Queue) bool {
+		return !strings.HasPrefix(q.Name(), backlogPrefix) || strings.Contains(q.Name(), "/") // an inbox or an archive
+	})
 }

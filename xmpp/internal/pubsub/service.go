@@ -9,6 +9,7 @@ import (
 	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
+	"bridge/xmpp/internal/archive"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
 )
@@ -27,6 +28,7 @@ type Service struct {
 	feeds   stanza.JID
 	log     *slog.Logger
 	notices peer.Cache
+	archive *archive.Store
 
 	createdMu    sync.Mutex  // held through a create or a delete
 	created      *core.Table // the names of the nodes that were made by request
@@ -39,9 +41,9 @@ type Service struct {
 }
 
 // New returns the service for domain.
-func New(b *core.Broker, domain stanza.JID, log *slog.Logger) *Service {
+func New(b *core.Broker, domain stanza.JID, archives *archive.Store, log *slog.Logger) *Service {
 	s := &Service{
-		broker: b, log: log, domain: domain, feeds: stanza.JID{Local: "feeds", Domain: domain.Domain},
+		broker: b, archive: archives, log: log, domain: domain, feeds: stanza.JID{Local: "feeds", Domain: domain.Domain},
 		created: b.Table("xmpp/nodes"), members: map[*peer.Peer]*member{},
 		followers: map[stanza.JID]*follower{}, doubted: map[stanza.JID]bool{},
 	}

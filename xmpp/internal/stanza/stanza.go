@@ -15,6 +15,7 @@ const (
 	ClientSpace     = "jabber:client"
 	PingSpace       = "urn:xmpp:ping"
 	CarbonsSpace    = "urn:xmpp:carbons:2"
+	ChatStateSpace  = "http://jabber.org/protocol/chatstates"
 	DelaySpace      = "urn:xmpp:delay"
 	OccupantSpace   = "http://jabber.org/protocol/muc#user"
 	ForwardingSpace = "urn:xmpp:forward:0"
