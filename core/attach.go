@@ -20,6 +20,9 @@ func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
 	if QueueAddress(queue).IsTemporary() && !c.made(queue) {
 		return nil, fmt.Errorf("%w: temporary queue %q belongs to another connection, or has ended", ErrDenied, queue)
 	}
+	if err := c.broker.checkOwner(queue, c.id); err != nil {
+		return nil, err
+	}
 	return c.find(attachment{Queue: queue}, o)
 }
 
@@ -56,10 +59,13 @@ func (c *Client) consume(a attachment, claimant int, o ConsumerOptions) (k *Cons
 	}
 	for {
 		var q *Queue
-		if a.Backlog == nil {
-			q, err = b.namedQueue(a.Queue)
-		} else {
+		switch {
+		case a.Backlog != nil:
 			q, _, err = c.openBacklog(a.Queue, *a.Backlog, claimant)
+		case o.Existing:
+			q, err = b.existing(a.Queue)
+		default:
+			q, err = b.namedQueue(a.Queue)
 		}
 		if err != nil {
 			return nil, err
@@ -91,14 +97,17 @@ func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
 }
 
 func (c *Client) join(q *Queue, o ConsumerOptions, selector Selector) (*Consumer, error) {
-	k := &Consumer{client: c, options: o, selector: selector, subscriber: &q.subscriber}
-	k.queue.Store(q)
+	k := c.newQueueConsumer(q, o)
+	k.selector = selector
 	var err error
 	q.withLock(func(later *deferredWork) {
 		if q.deleted {
 			err = fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
+		} else if q.router.excludes(k) {
+			err = fmt.Errorf("%w: queue %.200q is in exclusive use", ErrDenied, q.name)
 		} else if err = c.remember(k); err == nil {
 			q.router.add(k)
+			q.noteUseLocked()
 			q.noteConsumerLocked()
 			q.dispatchLocked(later)
 		}

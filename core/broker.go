@@ -75,6 +75,7 @@ type Broker struct {
 	configureMu sync.Mutex // held to replace rules
 	rules       atomic.Pointer[policy.Rules]
 	begun       bool // they apply to the queues
+	definitions definitions
 
 	mu        sync.RWMutex
 	queues    map[string]*Queue // named ones and backlogs
@@ -149,6 +150,7 @@ func (b *Broker) begin() {
 	defer b.configureMu.Unlock()
 	b.begun = true
 	b.applyRulesLocked(b.rules.Load(), b.everyQueue)
+	b.resumeLifetimesLocked()
 	b.tasks.start()
 }
 

@@ -57,6 +57,9 @@ type Client struct {
 	quota   atomic.Pointer[quota] // nil unless its user has limits
 	cluster clientCluster
 
+	blockWatcher *blockWatcher // nil unless its adapter has asked
+	ownsQueues   atomic.Bool   // it has declared an exclusive queue
+
 	seq                     atomic.Uint64 // covers all that its next confirmation promises
 	parked                  atomic.Bool   // publishes must queue behind parked ones
 	blocked                 atomic.Bool   // a limit holds those back, rather than their way to other partitions
@@ -243,6 +246,7 @@ func (c *Client) Close(reason error) {
 	for _, q := range temporary {
 		q.Delete()
 	}
+	c.deleteExclusiveQueues()
 	c.finishWriting()
 	c.workMu.Lock()
 	c.recent, c.permitted = nil, nil // they lead to other clients, and from each of those to earlier ones

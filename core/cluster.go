@@ -30,6 +30,7 @@ type cluster struct {
 	outboxLock  outboxLock
 	historyGate historyGate
 	letters     letterQueue
+	definitions definitionCopies
 	totals      *peerTotals
 
 	greeted, flushed, joined barrier

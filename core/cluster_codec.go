@@ -79,7 +79,7 @@ func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx
 }
 
 // errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.
-var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable, ErrNoReceiver}
+var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable, ErrNoReceiver, ErrLocked}
 
 // A remoteError is one that another partition has answered with.
 type remoteError struct {

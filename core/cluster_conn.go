@@ -83,6 +83,7 @@ func (conn *peerConn) run() error {
 	conn.broker.topics.dismiss(conn)
 	conn.endRemoteQueues()
 	conn.endProxies()
+	conn.endExclusiveQueues()
 	defer conn.releaseUnconcluded()
 	return conn.Wait()
 }

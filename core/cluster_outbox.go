@@ -33,6 +33,7 @@ const (
 	userRecord                                  // a stored user, or its end
 	decisionRecord                              // a part of a transaction
 	letterRecord                                // a dead letter, which its dead store may refuse
+	definitionRecord                            // a definitionChange
 )
 
 // An outboxLock orders the writing of outbox records.
@@ -141,6 +142,8 @@ func (conn *peerConn) onOutboxRecord(id uint64, r *binenc.Reader) (err error) {
 			err = conn.broker.copyRule(r, receipt)
 		case userRecord:
 			err = conn.broker.copyUser(r, receipt)
+		case definitionRecord:
+			err = conn.broker.copyDefinition(r, receipt)
 		default:
 			taken, err = conn.applyOutboxRecord(kind, r, receipt)
 		}

@@ -30,6 +30,8 @@ const (
 	removeSelected   procedure[purgeRequest, purgeResult]   = "remove"
 	removeLetters    procedure[Address, int64]              = "remove letters"
 	declareRule      procedure[declaration, nothing]        = "declare"
+	changeDefinition procedure[[]byte, QueueStatus]         = "define"
+	pullProxy        procedure[uint64, pullAnswer]          = "pull"
 	commitMove       procedure[[]byte, nothing]             = "commit"
 	attachProxy      procedure[attachment, uint64]          = "attach"
 	releaseClaim     procedure[string, nothing]             = "release"
@@ -68,6 +70,7 @@ func (cl *cluster) handleProcedures() {
 	removeSelected.handle(cl, o.removeHere)
 	removeLetters.handle(cl, func(from caller, origin Address) (int64, error) { return o.localOperator.RemoveLetters(from, origin) })
 	declareRule.handle(cl, o.declareHere)
+	changeDefinition.handle(cl, cl.defineHere)
 	listClients.handle(cl, func(caller, nothing) ([]ClientStatus, error) { return o.localOperator.Clients(), nil })
 	kickClient.handle(cl, func(from caller, id uint64) (bool, error) { return o.localOperator.Kick(from, id) })
 	askObserver.handle(cl, func(_ caller, question []byte) ([]byte, error) { return b.askObserver(question) })
@@ -88,6 +91,7 @@ func (cl *cluster) handleProcedures() {
 	unbindQueue.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.unbind(from, name) })
 
 	attachProxy.handle(cl, cl.attachProxyHere)
+	pullProxy.handle(cl, cl.pullProxyHere)
 	tuneProxy.handle(cl, cl.tuneProxyHere)
 	subscribeQueue.handle(cl, cl.subscribeHere)
 	unsubscribeQueue.handle(cl, cl.unsubscribeHere)

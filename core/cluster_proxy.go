@@ -35,6 +35,10 @@ type attachment struct {
 	Selector   string
 	SkipOrigin string
 	Exclusive  bool
+	Sole       bool
+	Priority   int
+	Pull       bool
+	Existing   bool
 	Siblings   int // the other remote queues that its client has
 }
 
@@ -193,6 +197,7 @@ func (cl *cluster) attachProxyHere(from caller, a attachment) (uint64, error) {
 	}
 	p.client.cluster.proxy, p.client.sendQueue.sharers = p, int64(min(a.Siblings, mostSharers))
 	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, SkipOrigin: a.SkipOrigin, Exclusive: a.Exclusive}
+	options.Sole, options.Priority, options.Pull, options.Existing = a.Sole, a.Priority, a.Pull, a.Existing
 	p.client.HoldDeliveries(func() { // nothing may be sent before reports can find it
 		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
 			err = conn.addProxy(p)

@@ -47,14 +47,14 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 		kind = backlogKind
 	}
 	q := b.newQueue(b.nextID(), queueRecord{Kind: kind, Name: a.Queue}, false)
-	k := &Consumer{client: c, options: o, subscriber: &q.subscriber}
-	k.queue.Store(q)
+	k := c.newQueueConsumer(q, o)
 	q.router.add(k)
 	q.policy, q.remote = policy.Queue{Policy: Policy{WhenFull: DropOldest}}, &remoteQueue{conn: conn, queue: q, consumer: k}
 	if err := c.remember(k); err != nil {
 		return nil, err
 	}
 	a.Credit, a.Selector, a.SkipOrigin, a.Exclusive = k.credit(), o.Selector, o.SkipOrigin, o.Exclusive
+	a.Sole, a.Priority, a.Pull, a.Existing = o.Sole, o.Priority, o.Pull, o.Existing
 	for _, other := range c.openConsumers() {
 		if other != k && other.remote() != nil {
 			a.Siblings++
@@ -83,6 +83,9 @@ func (k *Consumer) credit() credit {
 	if window := k.client.sendQueue.window; k.needsAck(ExactlyOnce) && window > 0 && (c.Prefetch == 0 || window < c.Prefetch) {
 		c.Prefetch = window
 	}
+	if w := k.window(); w != nil && k.needsAck(ExactlyOnce) && w.size > 0 && (c.Prefetch == 0 || w.size < c.Prefetch) {
+		c.Prefetch = w.size
+	}
 	return c
 }
 
@@ -94,10 +97,10 @@ func (k *Consumer) remote() *remoteQueue {
 	return nil
 }
 
-// check ends the consumer's client unless err is nil, for calls that cannot return it.
+// check cancels the consumer unless err is nil, for calls that cannot return it.
 func (m *remoteQueue) check(err error) {
 	if err != nil {
-		m.consumer.client.Evict(err)
+		m.consumer.cancel(err)
 	}
 }
 

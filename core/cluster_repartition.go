@@ -95,7 +95,7 @@ func (r *repartition) place(from int, record *State) (partset.Set, error) {
 		return 1<<len(r.to) - 1, nil
 	case tableRecords:
 		switch {
-		case owner != userTable:
+		case owner != userTable && owner != definitionTable:
 			return partset.Only(primary), nil
 		case from == primary:
 			return 1<<len(r.to) - 1, nil

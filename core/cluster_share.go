@@ -25,9 +25,9 @@ func (cl *cluster) storeUserLocked(name string, record State) error {
 	return cl.share(w.B, record)
 }
 
-// share writes a record, with an outbox record for each other partition.
-func (cl *cluster) share(body []byte, record State) error {
-	tx := &Tx{cluster: txCluster{placed: true}, state: []State{record}}
+// share writes records, with an outbox record for each other partition.
+func (cl *cluster) share(body []byte, records ...State) error {
+	tx := &Tx{cluster: txCluster{placed: true}, state: records}
 	for number := range cl.others().All {
 		cl.peers[number].addRecord(tx, body, AtLeastOnce)
 	}

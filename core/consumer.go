@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
@@ -20,6 +21,15 @@ type ConsumerOptions struct {
 	SkipOrigin string // on a queue: messages with this Origin are left to other consumers
 	Exclusive  bool   // on a queue: the first such consumer gets everything
 	Passive    bool   // with Listen: it does not count against no_consumers
+	Sole       bool   // on a queue: it is refused with ErrDenied if there is another consumer, and so are later ones
+	Priority   int    // on a queue: it is offered nothing while one with a higher priority has room
+	Pull       bool   // on a named queue: it gets only what Consumer.Pull takes
+	Existing   bool   // on a named queue: that is not made, and Consume fails with ErrNotFound
+
+	// Window, if set, is shared with other consumers of the client.
+	Window *Window
+	// Cancelled, if set, is called when the queue is deleted, holding no lock. Otherwise the client is evicted.
+	Cancelled func()
 
 	// Match, with Attach to a backlog, takes the place of Selector. It runs under the queue's lock.
 	Match Selector
@@ -40,6 +50,7 @@ type Consumer struct {
 	// Its queue's lock guards these.
 	held        deliveryList
 	passed      map[*subqueue]uint64 // in each subqueue, the id up to which it wants nothing
+	turn        int                  // if it is the first of its priority: which of those is next
 	stopped     bool
 	gone        bool // it has closed too
 	pendingAcks int  // of those that it holds, the ones that no longer count against its prefetch
@@ -208,6 +219,15 @@ func (k *Consumer) moveGate(id uint64, later *deferredWork) {
 func (k *Consumer) countLost(messages int64) {
 	k.client.dropped.Add(messages)
 	k.client.broker.countDropped(k.client.info.Name, slowConsumer, messages)
+}
+
+// cancel tells the client that the consumer cannot go on.
+func (k *Consumer) cancel(reason error) {
+	if k.options.Cancelled != nil && errors.Is(reason, ErrDeleted) {
+		k.options.Cancelled()
+	} else {
+		k.client.Evict(reason)
+	}
 }
 
 // Stop ends the offers. What is on the wire can still be settled.

@@ -68,7 +68,7 @@ func (q *Queue) deadLetterLocked(c class, en entrylist.Entry, why Reason, later 
 		q.discardLocked(c, &en, later)
 	case q.isArchive():
 		q.discardLocked(c, &en, later) // ageing out of a history is no loss
-	case deadStore.IsZero():
+	case deadStore.IsZero() && q.deadLetterExchange() == nil:
 		q.dropLocked(c, en, why, later)
 	case deadStore == QueueAddress(q.name) && q.kind == namedKind:
 		en.Flags |= entrylist.FailureFlag(why)
@@ -197,7 +197,10 @@ func (b *Broker) letterOf(d *deadEntry, m *Message, later *deferredWork) *Tx {
 	if letter == nil {
 		return nil
 	}
-	tx := &Tx{sends: []send{{message: letter}}}
+	tx := &Tx{sends: b.routeLetter(d, letter, later.time())}
+	if tx.sends[0].message.To.IsZero() { // It has no dead store, and its exchange leads nowhere.
+		return nil
+	}
 	if d.kept() {
 		letter.Death.Kept = true
 		tx.replaces = d

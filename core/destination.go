@@ -123,7 +123,7 @@ func (x *topicIndex) receivers(topic Address, rules *policy.Rules) []receiver {
 	var subs []*subscription
 	x.filters.FiltersOf(topic.Name, func(matching []*subscription) {
 		for _, s := range matching {
-			if s.Trusted || rules.Allows(s.Identity, ActionSubscribe, topic) {
+			if s.covers(topic.Name) && (s.Trusted || rules.Allows(s.Identity, ActionSubscribe, topic)) {
 				subs = append(subs, s)
 			}
 		}

@@ -18,6 +18,9 @@ var (
 	// ErrNoReceiver refuses to move a message to an address where nothing would get it.
 	ErrNoReceiver = errors.New("nothing subscribes to it")
 
+	// ErrLocked refuses the use of a queue that is exclusive to another client.
+	ErrLocked = errors.New("locked")
+
 	// ErrBlocked is no refusal: the request would have to wait, and has NoWait set.
 	ErrBlocked = fault.ErrBlocked
 )

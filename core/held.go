@@ -101,7 +101,7 @@ func (q *Queue) retryHeldLocked(later *deferredWork) {
 		h.count--
 		detail := h.details[en.ID]
 		delete(h.details, en.ID)
-		if deadStore.IsZero() {
+		if deadStore.IsZero() && q.deadLetterExchange() == nil {
 			q.dropLocked(l.class, en, en.Flags.Failure(), later)
 			continue
 		}

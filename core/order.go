@@ -75,7 +75,7 @@ func (q *Queue) markAckPendingLocked(d *Delivery, later *deferredWork) {
 	q.pendingAcks++
 	q.usage.addSize(d.class.rule, d.entry.Size, -1)
 	q.left.Fire()
-	d.consumer.client.returnCredit(later)
+	d.consumer.client.returnCredit(d.consumer, later)
 	if m := q.remote; m != nil {
 		m.settled = append(m.settled, remoteSettlement{id: d.entry.ID, outcome: ackDeferred})
 	}

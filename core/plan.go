@@ -251,7 +251,7 @@ func (p *plan) toQueue(pm *plannedMessage, dest *destination) error {
 	q := dest.queue.Load()
 	if q == nil {
 		var err error
-		if q, err = p.broker.namedQueue(dest.address.Name); errors.Is(err, ErrNotFound) {
+		if q, err = p.broker.queueFor(pm.message, dest.address); errors.Is(err, ErrNotFound) {
 			pm.missingQueues++
 			return nil
 		} else if err != nil {

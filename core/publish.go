@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"bridge/core/internal/message"
 )
 
 // publish routes a message, and returns nil once it is accepted, without waiting for the sync.
@@ -95,6 +97,13 @@ func (c *Client) checkAllLocked(w *work, tx *Tx) error {
 // checkLocked reports why the client may not publish m at all.
 func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 	b := c.broker
+	if message.IsRouted(m) { // Publisher.Route has checked the permission.
+		dest, err := w.plan.lookUp(b, m.To)
+		if err != nil {
+			return nil, err
+		}
+		return dest, c.checkContent(m, &dest.rules.Limits)
+	}
 	dest := c.permitted
 	if dest == nil || dest.address != m.To || !b.topics.current(dest) {
 		// The permission comes before the lookup, which would list the topic as lately used.

@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bridge/core/internal/entrylist"
@@ -36,8 +37,9 @@ type Queue struct {
 	durable    bool
 	skipAbsent bool
 	autoDelete bool
-	buffer     *buffer      // bounds a queue of bufferKind
-	remote     *remoteQueue // set if it only stands for another partition's
+	buffer     *buffer                  // bounds a queue of bufferKind
+	remote     *remoteQueue             // set if it only stands for another partition's
+	lifetime   atomic.Pointer[lifetime] // nil unless its terms give it one
 	subscriber subscriber
 	table      Table
 	left       wakeup.Signal // fires when a message leaves
@@ -186,7 +188,7 @@ func (q *Queue) refresh() {
 		q.retryHeldLocked(later)
 		q.dispatchLocked(later)
 	})
-	if !q.autoDelete { // or its end would need the lock that the caller holds
+	if q.kind == historyKind { // the end of any other would need the lock that the caller holds
 		q.deleteIfSpent()
 	}
 }

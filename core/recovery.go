@@ -110,6 +110,10 @@ func (r *recovery) readRecord(pass int, record State) error {
 	case kind == tableRecords && owner == userTable:
 		r.broker.userStored(key, record.Value)
 		return nil
+	case kind == tableRecords && owner == definitionTable:
+		id, err := r.broker.restoreDefinition(record.Value)
+		r.highest = max(r.highest, id)
+		return err
 	case kind == tableRecords:
 		r.broker.table(owner).set(key, record.Value)
 		return nil

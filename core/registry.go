@@ -251,17 +251,19 @@ func (c *Client) made(queue string) bool {
 }
 
 // Delete removes the queue with its messages, subscriptions, table and declared
-// rule, and evicts its consumers' clients with ErrDeleted. To confirm it, follow
+// rule, and cancels its consumers with ErrDeleted. To confirm it, follow
 // with Broker.Sync, or with a Client.Reply that has OnceStored.
 func (q *Queue) Delete() { q.deleteIf(func() bool { return true }) }
 
-// deleteIfSpent deletes a history that holds nothing or that no rule asks for any more, and a queue that ends with its consumers.
+// deleteIfSpent deletes a history that holds nothing or that no rule asks for any more, and a queue whose lifetime is over.
 func (q *Queue) deleteIfSpent() {
 	switch {
 	case q.kind == historyKind:
 		q.deleteIf(func() bool { return q.usage.total.count == 0 || q.policy.MaxMessages == 0 })
 	case q.autoDelete:
 		q.deleteIf(func() bool { return len(q.router.consumers) == 0 })
+	case q.lifetime.Load() != nil:
+		q.deleteIf(q.outlivedLocked)
 	}
 }
 
@@ -307,8 +309,11 @@ func (q *Queue) deleteIf(condition func() bool) {
 	if declared && q.isNamed() {
 		b.undeclare(address)
 	}
+	if q.kind == namedKind {
+		b.endDefinition(q.name)
+	}
 	for _, k := range consumers {
-		k.client.Evict(fmt.Errorf("%w: %.200q", ErrDeleted, q.name))
+		k.cancel(fmt.Errorf("%w: %.200q", ErrDeleted, q.name))
 	}
 }
 

@@ -59,6 +59,7 @@ func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
 // awaitLimit returns nil when it is worth trying again, or else the refusal.
 func (c *Client) awaitLimit(ctx context.Context, wait blocked, timeout <-chan time.Time) error {
 	c.noteBlocked()
+	c.reportBlock(wait.refusal)
 	if c.broker.stopping.Load() {
 		return ErrStopping
 	}

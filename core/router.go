@@ -15,7 +15,7 @@ var groupSeed = maphash.MakeSeed()
 
 // A router picks among a queue's consumers. The queue's lock guards it.
 type router struct {
-	consumers []*Consumer // exclusive ones first, then by age
+	consumers []*Consumer // exclusive ones first, then by falling priority, then by age
 	stopped   []*Consumer // no longer offered anything, but still holding deliveries
 	turn      int
 	groups    map[uint16]*Consumer
@@ -23,11 +23,27 @@ type router struct {
 }
 
 func (r *router) add(k *Consumer) {
+	if k.options.Pull {
+		r.stopped = append(r.stopped, k)
+		return
+	}
 	at := len(r.consumers)
-	for k.options.Exclusive && at > 0 && !r.consumers[at-1].options.Exclusive {
+	for at > 0 && k.outranks(r.consumers[at-1]) {
 		at--
 	}
 	r.consumers = slices.Insert(r.consumers, at, k)
+}
+
+func (k *Consumer) outranks(other *Consumer) bool {
+	if k.options.Exclusive != other.options.Exclusive {
+		return k.options.Exclusive
+	}
+	return k.options.Priority > other.options.Priority
+}
+
+// excludes reports whether k cannot join, because it or another consumer must be the sole one.
+func (r *router) excludes(k *Consumer) bool {
+	return !k.options.Pull && len(r.consumers) > 0 && (k.options.Sole || r.consumers[0].options.Sole)
 }
 
 // stop ends the offers to k, and frees its groups for the others.
@@ -134,14 +150,12 @@ func (q *Queue) offerAllLocked(later *deferredWork) {
 		return
 	}
 	budget := workStep
-	for declined := 0; (q.ready > 0 || q.replays != nil) && declined < len(consumers); declined++ {
-		if r.turn >= len(consumers) {
-			r.turn = 0
-		}
-		k := consumers[r.turn]
-		r.turn++
-		if q.offerLocked(k, &budget, later) {
-			declined = -1
+	for turn := &r.turn; ; turn = &consumers[0].turn {
+		peers := countPeers(consumers)
+		q.offerInTurnLocked(consumers[:peers], turn, &budget, later)
+		consumers = consumers[peers:]
+		if len(consumers) == 0 {
+			break
 		}
 	}
 	if budget <= 0 {
@@ -149,9 +163,31 @@ func (q *Queue) offerAllLocked(later *deferredWork) {
 	}
 }
 
-// exclusiveLocked reports whether the first consumer gets everything. There is one, and
+// countPeers returns how many consumers have the priority of the first.
+func countPeers(consumers []*Consumer) int {
+	priority := consumers[0].options.Priority
+	if consumers[len(consumers)-1].options.Priority == priority {
+		return len(consumers)
+	}
+	return slices.IndexFunc(consumers, func(k *Consumer) bool { return k.options.Priority != priority })
+}
+
+func (q *Queue) offerInTurnLocked(consumers []*Consumer, turn, budget *int, later *deferredWork) {
+	for declined := 0; (q.ready > 0 || q.replays != nil) && declined < len(consumers); declined++ {
+		if *turn >= len(consumers) {
+			*turn = 0
+		}
+		k := consumers[*turn]
+		*turn++
+		if q.offerLocked(k, budget, later) {
+			declined = -1
+		}
+	}
+}
+
+// exclusiveLocked reports whether the first consumer gets everything.
 func (q *Queue) exclusiveLocked() bool {
-	return q.policy.Router == Exclusive || q.router.consumers[0].options.Exclusive
+	return q.policy.Router == Exclusive || len(q.router.consumers) > 0 && q.router.consumers[0].options.Exclusive
 }
 
 // offerLocked gives k the first message that it wants, and reports whether it took one.

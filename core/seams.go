@@ -55,6 +55,9 @@ type topology interface {
 	// These write a record that every partition needs. Broker.configureMu is held.
 	storeRuleLocked(on Address, record State) error
 	storeUserLocked(name string, record State) error
+	storeDefinitionLocked(c definitionChange, records []State) error
+	// define has a partition carry out a request, and returns once all have the change.
+	define(ctx context.Context, partition int, r *definitionRequest) (QueueStatus, error)
 
 	// connections counts the user's connections to the other partitions, if they are limited.
 	connections(arriving ClientInfo) int64
@@ -69,9 +72,13 @@ var errClusterStore = fmt.Errorf("%w record: the store is a cluster's", ErrInval
 func (singleNode) restoreReceipt(string, []byte) error { return errClusterStore }
 func (singleNode) restoreOutbox(*Queue) error          { return errClusterStore }
 
-func (n singleNode) start() { n.broker.begin() }
-func (singleNode) stop()    {}
-func (singleNode) close()   {}
+func (n singleNode) start() {
+	n.broker.begin()
+	n.broker.endTransientExchanges()
+}
+
+func (singleNode) stop()  {}
+func (singleNode) close() {}
 
 func (singleNode) extend(*destination)                                 {}
 func (singleNode) announce(context.Context, *subscription, bool) error { return nil }
@@ -98,8 +105,16 @@ func (singleNode) placeLetter(_ *plan, _ deadEntry, letter *Tx, _ *deferredWork)
 func (n singleNode) storeRuleLocked(_ Address, record State) error { return n.store(record) }
 func (n singleNode) storeUserLocked(_ string, record State) error  { return n.store(record) }
 
-func (n singleNode) store(record State) error {
-	n.broker.store.Write(nil, record)
+func (n singleNode) storeDefinitionLocked(_ definitionChange, records []State) error {
+	return n.store(records...)
+}
+
+func (n singleNode) define(ctx context.Context, _ int, r *definitionRequest) (QueueStatus, error) {
+	return n.broker.defineHere(ctx, r)
+}
+
+func (n singleNode) store(records ...State) error {
+	n.broker.store.Write(nil, records...)
 	return nil
 }
 

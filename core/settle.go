@@ -51,6 +51,9 @@ func (c *Client) ReturnLost(deliveries []*Delivery) {
 	}
 }
 
+// Return is Requeue for a delivery that has not failed. It counts towards nothing, and waits for no retry.
+func (c *Client) Return(d *Delivery) { c.note(settlement{delivery: d, outcome: returned}) }
+
 // Reject sends a delivery's message to the dead store.
 func (c *Client) Reject(d *Delivery) { c.RejectBecause(d, "") }
 
@@ -65,7 +68,7 @@ func (c *Client) note(s settlement) {
 	if !c.holds(s.delivery) {
 		return
 	}
-	if s.outcome == requeued || !c.deferSettlement(s) {
+	if s.outcome == requeued || s.outcome == returned || !c.deferSettlement(s) {
 		c.gather(s)
 	}
 }
@@ -177,7 +180,7 @@ func (q *Queue) unlinkLocked(d *Delivery, later *deferredWork) {
 		q.pendingAcks--
 		q.usage.addSize(d.class.rule, d.entry.Size, +1) // whatever ends the entry takes it out again
 	} else if d.needsAck {
-		k.client.returnCredit(later)
+		k.client.returnCredit(k, later)
 	}
 	q.dismissIfDoneLocked(k)
 }

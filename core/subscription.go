@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"bridge/core/internal/exchange"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/policy"
 )
@@ -16,6 +17,7 @@ import (
 type Subscription struct {
 	Key        string    `json:"key"` // tells a subscriber's subscriptions apart; the default is Filter
 	Filter     string    `json:"filter"`
+	Pattern    string    `json:"pattern,omitempty"` // narrows Filter: it is one too, but may have # in any place
 	Selector   string    `json:"selector,omitempty"`
 	Guarantee  Guarantee `json:"guarantee,omitempty"`   // the most that it wants
 	SkipOrigin string    `json:"skip_origin,omitempty"` // leaves out messages with this Origin
@@ -51,6 +53,11 @@ type subscription struct {
 
 func (s *subscription) selects(m *Message) bool {
 	return (s.SkipOrigin == "" || s.SkipOrigin != m.Origin) && (s.selector == nil || s.selector(m))
+}
+
+// covers reports whether s is for a topic that matches its filter.
+func (s *subscription) covers(topic string) bool {
+	return s.Pattern == "" || exchange.MatchPattern(s.Pattern, topic)
 }
 
 // A subscriber is a set of subscriptions with one destination: a queue, or

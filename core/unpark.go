@@ -13,6 +13,7 @@ func (c *Client) unpark(p *parking) {
 		n := c.process(ctx, run)
 		interrupt()
 		more = c.endRun(p, len(run), n)
+		c.reportBlock(nil)
 		p.moved.Fire()
 	}
 }

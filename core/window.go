@@ -20,11 +20,13 @@ func (c *Client) SetWindow(n int) {
 func (c *Client) reserve(k *Consumer, size uint32, needsAck bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	q := &c.sendQueue
+	q, window := &c.sendQueue, k.window()
 	if q.broken || c.closing {
 		return false
 	}
 	switch {
+	case needsAck && window.fullLocked():
+		window.waiting = append(window.waiting, k)
 	case needsAck && !q.windowOpen():
 		q.wantWindow = append(q.wantWindow, k)
 	case !c.takesBytesLocked():
@@ -33,6 +35,7 @@ func (c *Client) reserve(k *Consumer, size uint32, needsAck bool) bool {
 		q.offeredBytes += int64(size) + itemBytes
 		if needsAck {
 			q.unacked++
+			window.takeLocked()
 		}
 		return true
 	}
@@ -72,10 +75,11 @@ func (c *Client) takeCredit() {
 	c.sendQueue.unacked++
 }
 
-func (c *Client) returnCredit(later *deferredWork) {
+func (c *Client) returnCredit(k *Consumer, later *deferredWork) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.sendQueue.unacked--
+	k.window().giveBackLocked(later)
 	if len(c.sendQueue.wantWindow) > 0 {
 		c.noteRoomLocked(later)
 	}

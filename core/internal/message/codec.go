@@ -22,6 +22,8 @@ const (
 	blankContentTypeBit = 1 << iota
 	blankCorrelationIDBit
 	keptBit
+	viaBit
+	routedBit
 )
 
 func bit(set bool, bit byte) byte {
@@ -35,7 +37,8 @@ func flagsOf(m *Message) (first, second byte) {
 	extras := m.Deadline != 0 || m.Due != 0 || !m.ReplyTo.IsZero() || m.CorrelationID != "" || m.Group != "" || m.Key != ""
 	second = bit(m.Blanks.Has(BlankContentType), blankContentTypeBit) |
 		bit(m.Blanks.Has(BlankCorrelationID), blankCorrelationIDBit) |
-		bit(m.Death != nil && m.Death.Kept, keptBit)
+		bit(m.Death != nil && m.Death.Kept, keptBit) |
+		bit(m.Via != nil, viaBit) | bit(m.routed, routedBit)
 	first = byte(m.Guarantee) | bit(m.Retain, retainBit) | bit(m.UTF8, utf8Bit) | bit(extras, extrasBit) |
 		bit(m.Death != nil, deathBit) | bit(m.Blanks.Has(BlankUTF8), blankUTF8Bit) | bit(second != 0, secondByteBit)
 	return first, second
@@ -73,6 +76,9 @@ func AppendEnvelope(b []byte, m *Message) []byte {
 			WriteAddress(&w, a)
 		}
 	}
+	if m.Via != nil {
+		writeVia(&w, m.Via)
+	}
 	return w.B
 }
 
@@ -89,6 +95,7 @@ func ReadEnvelope(r *binenc.Reader, m *Message) {
 	m.Blanks.Set(BlankUTF8, first&blankUTF8Bit != 0)
 	m.Blanks.Set(BlankContentType, second&blankContentTypeBit != 0)
 	m.Blanks.Set(BlankCorrelationID, second&blankCorrelationIDBit != 0)
+	m.routed = second&routedBit != 0
 	m.Time, m.To = Instant(r.Int()), ReadAddress(r)
 	m.Origin, m.ContentType = r.Text(), r.Text()
 	m.Headers = readHeaders(r)
@@ -100,6 +107,9 @@ func ReadEnvelope(r *binenc.Reader, m *Message) {
 	if first&deathBit != 0 {
 		m.Death = readDeath(r)
 		m.Death.Kept = second&keptBit != 0
+	}
+	if second&viaBit != 0 {
+		m.Via = readVia(r)
 	}
 }
 

@@ -58,6 +58,8 @@ type Message struct {
 
 	// Death is set on a dead letter. Unlike the dead-* headers, no client can forge it.
 	Death *Death
+	// Via is set if the message was published to an exchange, or has been a letter of one.
+	Via *Via
 
 	ID       uint64  // set on publishing; unique, and rising within each queue
 	Time     Instant // set on publishing
@@ -65,11 +67,12 @@ type Message struct {
 	Due      Instant // the message is held back until then
 
 	Guarantee Guarantee
-	Priority  int8 // from -4 to 5; higher goes first
+	Priority  int8 // from -4 up; higher goes first
 	Retain    bool // becomes its topic's retained message, or clears it if Body is empty
 	UTF8      bool // the sender says that Body is text
 	Blanks    Blanks
 
+	routed  bool         // see MarkRouted
 	holders atomic.Int32 // the places that keep it in memory
 	cost    uint32       // Size, worked out once
 	hidden  uint64       // nobody may see the message before the commit with this number is synced
@@ -106,7 +109,7 @@ func (m *Message) Copy() *Message {
 	return &Message{
 		To: m.To, Body: m.Body, ContentType: m.ContentType, Headers: slices.Clip(m.Headers),
 		ReplyTo: m.ReplyTo, CorrelationID: m.CorrelationID, Group: m.Group, Key: m.Key, Origin: m.Origin,
-		Death: m.Death, Time: m.Time, Deadline: m.Deadline, Due: m.Due,
+		Death: m.Death, Via: m.Via, Time: m.Time, Deadline: m.Deadline, Due: m.Due,
 		Guarantee: m.Guarantee, Priority: m.Priority, Retain: m.Retain, UTF8: m.UTF8, Blanks: m.Blanks,
 	}
 }
@@ -122,7 +125,7 @@ func (m *Message) Header(name string) (string, bool) {
 }
 
 // Size returns the bytes that m counts for against a queue's max_bytes.
-func (m *Message) Size() int { return len(m.To.Name) + len(m.Body) + m.HeaderSize() }
+func (m *Message) Size() int { return len(m.To.Name) + len(m.Body) + m.HeaderSize() + m.Via.size() }
 
 // HeaderSize returns the bytes that m counts for against limits.header_size.
 func (m *Message) HeaderSize() int {

@@ -10,10 +10,13 @@ import (
 // MatchQueue reports whether glob, in which * stands for any text and ? for one
 // character, matches a queue's name. A backlog matches only a glob that spells
 // its prefix, and the default dead store only its exact name, so that a rule or
-// a permission for "*" reaches neither by accident.
+// a permission for "*" reaches neither by accident. Nor does it reach into a virtual host.
 func MatchQueue(glob, name string) bool {
 	if name == DefaultDeadStore {
 		return glob == name
+	}
+	if strings.HasPrefix(name, message.NamespacePrefix) && !strings.HasPrefix(glob, message.NamespacePrefix) {
+		return false
 	}
 	return strings.HasPrefix(glob, message.BacklogPrefix(name)) && matchGlob(glob, name)
 }

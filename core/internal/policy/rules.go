@@ -158,7 +158,7 @@ func (r *Rules) TopicRule(topic string) *TopicRule {
 	if !ok {
 		merged := new(TopicRule)
 		for _, rule := range r.rulesFor(message.TopicAddress(topic)) {
-			merged.overlay(&rule)
+			merged.Overlay(&rule)
 			if rule.setsCapacity() {
 				merged.Quota = rule.Match
 			}
@@ -220,7 +220,8 @@ func (p *Queue) WhenFullFor(rule *TopicRule) Overflow {
 
 func (r *Rule) setsCapacity() bool { return r.MaxMessages != nil || r.MaxBytes != nil }
 
-func (r *Rule) overlay(later *Rule) {
+// Overlay sets the keys that a later rule sets.
+func (r *Rule) Overlay(later *Rule) {
 	r.TTL = cmp.Or(later.TTL, r.TTL)
 	r.MaxMessages = cmp.Or(later.MaxMessages, r.MaxMessages)
 	r.MaxBytes = cmp.Or(later.MaxBytes, r.MaxBytes)

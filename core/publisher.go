@@ -1,0 +1,248 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"unicode/utf8"
+
+	"bridge/core/internal/exchange"
+	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
+)
+
+// This file turns a publish to an exchange, and a letter for a dead-letter exchange, into
+// ordinary messages for queues and topics. Those go into one transaction, like any others.
+
+// A Publisher routes one client's messages through exchanges. One goroutine uses it.
+type Publisher struct {
+	client   *Client
+	search   exchange.Search
+	keys     []string
+	messages []*Message
+
+	permitted struct { // the last publish that was
+		rules         *policy.Rules
+		exchange, key string
+	}
+}
+
+// NewPublisher returns a publisher for the client.
+func (c *Client) NewPublisher() *Publisher { return &Publisher{client: c} }
+
+// Route returns a message for each queue and topic that m.Via's exchange and keys lead to. The first is m
+// itself. Blind are further keys, which the receivers do not learn. The slice is valid until the next call.
+//
+// It fails with ErrNotFound if there is no such exchange, and with ErrDenied if the client may not publish to it.
+func (p *Publisher) Route(m *Message, blind []string) ([]*Message, error) {
+	b, via := p.client.broker, m.Via
+	p.keys = append(append(append(p.keys[:0], via.Key), via.CC...), blind...)
+	if err := p.check(via.Exchange); err != nil {
+		return nil, err
+	}
+	clear(p.messages)
+	p.messages = p.messages[:0]
+	for _, to := range p.search.Route(&b.definitions.exchanges, via.Exchange, p.keys, m.Headers) {
+		if to.Queue && !b.hasQueue(to.Name, p.client) {
+			continue
+		}
+		next := m
+		if len(p.messages) > 0 {
+			next = m.Copy()
+		}
+		b.address(next, to)
+		p.messages = append(p.messages, next)
+	}
+	return p.messages, p.client.Err()
+}
+
+// Discard counts a message that Route has found no way for, and that its sender does not want back.
+func (p *Publisher) Discard() { p.client.broker.countDropped("", NoConsumers, 1) }
+
+func (p *Publisher) check(name string) error {
+	c := p.client
+	_, local := exchange.Split(name)
+	if local == exchange.TopicSpace {
+		return nil // Submit checks a topic's permission.
+	}
+	if local != exchange.Default {
+		e, err := c.broker.Exchange(name)
+		if err != nil {
+			return err
+		}
+		if e.Internal {
+			return fmt.Errorf("%w: exchange %.200q is internal", ErrDenied, name)
+		}
+	}
+	rules, last := c.broker.rules.Load(), &p.permitted
+	for _, key := range p.keys {
+		if rules.Permissions == nil || last.rules == rules && last.exchange == name && last.key == key {
+			continue
+		}
+		if err := c.authorize(ActionPublish, guardOf(name, key)); err != nil {
+			c.countRefusal()
+			return err
+		}
+		last.rules, last.exchange, last.key = rules, name, key
+	}
+	return nil
+}
+
+// hasQueue reports whether a named queue exists, or routes lead on from its name. A queue that was made
+// by its first use in another partition has no definition yet. Only for a client is that partition asked.
+func (b *Broker) hasQueue(name string, asker *Client) bool {
+	on := QueueAddress(name)
+	switch {
+	case b.definitions.queue(name) != nil:
+		return true
+	case on.Check() != nil:
+		return false
+	case b.Queue(name) != nil || len(b.rules.Load().RoutesFrom(on)) > 0:
+		return true
+	case asker == nil || b.IsHome(name):
+		return false
+	}
+	_, err := asker.define(b.home(name), definitionRequest{Existing: name})
+	return !errors.Is(err, ErrNotFound)
+}
+
+// usualPriority is what senders who count from 0 call a Message.Priority of 0.
+const usualPriority = 4
+
+func priorityOf(senders uint8) int8 { return int8(min(int(senders)-usualPriority, math.MaxInt8)) }
+
+// SendersPriority returns the priority of m as Via.Priority counts it.
+func SendersPriority(m *Message) uint8 {
+	if m.Priority == 0 {
+		return 0
+	}
+	return uint8(max(int(m.Priority)+usualPriority, 0))
+}
+
+// address readies a message for one of an exchange's destinations.
+func (b *Broker) address(m *Message, to Address) {
+	m.To, m.Priority = to, 0
+	var def *queueDefinition
+	if to.Queue {
+		message.MarkRouted(m)
+		def = b.definitions.queue(to.Name)
+	}
+	switch declared := def != nil && !def.Adopted; {
+	case declared && def.MaxPriority > 0:
+		m.Priority = priorityOf(min(m.Via.Priority, def.MaxPriority))
+	case !declared && m.Via.Priority > 0:
+		m.Priority = priorityOf(m.Via.Priority)
+	}
+}
+
+// Reaches reports whether anything would get a message for one of the addresses that Route has given.
+func (b *Broker) Reaches(to Address) bool {
+	if to.Queue {
+		return true
+	}
+	dest, err := b.destination(to)
+	return err != nil || // Submit says what is wrong with it.
+		len(dest.receivers)+len(dest.routes) > 0 || dest.consumed || dest.keepsHistory()
+}
+
+// Err returns why the client was evicted or has closed, or nil.
+func (c *Client) Err() error {
+	if !c.evicted.Load() {
+		return nil
+	}
+	return context.Cause(c.ctx)
+}
+
+// A DeadLetterExchange routes a queue's dead letters. Its JSON is part of the store's format.
+type DeadLetterExchange struct {
+	Exchange string  `json:"exchange"`
+	Key      *string `json:"key,omitempty"` // nil keeps each message's own
+}
+
+func (x *DeadLetterExchange) check() error {
+	if x != nil && (!utf8.ValidString(x.Exchange) || !utf8.ValidString(policy.Or(x.Key, ""))) {
+		return fmt.Errorf("%w dead-letter exchange: its name and its key must be UTF-8", ErrInvalid)
+	}
+	return nil
+}
+
+// queue returns the one queue that x names, if it does.
+func (x *DeadLetterExchange) queue() (Address, bool) {
+	if x == nil || x.Key == nil {
+		return Address{}, false
+	}
+	to := guardOf(x.Exchange, *x.Key)
+	return to, to.Queue
+}
+
+// deadLetterExchange returns nil unless the queue has one.
+func (q *Queue) deadLetterExchange() *DeadLetterExchange {
+	if q == nil || q.kind != namedKind {
+		return nil
+	}
+	if def := q.broker.definitions.queue(q.name); def != nil && def.ID == q.id {
+		return def.DeadLetters
+	}
+	return nil
+}
+
+// routeLetter returns the sends of a letter, which is addressed to its dead store. It goes there
+// unless its queue's dead-letter exchange leads somewhere that the letter has not just left.
+func (b *Broker) routeLetter(d *deadEntry, letter *Message, now Instant) (sends []send) {
+	x := d.queue.deadLetterExchange()
+	if x == nil {
+		return []send{{message: letter}}
+	}
+	via := viaOf(letter).AfterDeath(d.queue.name, d.reason, now)
+	via.Exchange = x.Exchange
+	if x.Key != nil {
+		via.Key, via.CC = *x.Key, nil
+	}
+	for _, to := range new(exchange.Search).Route(&b.definitions.exchanges, via.Exchange, via.Keys(), letter.Headers) {
+		next := letter.Copy()
+		next.Via = via
+		b.address(next, to)
+		if b.takesLetter(next) {
+			sends = append(sends, send{message: next})
+		}
+	}
+	if len(sends) == 0 {
+		return []send{{message: letter}}
+	}
+	return sends
+}
+
+func (b *Broker) takesLetter(m *Message) bool {
+	if slices.Contains(m.Death.Trail, m.To) {
+		return false
+	}
+	if m.To.Queue {
+		return b.hasQueue(m.To.Name, nil)
+	}
+	return m.To.Check() == nil && !m.To.BrokerOnly() && b.Reaches(m.To)
+}
+
+// viaOf returns a letter's Via. One that came through no exchange gets that of the built-in exchange for its first address.
+func viaOf(letter *Message) *Via {
+	if letter.Via != nil {
+		return letter.Via
+	}
+	to := letter.Death.To
+	namespace, _ := exchange.Split(to.Name)
+	via := &Via{Exchange: namespace.Name(exchange.TopicSpace), Priority: SendersPriority(letter)}
+	if to.Queue {
+		via.Exchange = namespace.Name(exchange.Default)
+	}
+	via.Key, _ = namespace.Key(to)
+	return via
+}
+
+// queueFor returns a named queue that m goes to. It is made on first use, unless an exchange chose it.
+func (b *Broker) queueFor(m *Message, queue Address) (*Queue, error) {
+	if message.IsRouted(m) && m.To == queue {
+		return b.existing(queue.Name)
+	}
+	return b.namedQueue(queue.Name)
+}

@@ -1,0 +1,145 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"bridge/core/internal/entrylist"
+	"bridge/core/internal/wakeup"
+)
+
+// A consumer with ConsumerOptions.Pull is offered nothing, and takes one message at a time. It
+// stands among its queue's stopped consumers, so it neither counts as one nor keeps the queue alive.
+
+// A puller wraps such a consumer's encoder, to learn what has passed the pre-write check.
+type puller struct {
+	Encoder
+	left    atomic.Int64
+	last    atomic.Pointer[Delivery]
+	encoded wakeup.Signal
+}
+
+func (p *puller) Encode(out *Buffer, d *Delivery) error {
+	if err := p.Encoder.Encode(out, d); err != nil {
+		return err
+	}
+	p.last.Store(d)
+	p.encoded.Fire()
+	return nil
+}
+
+// newQueueConsumer returns a consumer that has yet to enter q's router.
+func (c *Client) newQueueConsumer(q *Queue, o ConsumerOptions) *Consumer {
+	if o.Pull {
+		o.Encoder = &puller{Encoder: o.Encoder}
+	}
+	k := &Consumer{client: c, options: o, subscriber: &q.subscriber}
+	k.queue.Store(q)
+	return k
+}
+
+func (k *Consumer) puller() *puller {
+	p, _ := k.options.Encoder.(*puller)
+	return p
+}
+
+// Left returns how many messages were ready behind the one that Pull has taken last. Its encoder may ask.
+func (k *Consumer) Left() int64 { return k.puller().left.Load() }
+
+// Pull takes the first ready message, and returns once that is encoded. It reports false
+// if there is none, and fails with ErrNotFound if the queue has been deleted.
+func (k *Consumer) Pull() (bool, error) {
+	k.client.Wait()
+	k.client.Flush()
+	for {
+		d, err := k.take()
+		if d == nil {
+			return false, err
+		}
+		// The message may yet turn out to be purged or expired.
+		if encoded, err := k.awaitEncoded(d); encoded || err != nil {
+			return encoded, err
+		}
+	}
+}
+
+// take returns nil if nothing is ready.
+func (k *Consumer) take() (d *Delivery, err error) {
+	q := k.currentQueue()
+	var elsewhere pullAnswer
+	for {
+		if q.remote != nil {
+			if elsewhere, err = q.remote.fetch(); !elsewhere.Taken {
+				return nil, err
+			}
+		}
+		budget := workStep
+		q.withLock(func(later *deferredWork) {
+			if q.deleted || k.stopped {
+				err = fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, q.name)
+				return
+			}
+			q.noteUseLocked()
+			if from, en := q.firstToPullLocked(k, &budget); from != nil {
+				k.puller().left.Store(q.ready - 1 + elsewhere.Left)
+				d = q.handOverLocked(k, from, en.ID, later)
+			}
+			q.dispatchLocked(later)
+		})
+		if d != nil || err != nil || budget > 0 && q.remote == nil {
+			return d, err
+		}
+	}
+}
+
+func (q *Queue) firstToPullLocked(k *Consumer, budget *int) (from *subqueue, first entrylist.Entry) {
+	if q.purging > 0 {
+		return nil, first
+	}
+	for _, l := range q.subqueues {
+		if from != nil && l.priority < from.priority {
+			break
+		}
+		if en, ok := q.firstForLocked(k, l, budget); ok && (from == nil || en.ID < first.ID) {
+			from, first = l, en
+		}
+	}
+	return from, first
+}
+
+// handOverLocked delivers a ready message whatever room the client has, since it has asked for that one.
+func (q *Queue) handOverLocked(k *Consumer, from *subqueue, id uint64, later *deferredWork) *Delivery {
+	en, _ := from.ready.Remove(id)
+	q.ready--
+	d := newDeliveryLocked(q, k, from.class, en)
+	k.client.keepInWindow(offeredBytes(&en))
+	if d.needsAck {
+		k.client.takeCredit()
+	}
+	k.client.deliver(d, later)
+	return d
+}
+
+// awaitEncoded reports false if d has ended without being encoded.
+func (k *Consumer) awaitEncoded(d *Delivery) (bool, error) {
+	p := k.puller()
+	for {
+		encoded, left := p.encoded.Next(), d.queue.left.Next()
+		state := d.state.Load()
+		if p.last.Load() == d {
+			return true, nil
+		}
+		if state != offered && state != sent {
+			return false, nil
+		}
+		select {
+		case <-encoded:
+		case <-left:
+		case <-time.After(recheck):
+		case <-k.client.ctx.Done():
+			return false, context.Cause(k.client.ctx)
+		}
+	}
+}
