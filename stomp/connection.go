@@ -31,13 +31,14 @@ type connection struct {
 	clientID   string
 	session    string
 	origin     string // marks its messages, once a subscription may want to skip them
-	heartBeats heartBeatSender
+	heartBeats transport.Heartbeat
 
-	unpacker stompframe.Unpacker
-	lastSend sendTarget
-	scratch  []byte
-	done     func(core.Request, error) ([]byte, error) // submitted, bound once so that a SEND allocates nothing for it
-	refused  atomic.Pointer[error]                     // why a send or a commit failed; no later frame may be confirmed
+	unpacker  stompframe.Unpacker
+	lastSend  sendTarget
+	publisher *core.Publisher // nil until a SEND names an exchange
+	scratch   []byte
+	done      func(core.Request, error) ([]byte, error) // submitted, bound once so that a SEND allocates nothing for it
+	refused   atomic.Pointer[error]                     // why a send or a commit failed; no later frame may be confirmed
 
 	subscriptions map[string]*subscription
 	unnamed       int // subscriptions so far that had no id
@@ -73,7 +74,7 @@ func (c *connection) serve() {
 
 // end gives back all that the client holds. A nil reason is an orderly goodbye.
 func (c *connection) end(reason error) {
-	c.heartBeats.stop()
+	c.heartBeats.Stop()
 	c.reader.Release()
 	c.client.Close(reason)
 	c.browsers.running.Wait()
@@ -165,7 +166,7 @@ func (c *connection) disconnect(f *stompframe.Frame) error {
 
 // finish lets all that the client has sent take effect, however long a limit holds that back.
 func (c *connection) finish() error {
-	c.heartBeats.stop()
+	c.heartBeats.Stop()
 	for _, t := range c.transactions {
 		t.release()
 	}

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"strings"
 	"time"
 
 	"bridge/core"
 	"bridge/internal/stompframe"
+	"bridge/mapping"
 )
 
 // declare applies RabbitMQ's queue arguments, if f has any, to the queues among
@@ -21,6 +23,9 @@ func (c *connection) declare(f *stompframe.Frame, addresses ...core.Address) err
 	for _, address := range addresses {
 		if !address.Queue || c.aliasOf(address) != "" {
 			continue
+		}
+		if err := c.amend(f, address); err != nil {
+			return err
 		}
 		declared, _ := broker.Declared(address)
 		rule, err := withArguments(declared, f)
@@ -40,6 +45,36 @@ func (c *connection) declare(f *stompframe.Frame, addresses ...core.Address) err
 	return nil
 }
 
+// amend gives a named queue the lifetime and the dead-letter exchange that f asks for.
+func (c *connection) amend(f *stompframe.Frame, queue core.Address) (err error) {
+	terms := core.QueueTerms{Name: queue.Name, AutoDelete: isSet(f, "auto-delete")}
+	durable, said := flag(f, "durable")
+	transient := said && !durable
+	// By itself, exclusive asks for an exclusive consumer, whose queue must not end with it.
+	terms.Exclusive = isSet(f, "exclusive") && (terms.AutoDelete || transient)
+	terms.Durable = !transient && !terms.Exclusive
+	arguments := make(map[string]any)
+	if text, ok := f.Lookup("x-expires"); ok {
+		arguments["x-expires"], _ = stompframe.ParseNumber(text)
+	}
+	if exchange := f.Get("x-dead-letter-exchange"); exchange != "" {
+		arguments["x-dead-letter-exchange"] = exchange
+		if key, ok := f.Lookup("x-dead-letter-routing-key"); ok {
+			arguments["x-dead-letter-routing-key"] = string(key)
+		}
+	}
+	if len(arguments) == 0 && !terms.AutoDelete && !terms.Exclusive || strings.HasPrefix(queue.Name, backlogPrefix) {
+		return nil
+	}
+	if terms.Rule, err = withArguments(core.Rule{}, f); err != nil {
+		return err
+	}
+	if err := mapping.ApplyQueueArguments(&terms, arguments); err != nil {
+		return err
+	}
+	return c.client.AmendQueue(terms)
+}
+
 func (c *connection) authorizeRule(queue core.Address, rule core.Rule) error {
 	err := c.server.broker.Authorize(c.user, core.ActionManage, queue)
 	if err == nil && rule.DeadStore != nil && !rule.DeadStore.IsZero() {
@@ -51,7 +86,8 @@ func (c *connection) authorizeRule(queue core.Address, rule core.Rule) error {
 func hasArguments(f *stompframe.Frame) bool {
 	for _, h := range f.Headers {
 		switch string(h.Name) {
-		case "x-message-ttl", "x-max-length", "x-max-length-bytes", "x-overflow", "x-dead-letter-routing-key", "x-single-active-consumer":
+		case "x-message-ttl", "x-max-length", "x-max-length-bytes", "x-overflow", "x-dead-letter-routing-key", "x-single-active-consumer",
+			"x-expires", "x-dead-letter-exchange", "auto-delete", "exclusive":
 			return true
 		}
 	}
@@ -88,7 +124,7 @@ func withArguments(rule core.Rule, f *stompframe.Frame) (_ core.Rule, err error)
 	default:
 		err = fmt.Errorf("%w header x-overflow %.40q: write drop-head or reject-publish", core.ErrInvalid, overflow)
 	}
-	// Only the default exchange, whose routing keys are the names of queues, has a counterpart.
+	// The default exchange's routing keys are the names of queues.
 	if queue := f.Get("x-dead-letter-routing-key"); queue != "" && f.Get("x-dead-letter-exchange") == "" {
 		rule.DeadStore = new(core.QueueAddress(queue))
 	}

@@ -1,13 +1,18 @@
 package stomp
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"strings"
 
 	"bridge/core"
+	"bridge/internal/stompframe"
 	"bridge/mapping"
 )
 
-// RabbitMQ's /exchange/NAME/KEY is the topic exchange/NAME/KEY, with a level for each word of KEY.
+// RabbitMQ's /exchange/NAME/KEY is read as the topic exchange/NAME/KEY, with a level for each word of KEY.
+// If the core has an exchange of that name, that takes the topic's place.
 const (
 	exchangePrefix = "/exchange/"
 	exchangeTopics = "exchange/"
@@ -23,7 +28,7 @@ func exchangeAsTopic(destination string, subscribing bool) string {
 	}
 	topic := "/topic/exchange." + strings.ReplaceAll(name, ".", "/")
 	switch {
-	case subscribing && (key == "" || name == "amq.fanout"):
+	case subscribing && key == "":
 		return topic + ".#"
 	case key == "":
 		return topic
@@ -43,4 +48,101 @@ func exchangeDestination(a core.Address) string {
 		return name + "/" + key
 	}
 	return name
+}
+
+// exchangeOf returns the core's exchange and the key that a destination names, if there is such an exchange.
+func (c *connection) exchangeOf(destination string) (exchange, key string, ok bool) {
+	rest, isExchange := strings.CutPrefix(destination, exchangePrefix)
+	name, key, _ := strings.Cut(rest, "/")
+	if !isExchange || name == core.DefaultExchange || name == core.TopicSpace {
+		return "", "", false
+	}
+	exchange = core.Namespace("").Name(name)
+	_, err := c.server.broker.Exchange(exchange)
+	return exchange, key, err == nil
+}
+
+// isExchange reports whether an exchange takes a topic's place.
+func (c *connection) isExchange(topic core.Address) bool {
+	_, _, ok := c.exchangeOf(exchangeDestination(topic))
+	return ok
+}
+
+var errCompositeExchange = fmt.Errorf("%w SUBSCRIBE: name an exchange as /exchange/NAME/KEY, and by itself", core.ErrInvalid)
+
+// appendRouted appends m, or else what its exchange makes of it.
+func (c *connection) appendRouted(messages []*core.Message, m *core.Message) ([]*core.Message, error) {
+	exchange, key, ok := c.exchangeOf(exchangeDestination(m.To))
+	if !ok {
+		return append(messages, m), nil
+	}
+	if c.publisher == nil {
+		c.publisher = c.client.NewPublisher()
+	}
+	m.Via = &core.Via{Exchange: exchange, Key: key, Priority: core.SendersPriority(m)}
+	routed, err := c.publisher.Route(m, nil)
+	if len(routed) == 0 && err == nil {
+		c.publisher.Discard()
+	}
+	return append(messages, routed...), err
+}
+
+// bind serves a subscription to an exchange from a queue that is bound to it.
+func (c *connection) bind(r *request, exchange, key string) error {
+	if len(r.from) > 1 {
+		return errCompositeExchange
+	}
+	if r.selector != "" || r.noLocal || r.since != 0 {
+		return fmt.Errorf("%w SUBSCRIBE: an exchange takes no selector, noLocal or since", core.ErrInvalid)
+	}
+	r.toExchange = true
+	queue, err := c.queueToBind(r)
+	if err != nil {
+		return err
+	}
+	if err := c.client.AddBinding(core.Binding{Source: exchange, Destination: queue.Name, Key: key}); err != nil {
+		return err
+	}
+	return c.consume(r, queue.Name)
+}
+
+// queueToBind makes the queue that the subscription names, or else one that ends with it.
+func (c *connection) queueToBind(r *request) (queue core.Address, err error) {
+	name, durable := readDurableName(r.frame)
+	queue = core.QueueAddress(r.frame.Get("x-queue-name"))
+	if queue.IsZero() && !durable {
+		r.ownQueue, err = c.client.Temporary(true)
+		return r.ownQueue, err
+	}
+	if queue.IsZero() {
+		queue = c.durableQueue(name, r.destination)
+	}
+	if err := c.client.AmendQueue(core.QueueTerms{Name: queue.Name, Durable: durable, AutoDelete: !durable}); err != nil {
+		return queue, err
+	}
+	return queue, c.declare(r.frame, queue)
+}
+
+// unbind ends a durable subscription to an exchange. A queue that the client has named stays, because others may be using it.
+func (c *connection) unbind(f *stompframe.Frame, name durableName, destination string, binding core.Binding) error {
+	if queue, ok := readBoundQueue(f); ok {
+		binding.Destination = queue.Name
+		return c.client.RemoveBinding(binding)
+	}
+	_, err := c.client.DeleteQueue(c.durableQueue(name, destination).Name, false, false)
+	return err
+}
+
+// durableQueue returns the queue of a durable subscription to an exchange.
+func (c *connection) durableQueue(name durableName, destination string) core.Address {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", c.user.Name, c.clientID, name.name, destination))
+	return core.QueueAddress("stomp-subscription-" + hex.EncodeToString(sum[:16]))
+}
+
+// viaDestination returns the destination that a message was sent to, if that is an exchange.
+func viaDestination(via *core.Via) string {
+	if via.Key == "" {
+		return exchangePrefix + via.Exchange
+	}
+	return exchangePrefix + via.Exchange + "/" + via.Key
 }

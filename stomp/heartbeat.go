@@ -3,7 +3,6 @@ package stomp
 import (
 	"bytes"
 	"fmt"
-	"sync"
 	"time"
 
 	"bridge/core"
@@ -45,44 +44,13 @@ func (h heartBeats) String() string {
 	return fmt.Sprintf("%d,%d", h.outgoing.Milliseconds(), h.incoming.Milliseconds())
 }
 
+// sendInterval is a little short, so that a late timer is still in time.
+func (h heartBeats) sendInterval() time.Duration { return h.outgoing - h.outgoing/10 }
+
 // readTimeout is how long the client may be silent: it may miss one beat, and be late with the next.
 func (h heartBeats) readTimeout() time.Duration {
 	if h.incoming == 0 {
 		return 0
 	}
 	return 2*h.incoming + beatMargin
-}
-
-// A heartBeatSender sends heart-beats from a timer. It does not look whether frames went
-// out meanwhile: a byte more costs less than keeping track would.
-type heartBeatSender struct {
-	mu    sync.Mutex
-	timer *time.Timer // nil unless running
-}
-
-func (p *heartBeatSender) start(client *core.Client, interval time.Duration) {
-	if interval == 0 {
-		return
-	}
-	interval -= interval / 10 // so that a late timer is still in time
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.timer = time.AfterFunc(interval, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if p.timer != nil {
-			client.Send([]byte{'\n'})
-			p.timer.Reset(interval)
-		}
-	})
-}
-
-// stop also waits for a beat that is under way.
-func (p *heartBeatSender) stop() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.timer != nil {
-		p.timer.Stop()
-		p.timer = nil
-	}
 }

@@ -58,7 +58,7 @@ func (c *connection) logIn() error {
 	c.decoder.Version = c.version
 	c.reader.SetIdleTimeout(beats.readTimeout())
 	c.client.Send(c.connected(beats))
-	c.heartBeats.start(c.client, beats.outgoing)
+	c.heartBeats.Start(c.client, []byte{'\n'}, beats.sendInterval())
 	return nil
 }
 

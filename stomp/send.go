@@ -37,14 +37,16 @@ func (c *connection) send(f *stompframe.Frame) error {
 	if err != nil {
 		return err
 	}
-	if t == nil && len(to) == 1 {
+	if t == nil && len(to) == 1 && !strings.HasPrefix(to[0].Name, exchangeTopics) {
 		return c.submit(f, core.Request{Message: m, Done: c.done})
 	}
-	copies := []*core.Message{m}
-	for _, address := range to[1:] {
-		other := m.Copy()
-		other.To = address
-		copies = append(copies, other)
+	var copies []*core.Message
+	for _, address := range to {
+		next := m.Copy()
+		next.To = address
+		if copies, err = c.appendRouted(copies, next); err != nil {
+			return err
+		}
 	}
 	if t == nil {
 		return c.submit(f, core.Request{Tx: core.NewTx(copies...), Done: c.done})

@@ -81,7 +81,7 @@ func (c *connection) readRequest(f *stompframe.Frame) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.from, err = c.resolve(nil, string(destination), parseSource); err != nil {
+	if r.from, err = c.sourcesOf(string(destination)); err != nil {
 		return nil, err
 	}
 	if err := r.readSince(); err != nil {
@@ -106,6 +106,14 @@ func (r *request) readSince() (err error) {
 	}
 	r.since, err = mapping.ParseTime("header since", r.frame.Get("since"))
 	return err
+}
+
+// sourcesOf returns none for an exchange, whose keys need not be filters.
+func (c *connection) sourcesOf(destination string) ([]core.Address, error) {
+	if _, _, ok := c.exchangeOf(destination); ok && !strings.Contains(destination, ",") {
+		return nil, nil
+	}
+	return c.resolve(nil, destination, parseSource)
 }
 
 // consumerOptions are those of JMS that decide what a consumer gets, with the headers that say the same.
@@ -187,7 +195,7 @@ func (c *connection) prepare(r *request) error {
 	if r.noLocal && c.origin == "" {
 		c.origin = "stomp:" + c.session
 	}
-	if queue, ok := readBoundQueue(r.frame); ok {
+	if queue, ok := readBoundQueue(r.frame); ok && len(r.from) > 0 {
 		// What the queue is bound to flows into it, as if the client had sent it there.
 		if err := c.server.broker.Authorize(c.user, core.ActionPublish, queue); err != nil {
 			return err
@@ -198,12 +206,17 @@ func (c *connection) prepare(r *request) error {
 }
 
 func (c *connection) open(r *request) error {
+	if exchange, key, ok := c.exchangeOf(r.destination); ok {
+		return c.bind(r, exchange, key)
+	}
 	var filters []string
 	for _, from := range r.from {
 		var err error
 		switch {
 		case from.Queue:
 			err = c.consume(r, from.Name, virtualTopic(from.Name)...)
+		case c.isExchange(from):
+			err = errCompositeExchange
 		case c.aliasOf(from) != "":
 			err = c.listen(r, c.aliasOf(from), from.Name)
 		default:

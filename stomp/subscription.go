@@ -17,7 +17,9 @@ type subscription struct {
 	mode        ackMode
 	rabbitMQ    bool // it asked in that dialect, whose applications count on a redelivered header
 	consumers   []*core.Consumer
-	prefetch    int // 0 is no limit
+	toExchange  bool
+	ownQueue    core.Address // a temporary one that is bound to its exchange, or none
+	prefetch    int          // 0 is no limit
 	widened     int
 	acks        subscriptionAcks
 
@@ -59,6 +61,7 @@ func (s *subscription) release() {
 	for _, consumer := range s.consumers {
 		consumer.Close()
 	}
+	s.connection.client.EndTemporary(s.ownQueue)
 	s.connection.unacked.close(s)
 }
 
@@ -68,6 +71,7 @@ type encoder struct {
 	alias string // the client's own name for a temporary destination
 
 	from  core.Address // of the latest delivery
+	via   *core.Via    // likewise, if the subscription is to an exchange
 	start []byte       // how a frame from there starts
 }
 
@@ -99,7 +103,12 @@ func (e *encoder) Encode(out *core.Buffer, d *core.Delivery) error {
 }
 
 func (e *encoder) appendStart(b []byte, from core.Address, m *core.Message) []byte {
-	if from != e.from {
+	var via *core.Via
+	if e.toExchange {
+		via = m.Via
+	}
+	if from != e.from || via != e.via {
+		e.via = via
 		v, start := e.connection.version, stompframe.Start(e.start[:0], stompframe.Message)
 		if e.id != "" {
 			start = stompframe.AppendHeader(start, v, "subscription", e.id)
@@ -125,6 +134,9 @@ func (e *encoder) appendStart(b []byte, from core.Address, m *core.Message) []by
 
 // nameFor returns the client's own name for an address, or "" if it knows it by the usual one.
 func (e *encoder) nameFor(from core.Address) string {
+	if e.via != nil {
+		return viaDestination(e.via)
+	}
 	if e.alias == "" && strings.HasPrefix(e.destination, exchangePrefix) {
 		return exchangeDestination(from)
 	}

@@ -55,8 +55,8 @@ func (c *connection) transactionOf(f *stompframe.Frame) (*transaction, error) {
 
 func (c *connection) stage(t *transaction, messages []*core.Message) error {
 	for _, m := range messages {
-		// COMMIT asks again, but an error here points at the SEND.
-		if err := c.server.broker.Authorize(c.user, core.ActionPublish, m.To); err != nil {
+		// COMMIT asks again, but an error here points at the SEND. An exchange has asked already.
+		if err := c.server.broker.Authorize(c.user, core.ActionPublish, m.To); err != nil && m.Via == nil {
 			return err
 		}
 		if err := c.charge(t, int64(stagedMessageBytes+len(m.Headers)*stagedHeaderBytes+m.Size())); err != nil {

@@ -23,6 +23,11 @@ func (c *connection) unsubscribe(f *stompframe.Frame) error {
 			}
 		}
 	}
+	if exchange, key, ok := c.exchangeOf(destination); ok {
+		if name, durable := readDurableName(f); durable {
+			return c.unbind(f, name, destination, core.Binding{Source: exchange, Key: key})
+		}
+	}
 	if queue, ok := readBoundQueue(f); ok {
 		return c.client.Unbind(queue.Name) // its messages stay, because others may be using it
 	}
