@@ -73,6 +73,11 @@ linters:
           list-mode: lax
           allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/stomp, bridge/internal/stompframe]
           deny: *adapter
+        amqp:
+          files: ["${config-path}/amqp/**", "!$test"]
+          list-mode: lax
+          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/amqp, bridge/purge]
+          deny: *adapter
         xmpp:
           files: ["${config-path}/xmpp/**", "!$test"]
           list-mode: lax

@@ -18,6 +18,9 @@ mqtt:
 stomp:
   listen: localhost:61613
   nack: requeue # or dead, as ActiveMQ does
+amqp: # RabbitMQ's clients
+  listen: localhost:5672
+#  vhosts: [billing] # besides /
 xmpp:
   listen: localhost:5222
   domain: localhost # nodes are at pubsub.DOMAIN, rooms at rooms.DOMAIN

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func options(dir, extra string) bridge.Options {
 	text := fmt.Sprintf("data_dir: %q\n%s\n", dir, extra)
-	for _, listener := range []string{"mqtt", "stomp", "xmpp", "http", "admin"} {
+	for _, listener := range []string{"mqtt", "stomp", "amqp", "xmpp", "http", "admin"} {
 		text += listener + ": {listen: '127.0.0.1:0'}\n"
 	}
 	return bridge.Options{YAML: text, Log: slog.New(slog.DiscardHandler)}
@@ -153,7 +153,7 @@ func TestCloseEndsConnectionsThatNeverSpoke(t *testing.T) {
 	t.Parallel()
 	b := start(t, t.TempDir(), "")
 	var conns []net.Conn
-	for _, listener := range []string{"mqtt", "stomp", "xmpp", "http", "admin"} {
+	for _, listener := range []string{"mqtt", "stomp", "amqp", "xmpp", "http", "admin"} {
 		conn, err := net.Dial("tcp", b.Addrs(listener)[0])
 		check(t, err)
 		defer conn.Close()

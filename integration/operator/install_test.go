@@ -86,7 +86,7 @@ func TestPackagesHoldAStaticWorkingBroker(t *testing.T) {
 		filepath.Join(root, "lib/systemd/system/msgbridge.service"))
 
 	b.Env = []string{"BRIDGE_DATA_DIR=" + b.DataDir()}
-	for _, listener := range []string{"MQTT", "STOMP", "XMPP", "HTTP", "ADMIN"} {
+	for _, listener := range []string{"MQTT", "STOMP", "AMQP", "XMPP", "HTTP", "ADMIN"} {
 		b.Env = append(b.Env, "BRIDGE_"+listener+"_LISTEN=127.0.0.1:0")
 	}
 	mustDoTheMainJob(t, b)

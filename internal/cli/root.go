@@ -107,7 +107,7 @@ func addCompletion(root *cobra.Command) {
 func newRoot(name string) *cobra.Command {
 	root := runsBroker(&cobra.Command{
 		Use:           name,
-		Short:         "A message broker for MQTT, STOMP, XMPP and HTTP",
+		Short:         "A message broker for MQTT, STOMP, AMQP, XMPP and HTTP",
 		Version:       versionText(),
 		SilenceErrors: true,
 		SilenceUsage:  true,

@@ -29,6 +29,7 @@ type Config struct {
 	TLS          TLS      `key:"tls"`
 	MQTT         MQTT     `key:"mqtt"`
 	STOMP        STOMP    `key:"stomp"`
+	AMQP         AMQP     `key:"amqp"`
 	XMPP         XMPP     `key:"xmpp"`
 	HTTP         Web      `key:"http"`
 	Admin        Web      `key:"admin"`

@@ -67,8 +67,8 @@ rooms:
 	equal(t, "open", spelledOut.Open(), true)
 }
 
-func TestExampleFileGivesTheDefaults(t *testing.T) {
-	equal(t, "the example", printed(t, parse(t, readText(t, "../../bridge.yaml"))), printed(t, parse(t, "")))
+func TestExampleFileGivesTheDefaultsAndSwitchesAMQPOn(t *testing.T) {
+	equal(t, "the example", printed(t, parse(t, readText(t, "../../bridge.yaml"))), printed(t, parse(t, `amqp: {listen: "localhost:5672"}`)))
 }
 
 func TestExampleFileWorksWithEveryExampleSwitchedOn(t *testing.T) {

@@ -92,7 +92,7 @@ type Listener struct {
 // Listeners returns the listeners in the order of the ready line.
 func (c *Config) Listeners() []Listener {
 	return []Listener{
-		{"mqtt", &c.MQTT.Listen}, {"stomp", &c.STOMP.Listen}, {"xmpp", &c.XMPP.Listen},
+		{"mqtt", &c.MQTT.Listen}, {"stomp", &c.STOMP.Listen}, {"amqp", &c.AMQP.Listen}, {"xmpp", &c.XMPP.Listen},
 		{"http", &c.HTTP.Listen}, {"admin", &c.Admin.Listen},
 	}
 }

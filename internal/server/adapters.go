@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/http"
 
+	"bridge/amqp"
 	"bridge/internal/config"
 	"bridge/internal/feed"
 	"bridge/internal/version"
@@ -16,6 +17,7 @@ import (
 var adapters = []adapter{
 	{name: "mqtt", open: openMQTT, everyPartition: true, session: mqtt.Session, subprotocols: []string{"mqtt", "mqttv3.1"}},
 	{name: "stomp", open: openSTOMP, everyPartition: true, subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}, textFrames: true},
+	{name: "amqp", open: openAMQP, everyPartition: true},
 	{name: "xmpp", open: openXMPP, subprotocols: []string{"xmpp"}, textFrames: true},
 	{name: "http", open: openHTTP},
 }
@@ -103,6 +105,21 @@ func openSTOMP(p *partition, c *config.Config) (instance, error) {
 		return nil
 	}
 	return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
+}
+
+func openAMQP(p *partition, c *config.Config) (instance, error) {
+	options := func(c *config.Config) amqp.Options {
+		return amqp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), VirtualHosts: c.AMQP.VirtualHosts}
+	}
+	server, err := amqp.NewServer(p.core, options(c))
+	if err != nil {
+		return instance{}, err
+	}
+	configure := func(c *config.Config) error {
+		server.Configure(options(c))
+		return nil
+	}
+	return instance{serveConn: server.ServeConn, configure: configure, close: server.Close}, nil
 }
 
 func openXMPP(p *partition, c *config.Config) (instance, error) {

@@ -15,7 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-var listeners = []string{"mqtt", "stomp", "xmpp", "http", "admin"}
+var listeners = []string{"mqtt", "stomp", "amqp", "xmpp", "http", "admin"}
 
 // A Broker is `bridge serve` in a folder of its own. The end of the test stops
 // it, and fails if it panicked, raced, or would not stop cleanly.
@@ -36,6 +36,7 @@ type Broker struct {
 
 // Start runs a broker with the given configuration and waits until it is ready.
 // Each listener whose address config does not give gets a free port on loopback.
+// AMQP is off unless config has its section, which may be empty.
 func Start(t testing.TB, config string) *Broker {
 	t.Helper()
 	b := New(t, config)
@@ -137,7 +138,7 @@ func (b *Broker) listenEnv() []string {
 			slices.ContainsFunc(b.Env, func(pair string) bool { return strings.HasPrefix(pair, key) })
 		if addrs := b.Addrs(name); len(addrs) > 0 {
 			env = append(env, key+strings.Join(addrs, ","))
-		} else if !given {
+		} else if !given && (name != "amqp" || file[name].Kind != 0) {
 			env = append(env, key+"127.0.0.1:0")
 		}
 	}

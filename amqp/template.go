@@ -1,0 +1,145 @@
+package amqp
+
+import (
+	"strconv"
+	"time"
+
+	"bridge/amqp/internal/codec"
+	"bridge/core"
+	"bridge/mapping"
+)
+
+// keptPropertyBytes bounds the properties that a channel remembers after their message.
+const keptPropertyBytes = 1 << 10
+
+// The headers in which the other protocols see the properties that the core has no field for.
+const (
+	encodingHeader  = "content-encoding"
+	messageIDHeader = "amqp-message-id"
+	timestampHeader = "amqp-timestamp"
+	typeHeader      = "amqp-type"
+	userIDHeader    = "amqp-user-id"
+	appIDHeader     = "amqp-app-id"
+)
+
+// A template is all of a message but its body.
+type template struct {
+	via           *core.Via
+	blind         []string // the keys in BCC
+	contentType   string
+	correlationID string
+	headers       []core.Header
+	replyTo       core.Address
+	guarantee     core.Guarantee
+	ttl           time.Duration
+	rewritten     bool // via has other properties than the client sent
+}
+
+func (t *template) fill(m *core.Message) {
+	m.Via, m.ContentType, m.CorrelationID, m.Headers = t.via, t.contentType, t.correlationID, t.headers
+	m.ReplyTo, m.Guarantee = t.replyTo, t.guarantee
+	if t.ttl != 0 {
+		m.Deadline = core.Now().Add(t.ttl)
+	}
+}
+
+// newTemplate reads the properties of the message that the channel is receiving.
+func (ch *channel) newTemplate(encoded string) (t template, err error) {
+	var p codec.Properties
+	if err := p.Parse(encoded); err != nil {
+		return t, err
+	}
+	if p.Has(codec.HasUserID) && p.UserID != ch.user.Name {
+		return t, raise(preconditionFailed, "user_id property set to %.80q but authenticated user was %.80q", p.UserID, ch.user.Name)
+	}
+	publish := &ch.incoming.publish
+	t = template{
+		via:         &core.Via{Exchange: ch.namespace.Name(publish.Exchange), Key: publish.Key, Priority: p.Priority, Properties: encoded},
+		contentType: codec.TextOf(p.ContentType), correlationID: p.CorrelationID,
+	}
+	if p.DeliveryMode == codec.Persistent {
+		t.guarantee = core.AtLeastOnce
+	}
+	if err := t.readExpiration(&p); err != nil {
+		return template{}, err
+	}
+	if err := t.readHeaders(&p); err != nil {
+		return template{}, err
+	}
+	if err := ch.readReplyTo(&t, &p); err != nil {
+		return template{}, err
+	}
+	if t.rewritten {
+		t.via.Properties = string(new(codec.Writer).Properties(&p).B)
+	}
+	return t, nil
+}
+
+func (t *template) readExpiration(p *codec.Properties) error {
+	if !p.Has(codec.HasExpiration) {
+		return nil
+	}
+	milliseconds, err := strconv.ParseInt(p.Expiration, 10, 64)
+	ttl, ok := mapping.TTL(milliseconds)
+	if err != nil || !ok {
+		return raise(preconditionFailed, "invalid expiration %.40q: write a whole number of milliseconds, up to ten years", p.Expiration)
+	}
+	t.ttl = ttl
+	return nil
+}
+
+// readHeaders takes BCC out of p.
+func (t *template) readHeaders(p *codec.Properties) (err error) {
+	for name, v := range p.Headers.All {
+		switch name {
+		case "BCC":
+			t.rewritten = true
+			t.blind, err = appendKeys(t.blind, name, v)
+		case "CC":
+			t.via.CC, err = appendKeys(t.via.CC, name, v)
+			fallthrough
+		default:
+			t.headers = append(t.headers, core.Header{Name: codec.TextOf(name), Value: v.Text()})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if t.rewritten {
+		var w codec.Writer
+		for name, v := range p.Headers.All {
+			if name != "BCC" {
+				w.Copy(name, v)
+			}
+		}
+		p.Headers = codec.Table(w.B)
+	}
+	t.addHeader(encodingHeader, p.ContentEncoding)
+	t.addHeader(messageIDHeader, p.MessageID)
+	t.addHeader(typeHeader, p.Type)
+	t.addHeader(userIDHeader, p.UserID)
+	t.addHeader(appIDHeader, p.AppID)
+	if p.Has(codec.HasTimestamp) {
+		t.addHeader(timestampHeader, strconv.FormatUint(p.Timestamp, 10))
+	}
+	t.headers = t.headers[:len(t.headers):len(t.headers)] // Messages share them.
+	return nil
+}
+
+func (t *template) addHeader(name, value string) {
+	if value != "" {
+		t.headers = append(t.headers, core.Header{Name: name, Value: codec.TextOf(value)})
+	}
+}
+
+func appendKeys(keys []string, header string, v codec.Value) ([]string, error) {
+	if v.Type != codec.Array {
+		return nil, raise(preconditionFailed, "invalid message: the header %s must be an array of routing keys", header)
+	}
+	for item := range v.Items {
+		if item.Type == codec.String {
+			keys = append(keys, item.Data)
+		}
+	}
+	return keys, nil
+}

@@ -1,0 +1,7 @@
+package config
+
+// AMQP is the section amqp.
+type AMQP struct {
+	Listen       []Endpoint `key:"listen"`
+	VirtualHosts []string   `key:"vhosts"`
+}
