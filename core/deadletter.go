@@ -67,6 +67,7 @@ func (q *Queue) deadLetterLocked(c class, en entrylist.Entry, why Reason, later 
 		q.purged++
 		q.discardLocked(c, &en, later)
 	case q.isArchive():
+		q.purged++
 		q.discardLocked(c, &en, later) // ageing out of a history is no loss
 	case deadStore.IsZero() && q.deadLetterExchange() == nil:
 		q.dropLocked(c, en, why, later)

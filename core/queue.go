@@ -215,9 +215,9 @@ func (q *Queue) subqueueLocked(c class) *subqueue {
 }
 
 // keepsInMemoryLocked reports whether a new message that is on disk should stay in memory too.
-// None does for an absent device: its entries can then be packed, and a fleet has many.
+// None does for an absent device: its entries can then be packed, and a fleet has many. Nor for an archive, which is seldom read.
 func (q *Queue) keepsInMemoryLocked(windowBytes int64) bool {
-	return q.usage.total.bytes < windowBytes && (q.kind != backlogKind || len(q.router.consumers) > 0)
+	return q.usage.total.bytes < windowBytes && q.kind != archiveKind && (q.kind != backlogKind || len(q.router.consumers) > 0)
 }
 
 // admitLocked counts a new entry, which the caller then places.

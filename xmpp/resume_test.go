@@ -218,6 +218,19 @@ func TestNewLoginGetsAtOnceWhatADetachedSessionHolds(t *testing.T) {
 	})
 }
 
+func TestChatForADetachedDeviceReachesAnotherOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, s := start(t)
+		phone, desk, bea := logInDevice(t, s, "ann", "phone"), logInDevice(t, s, "ann", "desk"), logInDevice(t, s, "bea", "desk")
+		desk.handle("<presence/><iq type='set' id='1'><enable xmlns='urn:xmpp:carbons:2'/></iq>")
+		phone.drop()
+		time.Sleep(time.Minute)
+		bea.handle(chatTo("ann@localhost/phone", "hello"))
+		expectBodies(t, desk.handle(" ")+desk.ack(), "hello")
+		expectBodies(t, phone.resume(), "hello")
+	})
+}
+
 func TestOtherDeviceSettlesWhatItHasSeenWithoutSeeingItAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, s := start(t)

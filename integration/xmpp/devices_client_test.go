@@ -19,7 +19,7 @@ func TestSlixmppOnEveryDevice(t *testing.T) {
 		t.Fatalf("%v; this test needs python3-slixmpp\n%s%s", err, stdout, &stderr)
 	}
 	same(t, strings.Split(strings.TrimSpace(string(stdout)), "\n"),
-		"version Bridge", "missing []", "card Ann & co", "roster ['desk']", "blocked service-unavailable ['bea@localhost']",
+		"version Bridge", "missing []", "caps True", "card Ann & co", "roster ['desk']", "blocked service-unavailable ['bea@localhost']",
 		"resumed ['on the wire', 'in the tunnel', 'after']", "state True bea@localhost/desk",
 		"offline while away localhost", "chat ['on the wire', 'in the tunnel', 'after', 'while away']",
 		"feed ['slix/attic is at 31'] True", "stranger forbidden", "carbon answer")

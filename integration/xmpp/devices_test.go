@@ -81,3 +81,20 @@ func TestArchiveShowsOnlyWhatTheUserMayStillSee(t *testing.T) {
 	lines, _ := bob.archive(bob.bare, "")
 	same(t, lines, "kept/open: x", "hello")
 }
+
+func TestStreamIsResumedOverAWebSocket(t *testing.T) {
+	t.Parallel()
+	s := builtIn(t, "")
+	ann, bea := s.logIn(t, "ann", "desk"), s.logIn(t, "bea", "desk")
+	ann.send("<enable xmlns='urn:xmpp:sm:3' resume='true'/>")
+	id := ann.await(func(e *element) bool { return e.is("enabled") }).attr("id")
+	bea.say("chat", ann.jid, "unacked")
+	ann.expectLines("unacked")
+
+	exchange := s.dialWebSocket(t)
+	exchange(webSocketOpen, "framing open", "streams features")
+	exchange("<auth xmlns='urn:ietf:params:xml:ns:xmpp-sasl' mechanism='PLAIN'>AGFubgBhbm4=</auth>", "sasl success")
+	exchange(webSocketOpen, "framing open", "streams features")
+	line := exchange("<resume xmlns='urn:xmpp:sm:3' previd='"+id+"' h='0'/>", "sm:3 resumed", "jabber:client message")
+	equal(t, line.find("body").text(), "unacked")
+}

@@ -86,15 +86,17 @@ func TestCertificateStandsForAUser(t *testing.T) {
 	equal(t, w.bind("desk").jid, "bob@localhost/desk")
 }
 
-func TestWebSocketCarriesOneDocumentInEachMessage(t *testing.T) {
-	t.Parallel()
-	s := builtIn(t, "")
+const webSocketOpen = "<open xmlns='urn:ietf:params:xml:ns:xmpp-framing' to='localhost' version='1.0'/>"
+
+// dialWebSocket returns a function that sends a request, checks the names of the answers, and returns the last.
+func (s *site) dialWebSocket(t *testing.T) func(request string, answers ...string) *element {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
-	defer cancel()
+	t.Cleanup(cancel)
 	socket, _, err := websocket.Dial(ctx, "ws://"+s.Addr("http")+"/xmpp", &websocket.DialOptions{Subprotocols: []string{"xmpp"}})
 	check(t, err)
-	defer socket.CloseNow() //nolint:errcheck // the server has closed it by then
-	exchange := func(request string, answers ...string) (last *element) {
+	t.Cleanup(func() { _ = socket.CloseNow() })
+	return func(request string, answers ...string) (last *element) {
 		t.Helper()
 		if request != "" {
 			check(t, socket.Write(ctx, websocket.MessageText, []byte(request)))
@@ -108,10 +110,15 @@ func TestWebSocketCarriesOneDocumentInEachMessage(t *testing.T) {
 		}
 		return last
 	}
-	const open = "<open xmlns='urn:ietf:params:xml:ns:xmpp-framing' to='localhost' version='1.0'/>"
-	exchange(open, "framing open", "streams features")
+}
+
+func TestWebSocketCarriesOneDocumentInEachMessage(t *testing.T) {
+	t.Parallel()
+	s := builtIn(t, "")
+	exchange := s.dialWebSocket(t)
+	exchange(webSocketOpen, "framing open", "streams features")
 	exchange("<auth xmlns='urn:ietf:params:xml:ns:xmpp-sasl' mechanism='ANONYMOUS'/>", "sasl success")
-	exchange(open, "framing open", "streams features")
+	exchange(webSocketOpen, "framing open", "streams features")
 	jid := exchange("<iq xmlns='jabber:client' type='set' id='1'><bind xmlns='urn:ietf:params:xml:ns:xmpp-bind'/></iq>", "jabber:client iq").find("jid").text()
 	exchange("<iq xmlns='jabber:client' type='set' id='2' to='"+nodes+"'>"+subscription("subscribe", "a", jid)+"</iq>", "jabber:client iq")
 	s.publish(t, "a", numbers(1, 50)...)

@@ -17,12 +17,18 @@ class Device(slixmpp.ClientXMPP):
     def __init__(self, account, resource):
         super().__init__(f"{account}/{resource}", account.user)
         self.ca_certs = CERT
-        for number in ("0030", "0054", "0059", "0060", "0085", "0092", "0191", "0198", "0199", "0203", "0280", "0313", "0352", "0359"):
+        for number in ("0030", "0054", "0059", "0060", "0085", "0092", "0115", "0191", "0198", "0199", "0203", "0280", "0313", "0352", "0359"):
             self.register_plugin("xep_" + number)
         self.chats, self.errors, self.carbons = asyncio.Queue(), asyncio.Queue(), asyncio.Queue()
         self.add_event_handler("message", lambda m: m["type"] == "chat" and self.chats.put_nowait(m))
         self.add_event_handler("message_error", self.errors.put_nowait)
         self.add_event_handler("carbon_sent", self.carbons.put_nowait)
+        self.add_filter("in", self.note_features)
+
+    def note_features(self, element):
+        if element.name == "features":
+            self.stream_features = element.xml
+        return element
 
     def expect(self, event):
         """Returns a future of the next such event, which counts from now."""
@@ -63,6 +69,10 @@ async def accounts(ann, bea):
     for jid in ("localhost", ANN):
         features |= set((await ann["xep_0030"].get_info(jid, local=False))["disco_info"]["features"])
     print("missing", sorted({"urn:xmpp:mam:2", "urn:xmpp:sid:0", "urn:xmpp:blocking", "urn:xmpp:carbons:2", "vcard-temp", "msgoffline"} - features))
+
+    caps = ann.stream_features.find("{http://jabber.org/protocol/caps}c")
+    info = await ann["xep_0030"].get_info("localhost", node=f"{caps.get('node')}#{caps.get('ver')}", local=False)
+    print("caps", ann["xep_0115"].generate_verstring(info["disco_info"], "sha-1") == caps.get("ver"))
 
     card = ann["xep_0054"].make_vcard()
     card["FN"] = "Ann & co"

@@ -121,6 +121,9 @@ func (h *Host) store(c *chat) error {
 	h.connectInboxLocked(c.To.Bare())
 	recipients := h.recipientsLocked(c)
 	holder := pickHolder(recipients)
+	if holder == nil { // the device that it is for has lost its connection
+		holder = pickHolder(h.listeningLocked(c.To))
+	}
 	h.mu.Unlock()
 
 	var token string
@@ -138,7 +141,7 @@ func (h *Host) store(c *chat) error {
 			to.SendCopy(c.stored, message)
 		}
 	}
-	h.sendCarbons(c, recipients)
+	h.sendCarbons(c, append(recipients, holder))
 	return nil
 }
 
@@ -191,7 +194,12 @@ func (h *Host) recipientsLocked(c *chat) []*session {
 	if c.Type == "error" || c.Type == "groupchat" || c.Type == "headline" && c.To.Resource != "" {
 		return nil
 	}
-	return slices.DeleteFunc(h.availableLocked(c.To), func(to *session) bool { return to.priority < 0 })
+	return h.listeningLocked(c.To)
+}
+
+// listeningLocked returns the sessions that take messages for an account's bare JID.
+func (h *Host) listeningLocked(account stanza.JID) []*session {
+	return slices.DeleteFunc(h.availableLocked(account), func(s *session) bool { return s.priority < 0 })
 }
 
 // sendCarbons sends the copies of XEP-0280 to the sessions of both parties that want them and have not been served.

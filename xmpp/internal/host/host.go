@@ -61,10 +61,11 @@ type Host struct {
 	private *core.Table // likewise
 
 	// These do not change after Start.
-	extensions []Extension
-	storages   []*Storage
-	blocklists *Storage
-	unwatch    func()
+	extensions   []Extension
+	storages     []*Storage
+	blocklists   *Storage
+	verification string // of the domain's entity capabilities
+	unwatch      func()
 
 	resendBudget *peer.ResendBudget
 	detached     sync.WaitGroup // the sessions that wait to be resumed
@@ -89,6 +90,7 @@ func New(b *core.Broker, o Options) *Host {
 
 // Start deletes the accounts of the users who were removed while the broker was down, and watches for more.
 func (h *Host) Start() {
+	h.verification = verificationOf(h.info(h.Domain))
 	h.unwatch = h.broker.WatchUsers(h.reviewUser)
 	h.adoptUnowned()
 	h.ReviewAccounts()

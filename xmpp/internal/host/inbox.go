@@ -59,7 +59,7 @@ func (h *Host) divideInboxLocked(account stanza.JID) {
 	if inbox == nil {
 		return
 	}
-	var readers, available []*session
+	var readers []*session
 	var holders []string
 	for _, s := range h.sessions[account.Local] {
 		if !s.attachLocked(inbox) || s.inbox.paused {
@@ -67,11 +67,8 @@ func (h *Host) divideInboxLocked(account stanza.JID) {
 			continue
 		}
 		readers, holders = append(readers, s), append(holders, s.inbox.token)
-		if s.available && s.priority >= 0 {
-			available = append(available, s)
-		}
 	}
-	first := pickHolder(available)
+	first := pickHolder(h.listeningLocked(account))
 	for _, s := range readers {
 		s.inbox.share.Store(&share{unclaimed: s == first, holders: holders})
 	}

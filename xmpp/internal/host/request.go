@@ -41,8 +41,12 @@ func (s *session) basicRequest(to stanza.JID, st *stanza.Stanza) error {
 // discover serves XEP-0030. Anybody may list an account's items, since each extension lists only what the asker may see.
 func (s *session) discover(to stanza.JID, st *stanza.Stanza) error {
 	h := s.host
-	switch {
-	case st.First().Attr("node") != "":
+	switch node := st.First().Attr("node"); {
+	case to == h.Domain && st.First().Space == stanza.InfoSpace && node == capsNode+"#"+h.verification:
+		info := h.info(to)
+		info.Node = node
+		return s.Reply(st, info.XML())
+	case node != "":
 		return stanza.Errorf(stanza.ItemNotFound, "there is no such node")
 	case st.First().Space == stanza.ItemsSpace:
 		return s.Reply(st, "<query xmlns='"+stanza.ItemsSpace+"'>"+h.items(s.Peer, to)+"</query>")

@@ -56,14 +56,14 @@ type session struct {
 	blocklisted bool // likewise for the blocklist
 }
 
-func boundFeatures() xmlstream.XML {
+func (h *Host) boundFeatures() xmlstream.XML {
 	return "<bind xmlns='" + bindSpace + "'/><session xmlns='" + sessionSpace + "'><optional/></session>" +
-		"<sm xmlns='" + peer.ManagementSpace + "'/><csi xmlns='" + stateSpace + "'/>"
+		"<sm xmlns='" + peer.ManagementSpace + "'/><csi xmlns='" + stateSpace + "'/>" + h.capabilities()
 }
 
 // bind returns a new session, or one that the client resumes.
 func (st *stream) bind(a account) (s *session, err error) {
-	err = st.open(boundFeatures)
+	err = st.open(st.host.boundFeatures)
 	for s == nil && err == nil {
 		var e *xmlstream.Element
 		e, err = st.next(loginLimits)

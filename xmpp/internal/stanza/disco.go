@@ -20,13 +20,23 @@ type Info struct {
 // An Identity is one of the things that an entity is.
 type Identity struct{ Category, Type, Name string }
 
+// AllIdentities returns the first identity and the further ones.
+func (i Info) AllIdentities() []Identity {
+	return append([]Identity{{i.Category, i.Type, i.Name}}, i.Identities...)
+}
+
+// AllFeatures returns the features with those that every entity has.
+func (i Info) AllFeatures() []string {
+	return append([]string{InfoSpace, ItemsSpace, PingSpace}, i.Features...)
+}
+
 // XML returns the answer to a request for i.
 func (i Info) XML() xmlstream.XML {
 	query := xmlstream.Format("<query xmlns='"+InfoSpace+"'%s>", xmlstream.Attr("node", i.Node))
-	for _, id := range append([]Identity{{i.Category, i.Type, i.Name}}, i.Identities...) {
+	for _, id := range i.AllIdentities() {
 		query += xmlstream.Format("<identity category='%s' type='%s'%s/>", id.Category, id.Type, xmlstream.Attr("name", id.Name))
 	}
-	for _, feature := range append([]string{InfoSpace, ItemsSpace, PingSpace}, i.Features...) {
+	for _, feature := range i.AllFeatures() {
 		query += xmlstream.Format("<feature var='%s'/>", feature)
 	}
 	return query + i.Form + "</query>"
