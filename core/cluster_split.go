@@ -94,7 +94,7 @@ func (p *plan) split(b *Broker, tx *Tx, later *deferredWork) (*split, error) {
 func (p *plan) splitSend(s *split, one send, later *deferredWork) error {
 	b, m := s.broker, one.message
 	switch {
-	case one.queue != nil:
+	case one.queue != nil || one.audience != nil:
 		s.add(b.partition, one)
 	case one.into != "":
 		s.add(b.home(one.into), one)

@@ -49,7 +49,7 @@ func TestConfirmationWaitsForTheSync(t *testing.T) {
 
 func TestWhatTouchesNoDiskIsConfirmedAtOnce(t *testing.T) {
 	scenario(t, core.Settings{}, func(_ *testing.T, r *rig) {
-		_, err := r.OpenLog("room", "news/#", 10)
+		_, err := r.OpenLog("room", core.Subscription{Filter: "news/#"}, 10)
 		r.must(err)
 		p := r.connect("")
 		r.disk.hold()

@@ -29,7 +29,9 @@ func (c *Client) workLocked() *work {
 
 func (w *work) countAll(tx *Tx) {
 	for i := range tx.sends {
-		w.count(tx.sends[i].message)
+		if s := &tx.sends[i]; s.audience == nil {
+			w.count(s.message)
+		}
 	}
 }
 

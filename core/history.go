@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"strings"
 
@@ -77,47 +76,6 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 	return found, b.Sync(ctx)
 }
 
-// A Log keeps the last messages under a filter, such as a room's lines. It is
-// stored in the background, so no confirmation waits for it. It survives
-// restarts, obeys TTL and the purge of a topic, and counts as no consumer.
-type Log struct{ queue *Queue }
-
-// OpenLog returns the log with that name, and makes it if there is none.
-// It keeps at least one message.
-func (b *Broker) OpenLog(name, filter string, keep int64) (*Log, error) {
-	if err := CheckFilter(filter); err != nil {
-		return nil, err
-	}
-	keep = max(keep, 1)
-	q, _, err := b.open(queueRecord{Kind: logKind, Name: name, Keep: keep}, true)
-	if err != nil {
-		return nil, err
-	}
-	q.withLock(func(later *deferredWork) {
-		if q.keep != keep {
-			q.keep = keep
-			q.policy = q.currentPolicyLocked()
-			q.saveLocked()
-			q.trimLocked(nil, later)
-		}
-	})
-	const key = "log"
-	s := &subscription{Subscription: Subscription{Key: key, Filter: filter, Guarantee: ExactlyOnce}, Trusted: true, owner: &q.subscriber}
-	b.topics.mu.Lock()
-	defer b.topics.mu.Unlock()
-	if old := q.subscriber.subs[key]; !q.subscriber.closed && (old == nil || old.Filter != filter) {
-		b.topics.addLocked(s)
-		b.store.Write(nil, stateRecord(subscriptionKey(q.id, key), s))
-	}
-	return &Log{q}, nil
-}
-
-// Lines returns what the log holds, oldest first. It loads messages only as they are asked for.
-func (l *Log) Lines() iter.Seq2[*Message, error] { return l.queue.browse(0) }
-
-// Delete removes the log.
-func (l *Log) Delete() { l.queue.Delete() }
-
 func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool) (int64, error) {
 	b := o.broker
 	if err := CheckFilter(filter); err != nil {
@@ -147,8 +105,11 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 	return int64(len(cleared)), b.Sync(ctx)
 }
 
-func (o localOperator) Topics(filter string) []string {
-	b := o.broker
+func (o localOperator) Topics(filter string) []string { return o.broker.TopicsHere(filter) }
+
+// TopicsHere is Operator.Topics for this partition alone, so it waits for no other.
+// Partition 0 knows every topic that has a retained message or a history.
+func (b *Broker) TopicsHere(filter string) []string {
 	topics := b.topics.recent(filter)
 	for _, r := range b.rules.Load().TopicRules {
 		if policy.Or(r.History, 0) > 0 && !message.HasWildcard(r.Match) && MatchFilter(filter, r.Match) {

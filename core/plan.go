@@ -89,6 +89,9 @@ func (p *plan) add(s *send, placed bool, later *deferredWork) error {
 	b, m := p.broker, s.message
 	stamp(m, later)
 	switch {
+	case s.audience != nil:
+		p.addBroadcast(s, later)
+		return nil
 	case s.targeted():
 		return p.addTargeted(*s, later)
 	case placed:

@@ -48,7 +48,7 @@ func (c *Client) publishLocked(w *work, m *Message, ahead bool) error {
 // commit is publish for a transaction.
 func (c *Client) commit(tx *Tx, ahead bool) error {
 	if q := c.quota.Load(); q != nil {
-		c.throttle(q, len(tx.sends))
+		c.throttle(q, tx.rateCost())
 	}
 	c.workMu.Lock()
 	w := c.workLocked()

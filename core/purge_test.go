@@ -107,7 +107,7 @@ func (r *rig) archives() (retained, history, lines []string) {
 		retained = append(retained, string(m.Body))
 	}
 	kept := r.history("#")
-	log, err := r.OpenLog("room", "#", 200)
+	log, err := r.OpenLog("room", core.Subscription{Filter: "#"}, 200)
 	r.must(err)
 	var logged []*core.Message
 	for m, err := range log.Lines() {

@@ -25,6 +25,7 @@ type Subscription struct {
 	Tag        uint32    `json:"tag,omitempty"`         // the adapter's own
 	Data       string    `json:"data,omitempty"`        // likewise
 	OnlyRaise  bool      `json:"-"`                     // if it replaces one with a higher Guarantee, it takes that
+	NoWait     bool      `json:"-"`                     // Subscribe, with NoReplay, returns before the other partitions know of it
 
 	// Since makes a new subscription begin with its topics' history from that time on, in
 	// publishing order, in place of the retained messages. It goes on live with no gap and no repeat.
@@ -127,6 +128,9 @@ func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
 	r, existed, err := c.registerWithReplay(s, when, &later)
 	if err != nil {
 		return false, err
+	}
+	if s.NoWait && r == nil {
+		return existed, nil
 	}
 	err = b.topology.announce(c.ctx, s, r != nil)
 	switch {

@@ -33,6 +33,8 @@ type send struct {
 	archives []*Queue   // with a queue: these keep the message too
 	into     string     // or to the queue of this name
 	target   partTarget // or, in a placed Tx, there
+
+	audience *Audience // if set, the message goes to these consumers, and to queue if that is set
 }
 
 type removal struct {
@@ -55,7 +57,7 @@ func (tx *Tx) retains() bool {
 	return slices.ContainsFunc(tx.sends, func(s send) bool { return s.message.Retain && !s.targeted() })
 }
 
-func (s *send) targeted() bool { return s.queue != nil || s.into != "" }
+func (s *send) targeted() bool { return s.queue != nil || s.into != "" || s.audience != nil }
 
 type edit struct {
 	table *Table

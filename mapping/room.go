@@ -13,18 +13,34 @@ import (
 	"bridge/internal/format"
 )
 
-// A RoomRule ties XMPP rooms to topics. Room may hold variables such as {name},
-// which Topic and PostTo repeat. A Room with an @ is a room on another server.
+// A RoomRule ties XMPP rooms to topics. Room may hold variables such as {name}, which
+// Topic, PostTo and the commands repeat. A Room with an @ is a room on another server.
 type RoomRule struct {
-	Room    string
-	Topic   string // the filter that the room mirrors
-	PostTo  string // the topic for lines typed in the room; none makes it read-only
-	Format  string // for a line, as package format reads it
-	MaxRate Rate
-	Source  string // where the rule was written, such as bridge.yaml:14
+	Room     string
+	Topic    string // the filter that the room mirrors
+	PostTo   string // the topic for lines typed in the room; none makes it read-only
+	Format   string // for a line, as package format reads it
+	Commands []Command
+	History  *int64 // how many lines it keeps; the default is DefaultRoomHistory
+	Source   string // where the rule was written, such as bridge.yaml:14
 
-	AutoJoin bool // clients are told to join it, through their bookmarks
+	RoomOptions
 }
+
+// RoomOptions are the same for all the rooms of a rule.
+type RoomOptions struct {
+	Selector string
+	MaxRate  Rate
+	Cooldown time.Duration // after a line, in which its topic gets no other
+	OnChange bool          // a line that repeats its topic's last one is left out
+	AutoJoin bool          // clients are told to join it, through their bookmarks
+}
+
+// The default and the most for RoomRule.History.
+const (
+	DefaultRoomHistory = 200
+	MaxRoomHistory     = 10_000
+)
 
 // DefaultRoomRules returns the rules of a broker with no configuration.
 func DefaultRoomRules() []RoomRule {
@@ -74,18 +90,22 @@ type roomRule struct {
 	name      *regexp.Regexp // its groups are the variables
 	variables []string       // with their braces
 	format    *format.Format
+	commands  []command
 }
 
 // A Room is a RoomRule applied to one name.
 type Room struct {
 	Name    string // the local part of its address, or the whole address of a room on another server
 	Filter  string
-	PostTo  string // empty if it is read-only
-	MaxRate Rate
+	PostTo  string         // empty if it is read-only
 	Fixed   bool           // its rule names it, so it exists from the start
 	Format  *format.Format // nil if it has none
+	History int64
 
-	AutoJoin bool
+	RoomOptions
+
+	commands []command
+	values   map[string]string // of the variables in its name
 }
 
 var roomVariable = regexp.MustCompile(`\{\w+\}`)
@@ -119,6 +139,10 @@ func compileRoomRule(rule RoomRule) (r roomRule, err error) {
 		return r, fmt.Errorf("room: %q is on another server, so it can hold no variable", rule.Room)
 	case rule.AutoJoin && (remote || len(r.variables) > 0):
 		return r, fmt.Errorf("autojoin: %q must be one room of this broker, with no variable and no @", rule.Room)
+	case rule.History != nil && remote:
+		return r, fmt.Errorf("history: %q is on another server, which keeps its history", rule.Room)
+	case rule.History != nil && (*rule.History < 0 || *rule.History > MaxRoomHistory):
+		return r, fmt.Errorf("history: a room keeps from 0 to %d lines", MaxRoomHistory)
 	}
 	for i := range literals {
 		literals[i] = regexp.QuoteMeta(literals[i])
@@ -136,6 +160,13 @@ func compileRoomRule(rule RoomRule) (r roomRule, err error) {
 			return r, fmt.Errorf("format: %w", err)
 		}
 	}
+	for i, c := range rule.Commands {
+		compiled, err := compileCommand(c, r.variables)
+		if err != nil {
+			return r, fmt.Errorf("commands[%d].%w", i, err)
+		}
+		r.commands = append(r.commands, compiled)
+	}
 	return r, nil
 }
 
@@ -152,26 +183,35 @@ func (r *roomRule) checkTemplate(text string, check func(string) error) error {
 
 // Find returns the room with that name: a local part as it is on the wire, or a whole address.
 func (rs Rooms) Find(name string) (Room, bool) {
-	for _, rule := range rs.rules {
-		values := rule.name.FindStringSubmatch(name)
-		if values == nil {
-			continue
+	for i := range rs.rules {
+		if match := rs.rules[i].name.FindStringSubmatch(name); match != nil {
+			return rs.rules[i].apply(name, match[1:])
 		}
-		expand := func(text string) string {
-			return roomVariable.ReplaceAllStringFunc(text, func(variable string) string {
-				return noWildcards.Replace(UnescapeLocalPart(values[1+slices.Index(rule.variables, variable)]))
-			})
-		}
-		room := Room{
-			Name: name, Filter: expand(rule.Topic), PostTo: expand(rule.PostTo),
-			MaxRate: rule.MaxRate, Fixed: len(rule.variables) == 0, Format: rule.format, AutoJoin: rule.AutoJoin,
-		}
-		if core.CheckFilter(room.Filter) != nil || room.PostTo != "" && checkTopic(room.PostTo) != nil {
-			return Room{}, false
-		}
-		return room, true
 	}
 	return Room{}, false
+}
+
+// apply returns the room whose name has these values for the rule's variables.
+func (r *roomRule) apply(name string, values []string) (Room, bool) {
+	room := Room{
+		Name: name, Fixed: len(r.variables) == 0, Format: r.format, History: DefaultRoomHistory,
+		RoomOptions: r.RoomOptions, commands: r.commands, values: map[string]string{},
+	}
+	if r.History != nil {
+		room.History = *r.History
+	}
+	for i, variable := range slices.Backward(r.variables) {
+		room.values[variable] = noWildcards.Replace(UnescapeLocalPart(values[i]))
+	}
+	room.Filter, room.PostTo = expand(r.Topic, room.values), expand(r.PostTo, room.values)
+	if core.CheckFilter(room.Filter) != nil || room.PostTo != "" && checkTopic(room.PostTo) != nil {
+		return Room{}, false
+	}
+	return room, true
+}
+
+func expand(template string, values map[string]string) string {
+	return roomVariable.ReplaceAllStringFunc(template, func(variable string) string { return values[variable] })
 }
 
 var noWildcards = strings.NewReplacer("+", "%2B", "#", "%23")
@@ -189,24 +229,38 @@ func (rs Rooms) Fixed() []Room {
 	return rooms
 }
 
-// Showing returns the names of the rooms that mirror topic, at most one for each rule.
-func (rs Rooms) Showing(topic string) []string {
+// Showing returns the names of the rooms that mirror any of the topics: for each topic, at most one for each rule.
+func (rs Rooms) Showing(topics ...string) []string {
 	var names []string
-	levels := strings.Split(topic, "/")
-	for _, rule := range rs.rules {
-		name := rule.Room
-		for i, level := range strings.Split(rule.Topic, "/") {
-			if at := roomVariable.FindStringIndex(level); at != nil && i < len(levels) {
-				value := strings.TrimSuffix(strings.TrimPrefix(levels[i], level[:at[0]]), level[at[1]:])
-				name = strings.ReplaceAll(name, level[at[0]:at[1]], EscapeLocalPart(value))
+	filters := map[string]string{} // by name; empty if there is no such room, or once it is among the names
+	for _, topic := range topics {
+		levels := strings.Split(topic, "/")
+		for i := range rs.rules {
+			name := rs.rules[i].nameFor(levels)
+			filter, known := filters[name]
+			if !known {
+				room, _ := rs.Find(name)
+				filter = room.Filter
 			}
-		}
-		name = strings.ToLower(name)
-		if room, ok := rs.Find(name); ok && core.MatchFilter(room.Filter, topic) && !slices.Contains(names, name) {
-			names = append(names, name)
+			if filter != "" && core.MatchFilter(filter, topic) {
+				names, filter = append(names, name), ""
+			}
+			filters[name] = filter
 		}
 	}
 	return names
+}
+
+// nameFor returns the only name of this rule whose room could mirror a topic.
+func (r *roomRule) nameFor(levels []string) string {
+	name := r.Room
+	for i, level := range strings.Split(r.Topic, "/") {
+		if at := roomVariable.FindStringIndex(level); at != nil && i < len(levels) {
+			value := strings.TrimSuffix(strings.TrimPrefix(levels[i], level[:at[0]]), level[at[1]:])
+			name = strings.ReplaceAll(name, level[at[0]:at[1]], EscapeLocalPart(value))
+		}
+	}
+	return strings.ToLower(name)
 }
 
 // Remote reports whether r is on another server.
@@ -214,3 +268,8 @@ func (r Room) Remote() bool { return strings.Contains(r.Name, "@") }
 
 // Formatted reports whether r has a format of its own.
 func (r Room) Formatted() bool { return r.Format != nil }
+
+// Plain reports whether each message under r's filter makes a line, with the message's own text.
+func (r Room) Plain() bool {
+	return r.Format == nil && r.Selector == "" && r.Cooldown == 0 && !r.OnChange
+}

@@ -58,7 +58,7 @@ func TestBadRoomRulesAreRefusedWithTheirPlace(t *testing.T) {
 	for key, rule := range map[string]mapping.RoomRule{
 		"room: \"a b\"":     {Room: "a b", Topic: "a"},
 		"room: \"{x}@y\"":   {Room: "{x}@y", Topic: "a"},
-		"autojoin: \"{x}\"": {Room: "{x}", Topic: "a", AutoJoin: true},
+		"autojoin: \"{x}\"": {Room: "{x}", Topic: "a", RoomOptions: mapping.RoomOptions{AutoJoin: true}},
 		"topic: {y}":        {Room: "{x}", Topic: "{y}"},
 		"topic: invalid":    {Room: "a", Topic: "a/#/b"},
 		"post_to: invalid":  {Room: "a", Topic: "a", PostTo: "a/+"},

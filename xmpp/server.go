@@ -24,6 +24,7 @@ import (
 	"bridge/xmpp/internal/component"
 	"bridge/xmpp/internal/host"
 	"bridge/xmpp/internal/muc"
+	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/pubsub"
 	"bridge/xmpp/internal/stanza"
 	"bridge/xmpp/internal/vcard"
@@ -66,9 +67,7 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 
 	archives := archive.New(b)
 	s.nodes = pubsub.New(b, nodesDomain, archives, log)
-	if s.rooms, err = muc.New(b, muc.Options{Domain: roomsDomain, Log: log, UserOf: s.userOf}, rules, o.MaxRooms); err != nil {
-		return nil, err
-	}
+	s.rooms = muc.New(b, muc.Options{Domain: roomsDomain, Log: log, UserOf: s.userOf, Open: o.Users.Open, Deliver: s.deliver}, rules, o.MaxRooms)
 	s.host = host.New(b, host.Options{
 		Domain: domain, Auth: o.Auth, Users: o.Users, TLS: o.TLS, RecordSize: o.RecordSize, Log: log, Limits: limits, Feeds: s.nodes.Feeds(),
 		Version: o.Version, Archive: archives, FeedLines: s.nodes,
@@ -121,6 +120,11 @@ func (s *Server) userOf(jid stanza.JID) (core.Identity, bool) {
 	}
 	user, ok := s.users.Listing(jid.String())
 	return core.Identity{Name: user}, ok || ours
+}
+
+// deliver leads from the rooms to the host, which is made after them.
+func (s *Server) deliver(sender *peer.Peer, e stanza.Envelope, content xmlstream.XML) error {
+	return s.host.Deliver(sender, e, content)
 }
 
 // Configure applies new settings, all or none of them. Call it after the

@@ -92,8 +92,10 @@ func lookalikeIsNotTheUser(t *testing.T, s *site) {
 }
 
 const (
-	ops      = "ops@conference.localhost"
-	mirrored = "rooms: [{room: " + ops + ", topic: 'alerts/#', post_to: alerts/chat}, {room: '{name}', topic: '{name}/#'}]\n"
+	ops        = "ops@conference.localhost"
+	opsBacklog = "xmpp-room:" + ops
+	mirrored   = "rooms: [{room: " + ops + ", topic: 'alerts/#', post_to: alerts/chat, on_change: true,\n" +
+		"  commands: [{say: 'reboot {device}', to: 'alerts/cmd/{device}'}]}, {room: '{name}', topic: '{name}/#'}]\n"
 )
 
 // mirroring runs change, and waits until the broker has joined the mirrored room after it.
@@ -118,10 +120,12 @@ func mirrorRejoins(t *testing.T, s *site) {
 	got := device.Take(t)
 	equal(t, string(got.Body)+" "+got.Headers["nick"], "on it owner")
 	s.mirroring(t, func() {
-		c.ask("set", ops, "<query xmlns='http://jabber.org/protocol/muc#admin'><item nick='bridge' role='none'/></query>")
+		c.ask("set", ops, moderation("<item nick='bridge' role='none'/>"))
+		s.publish(t, "alerts/disk", "fine")
 	})
-	s.publish(t, "alerts/disk", "fine")
 	c.expectLines("on it", "alerts/disk: fine")
+	mirrorWaitsForItsVoice(t, s, c)
+	mirrorTakesCommands(t, s, c)
 
 	s.Reload(s.component + mirrored + "anonymous: {allow: [{actions: [publish, subscribe], topic: 'alerts/#'}]}")
 	defer s.Reload(s.component + mirrored)
@@ -130,6 +134,32 @@ func mirrorRejoins(t *testing.T, s *site) {
 		"<header name='Reply-To'>$queue/forbidden</header></headers></message>", ops)
 	c.say("groupchat", ops, "allowed")
 	equal(t, string(device.Take(t).Body), "allowed")
+}
+
+func mirrorWaitsForItsVoice(t *testing.T, s *site, owner *client) {
+	owner.ask("set", ops, "<query xmlns='http://jabber.org/protocol/muc#owner'>"+
+		form("FORM_TYPE", "http://jabber.org/protocol/muc#roomconfig", "muc#roomconfig_moderatedroom", "1")+"</query>")
+	owner.ask("set", ops, moderation("<item nick='bridge' role='visitor'/>"))
+	s.publish(t, "alerts/count", numbers(1, 100)...)
+	harness.Eventually(t, "the room refuses a line", func() bool { return strings.Contains(s.Logs(), "refused a line, which waits") })
+	owner.ask("set", ops, moderation("<item nick='bridge' role='participant'/>"))
+	owner.expectLines(numbered("alerts/count: %s", 100)...)
+}
+
+func mirrorTakesCommands(t *testing.T, s *site, c *client) {
+	device := s.device(t, "alerts/cmd/+", "alerts/chat")
+	c.sayWith(ops, "c1", "reboot pump1", "")
+	c.expectLines("reboot pump1", "owner: Published to alerts/cmd/pump1")
+	c.sayWith(ops, "c2", "reboot pump2", correcting("c1"))
+	c.expectLines("reboot pump2")
+	holds(t, c.line().find("body").text(), "A correction runs no command")
+	c.sayWith(ops, "c3", "liked it", reacting("1"))
+	c.say("groupchat", ops, "help")
+	c.expectLines("liked it", "help")
+	holds(t, c.line().find("body").text(), "reboot {device}")
+	c.say("groupchat", ops, "done")
+	c.expectLines("done")
+	device.Expect(t, peer.Message{Body: []byte("reboot pump1")}, peer.Message{Body: []byte("done")})
 }
 
 func killJustAfterAJoinLeavesNoGhost(t *testing.T, s *site) {
@@ -155,6 +185,10 @@ func serverRestart(t *testing.T, s *site, other *server) {
 	other.stop()
 	awaitDomains(0)
 	s.publish(t, "outage/feed", "meanwhile")
+	s.publish(t, "alerts/power", "off", "off", "on")
+	s.Kill()
+	s.Start()
+	s.awaitQueue(t, opsBacklog, "holds what the room has missed", func(q peer.QueueStats) bool { return q.Ready == 3 })
 	s.mirroring(t, func() { s.reattached(t, other.start) })
 	awaitDomains(2)
 
@@ -163,7 +197,9 @@ func serverRestart(t *testing.T, s *site, other *server) {
 	same(t, c.ask("get", room("outage"), disco("items", "", "")).each("item", "jid"))
 	c.join(room("outage"), "ann")
 	c.expectLines("before", "meanwhile")
-	equal(t, c.enter(ops, "ann", "<history maxstanzas='0'/>").condition(), "")
+	s.awaitQueue(t, opsBacklog, "is acked", func(q peer.QueueStats) bool { return q.Acked == 3 })
+	equal(t, c.enter(ops, "ann", "<history maxstanzas='2'/>").condition(), "")
+	c.expectLines("alerts/power: off", "alerts/power: on")
 	s.publish(t, "alerts/disk", "mirrored again")
 	c.expectLines("alerts/disk: mirrored again")
 }

@@ -29,6 +29,12 @@ rooms:
   - {room: "power-{site}", topic: "power/{site}", format: "{{.Topic}} draws {{.JSON.watts}} W"}
   - {room: busy, topic: "busy/#", post_to: busy/chat, max_rate: 3/2s}
   - {room: valve, topic: valve/state, post_to: valve/command}
+  - {room: heat, topic: "heat/#", selector: "$.temp > 30", cooldown: 1h, format: "{{.JSON.temp}} °C"}
+  - {room: doors, topic: "doors/#", on_change: true}
+  - {room: sparse, topic: "sparse/#", format: "{{.JSON.alarm}}", max_rate: 2/h, history: 2}
+  - {room: short, topic: "short/#", post_to: short/chat, history: 2}
+  - {room: forgetful, topic: "forgetful/#", post_to: forgetful/chat, history: none}
+  - {room: plant, topic: "plant/#", post_to: plant/chat, commands: [{say: "reboot {device}", to: "cmd/{device}", body: reboot}]}
   - {room: "{name}", topic: "{name}/#", post_to: "{name}/chat"}
 `
 
@@ -68,6 +74,9 @@ func (s *site) runScenarios(t *testing.T) {
 			roomMirrorsBothWays, occupantsSeeEachOther, historyComesOnJoinAndByArchive, purgedAndExpiredLinesAreGone,
 			readOnlyRoomSaysWhy, formatReachesJSON, busyRoomSkips, lineToAnotherTopicShowsOnce, oddRoomNamesAndPayloads,
 			onlyOccupantsCountAsConsumers, longLineIsRecalledAsANotice, refusedJoinMakesNoRoom,
+			selectorAndCooldownGiveEverybodyTheSameLines, onChangeLeavesOutRepeats, emptyFormatUsesNoRateAndNoHistory, ruleSetsTheHistory,
+			commandReachesADeviceOnce, extensionsPassAndOnlyTextIsPublished,
+			invitationIsPassedOnAndDeclined, errorRemovesAnOccupant, roomIsFoundBeforeItsFirstJoin,
 		} {
 			t.Run(name(run), func(t *testing.T) {
 				t.Parallel()
@@ -75,7 +84,10 @@ func (s *site) runScenarios(t *testing.T) {
 			})
 		}
 	})
-	for _, run := range []scenario{restartKeepsHistoryAndFeeds, reloadMovesOccupants, permissionsHold, regainedPermissionResumesAQueue} {
+	for _, run := range []scenario{
+		restartKeepsHistoryAndFeeds, reloadMovesOccupants, permissionsHold, regainedPermissionResumesAQueue,
+		commandNeedsTheSpeakersPermission, moderatorKicksAndSilences, banIsBoundedAndSurvivesACrash,
+	} {
 		t.Run(name(run), func(t *testing.T) { run(t, s) })
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"mellium.im/xmpp/jid"
 
 	"bridge/internal/link"
+	"bridge/internal/selector"
 	"bridge/internal/transport"
 	"bridge/mapping"
 	"bridge/store"
@@ -142,6 +143,12 @@ func (d *decoder) checkRooms(c *Config) {
 	c.rooms, err = mapping.NewRooms(c.roomRules(indexed))
 	d.refuseEach(err)
 	for i, r := range c.Rooms {
+		if limit := c.Limits.SelectorSize; limit > 0 && int64(len(r.Selector)) > limit {
+			d.refuse(indexed("rooms", i)+".selector", "it is longer than limits.selector_size, %s", FormatSize(limit))
+		} else if r.Selector != "" {
+			_, err := selector.Parse(r.Selector)
+			d.refuseIf(indexed("rooms", i)+".selector", err)
+		}
 		if strings.Contains(r.Room, "@") && c.XMPP.Component.Server == "" {
 			d.refuse(indexed("rooms", i)+".room", "a room on another server is joined through xmpp.component, which is not set")
 		}

@@ -198,13 +198,24 @@ type Route struct {
 
 // A Room is an entry of rooms.
 type Room struct {
-	Room    string       `key:"room,required"`
-	Topic   string       `key:"topic,required"`
-	PostTo  string       `key:"post_to"`
-	Format  string       `key:"format"`
-	MaxRate mapping.Rate `key:"max_rate"`
+	Room     string        `key:"room,required"`
+	Topic    string        `key:"topic,required"`
+	PostTo   string        `key:"post_to"`
+	Selector string        `key:"selector"`
+	Format   string        `key:"format"`
+	MaxRate  mapping.Rate  `key:"max_rate"`
+	Cooldown time.Duration `key:"cooldown"`
+	OnChange bool          `key:"on_change"`
+	Commands []Command     `key:"commands"`
+	History  *int64        `key:"history"`
+	AutoJoin bool          `key:"autojoin"`
+}
 
-	AutoJoin bool `key:"autojoin"`
+// A Command is an entry of a room's commands.
+type Command struct {
+	Say  string `key:"say,required"`
+	To   string `key:"to,required"`
+	Body string `key:"body"`
 }
 
 // A Link is an entry of links.

@@ -113,8 +113,13 @@ func (c *Config) roomRules(source func(list string, i int) string) []mapping.Roo
 	rules := make([]mapping.RoomRule, len(c.Rooms))
 	for i, r := range c.Rooms {
 		rules[i] = mapping.RoomRule{
-			Room: r.Room, Topic: r.Topic, PostTo: r.PostTo, Format: r.Format, MaxRate: r.MaxRate, Source: source("rooms", i),
-			AutoJoin: r.AutoJoin,
+			Room: r.Room, Topic: r.Topic, PostTo: r.PostTo, Format: r.Format, History: r.History, Source: source("rooms", i),
+			RoomOptions: mapping.RoomOptions{
+				Selector: r.Selector, MaxRate: r.MaxRate, Cooldown: r.Cooldown, OnChange: r.OnChange, AutoJoin: r.AutoJoin,
+			},
+		}
+		for _, command := range r.Commands {
+			rules[i].Commands = append(rules[i].Commands, mapping.Command(command))
 		}
 	}
 	return rules

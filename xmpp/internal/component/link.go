@@ -202,11 +202,7 @@ func (l *link) dropLocked(r *remote, reason error) {
 	}
 	delete(l.peers, r.JID)
 	r.Client.Flush()
-	if errors.Is(reason, peer.ErrAbsent) {
-		l.Service.Leave(r.Peer, nil) // nobody is there to be told
-	} else {
-		l.Service.Leave(r.Peer, reason)
-	}
+	l.Service.Leave(r.Peer, reason)
 	l.work.Go(func() { r.Close(reason) })
 }
 

@@ -30,11 +30,11 @@ func (s *Service) describe(p *peer.Peer, st *stanza.Stanza) error {
 	if r := s.rooms[rule.Name]; r != nil {
 		people = len(r.peopleLocked())
 	}
-	if rule.PostTo == "" {
+	if rule.PostTo == "" && !rule.HasCommands() {
 		moderation = "muc_moderated"
 	}
 	info.Name = mapping.UnescapeLocalPart(rule.Name)
-	info.Features = append(info.Features, archiveSpace, idSpace, space+"#stable_id", space+"#self-ping-optimization",
+	info.Features = append(info.Features, archiveSpace, idSpace, occupantIDSpace, space+"#stable_id", space+"#self-ping-optimization",
 		"muc_public", "muc_persistent", "muc_open", "muc_nonanonymous", "muc_unsecured", moderation)
 	info.Form = stanza.Form("result", space+"#roominfo",
 		stanza.Field{Name: "muc#roominfo_description", Label: "Description", Value: purpose(rule)},
@@ -43,26 +43,16 @@ func (s *Service) describe(p *peer.Peer, st *stanza.Stanza) error {
 }
 
 // list answers with the rooms that p may join, or with the people in one.
-func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+func (s *Service) list(p *peer.Peer, st *stanza.Stanza) (err error) {
 	var names []string
-	render := func(i int) xmlstream.XML {
-		return xmlstream.Format("<item jid='%s' name='%s'/>", s.rooms[names[i]].jid, mapping.UnescapeLocalPart(names[i]))
-	}
+	render := func(i int) xmlstream.XML { return xmlstream.Format("<item jid='%s'/>", st.To.With(names[i])) }
 	if st.To.Local == "" {
-		for name, r := range s.rooms {
-			if s.broker.Authorize(p.User, core.ActionSubscribeAll, core.TopicAddress(r.rule().Filter)) == nil {
-				names = append(names, name)
-			}
+		names = s.joinable(p)
+		render = func(i int) xmlstream.XML {
+			return xmlstream.Format("<item jid='%s@%s' name='%s'/>", names[i], s.Domain, mapping.UnescapeLocalPart(names[i]))
 		}
-	} else if _, err := s.ruleForLocked(p, st.To.Local); err != nil {
+	} else if names, err = s.nicks(p, st.To.Local); err != nil {
 		return err
-	} else if r := s.rooms[st.To.Local]; r != nil {
-		for _, o := range r.peopleLocked() {
-			names = append(names, o.nick)
-		}
-		render = func(i int) xmlstream.XML { return xmlstream.Format("<item jid='%s'/>", r.jid.With(names[i])) }
 	}
 	slices.Sort(names)
 	query, err := stanza.Items(st.First(), stanza.Listing{IDs: names, Sorted: true, Budget: p.Budget() / 2, Render: render})
@@ -70,6 +60,55 @@ func (s *Service) list(p *peer.Peer, st *stanza.Stanza) error {
 		return err
 	}
 	return p.Reply(st, query)
+}
+
+func (s *Service) nicks(p *peer.Peer, name string) (nicks []string, err error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if _, err := s.ruleForLocked(p, name); err != nil {
+		return nil, err
+	}
+	if r := s.rooms[name]; r != nil {
+		for _, o := range r.peopleLocked() {
+			nicks = append(nicks, o.nick)
+		}
+	}
+	return nicks, nil
+}
+
+// joinable returns the rooms that p may join: those that exist, and those that a join would make for a topic in use.
+func (s *Service) joinable(p *peer.Peer) (names []string) {
+	s.mu.RLock()
+	rules, full := s.rules, s.fullLocked()
+	for name, r := range s.rooms {
+		if s.admitsLocked(p, r.rule()) == nil {
+			names = append(names, name)
+		}
+	}
+	s.mu.RUnlock()
+	if full {
+		return names
+	}
+	topics := slices.DeleteFunc(s.broker.TopicsHere("#"), func(topic string) bool {
+		return s.broker.Authorize(p.User, core.ActionSubscribe, core.TopicAddress(topic)) != nil
+	})
+	for _, name := range rules.Showing(topics...) {
+		if s.wouldMake(p, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// wouldMake reports whether a join of p would make a room of that name.
+func (s *Service) wouldMake(p *peer.Peer, name string) bool {
+	if jid, err := stanza.ParseJID(name + "@" + s.Domain.Domain); err != nil || jid.Local != name {
+		return false
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	_, err := s.ruleForLocked(p, name)
+	return err == nil && s.rooms[name] == nil
 }
 
 // A Bookmark is a room that asks to be joined.

@@ -1,7 +1,7 @@
 package muc
 
 import (
-	"cmp"
+	"iter"
 	"math"
 	"slices"
 
@@ -12,10 +12,9 @@ import (
 )
 
 const (
-	keptLines    = 200
 	usualHistory = 20
 
-	// A longer line is recalled as a notice, so that a whole history fits in memory.
+	// A longer line is recalled as a notice, so that it does not crowd the others out of an answer.
 	pastLineBytes = 64 << 10
 )
 
@@ -27,38 +26,41 @@ type pastLine struct {
 	author string // the address of whoever typed it, if anybody did
 }
 
-// historyLocked returns the lines that p may see, oldest first.
-func (r *room) historyLocked(p *peer.Peer) ([]pastLine, error) {
-	var lines []pastLine
-	v := r.view.Load()
-	for _, log := range []*core.Log{r.lines, r.outsideLines} {
-		if log == nil {
-			continue
-		}
-		for m, err := range log.Lines() {
+// history returns the lines that p may see, as Broker.ReadLogs does. It renders only those whose time is wanted.
+func (v *view) history(p *peer.Peer, from uint64, backwards bool, wanted func(core.Instant) bool) iter.Seq2[pastLine, error] {
+	return func(yield func(pastLine, error) bool) {
+		for m, err := range v.service.broker.ReadLogs(from, backwards, v.topicLines, v.typedLines) {
 			if err != nil {
-				return nil, err
+				yield(pastLine{}, err)
+				return
 			}
-			_, typed := v.typedHere(m)
-			if log == r.outsideLines && !typed || log == r.lines && r.service.broker.Authorize(p.User, core.ActionSubscribe, m.To) != nil {
+			if !wanted(m.Time) {
 				continue
 			}
-			line := pastLine{id: m.ID, at: m.Time, notice: r.noticeWithin(pastLineBytes, p, m)}
-			if line.notice == "" {
-				continue
+			if line, ok := v.recall(p, m); ok && !yield(line, nil) {
+				return
 			}
-			if typed {
-				line.author, _ = m.Header(jidHeader)
-			}
-			lines = append(lines, line)
 		}
 	}
-	slices.SortFunc(lines, func(a, b pastLine) int { return cmp.Compare(a.id, b.id) })
-	return lines[max(0, len(lines)-keptLines):], nil
 }
 
-// recentLocked returns the newest lines that stay within all the limits of a <history/>.
-func (r *room) recentLocked(p *peer.Peer, limits *xmlstream.Element) ([]pastLine, error) {
+func (v *view) recall(p *peer.Peer, m *core.Message) (pastLine, bool) {
+	_, typed := v.typedHere(m)
+	if !v.permits(p.User, m.To) || !typed && !core.MatchFilter(v.Filter, m.To.Name) {
+		return pastLine{}, false
+	}
+	line := pastLine{id: m.ID, at: m.Time, notice: v.notice(p, m)}
+	if len(line.notice) > pastLineBytes {
+		line.notice = v.show(m, p)
+	}
+	if typed {
+		line.author, _ = m.Header(jidHeader)
+	}
+	return line, line.notice != ""
+}
+
+// recent returns the newest lines that stay within all the limits of a <history/>, oldest first.
+func (v *view) recent(p *peer.Peer, limits *xmlstream.Element) ([]pastLine, error) {
 	since, err := stanza.ParseStamp(limits.Attr("since"))
 	if err != nil {
 		return nil, err
@@ -77,14 +79,18 @@ func (r *room) recentLocked(p *peer.Peer, limits *xmlstream.Element) ([]pastLine
 	if stanzas == 0 || chars == 0 {
 		return nil, nil
 	}
-	lines, err := r.historyLocked(p)
 	since, chars = max(since, core.Now()-core.Instant(seconds)*1000), min(chars, peer.ReplyBytes)
-	first := len(lines)
-	for ; first > 0 && len(lines)-first < stanzas && lines[first-1].at > since; first-- {
-		chars -= len(lines[first-1].notice)
-		if chars < 0 {
+	var lines []pastLine
+	for line, err := range v.history(p, math.MaxUint64, true, func(at core.Instant) bool { return at > since }) {
+		if err != nil {
+			return nil, err
+		}
+		chars -= len(line.notice)
+		if chars < 0 || len(lines) == stanzas {
 			break
 		}
+		lines = append(lines, line)
 	}
-	return lines[first:], err
+	slices.Reverse(lines)
+	return lines, nil
 }

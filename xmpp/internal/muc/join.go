@@ -57,7 +57,7 @@ func (s *Service) isOccupant(p *peer.Peer, in stanza.JID) bool {
 
 // statusOf returns what others may see of a presence.
 func statusOf(st *stanza.Stanza) xmlstream.XML {
-	if status := st.Content(space, stanza.OccupantSpace, stanza.DelaySpace); len(status) <= maxStatusBytes {
+	if status := st.Content(reservedSpaces...); len(status) <= maxStatusBytes {
 		return status
 	}
 	return ""
@@ -82,7 +82,7 @@ func (s *Service) joinLocked(p *peer.Peer, st *stanza.Stanza) error {
 	if r := s.rooms[rule.Name]; r != nil {
 		return r.admitLocked(p, st)
 	}
-	if s.maxRooms > 0 && int64(len(s.rooms)) >= s.maxRooms {
+	if s.fullLocked() {
 		return fmt.Errorf("%w: limits.rooms is %d", core.ErrFull, s.maxRooms)
 	}
 	r := s.newRoom(rule.Name)
@@ -102,11 +102,18 @@ func (r *room) admitLocked(p *peer.Peer, st *stanza.Stanza) (err error) {
 		return err
 	}
 	o := &occupant{Peer: p, room: r, nick: st.To.Resource, status: statusOf(st)}
-	o.muted, o.throttle.report = o.whyMuted(), o.sendSkipped
+	o.id = r.view.Load().occupantID(p.JID.Bare().String())
+	o.silenced = slices.ContainsFunc(r.withAccountLocked(p.JID), func(device *occupant) bool { return device.silenced })
+	o.standing, o.throttle.report = o.currentStandingLocked(), o.sendSkipped
 	if o.consumer, err = p.Client.Listen(core.ConsumerOptions{Encoder: o}); err != nil {
 		return err
 	}
-	if err := o.sendJoinStateLocked(st, o.subscribeLocked); err != nil {
+	subscribe := func() error {
+		r.audience.Add(o.consumer)
+		return o.subscribeLocked()
+	}
+	if err := o.sendJoinStateLocked(st, subscribe); err != nil {
+		r.audience.Remove(o.consumer)
 		o.consumer.Close()
 		return err
 	}
@@ -130,7 +137,7 @@ func (o *occupant) sendJoinStateLocked(st *stanza.Stanza, subscribe func() error
 		overlap := core.Now().Add(-10 * time.Second)
 		var history []pastLine
 		if err = subscribe(); err == nil {
-			history, err = o.room.recentLocked(o.Peer, st.Find(space, "x").Child("history"))
+			history, err = o.room.view.Load().recent(o.Peer, st.Find(space, "x").Child("history"))
 		}
 		if err != nil {
 			return
@@ -180,6 +187,6 @@ func (o *occupant) renameLocked(st *stanza.Stanza) error {
 		device.saveRecordLocked()
 	}
 	o.status = statusOf(st)
-	o.broadcastPresenceLocked()
+	o.broadcastPresenceLocked(change{})
 	return nil
 }

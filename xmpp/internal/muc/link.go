@@ -2,6 +2,7 @@ package muc
 
 import (
 	"strings"
+	"time"
 
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
@@ -41,7 +42,9 @@ func (s *Service) Linked(link *peer.Peer) {
 		s.remoteOccupants.Delete(key)
 		link.Pace()
 	}
-	s.configureMirrorsLocked()
+	for _, m := range s.mirrors {
+		m.tickLocked()
+	}
 }
 
 const rejoin = "The service was restarted. Join again."
@@ -50,6 +53,10 @@ const rejoin = "The service was restarted. Join again."
 func (s *Service) Unlinked() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, m := range s.mirrors {
+		m.sendLocked(stanza.Presence, "unavailable", "", m.nick, "")
+		m.stopLocked()
+		m.nick, m.due, m.retry = ownNick, time.Time{}, firstRetry
+	}
 	s.link = nil
-	s.configureMirrorsLocked()
 }

@@ -15,6 +15,7 @@ import (
 const (
 	statusNonAnonymous xmlstream.XML = "<status code='100'/>"
 	statusSelf         xmlstream.XML = "<status code='110'/>"
+	statusBanned       xmlstream.XML = "<status code='301'/>"
 	statusNewNick      xmlstream.XML = "<status code='303'/>"
 	statusKicked       xmlstream.XML = "<status code='307'/>"
 	statusShutdown     xmlstream.XML = "<status code='332'/>"
@@ -25,15 +26,24 @@ const (
 // rules on permissions and slow consumers hold for it as for any subscriber.
 type occupant struct {
 	*peer.Peer
-	room     *room
-	consumer *core.Consumer
-	filter   string
-	nick     string
-	muted    string        // why it is a visitor, if it is one
-	status   xmlstream.XML // the content of its last presence
+	room         *room
+	consumer     *core.Consumer
+	subscription core.Subscription
+	id           xmlstream.XML // its occupant-id element
+	nick         string
+	status       xmlstream.XML // the content of its last presence
+	silenced     bool          // by a moderator
+	standing
 
 	throttle throttle
 	shown    atomic.Pointer[map[uint64]bool] // lines of its history that may come again as deliveries
+}
+
+// A standing is what an occupant may do.
+type standing struct {
+	moderator bool
+	readOnly  string // why it may not publish to post_to, if so
+	muted     string // why it may not even give commands, if so
 }
 
 func (o *occupant) addressLocked() stanza.JID { return o.room.jid.With(o.nick) }
@@ -41,11 +51,13 @@ func (o *occupant) addressLocked() stanza.JID { return o.room.jid.With(o.nick) }
 // Encode implements core.Encoder.
 func (o *occupant) Encode(out *core.Buffer, d *core.Delivery) error {
 	v, m := o.room.view.Load(), d.Message()
-	if o.hasSeen(m) {
+	_, typed := v.typedHere(m)
+	_, filtered := v.filteredHere(m)
+	// The core checks permissions only for what comes through a subscription.
+	if o.hasSeen(m) || (typed || filtered) && !v.permits(o.User, m.To) {
 		return nil
 	}
-	notice := o.room.notice(o.Peer, m)
-	if _, typed := v.typedHere(m); typed || notice != "" && o.throttle.admits(v.MaxRate) {
+	if notice := v.notice(o.Peer, m); typed || notice != "" && o.throttle.admits(v.MaxRate) {
 		o.Append(out, d, notice, "")
 	}
 	return nil
@@ -56,41 +68,93 @@ func (o *occupant) hasSeen(m *core.Message) bool {
 	return shown != nil && (*shown)[m.ID]
 }
 
-func (o *occupant) sendSkipped(text string) {
-	envelope := stanza.Envelope{Name: stanza.Message, Type: "groupchat", From: o.room.jid.With(ownNick), To: o.JID}
-	o.Send(envelope.Wrap("<body>" + xmlstream.Text(text) + "</body>"))
-}
+func (o *occupant) sendSkipped(text string) { o.Send(o.room.view.Load().privateRoomLine(o.JID, text)) }
 
 // subscribeLocked points o's consumer at its room's filter.
 func (o *occupant) subscribeLocked() error {
-	filter := o.room.rule().Filter
-	if filter == o.filter {
-		return o.room.service.broker.Authorize(o.User, core.ActionSubscribeAll, core.TopicAddress(filter))
+	v := o.room.view.Load()
+	if err := v.service.broker.Authorize(o.User, core.ActionSubscribeAll, core.TopicAddress(v.Filter)); err != nil {
+		return err
 	}
-	o.consumer.Unsubscribe(o.filter)
-	o.filter = filter
-	_, err := o.consumer.Subscribe(core.Subscription{Filter: filter}, core.NoReplay)
+	want := v.subscription()
+	if !v.Plain() {
+		want.Selector = "FALSE" // Its lines come from the room's lineFilter, but it still counts as a consumer.
+	}
+	if want == o.subscription {
+		return nil
+	}
+	o.subscription = want
+	_, err := o.consumer.Subscribe(want, core.NoReplay)
 	return err
 }
 
-// whyMuted returns why o may not speak, or "".
-func (o *occupant) whyMuted() string {
-	switch postTo := o.room.rule().PostTo; {
-	case postTo == "":
-		return "This room is read-only."
-	case o.room.service.broker.Authorize(o.User, core.ActionPublish, core.TopicAddress(postTo)) != nil:
-		return "This room is read-only for you: you may not publish to " + postTo + "."
+// currentStandingLocked returns what the rules, the permissions and the moderators allow o now.
+func (o *occupant) currentStandingLocked() standing {
+	s, rule := o.room.service, o.room.rule()
+	now := standing{moderator: s.moderates(o.User, rule)}
+	switch {
+	case rule.PostTo == "":
+		now.readOnly = "This room is read-only."
+	case s.broker.Authorize(o.User, core.ActionPublish, core.TopicAddress(rule.PostTo)) != nil:
+		now.readOnly = "This room is read-only for you: you may not publish to " + rule.PostTo + "."
 	}
-	return ""
+	switch {
+	case o.silenced && !now.moderator:
+		now.muted = "A moderator has taken your voice."
+	case !rule.HasCommands():
+		now.muted = now.readOnly
+	}
+	return now
+}
+
+// postErrorLocked returns why o may say nothing but commands, or nil.
+func (o *occupant) postErrorLocked() error {
+	switch {
+	case o.muted != "":
+		return &stanza.Error{Condition: stanza.Forbidden, Text: o.muted}
+	case o.readOnly != "":
+		return stanza.Errorf(stanza.Forbidden, "That is not a command. Say help for the commands.")
+	}
+	return nil
+}
+
+func (o *occupant) roleLocked() string {
+	switch {
+	case o.moderator:
+		return "moderator"
+	case o.muted != "":
+		return "visitor"
+	}
+	return "participant"
+}
+
+func (o *occupant) affiliationLocked() string {
+	if o.moderator {
+		return "admin" // An owner would be offered the room's configuration.
+	}
+	return "none"
 }
 
 // adjustLocked brings o into line with new rules and permissions.
 func (o *occupant) adjustLocked() {
 	if err := o.subscribeLocked(); err != nil {
-		o.removeLocked(statusKicked, err.Error())
-	} else if muted := o.whyMuted(); muted != o.muted {
-		o.muted = muted
-		o.broadcastPresenceLocked()
+		o.removeLocked(change{codes: statusKicked, reason: err.Error()})
+		return
+	}
+	o.reviewLocked(change{})
+	if !o.moderator && o.room.bansLocked(o.JID) {
+		o.removeLocked(change{codes: statusBanned})
+	}
+}
+
+// reviewLocked tells the room if o's standing has changed.
+func (o *occupant) reviewLocked(c change) {
+	before := o.standing
+	o.standing = o.currentStandingLocked()
+	if o.moderator != before.moderator || o.muted != before.muted {
+		o.broadcastPresenceLocked(c)
+	}
+	if o.muted != before.muted {
 		o.sendSubjectLocked(o.room.record.SubjectAt)
 	}
 }
@@ -116,6 +180,7 @@ type change struct {
 	id      string
 	gone    bool
 	newNick string
+	actor   string // the nick of the moderator who has made it
 	reason  string
 	codes   xmlstream.XML
 }
@@ -123,9 +188,9 @@ type change struct {
 // sendPresenceLocked sends o's presence to an occupant, which may be o.
 func (o *occupant) sendPresenceLocked(to *occupant, c change) {
 	envelope := stanza.Envelope{Name: stanza.Presence, From: o.addressLocked(), To: to.JID}
-	role := "participant"
-	if o.muted != "" {
-		role = "visitor"
+	role, affiliation := o.roleLocked(), o.affiliationLocked()
+	if c.codes == statusBanned {
+		affiliation = "outcast"
 	}
 	if c.gone {
 		envelope.Type = "unavailable"
@@ -136,18 +201,18 @@ func (o *occupant) sendPresenceLocked(to *occupant, c change) {
 	if to.nick == o.nick && to.JID.Bare() == o.JID.Bare() {
 		envelope.ID, c.codes = c.id, c.codes+statusSelf
 	}
-	var reason xmlstream.XML
-	if c.reason != "" {
-		reason = "<reason>" + xmlstream.Text(c.reason) + "</reason>"
+	cause := reasonElement(c.reason)
+	if c.actor != "" {
+		cause = xmlstream.Format("<actor nick='%s'/>", c.actor) + cause
 	}
-	to.Send(envelope.Wrap(xmlstream.Format("%s<x xmlns='"+stanza.OccupantSpace+"'><item affiliation='none' role='%s' jid='%s'%s>%s</item>%s</x>",
-		o.status, role, o.JID, xmlstream.Attr("nick", c.newNick), reason, c.codes)))
+	item := xmlstream.Format("<item affiliation='%s' role='%s' jid='%s'%s>%s</item>", affiliation, role, o.JID, xmlstream.Attr("nick", c.newNick), cause)
+	to.Send(envelope.Wrap(o.status + "<x xmlns='" + stanza.OccupantSpace + "'>" + item + c.codes + "</x>" + o.id))
 }
 
 // broadcastPresenceLocked sends o's presence to all in the room.
-func (o *occupant) broadcastPresenceLocked() {
+func (o *occupant) broadcastPresenceLocked(c change) {
 	for _, to := range o.room.occupants {
-		o.sendPresenceLocked(to, change{})
+		o.sendPresenceLocked(to, c)
 	}
 }
 
@@ -169,16 +234,31 @@ func (o *occupant) leaveLocked(status xmlstream.XML) {
 }
 
 // removeLocked takes o out of the room and tells it why.
-func (o *occupant) removeLocked(code xmlstream.XML, reason string) {
-	o.status = ""
-	o.detachLocked(change{gone: true, codes: code, reason: reason})
-	if o.room.service.link != nil || code == statusKicked {
+func (o *occupant) removeLocked(c change) {
+	o.status, c.gone = "", true
+	o.detachLocked(c)
+	if o.room.service.link != nil || c.codes == statusKicked {
 		o.deleteRecordLocked()
+	}
+}
+
+// removeIfUnreachable takes p out of the room that it has sent an error to, unless the error is only about one message.
+func (s *Service) removeIfUnreachable(p *peer.Peer, st *stanza.Stanza) {
+	condition := st.Condition()
+	final := []stanza.Condition{"", "gone", "redirect", stanza.InternalError, stanza.JIDMalformed}
+	if st.Name == stanza.Message && !condition.Absent() && !slices.Contains(final, condition) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if o := s.occupantLocked(p, st.To); o != nil {
+		o.removeLocked(change{codes: statusFault, reason: "Their client answered the room with an error."})
 	}
 }
 
 func (o *occupant) detachLocked(c change) {
 	r, s := o.room, o.room.service
+	r.audience.Remove(o.consumer)
 	o.consumer.Close()
 	o.throttle.stop()
 	r.occupants = slices.DeleteFunc(r.occupants, func(other *occupant) bool { return other == o })

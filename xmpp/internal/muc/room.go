@@ -10,63 +10,64 @@ import (
 	"bridge/xmpp/internal/stanza"
 )
 
-// A room shows a filter to its occupants. Service.mu guards all but its view.
+// A room shows a filter to its occupants. Service.mu guards all but its view and its audience.
 type room struct {
 	service *Service
 	jid     stanza.JID
 	view    atomic.Pointer[view]
 	record  record
 
-	occupants []*occupant // in the order of joining; one person's devices may share a nick
-	lines     *core.Log
-
-	// A line that is typed to a topic outside the filter does not come back to
-	// the occupants by itself. These keep such lines and pass them on.
-	outsideLines *core.Log
-	echo         *core.Consumer
+	occupants []*occupant       // in the order of joining; one person's devices may share a nick
+	audience  core.Audience     // their consumers
+	bans      map[string]string // the reason for each bare JID or domain
+	filter    *lineFilter       // nil if the room is plain
 }
 
 // A record is what a room keeps across restarts, besides its lines.
 type record struct {
-	Filter       string       `json:"filter"`
-	OutsideTopic string       `json:"aside,omitempty"` // post_to, if that is outside the filter
-	Subject      string       `json:"subject,omitempty"`
-	SubjectBy    string       `json:"subject_by,omitempty"`
-	SubjectAt    core.Instant `json:"subject_at,omitempty"`
-	EmptySince   core.Instant `json:"empty_since,omitempty"`
+	Filter     string       `json:"filter"`
+	Subject    string       `json:"subject,omitempty"`
+	SubjectBy  string       `json:"subject_by,omitempty"`
+	SubjectAt  core.Instant `json:"subject_at,omitempty"`
+	EmptySince core.Instant `json:"empty_since,omitempty"`
 }
 
 func (s *Service) newRoom(name string) *room {
-	return &room{service: s, jid: stanza.JID{Local: name, Domain: s.Domain.Domain}}
+	return &room{service: s, jid: stanza.JID{Local: name, Domain: s.Domain.Domain}, bans: map[string]string{}}
 }
 
 func (r *room) rule() mapping.Room { return r.view.Load().Room }
 
 // applyLocked opens the room under a rule, or moves it to another.
-func (r *room) applyLocked(rule mapping.Room) (err error) {
-	outside := rule.PostTo
-	if outside != "" && core.MatchFilter(rule.Filter, outside) {
-		outside = ""
+func (r *room) applyLocked(rule mapping.Room) error {
+	v, err := r.service.newView(rule, r.jid)
+	if err != nil {
+		return err
 	}
-	r.view.Store(newView(r.service.broker, rule, r.jid))
-	if rule.Filter != r.record.Filter || outside != r.record.OutsideTopic {
+	moved := r.record.Filter != "" && rule.Filter != r.record.Filter
+	if moved || rule.Plain() {
+		r.closeFilterLocked()
+	}
+	if moved || rule.History == 0 {
 		r.forgetLinesLocked()
 	}
-	r.record.Filter, r.record.OutsideTopic = rule.Filter, outside
+	r.record.Filter = rule.Filter
 	if r.record.EmptySince == 0 && len(r.occupants) == 0 {
 		r.record.EmptySince = core.Now()
 	}
 	r.saveLocked()
-	if err := r.openLogsLocked(); err != nil {
-		return err
+	if rule.History > 0 {
+		var records core.Subscription
+		if rule.Plain() {
+			records = v.subscription()
+		}
+		if v.topicLines, v.typedLines, err = r.openLogs(records, rule.History); err != nil {
+			return err
+		}
 	}
-	if outside != "" && r.echo == nil {
-		if r.echo, err = r.service.own.Listen(core.ConsumerOptions{Encoder: r, Passive: true}); err != nil {
-			return err
-		}
-		if _, err := r.echo.Subscribe(core.Subscription{Filter: outside}, core.NoReplay); err != nil {
-			return err
-		}
+	r.view.Store(v)
+	if err := r.openFilterLocked(); err != nil {
+		return err
 	}
 	for _, o := range slices.Clone(r.occupants) {
 		o.adjustLocked()
@@ -74,29 +75,44 @@ func (r *room) applyLocked(rule mapping.Room) (err error) {
 	return nil
 }
 
-func (r *room) openLogsLocked() (err error) {
-	if r.lines == nil && r.record.Filter != "" {
-		r.lines, err = r.service.broker.OpenLog("room:"+r.jid.Local, r.record.Filter, keptLines)
+// openLogs returns the logs of a view. Stored data has these names.
+func (r *room) openLogs(records core.Subscription, keep int64) (topicLines, typedLines *core.Log, err error) {
+	topicLines, err = r.service.broker.OpenLog("room:"+r.jid.Local, records, keep)
+	if err == nil {
+		typedLines, err = r.service.broker.OpenLog("aside:"+r.jid.Local, core.Subscription{}, keep)
 	}
-	if r.outsideLines == nil && r.record.OutsideTopic != "" && err == nil {
-		r.outsideLines, err = r.service.broker.OpenLog("aside:"+r.jid.Local, r.record.OutsideTopic, keptLines)
+	return topicLines, typedLines, err
+}
+
+func (r *room) openFilterLocked() (err error) {
+	if r.rule().Plain() {
+		return nil
 	}
-	return err
+	if r.filter == nil {
+		if r.filter, err = r.newLineFilter(); err != nil {
+			return err
+		}
+	}
+	return r.filter.subscribe()
+}
+
+func (r *room) closeFilterLocked() {
+	if r.filter != nil {
+		r.filter.client.Close(nil)
+		r.filter = nil
+	}
 }
 
 func (r *room) forgetLinesLocked() {
-	if err := r.openLogsLocked(); err != nil {
+	topicLines, typedLines, err := r.openLogs(core.Subscription{}, 1)
+	if err != nil {
 		r.service.Log.Warn("a room's lines cannot be deleted", "room", r.jid, "error", err)
 	}
-	for _, log := range []*core.Log{r.lines, r.outsideLines} {
+	for _, log := range []*core.Log{topicLines, typedLines} {
 		if log != nil {
 			log.Delete()
 		}
 	}
-	if r.echo != nil {
-		r.echo.Close()
-	}
-	r.lines, r.outsideLines, r.echo = nil, nil, nil
 }
 
 func (r *room) saveLocked() {
@@ -106,32 +122,23 @@ func (r *room) saveLocked() {
 
 func (r *room) destroyLocked() {
 	for len(r.occupants) > 0 {
-		r.occupants[0].removeLocked(statusKicked, "This room has been removed from the configuration.")
+		r.occupants[0].removeLocked(change{codes: statusKicked, reason: "This room has been removed from the configuration."})
 	}
+	r.closeFilterLocked()
+	r.forgetBansLocked()
 	r.forgetLinesLocked()
 	r.service.records.Delete(r.jid.Local)
 	delete(r.service.rooms, r.jid.Local)
 }
 
-// Encode passes a line that was typed here to a topic outside the filter on to the occupants.
-func (r *room) Encode(_ *core.Buffer, d *core.Delivery) error {
-	v, m := r.view.Load(), d.Message()
-	if _, typed := v.typedHere(m); !typed {
-		return nil
-	}
-	r.service.mu.RLock()
-	defer r.service.mu.RUnlock()
-	for _, o := range r.occupants {
-		if !o.hasSeen(m) {
-			o.Send(o.Message(r.noticeWithin(o.Budget(), o.Peer, m), ""))
-		}
-	}
-	return nil
-}
-
 // withNickLocked returns the occupants that use a nick: one person's devices.
 func (r *room) withNickLocked(nick string) []*occupant {
 	return slices.DeleteFunc(slices.Clone(r.occupants), func(o *occupant) bool { return o.nick != nick })
+}
+
+// withAccountLocked returns the occupants with the same bare JID as an address, under any nick.
+func (r *room) withAccountLocked(jid stanza.JID) []*occupant {
+	return slices.DeleteFunc(slices.Clone(r.occupants), func(o *occupant) bool { return o.JID.Bare() != jid.Bare() })
 }
 
 // peopleLocked returns one occupant for each nick.
@@ -146,8 +153,15 @@ func (r *room) peopleLocked() []*occupant {
 
 // purpose says what a room is for.
 func purpose(rule mapping.Room) string {
-	if rule.PostTo == "" {
-		return "Shows " + rule.Filter
+	text := "Shows " + rule.Filter
+	if rule.Selector != "" {
+		text += " where " + rule.Selector
 	}
-	return "Shows " + rule.Filter + " and posts to " + rule.PostTo
+	if rule.PostTo != "" {
+		text += " and posts to " + rule.PostTo
+	}
+	if rule.HasCommands() {
+		text += " – Say help for the commands."
+	}
+	return text
 }

@@ -2,15 +2,16 @@
 package muc
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"io"
 	"log/slog"
 	"strings"
 	"sync"
 	"time"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
@@ -28,15 +29,20 @@ type Options struct {
 	Log    *slog.Logger
 	// UserOf says whom an address on another server counts as.
 	UserOf func(stanza.JID) (user core.Identity, ok bool)
+	// Open reports whether the broker lets anybody in under any name.
+	Open func() bool
+	// Deliver passes a message from a room to an account of the built-in server, at the wish of another.
+	Deliver func(sender *peer.Peer, e stanza.Envelope, content xmlstream.XML) error
 }
 
 // A Service is the rooms domain.
 type Service struct {
 	Options
 	broker          *core.Broker
-	own             *core.Client // hears the lines that are typed to a topic outside their room's filter
-	records         *core.Table  // the rooms, by name
-	remoteOccupants *core.Table  // the occupants behind a component, who outlive this process
+	records         *core.Table // the rooms, by name
+	remoteOccupants *core.Table // the occupants behind a component, who outlive this process
+	bans            *core.Table
+	occupantKey     []byte // the secret behind occupant ids
 	notices         peer.Cache
 	stop            chan struct{}
 	sweeper         sync.WaitGroup
@@ -51,13 +57,10 @@ type Service struct {
 }
 
 // New returns the service, with the rooms of earlier runs that the rules still allow.
-func New(b *core.Broker, o Options, rules mapping.Rooms, maxRooms int64) (*Service, error) {
-	own, err := b.Connect(core.ClientInfo{Protocol: "xmpp", Name: o.Domain.String(), Trusted: true, Hidden: true}, io.Discard, func(error) {})
-	if err != nil {
-		return nil, err
-	}
+func New(b *core.Broker, o Options, rules mapping.Rooms, maxRooms int64) *Service {
 	s := &Service{
-		Options: o, broker: b, own: own, records: b.Table("xmpp/rooms"), remoteOccupants: b.Table("xmpp/seats"), stop: make(chan struct{}),
+		Options: o, broker: b, records: b.Table("xmpp/rooms"), remoteOccupants: b.Table("xmpp/seats"), bans: b.Table("xmpp/bans"),
+		occupantKey: occupantKey(b.Table("xmpp/room-keys")), stop: make(chan struct{}),
 		rooms: map[string]*room{}, joined: map[*peer.Peer]map[*room]*occupant{}, mirrors: map[stanza.JID]*mirror{},
 	}
 	for name, stored := range s.records.All() {
@@ -67,9 +70,21 @@ func New(b *core.Broker, o Options, rules mapping.Rooms, maxRooms int64) (*Servi
 		}
 		s.rooms[name] = r
 	}
+	s.loadBans()
 	s.Configure(rules, maxRooms)
 	s.sweeper.Go(s.sweepHourly)
-	return s, nil
+	return s
+}
+
+// occupantKey returns the stored secret, and makes it on first use.
+func occupantKey(keys *core.Table) []byte {
+	const name = "occupant-id"
+	key, ok := keys.Get(name)
+	if !ok {
+		key = []byte(rand.Text())
+		keys.Put(name, key)
+	}
+	return key
 }
 
 // Configure applies new rules. Occupants stay if their room does, and if they may see what it now shows.
@@ -99,7 +114,14 @@ func (s *Service) Configure(rules mapping.Rooms, maxRooms int64) {
 func (s *Service) Close() {
 	close(s.stop)
 	s.sweeper.Wait()
-	s.own.Close(nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.rooms {
+		r.closeFilterLocked()
+	}
+	for _, m := range s.mirrors {
+		m.sender.close()
+	}
 }
 
 func (s *Service) sweepHourly() {
@@ -129,7 +151,11 @@ func (s *Service) sweepLocked() {
 func (s *Service) Handle(p *peer.Peer, st *stanza.Stanza) error {
 	switch {
 	case st.IsAnswer():
-		if p.Relayed && st.Name != stanza.IQ && st.Condition().Absent() {
+		if st.Name == stanza.IQ {
+			return nil
+		}
+		s.removeIfUnreachable(p, st)
+		if p.Relayed && st.Condition().Absent() {
 			p.Client.Evict(peer.ErrAbsent)
 		}
 		return nil
@@ -147,6 +173,8 @@ func (s *Service) Handle(p *peer.Peer, st *stanza.Stanza) error {
 		return s.list(p, st)
 	case st.Asks(archiveSpace, "query"):
 		return s.searchArchive(p, st)
+	case st.Asks(adminSpace, "query"):
+		return s.moderate(p, st)
 	case strings.HasPrefix(st.First().Space, space+"#"):
 		return stanza.Errorf(stanza.Forbidden, "rooms are set up in the broker's configuration")
 	}
@@ -162,9 +190,9 @@ func (s *Service) Leave(p *peer.Peer, reason error) {
 		case reason == nil:
 			o.leaveLocked("")
 		case errors.Is(reason, core.ErrStopping), errors.Is(reason, core.ErrUnavailable):
-			o.removeLocked(statusShutdown, rejoin)
+			o.removeLocked(change{codes: statusShutdown, reason: rejoin})
 		default:
-			o.removeLocked(statusFault, reason.Error())
+			o.removeLocked(change{codes: statusFault, reason: reason.Error()})
 		}
 	}
 }
@@ -182,8 +210,18 @@ func (s *Service) ruleForLocked(p *peer.Peer, name string) (mapping.Room, error)
 	if !ok {
 		return rule, stanza.Errorf(stanza.ItemNotFound, "no rule makes a room called %.200q", name)
 	}
-	return rule, s.broker.Authorize(p.User, core.ActionSubscribeAll, core.TopicAddress(rule.Filter))
+	return rule, s.admitsLocked(p, rule)
 }
+
+// admitsLocked returns why p may not join a room, or nil.
+func (s *Service) admitsLocked(p *peer.Peer, rule mapping.Room) error {
+	if r := s.rooms[rule.Name]; r != nil && r.bansLocked(p.JID) && !s.moderates(p.User, rule) {
+		return errBanned
+	}
+	return s.broker.Authorize(p.User, core.ActionSubscribeAll, core.TopicAddress(rule.Filter))
+}
+
+func (s *Service) fullLocked() bool { return s.maxRooms > 0 && int64(len(s.rooms)) >= s.maxRooms }
 
 // occupantLocked returns p's place in the room at that address, or nil.
 func (s *Service) occupantLocked(p *peer.Peer, address stanza.JID) *occupant {

@@ -226,7 +226,17 @@ func (p *Peer) checkPass(e stanza.Envelope, content xmlstream.XML) error {
 
 // Publish submits m, and answers with the stanza that answer returns for the outcome, if any.
 func (p *Peer) Publish(m *core.Message, answer func(error) xmlstream.XML) {
-	done := func(_ core.Request, outcome error) ([]byte, error) {
+	p.submit(core.Request{Message: m}, answer)
+}
+
+// Commit is Publish for a transaction.
+func (p *Peer) Commit(tx *core.Tx, answer func(error) xmlstream.XML) {
+	p.submit(core.Request{Tx: tx}, answer)
+}
+
+func (p *Peer) submit(r core.Request, answer func(error) xmlstream.XML) {
+	r.Answers = true
+	r.Done = func(_ core.Request, outcome error) ([]byte, error) {
 		p.pending.Add(-1)
 		if stanza := answer(outcome); stanza != "" {
 			return p.counted(stanzaFrame, stanza), nil
@@ -234,7 +244,7 @@ func (p *Peer) Publish(m *core.Message, answer func(error) xmlstream.XML) {
 		return nil, nil
 	}
 	p.pending.Add(1)
-	_ = p.Client.Submit(core.Request{Message: m, Answers: true, Done: done}) // No outcome ends the stream.
+	_ = p.Client.Submit(r) // No outcome ends the stream.
 }
 
 // Blocked reports whether a publish of p is waiting for room.

@@ -1,6 +1,7 @@
 package pubsub
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -77,7 +78,7 @@ func (s *Service) Leave(p *peer.Peer, reason error) {
 	if p.Relayed && m.follower != nil {
 		s.doubted[p.JID.Bare()] = true
 	}
-	if p.Relayed && reason != nil { // its own connection goes on, so it cannot know
+	if p.Relayed && reason != nil && !errors.Is(reason, peer.ErrAbsent) { // its own connection goes on, so it cannot know
 		for _, node := range m.ownNodesLocked() {
 			s.notifyLocked(p, subscription(node, p.JID, "none"))
 		}

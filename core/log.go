@@ -1,0 +1,56 @@
+package core
+
+import (
+	"iter"
+)
+
+// A Log keeps the last messages under a filter, or those of Tx.Broadcast, such as a room's lines.
+// It is stored in the background, so no confirmation waits for it. It survives
+// restarts, obeys TTL and the purge of a topic, and counts as no consumer.
+type Log struct{ queue *Queue }
+
+// OpenLog returns the log with that name, and makes it if there is none. It keeps at least one
+// message. From now on it records what the subscription selects, or nothing if that has no filter.
+func (b *Broker) OpenLog(name string, records Subscription, keep int64) (*Log, error) {
+	records.Key, records.Guarantee = "log", ExactlyOnce
+	selector, err := b.Selector(records.Selector)
+	if err == nil && records.Filter != "" {
+		err = CheckFilter(records.Filter)
+	}
+	if err != nil {
+		return nil, err
+	}
+	keep = max(keep, 1)
+	q, _, err := b.open(queueRecord{Kind: logKind, Name: name, Keep: keep}, true)
+	if err != nil {
+		return nil, err
+	}
+	q.withLock(func(later *deferredWork) {
+		if q.keep != keep {
+			q.keep = keep
+			q.policy = q.currentPolicyLocked()
+			q.saveLocked()
+			q.trimLocked(nil, later)
+		}
+	})
+	b.topics.mu.Lock()
+	defer b.topics.mu.Unlock()
+	key := subscriptionKey(q.id, records.Key)
+	switch old := q.subscriber.subs[records.Key]; {
+	case records.Filter == "":
+		if b.topics.removeLocked(&q.subscriber, records.Key) {
+			b.store.Write(nil, State{Key: key})
+		}
+	case !q.subscriber.closed && (old == nil || old.Subscription != records):
+		s := &subscription{Subscription: records, Trusted: true, selector: selector, owner: &q.subscriber}
+		b.topics.addLocked(s)
+		b.store.Write(nil, stateRecord(key, s))
+	}
+	return &Log{q}, nil
+}
+
+// Lines returns what the log holds, oldest first. It loads messages only as they are asked for.
+func (l *Log) Lines() iter.Seq2[*Message, error] { return l.queue.browse(0) }
+
+// Delete removes the log.
+func (l *Log) Delete() { l.queue.Delete() }
