@@ -121,7 +121,7 @@ func TestCapacityIsExactUnderPublishersInAllPartitions(t *testing.T) {
 				for i := range most {
 					p.send(persistent(news, fmt.Sprint(n, "-", i)))
 				}
-				p.Drain()
+				p.rig.must(p.Drain())
 			})
 		}
 		sending.Wait()
@@ -347,7 +347,7 @@ func TestSubscriberEndsWithTheLatestRetainedMessageWheneverItSubscribes(t *testi
 			racing.Go(func() {
 				for _, text := range []string{"old", "new"} {
 					p.send(with(persistent(topic, text), func(m *core.Message) { m.Retain = true }))
-					p.Drain()
+					p.rig.must(p.Drain())
 				}
 			})
 			racing.Go(func() { late.listen(core.ConsumerOptions{}, core.Subscription{Filter: topic.Name}) })

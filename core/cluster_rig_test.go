@@ -168,7 +168,7 @@ func (c *cluster) publish(from int, to core.Address, texts ...string) {
 	for _, text := range texts {
 		p.send(persistent(to, text))
 	}
-	p.Drain()
+	p.rig.must(p.Drain())
 	p.confirmed(len(texts))
 }
 

@@ -333,7 +333,11 @@ func (b *Broker) fanOut(dest *destination, m *Message, later *deferredWork) {
 	stamp(m, later)
 	m.ID = b.nextID()
 	en := entrylist.Entry{ID: m.ID, Deadline: dest.rule.Deadline(m, later.time()), Message: m, Size: message.SealedSize(m)}
-	b.memory.Hold(m)
+	// Without this hold, each receiver's writer might be done with the message before the next has it, and count it anew.
+	shared := len(dest.receivers) > 1
+	if shared {
+		b.memory.Hold(m)
+	}
 	for i := range dest.receivers {
 		r := &dest.receivers[i]
 		var ok bool
@@ -342,5 +346,7 @@ func (b *Broker) fanOut(dest *destination, m *Message, later *deferredWork) {
 			r.consumer.push(en, later)
 		}
 	}
-	b.memory.Release(m)
+	if shared {
+		b.memory.Release(m)
+	}
 }

@@ -28,7 +28,7 @@ func (b *Broker) brokerFills() []Fill {
 	connections := b.countListedLocked()
 	b.clientsMu.Unlock()
 	b.mu.RLock()
-	queues := int64(b.listed)
+	queues := b.listed
 	b.mu.RUnlock()
 	usage, limits := b.Usage(), b.Limits()
 	return []Fill{

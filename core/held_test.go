@@ -157,10 +157,10 @@ func TestNackWithNoRuleComesBackAtOnceThreeTimesAndThenBacksOff(t *testing.T) {
 		r.publish(jobs, "a")
 		p := r.connect("")
 		p.consume("jobs", acking)
-		for _, seconds := range []time.Duration{0, 0, 0, 1, 2, 4, 8, 16, 32, 60, 60} {
+		for _, seconds := range []int{0, 0, 0, 1, 2, 4, 8, 16, 32, 60, 60} {
 			p.settle(p.Requeue, p.expect("a")...)
 			if seconds > 0 {
-				pass(seconds*time.Second - time.Millisecond)
+				pass(time.Duration(seconds)*time.Second - time.Millisecond)
 				p.expect()
 				pass(time.Millisecond)
 			}

@@ -30,13 +30,13 @@ func (q *Queue) removeKeyLocked(key string, later *deferredWork) {
 	}
 }
 
-// Replaced returns the message in a topic's history that a new one with that Key would replace, or nil.
+// Replaced returns the message in a topic's history that a new one with that Key would replace, or ErrNotFound.
 func (b *Broker) Replaced(topic, key string) (*Message, error) {
 	b.mu.RLock()
 	q, ok := b.histories.Get(topic)
 	b.mu.RUnlock()
 	if !ok {
-		return nil, nil
+		return nil, ErrNotFound
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -45,7 +45,7 @@ func (b *Broker) Replaced(topic, key string) (*Message, error) {
 			return b.loadOne(en)
 		}
 	}
-	return nil, nil
+	return nil, ErrNotFound
 }
 
 // idOfKeyLocked may return the id of a message that has left the history.

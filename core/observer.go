@@ -94,10 +94,10 @@ func (c *Client) reportClose(reason error) {
 }
 
 func closeReason(reason error) string {
-	switch {
-	case reason == nil:
+	switch reason { //nolint:errorlint // one that is wrapped says more than EOF
+	case nil:
 		return "it said goodbye"
-	case reason == io.EOF: //nolint:errorlint // one that is wrapped says more than EOF
+	case io.EOF:
 		return "it closed the connection without a goodbye"
 	}
 	return reason.Error()

@@ -54,7 +54,7 @@ func TestDeferredAckTakesEffectWithThePublishThoughItsConsumerHasClosed(t *testi
 		k.Close()
 		_, _, err := r.Fence(t.Context(), "results", "")
 		r.must(err)
-		p.Drain()
+		p.rig.must(p.Drain())
 		r.holds("results", "result")
 		equal(t, "acked", r.stats("jobs").Acked, 1)
 		r.checkNothingLeaks()

@@ -48,7 +48,7 @@ func TestOrderlyStopMarksOnlyWhatWasOnTheWire(t *testing.T) {
 }
 
 func TestConsumerThatSendsNoAcksStartsSlowly(t *testing.T) {
-	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+	clusterScenario(t, core.Settings{}, func(_ *testing.T, c *cluster) {
 		texts := numbered(5000, 1)
 		c.publish(1, work, texts...)
 		for partition := range partitions {

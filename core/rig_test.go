@@ -429,10 +429,11 @@ func (p *peer) send(m *core.Message) {
 }
 
 func answerEither(_ core.Request, outcome error) ([]byte, error) {
+	answer := "+"
 	if outcome != nil {
-		return []byte("!"), nil
+		answer = "!"
 	}
-	return []byte("+"), nil
+	return []byte(answer), nil
 }
 
 func endIfRefused(_ core.Request, outcome error) ([]byte, error) { return nil, outcome }

@@ -61,11 +61,14 @@ func (c *Client) addLocked(it sendItem, later *deferredWork) {
 		return
 	}
 	batch := q.open()
+	grows := len(batch.items) == 0 || len(batch.items) == cap(batch.items)
 	batch.items = append(batch.items, it)
 	if it.delivery != nil {
 		batch.deliveries++
 	}
-	batch.count(&c.broker.memory)
+	if grows || it.delivery != nil {
+		batch.count(&c.broker.memory)
+	}
 	c.scheduleWriterLocked(later)
 }
 

@@ -19,6 +19,9 @@ type Request struct {
 	// Answers says that Done may return a frame, so that later answers keep their place behind it.
 	Answers bool
 
+	// Quiet says that Done has nothing to do for a request that is accepted, so the core may skip that call.
+	Quiet bool
+
 	// NoWait lets the request go ahead of those that wait, and fail with ErrBlocked
 	// where a limit or a failover is in the way.
 	NoWait bool
@@ -26,7 +29,7 @@ type Request struct {
 	// Data is the adapter's own. It need be valid only during Submit: the core copies it if the request waits.
 	Data []byte
 
-	// Done gets the outcome exactly once: before Submit returns, or later on another goroutine.
+	// Done gets the outcome once: before Submit returns, or later on another goroutine.
 	// Outcomes come in the order of the requests, except that one which is invalid or not
 	// permitted is refused without waiting for its turn. Its answer still keeps its place.
 	//
@@ -46,6 +49,9 @@ type Request struct {
 // its waiting requests are refused instead.
 func (c *Client) Submit(r Request) error {
 	outcome := c.start(&r)
+	if outcome == nil && r.Quiet {
+		return nil
+	}
 	if outcome != nil && !r.NoWait && errors.Is(outcome, ErrBlocked) {
 		return c.submitLater(r)
 	}

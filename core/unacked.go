@@ -19,10 +19,10 @@ type InFlight[K comparable, V any] struct {
 	Delivery *Delivery
 	Value    V
 
-	key            K
-	order          *AckOrder[K, V]
-	earlier, later *InFlight[K, V] // in order
-	twin           *InFlight[K, V] // the next older entry with the same key
+	key             K
+	order           *AckOrder[K, V]
+	earlier, later  *InFlight[K, V] // in order
+	twin, newerTwin *InFlight[K, V] // the next older and newer entries with the same key
 }
 
 // An AckOrder is a run of entries, oldest first, that one cumulative ack can settle. A table
@@ -51,6 +51,9 @@ func (u *Unacked[K, V]) AddTo(order *AckOrder[K, V], key K, d *Delivery, value V
 		f.earlier.later = f
 	}
 	order.newest = f
+	if f.twin != nil {
+		f.twin.newerTwin = f
+	}
 	u.byKey[key] = f
 	u.length++
 	return f
@@ -88,12 +91,12 @@ func (u *Unacked[K, V]) RemoveThrough(taken []*Delivery, f *InFlight[K, V]) []*D
 // Remove takes an entry out of the table, and returns its delivery.
 func (u *Unacked[K, V]) Remove(f *InFlight[K, V]) *Delivery {
 	f.order.unlink(f)
-	switch newer := u.byKey[f.key]; {
-	case newer != f:
-		for newer.twin != f {
-			newer = newer.twin
-		}
-		newer.twin = f.twin
+	if f.twin != nil {
+		f.twin.newerTwin = f.newerTwin
+	}
+	switch {
+	case f.newerTwin != nil:
+		f.newerTwin.twin = f.twin
 	case f.twin != nil:
 		u.byKey[f.key] = f.twin
 	default:

@@ -75,11 +75,12 @@ func (c *Client) process(ctx context.Context, run []parkedItem) int {
 func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
 	n, outcome := c.commitRun(ctx, run)
 	sends := len(run[0].request.tx.sends)
-	if outcome == nil {
+	switch {
+	case outcome == nil:
 		outcome = c.settleDeferred(run[:n]) // This comes before the answers, which vouch for these acks too.
-	} else if c.ctx.Err() != nil && sends > 0 {
+	case c.ctx.Err() != nil && sends > 0:
 		c.broker.countDropped(c.info.Name, abandoned, int64(sends))
-	} else if errors.Is(outcome, ErrFull) {
+	case errors.Is(outcome, ErrFull):
 		c.voidDeferred()
 	}
 	for _, item := range run[:n] {

@@ -71,7 +71,17 @@ type visibility struct {
 
 var writers = sync.Pool{New: func() any { return new(writer) }}
 
+// growStack makes a new goroutine's stack as large as a writer needs. Growing it later, deep
+// in a write and in several steps, would copy many frames, and cost a tenth of a QoS 1 delivery.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [5 << 10]byte
+	return frame[i]
+}
+
 func (c *Client) write() {
+	growStack(0)
 	w, _ := writers.Get().(*writer)
 	w.client = c
 	for m := w.next(); m != nil; m = w.next() {
@@ -177,8 +187,15 @@ func (w *writer) reserveCopy(bytes int64) {
 	c.sendQueue.copyBytes.Store(bytes)
 }
 
-// await writes what is ready, and then waits for a sync.
+// await returns once a commit is synced.
 func (w *writer) await(seq journal.Seq) {
+	if seq != 0 {
+		w.awaitSync(seq)
+	}
+}
+
+// awaitSync writes what is ready before it waits.
+func (w *writer) awaitSync(seq journal.Seq) {
 	store := w.client.broker.store
 	if w.broken || store.IsSynced(seq) {
 		return

@@ -144,7 +144,7 @@ func (c *conn) message(p *codec.Publish) (*core.Message, error) {
 
 // submit hands a message to the core, with the ack that answers it if it is accepted.
 func (c *conn) submit(m *core.Message, r receipt) error {
-	request := core.Request{Message: m, Done: c.in.done}
+	request := core.Request{Message: m, Quiet: r.qos == 0, Done: c.in.done}
 	if r.qos > 0 {
 		c.in.await(r, false)
 		c.in.ack = codec.Ack(r.kind(), r.id)

@@ -41,8 +41,8 @@ type inflight struct {
 // packetIDs are a connection's packet identifiers. The writer takes them, the reader gives them back.
 type packetIDs struct {
 	mu      sync.Mutex
-	table   core.Unacked[uint16, flow]
-	earlier map[uint64]uint16 // by message: the moved identifiers of the last connection
+	table   core.Unacked[uint32, flow] // Go's maps have a fast path for 32-bit keys, but none for 16-bit ones.
+	earlier map[uint64]uint16          // by message: the moved identifiers of the last connection
 }
 
 // add returns a free identifier for f, or 0. A message must be sent again under the same
@@ -55,11 +55,11 @@ func (p *packetIDs) add(f inflight, message uint64) (id uint16, moved bool) {
 	}
 	usual := uint16(message%math.MaxUint16) + 1
 	id = cmp.Or(p.earlier[message], usual)
-	for p.table.Find(id) != nil {
+	for p.table.Find(uint32(id)) != nil {
 		id = id%math.MaxUint16 + 1
 	}
 	f.moved = id != usual && f.stage == awaitsPuback
-	p.table.Add(id, f.delivery, f.flow)
+	p.table.Add(uint32(id), f.delivery, f.flow)
 	return id, f.moved
 }
 
@@ -70,10 +70,10 @@ func (p *packetIDs) resume(pins []uint16, s state) (stale []uint16) {
 	defer p.mu.Unlock()
 	p.earlier = s.moved
 	for _, id := range pins {
-		p.table.Add(id, nil, flow{stage: awaitsPubrec})
+		p.table.Add(uint32(id), nil, flow{stage: awaitsPubrec})
 	}
 	for _, id := range s.released {
-		if f := p.table.Find(id); f != nil {
+		if f := p.table.Find(uint32(id)); f != nil {
 			f.Value.stage = awaitsPubcomp
 		} else {
 			stale = append(stale, id)
@@ -86,9 +86,9 @@ func (p *packetIDs) resume(pins []uint16, s state) (stale []uint16) {
 func (p *packetIDs) restore(id uint16, d *core.Delivery) (released bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	f := p.table.Find(id)
+	f := p.table.Find(uint32(id))
 	if f == nil {
-		f = p.table.Add(id, nil, flow{})
+		f = p.table.Add(uint32(id), nil, flow{})
 	}
 	f.Delivery = d
 	f.Value = flow{stage: max(f.Value.stage, awaitsPubrec)}
@@ -100,7 +100,7 @@ func (p *packetIDs) restore(id uint16, d *core.Delivery) (released bool) {
 func (p *packetIDs) advance(id uint16, from, to stage) (was inflight, moved bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	f := p.table.Find(id)
+	f := p.table.Find(uint32(id))
 	if f == nil {
 		return inflight{}, false
 	}
@@ -119,7 +119,7 @@ func (p *packetIDs) advance(id uint16, from, to stage) (was inflight, moved bool
 func (p *packetIDs) remove(id uint16) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.table.Take(id)
+	p.table.Take(uint32(id))
 }
 
 func (p *packetIDs) takeAll() (all []inflight) {

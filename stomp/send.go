@@ -133,6 +133,7 @@ func (c *connection) submit(f *stompframe.Frame, r core.Request) error {
 		r.Answers = true
 		r.Data = c.scratch
 	}
+	r.Quiet = !r.Answers
 	return c.client.Submit(r)
 }
 

@@ -24,12 +24,12 @@ func appendBatch(b []byte, batch *core.Batch) []byte {
 	}
 	b = binary.AppendUvarint(b, uint64(len(batch.Changes)))
 	for _, c := range batch.Changes {
-		b, id = append(binary.AppendVarint(b, int64(c.ID-id)), flag(c.Release, 1)), c.ID
+		b, id = append(binary.AppendVarint(b, int64(c.ID-id)), flag(c.Release)), c.ID
 		b, prev = appendHold(b, c.Hold, prev), c.Hold
 	}
 	b = binary.AppendUvarint(b, uint64(len(batch.State)))
 	for _, s := range batch.State {
-		b = append(appendText(appendText(b, s.Key), s.Value), flag(s.Value == nil, 1))
+		b = append(appendText(appendText(b, s.Key), s.Value), flag(s.Value == nil))
 	}
 	return b
 }

@@ -99,7 +99,7 @@ func (b *block) append(out, key []byte) []byte {
 	for i := range b.members {
 		m := &b.members[i]
 		out = binary.AppendUvarint(out, m.id-id)
-		out = binary.AppendUvarint(out, uint64(m.length)<<1|uint64(flag(len(m.holds) > 0, 1)))
+		out = binary.AppendUvarint(out, uint64(m.length)<<1|uint64(flag(len(m.holds) > 0)))
 		id = m.id
 	}
 	var topic string
@@ -109,7 +109,7 @@ func (b *block) append(out, key []byte) []byte {
 		if len(m.holds) == 0 {
 			continue
 		}
-		out = append(binary.AppendUvarint(out, uint64(m.size)<<1|uint64(flag(m.topic != topic, 1))), byte(m.priority))
+		out = append(binary.AppendUvarint(out, uint64(m.size)<<1|uint64(flag(m.topic != topic))), byte(m.priority))
 		if m.topic != topic {
 			out, topic = appendText(out, m.topic), m.topic
 		}

@@ -34,9 +34,9 @@ func appendText[T string | []byte](b []byte, text T) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
 }
 
-func flag(set bool, bit byte) byte {
+func flag(set bool) byte {
 	if set {
-		return bit
+		return 1
 	}
 	return 0
 }

@@ -47,7 +47,7 @@ type metaRecord struct {
 func (c metaRecord) append(b []byte) []byte {
 	start := len(b)
 	b = binary.AppendUvarint(binary.AppendUvarint(reserveChecksum(b), c.states), c.blocks)
-	b = append(append(b, flag(c.freelistOmitted, 1)), c.generation.mark[:]...)
+	b = append(append(b, flag(c.freelistOmitted)), c.generation.mark[:]...)
 	b = binary.AppendVarint(b, c.generation.size)
 	seal(b[start:], metaRecordKey)
 	return b

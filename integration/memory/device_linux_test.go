@@ -72,7 +72,7 @@ func (b broker) open(over string) net.Conn {
 		config.RootCAs.AppendCertsFromPEM(certificate)
 		return tls.Client(b.openTCP(b.TLSAddr("mqtt")), config)
 	case "websocket":
-		ws, _, err := websocket.Dial(b.t.Context(), b.URL("http")+"/mqtt", &websocket.DialOptions{Subprotocols: []string{"mqtt"}}) //nolint:bodyclose // the library does
+		ws, _, err := websocket.Dial(b.t.Context(), b.URL("http")+"/mqtt", &websocket.DialOptions{Subprotocols: []string{"mqtt"}})
 		peer.Check(b.t, err)
 		return websocket.NetConn(b.t.Context(), ws, websocket.MessageBinary)
 	default:

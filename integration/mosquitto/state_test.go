@@ -3,6 +3,7 @@
 package mosquitto_test
 
 import (
+	"encoding/hex"
 	"fmt"
 	"net"
 	"slices"
@@ -77,9 +78,9 @@ func TestMessagesKeepTheirQoSExpiryAndProperties(t *testing.T) {
 	device, resumed := connect(t, addr, "device")
 	one, zero, two := expect[*packets.Publish](device), expect[*packets.Publish](device), expect[*packets.Publish](device)
 	p := one.Properties
-	got := fmt.Sprintln(resumed, one.QoS, one.Retain, one.Duplicate, *p.PayloadFormat, p.ContentType, p.ResponseTopic, p.CorrelationData, p.User,
+	got := fmt.Sprintln(resumed, one.QoS, one.Retain, one.Duplicate, *p.PayloadFormat, p.ContentType, p.ResponseTopic, hex.EncodeToString(p.CorrelationData), p.User,
 		*p.SubscriptionIdentifier, *p.MessageExpiry > 800 && *p.MessageExpiry <= 1000, string(zero.Payload), string(two.Payload), two.QoS)
-	if want := "true 1 true false 1 text/plain reply [0 255] [{k 1} {k 2}] 7 true zero two 2\n"; got != want {
+	if want := "true 1 true false 1 text/plain reply 00ff [{k 1} {k 2}] 7 true zero two 2\n"; got != want {
 		t.Errorf("got %swant %s", got, want)
 	}
 	device.publish(&packets.Publish{Topic: "/cmd/own", QoS: 1}) // No Local keeps it from coming back

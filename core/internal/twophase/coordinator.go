@@ -138,6 +138,13 @@ func (c *Coordinator) stopAt(index int, why error, voter *member) {
 	c.accepted, c.obstacle, c.blocker = index, why, voter
 }
 
+// stillAccepted visits the transactions in order. It ends early if the visitor stops the run.
+func (c *Coordinator) stillAccepted(yield func(index int) bool) {
+	for index := 0; index < c.accepted && yield(index); {
+		index++
+	}
+}
+
 // Prepare gathers the votes. While the participants reserve, it calls reserve for the coordinator's own part of each transaction.
 func (c *Coordinator) Prepare(reserve func(index int) (received bool, err error)) {
 	votes := make([]func() (Vote, error), len(c.members))
@@ -145,7 +152,7 @@ func (c *Coordinator) Prepare(reserve func(index int) (received bool, err error)
 		votes[i] = m.Prepare(c.byOutbox)
 	}
 	var received []int
-	for index := 0; index < c.accepted; index++ {
+	for index := range c.stillAccepted {
 		here, err := reserve(index)
 		c.StopAt(index, err)
 		if here {
@@ -159,7 +166,7 @@ func (c *Coordinator) Prepare(reserve func(index int) (received bool, err error)
 		received = append(received, vote.Received...)
 	}
 	slices.Sort(received)
-	for index := 0; index < c.accepted; index++ {
+	for index := range c.stillAccepted {
 		if _, found := slices.BinarySearch(received, index); !found {
 			c.StopAt(index, c.run[index].NoReceiver)
 		}
@@ -177,7 +184,7 @@ func (c *Coordinator) Decide(commit func(index int) error) {
 			c.StopAt(m.first, m.Lost())
 		}
 	}
-	for index := 0; index < c.accepted; index++ {
+	for index := range c.stillAccepted {
 		c.StopAt(index, commit(index))
 	}
 }

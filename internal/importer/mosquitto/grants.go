@@ -92,7 +92,7 @@ func merge(entries []*grant, like grant, filter string) []*grant {
 		i, entries = len(entries), append(entries, &like)
 	}
 	if topics := entries[i].Topic; len(topics) == 0 || topics[len(topics)-1] != filter {
-		entries[i].Topic = append(topics, filter)
+		entries[i].Topic = append(entries[i].Topic, filter)
 	}
 	return entries
 }

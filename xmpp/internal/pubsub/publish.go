@@ -44,7 +44,10 @@ func (s *Service) checkReplacement(p *peer.Peer, m *core.Message) error {
 		return nil
 	}
 	old, err := s.broker.Replaced(m.To.Name, m.Key)
-	if err != nil || old == nil || old.Origin == m.Origin {
+	if errors.Is(err, core.ErrNotFound) {
+		return nil
+	}
+	if err != nil || old.Origin == m.Origin {
 		return err
 	}
 	return fmt.Errorf("the item %.200q is somebody else's: %w", m.Key, mayPurge)
