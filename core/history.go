@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 )
 
@@ -111,11 +110,7 @@ func (o localOperator) Topics(filter string) []string { return o.broker.TopicsHe
 // Partition 0 knows every topic that has a retained message or a history.
 func (b *Broker) TopicsHere(filter string) []string {
 	topics := b.topics.recent(filter)
-	for _, r := range b.rules.Load().TopicRules {
-		if policy.Or(r.History, 0) > 0 && !message.HasWildcard(r.Match) && MatchFilter(filter, r.Match) {
-			topics = append(topics, r.Match)
-		}
-	}
+	topics = append(topics, b.rules.Load().NamedTopics(func(r *Rule) bool { return policy.Or(r.History, 0) > 0 && MatchFilter(filter, r.Match) })...)
 	for _, q := range b.historiesOf(filter) {
 		topics = append(topics, q.name)
 	}

@@ -194,10 +194,10 @@ func (w *silenceWatch) run(ctx context.Context) {
 // pass reports each topic that has changed, and returns when the next pass is due, if ever.
 func (w *silenceWatch) pass(ctx context.Context) (next Instant) {
 	rules := w.broker.rules.Load()
-	for _, r := range rules.TopicRules {
-		// A rule that names one topic expects it even if it never speaks.
-		if policy.Or(r.ExpectEvery, 0) > 0 && !message.HasWildcard(r.Match) && expectedEvery(TopicAddress(r.Match), rules.TopicRule(r.Match)) > 0 {
-			w.add(r.Match)
+	// A rule that names one topic expects it even if it never speaks.
+	for _, topic := range rules.NamedTopics(func(r *Rule) bool { return policy.Or(r.ExpectEvery, 0) > 0 }) {
+		if expectedEvery(TopicAddress(topic), rules.TopicRule(topic)) > 0 {
+			w.add(topic)
 		}
 	}
 	changed, unwatched, next := w.survey(rules)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 
@@ -11,8 +12,9 @@ import (
 // Declarations are the rules that came through Declare. All versions of the Rules share them, because
 // old ones live on in channels and clients, and a copy in each would grow with the square of their number.
 type Declarations struct {
-	mu    sync.RWMutex
-	rules map[message.Address]*Rule
+	mu      sync.RWMutex
+	rules   map[message.Address]*Rule
+	filters map[string]*Rule // those for topics that have a wildcard; the others are found by name, however many there are
 }
 
 // Get returns the rule for an address.
@@ -30,11 +32,17 @@ func (d *Declarations) Set(on message.Address, rule *Rule) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.rules == nil {
-		d.rules = make(map[message.Address]*Rule)
+		d.rules, d.filters = make(map[message.Address]*Rule), make(map[string]*Rule)
 	}
 	delete(d.rules, on)
 	if rule != nil {
 		d.rules[on] = rule
+	}
+	if !on.Queue && message.HasWildcard(on.Name) {
+		delete(d.filters, on.Name)
+		if rule != nil {
+			d.filters[on.Name] = rule
+		}
 	}
 }
 
@@ -56,13 +64,15 @@ func (d *Declarations) all(yield func(message.Address, *Rule) bool) {
 	}
 }
 
-// ofTopics returns those rules by name, which puts # and + before what they cover.
-func (d *Declarations) ofTopics() (rules []*Rule) {
-	for on, rule := range d.all {
-		if !on.Queue {
-			rules = append(rules, rule)
-		}
-	}
-	slices.SortFunc(rules, func(a, b *Rule) int { return cmp.Compare(a.Match, b.Match) })
-	return rules
+// ofFilters returns the rules that have a wildcard by name, which puts # before the + that it covers.
+func (d *Declarations) ofFilters() []*Rule {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(d.filters), func(a, b *Rule) int { return cmp.Compare(a.Match, b.Match) })
+}
+
+// ofTopic returns the rule for exactly one topic.
+func (d *Declarations) ofTopic(topic message.Address) (Rule, bool) {
+	rule, ok := d.Get(topic)
+	return rule, ok && !message.HasWildcard(topic.Name) && rule.appliesTo(topic)
 }

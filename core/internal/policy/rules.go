@@ -31,14 +31,14 @@ type Rules struct {
 	Settings
 	Budgets
 	Declared   *Declarations
-	TopicRules []*Rule // the file's, then the declared ones
+	TopicRules []*Rule // the file's, then the declared ones that have a wildcard
 	compiled   []CompiledRoute
 
 	// TransientLetters bounds the non-persistent letters in the default dead
 	// store by themselves, so that they displace no persistent one.
 	TransientLetters *TopicRule
 
-	merged sync.Map // the indexes of matching TopicRules → *TopicRule
+	merged sync.Map // the indexes of matching TopicRules, and the topic if it has a declared rule → *TopicRule
 }
 
 // A CompiledRoute has its selector ready to run. Selects is nil if it has none.
@@ -81,7 +81,7 @@ func newRules(s Settings, declared *Declarations, routes []CompiledRoute) *Rules
 	for _, rule := range s.Topics {
 		r.TopicRules = append(r.TopicRules, &rule)
 	}
-	r.TopicRules = append(r.TopicRules, declared.ofTopics()...)
+	r.TopicRules = append(r.TopicRules, declared.ofFilters()...)
 	return r
 }
 
@@ -108,6 +108,9 @@ func (r *Rules) rulesFor(a message.Address) (rules []Rule) {
 				rules = append(rules, *rule)
 			}
 		}
+		if rule, ok := r.Declared.ofTopic(a); ok {
+			rules = append(rules, rule)
+		}
 		return rules
 	}
 	for i := range r.Queues {
@@ -119,6 +122,24 @@ func (r *Rules) rulesFor(a message.Address) (rules []Rule) {
 		rules = append(rules, rule)
 	}
 	return rules
+}
+
+// NamedTopics returns the topics that have a rule of their own, with no wildcard, for which wanted holds.
+func (r *Rules) NamedTopics(wanted func(*Rule) bool) (topics []string) {
+	add := func(rule *Rule) {
+		if wanted(rule) && !message.HasWildcard(rule.Match) {
+			topics = append(topics, rule.Match)
+		}
+	}
+	for i := range r.Topics {
+		add(&r.Topics[i])
+	}
+	for on, rule := range r.Declared.all {
+		if !on.Queue {
+			add(rule)
+		}
+	}
+	return topics
 }
 
 // IsDeadStore reports whether a named queue is the default dead store, or some rule's.
@@ -148,8 +169,11 @@ func (r *Rules) TopicRule(topic string) *TopicRule {
 	var key []byte
 	for i := range r.TopicRules {
 		if r.TopicRules[i].appliesTo(message.TopicAddress(topic)) {
-			key = binary.AppendUvarint(key, uint64(i))
+			key = binary.AppendUvarint(key, uint64(i)+1)
 		}
+	}
+	if _, ok := r.Declared.ofTopic(message.TopicAddress(topic)); ok {
+		key = append(append(key, 0), topic...)
 	}
 	if key == nil {
 		return nil
