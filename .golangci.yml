@@ -81,7 +81,7 @@ linters:
         xmpp:
           files: ["${config-path}/xmpp/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/xmpp, bridge/internal/format, bridge/internal/xmlstream, bridge/purge]
+          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/xmpp, bridge/internal/format, bridge/internal/xmlstream, bridge/purge, bridge/deadstore]
           deny: *adapter
         bbolt:
           files: ["!${config-path}/store/**", "!$test"]

@@ -3,7 +3,7 @@
 // which this one attaches as a component. The same services stand behind both.
 //
 // The XML is bridge/internal/xmlstream's. In internal/ here, read stanza (the shared vocabulary) and peer (one
-// address as a client of the core), then the services pubsub and muc, and then
+// address as a client of the core), then the services pubsub, muc, pep and adhoc, and then
 // the two ways in: host and component.
 package xmpp
 
@@ -25,6 +25,7 @@ import (
 	"bridge/xmpp/internal/host"
 	"bridge/xmpp/internal/muc"
 	"bridge/xmpp/internal/peer"
+	"bridge/xmpp/internal/pep"
 	"bridge/xmpp/internal/pubsub"
 	"bridge/xmpp/internal/stanza"
 	"bridge/xmpp/internal/vcard"
@@ -74,6 +75,8 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 		PubSub: host.Service{Service: s.nodes, Domain: nodesDomain}, Rooms: host.Service{Service: s.rooms, Domain: roomsDomain},
 	})
 	vcard.Extend(s.host)
+	pep.Extend(s.host, s.rooms.AutoJoin)
+	s.nodes.Commands.Extend(s.host)
 	s.host.Extend(host.Extension{Removed: s.nodes.Forget})
 	s.host.Start()
 
@@ -162,6 +165,7 @@ func (s *Server) Close() error {
 	s.closed.Do(func() {
 		s.detach()
 		s.components.Wait()
+		s.nodes.Commands.Close()
 		s.host.Close()
 		s.rooms.Close()
 	})

@@ -86,7 +86,7 @@ func nodeIsCreatedConfiguredAndDeleted(t *testing.T, s *site) {
 	c.ask("set", nodes, create)
 	equal(t, c.try("set", nodes, create).condition(), "conflict")
 	c.ask("set", nodes, owner("<configure node='made'>"+form("pubsub#item_expire", "3600")+"</configure>"))
-	same(t, c.ask("get", nodes, owner("<configure node='made'/>")).each("value", "")[1:], "2", "3600")
+	same(t, c.ask("get", nodes, owner("<configure node='made'/>")).each("value", "")[1:3], "2", "3600")
 	s.publish(t, "made", "1", "2", "3")
 	same(t, c.items("made"), "2", "3")
 

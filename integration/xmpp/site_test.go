@@ -67,6 +67,7 @@ func (s *site) runScenarios(t *testing.T) {
 			payloadsAreWrappedAndUnwrapped, headersCross, repliesCross, oddNamesSurvive, wildcardEventsNameTheirTopic,
 			nodeIsCreatedConfiguredAndDeleted, itemsArePagedRetractedAndPurged, lastItemComesOnSubscribing,
 			newestItemsComeFromHistoryAndRetained, discoveryPages,
+			createdNodeKeepsItems, unmetOptionsAreRefused, subscriptionBeginsInTheHistory, queueIsOperatedByCommands,
 			badRequestsAreRefused, fullQueueRefuses, blockedPublisherGoesOn,
 			bareJIDMissesNothing, fullJIDEndsWithItsConnection, pingErrorCancels, unansweredDeliveryComesBack,
 			allDevicesSeeADelivery, queueConsumersCompete, bouncedMessageIsCancelledOrRejected, feedsAreFollowedByChat,

@@ -47,6 +47,13 @@ func (s *session) privateStorageLocked(st *stanza.Stanza) error {
 	return nil
 }
 
+// Private returns the element that an account has in private storage, if any.
+func (h *Host) Private(account stanza.JID, space, name string) xmlstream.XML {
+	var stored map[string]xmlstream.XML
+	_ = load(h.private, account.Local, &stored) // a record that cannot be read holds nothing
+	return stored[space+" "+name]
+}
+
 func load[V any](t *core.Table, account string, into *map[string]V) error {
 	if record, ok := t.Get(account); ok {
 		return json.Unmarshal(record, into)

@@ -6,20 +6,18 @@ import (
 	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
+	"bridge/xmpp/internal/adhoc"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
 )
 
+// features lacks auto-create: a publish needs no node, but neither does it make one that keeps items.
 func features() []string {
-	all := []string{space, stanza.PagingSpace, stanza.HeadersSpace, space + "#rsm"}
-	for _, feature := range []string{
-		"access-open", "auto-create", "config-node", "config-node-max", "create-and-configure", "create-nodes",
-		"delete-items", "delete-nodes", "instant-nodes", "item-ids", "last-published", "meta-data", "persistent-items", "publish",
-		"purge-nodes", "retract-items", "retrieve-default", "retrieve-items", "retrieve-subscriptions", "subscribe",
-	} {
-		all = append(all, space+"#"+feature)
-	}
-	return all
+	return append(stanza.PubSubFeatures(
+		"access-open", "config-node", "config-node-max", "create-and-configure", "create-nodes", "delete-items", "delete-nodes",
+		"instant-nodes", "item-ids", "last-published", "meta-data", "multi-items", "persistent-items", "publish", "publish-options",
+		"purge-nodes", "retract-items", "retrieve-default", "retrieve-items", "retrieve-subscriptions", "rsm", "subscribe",
+	), stanza.PagingSpace, stanza.HeadersSpace, adhoc.Space)
 }
 
 func (s *Service) describe(p *peer.Peer, st *stanza.Stanza) error {
@@ -31,7 +29,7 @@ func (s *Service) describe(p *peer.Peer, st *stanza.Stanza) error {
 	if err != nil || !s.visible(p, node) {
 		return stanza.Errorf(stanza.ItemNotFound, "there is no node %.200q for you", name)
 	}
-	form := stanza.Form("result", space+"#meta-data", configurationFields(s.broker.Explain(node).Policy, node.Queue)...)
+	form := stanza.Form("result", space+"#meta-data", s.configOf(node).fields(node)...)
 	return p.Reply(st, stanza.Info{Node: name, Category: "pubsub", Type: "leaf", Features: []string{space}, Form: form}.XML())
 }
 

@@ -12,6 +12,7 @@ import (
 	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
+	"bridge/xmpp/internal/adhoc"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
 )
@@ -34,7 +35,7 @@ const (
 func (s *Service) handleFeeds(p *peer.Peer, st *stanza.Stanza) error {
 	switch {
 	case st.Asks(stanza.InfoSpace, "query"):
-		return p.Reply(st, stanza.Info{Node: st.First().Attr("node"), Category: "client", Type: "bot", Name: "Feeds"}.XML())
+		return p.Reply(st, stanza.Info{Node: st.First().Attr("node"), Category: "client", Type: "bot", Name: "Feeds", Features: []string{adhoc.Space}}.XML())
 	case st.Asks("vcard-temp", "vCard") && st.Type == "get":
 		return p.Reply(st, "<vCard xmlns='vcard-temp'><NICKNAME>Feeds</NICKNAME></vCard>")
 	case st.Name != stanza.Message:

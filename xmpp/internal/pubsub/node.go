@@ -3,31 +3,26 @@ package pubsub
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
-	"time"
 
 	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/purge"
+	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
 )
 
 const (
-	historyField = "pubsub#max_items"
-	expiryField  = "pubsub#item_expire"
-	accessField  = "pubsub#access_model"
-
-	longestHistory = 10_000 // what "max" stands for
 	maxCreated     = 100_000
 	maxCreatedName = 1024
 )
 
-// create lists a node for discovery and configures it. Nodes need no creating to be used.
+// create lists a node for discovery, and makes it keep items. Nodes need no creating to be used.
 func (s *Service) create(r request) error {
 	node, err := r.node()
 	if r.verb.Attr("node") == "" {
@@ -43,64 +38,106 @@ func (s *Service) create(r request) error {
 	}
 	s.createdMu.Lock()
 	defer s.createdMu.Unlock()
-	name := mapping.Path(node)
-	switch _, exists := s.created.Get(name); {
-	case exists:
-		return stanza.Errorf(stanza.Conflict, "the node %.200q exists already", name)
+	if s.isCreated(node) {
+		return stanza.Errorf(stanza.Conflict, "the node %.200q exists already", mapping.Path(node))
+	}
+	wanted, err := s.initialConfig(node).with(stanza.Submitted(r.pubsub.Child("configure")), node)
+	if err == nil {
+		err = s.createLocked(r.peer, node, wanted)
+	}
+	if err == nil {
+		r.peer.Done(r.Stanza, stanza.PubSub(space, xmlstream.Format("<create node='%s'/>", mapping.Path(node))))
+	}
+	return err
+}
+
+func (s *Service) isCreated(node core.Address) bool {
+	_, created := s.created.Get(mapping.Path(node))
+	return created
+}
+
+// createLocked is for one who may publish to the node or manage it. It takes the latter
+// to change a rule, except to give a short history to a topic that no rule gives or denies one.
+func (s *Service) createLocked(p *peer.Peer, node core.Address, wanted config) error {
+	now := s.configOf(node)
+	if wanted.expiry != now.expiry || wanted.items != now.items && (wanted.items > defaultItems || !s.lacksHistoryRule(node)) {
+		if err := s.broker.Authorize(p.User, core.ActionManage, node); err != nil {
+			return err
+		}
+	}
+	return s.storeLocked(node, wanted, true)
+}
+
+// storeLocked declares what differs from a node's rules. If the node is to be listed, it also records its labels.
+func (s *Service) storeLocked(node core.Address, wanted config, listed bool) error {
+	name, isNew := mapping.Path(node), listed && !s.isCreated(node)
+	switch {
+	case !isNew:
+	case node.Check() != nil:
+		return stanza.Errorf(stanza.NotAcceptable, "a filter has no title, description or type")
 	case len(name) > maxCreatedName:
 		return stanza.Errorf(stanza.NotAcceptable, "the name is longer than %d bytes", maxCreatedName)
 	case s.createdCount >= maxCreated:
 		return fmt.Errorf("%w: %d nodes have been created", core.ErrFull, maxCreated)
 	}
-	if err := s.declare(r, node, stanza.Submitted(r.pubsub.Child("configure"))); err != nil {
+	if err := s.declare(node, wanted); err != nil || !listed {
 		return err
 	}
-	s.created.Put(name, []byte{1})
-	s.createdCount++
-	r.peer.Done(r.Stanza, wrap(space, xmlstream.Format("<create node='%s'/>", name)))
+	record, _ := json.Marshal(wanted.labels) // strings cannot fail
+	s.created.Put(name, record)
+	if isNew {
+		s.createdCount++
+	}
 	return nil
 }
 
-func (s *Service) showConfiguration(r request) error {
-	node, err := r.filter()
-	if err == nil {
-		err = s.broker.Authorize(r.peer.User, core.ActionManage, node)
+func (s *Service) declare(node core.Address, wanted config) error {
+	now := s.configOf(node)
+	if wanted.items == now.items && wanted.expiry == now.expiry {
+		return nil
 	}
+	rule, _ := s.broker.Declared(node)
+	switch {
+	case wanted.items == now.items:
+	case node.Queue:
+		rule.MaxMessages = &wanted.items
+	default:
+		rule.History = &wanted.items
+	}
+	if wanted.expiry != now.expiry {
+		rule.TTL = &wanted.expiry
+	}
+	return s.broker.Operator().Declare(context.Background(), node, rule)
+}
+
+// managed returns the node that r names, if its sender may manage that.
+func (s *Service) managed(r request) (core.Address, error) {
+	node, err := r.filter()
+	if err != nil {
+		return node, err
+	}
+	return node, s.broker.Authorize(r.peer.User, core.ActionManage, node)
+}
+
+func (s *Service) showConfiguration(r request) error {
+	node, err := s.managed(r)
 	if err != nil {
 		return err
 	}
-	form := configurationForm(s.broker.Explain(node).Policy, node.Queue)
-	return r.reply(xmlstream.Format("<configure node='%s'>%s</configure>", mapping.Path(node), form))
-}
-
-func configurationForm(p core.Policy, queue bool) xmlstream.XML {
-	return stanza.Form("form", space+"#node_config", configurationFields(p, queue)...)
-}
-
-func configurationFields(p core.Policy, queue bool) []stanza.Field {
-	items, expiry := strconv.FormatInt(p.History, 10), "max"
-	if queue {
-		items = "max"
-		if p.MaxMessages > 0 {
-			items = strconv.FormatInt(p.MaxMessages, 10)
-		}
-	}
-	if p.TTL > 0 {
-		expiry = strconv.FormatFloat(p.TTL.Seconds(), 'f', -1, 64)
-	}
-	return []stanza.Field{
-		{Name: historyField, Type: "text-single", Label: "Items to keep", Value: items},
-		{Name: expiryField, Type: "text-single", Label: "Seconds until an item expires, or max", Value: expiry},
-	}
+	return r.reply(xmlstream.Format("<configure node='%s'>%s</configure>", mapping.Path(node), s.configOf(node).form(node)))
 }
 
 func (s *Service) configure(r request) error {
-	node, err := r.filter()
-	if err == nil {
-		err = s.broker.Authorize(r.peer.User, core.ActionManage, node)
+	node, err := s.managed(r)
+	if err != nil {
+		return err
 	}
+	s.createdMu.Lock()
+	defer s.createdMu.Unlock()
+	now := s.configOf(node)
+	wanted, err := now.with(stanza.Submitted(r.verb), node)
 	if err == nil {
-		err = s.declare(r, node, stanza.Submitted(r.verb))
+		err = s.storeLocked(node, wanted, wanted.labels != now.labels)
 	}
 	if err == nil {
 		r.peer.Done(r.Stanza, "")
@@ -108,54 +145,26 @@ func (s *Service) configure(r request) error {
 	return err
 }
 
-// declare adds what a node's form sets to the rule that is declared for it.
-func (s *Service) declare(r request, node core.Address, form map[string]string) error {
-	if model := form[accessField]; model != "" && model != "open" {
-		return refusal(stanza.NotAcceptable, "unsupported-access-model", "access is set by the broker's permissions, not by the node")
+// meetOptions sees to it that a node is as the options of a publish ask. If they ask
+// a topic with no rule for that to keep items, they create it, as XEP-0060 has it.
+func (s *Service) meetOptions(p *peer.Peer, node core.Address, options map[string]string) error {
+	if err := s.broker.Authorize(p.User, core.ActionPublish, node); err != nil {
+		return err
 	}
-	items, expiry := form[historyField], form[expiryField]
-	if items == "" && expiry == "" {
+	s.createdMu.Lock()
+	defer s.createdMu.Unlock()
+	now := s.configOf(node)
+	wanted, err := now.with(options, node)
+	text := "the node is configured otherwise"
+	switch unmet, ok := errors.AsType[*stanza.Error](err); {
+	case ok:
+		text = unmet.Text
+	case wanted == now:
 		return nil
+	case !s.isCreated(node) && s.lacksHistoryRule(node):
+		return s.createLocked(p, node, wanted)
 	}
-	if err := s.broker.Authorize(r.peer.User, core.ActionManage, node); err != nil {
-		return err
-	}
-	rule, _ := s.broker.Declared(node)
-	var err error
-	switch {
-	case items == "":
-	case node.Queue:
-		rule.MaxMessages, err = parseItems(items, 1, 0) // to the core 0 is no limit
-	default:
-		rule.History, err = parseItems(items, 0, longestHistory)
-	}
-	if expiry != "" && err == nil {
-		rule.TTL, err = parseExpiry(expiry)
-	}
-	if err != nil {
-		return err
-	}
-	return s.broker.Operator().Declare(context.Background(), node, rule)
-}
-
-func parseItems(text string, least, forMax int64) (*int64, error) {
-	if text == "max" {
-		return &forMax, nil
-	}
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil && n >= least {
-		return &n, nil
-	}
-	return nil, stanza.Errorf(stanza.NotAcceptable, "%s must be max or a whole number from %d up, not %.40q", historyField, least, text)
-}
-
-func parseExpiry(text string) (*time.Duration, error) {
-	if text == "max" {
-		return new(time.Duration), nil
-	}
-	if seconds, err := strconv.ParseFloat(text, 64); err == nil && seconds >= 0.001 && seconds < 1<<32 {
-		return new(time.Duration(seconds * float64(time.Second))), nil
-	}
-	return nil, stanza.Errorf(stanza.NotAcceptable, "%s must be max or a number of seconds above 0, not %.40q", expiryField, text)
+	return stanza.PubSubError(stanza.Conflict, "precondition-not-met", text)
 }
 
 func (s *Service) purgeNode(r request) error {

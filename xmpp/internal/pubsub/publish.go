@@ -18,6 +18,9 @@ func (s *Service) publish(r request) error {
 	if err != nil {
 		return err
 	}
+	if err := s.applyOptions(r, m); err != nil {
+		return err
+	}
 	if err := s.checkReplacement(r.peer, m); err != nil {
 		return err
 	}
@@ -25,13 +28,28 @@ func (s *Service) publish(r request) error {
 	r.peer.Publish(m, func(err error) xmlstream.XML {
 		switch {
 		case errors.Is(err, core.ErrTooLarge):
-			return envelope.Refusal(refusal(stanza.NotAcceptable, "payload-too-big", err.Error()))
+			return envelope.Refusal(stanza.PubSubError(stanza.NotAcceptable, "payload-too-big", err.Error()))
 		case err != nil:
 			return envelope.Refusal(err)
 		}
-		return envelope.Result(wrap(space, xmlstream.Format("<publish node='%s'><item id='%s'/></publish>", mapping.Path(m.To), mapping.ItemID(m))))
+		return envelope.Result(stanza.PubSub(space, xmlstream.Format("<publish node='%s'><item id='%s'/></publish>", mapping.Path(m.To), mapping.ItemID(m))))
 	})
 	return nil
+}
+
+// applyOptions takes item_expire as the item's own TTL, and the other options of a publish as conditions on its node.
+func (s *Service) applyOptions(r request, m *core.Message) error {
+	options := stanza.Submitted(r.pubsub.Child("publish-options"))
+	if ttl := options[expiryField]; ttl != "" && ttl != "max" {
+		if err := stanza.SetHeader(m, "TTL", ttl); err != nil {
+			return err
+		}
+		delete(options, expiryField)
+	}
+	if len(options) == 0 {
+		return nil
+	}
+	return s.meetOptions(r.peer, m.To, options)
 }
 
 // checkReplacement holds an item that replaces somebody else's to the permission that retracting that takes.
@@ -75,9 +93,6 @@ func (r request) message() (*core.Message, error) {
 			return nil, err
 		}
 	}
-	if ttl := stanza.Submitted(r.pubsub.Child("publish-options"))[expiryField]; ttl != "" && ttl != "max" {
-		return m, stanza.SetHeader(m, "TTL", ttl)
-	}
 	return m, nil
 }
 
@@ -91,7 +106,7 @@ func payload(item *xmlstream.Element) (body []byte, contentType string, err erro
 			continue
 		}
 		if element != nil {
-			return nil, "", refusal(stanza.BadRequest, "invalid-payload", "an item holds one element")
+			return nil, "", stanza.PubSubError(stanza.BadRequest, "invalid-payload", "an item holds one element")
 		}
 		element = child
 	}
@@ -102,7 +117,7 @@ func payload(item *xmlstream.Element) (body []byte, contentType string, err erro
 		return []byte(item.Text()), "", nil
 	}
 	if body, contentType, err = mapping.ParsePayload([]byte(element.XML())); err != nil {
-		return nil, "", refusal(stanza.BadRequest, "invalid-payload", err.Error())
+		return nil, "", stanza.PubSubError(stanza.BadRequest, "invalid-payload", err.Error())
 	}
 	return body, contentType, nil
 }
@@ -122,7 +137,7 @@ func (s *Service) retract(r request) error {
 	case node.Queue:
 		return stanza.Errorf(stanza.NotAllowed, "a queue's items leave it only by being consumed or purged")
 	case id == "":
-		return refusal(stanza.BadRequest, "item-required", "name an item")
+		return stanza.PubSubError(stanza.BadRequest, "item-required", "name an item")
 	}
 	mayPurge := s.broker.Authorize(r.peer.User, core.ActionPurge, node)
 	if mayPurge != nil && !s.may(r.peer, core.ActionPublish, node) {

@@ -9,20 +9,22 @@ import (
 	"bridge/core"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
+	"bridge/xmpp/internal/adhoc"
 	"bridge/xmpp/internal/archive"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
 )
 
 const (
-	space      = "http://jabber.org/protocol/pubsub"
-	ownerSpace = space + "#owner"
-	eventSpace = space + "#event"
-	errorSpace = space + "#errors"
+	space      = stanza.PubSubSpace
+	ownerSpace = stanza.PubSubOwnerSpace
+	eventSpace = stanza.PubSubEventSpace
 )
 
 // A Service is the pubsub domain.
 type Service struct {
+	Commands *adhoc.Service // it answers for them too
+
 	broker  *core.Broker
 	domain  stanza.JID
 	feeds   stanza.JID
@@ -43,7 +45,8 @@ type Service struct {
 // New returns the service for domain.
 func New(b *core.Broker, domain stanza.JID, archives *archive.Store, log *slog.Logger) *Service {
 	s := &Service{
-		broker: b, archive: archives, log: log, domain: domain, feeds: stanza.JID{Local: "feeds", Domain: domain.Domain},
+		Commands: adhoc.New(b, log),
+		broker:   b, archive: archives, log: log, domain: domain, feeds: stanza.JID{Local: "feeds", Domain: domain.Domain},
 		created: b.Table("xmpp/nodes"), members: map[*peer.Peer]*member{},
 		followers: map[stanza.JID]*follower{}, doubted: map[stanza.JID]bool{},
 	}
@@ -72,6 +75,8 @@ func (s *Service) Handle(p *peer.Peer, st *stanza.Stanza) error {
 		return nil
 	case st.Asks(stanza.PingSpace, "ping"):
 		return p.Reply(st, "")
+	case adhoc.Asks(st):
+		return s.Commands.Handle(p, st)
 	case toFeeds:
 		return s.handleFeeds(p, st)
 	case st.Asks(stanza.InfoSpace, "query"):
@@ -79,7 +84,7 @@ func (s *Service) Handle(p *peer.Peer, st *stanza.Stanza) error {
 	case st.Asks(stanza.ItemsSpace, "query"):
 		return s.list(p, st)
 	case st.Asks(space, "pubsub"), st.Asks(ownerSpace, "pubsub"):
-		return s.dispatch(request{st, p, st.First(), verbOf(st.First())})
+		return s.dispatch(request{st, p, st.First(), stanza.PubSubVerb(st.First())})
 	case st.Name == stanza.Message:
 		return stanza.Errorf(stanza.ServiceUnavailable, "to follow a topic, chat with %s", s.feeds)
 	}
@@ -92,17 +97,6 @@ type request struct {
 	peer   *peer.Peer
 	pubsub *xmlstream.Element
 	verb   *xmlstream.Element
-}
-
-// verbOf returns the child that says what to do. Others, such as options, may stand before it.
-func verbOf(pubsub *xmlstream.Element) *xmlstream.Element {
-	for _, child := range pubsub.Children {
-		companion := child.Name == "options" || child.Name == "publish-options" || child.Is(space, "configure")
-		if child.Space == pubsub.Space && !companion {
-			return child
-		}
-	}
-	return pubsub.First()
 }
 
 func (s *Service) dispatch(r request) error {
@@ -136,32 +130,13 @@ func (s *Service) dispatch(r request) error {
 	case action{true, "set", "configure"}:
 		return s.configure(r)
 	case action{true, "get", "default"}:
-		return r.reply("<default>" + configurationForm(core.Policy{}, false) + "</default>")
+		return r.reply("<default>" + config{items: defaultItems}.form(core.Address{}) + "</default>")
 	case action{true, "set", "purge"}:
 		return s.purgeNode(r)
 	case action{true, "set", "delete"}:
 		return s.delete(r)
 	}
-	return unsupported(r)
-}
-
-// unsupported refuses a request, with the name of the feature that it would need.
-func unsupported(r request) error {
-	var feature string
-	switch r.verb.Name {
-	case "affiliations":
-		feature = "retrieve-affiliations"
-		if r.pubsub.Space == ownerSpace {
-			feature = "modify-affiliations"
-		}
-	case "subscriptions":
-		feature = "manage-subscriptions"
-	case "options", "default":
-		feature = "subscription-options"
-	default:
-		return stanza.Errorf(stanza.BadRequest, "pubsub has no %s request %.40q", r.Type, r.verb.Name)
-	}
-	return refusal(stanza.NotImplemented, "unsupported"+xmlstream.Attr("feature", feature), "this service has no such request")
+	return stanza.PubSubUnsupported(r.Type, r.verb)
 }
 
 // node returns the topic or the queue that r names.
@@ -180,7 +155,7 @@ func parseFilter(name string) (core.Address, error) {
 	node := mapping.ParsePath(name)
 	switch {
 	case name == "":
-		return node, refusal(stanza.BadRequest, "nodeid-required", "name a node")
+		return node, stanza.PubSubError(stanza.BadRequest, "nodeid-required", "name a node")
 	case node.Queue:
 		return node, node.Check()
 	}
@@ -188,16 +163,7 @@ func parseFilter(name string) (core.Address, error) {
 }
 
 func (r request) reply(content xmlstream.XML) error {
-	return r.peer.Reply(r.Stanza, wrap(r.pubsub.Space, content))
-}
-
-func wrap(space string, content xmlstream.XML) xmlstream.XML {
-	return "<pubsub xmlns='" + xmlstream.XML(space) + "'>" + content + "</pubsub>"
-}
-
-// refusal returns an error with one of pubsub's own conditions.
-func refusal(c stanza.Condition, detail xmlstream.XML, text string) error {
-	return &stanza.Error{Condition: c, Text: text, Detail: "<" + detail + " xmlns='" + errorSpace + "'/>"}
+	return r.peer.Reply(r.Stanza, stanza.PubSub(r.pubsub.Space, content))
 }
 
 func (s *Service) may(p *peer.Peer, action core.Action, on core.Address) bool {

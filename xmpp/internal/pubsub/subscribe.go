@@ -19,7 +19,7 @@ func (r request) subscriber() (core.Address, stanza.JID, error) {
 	}
 	jid, err := stanza.ParseJID(r.verb.Attr("jid"))
 	if err != nil || jid != r.peer.JID && jid != r.peer.JID.Bare() {
-		return node, jid, refusal(stanza.BadRequest, "invalid-jid", "the jid must be your own, bare or full")
+		return node, jid, stanza.PubSubError(stanza.BadRequest, "invalid-jid", "the jid must be your own, bare or full")
 	}
 	return node, jid, nil
 }
@@ -30,6 +30,9 @@ func (s *Service) subscribe(r request) error {
 		return err
 	}
 	form := stanza.Submitted(r.pubsub.Child("options"))
+	if err := checkSubscriptionOptions(form); err != nil {
+		return err
+	}
 	o := options{Selector: form["bridge#selector"]}
 	if o.Prefetch, err = stanza.ParseCount("bridge#prefetch", form["bridge#prefetch"], 0); err != nil {
 		return err
@@ -68,7 +71,7 @@ func (s *Service) subscribe(r request) error {
 		if err != nil {
 			return
 		}
-		r.peer.Done(r.Stanza, wrap(space, subscription(node, jid, "subscribed")))
+		r.peer.Done(r.Stanza, stanza.PubSub(space, subscription(node, jid, "subscribed")))
 		s.watchLocked(r.peer, s.domain)
 		// It is read again, because what was published before the subscription began will not come live.
 		if latest, err := s.lastItem(r.peer, node, o); err == nil {
@@ -81,6 +84,25 @@ func (s *Service) subscribe(r request) error {
 	return err
 }
 
+var fixedSubscriptionOptions = stanza.FixedOptions{
+	stanza.FixedFlag("pubsub#deliver", true),
+	stanza.FixedFlag("pubsub#digest", false),
+	stanza.FixedFlag("pubsub#include_body", false),
+	stanza.FixedChoice("pubsub#subscription_type", "items"),
+}
+
+func checkSubscriptionOptions(form map[string]string) error {
+	for name, value := range form {
+		if name == "bridge#selector" || name == "bridge#prefetch" || name == "bridge#since" {
+			continue
+		}
+		if err := fixedSubscriptionOptions.Check(name, value); err != nil {
+			return stanza.PubSubError(stanza.BadRequest, "invalid-options", err.Error())
+		}
+	}
+	return nil
+}
+
 // readSince returns where in a topic's history a subscription begins, or 0 for the present.
 func readSince(form map[string]string, node core.Address) (core.Instant, error) {
 	const field = "bridge#since"
@@ -88,11 +110,11 @@ func readSince(form map[string]string, node core.Address) (core.Instant, error) 
 	case form[field] == "":
 		return 0, nil
 	case node.Queue:
-		return 0, refusal(stanza.BadRequest, "invalid-options", field+" is for topics; a queue has no history")
+		return 0, stanza.PubSubError(stanza.BadRequest, "invalid-options", field+" is for topics; a queue has no history")
 	}
 	since, err := mapping.ParseTime(field, form[field])
 	if err != nil {
-		return 0, refusal(stanza.BadRequest, "invalid-options", err.Error())
+		return 0, stanza.PubSubError(stanza.BadRequest, "invalid-options", err.Error())
 	}
 	return since, nil
 }
@@ -179,7 +201,7 @@ func (s *Service) unsubscribe(r request) error {
 		existed = s.dropLocked(r.peer.Client, backlog, node)
 	}
 	if !existed {
-		return refusal(stanza.UnexpectedRequest, "not-subscribed", jid.String()+" has no such subscription")
+		return stanza.PubSubError(stanza.UnexpectedRequest, "not-subscribed", jid.String()+" has no such subscription")
 	}
 	r.peer.Done(r.Stanza, "")
 	return nil

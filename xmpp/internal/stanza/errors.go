@@ -23,6 +23,7 @@ const (
 	JIDMalformed         Condition = "jid-malformed"
 	NotAcceptable        Condition = "not-acceptable"
 	NotAllowed           Condition = "not-allowed"
+	NotAuthorized        Condition = "not-authorized"
 	NotImplemented       Condition = "feature-not-implemented"
 	PolicyViolation      Condition = "policy-violation"
 	RecipientUnavailable Condition = "recipient-unavailable"
@@ -76,7 +77,7 @@ func errorFor(err error) *Error {
 func (e *Error) xml() xmlstream.XML {
 	kind := "cancel"
 	switch e.Condition {
-	case Forbidden:
+	case Forbidden, NotAuthorized:
 		kind = "auth"
 	case ResourceConstraint, InternalError:
 		kind = "wait"

@@ -5,14 +5,41 @@ import "bridge/internal/xmlstream"
 const formSpace = "jabber:x:data"
 
 // A Field is one line of a form of XEP-0004.
-type Field struct{ Name, Type, Label, Value string }
+type Field struct {
+	Name, Type, Label, Value string
+
+	Required bool
+	Options  []Option // of a list
+}
+
+// An Option is one of a list's choices.
+type Option struct{ Label, Value string }
+
+func (f Field) xml() xmlstream.XML {
+	parts := []xmlstream.XML{xmlstream.Format("<field var='%s'%s%s>", f.Name, xmlstream.Attr("type", f.Type), xmlstream.Attr("label", f.Label))}
+	if f.Required {
+		parts = append(parts, "<required/>")
+	}
+	if f.Value != "" {
+		parts = append(parts, xmlstream.Format("<value>%s</value>", f.Value))
+	}
+	for _, o := range f.Options {
+		parts = append(parts, xmlstream.Format("<option%s><value>%s</value></option>", xmlstream.Attr("label", o.Label), o.Value))
+	}
+	return xmlstream.Join(append(parts, "</field>"))
+}
+
+// ParseFlag reads a boolean as forms and attributes write it.
+func ParseFlag(text string) (flag, ok bool) {
+	flag = text == "1" || text == "true"
+	return flag, flag || text == "0" || text == "false"
+}
 
 // Form returns a form of that kind ("form" or "result") and FORM_TYPE.
 func Form(kind, formType string, fields ...Field) xmlstream.XML {
 	form := xmlstream.Format("<x xmlns='"+formSpace+"' type='%s'>", kind)
 	for _, f := range append([]Field{{Name: "FORM_TYPE", Type: "hidden", Value: formType}}, fields...) {
-		form += xmlstream.Format("<field var='%s'%s%s><value>%s</value></field>",
-			f.Name, xmlstream.Attr("type", f.Type), xmlstream.Attr("label", f.Label), f.Value)
+		form += f.xml()
 	}
 	return form + "</x>"
 }
