@@ -277,9 +277,9 @@ func (c *conn) accept(p *codec.Connect, resumed bool, granted *packets.Propertie
 	if p.Will != nil {
 		c.server.wills.save(c.clientID(), newWill(c.user, p.Will))
 	}
+	c.client.Announce()
 	c.client.Send(connack)
 	c.accepted = true
-	c.client.Announce()
 	return nil
 }
 

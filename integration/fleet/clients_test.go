@@ -1,7 +1,9 @@
 package fleet
 
 import (
+	"encoding/json"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -86,4 +88,32 @@ func TestOfflineClientsAreKeptAcrossAStopAndACrash(t *testing.T) {
 	b.Restart()
 	reasons["polite"] = "the broker failed"
 	awaitOffline(t, b, reasons)
+}
+
+func TestOfflineListComesWholeInPagesAndAFirstPageIsCurrent(t *testing.T) {
+	t.Parallel()
+	b := harness.Start(t, "")
+	list := func() (names string) {
+		var page struct {
+			Clients []client
+			Next    string
+		}
+		for more := true; more; more = page.Next != "" {
+			text, err := peer.AdminOf(b).Do("GET", "/api/v1/clients?offline=true&limit=2&after="+url.QueryEscape(page.Next), "")
+			peer.Check(t, err)
+			peer.Check(t, json.Unmarshal(text, &page))
+			for _, c := range page.Clients {
+				names += c.Name
+			}
+		}
+		return names
+	}
+	for _, name := range []string{"e", "c", "a", "d", "b"} {
+		peer.Connect(t, b, peer.MQTT5, peer.Options{Name: name}).Close()
+	}
+	harness.Eventually(t, "all are listed", func() bool { return list() == "abcde" })
+	peer.Check(t, peer.Connect(t, b, peer.MQTT5, peer.Options{Name: "d"}).Ping())
+	if got := list(); got != "abce" {
+		t.Errorf("the list is %s", got)
+	}
 }

@@ -67,7 +67,7 @@ func generate(s *site, seed uint64) *world {
 		s.passwd("-H", pick(w.rng, []string{"sha512", "sha512-pbkdf2"}), "-c", "-b", s.path("one"), name, "secret of "+name)
 		w.hashes[name] = s.read("one")
 	}
-	w.generateDoors(seed%2 == 1)
+	w.generateListeners(seed%2 == 1)
 	for range 30 {
 		w.topics = append(w.topics, w.topic(levels))
 	}
@@ -90,11 +90,12 @@ func generate(s *site, seed uint64) *world {
 	}
 	// Mosquitto before 2.0.16 stores an anonymous session under the user of the one before it, and then queues by that user's permissions.
 	slices.SortStableFunc(w.visitors, func(a, b visitor) int { return min(len(a.user), 1) - min(len(b.user), 1) })
-	w.topics = slices.DeleteFunc(w.topics, func(topic string) bool { return strings.ContainsAny(topic, "+#") })
+	// Against MQTT, Mosquitto 2.0 gives $own/# the retained message of $own only if a topic under $own has one too.
+	w.topics = slices.DeleteFunc(w.topics, func(topic string) bool { return strings.ContainsAny(topic, "+#") || topic == "$own" })
 	return w
 }
 
-func (w *world) generateDoors(perListener bool) {
+func (w *world) generateListeners(perListener bool) {
 	w.conf = fmt.Sprintf("per_listener_settings %t\nmax_queued_messages 60000\nmax_inflight_messages 60000\n", perListener)
 	var shared listener
 	if !perListener {

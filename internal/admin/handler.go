@@ -11,11 +11,13 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bridge/core"
 	"bridge/internal/auth"
 	"bridge/internal/cluster"
+	"bridge/internal/fleet"
 	"bridge/internal/link"
 )
 
@@ -55,6 +57,8 @@ type Handler struct {
 	isOwner   func() bool                           // whether the gateway's own node is that owner
 	options   Options
 	started   time.Time
+
+	offline atomic.Pointer[[]fleet.Sighting] // as it was last collected, for a while
 
 	usersMu sync.Mutex // held from the check of a change to a user until it is stored
 }

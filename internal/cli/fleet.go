@@ -36,7 +36,7 @@ func writeOffline(w io.Writer, clients []api.OfflineClient) {
 	}
 	t := newTable("PROTOCOL", "NAME", "USER", "ADDRESS", "LAST SEEN", ">AGO", "REASON")
 	for _, c := range clients {
-		t.add(c.Protocol, c.Name, cmp.Or(c.User, "-"), c.Remote, c.LastSeen.Local().Format(time.DateTime), age(c.LastSeen), c.Reason)
+		t.add(c.Protocol, c.Name, cmp.Or(c.User, "-"), cmp.Or(c.Remote, "-"), c.LastSeen.Local().Format(time.DateTime), age(c.LastSeen), c.Reason)
 	}
 	t.write(w)
 }

@@ -52,3 +52,17 @@ func TestNamesThatCameOnceAreForgottenBeforeTheDevices(t *testing.T) {
 		}
 	})
 }
+
+func BenchmarkOfflineListOf100000(b *testing.B) {
+	broker, _ := coretest.Open(b, b.TempDir())
+	for i := range 100_000 {
+		name := fmt.Sprintf("sensor-%06d", i)
+		Expect(broker, core.ClientInfo{Protocol: "mqtt", StableName: name, Identity: core.Identity{Name: name}, Remote: "192.0.2.7:51034"}, "it said goodbye")
+	}
+	defer Start(broker).Close()
+	for b.Loop() {
+		if offline, err := Offline(broker); err != nil || len(offline) != 100_000 {
+			b.Fatal(len(offline), err)
+		}
+	}
+}

@@ -71,3 +71,10 @@ func Offline(b *core.Broker) ([]Sighting, error) {
 	}
 	return offline, nil
 }
+
+// Expect lists a client as offline from now on, though it has never connected. Call it only while b has no Monitor.
+func Expect(b *core.Broker, info core.ClientInfo, reason string) {
+	s := sightingOf(info)
+	s.Reason, s.regular = reason, true
+	b.Table(registryTable).Put(s.Key, s.encode())
+}

@@ -12,6 +12,7 @@ import (
 	"bridge/core"
 	"bridge/internal/auth"
 	"bridge/internal/config"
+	"bridge/internal/fleet"
 	"bridge/mapping"
 	"bridge/mqtt"
 )
@@ -132,6 +133,7 @@ func (l *loader) loadClient(ctx context.Context, c *storedClient) error {
 		return err
 	}
 	defer session.Close()
+	fleet.Expect(l.broker, core.ClientInfo{Protocol: "mqtt", StableName: c.id, Identity: stored.Owner}, "it has not connected since the import")
 	l.loaded.Sessions++
 	l.loaded.Messages += int64(len(stored.InFlight))
 	if err := l.enqueue(ctx, session.Backlog(), waiting); err != nil {

@@ -2,6 +2,7 @@ package mosquitto
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"bridge/core"
 	"bridge/integration/coretest"
 	"bridge/internal/config"
+	"bridge/internal/fleet"
 )
 
 // A host writes a database as Mosquitto does on one kind of processor.
@@ -95,6 +97,12 @@ func TestDatabasesOfEachVersionAndProcessorLoad(t *testing.T) {
 		}
 		if want := "ann[1] 5 a/soon c 1h0m0s"; got != want {
 			t.Errorf("%v: got %q, want %q", h, got, want)
+		}
+		monitor := fleet.Start(b)
+		offline, err := fleet.Offline(b)
+		check(t, errors.Join(err, monitor.Close()))
+		if len(offline) != 1 || offline[0].Key != "mqtt:ann" || offline[0].User != "ann" {
+			t.Errorf("%v: the offline clients are %+v", h, offline)
 		}
 	}
 }
