@@ -71,7 +71,7 @@ func (r *remote) trace(client string) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // an interrupt is how a trace ends
+		return nil // an interrupt is how a trace ends
 	}
 	return err
 }

@@ -46,8 +46,8 @@ func (m *Monitor) run(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		began := time.Now()
-		m.limits.check(began)
-		m.registry.tidy(began)
+		m.check(began)
+		m.tidy(began)
 		m.traces.expire(began)
 		pause = max(checkInterval, share*time.Since(began))
 	}
@@ -74,7 +74,7 @@ func (m *Monitor) Answer(encoded []byte) ([]byte, error) {
 	if q.Trace != nil {
 		return json.Marshal(m.traces.collect(*q.Trace))
 	}
-	return m.registry.encodeAll(), nil
+	return m.encodeAll(), nil
 }
 
 // ask returns the answers of the monitors. That of one which cannot be reached is empty, and the error names it.
