@@ -79,9 +79,9 @@ func (c *connection) end(reason error) {
 func (c *connection) writeFarewell(reason error) {
 	switch {
 	case reason == nil || errors.Is(reason, errGoodbye):
-		_, _ = c.conn.Write(c.method(0, codec.ConnectionCloseOK).End()) // The connection ends either way.
+		_ = c.writeDirectly(c.method(0, codec.ConnectionCloseOK).End()) // The connection ends either way.
 	case !transport.PeerLeft(reason):
-		_, _ = c.conn.Write(exceptionOf(reason, 0).frame(0))
+		_ = c.writeDirectly(exceptionOf(reason, 0).frame(0))
 	}
 }
 
@@ -140,6 +140,7 @@ func (c *connection) readFrame() error {
 		return err
 	}
 	if prefix.Type == codec.BodyFrame {
+		c.traceRead(prefix, nil)
 		return c.readBody(prefix)
 	}
 	payload, err := c.peekPayload(prefix)
@@ -147,6 +148,7 @@ func (c *connection) readFrame() error {
 		return err
 	}
 	defer c.reader.Discard(codec.FrameOverhead + len(payload))
+	c.traceRead(prefix, payload)
 	switch prefix.Type {
 	case codec.MethodFrame:
 		return c.handleMethod(prefix.Channel, payload)

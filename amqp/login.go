@@ -63,6 +63,7 @@ func (c *connection) logIn() error {
 	}
 	_ = c.conn.SetWriteDeadline(time.Time{})
 	c.reader.SetIdleTimeout(2 * heartbeat)
+	c.client.Announce()
 	c.client.Send(c.method(0, codec.ConnectionOpenOK).ShortString("").End())
 	c.heartbeat.Start(c.client, codec.Heartbeat(), heartbeat/2)
 	return nil
@@ -105,7 +106,7 @@ func (c *connection) negotiate() (heartbeat time.Duration, err error) {
 // exchangeMethods writes a frame, if there is one, and reads the next method of the handshake.
 func exchangeMethods[T any](c *connection, frame []byte) (next T, err error) {
 	if frame != nil {
-		if _, err := c.conn.Write(frame); err != nil {
+		if err := c.writeDirectly(frame); err != nil {
 			return next, err
 		}
 	}
@@ -113,6 +114,7 @@ func exchangeMethods[T any](c *connection, frame []byte) (next T, err error) {
 	if err != nil {
 		return next, err
 	}
+	c.traceLogin(payload)
 	m, arguments, err := codec.SplitMethod(payload)
 	if err != nil {
 		return next, err
@@ -190,6 +192,8 @@ func (c *connection) identify(start codec.StartOK) error {
 	}
 	credentials.User = strings.Clone(credentials.User) // or it would keep the password in memory
 	c.user.Name = credentials.User
+	// Only now does a trace know whose frame that was.
+	c.server.broker.Trace(c.info(), core.FromClient, fmt.Sprintf("connection.start-ok mechanism=%q user=%.200q", start.Mechanism, c.user.Name))
 	auth := c.server.options.Load().Auth
 	if auth == nil {
 		return nil
@@ -237,9 +241,7 @@ func (c *connection) join(host string) error {
 	if host != defaultHost {
 		c.namespace = core.NamespaceOf(host)
 	}
-	remote := c.conn.RemoteAddr().String()
-	info := core.ClientInfo{Protocol: "amqp", Name: cmp.Or(c.name, remote), Identity: c.user, Remote: remote, SharesBodies: true}
-	client, err := c.server.broker.Connect(info, c.conn, c.evicted)
+	client, err := c.server.broker.Connect(c.info(), c.conn, c.evicted)
 	if errors.Is(err, core.ErrFull) {
 		return raise(notAllowed, "%v", err)
 	}
@@ -260,6 +262,7 @@ func (c *connection) refuseLogin(reason error) {
 	}
 	c.server.options.Load().Log.Info("client refused", "protocol", "amqp",
 		"client", transport.Excerpt(c.name), "user", transport.Excerpt(c.user.Name), "remote", c.conn.RemoteAddr().String(), "reason", reason)
+	defer c.server.broker.AnnounceRefusal(c.info(), reason)
 	_ = c.conn.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 	if errors.Is(reason, errProtocolHeader) {
 		_, _ = c.conn.Write([]byte(codec.ProtocolHeader)) // This says which version the server speaks.

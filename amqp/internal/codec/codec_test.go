@@ -97,3 +97,15 @@ func FuzzMethod(f *testing.F) {
 		}
 	})
 }
+
+// A traced client's frames are described before they are checked.
+func FuzzDescribeTakesAnyBytes(f *testing.F) {
+	f.Add([]byte("\xce\x01\x00\x01\x00\x00\x00\x08\x00\x3c\x00\x28\x00\x00\x09a\xce\x03\x00\x01\xff\xff\xff\xff"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for _, text := range codec.DescribeAll(b) {
+			if len(text) > 4<<10 {
+				t.Errorf("a description has %d bytes", len(text))
+			}
+		}
+	})
+}
