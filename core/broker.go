@@ -20,6 +20,7 @@ type Options struct {
 	Temp          Store // takes what memory cannot; need not survive a restart
 	Settings      Settings
 	ParseSelector func(string) (Selector, error)
+	ParseFormat   func(string) (Format, error)
 	Letter        LetterFunc
 	Log           *slog.Logger
 	PurgeOnStart  bool // empty every queue, retained slot and history, and keep the subscriptions
@@ -42,6 +43,7 @@ type Options struct {
 type Broker struct {
 	log           *slog.Logger
 	parseSelector func(string) (Selector, error)
+	parseFormat   func(string) (Format, error)
 	letter        LetterFunc
 	owned         func() error
 	userStored    func(name string, record []byte)
@@ -95,7 +97,7 @@ type Broker struct {
 
 // Open recovers a broker from its store.
 func Open(o Options) (*Broker, error) {
-	rules, err := policy.Compile(o.Settings, new(policy.Declarations), o.ParseSelector)
+	rules, err := policy.Compile(o.Settings, new(policy.Declarations), Parsers{Selector: o.ParseSelector, Format: o.ParseFormat})
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +115,7 @@ func Open(o Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		placement: place, losses: newLosses(),
+		parseFormat: o.ParseFormat, placement: place, losses: newLosses(),
 		queues: make(map[string]*Queue), logs: make(map[string]*Queue), tables: make(map[string]*Table),
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}

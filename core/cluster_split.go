@@ -106,15 +106,15 @@ func (p *plan) splitSend(s *split, one send, later *deferredWork) error {
 			return err
 		}
 		if len(source.routes) == 0 {
-			s.addTargets(m, source, nil)
+			s.addTargets(routedMessage{message: m, destination: source})
 			return nil
 		}
 		s.whole = s.whole || m.Guarantee > AtMostOnce
-		return b.forEachRouted(m, source, later, func(m *Message, dest *destination, routed []*destination, delayed bool) error {
-			if delayed {
-				s.add(primary, send{message: m, target: partTarget{delayed: true}})
+		return b.forEachRouted(m, source, later, func(r routedMessage) error {
+			if r.delayed {
+				s.add(primary, send{message: r.message, target: partTarget{delayed: true}})
 			} else {
-				s.addTargets(m, dest, routed)
+				s.addTargets(r)
 			}
 			return nil
 		})
@@ -127,9 +127,9 @@ func (s *split) add(partition int, one send) {
 	part.sends = append(part.sends, one)
 }
 
-// addTargets sends m to the partitions of a destination, which may be nil, and of the queues that routes add.
-func (s *split) addTargets(m *Message, dest *destination, routed []*destination) {
-	b := s.broker
+// addTargets sends a message to the partitions of its destination, if it stays there, and of the queues that routes add.
+func (s *split) addTargets(r routedMessage) {
+	b, m, dest := s.broker, r.message, r.destination
 	var sources partset.Set
 	if dest != nil {
 		sources = dest.cluster.partitions
@@ -139,8 +139,8 @@ func (s *split) addTargets(m *Message, dest *destination, routed []*destination)
 		}
 	}
 	for partition := range b.partitions {
-		l := partTarget{source: sources.Has(partition), reportsNoConsumers: partition == b.partition && len(routed) == 0}
-		for _, q := range routed {
+		l := partTarget{source: sources.Has(partition), reportsNoConsumers: partition == b.partition && !r.queued}
+		for _, q := range r.queues {
 			if q.cluster.partitions.Has(partition) {
 				l.queues = append(l.queues, q.address.Name)
 			}

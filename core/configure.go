@@ -18,7 +18,7 @@ const declaredSource = "declared"
 func (b *Broker) Configure(s Settings) error {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	rules, err := policy.Compile(s, b.rules.Load().Declared, b.parseSelector)
+	rules, err := policy.Compile(s, b.rules.Load().Declared, Parsers{Selector: b.parseSelector, Format: b.parseFormat})
 	if err != nil {
 		return err
 	}

@@ -73,6 +73,16 @@ func CheckFilter(filter string) error { return message.CheckFilter(filter) }
 // not match a topic that starts with $.
 func MatchFilter(filter, topic string) bool { return topictree.Match(filter, topic) }
 
+// FiltersOverlap reports whether some topic matches both filters.
+func FiltersOverlap(a, b string) bool { return topictree.Overlap(a, b) }
+
+// CheckRename reports why Rename cannot lead from one pattern to the other.
+func CheckRename(from, to Address) error { return message.CheckRename(from, to) }
+
+// Rename returns to, with its wildcards filled by what those of from stand for in a.
+// The patterns must pass CheckRename, and a must match from.
+func Rename(from, to, a Address) (Address, error) { return message.Rename(from, to, a) }
+
 // RegisterBacklogKind reserves a prefix for an adapter's backlogs, so that no client can
 // address them and no rule reaches them by accident. Call it from the adapter's init.
 func RegisterBacklogKind(kind BacklogKind) { message.RegisterBacklogKind(kind) }

@@ -45,8 +45,8 @@ func (d *Delivery) Pin(session *Consumer, tag uint16) (*Delivery, error) {
 
 // moveTo acks d and pins a copy of its message in the session's own backlog, in one commit.
 func (d *Delivery) moveTo(session *Consumer, tag uint16, later *deferredWork) (*Delivery, error) {
-	m := d.message.Copy()
-	m.To, m.Deadline, m.Due = d.Address(), d.entry.Deadline, 0
+	m := d.message.CopyFor(d.Address())
+	m.Deadline, m.Due = d.entry.Deadline, 0
 	pin := &pinning{session: session, tag: tag}
 	tx := &Tx{sends: []send{{message: m, queue: session.currentQueue(), flags: d.entry.Flags & (entrylist.GuaranteeFlags | entrylist.Retained | entrylist.Replayed), pin: pin}}}
 	if m.To.Queue {

@@ -108,12 +108,7 @@ func (p *plan) add(s *send, placed bool, later *deferredWork) error {
 	case len(dest.routes) == 0:
 		return p.addMessage(m, dest, nil, later)
 	}
-	return b.forEachRouted(m, dest, later, func(m *Message, dest *destination, routed []*destination, delayed bool) error {
-		if delayed {
-			return p.delay(m)
-		}
-		return p.addMessage(m, dest, routed, later)
-	})
+	return b.forEachRouted(m, dest, later, func(r routedMessage) error { return p.addRouted(r, later) })
 }
 
 // addTargeted plans a message whose sender chose the queue.
@@ -169,67 +164,6 @@ func stamp(m *Message, later *deferredWork) {
 	}
 }
 
-// forEachRouted visits m for every address that the routes lead to, once each. The queues
-// among them share the message; each topic needs a copy with its own name, which may have to be delayed.
-func (b *Broker) forEachRouted(m *Message, source *destination, later *deferredWork, visit func(m *Message, dest *destination, routed []*destination, delayed bool) error) error {
-	delayed := m.Due > later.time()
-	keepers, err := b.followRoutes(m, source, delayed)
-	if err != nil {
-		return err
-	}
-	queues := slices.DeleteFunc(slices.Clone(keepers), func(dest *destination) bool { return dest == source || !dest.address.Queue })
-	if !slices.Contains(keepers, source) {
-		source = nil
-	}
-	if err := visit(m, source, queues, false); err != nil {
-		return err
-	}
-	for _, dest := range keepers {
-		if dest == source || dest.address.Queue {
-			continue
-		}
-		if dest.watched {
-			b.silence.hearMessage(dest, m, later)
-		}
-		twin := m.Copy()
-		twin.To = dest.address
-		stamp(twin, later)
-		if err := visit(twin, dest, nil, delayed); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// followRoutes returns the destinations that keep m, of its source and all that the routes lead to.
-// A delayed message takes a topic's routes only when it is due.
-func (b *Broker) followRoutes(m *Message, source *destination, delayed bool) (keepers []*destination, err error) {
-	reached := []*destination{source}
-	for i := 0; i < len(reached); i++ {
-		keeps := true
-		var onward []Address
-		for _, r := range reached[i].routes {
-			if (!delayed || r.From.Queue) && (r.Selects == nil || r.Selects(m)) {
-				keeps, onward = keeps && !r.Move, append(onward, r.To...)
-			}
-		}
-		if keeps {
-			keepers = append(keepers, reached[i])
-		}
-		for _, to := range onward {
-			if slices.ContainsFunc(reached, func(dest *destination) bool { return dest.address == to }) {
-				continue
-			}
-			dest, err := b.destination(to)
-			if err != nil {
-				return nil, err
-			}
-			reached = append(reached, dest)
-		}
-	}
-	return keepers, nil
-}
-
 // addMessage plans m for a destination, which may be nil, and for the queues that routes add.
 func (p *plan) addMessage(m *Message, dest *destination, routed []*destination, later *deferredWork) error {
 	pm := plannedMessage{message: m, destination: dest, entries: span{from: len(p.entries)}, targets: span{from: len(p.targets)}}
@@ -240,7 +174,6 @@ func (p *plan) addMessage(m *Message, dest *destination, routed []*destination, 
 		err = p.toQueue(&pm, dest)
 	default:
 		err = p.toTopic(&pm, later)
-		pm.noConsumers = pm.noConsumers && len(routed) == 0
 	}
 	for i := 0; i < len(routed) && err == nil; i++ {
 		err = p.toQueue(&pm, routed[i])

@@ -18,6 +18,7 @@ import (
 
 	"bridge/core"
 	"bridge/deadstore"
+	"bridge/internal/format"
 	"bridge/internal/selector"
 	"bridge/store"
 )
@@ -110,7 +111,8 @@ func (r *rig) start() {
 	r.Broker, err = core.Open(core.Options{
 		Store: r.disk, Temp: r.temp, Settings: r.settings, PurgeOnStart: r.purge,
 		Log:           slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelWarn})),
-		ParseSelector: selector.Parse, Letter: r.letter, Owned: r.owned, Partition: r.partition, Partitions: r.partitions,
+		ParseSelector: selector.Parse, ParseFormat: format.ParseCore,
+		Letter: r.letter, Owned: r.owned, Partition: r.partition, Partitions: r.partitions,
 	})
 	r.must(err)
 	r.Operator = r.Broker.Operator()

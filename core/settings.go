@@ -24,6 +24,12 @@ type (
 	Route = policy.Route
 	// A Selector reports whether a message is wanted.
 	Selector = policy.Selector
+	// A Format returns a copy of a message with a new body, or nil if it has nothing to say about it.
+	Format = policy.Format
+	// Parsers compile the selectors and the formats of routes.
+	Parsers = policy.Parsers
+	// A RouteStep is what one route does with a message.
+	RouteStep = policy.Step
 
 	// Permissions say what users may do.
 	Permissions = policy.Permissions
@@ -80,3 +86,9 @@ func MatchQueue(glob, name string) bool { return policy.MatchQueue(glob, name) }
 
 // DefaultRetry is the wait after a nack where no rule sets one.
 var DefaultRetry = policy.DefaultRetry
+
+// CheckRouteTarget reports why a route from one address cannot lead to the other.
+func CheckRouteTarget(from, to Address) error { return policy.CheckTarget(from, to) }
+
+// Unformatted returns a copy of m with a header that says why a format has left it as it was.
+func Unformatted(m *Message, why error) *Message { return policy.Unformatted(m, why) }

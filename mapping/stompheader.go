@@ -34,6 +34,8 @@ func stompField(m *core.Message, name string) (value string, set bool) {
 	switch name {
 	case "destination":
 		return Destination(m.To), true
+	case OriginalDestinationHeader:
+		return Destination(m.OriginalDestination()), m.OriginalDestination() != m.To
 	case "message-id":
 		return strconv.FormatUint(m.ID, 10), true
 	case "persistent":

@@ -90,7 +90,7 @@ func (c *conn) address(e *codec.Envelope, d *core.Delivery, from *share) error {
 }
 
 func (c *conn) properties(d *core.Delivery, from *share) []byte {
-	b := codec.AppendProperties(c.out.properties[:0], d.Message(), d.Deadline())
+	b := codec.AppendProperties(c.out.properties[:0], d.Message(), d.Address(), d.Deadline())
 	switch {
 	case from != nil:
 		b = codec.AppendSubscriptionID(b, from.filter.ID)

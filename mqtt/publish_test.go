@@ -55,7 +55,7 @@ func TestBlankPropertiesArriveAsSentAfterARestartToo(t *testing.T) {
 		var got []string
 		for m, err := range r.broker.Operator().Browse(r.Context(), "q", 0) {
 			r.check(err)
-			got = append(got, string(codec.AppendProperties(nil, m, 0)))
+			got = append(got, string(codec.AppendProperties(nil, m, m.To, 0)))
 		}
 		expectEqual(r, "properties", got, all)
 	})

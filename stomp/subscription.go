@@ -7,6 +7,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/stompframe"
+	"bridge/mapping"
 )
 
 // A subscription is what one SUBSCRIBE made: a consumer for each of its queues, and one for its topics.
@@ -122,12 +123,8 @@ func (e *encoder) appendStart(b []byte, from core.Address, m *core.Message) []by
 		e.from, e.start = from, start
 	}
 	b = append(strconv.AppendUint(append(b, e.start...), m.ID, 10), '\n')
-	sentTo := m.To
-	if m.Death != nil {
-		sentTo = m.Death.To
-	}
-	if sentTo != from {
-		b = stompframe.AppendDestination(b, e.connection.version, "original-destination", sentTo)
+	if sentTo := m.OriginalDestination(); sentTo != from {
+		b = stompframe.AppendDestination(b, e.connection.version, mapping.OriginalDestinationHeader, sentTo)
 	}
 	return b
 }

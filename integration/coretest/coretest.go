@@ -11,6 +11,7 @@ import (
 
 	"bridge/core"
 	"bridge/deadstore"
+	"bridge/internal/format"
 	"bridge/internal/selector"
 	"bridge/store"
 )
@@ -36,7 +37,8 @@ func open(t testing.TB, dir string, partition, of int) (_ *core.Broker, closeCor
 	check(t, err)
 	b, err := core.Open(core.Options{
 		Store: durable, Temp: temp, Settings: core.Settings{Limits: core.DefaultLimits()},
-		ParseSelector: selector.Parse, Letter: deadstore.Letter, Partition: partition, Partitions: of,
+		ParseSelector: selector.Parse, ParseFormat: format.ParseCore,
+		Letter: deadstore.Letter, Partition: partition, Partitions: of,
 	})
 	check(t, err)
 	closeCore = sync.OnceFunc(func() { check(t, errors.Join(b.Close(), durable.Close(), temp.Close())) })

@@ -29,6 +29,9 @@ func messageOf(m *core.Message, maxBody uint64) api.Message {
 			out.HeaderList = append(out.HeaderList, api.Header(header))
 		}
 	}
+	if original, renamed := mapping.OriginalPath(m, m.To); renamed { // or else its name says it
+		out.Headers[mapping.OriginalDestinationHeader] = original
+	}
 	return out
 }
 

@@ -193,6 +193,7 @@ type Route struct {
 	From     core.Address   `key:"from,required"`
 	To       []core.Address `key:"to,required"`
 	Selector string         `key:"selector"`
+	Format   string         `key:"format"`
 	Keep     *bool          `key:"keep"`
 }
 

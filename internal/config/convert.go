@@ -87,7 +87,8 @@ func (c *Config) coreSettings(source func(list string, i int) string) core.Setti
 	}
 	for i, r := range c.Routes {
 		s.Routes = append(s.Routes, core.Route{
-			From: r.From, To: r.To, Selector: r.Selector, Move: r.Keep != nil && !*r.Keep, Source: source("routes", i),
+			From: r.From, To: r.To, Selector: r.Selector, Format: r.Format,
+			Move: r.Keep != nil && !*r.Keep, Source: source("routes", i),
 		})
 	}
 	return s

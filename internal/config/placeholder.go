@@ -34,7 +34,7 @@ func (d *decoder) warnOfPlaceholder(f field, path string) {
 	if f.is("secret") || f.is("path") || f.key == "url" || f.key == "format" || f.key == "selector" {
 		return
 	}
-	text := format(f)
+	text := formatValue(f)
 	found := foreignPlaceholder.FindString(text)
 	if found == "" && !strings.HasPrefix(path, "rooms") { // a room has variables of its own, by any name
 		found = accessPlaceholder.FindString(text)

@@ -42,7 +42,7 @@ func render(f field, masked bool) *yaml.Node {
 	case v.Kind() == reflect.String && v.Len() == 0, f.is("omitzero") && v.IsZero():
 		return nil
 	}
-	n := &yaml.Node{Kind: yaml.ScalarNode, Value: strings.ReplaceAll(format(f), "${", "$${")}
+	n := &yaml.Node{Kind: yaml.ScalarNode, Value: strings.ReplaceAll(formatValue(f), "${", "$${")}
 	if f.value.Kind() == reflect.String {
 		n.Tag = "!!str"
 	}
@@ -81,7 +81,7 @@ func renderList(f field, masked bool) *yaml.Node {
 	return n
 }
 
-func format(f field) string {
+func formatValue(f field) string {
 	switch v := f.value; {
 	case v.Type() == durationType:
 		return FormatDuration(time.Duration(v.Int()))

@@ -5,8 +5,16 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/internal/format"
 	"bridge/internal/selector"
 )
+
+var parsers = core.Parsers{Selector: selector.Parse, Format: format.ParseCore}
+
+// TraceRoutes returns what each route would do with m. The error is the one that its publisher would get.
+func (c *Config) TraceRoutes(m *core.Message) ([]core.RouteStep, error) {
+	return c.coreSettings(c.source).Trace(m, parsers)
+}
 
 // checkRules takes the keys one by one first, so that a refusal gets its key's line.
 func (d *decoder) checkRules(c *Config) {
@@ -20,14 +28,18 @@ func (d *decoder) checkRules(c *Config) {
 		path := indexed("routes", i)
 		d.checkPattern(path+".from", r.From)
 		for j, to := range r.To {
-			d.refuseIf(indexed(path+".to", j), to.Check())
+			d.refuseIf(indexed(path+".to", j), core.CheckRouteTarget(r.From, to))
 		}
 		if r.Selector != "" {
 			_, err := selector.Parse(r.Selector)
 			d.refuseIf(path+".selector", err)
 		}
+		if r.Format != "" {
+			_, err := format.Parse(r.Format)
+			d.refuseIf(path+".format", err)
+		}
 	}
-	d.refuseEach(c.coreSettings(indexed).Check(selector.Parse))
+	d.refuseEach(c.coreSettings(indexed).Check(parsers))
 }
 
 func (d *decoder) checkRule(path string, match core.Address, keys QueueKeys) {
@@ -39,7 +51,7 @@ func (d *decoder) checkRule(path string, match core.Address, keys QueueKeys) {
 	if match.Queue {
 		alone = core.Settings{Queues: alone.Topics}
 	}
-	d.refuseIf(path+".dead_store", alone.Check(nil))
+	d.refuseIf(path+".dead_store", alone.Check(parsers))
 }
 
 func (d *decoder) checkQueueKeys(path string, keys QueueKeys) {

@@ -165,7 +165,7 @@ func (b *batch) fill(ctx context.Context, wait time.Duration) error {
 
 // Encode leases a message.
 func (b *batch) Encode(out *core.Buffer, d *core.Delivery) error {
-	shown := show(d.Message(), d.Deadline())
+	shown := showFrom(d.Address(), d.Message(), d.Deadline())
 	shown.Lease, shown.Redelivered = rand.Text(), d.Redelivered()
 	b.leases.mu.Lock()
 	b.held.Add(shown.Lease, d, struct{}{})

@@ -26,7 +26,10 @@ type message struct {
 	BodyBase64    []byte            `json:"body_base64,omitempty"`
 }
 
-func show(m *core.Message, deadline core.Instant) message {
+func show(m *core.Message, deadline core.Instant) message { return showFrom(m.To, m, deadline) }
+
+// showFrom is show for a message that may come from a queue which it was not sent to.
+func showFrom(from core.Address, m *core.Message, deadline core.Instant) message {
 	shown := message{
 		ID: m.ID, Name: m.To.Name, Time: m.Time.Time().UTC(), ContentType: m.ContentType,
 		ReplyTo: mapping.Path(m.ReplyTo), CorrelationID: mapping.CorrelationText(m.CorrelationID), Group: m.Group,
@@ -35,6 +38,9 @@ func show(m *core.Message, deadline core.Instant) message {
 	// JSON has no way to write a year past 9999.
 	if expires := deadline.Time().UTC(); deadline > 0 && expires.Year() <= 9999 {
 		shown.Expires = expires
+	}
+	if original, renamed := mapping.OriginalPath(m, from); renamed {
+		shown.Headers[mapping.OriginalDestinationHeader] = original
 	}
 	for _, h := range m.Headers {
 		if _, repeated := shown.Headers[h.Name]; !repeated {

@@ -26,7 +26,10 @@ const (
 	workPerByte = 4
 )
 
-var errTooCostly = errors.New("the format loops too long, or builds too much text, for a message of this size")
+var (
+	errTooCostly  = errors.New("the format loops too long, or builds too much text, for a message of this size")
+	errAllMissing = errors.New("the message lacks each value that the format prints")
+)
 
 // A Format is a compiled template. Several goroutines may use it at once.
 type Format struct {
@@ -81,10 +84,12 @@ func (f *Format) ApplyText(m *core.Message, text func(*core.Message) string) ([]
 		return nil, plain(err)
 	case r.printedMissing && r.input.lacksAllKeys():
 		return nil, fmt.Errorf("the body has none of the keys that the format reads: %s", strings.Join(f.reads.keys, ", "))
-	case len(bytes.TrimSpace(r.output)) == 0:
-		return nil, nil
+	case len(bytes.TrimSpace(r.output)) > 0:
+		return r.output, nil
+	case r.printedMissing:
+		return nil, errAllMissing
 	}
-	return r.output, nil
+	return nil, nil
 }
 
 func (f *Format) release(r *run) {

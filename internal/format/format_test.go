@@ -79,6 +79,7 @@ func TestFailuresSayWhy(t *testing.T) {
 		{`{{.JSON.temp}}`, "off", "the body is not JSON"},
 		{`{{.JSON.temp}}`, strings.Repeat("[", 1<<24), "the body is not JSON"},
 		{`{{.JSON.temp}} C`, `{"other": 1}`, "none of the keys that the format reads: temp"},
+		{`{{.JSON.deep.gone}}`, reading, "lacks each value"},
 		{`{{gt .JSON.name 1}}`, reading, "is not a number"},
 		{`{{div 1 .JSON.zero}}`, reading, "division by zero"},
 		{`{{add .JSON 1}}`, "1e999999999", "too large"},

@@ -35,7 +35,14 @@ type input struct {
 	madeHeaders map[string]any
 }
 
-func (in *input) Topic() string   { return in.message.To.Name }
+// Topic is, for a message in a queue, the topic that it came from, if any.
+func (in *input) Topic() string {
+	if in.message.To.Queue {
+		return in.message.OriginalDestination().Name
+	}
+	return in.message.To.Name
+}
+
 func (in *input) Time() time.Time { return in.message.Time.Time() }
 func (in *input) String() string  { return in.Text() }
 

@@ -65,8 +65,8 @@ func (l *link) feed(ctx context.Context, queue string) (err error) {
 
 // Encode moves a message. One that it leaves alone returns to its queue when the feeder ends.
 func (f *feeder) Encode(_ *core.Buffer, d *core.Delivery) error {
-	m := d.Message().Copy()
-	m.To, m.Deadline, m.Due, m.Death, m.Retain = d.Address(), d.Deadline(), 0, nil, false
+	m := d.Message().CopyFor(d.Address())
+	m.Deadline, m.Due, m.Death, m.Retain = d.Deadline(), 0, nil, false
 	backlog := f.broker.Queue(backlogPrefix + f.Name)
 	if backlog == nil {
 		f.end(core.ErrDeleted)

@@ -232,7 +232,7 @@ func (q *mqtt5) subscribe(id uint16, s subscription) ([]byte, error) {
 	switch {
 	case shared && !q.shared:
 		return nil, errors.New("it has no shared subscriptions")
-	case wildcards(s.from) != "" && !q.wildcards:
+	case strings.ContainsAny(s.from.Name, "+#") && !q.wildcards:
 		return nil, errors.New("it has no subscriptions with wildcards")
 	}
 	// No Local on a shared subscription is a protocol error.

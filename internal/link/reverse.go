@@ -170,7 +170,7 @@ func (rs *reverseLinks) forget(origin string) {
 // send reports whether a reverse link sends the remote topic there to here by itself.
 func (rs *reverseLinks) send(there, here core.Address) bool {
 	for _, r := range rs.known {
-		if out, ok := r.Out.find(there); ok && r.trusted && out.translate(there) == here {
+		if to, _, err := r.Out.translate(there); err == nil && r.trusted && to == here {
 			return true
 		}
 	}

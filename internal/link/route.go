@@ -62,11 +62,11 @@ func cutShareGroup(text string) (group, filter string, err error) {
 
 // checkNext reports why r cannot follow rs.
 func (rs routes) checkNext(r route) error {
-	switch wanted := wildcards(r.To); {
+	switch err := core.CheckRename(r.From, r.To); {
 	case r.From.IsZero():
 		return errors.New("give local, remote or both")
-	case wanted != "" && wanted != wildcards(r.From):
-		return fmt.Errorf("%q cannot be filled from %q: give both the same wildcards, or the target none", r.To.Name, r.From.Name)
+	case err != nil:
+		return err
 	case slices.ContainsFunc(rs, func(earlier route) bool { return earlier.From == r.From }):
 		return fmt.Errorf("an earlier mapping already takes %s, and a link carries each message once", r.From)
 	}
@@ -79,15 +79,6 @@ func (rs routes) checkReturn(in route) error {
 		return fmt.Errorf("the link also sends to the remote %s, so it would fetch its own messages back", in.From)
 	}
 	return nil
-}
-
-func wildcards(filter core.Address) string {
-	return strings.Map(func(r rune) rune {
-		if r == '+' || r == '#' {
-			return r
-		}
-		return -1
-	}, filter.Name)
 }
 
 // find returns the route that carries what is sent to a.
@@ -106,49 +97,15 @@ func (rs routes) translate(a core.Address) (core.Address, route, error) {
 	if !ok {
 		return core.Address{}, r, fmt.Errorf("%w: no mapping takes %.200q", core.ErrInvalid, a)
 	}
-	to := r.translate(a)
-	if !to.Queue && strings.HasPrefix(to.Name, "$") && !strings.HasPrefix(r.To.Name, "$") {
-		// The link needs no permissions, so the other side could write into $SYS this way.
-		return to, r, fmt.Errorf("%w: %.200q would become %.200q, and a wildcard does not stand for a leading $", core.ErrInvalid, a, to)
-	}
-	return to, r, to.Check()
-}
-
-func (r route) translate(a core.Address) core.Address {
-	if r.From == r.To {
-		return a
-	}
-	if wildcards(r.To) == "" {
-		return r.To
-	}
-	var values, to []string
-	levels := strings.Split(a.Name, "/")
-	for i, want := range strings.Split(r.From.Name, "/") {
-		switch want {
-		case "+":
-			values = append(values, levels[i])
-		case "#":
-			values = append(values, levels[i:]...)
-		}
-	}
-	for level := range strings.SplitSeq(r.To.Name, "/") {
-		switch level {
-		case "+":
-			to, values = append(to, values[0]), values[1:]
-		case "#":
-			to = append(to, values...)
-		default:
-			to = append(to, level)
-		}
-	}
-	return core.TopicAddress(strings.Join(to, "/"))
+	to, err := core.Rename(r.From, r.To, a)
+	return to, r, err
 }
 
 // replyTo returns the address on the other side that rs would carry to a, or
 // else a itself. A reply then finds its way back across the link.
 func (rs routes) replyTo(a core.Address) core.Address {
 	for _, r := range rs {
-		if back := (routes{{From: r.To, To: r.From}}); !a.IsZero() && wildcards(r.From) == wildcards(r.To) {
+		if back := (routes{{From: r.To, To: r.From}}); !a.IsZero() && core.CheckRename(r.To, r.From) == nil {
 			if there, _, err := back.translate(a); err == nil {
 				return there
 			}
@@ -197,20 +154,7 @@ func covers(wide, narrow core.Address) bool {
 
 // overlap reports whether some topic matches both filters.
 func overlap(a, b core.Address) bool {
-	if a.Queue || b.Queue {
-		return false
-	}
-	x, y := strings.Split(a.Name, "/"), strings.Split(b.Name, "/")
-	for ; len(x) > 0 && len(y) > 0; x, y = x[1:], y[1:] {
-		if x[0] == "#" || y[0] == "#" {
-			return true
-		}
-		if x[0] != y[0] && x[0] != "+" && y[0] != "+" {
-			return false
-		}
-	}
-	rest := slices.Concat(x, y)
-	return len(rest) == 0 || rest[0] == "#"
+	return !a.Queue && !b.Queue && core.FiltersOverlap(a.Name, b.Name)
 }
 
 // valid returns those of an announcement's routes that could stand in a configuration.

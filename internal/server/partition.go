@@ -14,6 +14,7 @@ import (
 	"bridge/internal/auth"
 	"bridge/internal/config"
 	"bridge/internal/fleet"
+	"bridge/internal/format"
 	"bridge/internal/link"
 	"bridge/internal/selector"
 )
@@ -47,7 +48,7 @@ type partition struct {
 func (s *Server) openPartition(c *config.Config, o core.Options) (p *partition, err error) {
 	p = &partition{server: s, number: o.Partition, users: s.auth.NewDirectory()}
 	o.Temp, o.Settings, o.Log, o.PurgeOnStart = s.temp, s.settings(c), s.log, c.PurgeOnStart
-	o.ParseSelector, o.Letter = selector.Parse, deadstore.Letter
+	o.ParseSelector, o.ParseFormat, o.Letter = selector.Parse, format.ParseCore, deadstore.Letter
 	o.Settings.Permissions, o.UserStored = p.users.Permissions(), p.users.Adopt
 	if p.core, err = core.Open(o); err != nil {
 		return nil, err

@@ -24,6 +24,7 @@ const (
 	keptBit
 	viaBit
 	routedBit
+	sentToBit
 )
 
 func bit(set bool, bit byte) byte {
@@ -35,7 +36,8 @@ func bit(set bool, bit byte) byte {
 
 func flagsOf(m *Message) (first, second byte) {
 	extras := m.Deadline != 0 || m.Due != 0 || !m.ReplyTo.IsZero() || m.CorrelationID != "" || m.Group != "" || m.Key != ""
-	second = bit(m.Blanks.Has(BlankContentType), blankContentTypeBit) |
+	second = bit(m.SentTo != nil, sentToBit) |
+		bit(m.Blanks.Has(BlankContentType), blankContentTypeBit) |
 		bit(m.Blanks.Has(BlankCorrelationID), blankCorrelationIDBit) |
 		bit(m.Death != nil && m.Death.Kept, keptBit) |
 		bit(m.Via != nil, viaBit) | bit(m.routed, routedBit)
@@ -79,6 +81,9 @@ func AppendEnvelope(b []byte, m *Message) []byte {
 	if m.Via != nil {
 		writeVia(&w, m.Via)
 	}
+	if m.SentTo != nil {
+		WriteAddress(&w, *m.SentTo)
+	}
 	return w.B
 }
 
@@ -110,6 +115,9 @@ func ReadEnvelope(r *binenc.Reader, m *Message) {
 	}
 	if second&viaBit != 0 {
 		m.Via = readVia(r)
+	}
+	if second&sentToBit != 0 {
+		m.SentTo = new(ReadAddress(r))
 	}
 }
 

@@ -13,6 +13,7 @@ func full() *Message {
 	m.ContentType, m.CorrelationID, m.Group, m.Key, m.Origin = "text/plain", "\x00id", "g", "k", "mqtt:c"
 	m.Headers, m.ReplyTo = []Header{{"h", "1"}, {"h", ""}}, QueueAddress("replies")
 	m.Time, m.Deadline, m.Due = 1, 2, 3
+	m.SentTo = new(TopicAddress("old/b"))
 	m.Guarantee, m.Priority, m.Retain, m.UTF8 = ExactlyOnce, -4, true, true
 	m.Death = &Death{Origin: QueueAddress("q"), To: TopicAddress("t"), Trail: []Address{QueueAddress("q")}, Kept: true}
 	return m

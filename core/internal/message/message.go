@@ -46,6 +46,7 @@ func (b *Blanks) Set(field Blanks, blank bool) {
 // once and must not change it afterwards; Copy gives one that may be changed.
 type Message struct {
 	To          Address
+	SentTo      *Address // set if To is no longer where its sender sent it; see CopyFor
 	Body        []byte
 	ContentType string
 	Headers     []Header
@@ -107,7 +108,7 @@ func New(to Address, body []byte) *Message {
 // replace them rather than write into them.
 func (m *Message) Copy() *Message {
 	return &Message{
-		To: m.To, Body: m.Body, ContentType: m.ContentType, Headers: slices.Clip(m.Headers),
+		To: m.To, SentTo: m.SentTo, Body: m.Body, ContentType: m.ContentType, Headers: slices.Clip(m.Headers),
 		ReplyTo: m.ReplyTo, CorrelationID: m.CorrelationID, Group: m.Group, Key: m.Key, Origin: m.Origin,
 		Death: m.Death, Via: m.Via, Time: m.Time, Deadline: m.Deadline, Due: m.Due,
 		Guarantee: m.Guarantee, Priority: m.Priority, Retain: m.Retain, UTF8: m.UTF8, Blanks: m.Blanks,
@@ -125,7 +126,9 @@ func (m *Message) Header(name string) (string, bool) {
 }
 
 // Size returns the bytes that m counts for against a queue's max_bytes.
-func (m *Message) Size() int { return len(m.To.Name) + len(m.Body) + m.HeaderSize() + m.Via.size() }
+func (m *Message) Size() int {
+	return len(m.To.Name) + m.SentTo.size() + len(m.Body) + m.HeaderSize() + m.Via.size()
+}
 
 // HeaderSize returns the bytes that m counts for against limits.header_size.
 func (m *Message) HeaderSize() int {

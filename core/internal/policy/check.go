@@ -12,12 +12,12 @@ import (
 )
 
 // Check reports all that is wrong with the rules and routes. Each fault starts with its Source.
-func (s Settings) Check(parse func(string) (Selector, error)) error {
+func (s Settings) Check(parse Parsers) error {
 	_, err := s.compile(parse)
 	return err
 }
 
-func (s Settings) compile(parse func(string) (Selector, error)) ([]CompiledRoute, error) {
+func (s Settings) compile(parse Parsers) ([]CompiledRoute, error) {
 	var faults []error
 	note := func(source string, err error) {
 		if err != nil && source != "" {
@@ -33,11 +33,9 @@ func (s Settings) compile(parse func(string) (Selector, error)) ([]CompiledRoute
 	}
 	routes := make([]CompiledRoute, len(s.Routes))
 	for i, r := range s.Routes {
-		routes[i].Route = r
-		note(r.Source, r.check())
-		if r.Selector != "" {
-			var err error
-			routes[i].Selects, err = parse(r.Selector)
+		var errs []error
+		routes[i], errs = r.compile(parse)
+		for _, err := range errs {
 			note(r.Source, err)
 		}
 	}
@@ -71,57 +69,6 @@ func (r *Rule) Check(on message.Address) error {
 		return dead.Check()
 	}
 	return nil
-}
-
-func (r *Route) check() error {
-	if len(r.To) == 0 {
-		return fmt.Errorf("%w route from %s: it leads nowhere", fault.ErrInvalid, r.From)
-	}
-	faults := []error{message.CheckPattern(r.From)}
-	for _, to := range r.To {
-		faults = append(faults, to.Check())
-	}
-	return errors.Join(faults...)
-}
-
-// findCycle returns a route on a cycle and the addresses along it, or a nil path.
-func findCycle(routes []Route) (Route, []string) {
-	clean := make(map[message.Address]bool)
-	var trail []message.Address
-	var visit func(a message.Address) (Route, []string)
-	visit = func(a message.Address) (Route, []string) {
-		if clean[a] {
-			return Route{}, nil
-		}
-		trail = append(trail, a)
-		for _, r := range routes {
-			if !matches(r.From, a) {
-				continue
-			}
-			for _, to := range r.To {
-				if start := slices.Index(trail, to); start >= 0 {
-					var path []string
-					for _, step := range trail[start:] {
-						path = append(path, step.String())
-					}
-					return r, append(path, to.String())
-				}
-				if on, path := visit(to); path != nil {
-					return on, path
-				}
-			}
-		}
-		trail, clean[a] = trail[:len(trail)-1], true
-		return Route{}, nil
-	}
-	for _, r := range routes {
-		for _, to := range r.To {
-			if on, path := visit(to); path != nil {
-				return on, path
-			}
-		}
-	}
-	return Route{}, nil
 }
 
 // CheckMessage reports why the limits refuse m whatever room there is.

@@ -41,12 +41,6 @@ type Rules struct {
 	merged sync.Map // the indexes of matching TopicRules, and the topic if it has a declared rule → *TopicRule
 }
 
-// A CompiledRoute has its selector ready to run. Selects is nil if it has none.
-type CompiledRoute struct {
-	Route
-	Selects Selector
-}
-
 // A TopicRule is all the rules that match a topic, merged. It goes with each
 // message into every backlog. The nil TopicRule sets nothing.
 type TopicRule struct {
@@ -60,8 +54,8 @@ var FromNamedQueue = &TopicRule{Rule: Rule{WhenFull: new(Block)}}
 // KeptLetters takes a letter that must not give way out of the default dead store's default capacity.
 var KeptLetters = &TopicRule{Quota: "$kept"}
 
-// Compile checks settings and returns their rules. parse compiles the routes' selectors.
-func Compile(s Settings, declared *Declarations, parse func(string) (Selector, error)) (*Rules, error) {
+// Compile checks settings and returns their rules.
+func Compile(s Settings, declared *Declarations, parse Parsers) (*Rules, error) {
 	routes, err := s.compile(parse)
 	if err != nil {
 		return nil, err

@@ -34,7 +34,7 @@ func TestSettingsThatCannotWorkAreRefused(t *testing.T) {
 		Queues: []Rule{{Match: "a", DeadStore: &a, Source: "f:1"}, {Match: "*", DeadStore: &a, Source: "f:2"}},
 		Topics: []Rule{{Match: "a/#/b", Source: "f:3"}},
 		Routes: []Route{{From: a, To: []message.Address{b}, Source: "f:4"}, {From: message.TopicAddress("b/#"), To: []message.Address{a}, Source: "f:5"}},
-	}.Check(nil)
+	}.Check(Parsers{})
 	want := []string{"f:1: invalid rule: queue:a is its own dead store", "f:3: invalid filter", "f:4: invalid routes: they form a cycle: topic:b/c -> queue:a -> topic:b/c"}
 	if err == nil || !slices.EqualFunc(strings.Split(err.Error(), "\n"), want, strings.HasPrefix) {
 		t.Fatalf("got %v", err)
@@ -43,7 +43,7 @@ func TestSettingsThatCannotWorkAreRefused(t *testing.T) {
 
 func compiled(t testing.TB, s Settings) *Rules {
 	t.Helper()
-	r, err := Compile(s, new(Declarations), nil)
+	r, err := Compile(s, new(Declarations), Parsers{})
 	if err != nil {
 		t.Fatal(err)
 	}

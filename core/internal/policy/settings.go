@@ -113,18 +113,6 @@ type Policy struct {
 	ExpectEvery       time.Duration
 }
 
-// A Route copies what is sent to one address to others, in the same commit.
-type Route struct {
-	From     message.Address // a queue glob or a topic filter
-	To       []message.Address
-	Selector string
-	Move     bool   // From keeps nothing of what the route takes
-	Source   string // where the route was written
-}
-
-// A Selector reports whether a message is wanted.
-type Selector func(*message.Message) bool
-
 // Due returns when a message comes back after a number of failures, or 0 for at once.
 func (r Retry) Due(failures uint16, now message.Instant) message.Instant {
 	const longest = 100 * 365 * 24 * time.Hour

@@ -13,6 +13,7 @@ import (
 	"bridge/core"
 	"bridge/deadstore"
 	"bridge/internal/config"
+	"bridge/internal/format"
 	"bridge/internal/selector"
 	"bridge/store"
 )
@@ -110,7 +111,10 @@ func (l *loader) fill(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, temp.Close()) }()
-	l.broker, err = core.Open(core.Options{Store: durable, Temp: temp, Settings: l.settings, ParseSelector: selector.Parse, Letter: deadstore.Letter})
+	l.broker, err = core.Open(core.Options{
+		Store: durable, Temp: temp, Settings: l.settings,
+		ParseSelector: selector.Parse, ParseFormat: format.ParseCore, Letter: deadstore.Letter,
+	})
 	if err != nil {
 		return err
 	}

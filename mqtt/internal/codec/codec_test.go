@@ -43,7 +43,7 @@ func TestStringsFromOtherProtocolsAreMadeFit(t *testing.T) {
 		ContentType: long, CorrelationID: "\x00\xff", ReplyTo: core.TopicAddress("a/#"),
 		Headers: []core.Header{{Name: "nul", Value: "a\x00b"}, {Name: "long", Value: long}, {Name: "bad\xff"}},
 	}
-	properties, err := parseProperties(AppendProperties(nil, sent, 0), inMessage)
+	properties, err := parseProperties(AppendProperties(nil, sent, sent.To, 0), inMessage)
 	got := new(core.Message)
 	properties.Describe(got)
 	want := &core.Message{CorrelationID: "\x00\xff", Headers: []core.Header{{Name: "nul", Value: "a\ufffdb"}, {Name: "bad\ufffd"}}}
@@ -129,7 +129,7 @@ func parse(t *testing.T, h Header, body []byte, v Version) (err error) {
 func checkRoundTrip(t *testing.T, p *Publish, v Version) {
 	m, again := new(core.Message), new(core.Message)
 	p.Properties.Describe(m)
-	e := Envelope{Topic: string(p.Topic), Properties: AppendProperties(nil, m, 0), ID: p.ID, QoS: p.QoS, Retain: p.Retain}
+	e := Envelope{Topic: string(p.Topic), Properties: AppendProperties(nil, m, m.To, 0), ID: p.ID, QoS: p.QoS, Retain: p.Retain}
 	frame := slices.Concat(e.Append(nil, v, len(p.Payload)), p.Payload)
 	h, _ := ReadHeader(frame, v)
 	var q Publish

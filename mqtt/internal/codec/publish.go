@@ -103,9 +103,9 @@ func (e *Envelope) Append(b []byte, v Version, payload int) []byte {
 	return b
 }
 
-// AppendProperties appends the properties of m, with the time that is left until deadline.
+// AppendProperties appends the properties of m as it arrives from an address, with the time that is left until deadline.
 // A string from another protocol is mended if it is not text, and left out if it is too long.
-func AppendProperties(b []byte, m *core.Message, deadline core.Instant) []byte {
+func AppendProperties(b []byte, m *core.Message, from core.Address, deadline core.Instant) []byte {
 	if m.UTF8 {
 		b = append(b, packets.PropPayloadFormat, 1)
 	} else if m.Blanks.Has(core.BlankUTF8) {
@@ -124,12 +124,21 @@ func AppendProperties(b []byte, m *core.Message, deadline core.Instant) []byte {
 	if m.CorrelationID != "" || m.Blanks.Has(core.BlankCorrelationID) {
 		b = appendProperty(b, packets.PropCorrelationData, m.CorrelationID)
 	}
+	if original, renamed := mapping.OriginalPath(m, from); renamed {
+		b = appendUserProperty(b, mapping.OriginalDestinationHeader, original)
+	}
 	for _, h := range m.Headers {
-		if name, value := asText(h.Name), asText(h.Value); max(len(name), len(value)) <= maxFieldBytes {
-			b = appendField(appendField(append(b, packets.PropUser), name), value)
-		}
+		b = appendUserProperty(b, h.Name, h.Value)
 	}
 	return b
+}
+
+func appendUserProperty(b []byte, name, value string) []byte {
+	name, value = asText(name), asText(value)
+	if max(len(name), len(value)) > maxFieldBytes {
+		return b
+	}
+	return appendField(appendField(append(b, packets.PropUser), name), value)
 }
 
 func appendProperty(b []byte, id byte, value string) []byte {

@@ -24,7 +24,7 @@ func (v eventView) Show(m *core.Message) peer.Notice {
 		node = core.QueueAddress(v.queue)
 	}
 	return peer.Notice(xmlstream.Format(" from='%s' type='headline' id='%d'><event xmlns='"+eventSpace+"'><items node='%s'>%s</items></event>%s",
-		v.service.domain, m.ID, mapping.Path(node), item(m), stanza.Headers(m)))
+		v.service.domain, m.ID, mapping.Path(node), item(m), stanza.HeadersFrom(node, m)))
 }
 
 var errLongName = errors.New("the topic's name alone is more than the XMPP server takes")

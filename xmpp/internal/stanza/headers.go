@@ -75,7 +75,10 @@ func parseFlag(name, value string) (bool, error) {
 }
 
 // Headers returns the headers of m, led by the fields that it has set, or nothing if there are none.
-func Headers(m *core.Message) xmlstream.XML {
+func Headers(m *core.Message) xmlstream.XML { return HeadersFrom(m.To, m) }
+
+// HeadersFrom is Headers for a message that may come from a queue which it was not sent to.
+func HeadersFrom(from core.Address, m *core.Message) xmlstream.XML {
 	var headers []xmlstream.XML
 	add := func(name, value string) {
 		headers = append(headers, xmlstream.Format("<header name='%s'>%s</header>", name, xmlstream.Text(value)))
@@ -96,6 +99,9 @@ func Headers(m *core.Message) xmlstream.XML {
 	}
 	if m.Priority != 0 {
 		add("Priority", strconv.Itoa(int(m.Priority)+mapping.StompPriority))
+	}
+	if original, renamed := mapping.OriginalPath(m, from); renamed {
+		add(mapping.OriginalDestinationHeader, original)
 	}
 	for _, h := range m.Headers {
 		// Only the field has been held to its sender's permissions.
