@@ -30,6 +30,8 @@ type (
 	Parsers = policy.Parsers
 	// A RouteStep is what one route does with a message.
 	RouteStep = policy.Step
+	// A RouteStop is an address that a message reaches, and the message as it is there.
+	RouteStop = policy.Stop
 
 	// Permissions say what users may do.
 	Permissions = policy.Permissions

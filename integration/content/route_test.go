@@ -3,6 +3,7 @@ package content
 
 import (
 	"fmt"
+	"net/http"
 	"net/url"
 	"strings"
 	"testing"
@@ -67,7 +68,11 @@ func TestContentOnOneNode(t *testing.T) {
 // The nodes of a cluster hold each other's bodies, so there is no need of a restart to take them out of memory.
 func TestContentAcrossPartitions(t *testing.T) {
 	t.Parallel()
-	actOnContent(t, harness.StartAside(t, routes), func() {})
+	s := startSink(t, http.StatusOK)
+	b := harness.StartAside(t, routes+hook(s.URL, "batch: 10", `selector: "$ > 1", format: "<{{.Text}}>"`))
+	actOnContent(t, b, func() {})
+	publish(t, b, say(sensor, numbers(4)...)...)
+	s.expectTaken("<2>", "<3>")
 }
 
 func actOnContent(t *testing.T, b *harness.Broker, forgetBodies func()) {

@@ -14,7 +14,9 @@ func TestStateAndLastErrorShowButNoSecret(t *testing.T) {
 		remote := harness.Start(t, "users: [{name: site, password: right-secret, admin: true}]")
 		config := func(password string) string { return d.config("site:"+password+"@"+remote.Addr(d.listener), bothWays) }
 		local := harness.Start(t, config("wrong-secret"))
-		st := awaitLink(t, local, "the login failed", func(st status) bool { return strings.Contains(st.LastError, "the remote says") })
+		st := awaitLink(t, local, "the login failed", func(st status) bool {
+			return st.State != "connecting" && strings.Contains(st.LastError, "the remote says")
+		})
 		equal(t, st.State+" "+st.URL, "disconnected "+d.scheme+"://"+remote.Addr(d.listener))
 		contains(t, local.Run("links").Stdout, "logging in")
 		up, err := peer.AdminOf(local).Metric("bridge_link_up")

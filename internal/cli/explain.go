@@ -23,6 +23,7 @@ type explanation struct {
 	Routes   []fact       `json:"routes"`
 	Settings []fact       `json:"settings"`
 	Access   []fact       `json:"access,omitempty"`
+	Message  []fact       `json:"message,omitempty"`
 }
 
 type fact struct {
@@ -44,6 +45,7 @@ func explainCommand() *cobra.Command {
 	}
 	file := configFlag(cmd)
 	asker := askerFlags(cmd)
+	sample := sampleFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, jsonUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		addresses, err := meaningsOf(args[0])
@@ -63,6 +65,9 @@ func explainCommand() *cobra.Command {
 			e := explain(c, a)
 			if permissions != nil {
 				e.Access = permissions(a)
+			}
+			if e.Message, err = sample.explain(c, a); err != nil {
+				return err
 			}
 			all = append(all, e)
 		}
@@ -169,4 +174,5 @@ func (e explanation) write(w io.Writer) {
 	section("Routes", e.Routes)
 	section("Settings", e.Settings)
 	section("Access", e.Access)
+	section("Message", e.Message)
 }

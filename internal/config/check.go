@@ -167,6 +167,9 @@ func (d *decoder) checkLinks(c *Config) {
 		if l.AckTimeout != nil && *l.AckTimeout == 0 {
 			d.refuse(path+".ack_timeout", "cannot be none; write a duration such as 30s")
 		}
+		if l.Batch != nil && *l.Batch == 0 {
+			d.refuse(path+".batch", "must be 1 or more")
+		}
 		if l.KeepAlive != nil && *l.KeepAlive == 0 {
 			d.refuse(path+".keepalive", "cannot be none; write a duration such as 30s")
 		}

@@ -221,30 +221,34 @@ type Command struct {
 
 // A Link is an entry of links.
 type Link struct {
-	Name       string         `key:"name,required"`
-	URL        []string       `key:"url,required"`
-	Version    string         `key:"version"`
-	Username   string         `key:"username"`
-	Password   string         `key:"password,secret"`
-	ClientID   string         `key:"client_id"`
-	CA         string         `key:"ca,path"`
-	Cert       string         `key:"cert,path"`
-	Key        string         `key:"key,path"`
-	ALPN       string         `key:"alpn"`
-	KeepAlive  *time.Duration `key:"keepalive"`
-	AckTimeout *time.Duration `key:"ack_timeout"`
-	MaxRate    mapping.Rate   `key:"max_rate"`
-	StateTopic string         `key:"state_topic"`
-	Out        []Mapping      `key:"out"`
-	In         []Mapping      `key:"in"`
+	Name       string            `key:"name,required"`
+	URL        []string          `key:"url,required,webhook"`
+	Version    string            `key:"version"`
+	Username   string            `key:"username"`
+	Password   string            `key:"password,secret"`
+	ClientID   string            `key:"client_id"`
+	CA         string            `key:"ca,path"`
+	Cert       string            `key:"cert,path"`
+	Key        string            `key:"key,path"`
+	ALPN       string            `key:"alpn"`
+	KeepAlive  *time.Duration    `key:"keepalive"`
+	AckTimeout *time.Duration    `key:"ack_timeout"`
+	MaxRate    mapping.Rate      `key:"max_rate"`
+	StateTopic string            `key:"state_topic"`
+	Headers    map[string]string `key:"headers,secret"`
+	Batch      *int64            `key:"batch"`
+	Out        []Mapping         `key:"out"`
+	In         []Mapping         `key:"in"`
 }
 
 // A Mapping is an entry of a link's out or in.
 type Mapping struct {
-	Local  string `key:"local"`
-	Remote string `key:"remote"`
-	QoS    string `key:"qos"`
-	Retain *bool  `key:"retain"`
+	Local    string `key:"local"`
+	Remote   string `key:"remote"`
+	QoS      string `key:"qos"`
+	Retain   *bool  `key:"retain"`
+	Selector string `key:"selector"`
+	Format   string `key:"format"`
 }
 
 func defaults() *Config {

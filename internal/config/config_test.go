@@ -216,7 +216,7 @@ func TestMistakesNameTheirLineKeyAndCure(t *testing.T) {
 		"links:\n- {name: a, url: 'mqtt://h', client_id: x, out: [{local: a}]}\n- {name: b, url: 'mqtt://h:1883', client_id: x, out: [{local: a}]}": "3: links[1].client_id: is the same as",
 		"links:\n- name: a\n  url: ftp://h\n  out: [{local: a}]":                                                                                    "3: links[0].url: the scheme",
 		"routes:\n- from: queue:a\n  to: queue:b\n  selector: x = = 1":                                                                              "4: routes[0].selector: ",
-		"routes:\n- {from: 'queue:a', to: 'topic:b/#'}":                                                                                             "2: routes[0].to[0]: invalid topic",
+		"routes:\n- {from: 'queue:a', to: 'topic:b/#'}":                                                                                             "2: routes[0].to[0]: invalid route",
 		"routes:\n- {from: 'queue:a', to: 'topic:b'}\n- {from: 'topic:#', to: 'queue:a'}":                                                           "2: routes[0]: invalid routes: they form a cycle: topic:b -> queue:a -> topic:b",
 		"users:\n- {name: a, password: x}\n- {name: A, password: y}":                                                                                "3: users[1].name: is the same as users[0].name",
 		"users: [{name: a, password: ''}]":                                                                                                          "1: users[0].password: is empty",

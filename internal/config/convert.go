@@ -49,7 +49,10 @@ func (c *Config) LinkConfigs() []link.Config {
 func (l Link) config() link.Config {
 	c := link.Config{
 		Name: l.Name, URLs: l.URL, Version: l.Version, Username: l.Username, Password: l.Password, ClientID: l.ClientID,
-		CA: l.CA, Cert: l.Cert, Key: l.Key, ALPN: l.ALPN, StateTopic: l.StateTopic,
+		CA: l.CA, Cert: l.Cert, Key: l.Key, ALPN: l.ALPN, StateTopic: l.StateTopic, Headers: l.Headers,
+	}
+	if l.Batch != nil {
+		c.Batch = *l.Batch
 	}
 	if l.MaxRate.Lines > 0 {
 		c.SendInterval = l.MaxRate.Per / time.Duration(l.MaxRate.Lines)

@@ -36,6 +36,8 @@ func (d *decoder) decode(n *node, path string, f field) {
 		d.decodeSection(n, path, fieldsOf(v))
 	case v.Kind() == reflect.Slice:
 		d.decodeList(n, path, f)
+	case v.Kind() == reflect.Map:
+		d.decodeMap(n, path, f)
 	case n.Kind != yaml.ScalarNode:
 		d.report(n.At, path, "takes one value; if it starts with { or [, put it in quotes")
 	case n.Null && n.Text == "":
@@ -117,6 +119,24 @@ func (d *decoder) decodeList(n *node, path string, f field) {
 		} else {
 			d.decode(item, indexed(path, i), f.holding(list.Index(i)))
 		}
+	}
+}
+
+// decodeMap takes keys of the operator's own choice.
+func (d *decoder) decodeMap(n *node, path string, f field) {
+	if n.Kind != yaml.MappingNode && !n.Null {
+		d.report(n.At, path, "takes names with values, such as {Name: value}; a space must follow each colon")
+		return
+	}
+	f.value.Set(reflect.MakeMap(f.value.Type()))
+	for _, entry := range n.Children {
+		if entry.Null && entry.Text == "" { // its key may be part of a secret
+			d.report(entry.At, path, "holds a name with no value; put a space after each colon, and put a value with a comma in quotes")
+			continue
+		}
+		value := reflect.New(f.value.Type().Elem()).Elem()
+		d.decode(entry, join(path, entry.Key), f.holding(value))
+		f.value.SetMapIndex(reflect.ValueOf(entry.Key), value)
 	}
 }
 

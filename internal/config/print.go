@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/url"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,7 +32,7 @@ func (c *Config) Print(w io.Writer) error {
 // render returns the YAML of a field, or nil if it is not set.
 func render(f field, masked bool) *yaml.Node {
 	switch v := f.value; {
-	case (v.Kind() == reflect.Pointer || v.Kind() == reflect.Slice) && v.IsNil():
+	case (v.Kind() == reflect.Pointer || v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.IsNil():
 		return nil
 	case v.Kind() == reflect.Pointer:
 		return render(f.holding(v.Elem()), masked)
@@ -39,6 +40,8 @@ func render(f field, masked bool) *yaml.Node {
 		return renderSection(v, masked)
 	case v.Kind() == reflect.Slice:
 		return renderList(f, masked)
+	case v.Kind() == reflect.Map:
+		return renderMap(f, masked)
 	case v.Kind() == reflect.String && v.Len() == 0, f.is("omitzero") && v.IsZero():
 		return nil
 	}
@@ -49,7 +52,7 @@ func render(f field, masked bool) *yaml.Node {
 	if masked && f.is("secret") {
 		n.Value = mask
 	} else if masked && (f.key == "url" || f.key == "jwks" && auth.IsURL(n.Value)) {
-		n.Value = maskURL(n.Value)
+		n.Value = maskURL(n.Value, f.is("webhook"))
 	}
 	return n
 }
@@ -81,6 +84,18 @@ func renderList(f field, masked bool) *yaml.Node {
 	return n
 }
 
+func renderMap(f field, masked bool) *yaml.Node {
+	n := &yaml.Node{Kind: yaml.MappingNode}
+	keys := f.value.MapKeys()
+	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
+	for _, key := range keys {
+		if value := render(f.holding(f.value.MapIndex(key)), masked); value != nil {
+			n.Content = append(n.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key.String()}, value)
+		}
+	}
+	return n
+}
+
 func formatValue(f field) string {
 	switch v := f.value; {
 	case v.Type() == durationType:
@@ -96,13 +111,16 @@ func formatValue(f field) string {
 	}
 }
 
-func maskURL(text string) string {
+func maskURL(text string, mayBeWebhook bool) string {
 	u, err := url.Parse(text)
 	if err != nil {
 		return mask
 	}
 	if u.RawQuery != "" {
 		u.RawQuery = mask // may hold a token
+	}
+	if mayBeWebhook && strings.HasPrefix(u.Scheme, "http") && len(u.Path) > 1 {
+		u.Path, u.RawPath = "/"+mask, "/"+mask
 	}
 	return u.Redacted()
 }

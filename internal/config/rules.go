@@ -11,11 +11,6 @@ import (
 
 var parsers = core.Parsers{Selector: selector.Parse, Format: format.ParseCore}
 
-// TraceRoutes returns what each route would do with m. The error is the one that its publisher would get.
-func (c *Config) TraceRoutes(m *core.Message) ([]core.RouteStep, error) {
-	return c.coreSettings(c.source).Trace(m, parsers)
-}
-
 // checkRules takes the keys one by one first, so that a refusal gets its key's line.
 func (d *decoder) checkRules(c *Config) {
 	for i, r := range c.Queues {

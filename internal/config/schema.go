@@ -10,7 +10,7 @@ import (
 
 // A field is one key of a struct, as its tags describe it:
 //
-//	key:"name,option"  the options are size, secret, path and required
+//	key:"name,option"  the options are size, secret, path, required and webhook (a URL whose path may be secret)
 //	oneof:"a b"        the words that it takes
 //
 // An int64 is a count unless it is a size. An embedded struct lends its keys to its parent.

@@ -1,6 +1,8 @@
 package format_test
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -150,6 +152,26 @@ func BenchmarkLineProtocol(b *testing.B) {
 	for b.Loop() {
 		if _, err := f.Apply(m); err != nil {
 			b.Fatal(err)
+		}
+	}
+}
+
+func TestTheManualsExamplesGiveWhatItSays(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/formats.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	rows := regexp.MustCompile("(?m)^\\| (`\\{\\{.*?) \\| (.*?) \\|").FindAllStringSubmatch(string(manual), -1)
+	if len(rows) < 10 {
+		t.Fatalf("the manual has %d rows of examples", len(rows))
+	}
+	for _, row := range rows {
+		f, err := format.Parse(row[1])
+		if err != nil {
+			t.Fatalf("%s: %v", row[1], err)
+		}
+		if got, err := f.Apply(new(core.Message)); string(got) != row[2] {
+			t.Errorf("%s gives %s, %v; want %s", row[1], got, err, row[2])
 		}
 	}
 }

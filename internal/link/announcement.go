@@ -49,6 +49,9 @@ func (l *link) asCandidate() candidate {
 
 // announce retains the link's announcement in place of any earlier one.
 func (l *link) announce() error {
+	if l.webhook { // no server has a link back to us
+		return withdrawAnnouncement(l.broker, l.table)
+	}
 	topic := l.asCandidate().proof
 	if l.table.get(keyAnnounced) != topic {
 		if err := withdrawAnnouncement(l.broker, l.table); err != nil {
@@ -59,7 +62,7 @@ func (l *link) announce() error {
 		return nil
 	}
 	l.table.put(keyAnnounced, topic)
-	body, err := json.Marshal(announcement{Out: l.out, Whole: !otherLinksWait(l.broker)})
+	body, err := json.Marshal(announcement{Out: l.out.unconditional(), Whole: !otherLinksWait(l.broker)})
 	if err != nil {
 		return err
 	}
@@ -81,7 +84,7 @@ func withdrawAnnouncement(b *core.Broker, t *table) error {
 func (l *link) hasAnnounced(topic string) bool {
 	m, err := retainedOn(l.broker, core.TopicAddress(topic))
 	var a announcement
-	return err == nil && json.Unmarshal(m.Body, &a) == nil && sameSides(a.Out, l.out)
+	return err == nil && json.Unmarshal(m.Body, &a) == nil && sameSides(a.Out, l.out.unconditional())
 }
 
 func sameSides(a, b routes) bool {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"reflect"
 	"regexp"
 	"slices"
@@ -39,6 +40,9 @@ type Config struct {
 	SendInterval time.Duration // the least time between two messages that go out
 	StateTopic   string
 
+	Headers map[string]string // of a webhook's requests
+	Batch   int64             // the most messages in a webhook's request; zero is 1
+
 	Out, In []Mapping
 }
 
@@ -48,6 +52,8 @@ type Mapping struct {
 	Local, Remote string
 	QoS           string // on the connection: "0" or "1"; empty is 1
 	Retain        *bool  // whether the retain flag is passed on; nil is true
+	Selector      string
+	Format        string
 }
 
 // A KeyError says which key of a Config is wrong.
@@ -94,6 +100,9 @@ type settings struct {
 	Config
 	endpoints []endpoint
 	stomp     bool
+	webhook   bool
+	header    http.Header // a webhook's
+	batch     int         // likewise
 	tls       *tls.Config
 	pem       []string // the files behind tls, to tell whether a reload changed them
 	out, in   routes
@@ -113,6 +122,7 @@ func (c Config) compile() (*settings, error) {
 	} else {
 		errs.add("version", s.checkVersion())
 		s.loadTLS(&errs)
+		s.checkWebhook(&errs)
 	}
 	errs.add("username", checkLoginText(s.Username))
 	errs.add("password", checkLoginText(s.Password))
@@ -139,8 +149,8 @@ func (s *settings) parseURLs() error {
 		if err != nil {
 			return err
 		}
-		if i > 0 && e.stomp != s.stomp {
-			return errors.New("the addresses of one link must all be for MQTT, or all for STOMP")
+		if i > 0 && (e.stomp != s.stomp || e.webhook != s.webhook) {
+			return errors.New("the addresses of one link must all be for MQTT, all for STOMP, or all for HTTP")
 		}
 		if e.url.User != nil && (s.Username != "" || s.Password != "") {
 			return errors.New("give the login in the URL or as username and password, not both")
@@ -155,7 +165,7 @@ func (s *settings) parseURLs() error {
 				return fmt.Errorf("its login cannot be sent: %w", err)
 			}
 		}
-		s.endpoints, s.stomp = append(s.endpoints, e), e.stomp
+		s.endpoints, s.stomp, s.webhook = append(s.endpoints, e), e.stomp, e.webhook
 	}
 	return nil
 }
@@ -218,6 +228,9 @@ func (s *settings) parseRoutes(errs *keyErrors) {
 			continue
 		}
 		r.From, r.To = r.To, r.From
+		if r.From.Queue && r.selects != nil {
+			errs.add(key+".selector", errSelectsFromQueue)
+		}
 		errs.add(key, s.out.checkReturn(r))
 		errs.add(key, s.in.checkNext(r))
 		s.in = append(s.in, r)
@@ -246,6 +259,7 @@ func (s *settings) parseMapping(m Mapping, key string, errs *keyErrors) (r route
 	}
 
 	r = route{From: cmp.Or(local, remote), To: cmp.Or(remote, local), group: group, qos: 1, retain: m.Retain == nil || *m.Retain}
+	r.content = parseContent(m, key, errs)
 	switch {
 	case m.QoS == "":
 	case s.stomp:

@@ -61,7 +61,7 @@ func (s *session) beforeReplacing(here, there core.Address) *core.Message {
 func (s *session) confirmRetained(m *outgoing, now time.Time) {
 	c, topic := &s.conflicts, m.from.Name
 	if here, _, err := s.in.translate(m.to); err == nil && !m.stale {
-		s.table.setRetained(m.to.Name, retainedDigest(here, m.retained.Body))
+		s.table.setRetained(m.to.Name, retainedDigest(here, m.retainedBody))
 	}
 	if s.catchingUp && m.published.Time().Before(s.began) && len(c.sentEarly) < maxTopics {
 		c.sentEarly[topic] = true

@@ -1,4 +1,4 @@
-// Package link carries messages to and from other brokers, over MQTT or STOMP.
+// Package link carries messages to and from other brokers, over MQTT or STOMP, and posts them to webhooks.
 //
 // What goes out waits in the backlog link:NAME until the remote has confirmed
 // it. What comes in is acknowledged once it is safe here.
@@ -8,7 +8,9 @@
 // each of its sessions, so their state needs no lock: the session's reader and
 // the core's writer only hand it packets and messages.
 //
+// A webhook has the same backlog and mappings, and sends requests in place of sessions.
+//
 // Three types with no I/O make the decisions that take some thought: retries
 // says what a refusal means for a message, holds which topics to pass over, and
-// pacer how fast to send. Only local.go and feeder.go use a client of the core.
+// pacer how fast to send. Only local.go, feeder.go and webhook_round.go use a client of the core.
 package link

@@ -17,8 +17,8 @@ type endpoint struct {
 }
 
 type scheme struct {
-	port                     string
-	stomp, secure, websocket bool
+	port                              string
+	stomp, secure, websocket, webhook bool
 }
 
 var schemes = map[string]scheme{
@@ -28,6 +28,8 @@ var schemes = map[string]scheme{
 	"wss":    {port: "443", websocket: true, secure: true},
 	"stomp":  {port: "61613", stomp: true},
 	"stomps": {port: "61614", stomp: true, secure: true},
+	"http":   {port: "80", webhook: true},
+	"https":  {port: "443", webhook: true, secure: true},
 }
 
 var errNoHost = errors.New("write the remote as SCHEME://HOST:PORT, such as mqtt://broker.example.org:1883")
@@ -40,9 +42,9 @@ func parseEndpoint(text string) (endpoint, error) {
 	}
 	s, known := schemes[u.Scheme]
 	if !known {
-		return endpoint{}, fmt.Errorf("the scheme %.20q is not one of mqtt, mqtts, ws, wss, stomp and stomps", u.Scheme)
+		return endpoint{}, fmt.Errorf("the scheme %.20q is not one of mqtt, mqtts, ws, wss, stomp, stomps, http and https", u.Scheme)
 	}
-	if !s.websocket && (u.RawQuery != "" || !s.stomp && strings.Trim(u.Path, "/") != "") {
+	if !s.websocket && !s.webhook && (u.RawQuery != "" || !s.stomp && strings.Trim(u.Path, "/") != "") {
 		return endpoint{}, fmt.Errorf("nothing may follow the port with %s://; for MQTT over WebSocket write ws:// or wss://", u.Scheme)
 	}
 	return endpoint{scheme: s, url: *u}, nil
@@ -52,7 +54,13 @@ func (e endpoint) hostPort() string {
 	return net.JoinHostPort(e.url.Hostname(), cmp.Or(e.url.Port(), e.port))
 }
 
-// publicURL leaves out the login, and the query, where a WebSocket's token would be.
+func (e endpoint) hasLogin() bool { return e.username != "" || e.password != "" }
+
+// publicURL leaves out the login, and the query, where a WebSocket's token would be. Many webhooks have theirs in the path.
 func (e endpoint) publicURL() string {
-	return (&url.URL{Scheme: e.url.Scheme, Host: e.url.Host, Path: e.url.Path}).String()
+	public := url.URL{Scheme: e.url.Scheme, Host: e.url.Host}
+	if !e.webhook {
+		public.Path = e.url.Path
+	}
+	return public.String()
 }

@@ -30,10 +30,10 @@ type feeder struct {
 	moving, movingBytes atomic.Int64 // moves that the backlog does not count yet
 }
 
-func (l *link) feedFrom(ctx context.Context, queue string) {
+func (l *link) feedFrom(ctx context.Context, queue, selector string) {
 	for pause := backoff(0); ; {
 		began := time.Now()
-		err := l.feed(ctx, queue)
+		err := l.feed(ctx, queue, selector)
 		if ctx.Err() != nil {
 			return
 		}
@@ -47,7 +47,7 @@ func (l *link) feedFrom(ctx context.Context, queue string) {
 	}
 }
 
-func (l *link) feed(ctx context.Context, queue string) (err error) {
+func (l *link) feed(ctx context.Context, queue, selector string) (err error) {
 	f := &feeder{link: l}
 	f.ctx, f.end = context.WithCancelCause(ctx)
 	defer f.end(nil)
@@ -55,7 +55,7 @@ func (l *link) feed(ctx context.Context, queue string) (err error) {
 		return err
 	}
 	defer f.client.Close(nil)
-	options := core.ConsumerOptions{Encoder: f, Guarantee: core.AtLeastOnce, AckAll: true, Prefetch: feederPrefetch}
+	options := core.ConsumerOptions{Encoder: f, Guarantee: core.AtLeastOnce, AckAll: true, Prefetch: feederPrefetch, Selector: selector}
 	if _, err := f.client.Consume(queue, options); err != nil {
 		return err
 	}

@@ -61,6 +61,9 @@ func newLink(b *core.Broker, log *slog.Logger, s *settings) *link {
 		postponed: map[requestKey]*postponement{}, conflicts: newConflicts(),
 		candidates: map[candidate]bool{}, candidateArrived: make(chan struct{}, 1),
 	}
+	if s.webhook { // nothing comes from it, and its path may be a secret
+		l.ownOrigin = backlogPrefix + s.Name
+	}
 	l.clientID = l.table.clientID(s)
 	l.reverse = loadReverseLinks(l.table, l.log)
 	l.reverseOrigins = l.reverse.origins()
@@ -74,11 +77,13 @@ func (l *link) start() {
 	}
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
-	l.running.Go(func() { l.run(ctx) })
-	for _, r := range l.out {
-		if r.From.Queue {
-			l.running.Go(func() { l.feedFrom(ctx, r.From.Name) })
-		}
+	run := l.run
+	if l.webhook {
+		run = l.runWebhook
+	}
+	l.running.Go(func() { run(ctx) })
+	for queue, selector := range l.out.queueSelectors() {
+		l.running.Go(func() { l.feedFrom(ctx, queue, selector) })
 	}
 }
 

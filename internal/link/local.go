@@ -111,10 +111,9 @@ func (l *link) openBacklog() (*core.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	have, sources := q.Subscriptions(), l.out.sources()
-	for _, r := range sources {
-		want := core.Subscription{Key: r.From.Name, Filter: r.From.Name, Guarantee: core.AtLeastOnce, SkipOrigin: l.origin(), KeepRetain: true}
-		if r.From.Queue || slices.Contains(have, want) {
+	have, wanted := q.Subscriptions(), l.out.subscriptions(l.origin())
+	for _, want := range wanted {
+		if slices.Contains(have, want) {
 			continue
 		}
 		if _, err := q.Subscribe(c, want, core.ReplayIfNew); err != nil {
@@ -129,7 +128,7 @@ func (l *link) openBacklog() (*core.Queue, error) {
 			return nil, err
 		}
 	}
-	unsubscribeAllBut(c, q, sources)
+	unsubscribeAllBut(c, q, wanted)
 	return q, nil
 }
 
@@ -144,9 +143,9 @@ func closeBacklog(b *core.Broker, q *core.Queue) error {
 	return nil
 }
 
-func unsubscribeAllBut(c *core.Client, q *core.Queue, keep routes) {
+func unsubscribeAllBut(c *core.Client, q *core.Queue, keep []core.Subscription) {
 	for _, s := range q.Subscriptions() {
-		if !slices.ContainsFunc(keep, func(r route) bool { return r.From == core.TopicAddress(s.Filter) }) {
+		if !slices.ContainsFunc(keep, func(kept core.Subscription) bool { return kept.Key == s.Key }) {
 			q.Unsubscribe(c, s.Key)
 		}
 	}

@@ -18,13 +18,15 @@ type outgoing struct {
 	published core.Instant
 	size      int
 	looped    bool // it has crossed this link before, and is not to be sent
+	empty     bool // its format gave nothing, so likewise
 
-	frame    []byte // until it is written
-	packetID uint16
-	qos      byte
-	echo     string        // its messageDigest, if the remote will send it back unmarked
-	retained *core.Message // the local message, if its mapping passes it on as retained
-	stale    bool          // it is retained, but goes without the flag
+	frame        []byte // until it is written
+	packetID     uint16
+	qos          byte
+	echo         string        // its messageDigest, if the remote will send it back unmarked
+	retained     *core.Message // the local message, if its mapping passes it on as retained
+	retainedBody []byte        // what the remote then retains
+	stale        bool          // it is retained, but goes without the flag
 
 	sent  time.Time
 	alone bool
@@ -35,15 +37,19 @@ type outgoing struct {
 func (s *session) prepare(d *core.Delivery) (*outgoing, error) {
 	local := d.Message()
 	o := &outgoing{delivery: d, id: d.ID(), from: local.To, origin: local.Origin, published: local.Time, size: local.Size()}
-	to, r, err := s.out.translate(local.To)
+	to, r, err := s.out.carrier(local)
 	if err != nil {
 		return nil, err
 	}
-	m := local.Copy()
+	m, err := s.reshape(r, local)
+	if m == nil {
+		o.empty = true
+		return o, err
+	}
 	m.To, m.Deadline, m.ReplyTo, m.Retain = to, d.Deadline(), s.in.replyTo(m.ReplyTo), false
 	if (d.Retained() || local.Retain) && r.retain && !to.Queue && !local.To.Queue {
 		o.retained, o.stale = local, d.Redelivered() && s.superseded(local)
-		m.Retain = !o.stale
+		m.Retain, o.retainedBody = !o.stale, m.Body
 	}
 	if err := s.stamp(m, to); errors.Is(err, errLoop) && !local.To.Queue {
 		o.looped = true

@@ -15,7 +15,7 @@ func (s *session) receive(f frame) {
 	if s.disconnected { // unacknowledged, it will come again
 		return
 	}
-	here, r, err := s.in.translate(there)
+	here, r, err := s.in.carrier(m)
 	if s.isProof(there) && f.malformed == nil {
 		s.reverse.receive(m)
 		s.followReverseLinks()
@@ -33,6 +33,8 @@ func (s *session) receive(f frame) {
 			s.local.writeOnceSafe(answer)
 		}
 	case there == core.TopicAddress(s.StateTopic): // our own will, which is no longer true
+		s.skip(f, s.local.writeOnceSafe)
+	case r.selects != nil && !r.selects(m):
 		s.skip(f, s.local.writeOnceSafe)
 	case s.hasCrossed(m, here):
 		s.echoed.Add(1)
@@ -73,6 +75,10 @@ func (s *session) skip(f frame, write func([]byte)) {
 func (s *session) publishReceived(f frame, here core.Address, r route) {
 	m, there := f.message, f.message.To
 	record := s.newRetainedRecord(m, here)
+	if m = s.reshapeReceived(r, m); m == nil {
+		s.skip(f, s.local.writeOnceSafe)
+		return
+	}
 	m.To, m.Origin, m.ReplyTo = here, s.origin(), s.out.replyTo(m.ReplyTo)
 	m.Retain = m.Retain && r.retain && !here.Queue
 	var ours *core.Message

@@ -196,7 +196,7 @@ func (l *link) fromRemote(origin string) bool {
 // consider hands the link a candidate that has connected, from any goroutine.
 func (l *link) consider(c candidate) {
 	l.mu.Lock()
-	if c != l.asCandidate() && len(l.candidates) < maxCandidates {
+	if !l.webhook && c != l.asCandidate() && len(l.candidates) < maxCandidates {
 		l.candidates[c] = true
 	}
 	l.mu.Unlock()

@@ -17,6 +17,7 @@ type route struct {
 	group    string       // of the shared subscription to From, if it is one
 	qos      byte
 	retain   bool
+	content
 }
 
 const sharePrefix = "$share/"
@@ -67,7 +68,9 @@ func (rs routes) checkNext(r route) error {
 		return errors.New("give local, remote or both")
 	case err != nil:
 		return err
-	case slices.ContainsFunc(rs, func(earlier route) bool { return earlier.From == r.From }):
+	case slices.ContainsFunc(rs, func(earlier route) bool {
+		return earlier.From == r.From && (earlier.selects == nil || earlier.selector == r.selector)
+	}):
 		return fmt.Errorf("an earlier mapping already takes %s, and a link carries each message once", r.From)
 	}
 	return nil
@@ -81,10 +84,14 @@ func (rs routes) checkReturn(in route) error {
 	return nil
 }
 
+func (r route) matches(a core.Address) bool {
+	return r.From == a || !r.From.Queue && !a.Queue && core.MatchFilter(r.From.Name, a.Name)
+}
+
 // find returns the route that carries what is sent to a.
 func (rs routes) find(a core.Address) (route, bool) {
 	for _, r := range rs {
-		if r.From == a || !r.From.Queue && !a.Queue && core.MatchFilter(r.From.Name, a.Name) {
+		if r.matches(a) {
 			return r, true
 		}
 	}
@@ -117,11 +124,13 @@ func (rs routes) replyTo(a core.Address) core.Address {
 // sources returns the routes that need a subscription. It leaves out a filter that
 // another covers, because some brokers send a copy for each subscription that matches.
 func (rs routes) sources() (sources routes) {
-	for _, r := range rs {
+	for i, r := range rs {
 		covered := false
-		for _, other := range rs {
+		for j, other := range rs {
 			switch {
-			case other.From == r.From || other.group != r.group:
+			case other.group != r.group:
+			case other.From == r.From:
+				covered, r.qos = covered || j < i, max(r.qos, other.qos)
 			case covers(other.From, r.From):
 				covered = true
 			case covers(r.From, other.From):

@@ -96,3 +96,13 @@ func FuzzRoute(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyWhatIsAlwaysSentUnchangedIsAnnounced(t *testing.T) {
+	announced := outRoutes(t, "mqtt://remote.example",
+		Mapping{Local: "a/#", Remote: "hot/#", Selector: "$ > 30"}, Mapping{Local: "a/#"},
+		Mapping{Local: "b/#", Format: "x"}, Mapping{Local: "c/#"},
+	).unconditional()
+	if len(announced) != 1 || announced[0].From.Name != "c/#" {
+		t.Errorf("got %+v", announced)
+	}
+}

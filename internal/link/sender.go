@@ -101,9 +101,11 @@ func (s *session) window(now time.Time) int {
 
 // nextMayGo fills s.next if it can, and reports whether that may be sent now.
 func (s *session) nextMayGo(now time.Time) bool {
-	for s.next == nil || s.next.looped || s.fromRemote(s.next.origin) && !s.next.from.Queue {
+	for s.next == nil || s.next.empty || s.next.looped || s.fromRemote(s.next.origin) && !s.next.from.Queue {
 		if s.next != nil {
-			s.echoed.Add(1)
+			if !s.next.empty {
+				s.echoed.Add(1)
+			}
 			s.local.ack(s.next.delivery)
 			s.next = nil
 		}

@@ -174,11 +174,11 @@ func Unformatted(m *message.Message, why error) *message.Message {
 	return m
 }
 
-// Trace returns what each route would do with m, and changes nothing. The error is the one that its publisher would get.
-func (s Settings) Trace(m *message.Message, parse Parsers) (steps []Step, err error) {
+// Trace returns what each route would do with m, and where m would arrive. The error is the one that its publisher would get.
+func (s Settings) Trace(m *message.Message, parse Parsers) (steps []Step, stops []Stop, err error) {
 	rules, err := Compile(s, new(Declarations), parse)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	routesFrom := func(a message.Address) ([]*CompiledRoute, error) {
 		if a.Queue {
@@ -186,8 +186,9 @@ func (s Settings) Trace(m *message.Message, parse Parsers) (steps []Step, err er
 		}
 		return rules.RoutesFrom(a), s.Limits.CheckDepth(a.Name)
 	}
-	_, err = Walk{RoutesFrom: routesFrom, Limits: &s.Limits, Observe: func(step Step) { steps = append(steps, step) }}.Follow(nil, m)
-	return steps, err
+	walk := Walk{RoutesFrom: routesFrom, Limits: &s.Limits, Observe: func(step Step) { steps = append(steps, step) }}
+	stops, err = walk.Follow(nil, m)
+	return steps, stops, err
 }
 
 // feeds reports whether a route from that pattern may take what another leads to.
