@@ -148,3 +148,19 @@ func TestDirectReplyReachesItsRequesterInItsVirtualHost(t *testing.T) {
 	must(t, server.Publish("", request.ReplyTo, true, false, client.Publishing{}))
 	receive(t, returns)
 }
+
+func TestQuorumQueueTellsOfFailedDeliveriesAndAClassicOneDoesNot(t *testing.T) {
+	onBoth(t, func(f *fixture, queue string) {
+		for kind, want := range map[string]any{"quorum": int64(1), "classic": nil} {
+			ch := f.connect().declare(queue, client.Table{"x-queue-type": kind})
+			ch.send("", queue, "job")
+			deliveries := ch.consume(queue, nil)
+			must(f.t, deliveries.expect("job").Nack(false, true))
+			if got := deliveries.expect("job").Headers["x-delivery-count"]; got != want {
+				f.t.Errorf("a %s queue gives the count %v, want %v", kind, got, want)
+			}
+			_, err := ch.QueueDelete(queue, false, false, false)
+			must(f.t, err)
+		}
+	})
+}

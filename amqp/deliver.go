@@ -10,6 +10,7 @@ import (
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
+	"bridge/mapping"
 )
 
 // The functions in this file run on the client's writer.
@@ -36,7 +37,7 @@ func (c *connection) writeOrigin(w *codec.Writer, m *core.Message) {
 // finishDelivery adds the content to the method frame in w. Only once that has worked does the delivery get its tag, at tagAt.
 func (ch *channel) finishDelivery(out *core.Buffer, w *codec.Writer, tagAt int, d *core.Delivery) error {
 	m, start := d.Message(), len(w.B)
-	ch.writeProperties(w.Header(ch.number, len(m.Body)), m)
+	ch.writeProperties(w.Header(ch.number, len(m.Body)), m, ch.attemptsOf(d))
 	out.B = w.End()
 	if w.TooLong {
 		return errTooLong
@@ -66,7 +67,19 @@ func (ch *channel) track(d *core.Delivery) uint64 {
 	return ch.lastTag
 }
 
-func (c *connection) writeProperties(w *codec.Writer, m *core.Message) {
+// attemptsOf returns the failed deliveries to tell a consumer of. RabbitMQ's classic
+// queues add no header, so neither does a queue that a client has declared as one.
+func (c *connection) attemptsOf(d *core.Delivery) int {
+	if d.Attempts() == 0 || !d.Address().Queue {
+		return d.Attempts()
+	}
+	if terms, declared := c.server.broker.QueueTerms(d.Address().Name); declared && !terms.ShowsAttempts && terms.Rule.MaxDeliveries == nil {
+		return 0
+	}
+	return d.Attempts()
+}
+
+func (c *connection) writeProperties(w *codec.Writer, m *core.Message, attempts int) {
 	var p codec.Properties
 	native := m.Via != nil && p.Parse(m.Via.Properties) == nil
 	if !native {
@@ -80,11 +93,11 @@ func (c *connection) writeProperties(w *codec.Writer, m *core.Message) {
 		p.Present &^= codec.HasExpiration
 	}
 	died := m.Via != nil && len(m.Via.Deaths) > 0
-	if native && m.Death == nil && !died {
+	if native && m.Death == nil && !died && attempts == 0 {
 		w.Properties(&p)
 		return
 	}
-	if died || len(m.Headers) > 0 {
+	if died || attempts > 0 || len(m.Headers) > 0 {
 		p.Present |= codec.HasHeaders
 	}
 	w.BeforeHeaders(&p)
@@ -94,6 +107,9 @@ func (c *connection) writeProperties(w *codec.Writer, m *core.Message) {
 			copyHeaders(w, p.Headers, m, died)
 		} else {
 			writeTextHeaders(w, m)
+		}
+		if attempts > 0 { // after the sender's own, since clients keep the last of a name
+			w.Field(mapping.AttemptsHeader, codec.Int64).LongLong(uint64(attempts))
 		}
 		if died {
 			c.writeDeaths(w, m.Via.Deaths, p.Headers, p.Expiration)

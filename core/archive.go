@@ -140,12 +140,12 @@ func (q *Queue) Reconsider() {
 
 // purgeArchived comes before a purge of q. It takes the messages that the purge
 // will take out of q's archive, or they would still reach their reader. A nil match takes all.
-func (q *Queue) purgeArchived(ctx context.Context, match Selector) error {
+func (q *Queue) purgeArchived(ctx context.Context, scope Scope, match Selector) error {
 	archive := q.broker.Archive(q.name)
 	if archive == nil {
 		return nil
 	}
-	_, err := archive.queue.remove(ctx, 0, func(m *Message) bool { return q.isWaiting(m.ID) && (match == nil || match(m)) })
+	_, err := archive.queue.remove(ctx, scope, 0, func(m *Message) bool { return q.isWaiting(m.ID) && (match == nil || match(m)) })
 	return err
 }
 

@@ -64,7 +64,7 @@ func TestPurgeWithASelectorTakesOnlyWaitingMatchesFromTheArchive(t *testing.T) {
 		p.settle(p.Ack, p.expect("read")...)
 		k.Close()
 		r.publishAll(wrong("unread"), persistent(news, "right"))
-		_, _, err = r.Remove(t.Context(), feedsName, "kind = 'wrong'")
+		_, _, err = r.Remove(t.Context(), feedsName, "", "kind = 'wrong'", core.Unbounded())
 		r.must(err)
 		r.crash()
 		r.holds(feedsName+"/archive", "read", "right")

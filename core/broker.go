@@ -54,22 +54,23 @@ type Broker struct {
 	operator Operator
 	cluster  *cluster // nil on a single node
 
-	ids       atomic.Uint64 // of messages, queues and clients alike
-	memory    memory
-	topics    topicIndex
-	retained  retained
-	losses    losses
-	dropLog   dropLog
-	formatLog formatLog
-	events    eventQueue
-	silence   silenceWatch
-	observer  atomic.Pointer[Observer]
-	tracer    atomic.Pointer[Tracer]
-	blocked   atomic.Int64
-	refused   atomic.Int64
-	stopping  atomic.Bool
-	failure   *journal.Failure
-	tasks     tasks
+	ids         atomic.Uint64 // of messages, queues and clients alike
+	memory      memory
+	topics      topicIndex
+	retained    retained
+	losses      losses
+	dropLog     dropLog
+	formatLog   formatLog
+	events      eventQueue
+	silence     silenceWatch
+	observer    atomic.Pointer[Observer]
+	tracer      atomic.Pointer[Tracer]
+	blocked     atomic.Int64
+	refused     atomic.Int64
+	topicPurges atomic.Int64
+	stopping    atomic.Bool
+	failure     *journal.Failure
+	tasks       tasks
 
 	historyCut     historyCut
 	historyReaders historyReaders

@@ -2,6 +2,7 @@ package core
 
 import (
 	"iter"
+	"math"
 	"slices"
 
 	"bridge/core/internal/entrylist"
@@ -13,18 +14,64 @@ const (
 	loadBytes   = 128 << 10
 )
 
-func (q *Queue) browse(after uint64) iter.Seq2[*Message, error] {
-	return func(yield func(*Message, error) bool) {
+// A QueuedMessage is a message that waits in a queue.
+type QueuedMessage struct {
+	*Message
+	Expires  Instant // by its own deadline or a rule's
+	Attempts int     // the deliveries that have failed, as max_deliveries counts them
+}
+
+func (q *Queue) inspect(after uint64) iter.Seq2[QueuedMessage, error] {
+	return func(yield func(QueuedMessage, error) bool) {
 		for run := range q.pages(after) {
 			now := Now()
 			run = slices.DeleteFunc(run, func(en entrylist.Entry) bool { return en.Deadline.Passed(now) })
-			for m, err := range q.broker.messages(run) {
-				if !yield(m, err) {
+			for en, err := range q.broker.loaded(run) {
+				if !yield(QueuedMessage{en.Message, en.Deadline, int(en.Failures)}, err) {
 					return
 				}
 			}
 		}
 	}
+}
+
+func (q *Queue) browse(after uint64) iter.Seq2[*Message, error] { return messagesOf(q.inspect(after)) }
+
+func messagesOf(queued iter.Seq2[QueuedMessage, error]) iter.Seq2[*Message, error] {
+	return func(yield func(*Message, error) bool) {
+		queued(func(m QueuedMessage, err error) bool { return yield(m.Message, err) })
+	}
+}
+
+func (o localOperator) Oldest(names []string) map[string]Instant {
+	times := make(map[string]Instant)
+	for _, name := range names {
+		q := o.broker.Queue(name)
+		if q == nil {
+			continue
+		}
+		if en, found := q.oldest(); found {
+			if m, _ := o.broker.loadOne(en); m != nil { // one that cannot be read has no age
+				times[name] = m.Time
+			}
+		}
+	}
+	return times
+}
+
+// oldest returns the first entry, among those that are out with consumers too.
+func (q *Queue) oldest() (oldest entrylist.Entry, found bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if first := q.waitingLocked(0, 1); len(first) > 0 {
+		oldest, found = first[0], true
+	}
+	for d := range q.deliveriesLocked {
+		if d.replayed == nil && (!found || d.entry.ID < oldest.ID) {
+			oldest, found = d.entry, true
+		}
+	}
+	return oldest, found
 }
 
 // pages returns the entries that were waiting when it was called, a few at a time, holding no lock in between.
@@ -98,4 +145,21 @@ func (b *Broker) loaded(entries []entrylist.Entry) iter.Seq2[entrylist.Entry, er
 			entries = entries[n:]
 		}
 	}
+}
+
+// lastID returns the highest id in the queue, or 0.
+func (q *Queue) lastID() (id uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, l := range q.subqueues {
+		for _, list := range l.lists() {
+			if en, ok := list.Before(math.MaxUint64); ok {
+				id = max(id, en.ID)
+			}
+		}
+	}
+	for d := range q.deliveriesLocked {
+		id = max(id, d.entry.ID)
+	}
+	return id
 }

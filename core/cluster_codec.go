@@ -30,7 +30,11 @@ type proxySettlement struct {
 	queue   string
 	id      uint64
 	outcome outcome
+	detail  string
 }
+
+// hasDetail is set in a settlement's outcome if the receiver's words follow.
+const hasDetail = 0x80
 
 // writeTx writes a transaction's sends and removals, and its settlements, which are all of remote queues.
 func writeTx(w *binenc.Writer, tx *Tx) {
@@ -55,7 +59,12 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 		w.Uint(q.id)
 		w.Text(q.name)
 		w.Uint(s.delivery.entry.ID)
-		w.Byte(byte(s.outcome))
+		if s.detail == "" {
+			w.Byte(byte(s.outcome))
+		} else {
+			w.Byte(byte(s.outcome) | hasDetail)
+			w.Text(s.detail)
+		}
 	}
 }
 
@@ -73,7 +82,12 @@ func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx
 		tx.removals = append(tx.removals, removal{from: r.Text(), id: r.Uint()})
 	}
 	for range r.Count() {
-		settlements = append(settlements, proxySettlement{r.Uint(), r.Text(), r.Uint(), outcome(r.Byte())})
+		s := proxySettlement{proxy: r.Uint(), queue: r.Text(), id: r.Uint(), outcome: outcome(r.Byte())}
+		if s.outcome&hasDetail != 0 {
+			s.outcome &^= hasDetail
+			s.detail = r.Text()
+		}
+		settlements = append(settlements, s)
 	}
 	return tx, settlements
 }

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 
+	"bridge/core/internal/partset"
 	"bridge/internal/binenc"
 )
 
@@ -40,22 +42,26 @@ func (o clusterOperator) listHere(_ caller, prefix string) ([]QueueInfo, error) 
 }
 
 func (o clusterOperator) Browse(ctx context.Context, name string, after uint64) iter.Seq2[*Message, error] {
+	return messagesOf(o.Inspect(ctx, name, after))
+}
+
+func (o clusterOperator) Inspect(ctx context.Context, name string, after uint64) iter.Seq2[QueuedMessage, error] {
 	home := o.cluster.home(name)
 	if home == o.cluster.partition {
-		return o.localOperator.Browse(ctx, name, after)
+		return o.localOperator.Inspect(ctx, name, after)
 	}
-	return func(yield func(*Message, error) bool) {
+	return func(yield func(QueuedMessage, error) bool) {
 		for p := (page{After: after, More: true}); p.More; {
 			var err error
 			if p, err = browseQueue.askWithRetry(ctx, o.cluster, home, pageRequest{name, p.After, p.Last}); err != nil {
-				yield(nil, err)
+				yield(QueuedMessage{}, err)
 				return
 			}
-			if p.Damage != "" && !yield(nil, errors.New(p.Damage)) {
+			if p.Damage != "" && !yield(QueuedMessage{}, errors.New(p.Damage)) {
 				return
 			}
-			for _, m := range p.messages() {
-				if !yield(m, nil) {
+			for i, m := range p.messages() {
+				if !yield(QueuedMessage{m, p.Expires[i], p.Attempts[i]}, nil) {
 					return
 				}
 			}
@@ -74,6 +80,8 @@ type pageRequest struct {
 // A page is some messages for another partition.
 type page struct {
 	Messages    []byte
+	Expires     []Instant // of each message in a queue's page
+	Attempts    []int     // likewise
 	Damage      string
 	After, Last uint64
 	More        bool
@@ -96,7 +104,7 @@ func (o clusterOperator) browseHere(_ caller, request pageRequest) (page, error)
 	}
 	p := page{Last: cmp.Or(request.Last, b.ids.Load())}
 	var w binenc.Writer
-	for m, err := range q.browse(request.After) {
+	for m, err := range q.inspect(request.After) {
 		if err != nil {
 			p.Damage = err.Error()
 			continue
@@ -105,11 +113,35 @@ func (o clusterOperator) browseHere(_ caller, request pageRequest) (page, error)
 		if p.More || m.ID > p.Last {
 			break
 		}
-		writePublished(&w, m)
+		writePublished(&w, m.Message)
+		p.Expires, p.Attempts = append(p.Expires, m.Expires), append(p.Attempts, m.Attempts)
 		p.After = m.ID
 	}
 	p.Messages = w.B
 	return p, nil
+}
+
+func (o clusterOperator) Oldest(names []string) map[string]Instant {
+	each, _ := findOldest.poll(o.cluster, o.cluster.everyPartition(), names) // each knows only its own
+	times := make(map[string]Instant)
+	for _, some := range each {
+		maps.Copy(times, some)
+	}
+	return times
+}
+
+type pauseRequest struct {
+	Queue  string
+	Paused bool
+}
+
+func (o clusterOperator) SetPaused(ctx context.Context, name string, paused bool) error {
+	_, err := pauseQueue.askWithRetry(ctx, o.cluster, o.cluster.home(name), pauseRequest{name, paused})
+	return err
+}
+
+func (o clusterOperator) setPausedHere(from caller, request pauseRequest) (nothing, error) {
+	return nothing{}, o.localOperator.SetPaused(from, request.Queue, request.Paused)
 }
 
 func (o clusterOperator) Delete(ctx context.Context, name string) error {
@@ -152,7 +184,38 @@ func (o clusterOperator) declareHere(from caller, d declaration) (nothing, error
 	return o.cluster.syncHere(from, nothing{})
 }
 
-type purgeRequest struct{ Queue, User, Selector string }
+func (o clusterOperator) Displaced(ctx context.Context, on Address, r Rule) (int64, error) {
+	r.Match = on.Name
+	if err := r.Check(on); err != nil {
+		return 0, err
+	}
+	partitions := o.cluster.everyPartition()
+	if on.Queue {
+		partitions = partset.Only(o.cluster.home(on.Name))
+	}
+	counts, err := countDisplaced.askAll(ctx, o.cluster, partitions, declaration{on, stateRecord("", r).Value})
+	return sumOf(counts), err
+}
+
+func (o clusterOperator) displacedHere(from caller, d declaration) (int64, error) {
+	r, err := parseRule(d.Rule)
+	if err != nil {
+		return 0, err
+	}
+	return o.localOperator.Displaced(from, d.On, r)
+}
+
+func sumOf(counts []int64) (sum int64) {
+	for _, n := range counts {
+		sum += n
+	}
+	return sum
+}
+
+type purgeRequest struct {
+	Queue, User, Selector string
+	Scope                 Scope
+}
 
 type purgeResult struct {
 	Purged, Unacked int64
@@ -184,13 +247,13 @@ func (o clusterOperator) fenceHere(from caller, request purgeRequest) (r purgeRe
 	return o.endPurge(from, r, err)
 }
 
-func (o clusterOperator) Remove(ctx context.Context, name, selector string) (purged, unacked int64, err error) {
-	r, err := removeSelected.ask(ctx, o.cluster, o.cluster.home(name), purgeRequest{Queue: name, Selector: selector})
+func (o clusterOperator) Remove(ctx context.Context, name, user, selector string, scope Scope) (purged, unacked int64, err error) {
+	r, err := removeSelected.ask(ctx, o.cluster, o.cluster.home(name), purgeRequest{name, user, selector, scope})
 	return r.unpack(err)
 }
 
 func (o clusterOperator) removeHere(from caller, request purgeRequest) (r purgeResult, err error) {
-	r.Purged, r.Unacked, err = o.localOperator.Remove(from, request.Queue, request.Selector)
+	r.Purged, r.Unacked, err = o.localOperator.Remove(from, request.Queue, request.User, request.Selector, request.Scope)
 	return o.endPurge(from, r, err)
 }
 
@@ -206,12 +269,24 @@ func (o clusterOperator) endPurge(ctx context.Context, r purgeResult, err error)
 	return r.pack(err)
 }
 
-func (o clusterOperator) RemoveLetters(ctx context.Context, origin Address) (total int64, err error) {
+type lettersRequest struct {
+	Origin Address
+	Scope  Scope
+}
+
+func (o clusterOperator) RemoveLetters(ctx context.Context, origin Address, scope Scope) (total int64, err error) {
 	cl := o.cluster
-	if _, err = syncAll.askWithRetry(ctx, cl, cl.home(origin.Name), nothing{}); err == nil { // some may be on their way
+	_, err = syncAll.askWithRetry(ctx, cl, cl.home(origin.Name), nothing{}) // some may be on their way
+	switch {
+	case err != nil:
+	case scope.Limit == Unbounded().Limit:
 		var counts []int64
-		counts, err = removeLetters.askAll(ctx, cl, cl.everyPartition(), origin)
-		for _, n := range counts {
+		counts, err = removeLetters.askAll(ctx, cl, cl.everyPartition(), lettersRequest{origin, scope})
+		total = sumOf(counts)
+	default: // in turn and only once each, since they share the limit
+		for partition := 0; partition < cl.partitions && err == nil; partition++ {
+			var n int64
+			n, err = removeLetters.ask(ctx, cl, partition, lettersRequest{origin, scope.after(total)})
 			total += n
 		}
 	}
@@ -219,6 +294,10 @@ func (o clusterOperator) RemoveLetters(ctx context.Context, origin Address) (tot
 		err = fmt.Errorf("its dead letters may be left: %w", err)
 	}
 	return total, err
+}
+
+func (o clusterOperator) removeLettersHere(from caller, request lettersRequest) (int64, error) {
+	return o.localOperator.RemoveLetters(from, request.Origin, request.Scope)
 }
 
 func (o clusterOperator) Topics(filter string) []string {

@@ -207,7 +207,7 @@ func (conn *peerConn) applyOutboxRecord(kind recordKind, r *binenc.Reader, recei
 		// This partition has restarted since it reserved, so the deliveries are waiting again.
 		for _, s := range settlements {
 			if s.outcome != requeued {
-				tx.removals = append(tx.removals, removal{from: s.queue, id: s.id, outcome: s.outcome, lenient: true})
+				tx.removals = append(tx.removals, removal{from: s.queue, id: s.id, outcome: s.outcome, detail: s.detail, lenient: true})
 			}
 		}
 		b.commitReserved(&p, tx, later)

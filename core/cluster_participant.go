@@ -74,7 +74,7 @@ func (conn *peerConn) findDeliveries(tx *Tx, settlements []proxySettlement) erro
 		if d == nil {
 			return fmt.Errorf("the delivery of message %d is %w: its consumer has closed", s.id, ErrNotFound)
 		}
-		tx.settlements = append(tx.settlements, settlement{delivery: d, outcome: s.outcome})
+		tx.settlements = append(tx.settlements, settlement{delivery: d, outcome: s.outcome, detail: s.detail})
 	}
 	return nil
 }

@@ -21,6 +21,8 @@ type caller struct {
 
 type nothing struct{}
 
+type instants = map[string]Instant
+
 const (
 	describeQueue    procedure[string, QueueInfo]           = "describe"
 	listQueues       procedure[string, []QueueInfo]         = "list"
@@ -28,8 +30,11 @@ const (
 	deleteQueue      procedure[string, nothing]             = "delete"
 	fenceQueue       procedure[purgeRequest, purgeResult]   = "fence"
 	removeSelected   procedure[purgeRequest, purgeResult]   = "remove"
-	removeLetters    procedure[Address, int64]              = "remove letters"
+	removeLetters    procedure[lettersRequest, int64]       = "remove letters"
 	declareRule      procedure[declaration, nothing]        = "declare"
+	countDisplaced   procedure[declaration, int64]          = "displaced"
+	pauseQueue       procedure[pauseRequest, nothing]       = "pause queue"
+	findOldest       procedure[[]string, instants]          = "oldest"
 	changeDefinition procedure[[]byte, QueueStatus]         = "define"
 	pullProxy        procedure[uint64, pullAnswer]          = "pull"
 	commitMove       procedure[[]byte, nothing]             = "commit"
@@ -68,7 +73,10 @@ func (cl *cluster) handleProcedures() {
 	deleteQueue.handle(cl, o.deleteHere)
 	fenceQueue.handle(cl, o.fenceHere)
 	removeSelected.handle(cl, o.removeHere)
-	removeLetters.handle(cl, func(from caller, origin Address) (int64, error) { return o.localOperator.RemoveLetters(from, origin) })
+	removeLetters.handle(cl, o.removeLettersHere)
+	countDisplaced.handle(cl, o.displacedHere)
+	pauseQueue.handle(cl, o.setPausedHere)
+	findOldest.handle(cl, func(_ caller, names []string) (instants, error) { return o.localOperator.Oldest(names), nil })
 	declareRule.handle(cl, o.declareHere)
 	changeDefinition.handle(cl, cl.defineHere)
 	listClients.handle(cl, func(caller, nothing) ([]ClientStatus, error) { return o.localOperator.Clients(), nil })

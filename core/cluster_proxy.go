@@ -71,6 +71,7 @@ func (p *proxy) Encode(out *Buffer, d *Delivery) error {
 		w.Int(int64(d.entry.Deadline))
 		w.Byte(byte(d.entry.Flags))
 		w.Uint(uint64(d.entry.Size))
+		w.Uint(uint64(d.entry.Failures))
 		w.Uint(d.entry.ID) // that of a replayed message differs from its own
 		message.Write(w, d.Message())
 	})

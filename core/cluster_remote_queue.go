@@ -116,7 +116,9 @@ func (conn *peerConn) remoteQueue(number uint64) *remoteQueue {
 }
 
 func (conn *peerConn) onDelivery(number uint64, r *binenc.Reader) {
-	en := entrylist.Entry{Deadline: Instant(r.Int()), Flags: entrylist.Flags(r.Byte()) & remoteFlags, Size: uint32(r.Uint()), Message: readPublished(r)}
+	en := entrylist.Entry{Deadline: Instant(r.Int()), Flags: entrylist.Flags(r.Byte()) & remoteFlags, Size: uint32(r.Uint())}
+	en.Failures = uint16(r.Uint())
+	en.Message = readPublished(r)
 	en.ID = en.Message.ID
 	m := conn.remoteQueue(number)
 	if m == nil || r.Err() != nil {

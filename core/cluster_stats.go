@@ -34,6 +34,9 @@ func (t *peerTotals) addTo(s *Stats, b *Broker) {
 	reports, _ := reportStats.poll(b.cluster, b.cluster.others(), nothing{}) // one that is away has no Run
 	for partition, r := range reports {
 		if r.Run == "" {
+			if partition != b.partition {
+				s.Unreached = append(s.Unreached, partition)
+			}
 			continue
 		}
 		before := r.AtConnect

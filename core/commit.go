@@ -148,11 +148,13 @@ func (p *plan) apply(tx *Tx, later *deferredWork) {
 			s.delivery.state.CompareAndSwap(reservedForTx, sent)
 		}
 		s.delivery.queue.settleLocked(s.delivery, s.outcome, later)
+		s.delivery.queue.setDetailLocked(s.delivery.entry.ID, s.detail, later)
 	}
 	for _, r := range tx.removals {
 		if c, en, ok := r.findLocked(); ok {
 			r.queue.takeLocked(r.id)
 			r.queue.endLocked(c, en, r.outcome, later)
+			r.queue.setDetailLocked(r.id, r.detail, later)
 		}
 	}
 	for _, d := range later.dead[earlierDeaths:] {

@@ -93,6 +93,9 @@ func (d *Delivery) Deadline() Instant { return d.entry.Deadline }
 // Redelivered reports whether the message may have been on the wire before.
 func (d *Delivery) Redelivered() bool { return d.entry.Flags.Has(entrylist.Delivered) }
 
+// Attempts returns how many earlier deliveries of the message have failed, as max_deliveries counts them.
+func (d *Delivery) Attempts() int { return int(d.entry.Failures) }
+
 // Retained reports whether the message was Replayed, or is a live one with
 // Retain that a subscription with KeepRetain selected.
 func (d *Delivery) Retained() bool { return d.entry.Flags.Has(entrylist.Retained | entrylist.Replayed) }

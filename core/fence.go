@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -27,7 +26,7 @@ func (o localOperator) Fence(ctx context.Context, name, user string) (purged, un
 	if err != nil {
 		return 0, 0, err
 	}
-	if err := q.purgeArchived(ctx, nil); err != nil {
+	if err := q.purgeArchived(ctx, Unbounded(), nil); err != nil {
 		return 0, 0, err
 	}
 	var letters *sync.WaitGroup
@@ -124,27 +123,31 @@ func (b *Broker) sweep(ctx context.Context, queue uint64, l *entrylist.List) {
 	b.finish(&later)
 }
 
-func (o localOperator) Remove(ctx context.Context, name, selector string) (purged, unacked int64, err error) {
+func (o localOperator) Remove(ctx context.Context, name, user, selector string, scope Scope) (purged, unacked int64, err error) {
 	match, err := o.broker.Selector(selector)
 	if err != nil {
 		return 0, 0, err
-	}
-	if match == nil {
-		return 0, 0, fmt.Errorf("%w selector: it is empty", ErrInvalid)
 	}
 	q, err := o.broker.existing(name)
 	if err != nil {
 		return 0, 0, err
 	}
-	if err := q.purgeArchived(ctx, match); err != nil {
-		return 0, 0, err
+	if !scope.DryRun {
+		if err := q.purgeArchived(ctx, scope, match); err != nil {
+			return 0, 0, err
+		}
+		q.mu.Lock()
+		q.purge = PurgeRecord{Time: time.Now(), User: user}
+		q.saveLocked()
+		q.mu.Unlock()
 	}
-	purged, err = q.remove(ctx, 0, match)
+	purged, err = q.remove(ctx, scope, 0, match)
 	return purged, q.Stats().Unacked, err
 }
 
-// remove looks only at entries that have all of the flags. For a history or a room's log, the caller syncs.
-func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Selector) (removed int64, err error) {
+// remove looks only at entries that have all of the flags. A nil match takes them all, and reads none.
+// For a history or a room's log, the caller syncs.
+func (q *Queue) remove(ctx context.Context, scope Scope, required entrylist.Flags, match Selector) (removed int64, err error) {
 	// Offers stop meanwhile: a message could otherwise slip out before its turn is looked at.
 	q.withLock(func(later *deferredWork) {
 		q.purging++
@@ -153,19 +156,16 @@ func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Sele
 		}
 	})
 	unreached := q.broker.topology.recall(q)
-	defer func() { err = cmp.Or(err, q.endPurge(removed > 0), unreached) }()
+	defer func() { err = cmp.Or(err, q.endPurge(removed > 0 && !scope.DryRun), unreached) }()
 	for page := range q.pages(0) {
-		var doomed []uint64
-		for en, err := range q.broker.loaded(slices.DeleteFunc(page, func(en entrylist.Entry) bool { return en.Flags&required != required })) {
-			if err != nil {
-				q.broker.log.Error("a purge cannot read a message, and leaves it", "queue", q.name, "error", err)
-			} else if match(en.Message) {
-				doomed = append(doomed, en.ID)
-			}
+		if removed == scope.Limit || page[0].ID > scope.UpTo {
+			break
 		}
+		page = slices.DeleteFunc(page, func(en entrylist.Entry) bool { return en.Flags&required != required || en.ID > scope.UpTo })
+		doomed := q.matching(page, match)
 		q.withLock(func(later *deferredWork) {
 			for _, id := range doomed {
-				if q.purgeOneLocked(id, later) {
+				if removed < scope.Limit && (scope.DryRun || q.purgeOneLocked(id, later)) {
 					removed++
 				}
 			}
@@ -178,6 +178,24 @@ func (q *Queue) remove(ctx context.Context, required entrylist.Flags, match Sele
 	return removed, nil
 }
 
+// matching returns the ids of the entries whose messages match, or of all if match is nil.
+func (q *Queue) matching(entries []entrylist.Entry, match Selector) (ids []uint64) {
+	if match == nil {
+		for _, en := range entries {
+			ids = append(ids, en.ID)
+		}
+		return ids
+	}
+	for en, err := range q.broker.loaded(entries) {
+		if err != nil {
+			q.broker.log.Error("a purge cannot read a message, and leaves it", "queue", q.name, "error", err)
+		} else if match(en.Message) {
+			ids = append(ids, en.ID)
+		}
+	}
+	return ids
+}
+
 // purgeOneLocked reports whether the entry was still waiting.
 func (q *Queue) purgeOneLocked(id uint64, later *deferredWork) bool {
 	c, en, ok := q.takeLocked(id)
@@ -188,9 +206,9 @@ func (q *Queue) purgeOneLocked(id uint64, later *deferredWork) bool {
 	return ok
 }
 
-func (o localOperator) RemoveLetters(ctx context.Context, origin Address) (int64, error) {
+func (o localOperator) RemoveLetters(ctx context.Context, origin Address, scope Scope) (int64, error) {
 	b := o.broker
-	last := b.ids.Load()
+	scope.UpTo = b.ids.Load()
 	var total int64
 	for _, q := range b.everyQueue() {
 		q.mu.Lock()
@@ -199,7 +217,7 @@ func (o localOperator) RemoveLetters(ctx context.Context, origin Address) (int64
 		if letters == 0 {
 			continue
 		}
-		removed, err := q.remove(ctx, entrylist.Letter, func(m *Message) bool { return m.ID <= last && m.Death.Origin == origin })
+		removed, err := q.remove(ctx, scope.after(total), entrylist.Letter, func(m *Message) bool { return m.Death.Origin == origin })
 		total += removed
 		if err != nil {
 			return total, err

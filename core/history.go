@@ -75,27 +75,26 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 	return found, b.Sync(ctx)
 }
 
-func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool) (int64, error) {
+func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool, scope Scope) (int64, error) {
 	b := o.broker
 	if err := CheckFilter(filter); err != nil {
 		return 0, err
 	}
-	b.silence.forgetIf(func(topic string) bool { return MatchFilter(filter, topic) && allowed(topic) })
+	if !scope.DryRun {
+		b.silence.forgetIf(func(topic string) bool { return MatchFilter(filter, topic) && allowed(topic) })
+		defer b.topicPurges.Add(1)
+	}
 	cleared := make(map[uint64]bool) // one message can be in all three
-	b.retained.clearIf(filter, func(m *retainedMessage) bool {
-		if allowed(m.topic) {
-			cleared[m.ID] = true
+	clears := func(topic string, id uint64) bool {
+		if id <= scope.UpTo && int64(len(cleared)) < scope.Limit && MatchFilter(filter, topic) && allowed(topic) {
+			cleared[id] = true
 		}
-		return cleared[m.ID]
-	})
+		return cleared[id] && !scope.DryRun
+	}
+	b.retained.clearIf(filter, func(m *retainedMessage) bool { return clears(m.topic, m.ID) })
 	logs := slices.DeleteFunc(b.everyQueue(), func(q *Queue) bool { return !q.isLog() })
 	for _, q := range append(logs, b.historiesOf(filter)...) {
-		_, err := q.remove(ctx, 0, func(m *Message) bool {
-			if !m.To.Queue && MatchFilter(filter, m.To.Name) && allowed(m.To.Name) {
-				cleared[m.ID] = true
-			}
-			return cleared[m.ID]
-		})
+		_, err := q.remove(ctx, Unbounded(), 0, func(m *Message) bool { return !m.To.Queue && clears(m.To.Name, m.ID) })
 		if err != nil {
 			return int64(len(cleared)), err
 		}

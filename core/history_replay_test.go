@@ -63,7 +63,7 @@ func TestHistoryComesFromATimeOnInPublishingOrderAndBeforeLiveMessages(t *testin
 					c.publish(2, core.TopicAddress("s/1"), "live")
 					p.resume()
 					sameTexts(t, p.drain(), append(want, "live"))
-					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true })
+					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true }, core.Unbounded())
 					c.rigs[0].must(err)
 					c.checkNothingLeaks()
 				})
@@ -183,7 +183,7 @@ func TestReplayOfHistoryObeysPermissionsSelectorsAndAPurge(t *testing.T) {
 		r.record(9, 2000)
 		p = r.connect("ann")
 		replayers["acks"](p, since(time.Hour))
-		_, err := r.ClearTopics(t.Context(), "#", func(string) bool { return true })
+		_, err := r.ClearTopics(t.Context(), "#", func(string) bool { return true }, core.Unbounded())
 		r.must(err)
 		if got := len(p.drain()); got > 256 {
 			t.Fatalf("%d messages came after the purge, which is more than the page that had been read", got)

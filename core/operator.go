@@ -20,22 +20,33 @@ type Operator interface {
 	// Browse returns a queue's waiting messages with ids above after, in order of id. It takes nothing.
 	// It yields ErrNotFound if there is no such queue, and goes on after a message that cannot be read.
 	Browse(ctx context.Context, queue string, after uint64) iter.Seq2[*Message, error]
+	// Inspect is Browse, with what the queue knows of each message.
+	Inspect(ctx context.Context, queue string, after uint64) iter.Seq2[QueuedMessage, error]
+	// Oldest returns when the oldest message in each of some queues was published. It leaves
+	// out those that are empty or cannot be reached. It reads one message of each queue.
+	Oldest(queues []string) map[string]Instant
 	// Delete is Queue.Delete, and syncs that. It fails with ErrNotFound if there is no such queue.
 	Delete(ctx context.Context, queue string) error
 	// Declare stores a rule for one queue or one topic filter. It wins over the
 	// settings, and replaces what was declared before. A named queue is created.
 	// For a topic filter, a rule with no key only removes that.
 	Declare(ctx context.Context, on Address, r Rule) error
+	// Displaced returns how many messages would have to go if Declare were given that rule.
+	Displaced(ctx context.Context, on Address, r Rule) (int64, error)
+	// SetPaused stops a queue's deliveries or lets them go on, and syncs that. A paused queue
+	// still takes messages, and what is on the wire can still be settled.
+	SetPaused(ctx context.Context, queue string, paused bool) error
 
 	// Fence purges every message of a queue that is not on the wire, syncs that, and returns how
 	// many it was and how many remain unacked. Its cost does not grow with the backlog. In a cluster
 	// it has reached every node's buffers by then, or the error names the partition that it has not.
 	Fence(ctx context.Context, queue, user string) (purged, unacked int64, err error)
-	// Remove is Fence for the messages that match a selector. It reads the whole queue, which offers nothing meanwhile.
-	Remove(ctx context.Context, queue, selector string) (purged, unacked int64, err error)
-	// RemoveLetters purges the dead letters that came from origin, in whichever
-	// queue or history they wait, syncs that, and returns their number.
-	RemoveLetters(ctx context.Context, origin Address) (int64, error)
+	// Remove purges the waiting messages in a scope that match a selector, which may be empty, and
+	// syncs that. It goes through the whole queue, which offers nothing meanwhile.
+	Remove(ctx context.Context, queue, user, selector string, scope Scope) (purged, unacked int64, err error)
+	// RemoveLetters purges the dead letters that came from origin, in whichever queue or history they
+	// wait, syncs that, and returns their number. It ignores the scope's UpTo, since ids differ by partition.
+	RemoveLetters(ctx context.Context, origin Address, scope Scope) (int64, error)
 
 	// Topics returns the topics under a filter that have a retained message, a history
 	// or a history rule of their own, or were published to lately, in order.
@@ -43,7 +54,7 @@ type Operator interface {
 	// ClearTopics removes the retained messages, histories and log lines of the
 	// topics under a filter that allowed accepts, syncs that, and returns how many
 	// messages it was. Backlogs are left alone. In a cluster, ask partition 0.
-	ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool) (int64, error)
+	ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool, scope Scope) (int64, error)
 
 	// Clients returns the clients that are not hidden, in order of id.
 	Clients() []ClientStatus
@@ -81,6 +92,7 @@ type QueueInfo struct {
 	// List leaves these out.
 	Subscriptions []Subscription
 	Table         map[string][]byte
+	LastID        uint64 // of its newest message, or 0 if it has none
 }
 
 func (q *Queue) info() QueueInfo {
@@ -95,6 +107,7 @@ func (o localOperator) Describe(_ context.Context, name string) (QueueInfo, erro
 	}
 	info := q.info()
 	info.Subscriptions, info.Table = q.Subscriptions(), maps.Collect(q.table.All())
+	info.LastID = q.lastID()
 	return info, nil
 }
 
@@ -112,12 +125,16 @@ func (o localOperator) List(prefix string) (iter.Seq[QueueInfo], error) {
 	}, nil
 }
 
-func (o localOperator) Browse(_ context.Context, name string, after uint64) iter.Seq2[*Message, error] {
+func (o localOperator) Browse(ctx context.Context, name string, after uint64) iter.Seq2[*Message, error] {
+	return messagesOf(o.Inspect(ctx, name, after))
+}
+
+func (o localOperator) Inspect(_ context.Context, name string, after uint64) iter.Seq2[QueuedMessage, error] {
 	q, err := o.broker.existing(name)
 	if err != nil {
-		return func(yield func(*Message, error) bool) { yield(nil, err) }
+		return func(yield func(QueuedMessage, error) bool) { yield(QueuedMessage{}, err) }
 	}
-	return q.browse(after)
+	return q.inspect(after)
 }
 
 func (o localOperator) Delete(ctx context.Context, name string) error {

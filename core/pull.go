@@ -95,7 +95,7 @@ func (k *Consumer) take() (d *Delivery, err error) {
 }
 
 func (q *Queue) firstToPullLocked(k *Consumer, budget *int) (from *subqueue, first entrylist.Entry) {
-	if q.purging > 0 {
+	if q.purging > 0 || q.paused {
 		return nil, first
 	}
 	for _, l := range q.subqueues {

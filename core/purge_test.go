@@ -134,7 +134,7 @@ func TestPurgingATopicLeavesBacklogsAlone(t *testing.T) {
 		r.archivesHold(t)
 		r.connect("").backlog("mqtt:a", "#")
 		r.publishAll(retained(news, "news"), retained(core.TopicAddress("other"), "other"))
-		purged, err := purge.Topic(t.Context(), r.Broker, "news/#", core.Identity{})
+		purged, err := purge.Topic(t.Context(), r.Broker, "news/#", core.Identity{}, core.Unbounded())
 		r.must(err)
 		equal(t, "purged", purged, 1)
 		r.crash()

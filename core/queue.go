@@ -72,6 +72,7 @@ type Queue struct {
 	timerAt        Instant
 	ticking        bool // the timer is set again only when the tick is over
 	purging        int  // purges under way; nothing is offered meanwhile
+	paused         bool // by an operator; nothing is offered meanwhile
 	deleted        bool
 
 	enqueued, acked, purged, dead, dropped int64
@@ -105,6 +106,7 @@ type QueueStats struct {
 	Enqueued, Acked, Purged, Dead, Dropped int64
 	Recovered                              int64 // the part of Enqueued that was in the store at the start
 	LastPurge                              PurgeRecord
+	Paused                                 bool
 }
 
 // Name returns the queue's name.
@@ -137,7 +139,7 @@ func (q *Queue) Stats() QueueStats {
 		Unacked: q.usage.total.count + q.pendingAcks - q.ready - q.delayed - q.held.count,
 		Bytes:   q.usage.total.bytes, Consumers: int64(len(q.router.consumers)),
 		Enqueued: q.enqueued, Acked: q.acked, Purged: q.purged, Dead: q.dead, Dropped: q.dropped,
-		Recovered: q.recovered, LastPurge: q.purge,
+		Recovered: q.recovered, LastPurge: q.purge, Paused: q.paused,
 	}
 }
 

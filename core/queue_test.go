@@ -328,7 +328,7 @@ func TestRecallLetsNoMessageOvertakeAnother(t *testing.T) {
 			}
 			p.Flush()
 			go p.resume()
-			_, _, err := r.Remove(t.Context(), "jobs", "absent = 'x'")
+			_, _, err := r.Remove(t.Context(), "jobs", "", "absent = 'x'", core.Unbounded())
 			r.must(err)
 			p.expect(texts...)
 			p.Close(nil)

@@ -25,6 +25,8 @@ type QueueTerms struct {
 
 	// MaxPriority is the highest priority that counts in what an exchange sends it. With 0, none does.
 	MaxPriority uint8 `json:"max_priority,omitempty"`
+	// ShowsAttempts asks that its consumers be told of failed deliveries, where their protocol makes that a choice.
+	ShowsAttempts bool `json:"shows_attempts,omitempty"`
 	// DeadLetters, if set, takes the place of the dead store for each letter that it routes somewhere.
 	DeadLetters *DeadLetterExchange `json:"dead_letters,omitempty"`
 	// Rule is declared for the queue when it is made.

@@ -44,6 +44,7 @@ type queueRecord struct {
 	Fence       uint64      `json:"fence,omitempty"`
 	Purge       PurgeRecord `json:"purge,omitzero"`
 	Unclaimed   partset.Set `json:"unclaimed,omitempty"`
+	Paused      bool        `json:"paused,omitempty"`
 	Consumed    bool        `json:"consumed,omitempty"`
 	Doubt       uint64      `json:"doubt,omitempty"` // redeliveryState.upTo
 
@@ -84,7 +85,7 @@ func (q *Queue) saveLocked() journal.Seq {
 	}
 	return q.broker.store.Write(nil, stateRecord(queueKey(q.id), queueRecord{
 		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep, KeepBytes: q.keepBytes,
-		Fence: q.fence, Purge: q.purge, Unclaimed: q.unclaimed, Consumed: q.redelivery.consumed, Doubt: q.redelivery.upTo,
+		Fence: q.fence, Purge: q.purge, Paused: q.paused, Unclaimed: q.unclaimed, Consumed: q.redelivery.consumed, Doubt: q.redelivery.upTo,
 	}))
 }
 

@@ -87,7 +87,7 @@ func TestReplayLargerThanEveryBoundArrivesWholeAndBeforeLiveMessages(t *testing.
 					}
 					p.resume()
 					sameTexts(t, p.drain(), append(want, "live"))
-					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true })
+					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true }, core.Unbounded())
 					c.rigs[0].must(err)
 					c.checkNothingLeaks()
 				})

@@ -149,6 +149,9 @@ func (q *Queue) offerAllLocked(later *deferredWork) {
 	if len(q.pinned) > 0 && !q.offerPinnedLocked(consumers[0], later) {
 		return
 	}
+	if q.paused { // only now, since a pinned delivery is a handshake that has begun
+		return
+	}
 	budget := workStep
 	for turn := &r.turn; ; turn = &consumers[0].turn {
 		peers := countPeers(consumers)

@@ -118,7 +118,7 @@ func TestPurgedTopicIsForgottenAndMakesRoomForAnother(t *testing.T) {
 			r.publish(core.TopicAddress(topic), "1")
 		}
 		r.logged("expect_every cannot watch more topics")
-		_, err := r.ClearTopics(t.Context(), "s/a", func(string) bool { return true })
+		_, err := r.ClearTopics(t.Context(), "s/a", func(string) bool { return true }, core.Unbounded())
 		r.must(err)
 		r.publish(core.TopicAddress("s/d"), "1")
 		pass(61 * time.Second)

@@ -41,6 +41,8 @@ type Stats struct {
 	FormatFailures int64
 	Dead, Dropped  map[Reason]int64
 	LargeBacklogs  []LargeBacklog // the largest of each partition
+	TopicPurges    int64          // in a cluster, partition 0 counts them
+	Unreached      []int          // the partitions whose gauges are missing
 }
 
 func newStats() Stats {
@@ -51,6 +53,7 @@ func (b *Broker) localStats() Stats {
 	s := newStats()
 	s.Usage, s.Blocked, s.Refused, s.Syncs = b.Usage(), b.blocked.Load(), b.refused.Load(), int64(b.store.Synced())
 	s.FormatFailures = b.formatLog.failures.Load()
+	s.TopicPurges = b.topicPurges.Load()
 	s.LargeBacklogs = b.largeBacklogs()
 	b.clientsMu.Lock()
 	for protocol, t := range b.traffic {

@@ -41,6 +41,7 @@ type removal struct {
 	from    string
 	id      uint64
 	outcome outcome // acked or rejected
+	detail  string  // for the dead letter
 	lenient bool    // it is no error if the message has gone
 	queue   *Queue  // once it is found
 }
@@ -111,6 +112,12 @@ func (tx *Tx) Requeue(d *Delivery) { tx.settle(d, requeued) }
 
 // Reject adds what Client.Reject does.
 func (tx *Tx) Reject(d *Delivery) { tx.settle(d, rejected) }
+
+// RejectBecause adds what Client.RejectBecause does.
+func (tx *Tx) RejectBecause(d *Delivery, why string) {
+	tx.settlements = append(tx.settlements, settlement{delivery: d, outcome: rejected, detail: why})
+	tx.size += stepOverhead + int64(len(why))
+}
 
 func (tx *Tx) settle(d *Delivery, o outcome) {
 	tx.settlements = append(tx.settlements, settlement{delivery: d, outcome: o})

@@ -1,5 +1,6 @@
 // Package deadstore decides what becomes of a message that died: the letter
 // that says why, the loops that are cut, and the way back.
+// Moving a queue's messages elsewhere goes the same way, so it is here too.
 package deadstore
 
 import (

@@ -74,6 +74,7 @@ func applyQueueArgument(t *core.QueueTerms, name string, value any) (problem str
 		if text != "classic" && text != "quorum" {
 			return "write classic or quorum; there are no streams"
 		}
+		t.ShowsAttempts = text == "quorum"
 	case "x-max-age", "x-consumer-timeout", "x-message-deduplication":
 		return "Bridge does not have it"
 	default:

@@ -96,3 +96,6 @@ func cutBase64(text string) (string, bool) {
 	id, err := base64.StdEncoding.Strict().DecodeString(encoded)
 	return string(id), err == nil
 }
+
+// AttemptsHeader tells a consumer how many earlier deliveries of a message have failed. It has RabbitMQ's name.
+const AttemptsHeader = "x-delivery-count"

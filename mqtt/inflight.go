@@ -3,7 +3,6 @@ package mqtt
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"sync"
 
@@ -160,14 +159,14 @@ func (c *conn) assignPacketID(d *core.Delivery, from *share) (uint16, error) {
 	return id, nil
 }
 
-func (c *conn) onPuback(id uint16, failure byte) error {
+func (c *conn) onPuback(id uint16, failure codec.Failure) error {
 	f, ended := c.out.packetIDs.advance(id, awaitsPuback, 0)
 	if f.moved && c.backlog != nil {
 		c.backlog.Table().Delete(packetKey(movedPrefix, id))
 	}
 	switch {
-	case ended && failure != 0:
-		c.refuse(f.delivery, failure)
+	case ended && failure.Code != 0:
+		c.client.RejectBecause(f.delivery, failure.String())
 	case ended:
 		c.client.Ack(f.delivery)
 	case f.delivery != nil:
@@ -176,20 +175,20 @@ func (c *conn) onPuback(id uint16, failure byte) error {
 	return nil
 }
 
-func (c *conn) onPubrec(id uint16, failure byte) error {
+func (c *conn) onPubrec(id uint16, failure codec.Failure) error {
 	next := awaitsPubcomp
-	if failure != 0 {
+	if failure.Code != 0 {
 		next = awaitsPubrec
 	}
 	f, moved := c.out.packetIDs.advance(id, awaitsPubrec, next)
 	switch {
 	case f.stage == awaitsPuback:
 		return violation("PUBREC for a message of QoS 1")
-	case moved && failure != 0:
-		c.refuse(f.delivery, failure)
+	case moved && failure.Code != 0:
+		c.client.RejectBecause(f.delivery, failure.String())
 		c.client.Flush() // before the identifier can be pinned anew
 		c.out.packetIDs.remove(id)
-	case failure != 0, f.stage != 0 && f.delivery == nil: // the exchange is about to be taken up again
+	case failure.Code != 0, f.stage != 0 && f.delivery == nil: // the exchange is about to be taken up again
 	case f.stage == 0:
 		c.client.Reply(c.peer.Nack(packets.Pubrel, id, packets.ErrPacketIdentifierNotFound.Code, ""), 0)
 	default:
@@ -200,10 +199,6 @@ func (c *conn) onPubrec(id uint16, failure byte) error {
 		c.answerOnceStored(pubrel[:])
 	}
 	return nil
-}
-
-func (c *conn) refuse(d *core.Delivery, code byte) {
-	c.client.RejectBecause(d, fmt.Sprintf("the client answered with reason code %#02x", code))
 }
 
 func (c *conn) onPubcomp(id uint16) error {

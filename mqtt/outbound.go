@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"fmt"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -79,6 +80,9 @@ func (c *conn) address(e *codec.Envelope, d *core.Delivery, from *share) error {
 	payload := len(d.Message().Body)
 	if c.peer.Version == codec.V5 {
 		e.Properties = c.properties(d, from)
+		if d.Attempts() > 0 {
+			c.addAttempts(e, d.Attempts(), payload)
+		}
 		if c.out.maxAliases > 0 {
 			c.out.abbreviate(e, c.peer.MaxPacket, payload)
 		}
@@ -101,6 +105,15 @@ func (c *conn) properties(d *core.Delivery, from *share) []byte {
 		c.out.properties = b
 	}
 	return b
+}
+
+// addAttempts puts the count before the sender's own properties, if the packet then fits.
+func (c *conn) addAttempts(e *codec.Envelope, attempts, payload int) {
+	counted := *e
+	counted.Properties = append(codec.AppendUserProperty(nil, mapping.AttemptsHeader, strconv.Itoa(attempts)), e.Properties...)
+	if counted.Size(codec.V5, payload) <= c.peer.MaxPacket {
+		*e = counted
+	}
 }
 
 // abbreviate gives e its topic's alias, or a new one while there are some, if the packet then fits.

@@ -15,6 +15,13 @@ type Options struct {
 	User     core.Identity
 	Selector string // if set, only the ready and delayed messages that match go, and no dead letters
 	KeepDead bool   // spare the dead letters that came from the queue
+
+	// These keep a purge to what a dry run has counted. With UpTo or Limit, a message
+	// that is on the wire is left alone even if it comes back.
+	UpTo      uint64 // if set, no message with a higher id goes; see core.QueueInfo.LastID
+	Limit     *int64 // if set, the most messages that go, oldest first
+	DeadLimit *int64 // likewise, for the dead letters
+	DryRun    bool   // only count
 }
 
 // A Report says what a purge did.
@@ -34,7 +41,7 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 		return Report{}, err
 	}
 	r, err := remove(ctx, b.Operator(), name, o)
-	if errors.Is(err, core.ErrNotFound) {
+	if o.DryRun || errors.Is(err, core.ErrNotFound) {
 		return r, err
 	}
 	b.Log().Info("queue purged", "queue", name, "user", o.User, "selector", o.Selector,
@@ -47,15 +54,15 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 
 // remove sets the fence before it looks for letters, so that no message can die in between and leave one behind.
 func remove(ctx context.Context, operator core.Operator, name string, o Options) (r Report, err error) {
-	if o.Selector != "" {
-		r.Purged, r.Unacked, err = operator.Remove(ctx, name, o.Selector)
-		return r, err
+	if scope := core.NewScope(o.UpTo, o.Limit, o.DryRun); o.Selector == "" && scope == core.Unbounded() {
+		r.Purged, r.Unacked, err = operator.Fence(ctx, name, o.User.Name)
+	} else {
+		r.Purged, r.Unacked, err = operator.Remove(ctx, name, o.User.Name, o.Selector, scope)
 	}
-	r.Purged, r.Unacked, err = operator.Fence(ctx, name, o.User.Name)
 	switch {
-	case o.KeepDead:
+	case o.KeepDead || o.Selector != "":
 	case err == nil:
-		r.DeadPurged, err = operator.RemoveLetters(ctx, core.QueueAddress(name))
+		r.DeadPurged, err = operator.RemoveLetters(ctx, core.QueueAddress(name), core.NewScope(0, o.DeadLimit, o.DryRun))
 	case errors.Is(err, core.ErrUnavailable):
 		err = fmt.Errorf("%w; none of its dead letters was removed", err)
 	}
@@ -64,16 +71,18 @@ func remove(ctx context.Context, operator core.Operator, name string, o Options)
 
 // Topic clears the retained messages and the history, in rooms too, of the
 // topics under a filter that the user may purge. It leaves backlogs alone.
-func Topic(ctx context.Context, b *core.Broker, filter string, user core.Identity) (purged int64, err error) {
+func Topic(ctx context.Context, b *core.Broker, filter string, user core.Identity, scope core.Scope) (purged int64, err error) {
 	if err := b.Authorize(user, core.ActionPurge, core.TopicAddress(filter)); err != nil {
 		return 0, err
 	}
 	purged, err = b.Operator().ClearTopics(ctx, filter, func(topic string) bool {
 		return b.Authorize(user, core.ActionPurge, core.TopicAddress(topic)) == nil
-	})
+	}, scope)
 	if err != nil {
 		return purged, fmt.Errorf("purging topic %.200q: %w", filter, err)
 	}
-	b.Log().Info("topic purged", "topic", filter, "user", user, "purged", purged)
+	if !scope.DryRun {
+		b.Log().Info("topic purged", "topic", filter, "user", user, "purged", purged)
+	}
 	return purged, nil
 }

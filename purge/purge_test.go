@@ -81,7 +81,7 @@ func TestTopicPurgeSparesTheTopicsThatTheUserMayNotPurge(t *testing.T) {
 	coretest.Publish(t, b, core.TopicAddress("site/open"), "open")
 	coretest.Publish(t, b, secret, "secret")
 	coretest.Configure(t, b, core.Settings{Permissions: coretest.Forbid{Action: core.ActionPurge, On: secret}})
-	if purged, err := purge.Topic(t.Context(), b, "site/#", core.Identity{}); err != nil || purged != 1 {
+	if purged, err := purge.Topic(t.Context(), b, "site/#", core.Identity{}, core.Unbounded()); err != nil || purged != 1 {
 		t.Errorf("purged %d with %v, want 1", purged, err)
 	}
 	var left string
@@ -91,4 +91,27 @@ func TestTopicPurgeSparesTheTopicsThatTheUserMayNotPurge(t *testing.T) {
 	if left != secret.Name {
 		t.Errorf("%q is still retained, want %q", left, secret.Name)
 	}
+}
+
+func TestPurgeTakesNoMoreThanItsDryRunCounted(t *testing.T) {
+	pair := coretest.OpenPair(t)
+	b, far := pair.Broker, core.QueueAddress(pair.FarQueue())
+	coretest.Reject(t, b, far.Name, "bad", "worse")
+	coretest.Publish(t, b, far, "first", "second")
+	q, err := b.Operator().Describe(t.Context(), far.Name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	coretest.Publish(t, b, far, "later")
+	o := purge.Options{UpTo: q.LastID, DeadLimit: new(int64(1))}
+	for _, o.DryRun = range []bool{true, false} {
+		if report, err := purge.Queue(t.Context(), b, far.Name, o); err != nil || report != (purge.Report{Purged: 2, DeadPurged: 1}) {
+			t.Errorf("dry run %v: got %+v and %v", o.DryRun, report, err)
+		}
+	}
+	if report, err := purge.Queue(t.Context(), b, far.Name, purge.Options{Limit: new(int64(0)), KeepDead: true}); err != nil || report.Purged != 0 {
+		t.Errorf("a limit of 0 gave %+v and %v", report, err)
+	}
+	coretest.Holds(t, b, far.Name, "later")
+	coretest.Holds(t, b, "dead", "worse")
 }

@@ -34,7 +34,7 @@ func parseAckMode(text string) (ackMode, error) {
 type settler interface {
 	Ack(*core.Delivery)
 	Requeue(*core.Delivery)
-	Reject(*core.Delivery)
+	RejectBecause(d *core.Delivery, why string)
 }
 
 // An ackAction is the method of a settler that an ACK or a NACK stands for.
@@ -44,7 +44,8 @@ type ackAction func(settler, *core.Delivery)
 type settlement struct {
 	id     ackID
 	of     *subscription // nil if the frame did not say
-	action ackAction
+	action ackAction     // nil rejects
+	reason string        // the client's own words for that
 }
 
 // acknowledge ignores an ack that names no unacked delivery of this connection.
@@ -63,6 +64,10 @@ func (c *connection) acknowledge(f *stompframe.Frame) error {
 		return err
 	}
 	s := settlement{id: parseAckID(text), action: c.actionOf(f)}
+	if s.action == nil {
+		reason, _ := f.Lookup("reason")
+		s.reason = string(reason)
+	}
 	if name, ok := f.Lookup("subscription"); ok && len(name) > 0 && s.id.serial == 0 {
 		s.of = c.unacked.holder(s.id, c.subscriptions[string(name)])
 		if s.of == nil {
@@ -83,7 +88,7 @@ func (c *connection) actionOf(f *stompframe.Frame) ackAction {
 	if requeue, said := flag(f, "requeue"); requeue || !said && !c.server.options.Load().NackDead {
 		return settler.Requeue
 	}
-	return settler.Reject
+	return nil
 }
 
 func (c *connection) settle(by settler, s settlement) {
@@ -92,7 +97,11 @@ func (c *connection) settle(by settler, s settlement) {
 		s.of.widen(c.unacked.reserved(s.of))
 	}
 	for _, d := range c.settling {
-		s.action(by, d)
+		if s.action != nil {
+			s.action(by, d)
+		} else {
+			by.RejectBecause(d, s.reason)
+		}
 	}
 	clear(c.settling)
 }

@@ -87,6 +87,17 @@ func TestNackRequeuesUntilMaxDeliveries(t *testing.T) {
 	hasHeaders(t, f.connect().Subscribe("/queue/dead").Next(), "dead-reason:max_deliveries", "dead-deliveries:3")
 }
 
+func TestNackInATransactionGivesItsReasonToTheLetter(t *testing.T) {
+	f := start(t)
+	f.fill("/queue/a", "1")
+	c := f.connect().Subscribe("/queue/a", "ack:client")
+	id := c.Next().ID()
+	c.Do("BEGIN", "transaction:t")
+	c.Do("NACK", id, "requeue:false", "reason:out of stock", "transaction:t")
+	c.Do("COMMIT", "transaction:t")
+	hasHeaders(t, f.connect().Subscribe("/queue/dead").Next(), "dead-detail:out of stock")
+}
+
 func TestNackInBothDialects(t *testing.T) {
 	f := start(t)
 	f.fill("/queue/a", "1", "2", "3")

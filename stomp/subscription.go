@@ -94,6 +94,9 @@ func (e *encoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	} else if e.rabbitMQ {
 		b = append(b, "redelivered:false\n"...)
 	}
+	if attempts := d.Attempts(); attempts > 0 {
+		b = stompframe.AppendNumber(b, mapping.AttemptsHeader, int64(attempts))
+	}
 	if d.Retained() {
 		b = append(b, "retain:true\n"...)
 	}

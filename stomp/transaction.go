@@ -75,7 +75,7 @@ func (c *connection) stageSettlement(t *transaction, s settlement) error {
 	s.of.hold()
 	s.of.widen(c.unacked.reserved(s.of))
 	t.settlements = append(t.settlements, s)
-	return c.charge(t, stagedSettlementBytes)
+	return c.charge(t, stagedSettlementBytes+int64(len(s.reason)))
 }
 
 // charge bounds the open transactions of the connection, and those of all connections.

@@ -94,7 +94,7 @@ func TestPurgesAndTTLReachTheArchive(t *testing.T) {
 		bea.handle(chatTo("ann@localhost", "unread"))
 
 		time.Sleep(time.Minute)
-		_, err := purge.Topic(t.Context(), b, "news/wrong", core.Identity{})
+		_, err := purge.Topic(t.Context(), b, "news/wrong", core.Identity{}, core.Unbounded())
 		check(t, err)
 		purgeQueues := func(names ...string) {
 			for _, name := range names {
@@ -105,7 +105,7 @@ func TestPurgesAndTTLReachTheArchive(t *testing.T) {
 		purgeQueues("", "/chat")
 		ann = logInDevice(t, s, "ann", "desk")
 		expectBodies(t, ann.handle("<presence/>"+searchArchive("")), "news/read: x", "read")
-		_, err = purge.Topic(t.Context(), b, "#", core.Identity{})
+		_, err = purge.Topic(t.Context(), b, "#", core.Identity{}, core.Unbounded())
 		check(t, err)
 		expectBodies(t, ann.handle(searchArchive("")), "read")
 		purgeQueues("/chat/archive")

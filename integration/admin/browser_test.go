@@ -5,9 +5,13 @@ package admin_test
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
+	"maps"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -108,6 +112,59 @@ func (p page) visit(route string) {
 	evaluate[string](p, "location.hash = %s", "#/"+route)
 }
 
+// at turns the same browser to another broker, for a subtest.
+func (p page) at(c caller, route string) page {
+	c.t.Helper()
+	next := page{c.t, p.ctx, c.broker.URL("admin")}
+	next.do(chromedp.Navigate("about:blank"), chromedp.EmulateViewport(1280, 900), chromedp.Navigate(next.base+"/#/"+route))
+	return next
+}
+
+// hides waits until the page no longer shows a text.
+func (p page) hides(text string) {
+	p.t.Helper()
+	p.await("!"+pageText+".includes(%s)", text)
+}
+
+func (p page) lists(messages int) {
+	p.t.Helper()
+	p.await(`document.querySelectorAll(".message").length === Number(%s)`, strconv.Itoa(messages))
+}
+
+var screenshots = flag.String("screenshots", "", "write pictures of the console to this `folder`")
+
+// photograph saves the page in both themes, wide and at a phone's width, if the flag asks for that.
+func (p page) photograph(name string) {
+	p.t.Helper()
+	if *screenshots == "" {
+		return
+	}
+	for _, width := range []int64{360, 1280} {
+		for _, theme := range []string{"dark", "light"} {
+			p.do(chromedp.EmulateViewport(width, 800))
+			evaluate[string](p, "document.documentElement.style.colorScheme = %s", theme)
+			picture, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
+			peer.Check(p.t, err)
+			peer.Check(p.t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, width, theme)), picture, 0o600))
+		}
+	}
+}
+
+// inOneBrowser plays each test in turn, since a browser costs more than any of them.
+func inOneBrowser(t *testing.T, tests map[string]func(*testing.T, page)) {
+	t.Helper()
+	p := start(t, "").open("")
+	for _, name := range slices.Sorted(maps.Keys(tests)) {
+		t.Run(name, func(t *testing.T) { tests[name](t, p) })
+	}
+}
+
+// another starts a broker for a test that cannot be parallel.
+func another(t *testing.T, config string) caller {
+	t.Helper()
+	return caller{t: t, broker: harness.Start(t, config)}
+}
+
 // control finds a link, a button or a line of a message by the start of its label, in the dialog if one is open.
 const control = `[...(document.querySelector("dialog") ?? document).querySelectorAll("a, button, summary")]
 	.find((e) => e.checkVisibility() && (e.ariaLabel ?? e.innerText).trim().startsWith(%s))`
@@ -115,7 +172,7 @@ const control = `[...(document.querySelector("dialog") ?? document).querySelecto
 // press works a control as the keyboard does.
 func (p page) press(label string) {
 	p.t.Helper()
-	p.await("((e) => e && (e.focus(), e === document.activeElement))("+control+")", label)
+	p.await("((e) => e && !e.closest('[aria-busy] .actions > :last-child') && (e.focus(), e === document.activeElement))("+control+")", label)
 	p.keys("\r")
 }
 

@@ -110,8 +110,9 @@ func (c caller) overflow(queue string, n int) {
 	c.t.Helper()
 	path := "PUT queues/" + url.PathEscape(queue)
 	c.want(200, path+` {"max_messages": 1, "when_full": "drop_oldest"}`)
+	before := c.queue(queue).Dead
 	c.fill(queue, n+1)
-	harness.Eventually(c.t, "the letters to be dead-stored", func() bool { return c.queue(queue).Dead == n })
+	harness.Eventually(c.t, "the letters to be dead-stored", func() bool { return c.queue(queue).Dead == before+n })
 	c.want(200, path+" {}")
 }
 

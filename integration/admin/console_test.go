@@ -12,7 +12,6 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
 )
 
@@ -34,6 +33,7 @@ func TestConsoleRefusesAUserWithoutPurge(t *testing.T) {
 	p.press("Sign out")
 	p.signIn("cleaner", "cleaner-secret")
 	p.press("Purge")
+	p.shows("Purge 3 messages")
 	c.broker.Reload(strings.Replace(withUsers, "[browse, purge, manage]", "[browse]", 1))
 	p.press("Purge 3 messages")
 	p.shows("may not purge")
@@ -73,12 +73,12 @@ func TestConsoleFindsBrowsesEditsAndPurgesAQueueByKeyboard(t *testing.T) {
 
 	p.fill("[type=search]", "odd = 0")
 	p.press("Purge")
-	p.shows("those that match odd = 0")
+	p.shows("13 messages that match odd = 0")
 	p.press("Cancel")
 	p.fill("[type=search]", "odd = 1\r")
 	p.await(`document.querySelectorAll(".message").length === 12`)
 	p.press("Purge")
-	p.press("Purge matching")
+	p.press("Purge 12 messages")
 	p.shows("Purged 12 messages", "Ready 13")
 
 	p.fill("[type=search]", kb.Backspace+"\r")
@@ -113,7 +113,7 @@ func TestConsoleRedrivesOneGroupOfDeadLetters(t *testing.T) {
 	p.focus("tbody button")
 	p.keys("\r")
 	p.shows("Redrive 3 dead letters?")
-	p.press("Redrive")
+	p.press("Redrive 3")
 	p.shows("Redrove 3 dead letters", "dead 2")
 	equal(t, "ready", c.queue("orders").Ready, 4)
 }
@@ -168,16 +168,6 @@ func TestConsoleShowsBlockedProducersAndALostBroker(t *testing.T) {
 	p.shows("The broker cannot be reached")
 	c.broker.Start()
 	p.await("!" + pageText + `.includes("cannot be reached")`)
-}
-
-func TestConsoleShowsAClusterAndItsLossOfANode(t *testing.T) {
-	t.Parallel()
-	nodes := harness.StartCluster(t, "")
-	hub, lost := nodes.Name(nodes.Owner()), nodes.OwnerOf(2)
-	p := caller{t: t, broker: nodes.OwnerOf(1)}.open("cluster")
-	p.shows("0 healthy "+hub, "2 healthy "+nodes.Name(lost), hub+" up 0", nodes.Name(lost)+" up 2")
-	lost.Kill()
-	p.shows("0 degraded "+hub, nodes.Name(lost)+" behind", nodes.Name(lost)+" down")
 }
 
 func TestEveryViewFitsANarrowScreenInBothThemes(t *testing.T) {

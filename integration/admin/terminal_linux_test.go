@@ -41,6 +41,7 @@ func TestPurgeAndDeleteAskFirstAtATerminal(t *testing.T) {
 	c.fill("orders", 3)
 	holds(t, c.atTerminal(1, "\n", "purge", "orders"), "Purge 3 messages from orders", "nothing changed")
 	holds(t, c.atTerminal(1, "no\n", "delete", "orders"), "Delete the queue orders, with 3 messages")
+	holds(t, c.atTerminal(1, "\n", "declare", "orders", "--max-messages", "1", "--when-full", "drop_oldest"), "displaces 2 waiting messages")
 	equal(t, "ready", c.queue("orders").Ready, 3)
 	holds(t, c.atTerminal(0, "y\n", "purge", "orders"), "Purged 3 messages")
 	lacks(t, c.atTerminal(0, "", "delete", "orders", "--yes"), "?")

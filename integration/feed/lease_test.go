@@ -1,8 +1,10 @@
 package feed_test
 
 import (
+	"crypto/rand"
 	"testing"
 
+	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
 )
 
@@ -58,4 +60,35 @@ func TestWorkersShareAQueueWithoutLossOrRepeat(t *testing.T) {
 			seen[m.Body] = true
 		}
 	}
+}
+
+func TestExtendedLeaseOutlastsTheOthersOfItsBatch(t *testing.T) {
+	_, c := start(t, "")
+	c.post("/queues/jobs", "slow", "quick")
+	taken := c.page("POST", "/leases?queue=jobs&max=2&for=1h").Messages
+	slow, quick := "/leases/"+taken[0].Lease, "/leases/"+taken[1].Lease
+	c.want(400, "POST", slow+"/extend?for=13h", "")
+	c.want(204, "POST", slow+"/extend?for=12h", "")
+	c.want(204, "POST", quick+"/extend?for=1ms", "")
+	same(t, c.page("POST", "/leases?queue=jobs&max=2&wait=50s").bodies(), "quick")
+	c.want(404, "POST", quick+"/extend", "")
+	c.want(204, "POST", slow+"/reject?reason=too+slow", "")
+	equal(t, c.page("POST", "/leases?queue=dead&wait=50s").Messages[0].Headers["dead-detail"], "too slow")
+}
+
+func TestExtendedLeaseOutlastsItsOwnTerm(t *testing.T) {
+	_, c := start(t, "")
+	harness.Eventually(t, "a lease is extended in time", func() bool {
+		queue := rand.Text()
+		c.post("/queues/"+queue, "extended", "left")
+		lease := "/leases/" + c.page("POST", "/leases?max=2&for=300ms&queue="+queue).Messages[0].Lease
+		extended := c.open("POST", lease+"/extend?for=1h", "")
+		defer extended.Body.Close()
+		if extended.StatusCode != 204 {
+			return false
+		}
+		same(t, c.page("POST", "/leases?max=2&wait=50s&queue="+queue).bodies(), "left")
+		c.want(204, "DELETE", lease, "")
+		return true
+	})
 }

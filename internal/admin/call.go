@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,13 +29,14 @@ const (
 
 // A call is one request, and who makes it.
 type call struct {
-	w     http.ResponseWriter
-	r     *http.Request
-	name  string // of the queue, filter or client in the path
-	query url.Values
-	user  core.Identity
-	admin bool
-	begun bool // the answer's status has gone out
+	w      http.ResponseWriter
+	r      *http.Request
+	name   string // of the queue, filter or client in the path
+	query  url.Values
+	user   core.Identity
+	admin  bool
+	dryRun bool // the route has taken it for one
+	begun  bool // the answer's status has gone out
 }
 
 // parseQuery refuses a parameter that it cannot read. URL.Query would drop it,
@@ -42,6 +44,11 @@ type call struct {
 func (c *call) parseQuery() (err error) {
 	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
 		return fmt.Errorf("%w query: %w", core.ErrInvalid, err)
+	}
+	// A browser cannot put the names . and .. into a path, however it escapes them.
+	if c.name == "-" && c.query.Has("name") {
+		c.name = c.query.Get("name")
+		c.query.Del("name")
 	}
 	return nil
 }
@@ -106,6 +113,33 @@ func (c *call) limit() (int, error) {
 		n = defaultPage
 	}
 	return int(min(n, largestPage)), err
+}
+
+// bound returns a parameter that limits what a call may do, or nil if it is missing. Zero allows nothing.
+func (c *call) bound(name string) (*int64, error) {
+	if !c.query.Has(name) {
+		return nil, nil //nolint:nilnil // no bound is no error
+	}
+	n, err := strconv.ParseUint(c.query.Get(name), 10, 63)
+	if err != nil {
+		return nil, fmt.Errorf("%w %s %.80q: write a whole number", core.ErrInvalid, name, c.query.Get(name))
+	}
+	return new(int64(n)), nil
+}
+
+// scope reads up_to, limit and dry_run, and refuses any other parameter but those named.
+func (c *call) scope(others ...string) (upTo uint64, limit *int64, err error) {
+	var errs [4]error
+	errs[0] = c.only(append(others, "up_to", "limit", "dry_run")...)
+	upTo, errs[1] = c.number("up_to")
+	limit, errs[2] = c.bound("limit")
+	c.dryRun, errs[3] = c.flag("dry_run")
+	return upTo, limit, cmp.Or(errs[:]...)
+}
+
+// conflict refuses a call because things are no longer as its caller saw them.
+func conflict(format string, args ...any) error {
+	return statusError{http.StatusConflict, fmt.Errorf(format, args...)}
 }
 
 // finds reports whether one of texts holds the search parameter, in any case.

@@ -22,22 +22,43 @@ const (
 const mostProbedQueues = 200
 
 func (h *Handler) redrive(c *call) error {
-	if err := c.only("selector", "to"); err != nil {
+	options, err := h.parseTransfer(c)
+	if err != nil {
 		return err
-	}
-	options := deadstore.Options{User: c.user, Selector: c.query.Get("selector")}
-	switch to := c.query.Get("to"); to {
-	case "":
-	case "queue:", "topic:", "$queue/":
-		return fmt.Errorf("%w to: %q has no name", core.ErrInvalid, to)
-	default:
-		options.To = api.ParseAddress(to, core.QueueAddress)
 	}
 	redriven, err := deadstore.Redrive(c.r.Context(), h.broker, c.name, options)
 	if err != nil {
 		return partialError{api.Failure{Redriven: redriven}, err}
 	}
 	return c.reply(api.Redrive{Redriven: redriven})
+}
+
+func (h *Handler) move(c *call) error {
+	options, err := h.parseTransfer(c)
+	if err != nil {
+		return err
+	}
+	moved, err := deadstore.Move(c.r.Context(), h.broker, c.name, options)
+	if err != nil {
+		return partialError{api.Failure{Moved: moved}, err}
+	}
+	return c.reply(api.Move{Moved: moved})
+}
+
+// parseTransfer reads the parameters of a redrive or a move.
+func (h *Handler) parseTransfer(c *call) (o deadstore.Options, err error) {
+	if o.UpTo, o.Limit, err = c.scope("selector", "to"); err != nil {
+		return o, err
+	}
+	o.User, o.Selector, o.DryRun = c.user, c.query.Get("selector"), c.dryRun
+	switch to := c.query.Get("to"); to {
+	case "":
+	case "queue:", "topic:", "$queue/":
+		return o, fmt.Errorf("%w to: %q has no name", core.ErrInvalid, to)
+	default:
+		o.To = api.ParseAddress(to, core.QueueAddress)
+	}
+	return o, h.checkSpaces(c, o.To)
 }
 
 // listDeadStores lists the queues that a queue or a known topic sends its dead letters to,
@@ -83,8 +104,8 @@ func (h *Handler) groupDeadLetters(c *call) error {
 	}
 	answer, read := api.DeadGroups{Groups: []api.DeadGroup{}}, 0
 	index := map[[2]string]int{}
-	for m, err := range h.broker.Operator().Browse(c.r.Context(), c.name, 0) {
-		if err = cmp.Or(err, c.r.Context().Err()); err != nil {
+	for m, err := range h.inspect(c, 0) {
+		if err != nil {
 			return err
 		}
 		if read++; read > mostLetters || len(index) == mostGroups {

@@ -60,6 +60,7 @@ type Handler struct {
 
 	offline atomic.Pointer[[]fleet.Sighting] // as it was last collected, for a while
 
+	rulesMu sync.Mutex // held from the check of a rule until it is declared
 	usersMu sync.Mutex // held from the check of a change to a user until it is stored
 }
 

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -12,14 +13,16 @@ import (
 )
 
 // messageOf returns m with at most maxBody bytes of its body, or all of them if that is zero.
-func messageOf(m *core.Message, maxBody uint64) api.Message {
+func messageOf(queued core.QueuedMessage, maxBody uint64) api.Message {
+	m := queued.Message
 	body := clip(m.Body, maxBody)
 	out := api.Message{
 		ID: strconv.FormatUint(m.ID, 10), Name: m.To.Name, Headers: make(map[string]string, len(m.Headers)),
 		Payload: api.NewPayload(body), Size: len(m.Body), Truncated: len(body) < len(m.Body),
-		Time: timeOf(m.Time), Expires: timeOf(m.Deadline), Due: timeOf(m.Due),
+		Time: timeOf(m.Time), Expires: timeOf(cmp.Or(queued.Expires, m.Deadline)), Due: timeOf(m.Due),
 		ContentType: m.ContentType, ReplyTo: mapping.Path(m.ReplyTo), CorrelationID: m.CorrelationID, Group: m.Group,
-		Persistent: m.Guarantee > core.AtMostOnce,
+		Persistent: m.Guarantee > core.AtMostOnce, Priority: int(m.Priority) + mapping.StompPriority,
+		Source: m.OriginalDestination().String(), Attempts: queued.Attempts,
 	}
 	for _, header := range slices.Backward(m.Headers) { // the first of a name wins
 		out.Headers[header.Name] = header.Value
@@ -33,6 +36,11 @@ func messageOf(m *core.Message, maxBody uint64) api.Message {
 		out.Headers[mapping.OriginalDestinationHeader] = original
 	}
 	return out
+}
+
+// delivered is messageOf for a delivery that is being encoded.
+func delivered(d *core.Delivery, maxBody uint64) api.Message {
+	return messageOf(core.QueuedMessage{Message: d.Message(), Expires: d.Deadline(), Attempts: d.Attempts()}, maxBody)
 }
 
 // clip shortens body to limit bytes, unless that is zero. It splits no character, which would make text look binary.

@@ -6,6 +6,7 @@ info:
     Served on the admin listener. Once the configuration has users, each call logs in with HTTP Basic or a client
     certificate, and a user who is not an admin sees and does only what their permissions allow.
     A name in a path is one percent-encoded segment, so the filter `a/#` is `a%2F%23`.
+    A browser cannot send the names `.` and `..` there: write `-` in the path, and add the parameter `name`.
     A list ends when its `next` is empty; until then, pass that as `after`.
 servers:
   - url: http://127.0.0.1:8161
@@ -90,13 +91,20 @@ paths:
     put:
       operationId: declareQueue
       summary: Create a queue or replace its declared rule, which survives restarts and wins over the file. Needs manage.
+      parameters:
+        - {$ref: "#/components/parameters/rule_dry_run"}
+        - {$ref: "#/components/parameters/rule_limit"}
+        - {$ref: "#/components/parameters/revision"}
+        - {$ref: "#/components/parameters/new"}
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Rule"}}}}
       responses:
-        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/QueueDetail"}}}}
+        "200": {description: Done., content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/QueueDetail"}, {$ref: "#/components/schemas/RuleEffect"}]}}}}
         default: {$ref: "#/components/responses/Failure"}
     delete:
       operationId: deleteQueue
       summary: Delete a queue with its messages, and disconnect its consumers. Needs manage.
+      parameters:
+        - {name: limit, in: query, schema: {type: integer}, description: "Answer 409, and delete nothing, if it holds more messages than this."}
       responses:
         "204": {description: Done.}
         default: {$ref: "#/components/responses/Failure"}
@@ -106,6 +114,7 @@ paths:
       operationId: browseQueue
       summary: Show ready and delayed messages, and take none. A page ends early after 8 MB. Needs browse.
       parameters:
+        - {name: id, in: query, schema: {type: string}, description: "Only the message with this id."}
         - {$ref: "#/components/parameters/selector"}
         - {$ref: "#/components/parameters/limit"}
         - {$ref: "#/components/parameters/after"}
@@ -133,6 +142,10 @@ paths:
       parameters:
         - {$ref: "#/components/parameters/selector"}
         - {name: keep_dead, in: query, schema: {type: boolean}, description: "Keep the dead letters."}
+        - {name: dead_limit, in: query, schema: {type: integer}, description: "Take at most this many dead letters."}
+        - {$ref: "#/components/parameters/dry_run"}
+        - {$ref: "#/components/parameters/up_to"}
+        - {$ref: "#/components/parameters/most"}
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/QueuePurge"}}}}
         default: {$ref: "#/components/responses/Failure"}
@@ -140,15 +153,49 @@ paths:
     parameters: [{$ref: "#/components/parameters/queue"}]
     post:
       operationId: redrive
-      summary: Put the dead letters in this queue back where they came from. Needs redrive.
+      summary: Put the dead letters in this queue back where they came from. Other messages stay. Needs redrive.
       description: |
         A redrive displaces nothing. It stops with 507 at a destination that is full. Letters that nothing would receive
         stay, and the answer is 409; so do denied ones that the caller may not publish, with 403. The Failure has `redriven`.
       parameters:
         - {$ref: "#/components/parameters/selector"}
         - {name: to, in: query, schema: {type: string}, description: "Send them to this queue, or to topic:NAME, instead."}
+        - {$ref: "#/components/parameters/dry_run"}
+        - {$ref: "#/components/parameters/up_to"}
+        - {$ref: "#/components/parameters/most"}
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Redrive"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/queues/{name}/move:
+    parameters: [{$ref: "#/components/parameters/queue"}]
+    post:
+      operationId: move
+      summary: Move the messages that wait in this queue. Needs manage and browse here, and publish there.
+      description: A move displaces nothing. It stops as a redrive does, and the Failure has `moved`.
+      parameters:
+        - {name: to, in: query, required: true, schema: {type: string}, description: "queue:NAME or topic:NAME."}
+        - {$ref: "#/components/parameters/selector"}
+        - {$ref: "#/components/parameters/dry_run"}
+        - {$ref: "#/components/parameters/up_to"}
+        - {$ref: "#/components/parameters/most"}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Move"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/queues/{name}/pause:
+    parameters: [{$ref: "#/components/parameters/queue"}]
+    post:
+      operationId: pauseQueue
+      summary: Stop the queue's deliveries until it is resumed, across restarts too. Needs manage.
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/QueueDetail"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/queues/{name}/resume:
+    parameters: [{$ref: "#/components/parameters/queue"}]
+    post:
+      operationId: resumeQueue
+      summary: Let a paused queue deliver again. Needs manage.
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/QueueDetail"}}}}
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/queues/{name}/dead-letters:
     parameters: [{$ref: "#/components/parameters/queue"}]
@@ -188,15 +235,24 @@ paths:
     put:
       operationId: declareTopic
       summary: Replace a filter's declared rule. Needs manage.
+      parameters:
+        - {$ref: "#/components/parameters/rule_dry_run"}
+        - {$ref: "#/components/parameters/rule_limit"}
+        - {$ref: "#/components/parameters/revision"}
+        - {$ref: "#/components/parameters/new"}
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Rule"}}}}
       responses:
-        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Topic"}}}}
+        "200": {description: Done., content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/Topic"}, {$ref: "#/components/schemas/RuleEffect"}]}}}}
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/topics/{name}/purge:
     parameters: [{$ref: "#/components/parameters/filter"}]
     post:
       operationId: purgeTopic
       summary: Clear retained messages and history. Needs purge.
+      parameters:
+        - {$ref: "#/components/parameters/dry_run"}
+        - {$ref: "#/components/parameters/up_to"}
+        - {$ref: "#/components/parameters/most"}
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/TopicPurge"}}}}
         default: {$ref: "#/components/responses/Failure"}
@@ -223,7 +279,7 @@ paths:
         - {$ref: "#/components/parameters/selector"}
         - {$ref: "#/components/parameters/max_body"}
         - {name: since, in: query, schema: {type: string}, description: "Begin with the history from this time on, such as 1h, in place of the retained messages."}
-        - {name: rate, in: query, schema: {type: integer}, description: "Skip what is over this many messages a second."}
+        - {name: rate, in: query, schema: {type: integer}, description: "Skip what is over this many messages a second. A line with only `skipped` then counts what no later message has counted."}
       responses:
         "200": {$ref: "#/components/responses/Stream"}
         default: {$ref: "#/components/responses/Failure"}
@@ -349,6 +405,13 @@ components:
     limit: {name: limit, in: query, schema: {type: integer, default: 100, maximum: 10000}}
     after: {name: after, in: query, schema: {type: string}, description: The previous page's next.}
     selector: {name: selector, in: query, schema: {type: string}, description: A JMS selector over the headers.}
+    dry_run: {name: dry_run, in: query, schema: {type: boolean}, description: "Give the same answer, and change nothing."}
+    up_to: {name: up_to, in: query, schema: {type: string}, description: "Spare all that came after this last_id of the queue or the topic."}
+    most: {name: limit, in: query, schema: {type: integer}, description: "Take at most this many messages, oldest first. 0 takes none."}
+    rule_dry_run: {name: dry_run, in: query, schema: {type: boolean}, description: "Answer with a RuleEffect, and change nothing."}
+    rule_limit: {name: limit, in: query, schema: {type: integer}, description: "Answer 409 if the rule would displace more messages than this."}
+    revision: {name: revision, in: query, schema: {type: string}, description: "Answer 409 unless the declared rule still has this revision."}
+    new: {name: new, in: query, schema: {type: boolean}, description: "Answer 409 if the queue, or the filter's rule, exists."}
     max_body: {name: max_body, in: query, schema: {type: integer}, description: Cut each body to this many bytes.}
 
   responses:
@@ -359,7 +422,8 @@ components:
     Failure:
       description: |
         400 bad input, 401 no or wrong login, 403 not permitted, 404 not found, 405 wrong method,
-        409 a user that the configuration has or that exists already, or a letter that nothing would receive, 413 too large,
+        409 a user that the configuration has or that exists already, a message that nothing would receive, or a
+        condition that no longer holds, 413 too large,
         422 a configuration that was refused, 503 not serving, 507 a limit is reached.
       content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
 
@@ -370,6 +434,7 @@ components:
         error: {type: string}
         published: {type: integer, description: "From publish: how many messages are safe, before the one that was refused."}
         redriven: {type: integer, description: "From redrive: how many letters it had moved. Left out if none."}
+        moved: {type: integer, description: "The same from move."}
         replayed: {type: integer, description: "From replay: how many messages it had copied. Left out if none."}
     Identity:
       type: object
@@ -377,6 +442,8 @@ components:
         user: {type: string, description: "Empty for an anonymous caller."}
         admin: {type: boolean}
         version: {type: string}
+        may_publish: {type: boolean, description: "Some grant lets the caller publish to a topic."}
+        may_declare: {type: boolean, description: "Some grant lets the caller manage a queue."}
     User:
       type: object
       properties:
@@ -444,6 +511,8 @@ components:
         refused: {type: integer, description: "Publishes that were refused."}
         dead: {type: object, additionalProperties: {type: integer}, description: "Dead-stored messages, by reason."}
         dropped: {type: object, additionalProperties: {type: integer}, description: "Dropped messages, by reason."}
+        topic_purges: {type: integer, description: "How often topics were purged."}
+        unreached_partitions: {type: array, items: {type: integer}, description: "In a failover: the partitions that these totals lack."}
         large_backlogs:
           type: array
           items: {$ref: "#/components/schemas/LargeBacklog"}
@@ -473,6 +542,8 @@ components:
         dead: {type: integer}
         dropped: {type: integer}
         fill: {type: integer, description: "How much of max_messages or max_bytes is taken, in percent; 0 if it has neither."}
+        paused: {type: boolean}
+        oldest: {type: string, format: date-time, description: "When its oldest message was published. Not in the list of dead stores."}
     QueuePage:
       type: object
       properties:
@@ -486,6 +557,7 @@ components:
         owner: {type: string, description: "The user who made a backlog."}
         filters: {type: array, items: {type: string}, description: "The first 100 that feed it."}
         last_purge: {$ref: "#/components/schemas/LastPurge"}
+        last_id: {type: string, description: "The id of its newest message, or 0. Pass it as up_to."}
     LastPurge:
       type: object
       properties:
@@ -497,6 +569,7 @@ components:
         names: {type: array, items: {$ref: "#/components/schemas/Spelling"}}
         policy: {$ref: "#/components/schemas/Rule", description: "What holds, from the defaults, the file and the declared rule."}
         declared: {$ref: "#/components/schemas/Rule"}
+        revision: {type: string, description: "Changes with the declared rule."}
         allowed: {type: array, items: {type: string}, description: "The actions that the caller may take here."}
         failure_store: {type: string, description: "Takes what is rejected, undeliverable or past max_deliveries: dead_store if a rule sets that, else queue:dead."}
         immediate_retries: {type: integer, description: "How many nacks bring a message back at once, before retry.delay applies. 0 if a rule sets retry."}
@@ -530,6 +603,7 @@ components:
       allOf: [{$ref: "#/components/schemas/Terms"}]
       properties:
         name: {type: string}
+        last_id: {type: string, description: "No message has a higher id yet. Pass it as up_to."}
     TopicPage:
       type: object
       properties:
@@ -554,6 +628,14 @@ components:
       type: object
       properties:
         replayed: {type: integer}
+    Move:
+      type: object
+      properties:
+        moved: {type: integer}
+    RuleEffect:
+      type: object
+      properties:
+        displaced: {type: integer, description: "Waiting messages that would no longer fit, or be kept."}
     DeadStores:
       type: object
       properties:
@@ -589,10 +671,13 @@ components:
         name: {type: string, description: "The topic or queue that it was sent to."}
         headers: {type: object, additionalProperties: {type: string}, description: "The first value of each name."}
         header_list: {type: array, items: {$ref: "#/components/schemas/Header"}, description: "All headers in order, if a name repeats."}
+        source: {type: string, description: "Where its sender sent it, before any route, move or dead store: queue:NAME or topic:NAME."}
+        priority: {type: integer, description: "From 0 to 9; the default is 4."}
+        attempts: {type: integer, description: "Its deliveries that have failed, as max_deliveries counts them."}
         size: {type: integer, description: "Of the whole body."}
         truncated: {type: boolean, description: "Cut by max_body."}
         time: {type: string, format: date-time}
-        expires: {type: string, format: date-time}
+        expires: {type: string, format: date-time, description: "By its own deadline or a rule's."}
         due: {type: string, format: date-time}
         content_type: {type: string}
         reply_to: {type: string}
@@ -611,7 +696,8 @@ components:
       allOf: [{$ref: "#/components/schemas/Payload"}]
       properties:
         to: {type: string, description: "queue:NAME or topic:NAME. Required."}
-        headers: {type: object, additionalProperties: {type: string}}
+        headers: {type: object, additionalProperties: {type: string}, description: "Those with a meaning in STOMP, such as reply-to, have it here."}
+        header_list: {type: array, items: {$ref: "#/components/schemas/Header"}, description: "More headers, in order. A name may repeat."}
         content_type: {type: string}
         ttl: {type: string}
         retain: {type: boolean}

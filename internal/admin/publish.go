@@ -1,21 +1,13 @@
 package admin
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
-	"maps"
 	"math"
 	"net/http"
-	"slices"
 
 	"bridge/core"
 	"bridge/internal/admin/api"
-	"bridge/internal/config"
 	"bridge/internal/transport"
 )
 
@@ -39,6 +31,13 @@ func (h *Handler) publish(c *call) error {
 	messages, err := parseDrafts(body)
 	if err != nil {
 		return err
+	}
+	for _, m := range messages {
+		if m.To.Queue {
+			if err := h.checkSpaces(c, m.To); err != nil {
+				return err
+			}
+		}
 	}
 	f, err := h.follow(c, "publish "+messages[0].To.String(), io.Discard)
 	if err != nil {
@@ -78,50 +77,4 @@ func draftBytes(limits *core.Limits) int64 {
 		return math.MaxInt64
 	}
 	return 2*limits.MessageSize + 1<<20
-}
-
-// parseDrafts reads one JSON object or more.
-func parseDrafts(text []byte) (messages []*core.Message, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	for {
-		var draft api.Draft
-		if err := decoder.Decode(&draft); errors.Is(err, io.EOF) && len(messages) > 0 {
-			return messages, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%w message: %w", core.ErrInvalid, err)
-		}
-		m, err := messageFrom(draft)
-		if err != nil {
-			return nil, err
-		}
-		messages = append(messages, m)
-	}
-}
-
-func messageFrom(draft api.Draft) (*core.Message, error) {
-	if draft.Text != nil && draft.Binary != nil {
-		return nil, fmt.Errorf("%w message: give body or body_base64, not both", core.ErrInvalid)
-	}
-	m := &core.Message{Body: draft.Bytes(), ContentType: draft.ContentType, Retain: draft.Retain}
-	if err := m.To.UnmarshalText([]byte(draft.To)); err != nil {
-		return nil, err
-	}
-	if m.Retain && m.To.Queue {
-		return nil, fmt.Errorf("%w message: only a topic retains", core.ErrInvalid)
-	}
-	if draft.Persistent == nil || *draft.Persistent {
-		m.Guarantee = core.AtLeastOnce
-	}
-	for _, name := range slices.Sorted(maps.Keys(draft.Headers)) {
-		m.Headers = append(m.Headers, core.Header{Name: name, Value: draft.Headers[name]})
-	}
-	ttl, err := config.ParseDuration(cmp.Or(draft.TTL, "none"))
-	if err != nil {
-		return nil, fmt.Errorf("%w ttl: %w", core.ErrInvalid, err)
-	}
-	if ttl > 0 {
-		m.Deadline = core.Now().Add(ttl)
-	}
-	return m, m.To.Check()
 }

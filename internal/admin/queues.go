@@ -2,6 +2,8 @@ package admin
 
 import (
 	"cmp"
+	"errors"
+	"iter"
 	"slices"
 
 	"bridge/core"
@@ -28,10 +30,28 @@ func (h *Handler) listQueues(c *call) error {
 	}
 	page, more := pageOf(queues, limit, func(q core.QueueInfo) bool { return q.Name > after })
 	answer := api.QueuePage{Queues: countersOfAll(page), Total: len(queues)}
+	h.addOldest(answer.Queues)
 	if more {
 		answer.Next = page[len(page)-1].Name
 	}
 	return c.reply(answer)
+}
+
+// addOldest reads a message of each queue that has any, so it is for one page only.
+func (h *Handler) addOldest(queues []api.Queue) {
+	var names []string
+	for _, q := range queues {
+		if q.Ready+q.Delayed+q.Unacked > 0 {
+			names = append(names, q.Name)
+		}
+	}
+	if len(names) == 0 {
+		return
+	}
+	times := h.broker.Operator().Oldest(names)
+	for i := range queues {
+		queues[i].Oldest = timeOf(times[queues[i].Name])
+	}
 }
 
 // listed reports whether glob matches name. Unlike a rule's glob it may reach backlogs
@@ -68,7 +88,9 @@ func (h *Handler) showQueue(c *call) error {
 	if err != nil {
 		return err
 	}
-	detail := api.QueueDetail{Queue: countersOf(q), Terms: h.terms(c, address, q.Policy), Owner: q.Owner}
+	counters := []api.Queue{countersOf(q)}
+	h.addOldest(counters)
+	detail := api.QueueDetail{Queue: counters[0], Terms: h.terms(c, address, q.Policy), Owner: q.Owner, LastID: q.LastID}
 	detail.LastPurge = api.LastPurge{Time: q.LastPurge.Time, User: q.LastPurge.User}
 	for _, s := range q.Subscriptions[:min(len(q.Subscriptions), mostFilters)] {
 		detail.Filters = append(detail.Filters, s.Filter)
@@ -77,14 +99,14 @@ func (h *Handler) showQueue(c *call) error {
 }
 
 func (h *Handler) declareQueue(c *call) error {
-	if err := h.declare(c, core.QueueAddress(c.name)); err != nil {
-		return err
-	}
-	return h.showQueue(c)
+	return h.declare(c, core.QueueAddress(c.name), h.showQueue)
 }
 
 func (h *Handler) deleteQueue(c *call) error {
-	if err := cmp.Or(h.authorizeQueue(c, core.ActionManage), c.only()); err != nil {
+	if err := cmp.Or(h.authorizeQueue(c, core.ActionManage), c.only("limit")); err != nil {
+		return err
+	}
+	if err := h.checkDepth(c); err != nil {
 		return err
 	}
 	if err := h.broker.Operator().Delete(c.r.Context(), c.name); err != nil {
@@ -93,20 +115,61 @@ func (h *Handler) deleteQueue(c *call) error {
 	return c.done()
 }
 
+// checkDepth refuses to go on if the queue holds more messages than the caller's limit.
+func (h *Handler) checkDepth(c *call) error {
+	limit, err := c.bound("limit")
+	if limit == nil {
+		return err
+	}
+	q, err := h.broker.Operator().Describe(c.r.Context(), c.name)
+	if depth := q.Ready + q.Delayed + q.Unacked; depth > *limit {
+		return conflict("nothing changed: the queue now holds %d messages, not %d", depth, *limit)
+	}
+	return err
+}
+
+func (h *Handler) pauseQueue(c *call) error  { return h.setPaused(c, true) }
+func (h *Handler) resumeQueue(c *call) error { return h.setPaused(c, false) }
+
+func (h *Handler) setPaused(c *call, paused bool) error {
+	if err := cmp.Or(h.authorizeQueue(c, core.ActionManage), c.only()); err != nil {
+		return err
+	}
+	if err := h.broker.Operator().SetPaused(c.r.Context(), c.name, paused); err != nil {
+		return err
+	}
+	return h.showQueue(c)
+}
+
 func (h *Handler) purgeQueue(c *call) error {
-	if err := c.only("selector", "keep_dead"); err != nil {
+	o := purge.Options{User: c.user, Selector: c.query.Get("selector")}
+	var errs [3]error
+	o.UpTo, o.Limit, errs[0] = c.scope("selector", "keep_dead", "dead_limit")
+	o.KeepDead, errs[1] = c.flag("keep_dead")
+	o.DeadLimit, errs[2] = c.bound("dead_limit")
+	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
-	keepDead, err := c.flag("keep_dead")
-	if err != nil {
-		return err
-	}
-	options := purge.Options{User: c.user, Selector: c.query.Get("selector"), KeepDead: keepDead}
-	report, err := purge.Queue(c.r.Context(), h.broker, c.name, options)
+	o.DryRun = c.dryRun
+	report, err := purge.Queue(c.r.Context(), h.broker, c.name, o)
 	if err != nil {
 		return err
 	}
 	return c.reply(api.QueuePurge(report))
+}
+
+// inspect returns the messages of the queue that the path names. A dead store that has had no letter yet is empty.
+func (h *Handler) inspect(c *call, after uint64) iter.Seq2[core.QueuedMessage, error] {
+	return func(yield func(core.QueuedMessage, error) bool) {
+		for m, err := range h.broker.Operator().Inspect(c.r.Context(), c.name, after) {
+			if errors.Is(err, core.ErrNotFound) && h.broker.IsDeadStore(c.name) {
+				return
+			}
+			if !yield(m, cmp.Or(err, c.r.Context().Err())) {
+				return
+			}
+		}
+	}
 }
 
 func (h *Handler) browseQueue(c *call) error {
@@ -118,11 +181,14 @@ func (h *Handler) browseQueue(c *call) error {
 		return err
 	}
 	page, bytes := api.MessagePage{Messages: []api.Message{}}, 0
-	for m, err := range h.broker.Operator().Browse(c.r.Context(), c.name, b.after) {
-		if err = cmp.Or(err, c.r.Context().Err()); err != nil {
+	for m, err := range h.inspect(c, b.after) {
+		if err != nil {
 			return err
 		}
-		if b.selects != nil && !b.selects(m) {
+		if b.id != 0 && m.ID != b.id {
+			break
+		}
+		if b.selects != nil && !b.selects(m.Message) {
 			continue
 		}
 		if len(page.Messages) == b.limit || bytes > pageBytes {
@@ -139,15 +205,20 @@ func (h *Handler) browseQueue(c *call) error {
 type browsing struct {
 	selects        core.Selector
 	after, maxBody uint64
+	id             uint64 // if set, only that message
 	limit          int
 }
 
 func (h *Handler) parseBrowsing(c *call) (b browsing, err error) {
-	var errs [4]error
+	var errs [5]error
 	b.selects, errs[0] = h.broker.Selector(c.query.Get("selector"))
 	b.after, errs[1] = c.number("after")
 	b.maxBody, errs[2] = c.number("max_body")
 	b.limit, errs[3] = c.limit()
+	b.id, errs[4] = c.number("id")
+	if b.id != 0 {
+		b.after = b.id - 1
+	}
 	return b, cmp.Or(errs[:]...)
 }
 
@@ -155,7 +226,7 @@ func countersOf(q core.QueueInfo) api.Queue {
 	s, p := q.QueueStats, q.Policy
 	return api.Queue{
 		Name: s.Name, Ready: s.Ready, Delayed: s.Delayed, Held: s.Held, Unacked: s.Unacked, Bytes: s.Bytes, Consumers: s.Consumers,
-		Enqueued: s.Enqueued, Acked: s.Acked, Purged: s.Purged, Dead: s.Dead, Dropped: s.Dropped,
+		Enqueued: s.Enqueued, Acked: s.Acked, Purged: s.Purged, Dead: s.Dead, Dropped: s.Dropped, Paused: s.Paused,
 		Fill: max(percentOf(s.Ready+s.Delayed+s.Unacked, p.MaxMessages), percentOf(s.Bytes, p.MaxBytes)),
 	}
 }

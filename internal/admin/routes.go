@@ -43,6 +43,9 @@ var routes = []route{
 	{"POST", "/api/v1/queues/{name}/consume", users, (*Handler).consumeQueue, ""},
 	{"POST", "/api/v1/queues/{name}/purge", users, (*Handler).purgeQueue, "purge queue"},
 	{"POST", "/api/v1/queues/{name}/redrive", users, (*Handler).redrive, "redrive"},
+	{"POST", "/api/v1/queues/{name}/move", users, (*Handler).move, "move"},
+	{"POST", "/api/v1/queues/{name}/pause", users, (*Handler).pauseQueue, "pause queue"},
+	{"POST", "/api/v1/queues/{name}/resume", users, (*Handler).resumeQueue, "resume queue"},
 	{"GET", "/api/v1/queues/{name}/dead-letters", users, (*Handler).groupDeadLetters, ""},
 	{"GET", "/api/v1/dead-stores", users, (*Handler).listDeadStores, ""},
 
@@ -111,7 +114,8 @@ func (h *Handler) serve(c *call) error {
 	if err == nil {
 		err = h.run(r, c)
 	}
-	if r.audit != "" {
+	// A dry run changes nothing, and the console makes one for each dialog.
+	if r.audit != "" && !c.dryRun {
 		h.audit(r.audit, c, err)
 	}
 	return err

@@ -12,10 +12,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bridge/core"
 	"bridge/internal/admin/api"
+	"bridge/internal/clock"
 )
 
 const (
@@ -114,7 +116,8 @@ func (h *Handler) tail(c *call) error {
 	if err != nil {
 		return err
 	}
-	consumer, err := f.Listen(core.ConsumerOptions{Encoder: &sampler{perSecond: perSecond, maxBody: maxBody}, Passive: true})
+	sample := &sampler{perSecond: perSecond, maxBody: maxBody}
+	consumer, err := f.Listen(core.ConsumerOptions{Encoder: sample, Passive: true})
 	if err != nil {
 		f.leave()
 		return err
@@ -127,7 +130,12 @@ func (h *Handler) tail(c *call) error {
 			}
 		}
 	})
+	var reporter sync.WaitGroup
+	if perSecond > 0 {
+		reporter.Go(func() { sample.reportSkipped(f) })
+	}
 	f.serve()
+	reporter.Wait()
 	return nil
 }
 
@@ -148,8 +156,8 @@ type sampler struct {
 	perSecond, maxBody uint64 // zero means no limit
 
 	second  int64
-	sent    uint64 // in that second
-	skipped int64  // since the last one that was sent
+	sent    uint64       // in that second
+	skipped atomic.Int64 // and not yet reported
 }
 
 func (s *sampler) Encode(out *core.Buffer, d *core.Delivery) error {
@@ -157,12 +165,21 @@ func (s *sampler) Encode(out *core.Buffer, d *core.Delivery) error {
 		s.second, s.sent = now, 0
 	}
 	if s.sent++; s.perSecond > 0 && s.sent > s.perSecond {
-		s.skipped++
+		s.skipped.Add(1)
 		return nil
 	}
-	m := messageOf(d.Message(), s.maxBody)
-	m.Retained, m.Skipped, s.skipped = d.Replayed(), s.skipped, 0
+	m := delivered(d, s.maxBody)
+	m.Retained, m.Skipped = d.Replayed(), s.skipped.Swap(0)
 	return appendLine(out, m)
+}
+
+// reportSkipped tells of the skipped messages that no later one has told of, until f ends.
+func (s *sampler) reportSkipped(f follower) {
+	for clock.Sleep(f.ctx, time.Second/2) {
+		if n := s.skipped.Swap(0); n > 0 {
+			f.Send(fmt.Appendf(nil, "{\"skipped\":%d}\n", n))
+		}
+	}
 }
 
 // consumeQueue streams a queue's messages while the request's body streams back the ids to ack.
@@ -210,7 +227,7 @@ func (u *unacked) Encode(out *core.Buffer, d *core.Delivery) error {
 	u.mu.Lock()
 	u.deliveries.Add(d.ID(), d, struct{}{})
 	u.mu.Unlock()
-	return appendLine(out, messageOf(d.Message(), 0))
+	return appendLine(out, delivered(d, 0))
 }
 
 // readAcks acks the id on each line, and returns why there are no more.

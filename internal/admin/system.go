@@ -49,7 +49,11 @@ func (h *Handler) readiness(c *call) error {
 }
 
 func (h *Handler) identity(c *call) error {
-	return c.reply(api.Identity{User: c.user.Name, Admin: c.admin, Version: h.options.Version})
+	return c.reply(api.Identity{
+		User: c.user.Name, Admin: c.admin, Version: h.options.Version,
+		MayPublish: h.options.Access.AllowsSome(c.user, core.ActionPublish, false),
+		MayDeclare: h.options.Access.AllowsSome(c.user, core.ActionManage, true),
+	})
 }
 
 func (h *Handler) usage(c *call) error { return c.reply(usageOf(h.broker.Operator().Stats().Usage)) }
@@ -68,6 +72,7 @@ func (h *Handler) stats(c *call) error {
 		Time: time.Now(), Started: h.started, Usage: usageOf(s.Usage), Protocols: protocols,
 		Blocked: s.Blocked, Subscriptions: s.Subscriptions, Retained: s.Retained, Queues: s.Queues, Refused: s.Refused,
 		Dead: byReason(s.Dead), Dropped: byReason(s.Dropped), LargeBacklogs: h.visibleBacklogs(c, s.LargeBacklogs),
+		TopicPurges: s.TopicPurges, Unreached: s.Unreached,
 	})
 }
 

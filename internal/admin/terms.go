@@ -2,6 +2,8 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,8 +16,8 @@ import (
 
 const ruleBytes = 64 << 10
 
-// declare stores the rule in the request's body.
-func (h *Handler) declare(c *call, on core.Address) error {
+// declare stores the rule in the request's body, and answers with show. A dry run answers with its effect.
+func (h *Handler) declare(c *call, on core.Address, show func(*call) error) error {
 	if err := h.broker.Authorize(c.user, core.ActionManage, on); err != nil {
 		return err
 	}
@@ -29,17 +31,90 @@ func (h *Handler) declare(c *call, on core.Address) error {
 	if err != nil {
 		return err
 	}
-	if err := c.onlyParameters(); err != nil {
+	if err := c.onlyParameters("dry_run", "limit", "revision", "new"); err != nil {
 		return err
 	}
 	rule, err := config.ParseRule(asYAML(text), on)
 	if err != nil {
 		return fmt.Errorf("%w rule: %w", core.ErrInvalid, err)
 	}
-	if err := h.checkDeadStore(c, on, rule); err != nil {
+	if err := cmp.Or(h.checkDeadStore(c, on, rule), h.checkSpaces(c, orZero(rule.DeadStore))); err != nil {
 		return err
 	}
-	return h.broker.Operator().Declare(c.r.Context(), on, rule)
+	effect, err := h.declareChecked(c, on, rule)
+	switch {
+	case err != nil:
+		return err
+	case c.dryRun:
+		return c.reply(effect)
+	}
+	return show(c)
+}
+
+// declareChecked declares a rule only if things are as the caller expects.
+func (h *Handler) declareChecked(c *call, on core.Address, rule core.Rule) (effect api.RuleEffect, err error) {
+	limit, limitErr := c.bound("limit")
+	c.dryRun, err = c.flag("dry_run")
+	h.rulesMu.Lock()
+	defer h.rulesMu.Unlock()
+	if err := cmp.Or(err, limitErr, h.checkUnchanged(c, on)); err != nil {
+		return effect, err
+	}
+	if c.dryRun || limit != nil {
+		effect.Displaced, err = h.broker.Operator().Displaced(c.r.Context(), on, rule)
+	}
+	switch {
+	case err != nil || c.dryRun:
+		return effect, err
+	case limit != nil && effect.Displaced > *limit:
+		return effect, conflict("nothing changed: the rule would now displace %d messages, not %d", effect.Displaced, *limit)
+	}
+	return effect, h.broker.Operator().Declare(c.r.Context(), on, rule)
+}
+
+// checkUnchanged keeps a caller from replacing a rule that they have not seen.
+func (h *Handler) checkUnchanged(c *call, on core.Address) error {
+	isNew, err := c.flag("new")
+	if err != nil {
+		return err
+	}
+	declared, exists := h.broker.Declared(on)
+	if c.query.Has("revision") && c.query.Get("revision") != revisionOf(api.NewRule(declared)) {
+		return conflict("nothing changed: somebody else has changed this rule meanwhile")
+	}
+	if isNew && on.Queue {
+		_, err := h.broker.Operator().Describe(c.r.Context(), on.Name)
+		if err != nil && !errors.Is(err, core.ErrNotFound) {
+			return err
+		}
+		exists = err == nil
+	}
+	if isNew && exists {
+		return conflict("%.200q exists already", on.String())
+	}
+	if on.Queue {
+		return h.checkSpaces(c, on)
+	}
+	return nil
+}
+
+func revisionOf(r api.Rule) string {
+	text, _ := json.Marshal(r) // a rule that was accepted holds no NaN
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
+}
+
+// checkSpaces refuses the name in "queue: pay", unless a queue really has that space.
+func (h *Handler) checkSpaces(c *call, a core.Address) error {
+	meant := core.Address{Name: strings.TrimSpace(a.Name), Queue: a.Queue}
+	if meant == a {
+		return nil
+	}
+	if a.Queue {
+		if _, err := h.broker.Operator().Describe(c.r.Context(), a.Name); !errors.Is(err, core.ErrNotFound) {
+			return err
+		}
+	}
+	return fmt.Errorf("%w name %.200q: it starts or ends with a space; write %.200q", core.ErrInvalid, a.Name, meant.String())
 }
 
 // asYAML rewrites JSON without what YAML refuses in it: tabs, and escaped surrogate pairs. Other text stays as it is.
@@ -92,5 +167,6 @@ func (h *Handler) terms(c *call, a core.Address, p core.Policy) api.Terms {
 	declared, _ := h.broker.Declared(a)
 	terms := api.NewTerms(a, p)
 	terms.Names, terms.Declared, terms.Allowed = api.Spellings(a, h.options.Rooms), api.NewRule(declared), h.allowed(c, a)
+	terms.Revision = revisionOf(terms.Declared)
 	return terms
 }

@@ -37,24 +37,22 @@ func (h *Handler) showTopic(c *call) error {
 	if !h.sees(c, address) && !h.may(c, core.ActionPublish, address) {
 		return h.broker.Authorize(c.user, core.ActionBrowse, address)
 	}
-	return c.reply(api.Topic{Name: address.Name, Terms: h.terms(c, address, h.broker.Explain(address).Policy)})
+	return c.reply(api.Topic{Name: address.Name, LastID: h.broker.LastID(), Terms: h.terms(c, address, h.broker.Explain(address).Policy)})
 }
 
 func (h *Handler) declareTopic(c *call) error {
 	if err := core.CheckFilter(c.name); err != nil {
 		return err
 	}
-	if err := h.declare(c, core.TopicAddress(c.name)); err != nil {
-		return err
-	}
-	return h.showTopic(c)
+	return h.declare(c, core.TopicAddress(c.name), h.showTopic)
 }
 
 func (h *Handler) purgeTopic(c *call) error {
-	if err := c.only(); err != nil {
+	upTo, limit, err := c.scope()
+	if err != nil {
 		return err
 	}
-	purged, err := purge.Topic(c.r.Context(), h.broker, c.name, c.user)
+	purged, err := purge.Topic(c.r.Context(), h.broker, c.name, c.user, core.NewScope(upTo, limit, c.dryRun))
 	if err != nil {
 		return err
 	}

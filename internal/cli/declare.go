@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -17,7 +18,7 @@ import (
 
 func declareCommand() *cobra.Command {
 	var rule api.Rule
-	var deadIfNoConsumers bool
+	var deadIfNoConsumers, dryRun, yes bool
 	cmd := &cobra.Command{
 		Use:   "declare QUEUE|topic:FILTER",
 		Short: "Create a queue, or set the rule of a queue or a topic",
@@ -45,6 +46,8 @@ The rule is kept across restarts, wins over the file, and replaces what was decl
 	flags.StringVar(&rule.History, "history", "", "keep the last `N` messages of each topic")
 	flags.StringVar(&rule.ExpectEvery, "expect-every", "", "report a topic that has had no message for `DURATION`")
 	flags.BoolVar(&deadIfNoConsumers, "dead-if-no-consumers", false, "dead-store a topic's message if nobody is subscribed")
+	flags.BoolVar(&dryRun, "dry-run", false, "only say how many waiting messages the rule would displace")
+	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first if it displaces any")
 
 	cmd.ValidArgsFunction = newRemote(cmd, func(r *remote, args []string) error {
 		if flags.Changed("retry-factor") && rule.Retry.Factor == 0 { // which the request would leave out
@@ -54,19 +57,44 @@ The rule is kept across restarts, wins over the file, and replaces what was decl
 			rule.DeadIfNoConsumers = &deadIfNoConsumers
 		}
 		on := api.ParseAddress(args[0], core.QueueAddress)
-		if on.Queue {
-			var queue api.QueueDetail
-			return r.declare(on, rule, &queue, &queue.Terms)
+		if dryRun {
+			effect, err := r.effectOf(on, rule)
+			if err != nil {
+				return err
+			}
+			return r.say(effect, "The rule would displace %s.", counted(effect.Displaced, "message"))
 		}
-		var topic api.Topic
-		return r.declare(on, rule, &topic, &topic.Terms)
+		return r.declare(on, rule, yes)
 	}).completeQueues
 	return cmd
 }
 
-// declare sets a rule and prints the answer, of which terms is a part.
-func (r *remote) declare(on core.Address, rule api.Rule, answer any, terms *api.Terms) error {
-	if err := r.call(http.MethodPut, resource(on, nil), rule, answer); err != nil {
+func (r *remote) effectOf(on core.Address, rule api.Rule) (effect api.RuleEffect, err error) {
+	err = r.call(http.MethodPut, resource(on, withDryRun(url.Values{}, true)), rule, &effect)
+	return effect, err
+}
+
+// declare sets a rule, and prints what holds then. It asks first if that costs messages.
+func (r *remote) declare(on core.Address, rule api.Rule, yes bool) error {
+	query := url.Values{}
+	err := r.confirm(yes, func() (string, error) {
+		effect, err := r.effectOf(on, rule)
+		query.Set("limit", strconv.FormatInt(effect.Displaced, 10))
+		if effect.Displaced == 0 {
+			return "", err
+		}
+		return fmt.Sprintf("This rule displaces %s. Declare it?", counted(effect.Displaced, "waiting message")), err
+	})
+	if err != nil {
+		return err
+	}
+	var queue api.QueueDetail
+	var topic api.Topic
+	answer, terms := any(&topic), &topic.Terms
+	if on.Queue {
+		answer, terms = &queue, &queue.Terms
+	}
+	if err := r.call(http.MethodPut, resource(on, query), rule, answer); err != nil {
 		return err
 	}
 	return r.print(answer, func(w io.Writer) {

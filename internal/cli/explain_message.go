@@ -2,13 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"bridge/core"
+	"bridge/internal/admin/api"
 	"bridge/internal/config"
 	"bridge/internal/link"
 	"bridge/mapping"
@@ -40,10 +39,11 @@ func (s *sample) explain(c *config.Config, to core.Address) ([]fact, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &core.Message{To: to, Body: []byte(s.body), Time: core.Now(), Guarantee: core.AtLeastOnce}
-	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		m.Headers = append(m.Headers, core.Header{Name: name, Value: headers[name]})
+	m, err := api.NewMessage(to, headers)
+	if err != nil {
+		return nil, usageError{err}
 	}
+	m.Body, m.Time = []byte(s.body), core.Now()
 	return explainMessage(c, m)
 }
 

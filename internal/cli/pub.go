@@ -47,7 +47,7 @@ func (r *remote) pub(f pubFlags, args []string) error {
 	draft := f.draft
 	draft.To, draft.Persistent = api.ParseAddress(args[0], core.TopicAddress).String(), &f.persistent
 	var err error
-	if draft.Headers, err = parseHeaders(f.headers); err != nil {
+	if draft.HeaderList, err = parseHeaders(f.headers); err != nil {
 		return err
 	}
 	source := r.cmd.InOrStdin()
@@ -83,17 +83,13 @@ func (r *remote) pub(f pubFlags, args []string) error {
 	return r.say(map[string]int64{"published": published}, "Published %s to %s.", counted(published, "message"), draft.To)
 }
 
-func parseHeaders(flags []string) (map[string]string, error) {
-	headers := map[string]string{}
+func parseHeaders(flags []string) (headers []api.Header, err error) {
 	for _, flag := range flags {
 		name, value, ok := strings.Cut(flag, "=")
 		if !ok || name == "" {
 			return nil, usagef("--header %q: write NAME=VALUE", flag)
 		}
-		if _, repeated := headers[name]; repeated {
-			return nil, usagef("--header %q is given twice", name)
-		}
-		headers[name] = value
+		headers = append(headers, api.Header{Name: name, Value: value})
 	}
 	return headers, nil
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -12,9 +13,11 @@ import (
 	"bridge/internal/admin/api"
 )
 
+const dryRunUsage = "only say what it would do"
+
 type purgeFlags struct {
-	selector      string
-	keepDead, yes bool
+	selector              string
+	keepDead, dryRun, yes bool
 }
 
 func purgeCommand() *cobra.Command {
@@ -31,6 +34,7 @@ The dead letters that came from the queue are deleted too, unless you keep them 
 	flags := cmd.Flags()
 	flags.StringVar(&f.selector, "selector", "", selectorUsage)
 	flags.BoolVar(&f.keepDead, "keep-dead", false, "keep the dead letters that came from the queue")
+	flags.BoolVar(&f.dryRun, "dry-run", false, dryRunUsage)
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask first")
 	cmd.ValidArgsFunction = newRemote(cmd, func(r *remote, args []string) error {
 		on := api.ParseAddress(args[0], core.QueueAddress)
@@ -43,76 +47,77 @@ The dead letters that came from the queue are deleted too, unless you keep them 
 }
 
 func (r *remote) purgeQueue(on core.Address, f purgeFlags) error {
-	err := r.confirm(f.yes, func() (string, error) {
-		var q api.Queue
-		err := r.get(resource(on, nil), &q)
-		what := counted(q.Ready+q.Delayed, "message")
-		if f.selector != "" {
-			what = fmt.Sprintf("those of %s that match %s", what, f.selector)
+	var report api.QueuePurge
+	query := url.Values{"selector": {f.selector}, "keep_dead": {strconv.FormatBool(f.keepDead)}}
+	describe := func(verb string) string {
+		text := fmt.Sprintf("%s %s from %s", verb, counted(report.Purged, "message"), on.Name)
+		if report.DeadPurged > 0 {
+			text += ", and " + counted(report.DeadPurged, "dead letter")
 		}
-		if f.keepDead || f.selector != "" {
-			return fmt.Sprintf("Purge %s from %s?", what, on.Name), err
-		}
-		return fmt.Sprintf("Purge %s from %s, and its dead letters?", what, on.Name), err
+		return text
+	}
+	err := r.confirm(f.yes || f.dryRun, func() (string, error) {
+		err := r.countPurge(on, query, &report)
+		query.Set("limit", strconv.FormatInt(report.Purged, 10))
+		query.Set("dead_limit", strconv.FormatInt(report.DeadPurged, 10))
+		return describe("Purge") + "?", err
 	})
 	if err != nil {
 		return err
 	}
-	var report api.QueuePurge
-	query := url.Values{"selector": {f.selector}, "keep_dead": {strconv.FormatBool(f.keepDead)}}
-	if err := r.call(http.MethodPost, resource(on, query, "purge"), nil, &report); err != nil {
+	if err := r.call(http.MethodPost, resource(on, withDryRun(query, f.dryRun), "purge"), nil, &report); err != nil {
 		return err
 	}
-	text := fmt.Sprintf("Purged %s from %s", counted(report.Purged, "message"), on.Name)
-	if report.DeadPurged > 0 {
-		text += ", and " + counted(report.DeadPurged, "dead letter")
-	}
+	text := describe(tense(f.dryRun, "Would purge", "Purged"))
 	if report.Unacked > 0 {
-		text += fmt.Sprintf("; left %s on the wire", counted(report.Unacked, "message"))
+		text += fmt.Sprintf("; %s %s on the wire", tense(f.dryRun, "would leave", "left"), counted(report.Unacked, "message"))
 	}
 	return r.say(report, "%s.", text)
+}
+
+// countPurge makes a dry run, and keeps query from reaching any message that is published after it.
+func (r *remote) countPurge(on core.Address, query url.Values, report any) error {
+	var now struct {
+		LastID string `json:"last_id"`
+	}
+	if err := r.get(resource(on, nil), &now); err != nil {
+		return err
+	}
+	query.Set("up_to", now.LastID)
+	return r.call(http.MethodPost, resource(on, withDryRun(query, true), "purge"), nil, report)
+}
+
+// withDryRun returns a copy of query that asks for a dry run, or else query.
+func withDryRun(query url.Values, dryRun bool) url.Values {
+	if dryRun {
+		query = maps.Clone(query)
+		query.Set("dry_run", "true")
+	}
+	return query
+}
+
+func tense(dryRun bool, would, did string) string {
+	if dryRun {
+		return would
+	}
+	return did
 }
 
 func (r *remote) purgeTopic(on core.Address, f purgeFlags) error {
 	if f.selector != "" || f.keepDead {
 		return usagef("--selector and --keep-dead are for queues")
 	}
-	err := r.confirm(f.yes, func() (string, error) {
-		return fmt.Sprintf("Clear the retained messages and the history of %s?", on.Name), nil
+	var report api.TopicPurge
+	query := url.Values{}
+	err := r.confirm(f.yes || f.dryRun, func() (string, error) {
+		err := r.countPurge(on, query, &report)
+		return fmt.Sprintf("Clear the retained messages and the history of %s, %s in all?", on.Name, counted(report.Purged, "message")), err
 	})
 	if err != nil {
 		return err
 	}
-	var report api.TopicPurge
-	if err := r.call(http.MethodPost, resource(on, nil, "purge"), nil, &report); err != nil {
+	if err := r.call(http.MethodPost, resource(on, withDryRun(query, f.dryRun), "purge"), nil, &report); err != nil {
 		return err
 	}
-	return r.say(report, "Purged %s from %s.", counted(report.Purged, "message"), on.Name)
-}
-
-func redriveCommand() *cobra.Command {
-	var selector, to string
-	cmd := &cobra.Command{
-		Use:   "redrive DEADSTORE",
-		Short: "Put dead letters back on the queues that they came from",
-		Long: `Put the dead letters in a queue back on the queues that they came from, with a fresh TTL and delivery count.
-
-A redrive stops at a queue that is full, and leaves the letters that nothing would receive. It then fails, and says how far it got.`,
-		Args: cobra.ExactArgs(1),
-	}
-	cmd.Flags().StringVar(&selector, "selector", "", selectorUsage)
-	cmd.Flags().StringVar(&to, "to", "", "send them to this `QUEUE`, or to topic:NAME, instead")
-	cmd.ValidArgsFunction = newRemote(cmd, func(r *remote, args []string) error {
-		name, err := queueArgument(args[0])
-		if err != nil {
-			return err
-		}
-		var report api.Redrive
-		path := api.Path(url.Values{"selector": {selector}, "to": {to}}, "queues", name, "redrive")
-		if err := r.call(http.MethodPost, path, nil, &report); err != nil {
-			return err
-		}
-		return r.say(report, "Redrove %s from %s.", counted(report.Redriven, "dead letter"), name)
-	}).completeQueues
-	return cmd
+	return r.say(report, "%s %s from %s.", tense(f.dryRun, "Would purge", "Purged"), counted(report.Purged, "message"), on.Name)
 }

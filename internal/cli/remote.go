@@ -30,7 +30,8 @@ const (
 // remoteCommands returns the commands that talk to the admin listener.
 func remoteCommands() []*cobra.Command {
 	return []*cobra.Command{
-		queuesCommand(), declareCommand(), deleteCommand(), browseCommand(), purgeCommand(), redriveCommand(), replayCommand(),
+		queuesCommand(), declareCommand(), deleteCommand(), browseCommand(), purgeCommand(), redriveCommand(),
+		moveCommand(), pauseCommand(), resumeCommand(), replayCommand(),
 		clientsCommand(), traceCommand(), usersCommand(), linksCommand(), clusterCommand(), pubCommand(), subCommand(), reloadCommand(), backupCommand(),
 	}
 }
@@ -195,13 +196,13 @@ func (r *remote) say(answer any, format string, args ...any) error {
 	return r.print(answer, func(w io.Writer) { fmt.Fprintln(w, printable(fmt.Sprintf(format, args...))) })
 }
 
-// confirm asks before something is destroyed, if somebody is at a terminal to answer.
+// confirm asks before something is destroyed, if somebody is at a terminal to answer. An empty question is not asked.
 func (r *remote) confirm(yes bool, question func() (string, error)) error {
 	if _, interactive := terminalOf(r.cmd.InOrStdin()); yes || !interactive {
 		return nil
 	}
 	text, err := question()
-	if err != nil {
+	if text == "" || err != nil {
 		return err
 	}
 	fmt.Fprintf(r.cmd.ErrOrStderr(), "%s [y/N] ", printable(text))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -57,6 +58,12 @@ type Replica struct {
 // busyLag is how many entries a replica may be behind merely because they are under way.
 const busyLag = 100
 
+// NATS gives a replica whose name it has not heard a sentence for a name. That is shown as unknownName.
+const (
+	namelessPrefix = "Server name unknown"
+	unknownName    = "(unknown)"
+)
+
 // Status answers within a second, with what this node can learn.
 func (n *Node) Status(ctx context.Context) Status {
 	s := Status{Node: n.options.Name, Partitions: make([]Partition, len(n.partitions))}
@@ -82,12 +89,41 @@ func (n *Node) Status(ctx context.Context) Status {
 	return s
 }
 
-// withReplicas adds the nodes that this one knows only by their replicas.
+// withReplicas adds the nodes that are known only by their replicas. A stream's leader that
+// has restarted has no name for a replica that is down, so that gets the name of a node that
+// is down and is not among the others. Only if there is none does it count as a further node.
 func (n *Node) withReplicas(members []heartbeat, partitions []Partition) []heartbeat {
+	if n.server == nil { // the replicas are other servers than the nodes
+		return members
+	}
+	add := func(name string) {
+		if !slices.ContainsFunc(members, func(m heartbeat) bool { return m.Name == name }) {
+			members = append(members, heartbeat{Name: name})
+		}
+	}
 	for _, p := range partitions {
 		for _, r := range p.Replicas {
-			if n.server != nil && !slices.ContainsFunc(members, func(m heartbeat) bool { return m.Name == r.Name }) {
-				members = append(members, heartbeat{Name: r.Name})
+			if r.Name != unknownName {
+				add(r.Name)
+			}
+		}
+	}
+	for _, p := range partitions {
+		for i := range p.Replicas {
+			if p.Replicas[i].Name != unknownName {
+				continue
+			}
+			absent := func(m heartbeat) bool {
+				return !slices.ContainsFunc(p.Replicas, func(r Replica) bool { return r.Name == m.Name })
+			}
+			at := slices.IndexFunc(members, func(m heartbeat) bool { return absent(m) && !m.up() })
+			if at < 0 {
+				at = slices.IndexFunc(members, absent) // it is back, and the leader has yet to hear of that
+			}
+			if at < 0 {
+				add(unknownName)
+			} else {
+				p.Replicas[i].Name = members[at].Name
 			}
 		}
 	}
@@ -133,6 +169,9 @@ func (p *Partition) describe(info *jetstream.StreamInfo) {
 	p.Replicas = append(p.Replicas, Replica{Name: info.Cluster.Leader, Leader: true, Current: true})
 	for _, r := range info.Cluster.Replicas {
 		current := !r.Offline && (r.Current || r.Active > 0 && r.Lag < busyLag) && r.Active < leaseTime
+		if strings.HasPrefix(r.Name, namelessPrefix) {
+			r.Name = unknownName
+		}
 		p.Replicas = append(p.Replicas, Replica{Name: r.Name, Current: current, Lag: r.Lag})
 	}
 	slices.SortFunc(p.Replicas, func(a, b Replica) int { return cmp.Compare(a.Name, b.Name) })

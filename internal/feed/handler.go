@@ -125,7 +125,9 @@ func (h *Handler) route(r *request) map[string]endpoint {
 	case verb == "cancel":
 		return map[string]endpoint{"POST": h.leases.settle((*core.Client).Requeue)}
 	case verb == "reject":
-		return map[string]endpoint{"POST": h.leases.settle((*core.Client).Reject)}
+		return map[string]endpoint{"POST": h.leases.reject}
+	case verb == "extend":
+		return map[string]endpoint{"POST": h.leases.extend}
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ type leases struct {
 	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 
-	mu   sync.Mutex // also guards each batch's held
+	mu   sync.Mutex // also guards each batch's leases and its timer
 	byID map[string]*batch
 }
 
@@ -40,6 +40,10 @@ type batch struct {
 	queue  core.Address
 	client *core.Client
 	held   core.Unacked[string, struct{}] // by lease
+
+	runsOut  time.Time            // when its leases do,
+	extended map[string]time.Time // except for these
+	timer    *time.Timer
 
 	ctx context.Context // its cause says why the batch ended
 	end context.CancelCauseFunc
@@ -87,7 +91,7 @@ func (ls *leases) take(r *request) error {
 	switch q, err := ls.broker.Operator().Describe(r.Context(), queue.Name); {
 	case errors.Is(err, core.ErrUnavailable):
 		return err
-	case q.Ready > 0:
+	case q.Ready > 0 && !q.Paused:
 		wait = max(wait, pagingTime)
 	}
 	b, err := ls.open(r, queue, options)
@@ -103,8 +107,10 @@ func (ls *leases) take(r *request) error {
 	}
 	r.answer(http.StatusOK, jsonType, fmt.Appendf(nil, "{\"messages\":[%s]}\n", b.messages))
 	b.messages = nil
-	timer := time.AfterFunc(term, b.runOut)
-	context.AfterFunc(b.ctx, func() { timer.Stop() })
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	b.runsOut = time.Now().Add(term)
+	b.scheduleLocked()
 	return nil
 }
 
@@ -167,6 +173,7 @@ func (b *batch) fill(ctx context.Context, wait time.Duration) error {
 func (b *batch) Encode(out *core.Buffer, d *core.Delivery) error {
 	shown := showFrom(d.Address(), d.Message(), d.Deadline())
 	shown.Lease, shown.Redelivered = rand.Text(), d.Redelivered()
+	shown.Attempts = d.Attempts()
 	b.leases.mu.Lock()
 	b.held.Add(shown.Lease, d, struct{}{})
 	b.leases.byID[shown.Lease] = b
@@ -192,23 +199,109 @@ func (b *batch) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// release voids the batch's leases and returns their deliveries.
-func (b *batch) release() (held []*core.Delivery) {
+// release voids the leases of a batch that has ended.
+func (b *batch) release() {
 	b.leases.mu.Lock()
 	defer b.leases.mu.Unlock()
 	for f := range b.held.All() {
-		delete(b.leases.byID, f.Key())
-		held = append(held, b.held.Remove(f))
+		b.takeLocked(f.Key())
 	}
-	return held
+	if b.timer != nil {
+		b.timer.Stop()
+	}
 }
 
-func (b *batch) runOut() {
-	for _, d := range b.release() {
-		b.client.Requeue(d)
+// takeLocked voids a lease and returns its delivery.
+func (b *batch) takeLocked(lease string) *core.Delivery {
+	delete(b.leases.byID, lease)
+	delete(b.extended, lease)
+	return b.held.Take(lease)
+}
+
+// endOfLocked returns when a lease runs out. That is zero while its answer is still being written.
+func (b *batch) endOfLocked(lease string) time.Time {
+	if end, ok := b.extended[lease]; ok {
+		return end
 	}
+	return b.runsOut
+}
+
+// scheduleLocked sets the timer for the first lease to run out.
+func (b *batch) scheduleLocked() {
+	if b.runsOut.IsZero() || b.ctx.Err() != nil {
+		return
+	}
+	wait := longestLease
+	for f := range b.held.All() {
+		wait = min(wait, time.Until(b.endOfLocked(f.Key())))
+	}
+	if b.timer == nil {
+		b.timer = time.AfterFunc(wait, b.runOut)
+	} else {
+		b.timer.Reset(wait)
+	}
+}
+
+// runOut requeues the messages whose leases are over.
+func (b *batch) runOut() {
+	b.leases.mu.Lock()
+	defer b.leases.mu.Unlock()
+	now := time.Now()
+	for f := range b.held.All() {
+		if !b.endOfLocked(f.Key()).After(now) {
+			b.client.Requeue(b.takeLocked(f.Key()))
+		}
+	}
+	b.flushLocked()
+	b.scheduleLocked()
+}
+
+// flushLocked applies what was settled, and ends the batch if that was all.
+func (b *batch) flushLocked() {
 	b.client.Flush()
-	b.end(nil)
+	if b.held.Len() == 0 {
+		b.end(nil)
+	}
+}
+
+// extend lets a lease last for a new term from now.
+func (ls *leases) extend(r *request) error {
+	r.only("for")
+	term := r.duration("for", usualLease, time.Millisecond, longestLease)
+	if err := r.parameterError(); err != nil {
+		return err
+	}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	b, err := ls.holderLocked(r)
+	if err != nil {
+		return err
+	}
+	if b.extended == nil {
+		b.extended = make(map[string]time.Time)
+	}
+	b.extended[r.name] = time.Now().Add(term)
+	b.scheduleLocked()
+	r.w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// reject sends a leased message to the dead store, with the client's reason if it gives one.
+func (ls *leases) reject(r *request) error {
+	r.only("reason")
+	if err := r.parameterError(); err != nil {
+		return err
+	}
+	return ls.settle(func(c *core.Client, d *core.Delivery) { c.RejectBecause(d, r.query.Get("reason")) })(r)
+}
+
+// holderLocked returns the batch with the lease that a request names.
+func (ls *leases) holderLocked(r *request) (*batch, error) {
+	b := ls.byID[r.name]
+	if b == nil || b.user.Name != r.user.Name || b.ctx.Err() != nil {
+		return nil, fmt.Errorf("%w: you hold no such lease; it was settled or has run out", core.ErrNotFound)
+	}
+	return b, nil
 }
 
 // settle returns the endpoint that ends a lease in one of the core's ways.
@@ -230,15 +323,11 @@ func (ls *leases) settle(how func(*core.Client, *core.Delivery)) endpoint {
 func (ls *leases) settleNow(r *request, how func(*core.Client, *core.Delivery)) (*core.Client, error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	b := ls.byID[r.name]
-	if b == nil || b.user.Name != r.user.Name || b.ctx.Err() != nil {
-		return nil, fmt.Errorf("%w: you hold no such lease; it was settled or has run out", core.ErrNotFound)
+	b, err := ls.holderLocked(r)
+	if err != nil {
+		return nil, err
 	}
-	how(b.client, b.held.Take(r.name))
-	b.client.Flush()
-	delete(ls.byID, r.name)
-	if b.held.Len() == 0 {
-		b.end(nil)
-	}
+	how(b.client, b.takeLocked(r.name))
+	b.flushLocked()
 	return b.client, nil
 }

@@ -21,6 +21,7 @@ type message struct {
 	Group         string            `json:"group,omitempty"`
 	Retained      bool              `json:"retained,omitempty"`
 	Redelivered   bool              `json:"redelivered,omitempty"`
+	Attempts      int               `json:"attempts,omitempty"`
 	Headers       map[string]string `json:"headers"`
 	Body          *string           `json:"body,omitempty"`
 	BodyBase64    []byte            `json:"body_base64,omitempty"`

@@ -70,6 +70,9 @@ func roleOf[T string | []byte](name T) role {
 	return custom
 }
 
+// IsField reports whether a header of a SEND sets a field of its message.
+func IsField(name string) bool { return roleOf(name)&^(envelope|timestamp) != custom }
+
 // apparentRole is the role that a header has for a peer that trims names, as many do.
 func apparentRole(name string) role { return roleOf(strings.TrimSpace(name)) }
 

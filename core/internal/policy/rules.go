@@ -66,6 +66,16 @@ func Compile(s Settings, declared *Declarations, parse Parsers) (*Rules, error) 
 // Renewed returns r with the topics' declared rules as they are now, and with no cached result.
 func (r *Rules) Renewed() *Rules { return newRules(r.Settings, r.Declared, r.compiled) }
 
+// With returns the rules as they would be if one more were declared. It changes nothing.
+func (r *Rules) With(on message.Address, rule *Rule) *Rules {
+	declared := new(Declarations)
+	for a, other := range r.Declared.all {
+		declared.Set(a, other)
+	}
+	declared.Set(on, rule)
+	return newRules(r.Settings, declared, r.compiled)
+}
+
 func newRules(s Settings, declared *Declarations, routes []CompiledRoute) *Rules {
 	r := &Rules{Settings: s, Budgets: divideMemory(s.Limits.Memory), Declared: declared, compiled: routes}
 	r.TransientLetters = &TopicRule{

@@ -45,6 +45,7 @@ type jsonMessage struct {
 	ContentType string `json:"content_type"`
 	Headers     map[string]string
 	Redelivered bool
+	Attempts    int
 	Expires     time.Time
 }
 
@@ -193,7 +194,7 @@ func (h *httpClient) lease(queue, wait string) (asked bool, err error) {
 	defer h.mu.Unlock()
 	for _, m := range page.Messages {
 		h.leases = append(h.leases, m.Lease)
-		d := Delivery{Message: m.message(), Redelivered: m.Redelivered, token: m.Lease}
+		d := Delivery{Message: m.message(), Redelivered: m.Redelivered, Attempts: m.Attempts, token: m.Lease}
 		d.To = Queue(queue)
 		h.client.deliver(d)
 	}

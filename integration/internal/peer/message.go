@@ -73,6 +73,8 @@ type Message struct {
 type Delivery struct {
 	Message
 	Redelivered bool
+	Attempts    int    // the earlier deliveries that have failed
+	Reason      string // set it before Reject, to say why
 
 	packet      uint32 // MQTT's packet id, or the count of XMPP stanzas up to this one
 	token       string // STOMP's ack id, the stanza's id, or the HTTP lease

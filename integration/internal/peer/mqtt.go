@@ -169,7 +169,7 @@ func (m *mqttClient) backlog(s Subscription) string {
 }
 
 func (m *mqttClient) settle(d Delivery, v verdict) error {
-	answer := packet{kind: packets.PUBACK, id: uint16(d.packet)}
+	answer := packet{kind: packets.PUBACK, id: uint16(d.packet), reason: d.Reason}
 	switch {
 	case v == nack, v == reject && m.codec == mqtt3{}:
 		return errors.ErrUnsupported

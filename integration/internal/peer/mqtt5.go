@@ -24,9 +24,9 @@ func (mqtt5) encode(w io.Writer, p packet) error {
 	case *packets.Subscribe:
 		out.PacketID, out.Subscriptions = p.id, []packets.SubOptions{{Topic: p.filter, QoS: p.qos, NoLocal: p.noLocal}}
 	case *packets.Puback:
-		out.PacketID, out.ReasonCode = p.id, p.code
+		out.PacketID, out.ReasonCode, out.Properties.ReasonString = p.id, p.code, p.reason
 	case *packets.Pubrec:
-		out.PacketID, out.ReasonCode = p.id, p.code
+		out.PacketID, out.ReasonCode, out.Properties.ReasonString = p.id, p.code, p.reason
 	case *packets.Pubrel:
 		out.PacketID = p.id
 	case *packets.Pubcomp:

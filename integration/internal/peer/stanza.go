@@ -23,8 +23,10 @@ type stanza struct {
 		Name  string `xml:"name,attr"`
 		Value string `xml:",chardata"`
 	} `xml:"headers>header"`
-	Redelivered *struct{} `xml:"urn:bridge:delivery redelivered"`
-	Items       struct {
+	Redelivered *struct {
+		Attempts int `xml:"attempts,attr"`
+	} `xml:"urn:bridge:delivery redelivered"`
+	Items struct {
 		Node string `xml:"node,attr"`
 		Item *item  `xml:"item"`
 	} `xml:"event>items"`

@@ -148,6 +148,7 @@ func (f frame) delivery() Delivery {
 	d := Delivery{Redelivered: f.headers["redelivered"] == "true", token: f.headers["ack"], Message: Message{
 		To: parseDestination(f.headers["destination"]), Body: f.body, ContentType: f.headers["content-type"], Headers: f.headers,
 	}}
+	d.Attempts, _ = strconv.Atoi(f.headers["x-delivery-count"])
 	if expires, _ := strconv.ParseInt(f.headers["expires"], 10, 64); expires > 0 {
 		d.TTL = time.Until(time.UnixMilli(expires))
 	}
@@ -213,7 +214,7 @@ func (s *stompClient) settle(d Delivery, v verdict) error {
 	case nack:
 		f.headers["requeue"] = "true"
 	case reject:
-		f.headers["requeue"] = "false"
+		f.headers["requeue"], f.headers["reason"] = "false", d.Reason
 	}
 	return s.put(f)
 }

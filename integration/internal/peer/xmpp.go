@@ -137,8 +137,9 @@ func (x *xmppClient) settle(d Delivery, v verdict) error {
 		return x.report()
 	}
 	x.held = slices.DeleteFunc(x.held, func(n uint32) bool { return n == d.packet })
-	return x.put(`<message type='error' id='%s' to='%s'><error type='cancel'><%s xmlns='urn:ietf:params:xml:ns:xmpp-stanzas'/></error></message>`,
-		escapeXML(d.token), pubsubService, map[verdict]string{nack: "undefined-condition", reject: "not-acceptable"}[v])
+	return x.put(`<message type='error' id='%s' to='%s'><error type='cancel'><%s xmlns='urn:ietf:params:xml:ns:xmpp-stanzas'/>`+
+		`<text xmlns='urn:ietf:params:xml:ns:xmpp-stanzas'>%s</text></error></message>`,
+		escapeXML(d.token), pubsubService, map[verdict]string{nack: "undefined-condition", reject: "not-acceptable"}[v], escapeXML(d.Reason))
 }
 
 // report acks every stanza up to the first delivery that is still held.
@@ -186,7 +187,11 @@ func (x *xmppClient) read() error {
 		if x.managed {
 			x.held = append(x.held, x.received)
 		}
-		x.client.deliver(Delivery{Message: m, Redelivered: s.Redelivered != nil, packet: x.received, token: s.ID})
+		d := Delivery{Message: m, packet: x.received, token: s.ID}
+		if s.Redelivered != nil {
+			d.Redelivered, d.Attempts = true, s.Redelivered.Attempts
+		}
+		x.client.deliver(d)
 	}
 	return nil
 }

@@ -42,6 +42,7 @@ type Message struct {
 	Payload
 
 	HeaderList    []Header  `json:"header_list,omitempty"` // only if a name repeats
+	Source        string    `json:"source"`                // where its sender sent it
 	Size          int       `json:"size"`
 	Truncated     bool      `json:"truncated,omitempty"`
 	Time          time.Time `json:"time"`
@@ -51,6 +52,8 @@ type Message struct {
 	ReplyTo       string    `json:"reply_to,omitempty"`
 	CorrelationID string    `json:"correlation_id,omitempty"`
 	Group         string    `json:"group,omitempty"`
+	Priority      int       `json:"priority"`
+	Attempts      int       `json:"attempts"`
 	Persistent    bool      `json:"persistent"`
 	Retained      bool      `json:"retained,omitempty"`
 	Skipped       int64     `json:"skipped,omitempty"`
@@ -67,6 +70,7 @@ type Draft struct {
 	To string `json:"to"`
 	Payload
 	Headers     map[string]string `json:"headers,omitempty"`
+	HeaderList  []Header          `json:"header_list,omitempty"` // after Headers; a name may repeat
 	ContentType string            `json:"content_type,omitempty"`
 	TTL         string            `json:"ttl,omitempty"`
 	Retain      bool              `json:"retain,omitempty"`

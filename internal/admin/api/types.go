@@ -13,6 +13,7 @@ type Failure struct {
 	Error     string `json:"error"`
 	Published int    `json:"published,omitempty"` // of a request's messages, before the one that was refused
 	Redriven  int64  `json:"redriven,omitempty"`  // the letters that a redrive had moved when it stopped
+	Moved     int64  `json:"moved,omitempty"`     // likewise, for a move
 	Replayed  int64  `json:"replayed,omitempty"`  // the messages that a replay had copied when it stopped
 }
 
@@ -21,6 +22,9 @@ type Identity struct {
 	User    string `json:"user"`
 	Admin   bool   `json:"admin"`
 	Version string `json:"version"`
+
+	MayPublish bool `json:"may_publish"` // to some topic
+	MayDeclare bool `json:"may_declare"` // some queue
 }
 
 // A Gauge is a use of bytes against its limit. A limit of zero is none.
@@ -59,6 +63,8 @@ type Stats struct {
 	Dead          map[string]int64   `json:"dead"`
 	Dropped       map[string]int64   `json:"dropped"`
 	LargeBacklogs []LargeBacklog     `json:"large_backlogs"`
+	TopicPurges   int64              `json:"topic_purges"`
+	Unreached     []int              `json:"unreached_partitions,omitempty"`
 }
 
 // A LargeBacklog has no bound, while the backlogs fill over half of their share of the store.
@@ -84,6 +90,9 @@ type Queue struct {
 	Dead      int64  `json:"dead"`
 	Dropped   int64  `json:"dropped"`
 	Fill      int64  `json:"fill"` // of its capacity, in percent
+	Paused    bool   `json:"paused"`
+
+	Oldest time.Time `json:"oldest,omitzero"` // when its oldest message was published
 }
 
 // A QueuePage is part of the list of queues.
@@ -100,6 +109,7 @@ type QueueDetail struct {
 	Owner     string    `json:"owner,omitempty"`
 	Filters   []string  `json:"filters,omitempty"`
 	LastPurge LastPurge `json:"last_purge,omitzero"`
+	LastID    uint64    `json:"last_id,string"`
 }
 
 // A LastPurge says who purged a queue, and when.
@@ -113,6 +123,7 @@ type Terms struct {
 	Names    []Spelling `json:"names"`
 	Policy   Rule       `json:"policy"`
 	Declared Rule       `json:"declared"`
+	Revision string     `json:"revision"` // of Declared
 	Allowed  []string   `json:"allowed"`
 
 	// These hold too, but no key of a rule has their names.
@@ -150,7 +161,8 @@ type Retry struct {
 
 // A Topic is all that is known about a topic or a filter.
 type Topic struct {
-	Name string `json:"name"`
+	Name   string `json:"name"`
+	LastID uint64 `json:"last_id,string"`
 	Terms
 }
 
@@ -181,6 +193,16 @@ type Redrive struct {
 // A Replay says how many messages were copied from a history into a queue.
 type Replay struct {
 	Replayed int64 `json:"replayed"`
+}
+
+// A Move is what a move did.
+type Move struct {
+	Moved int64 `json:"moved"`
+}
+
+// A RuleEffect is what declaring a rule would do to the messages that wait.
+type RuleEffect struct {
+	Displaced int64 `json:"displaced"`
 }
 
 // DeadStores are the queues that rules name as a dead store.

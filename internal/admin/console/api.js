@@ -7,10 +7,11 @@ const loginKey = "bridge.login";
 
 /** An answer that is not a success. Its status is 0 if the broker could not be reached. */
 export class Refusal extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status @param {string} message @param {number} [progress] the messages that were moved before it */
+  constructor(status, message, progress = 0) {
     super(message);
     this.status = status;
+    this.progress = progress;
   }
 }
 
@@ -43,6 +44,8 @@ export function path(parts, ...names) {
  */
 async function open(method, route, { query = {}, body, signal, as }) {
   const parameters = new URLSearchParams(Object.entries(query).filter(([, v]) => v !== "").map(([k, v]) => [k, String(v)]));
+  // A browser takes . and .. for folders, however they are escaped.
+  route = route.replace(/(?<=^\w+\/)\.\.?(?=\/|$)/, (name) => (parameters.set("name", name), "-"));
   const authorization = as ?? login.get();
   let response;
   try {
@@ -54,9 +57,9 @@ async function open(method, route, { query = {}, body, signal, as }) {
     throw signal?.aborted ? error : new Refusal(0, "The broker cannot be reached.");
   }
   if (response.ok) return response;
-  if (response.status === 401 && !as && authorization) login.end();
+  if (response.status === 401 && !as) login.end(); // also if an open broker has gained users
   const failure = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, failure.error ?? `The broker answered ${response.status}.`);
+  throw new Refusal(response.status, failure.error ?? `The broker answered ${response.status}.`, failure.moved ?? failure.redriven);
 }
 
 /**
@@ -72,7 +75,7 @@ export async function call(method, route, options = {}) {
 /**
  * Follows a filter until the signal ends, or throws why it could not go on.
  * @param {Record<string, string | number>} query @param {AbortSignal} signal
- * @param {(messages: Message[]) => void} receive is first called once the subscription holds
+ * @param {(messages: Message[], skipped: number) => void} receive is first called once the subscription holds
  */
 export async function tail(query, signal, receive) {
   const response = await open("GET", "tail", { query, signal });
@@ -81,7 +84,7 @@ export async function tail(query, signal, receive) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop() ?? "";
     const events = lines.filter(Boolean).map((line) => JSON.parse(line));
-    receive(events.filter((event) => !event.error));
+    receive(events.filter((event) => event.id), events.reduce((n, event) => n + (event.skipped ?? 0), 0));
     const failure = events.find((event) => event.error);
     if (failure) throw new Refusal(0, failure.error);
   }

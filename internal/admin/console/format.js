@@ -53,3 +53,6 @@ export const reason = (error) => sentence(error instanceof Error ? error.message
 
 /** @param {number[]} numbers */
 export const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+
+/** Takes the stray spaces out of a typed name, such as "queue: pay". @param {string} text */
+export const typedAddress = (text) => text.trim().replace(/^(queue|topic)\s*:\s*/i, "$1:");

@@ -61,6 +61,7 @@ async function run(me) {
   }, { signal: session.signal });
 
   await new Promise((resolve) => addEventListener("signedout", resolve, { once: true }));
+  document.querySelector("dialog")?.close();
   visit.abort();
   session.abort();
 }

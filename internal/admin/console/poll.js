@@ -24,7 +24,8 @@ export function poll(signal, milliseconds, load, report) {
     if (mine.aborted) return;
     report(error);
     // What is costly for the broker to answer is asked less often.
-    timer = setTimeout(next, Math.max(milliseconds, Math.min(4 * (performance.now() - began), 10_000)));
+    const rest = error ? 0 : Math.min(4 * (performance.now() - began), 10_000);
+    timer = setTimeout(next, Math.max(milliseconds, rest));
   }
   // A tab that nobody looks at asks the broker nothing.
   const next = () => (document.hidden ? (timer = setTimeout(next, milliseconds)) : run());

@@ -1,10 +1,13 @@
 // The broker's totals over the last minutes. They are gathered in every view, so the charts have a past.
 
 /** @import { Stats } from "./types.js" */
-import { call } from "./api.js";
+import { call, Refusal } from "./api.js";
 import { poll } from "./poll.js";
 
 const keptMilliseconds = 5 * 60 * 1000;
+
+// A broker that hangs keeps its connections open, so only waiting tells.
+const patienceMilliseconds = 5000;
 
 /** Oldest first. @type {Stats[]} */
 export const samples = [];
@@ -15,8 +18,11 @@ const events = new EventTarget();
 export function gather(signal, report) {
   samples.length = 0;
   poll(signal, 1000, async (signal) => {
+    const patience = AbortSignal.timeout(patienceMilliseconds);
     /** @type {Stats} */
-    const stats = await call("GET", "stats", { signal });
+    const stats = await call("GET", "stats", { signal: AbortSignal.any([signal, patience]) }).catch((error) => {
+      throw patience.aborted ? new Refusal(0, "The broker does not answer.") : error;
+    });
     if (samples[0]?.started !== stats.started) samples.length = 0; // a restart resets the counters
     samples.push(stats);
     while (Date.parse(stats.time) - Date.parse(samples[0].time) > keptMilliseconds) samples.shift();

@@ -3,27 +3,36 @@
 /** @import { Identity, Stats } from "./types.js" */
 import { login } from "./api.js";
 import { el, patch } from "./dom.js";
-import { counted, reason } from "./format.js";
+import { counted, moment, reason } from "./format.js";
 import { icon } from "./parts/icons.js";
-import { banner, iconButton, logo } from "./parts/layout.js";
+import { banner, button, iconButton, logo } from "./parts/layout.js";
 import { gather, watch } from "./pulse.js";
 import { switchTheme } from "./theme.js";
 
 /** @param {{id: string, title: string}[]} sections @param {Identity} me @param {AbortSignal} signal */
 export function shell(sections, me, signal) {
   const links = sections.map(({ id, title }) => el("a", { href: `#/${id}`, "data-section": id }, icon(id), el("span", {}, title)));
-  const offline = el("div", { role: "alert" });
-  const blocked = el("div", { role: "alert" });
+  const [offline, partial, restarted, blocked] = [1, 2, 3, 4].map(() => el("div", { role: "alert" }));
   let view = el("div");
+  const main = el("main", {}, el("div", { class: "alarms" }, offline, partial, restarted, blocked), view);
+  let started = "";
 
   document.body.replaceChildren(
     el("button", { class: "skip button primary", onclick: () => view.focus() }, "Skip to content"),
     el("div", { class: "shell" },
       el("header", { class: "sidebar" }, logo(), el("nav", { "aria-label": "Sections" }, ...links), account(me)),
-      el("main", {}, offline, blocked, view)),
+      main),
     el("div", { class: "toasts", role: "status" }));
 
-  gather(signal, (error) => patch(offline, !!error && banner("warning", reason(error), "What you see may be out of date. Trying again…")));
+  gather(signal, (error) => {
+    main.classList.toggle("stale", !!error);
+    patch(offline, !!error && banner("warning", reason(error), "What you see may be out of date. Trying again…"));
+  });
+  watch(signal, (stats) => {
+    patch(partial, !!stats.unreached_partitions && partialBanner(stats.unreached_partitions));
+    if (started && started !== stats.started) patch(restarted, restartBanner(stats, () => patch(restarted)));
+    started = stats.started;
+  });
   watch(signal, (stats) => patch(blocked, stats.blocked > 0 && blockedBanner(stats)));
   addEventListener("keydown", focusSearch, { signal });
 
@@ -48,6 +57,15 @@ function account(me) {
     iconButton("theme", "Switch between light and dark", switchTheme),
     !!login.get() && iconButton("leave", "Sign out", login.end));
 }
+
+/** @param {number[]} partitions */
+const partialBanner = (partitions) =>
+  banner("warning", "These figures are incomplete.", `Totals and lists lack partition ${partitions.join(" and ")}, which cannot be reached.`,
+    el("a", { class: "button", href: "#/cluster" }, "Cluster"));
+
+/** @param {Stats} stats @param {() => void} dismiss */
+const restartBanner = (stats, dismiss) =>
+  banner("warning", "The broker has restarted or failed over.", `Its counters began again on ${moment(stats.started)}.`, button("Dismiss", dismiss));
 
 /** @param {Stats} stats */
 function blockedBanner(stats) {

@@ -1,25 +1,26 @@
 // The API's answers, as far as the console reads them. openapi.yaml describes each field.
 
 /**
- * @typedef {{user: string, admin: boolean, version: string}} Identity
+ * @typedef {{user: string, admin: boolean, version: string, may_publish: boolean, may_declare: boolean}} Identity
  * @typedef {{used: number, limit: number}} Gauge
  * @typedef {{clients: number, received: number, sent: number, received_bytes: number, sent_bytes: number}} Traffic
  * @typedef {{name: string, bytes: number, blocking: boolean, rule: string}} LargeBacklog
  * @typedef {{time: string, started: string, usage: Record<"memory" | "store" | "temp", Gauge>,
  *   protocols: Record<string, Traffic>, blocked: number, subscriptions: number, retained: number, queues: number,
- *   refused: number, dead: Record<string, number>, dropped: Record<string, number>, large_backlogs: LargeBacklog[]}} Stats
+ *   refused: number, dead: Record<string, number>, dropped: Record<string, number>, large_backlogs: LargeBacklog[],
+ *   topic_purges: number, unreached_partitions?: number[]}} Stats
  * @typedef {{name: string, ready: number, delayed: number, held: number, unacked: number, bytes: number, consumers: number,
- *   enqueued: number, acked: number, purged: number, dead: number, dropped: number, fill: number}} Queue
+ *   enqueued: number, acked: number, purged: number, dead: number, dropped: number, fill: number, paused: boolean, oldest?: string}} Queue
  * @typedef {"ttl" | "max_messages" | "max_bytes" | "when_full" | "dead_store" | "max_deliveries" | "history"} RuleKey
  * @typedef {Partial<Record<RuleKey, string>> & {retry?: {delay: string, factor: number, max: string}}} Rule
  * @typedef {{protocol: string, name: string}} Spelling
  * @typedef {{name: string, names: Spelling[], policy: Rule, declared: Rule, allowed: string[],
- *   failure_store: string, immediate_retries: number}} Terms
+ *   failure_store: string, immediate_retries: number, revision: string, last_id: string}} Terms
  * @typedef {Queue & Terms & {owner?: string, filters?: string[], last_purge?: {time: string, user: string}}} QueueDetail
  * @typedef {{id: string, name: string, headers: Record<string, string>, header_list?: {name: string, value: string}[],
  *   body?: string, body_base64?: string, size: number, truncated?: boolean, time: string, expires?: string, due?: string,
  *   content_type?: string, reply_to?: string, correlation_id?: string, group?: string, persistent: boolean,
- *   retained?: boolean, skipped?: number}} Message
+ *   retained?: boolean, source: string, priority: number, attempts: number}} Message
  * @typedef {{origin: string, reason: string, count: number, newest: string, selector: string}} DeadGroup
  * @typedef {{id: string, protocol: string, name: string, user: string, remote: string, since: string, blocked: boolean,
  *   blocked_by?: string, filters: string[], subscriptions: number, unacked: number, received: number, sent: number, dropped: number, refused: number}} Client

@@ -167,3 +167,13 @@ func (all Properties) Describe(m *core.Message) {
 		}
 	}
 }
+
+// text returns the value of a property that is a string, or "".
+func (all Properties) text(id byte) string {
+	for d := (decoder{rest: all.Encoded}); all.Has(id) && len(d.rest) > 0; {
+		if one := d.property(); one.id == id {
+			return string(one.data)
+		}
+	}
+	return ""
+}

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -125,15 +126,16 @@ func AppendProperties(b []byte, m *core.Message, from core.Address, deadline cor
 		b = appendProperty(b, packets.PropCorrelationData, m.CorrelationID)
 	}
 	if original, renamed := mapping.OriginalPath(m, from); renamed {
-		b = appendUserProperty(b, mapping.OriginalDestinationHeader, original)
+		b = AppendUserProperty(b, mapping.OriginalDestinationHeader, original)
 	}
 	for _, h := range m.Headers {
-		b = appendUserProperty(b, h.Name, h.Value)
+		b = AppendUserProperty(b, h.Name, h.Value)
 	}
 	return b
 }
 
-func appendUserProperty(b []byte, name, value string) []byte {
+// AppendUserProperty appends a user property, unless its name or its value is too long for one.
+func AppendUserProperty(b []byte, name, value string) []byte {
 	name, value = asText(name), asText(value)
 	if max(len(name), len(value)) > maxFieldBytes {
 		return b
@@ -163,20 +165,31 @@ const (
 )
 
 // ParseAck reads a PUBACK, PUBREC, PUBREL or PUBCOMP. Its failure is the reason code if that is one, or else 0.
-func ParseAck(kind byte, body []byte, v Version) (id uint16, failure byte, err error) {
+func ParseAck(kind byte, body []byte, v Version) (id uint16, failure Failure, err error) {
 	d := decoder{rest: body}
 	id = d.packetID()
 	if len(d.rest) == 0 {
-		return id, 0, d.err
+		return id, failure, d.err
 	}
 	reasons := receiptReasons
 	if kind == packets.Pubrel || kind == packets.Pubcomp {
 		reasons = releaseReasons
 	}
-	if reason, _ := d.outcome(v, reasons, inAck); reason >= packets.ErrUnspecifiedError.Code {
-		failure = reason
+	if reason, p := d.outcome(v, reasons, inAck); reason >= packets.ErrUnspecifiedError.Code {
+		failure = Failure{reason, p.text(packets.PropReasonString)}
 	}
 	return id, failure, d.end()
+}
+
+// A Failure is why a client has turned a message down. Its Code is 0 if it has not.
+type Failure struct {
+	Code   byte
+	Reason string // the client's own words, if any
+}
+
+// String returns the client's words, or else its code.
+func (f Failure) String() string {
+	return cmp.Or(f.Reason, fmt.Sprintf("the client answered with reason code %#02x", f.Code))
 }
 
 // outcome reads the reason and the properties with which a packet may end.

@@ -192,7 +192,7 @@ func (p *Peer) Settles(s *stanza.Stanza) bool {
 	case p.Relayed && condition.Absent():
 		p.Client.Evict(ErrAbsent)
 	case !pinged:
-		return p.bounced(n, condition)
+		return p.bounced(n, s)
 	case s.Type == "result", condition == stanza.NotImplemented, condition == stanza.ServiceUnavailable:
 		// A client that does not know pings has still read up to this one.
 		p.acks.settleUpTo(n, p.Client.Ack)
@@ -203,7 +203,7 @@ func (p *Peer) Settles(s *stanza.Stanza) bool {
 }
 
 // bounced takes back the delivery of a message that p has answered with an error.
-func (p *Peer) bounced(id uint64, condition stanza.Condition) bool {
+func (p *Peer) bounced(id uint64, answer *stanza.Stanza) bool {
 	a := &p.acks
 	a.mu.Lock()
 	d := a.unacked.Take(id)
@@ -214,8 +214,8 @@ func (p *Peer) bounced(id uint64, condition stanza.Condition) bool {
 	switch {
 	case d == nil:
 		return false
-	case condition == stanza.NotAcceptable:
-		p.Client.Reject(d)
+	case answer.Condition() == stanza.NotAcceptable:
+		p.Client.RejectBecause(d, answer.ErrorText())
 	default:
 		p.Client.Requeue(d)
 	}

@@ -57,6 +57,8 @@ func (e *eventEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 // delay returns the elements that tell of a delivery's past.
 func (s *Service) delay(d *core.Delivery, since core.Instant) xmlstream.XML {
 	switch m := d.Message(); {
+	case d.Attempts() > 0:
+		return stanza.Delay(s.domain, m.Time) + xmlstream.Format("<redelivered xmlns='urn:bridge:delivery' attempts='%d'/>", d.Attempts())
 	case d.Redelivered():
 		return stanza.Delay(s.domain, m.Time) + "<redelivered xmlns='urn:bridge:delivery'/>"
 	case m.Time < since || d.Replayed() || d.FromHistory():

@@ -183,7 +183,7 @@ func (s *Service) purge(user core.Identity, node core.Address) (err error) {
 	if node.Queue {
 		_, err = purge.Queue(context.Background(), s.broker, node.Name, purge.Options{User: user})
 	} else {
-		_, err = purge.Topic(context.Background(), s.broker, node.Name, user)
+		_, err = purge.Topic(context.Background(), s.broker, node.Name, user, core.Unbounded())
 	}
 	return err
 }

@@ -103,6 +103,11 @@ func (s *Stanza) Condition() Condition {
 	return ""
 }
 
+// ErrorText returns the sender's own words for an error, if it gave any.
+func (s *Stanza) ErrorText() string {
+	return s.Child("error").Find(errorSpace, "text").Text()
+}
+
 // Absent reports whether c is what a server says of somebody whom it cannot reach.
 func (c Condition) Absent() bool {
 	return c == ServiceUnavailable || c == RecipientUnavailable || c == ItemNotFound ||

@@ -64,6 +64,9 @@ export function problem() {
   return { element, report };
 }
 
+/** The second half of a double click must not send a form again, however quick the broker is. */
+const repeatMilliseconds = 500;
+
 /**
  * A form that stays put while submit runs, and shows what it throws.
  * @param {() => Promise<void>} submit @param {Child[]} content @param {Child[]} buttons
@@ -76,8 +79,11 @@ export function form(submit, content, buttons) {
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
     failure.textContent = "";
-    await submit().catch((error) => (failure.textContent = reason(error)));
+    const settled = new Promise((resolve) => setTimeout(resolve, repeatMilliseconds));
+    await submit().then(() => settled, (error) => (failure.textContent = reason(error)));
     element.ariaBusy = null;
   });
+  // Nor may a double click on the button that opens a dialog answer that dialog.
+  element.addEventListener("click", (event) => event.detail > 1 && event.target instanceof HTMLButtonElement && event.preventDefault());
   return element;
 }

@@ -1,13 +1,14 @@
 // Tables, and the search and paging around them.
 
 /** @import { Child } from "../dom.js" */
+import { recall, remember } from "../address.js";
 import { el } from "../dom.js";
 import { count } from "../format.js";
 import { icon } from "./icons.js";
 import { iconButton, input } from "./layout.js";
 
 /**
- * A minor column is left out on a narrow screen.
+ * On a narrow screen the minor columns fold into a line under their row.
  * @template Row
  * @typedef {{title: string, cell: (row: Row) => Child, kind?: string}} Column kind holds any of: number, minor, action
  */
@@ -19,16 +20,25 @@ import { iconButton, input } from "./layout.js";
 export const table = (columns, rows, key) =>
   el("div", { class: "table" }, el("table", {},
     el("thead", {}, el("tr", {}, ...columns.map((c) => el("th", { scope: "col", class: c.kind }, el("span", {}, c.title))))),
-    el("tbody", {}, ...rows.map((row) =>
-      el("tr", { "data-key": key(row) }, ...columns.map((c) => el("td", { class: c.kind }, c.cell(row))))))));
+    el("tbody", {}, ...rows.flatMap((row) => [
+      el("tr", { "data-key": key(row) }, ...columns.map((c) => el("td", { class: c.kind }, c.cell(row)))),
+      folded(columns, row, key(row))]))));
+
+/** @template Row @param {Column<Row>[]} columns @param {Row} row @param {string | number} key */
+function folded(columns, row, key) {
+  const minor = columns.filter((c) => c.kind?.includes("minor"));
+  return minor.length > 0 && el("tr", { class: "folded", "data-key": `\n${key}` }, el("td", { colspan: columns.length - minor.length },
+    el("dl", {}, ...minor.map((c) => el("div", {}, el("dt", {}, c.title), el("dd", {}, c.cell(row)))))));
+}
 
 /** A count in which zero steps back. @param {number} n */
 export const tally = (n) => el("span", { class: n === 0 ? "faint" : undefined }, count(n));
 
-/** @param {string} label @param {() => void} onchange is called once the user pauses */
+/** Its text is kept in the address. @param {string} label @param {() => void} onchange is called once the user pauses */
 export function searchBox(label, onchange) {
   let timer = 0;
-  const box = input({ type: "search", placeholder: label, "aria-label": label, oninput() {
+  const box = input({ type: "search", placeholder: label, "aria-label": label, value: recall("search"), oninput() {
+    remember("search", box.value);
     clearTimeout(timer);
     timer = setTimeout(onchange, 150);
   } });

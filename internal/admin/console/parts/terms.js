@@ -3,8 +3,9 @@
 /** @import { Rule, RuleKey, Spelling, Terms } from "../types.js" */
 import { call } from "../api.js";
 import { el } from "../dom.js";
-import { ask, toast } from "./dialog.js";
-import { badge, field, iconButton, input } from "./layout.js";
+import { counted, typedAddress } from "../format.js";
+import { askCounted, countLimit, toast } from "./dialog.js";
+import { badge, banner, field, iconButton, input } from "./layout.js";
 
 /** @type {{key: RuleKey, label: string, example: string}[]} */
 const keys = [
@@ -55,21 +56,46 @@ export function ruleFields(declared, policy) {
   return {
     element: el("div", { class: "fields" }, ...fields.map(({ label, control }) => field(label, control))),
     /** @returns {Rule} */
-    read: () => ({ ...declared, ...Object.fromEntries(fields.map(({ key, control }) => [key, control.value.trim() || undefined])) }),
+    read: () => ({ ...declared, ...Object.fromEntries(fields.map(({ key, control }) => [key, typedAddress(control.value) || undefined])) }),
+    /** Takes over somebody else's change, in the fields that the user has left alone. @param {Rule} theirs */
+    merge(theirs) {
+      for (const { key, control } of fields) if (control.value === (declared[key] ?? "")) control.value = theirs[key] ?? "";
+      declared = theirs;
+    },
   };
 }
 
 /** @param {string} route of the queue or the topic @param {Terms} terms @param {() => void} done */
 export function editRule(route, terms, done) {
   const rule = ruleFields(terms.declared, terms.policy);
-  ask({
+  const limit = countLimit("Save it even if more messages arrive meanwhile");
+  askCounted({
     title: `Rule for ${terms.name}`,
-    content: [el("p", { class: "muted" }, "What you set here is kept across restarts and wins over the configuration file. An empty field leaves it to the file."), rule.element],
+    fields: [el("p", { class: "muted" }, "What you set here is kept across restarts and wins over the configuration file. An empty field leaves it to the file."), rule.element, limit.element],
     verb: "Save",
-    async act() {
-      await call("PUT", route, { body: rule.read() });
-      done();
-      return "Saved the rule.";
+    async plan(signal) {
+      /** @type {Terms} */
+      const known = await call("GET", route, { signal });
+      rule.merge(known.declared);
+      const [body, revision] = [rule.read(), known.revision];
+      /** @type {{displaced: number}} */
+      const { displaced } = await call("PUT", route, { signal, body, query: { revision, dry_run: true } });
+      return {
+        content: [
+          revision !== terms.revision && banner("warning", "Somebody else has changed this rule.", `It is now ${summary(known.declared)}. The fields that you had not edited have followed.`),
+          displaced > 0 && banner("danger", `${counted(displaced, "message")} no longer ${displaced === 1 ? "fits" : "fit"}.`, "The oldest go to the dead store if there is one, and are otherwise gone for good."),
+        ],
+        verb: displaced > 0 ? `Save and displace ${counted(displaced, "message")}` : "Save",
+        danger: displaced > 0,
+        async act(signal) {
+          await limit.hold(displaced, (limit) => call("PUT", route, { signal, body, query: { revision, limit } }));
+          done();
+          return "Saved the rule.";
+        },
+      };
     },
   });
 }
+
+/** @param {Rule} rule */
+const summary = (rule) => Object.entries(rule).map(([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`).join(", ") || "empty";

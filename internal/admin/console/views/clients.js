@@ -2,6 +2,7 @@
 
 /** @import { Client, Page, Visit } from "../types.js" */
 /** @import { Column } from "../parts/table.js" */
+import { remember } from "../address.js";
 import { call, path } from "../api.js";
 import { el, patch } from "../dom.js";
 import { age, counted, protocolName } from "../format.js";
@@ -33,11 +34,15 @@ export function clientsView({ root, query, me, signal }) {
   const [list, total, trouble] = [el("div"), el("span", { class: "muted" }), problem()];
   const pages = pager(() => refresh());
   const search = searchBox("Search clients", pages.rewind);
-  const blocked = input({ type: "checkbox", checked: query.has("blocked"), onchange: pages.rewind });
+  const blocked = input({ type: "checkbox", checked: query.has("blocked"), onchange() {
+    remember("blocked", blocked.checked ? "true" : "");
+    pages.rewind();
+  } });
   const chosen = query.get("protocol") ?? "";
   const protocol = el("select", { "aria-label": "Protocol", onchange: pages.rewind },
     ...[...new Set(["", "mqtt", "stomp", "xmpp", "http", chosen])].map((value) =>
       el("option", { value, selected: value === chosen }, value ? protocolName(value) : "All protocols")));
+  protocol.addEventListener("change", () => remember("protocol", protocol.value));
   root.append(
     heading("Clients", me.admin ? "Everything that is connected, over every protocol." : "The connections of your own user."),
     trouble.element,
@@ -54,6 +59,7 @@ export function clientsView({ root, query, me, signal }) {
     pages.show(page.clients.length, page);
     patch(total, counted(page.total, "client"));
     if (page.total > 0) patch(list, table(me.admin ? [...columns, action] : columns, page.clients, (c) => c.id));
+    else if (!me.admin) patch(list, empty("lock", "No connection of yours to show", "Others may be connected. Only an admin sees other users’ clients."));
     else if (Object.values(filter).some(Boolean)) patch(list, empty("search", "No client matches", "The search looks at names, users and addresses."));
     else patch(list, empty("clients", "Nobody is connected", "Clients show here as soon as they log in."));
   }, trouble.report);
@@ -66,8 +72,8 @@ function disconnect(client, done) {
     content: [el("p", {}, "Its unacked messages go back to their queues. It may connect again at once.")],
     verb: "Disconnect",
     danger: true,
-    async act() {
-      await call("DELETE", path`clients/${client.id}`);
+    async act(signal) {
+      await call("DELETE", path`clients/${client.id}`, { signal });
       done();
       return `Disconnected ${nameOf(client)}.`;
     },

@@ -32,7 +32,7 @@ function partitionsCard({ partitions }) {
     { title: "Health", cell: health },
     { title: "Owner", cell: (p) => p.owner || "None" },
     { title: "Size", cell: (p) => size(p.bytes), kind: "number" },
-    { title: "Replicas", cell: (p) => (p.replicas.length > 0 ? el("span", { class: "named" }, ...p.replicas.map(state)) : "No leader answers") },
+    { title: "Replicas", cell: (p) => (p.replicas.length > 0 ? el("span", { class: "named" }, ...p.replicas.map(state)) : "No leader answers"), kind: "minor" },
   ], partitions, (p) => String(p.number)));
 }
 

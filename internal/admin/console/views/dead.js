@@ -3,10 +3,10 @@
 /** @import { DeadGroup, Queue, QueueDetail, Visit } from "../types.js" */
 import { call, path } from "../api.js";
 import { el, patch } from "../dom.js";
-import { age, count, counted, sum } from "../format.js";
-import { ask } from "../parts/dialog.js";
-import { badge, button, empty, field, heading, input, lacking, problem } from "../parts/layout.js";
+import { age, count, counted } from "../format.js";
+import { badge, button, empty, heading, lacking, problem } from "../parts/layout.js";
 import { table } from "../parts/table.js";
+import { transfer } from "../parts/transfer.js";
 import { poll } from "../poll.js";
 
 /** @type {Record<string, string>} */
@@ -21,13 +21,13 @@ const meanings = {
 };
 
 /** @param {Visit} visit */
-export function deadView({ root, name, signal }) {
+export function deadView({ root, name, me, signal }) {
   const [list, locked, trouble] = [el("div"), el("div"), problem()];
   const tabs = el("nav", { class: "tabs", "aria-label": "Dead stores" });
   /** @type {DeadGroup[]} */
   let groups = [];
   let seen = "";
-  const all = button("Redrive all", () => redrive(name, undefined, sum(groups.map((g) => g.count)), refresh));
+  const all = button("Redrive all", () => transfer("redrive", name, {}, refresh));
   const head = el("div", { class: "card-head", hidden: true }, tabs, all);
   root.append(
     heading("Dead letters", "Messages that could not be delivered, by origin and reason."), trouble.element, locked,
@@ -37,7 +37,7 @@ export function deadView({ root, name, signal }) {
     /** @type {{queues: Queue[]}} */
     const { queues } = await call("GET", "dead-stores", { signal });
     name ||= (queues.find((q) => q.ready > 0) ?? queues[0])?.name ?? "";
-    if (!name) return patch(list, nothing());
+    if (!name || name === "dead" && !queues.some((q) => q.name === name)) return patch(list, me.admin ? nothing() : nothingVisible());
     head.hidden = false;
     patch(tabs, ...queues.map((q) => el("a", { "data-key": q.name, href: path`#/dead/${q.name}`, "aria-current": q.name === name && "page" }, q.name, badge(count(q.ready)))));
 
@@ -45,7 +45,7 @@ export function deadView({ root, name, signal }) {
     const store = await call("GET", path`queues/${name}`, { signal });
     const mayRedrive = store.allowed.includes("redrive");
     // Grouping reads every letter, so it is done again only when the store has changed.
-    const state = `${store.enqueued} ${store.ready}`;
+    const state = `${store.enqueued} ${store.ready} ${store.oldest} ${store.allowed}`;
     if (state !== seen) {
       /** @type {{groups: DeadGroup[], partial: boolean}} */
       const answer = await call("GET", path`queues/${name}/dead-letters`, { signal });
@@ -60,7 +60,7 @@ export function deadView({ root, name, signal }) {
   /** @param {boolean} mayRedrive */
   function groupTable(mayRedrive) {
     /** @param {DeadGroup} group */
-    const onclick = (group) => () => redrive(name, group, groups.find((g) => g.selector === group.selector)?.count ?? 0, refresh);
+    const onclick = (group) => () => transfer("redrive", name, group, refresh);
     return table([
       { title: "Origin", cell: (g) => originLink(g.origin) },
       { title: "Reason", cell: (g) => el("span", { class: "named" }, badge(g.reason, "warning"), el("span", { class: "muted minor" }, meanings[g.reason])) },
@@ -75,28 +75,11 @@ export function deadView({ root, name, signal }) {
 
 const nothing = () => empty("check", "No dead letters", "A message that expires, overflows or is rejected will show here.");
 
+const nothingVisible = () => empty("lock", "No dead store that you may see", "There may be dead letters. To see them, you need the permission to browse their queue.");
+
 /** @param {string} origin queue:NAME or topic:NAME */
 function originLink(origin) {
   const colon = origin.indexOf(":");
   const [isQueue, name] = [origin.startsWith("queue:"), origin.slice(colon + 1)];
   return el("span", { class: "named" }, el("a", { href: isQueue ? path`#/queues/${name}` : path`#/topics/${name}` }, name), !isQueue && badge("topic"));
-}
-
-/** @param {string} store @param {DeadGroup | undefined} group @param {number} letters @param {() => void} done */
-function redrive(store, group, letters, done) {
-  const to = input({ name: "to", placeholder: "queue:NAME" });
-  ask({
-    title: `Redrive ${counted(letters, "dead letter")}?`,
-    content: [
-      el("p", {}, "They go back to ", group ? el("strong", {}, group.origin) : "where they came from", ", with a fresh time to live and delivery count."),
-      field("Or send them elsewhere", to),
-    ],
-    verb: "Redrive",
-    async act() {
-      /** @type {{redriven: number}} */
-      const report = await call("POST", path`queues/${store}/redrive`, { query: { selector: group?.selector ?? "", to: to.value.trim() } });
-      done();
-      return `Redrove ${counted(report.redriven, "dead letter")}.`;
-    },
-  });
 }

@@ -8,14 +8,16 @@ import { badge, banner, card, empty, figure, heading, problem } from "../parts/l
 import { poll } from "../poll.js";
 
 /** @param {Visit} visit */
-export function linksView({ root, signal }) {
+export function linksView({ root, me, signal }) {
   const [list, trouble] = [el("div", { class: "stack" }), problem()];
   root.append(heading("Links", "Connections to other brokers. Outbound messages wait here until the remote confirms them."), trouble.element, list);
   poll(signal, 2000, async (signal) => {
     /** @type {{links: Link[]}} */
     const { links } = await call("GET", "links", { signal });
     patch(list, ...links.map(linkCard),
-      links.length === 0 && el("section", { class: "card" }, empty("links", "No links to show", "Add one under links in the configuration file, and reload.")));
+      links.length === 0 && el("section", { class: "card" }, me.admin
+        ? empty("links", "No links to show", "Add one under links in the configuration file, and reload.")
+        : empty("lock", "No link that you may see", "There may be others. To see one, you need the permission to browse its backlog.")));
   }, trouble.report);
 }
 

@@ -1,58 +1,63 @@
 // One queue: its counters, its messages and its rule.
 
-/** @import { Message, QueueDetail, Visit } from "../types.js" */
+/** @import { QueueDetail, Visit } from "../types.js" */
+import { asLeft } from "../address.js";
 import { call, path, Refusal } from "../api.js";
 import { el, patch } from "../dom.js";
-import { count, counted, moment, size } from "../format.js";
-import { ask } from "../parts/dialog.js";
+import { age, count, counted, moment, size } from "../format.js";
+import { browser } from "../parts/browser.js";
+import { ask, askCounted, countLimit } from "../parts/dialog.js";
 import { draftFields } from "../parts/draft.js";
 import { icon } from "../parts/icons.js";
-import { banner, button, card, checkbox, empty, figure, heading, input, lacking, problem } from "../parts/layout.js";
-import { maxBody, messageRow } from "../parts/message.js";
-import { pager } from "../parts/table.js";
+import { banner, button, card, figure, heading, lacking, problem } from "../parts/layout.js";
 import { editRule, namesList, ruleList } from "../parts/terms.js";
+import { purgeQueue, transfer } from "../parts/transfer.js";
 import { poll } from "../poll.js";
-import { fillBadge, isBacklog } from "./queues.js";
+import { fillBadge, isBacklog, pausedBadge } from "./queues.js";
 
 /** @param {Visit} visit */
-export function queueView({ root, name, query, signal }) {
+export function queueView({ root, name, signal }) {
   const route = path`queues/${name}`;
   const [note, locked, rule, names, flow, trouble] = [el("span", { class: "named" }), el("div"), el("div"), el("div"), el("div"), problem()];
   const [figures, held] = [el("dl", { class: "figures" }), el("div")];
-  const messages = browser(name, query.get("selector") ?? "", signal);
+  const messages = browser(name, signal);
   /** @type {QueueDetail} */
   let queue;
   const changed = () => void (refresh(), messages.rewind());
   const actions = {
     publish: button("Publish", () => publish(name, changed)),
-    purge: button("Purge", () => purge(queue, messages.selector(), changed), "danger"),
-    remove: button("Delete", () => remove(queue), "danger"),
+    pause: button("Pause", () => setPaused(name, !queue.paused, changed)),
+    move: button("Move", () => transfer("move", name, { selector: messages.selector() }, changed)),
+    purge: button("Purge", () => purgeQueue(name, messages.selector(), changed), "danger"),
+    remove: button("Delete", () => remove(name), "danger"),
     edit: button("Edit", () => editRule(route, queue, changed), "small"),
   };
   const permit = (/** @type {string[]} */ allowed) => {
     actions.publish.disabled = !allowed.includes("publish");
     actions.purge.disabled = !allowed.includes("purge");
-    actions.remove.disabled = actions.edit.disabled = !allowed.includes("manage");
+    actions.remove.disabled = actions.edit.disabled = actions.pause.disabled = !allowed.includes("manage");
+    actions.move.disabled = !allowed.includes("manage") || !allowed.includes("browse");
   };
   const content = el("div", { class: "stack", hidden: true }, locked, held, figures,
     el("div", { class: "split" }, messages.element, el("div", { class: "stack" }, card("Rule", actions.edit, rule), card("Totals", null, flow), names)));
   permit([]);
   root.append(
-    el("a", { class: "back", href: "#/queues" }, icon("previous"), "Queues"),
-    heading(name, note, !isBacklog(name) && actions.publish, actions.purge, actions.remove), trouble.element, content);
+    el("a", { class: "back", href: asLeft("#/queues") }, icon("previous"), "Queues"),
+    heading(name, note, !isBacklog(name) && actions.publish, actions.pause, actions.move, actions.purge, actions.remove), trouble.element, content);
 
   const refresh = poll(signal, 1000, async (signal) => {
-    const first = content.hidden;
     queue = await call("GET", route, { signal });
     content.hidden = false;
-    if (first) messages.rewind();
+    messages.follow(queue);
+    actions.pause.textContent = queue.paused ? "Resume" : "Pause";
     permit(queue.allowed);
-    patch(note, describe(queue), fillBadge(queue));
+    patch(note, describe(queue), pausedBadge(queue), fillBadge(queue));
     patch(locked, lacking(queue.allowed, ["purge", "manage"]));
     patch(held, queue.held > 0 && banner("warning", `${counted(queue.held, "failed message")} held.`,
       `${queue.failure_store} has no room for the letters. They move there by themselves once it has.`));
     patch(figures,
-      figure("Ready", count(queue.ready), `${size(queue.bytes)} in all`), figure("Unacked", count(queue.unacked), "with consumers"),
+      figure("Ready", count(queue.ready), `${size(queue.bytes)} in all${queue.oldest ? `, oldest ${age(queue.oldest)}` : ""}`),
+      figure("Unacked", count(queue.unacked), "with consumers"),
       figure("Delayed", count(queue.delayed), queue.held > 0 ? `${count(queue.held)} of them held` : "not yet due"), figure("Consumers", count(queue.consumers), "connected"));
     patch(rule, ruleList(queue));
     patch(flow, totals(queue));
@@ -82,87 +87,57 @@ const totals = (q) =>
     ...Object.entries({ Enqueued: q.enqueued, Acked: q.acked, Purged: q.purged, "Dead-stored": q.dead, Dropped: q.dropped })
       .flatMap(([label, n]) => [el("dt", {}, label), el("dd", { class: n ? undefined : "faint" }, count(n))]));
 
-/**
- * The list of messages. It moves only when asked to, so that one can be read in peace.
- * @param {string} name @param {string} selector @param {AbortSignal} signal
- */
-function browser(name, selector, signal) {
-  const box = input({ type: "search", value: selector, class: "mono", "aria-label": "Selector", placeholder: "Selector, such as region = 'eu'" });
-  const [list, trouble] = [el("div", { class: "messages" }), problem()];
-  const pages = pager(load);
-  let newest = 0;
-  async function load() {
-    const mine = ++newest;
-    try {
-      /** @type {{messages: Message[], next: string}} */
-      const page = await call("GET", path`queues/${name}/messages`, { signal, query: { selector, after: pages.after(), limit: 20, max_body: maxBody } });
-      if (mine !== newest) return;
-      trouble.report();
-      pages.show(page.messages.length, page);
-      list.replaceChildren(...page.messages.map((m) => messageRow(m, name)));
-      if (page.messages.length === 0) list.append(empty("queues", selector ? "No message matches" : "No message waits", "Browsing shows ready and delayed messages, and takes none."));
-    } catch (error) {
-      trouble.report(error);
-      list.replaceChildren();
-    }
-  }
-  /** @param {Event} event */
-  function onsubmit(event) {
-    event.preventDefault();
-    selector = box.value.trim();
-    pages.rewind();
-  }
-  const bar = el("form", { class: "toolbar", onsubmit }, el("div", { class: "search" }, icon("search"), box), el("button", { class: "button" }, "Browse"));
-  // A purge goes by what the box shows, also if that was never browsed.
-  return { element: card("Messages", bar, trouble.element, list, pages.element), rewind: pages.rewind, selector: () => box.value.trim() };
-}
-
 /** @param {string} name @param {() => void} done */
 function publish(name, done) {
   const draft = draftFields(false);
-  ask({ title: `Publish to ${name}`, content: draft.elements, verb: "Publish", async act() {
-    await draft.publish(`queue:${name}`);
+  ask({ title: `Publish to ${name}`, content: draft.elements, verb: "Publish", async act(signal) {
+    await draft.publish(`queue:${name}`, signal);
     done();
     return `Published to ${name}.`;
   } });
 }
 
-/** @param {QueueDetail} q @param {string} selector @param {() => void} done */
-function purge(q, selector, done) {
-  const waiting = counted(q.ready + q.delayed, "message");
-  const keepDead = input({ type: "checkbox", name: "keep_dead" });
-  ask({
-    title: `Purge ${q.name}?`,
-    content: [
-      selector
-        ? el("p", {}, "Of ", el("strong", {}, waiting), ", those that match ", el("code", {}, selector), " will be gone for good.")
-        : el("p", {}, el("strong", {}, waiting), " will be gone for good, with any that arrive before you confirm."),
-      q.unacked > 0 && el("p", { class: "muted" }, `Consumers keep the ${counted(q.unacked, "message")} already on the wire.`),
-      !selector && checkbox("Keep the dead letters that came from this queue", keepDead),
-    ],
-    verb: selector ? "Purge matching messages" : `Purge ${waiting}`,
-    danger: true,
-    async act() {
-      /** @type {{purged: number, dead_purged: number}} */
-      const report = await call("POST", path`queues/${q.name}/purge`, { query: { selector, keep_dead: keepDead.checked } });
-      done();
-      return `Purged ${counted(report.purged, "message")}${report.dead_purged ? ` and ${counted(report.dead_purged, "dead letter")}` : ""}.`;
-    },
-  });
+/** @param {string} name @param {boolean} paused @param {() => void} done */
+function setPaused(name, paused, done) {
+  const [verb, effect] = paused
+    ? ["Pause", "It delivers nothing until it is resumed, even after a restart. It still takes messages, and they still expire. Its consumers stay connected."]
+    : ["Resume", "Its consumers get what has been waiting."];
+  ask({ title: `${verb} ${name}?`, content: [el("p", {}, effect)], verb, async act(signal) {
+    await call("POST", path`queues/${name}/${verb.toLowerCase()}`, { signal });
+    done();
+    return `${verb}d ${name}.`;
+  } });
 }
 
-/** @param {QueueDetail} q */
-function remove(q) {
-  ask({
-    title: `Delete ${q.name}?`,
-    content: [el("p", {}, "The queue, its declared rule and ", el("strong", {}, counted(q.ready + q.delayed + q.unacked, "message")),
-      " will be gone for good.", q.consumers > 0 && ` ${counted(q.consumers, "consumer")} will be disconnected.`)],
-    verb: "Delete the queue",
-    danger: true,
-    async act() {
-      await call("DELETE", path`queues/${q.name}`);
-      location.hash = "#/queues";
-      return `Deleted ${q.name}.`;
-    },
-  });
+/** What else ends with a backlog, by the prefix of its name. @type {Record<string, string>} */
+const owners = {
+  mqtt: "This ends the client’s session, with its subscriptions. Nothing is kept for it until it connects and subscribes again.",
+  share: "This ends the shared subscription. Nothing is kept for the group until a member subscribes again.",
+  stomp: "This ends the durable subscription. Nothing is kept for it until its client subscribes again.",
+  xmpp: "This ends the account’s subscriptions. Nothing is kept for it until it subscribes again.",
+  link: "This ends the link’s session. What waits here never reaches the remote.",
+};
+
+/** @param {string} name */
+function remove(name) {
+  const route = path`queues/${name}`;
+  const limit = countLimit("Delete it even if more messages arrive meanwhile");
+  askCounted({ title: `Delete ${name}?`, fields: [limit.element], danger: true, async plan(signal) {
+    /** @type {QueueDetail} */
+    const q = await call("GET", route, { signal });
+    const depth = q.ready + q.delayed + q.unacked;
+    return {
+      content: [
+        el("p", {}, "The queue, its declared rule and ", el("strong", {}, counted(depth, "message")),
+          " will be gone for good.", q.consumers > 0 && ` ${counted(q.consumers, "consumer")} will be disconnected.`),
+        isBacklog(name) && banner("warning", "It is a backlog.", owners[name.split(":")[0]]),
+      ],
+      verb: isBacklog(name) ? "Delete it and end the session" : "Delete the queue",
+      async act(signal) {
+        await limit.hold(depth, (limit) => call("DELETE", route, { signal, query: { limit } }));
+        location.hash = asLeft("#/queues");
+        return `Deleted ${name}.`;
+      },
+    };
+  } });
 }
