@@ -74,7 +74,7 @@ func TestOwnerThatIsCutOffConfirmsNothingAndIsNotReady(t *testing.T) {
 	peer.AwaitService(t, majority)
 	sent := publish(t, majority, text(work, "meanwhile"))
 	heal()
-	owner.AwaitReady()
+	c.AwaitHealthy() // Until then a partition may move back, which would disconnect the consumer.
 	consume(t, owner, work).Expect(t, sent...)
 }
 
