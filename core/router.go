@@ -246,6 +246,7 @@ func (q *Queue) firstForLocked(k *Consumer, l *subqueue, budget *int) (entrylist
 	if l.ready.Len() == 0 || reserved && k != q.router.consumers[0] {
 		return entrylist.Entry{}, false
 	}
+	var ahead readAhead
 	for {
 		en, ok := l.ready.After(k.passed[l])
 		if !ok || k.selector == nil && !en.Flags.Has(entrylist.Grouped) {
@@ -254,14 +255,45 @@ func (q *Queue) firstForLocked(k *Consumer, l *subqueue, budget *int) (entrylist
 		if *budget <= 0 {
 			return entrylist.Entry{}, false
 		}
+		if en.Message == nil {
+			en.Message = ahead.load(q.broker, &l.ready, en)
+		}
 		// A damaged message is offered, so that the writer reports it.
-		en.Message, _ = q.broker.loadOne(en)
 		if en.Message == nil || q.router.wants(k, en.Message, reserved || q.exclusiveLocked()) {
 			return en, true
 		}
 		q.router.passOver(k, l, en.ID)
 		*budget--
 	}
+}
+
+// A readAhead loads the messages of a list that is being searched. A load costs much the same for one
+// message as for many neighbours, so each takes four times as many as the last, and little is read in vain.
+type readAhead struct {
+	loaded []entrylist.Entry // those that the search has yet to reach
+	length int               // of the last load
+}
+
+// load returns en's message, or nil if it is damaged. Each call must be for a later entry than the last.
+func (r *readAhead) load(b *Broker, list *entrylist.List, en entrylist.Entry) *Message {
+	for len(r.loaded) > 0 && r.loaded[0].ID < en.ID {
+		r.loaded = r.loaded[1:]
+	}
+	if len(r.loaded) > 0 {
+		return r.loaded[0].Message
+	}
+	r.length = min(max(4*r.length, 1), loadEntries)
+	r.loaded = append(make([]entrylist.Entry, 0, r.length), en)
+	for size := en.Size; len(r.loaded) < r.length; {
+		next, ok := list.After(r.loaded[len(r.loaded)-1].ID)
+		size += next.Size
+		if !ok || size > loadBytes {
+			break
+		}
+		r.loaded = append(r.loaded, next)
+	}
+	_ = b.load(r.loaded) // What cannot be read stays nil.
+	return r.loaded[0].Message
 }
 
 // deliveriesLocked visits every delivery that a consumer holds. The visitor may end the one it is given.

@@ -199,13 +199,18 @@ func checkCount(what string, found, written uint64) error {
 	return nil
 }
 
+// layouts are blocks for reuse. A load of one small message reads the layout of up to a thousand.
+var layouts = sync.Pool{New: func() any { return new(block) }}
+
 func (p *partition) Load(ids []uint64, into []*core.Message) error {
 	clear(into)
 	p.recent.load(ids, into) // first, because a message leaves it only once bbolt has it
 	return p.read(func(tx *bolt.Tx) error {
 		index := tx.Bucket(bucketNames[indexBucket]).Cursor()
 		bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket])}
-		var b block
+		b, _ := layouts.Get().(*block)
+		defer layouts.Put(b)
+		b.reset(0)
 		var record []byte
 		var failure error
 		for i, id := range ids {
