@@ -207,7 +207,7 @@ func TestReplayReadsNoHistoryFromBeforeItsTime(t *testing.T) {
 
 // A message whose id is lower than its time says is what an earlier release has stored.
 func TestReplayFindsHistoryWhoseIdsDoNotFollowTheClock(t *testing.T) {
-	scenario(t, keeping("s/#", 1000), func(t *testing.T, r *rig) {
+	scenario(t, keeping("s/#", 1000), func(_ *testing.T, r *rig) {
 		r.publishAll(with(persistent(core.TopicAddress("s/0"), "found"), func(m *core.Message) { m.Time = core.Now().Add(time.Hour) }))
 		pass(time.Hour)
 		p := r.connect("")

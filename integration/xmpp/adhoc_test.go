@@ -48,7 +48,7 @@ users:
 	ann, bea := s.logIn(t, "ann", "desk"), s.logIn(t, "bea", "desk")
 	same(t, ann.ask("get", "localhost", listCommands).each("item", "name"), "Show a queue's depth", "Purge a queue")
 	same(t, bea.ask("get", "localhost", listCommands).each("item", "name"))
-	same(t, ann.ask("set", "localhost", adhoc("purge", "", "")).each("option", "label"), "mine (1)")
+	same(t, ann.ask("set", "localhost", adhoc("purge", "", "")).each("option", "label"), "Choose one", "mine (1)")
 
 	for _, name := range []string{"depth", "purge", "redrive"} {
 		equal(t, ann.try("set", "localhost", adhoc(name, "", form("queue", "theirs"))).condition(), "forbidden")

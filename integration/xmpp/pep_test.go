@@ -30,7 +30,6 @@ func (c *client) wants(nodes ...string) {
 	c.ask("get", "localhost", ping)
 }
 
-
 func TestPersonalEventsReachThoseWhoWantThemAndMaySeeThem(t *testing.T) {
 	t.Parallel()
 	s := builtIn(t, threeUsers)
@@ -80,7 +79,8 @@ func TestPersonalNodesObeyTheirAccessModelAndOptions(t *testing.T) {
 	}
 	same(t, cat.ask("get", ann.bare, disco("items", "", "")).each("item", "node"), "open")
 	equal(t, bea.try("set", ann.bare, publication("open", "", note("forged"))).condition(), "forbidden")
-	equal(t, bea.try("get", ann.bare, itemsOf("missing")).condition(), "item-not-found")
+	missing := bea.try("get", ann.bare, itemsOf("missing"))
+	equal(t, missing.condition()+" "+missing.find("error").attr("code"), "item-not-found 404")
 	equal(t, bea.try("get", ann.bare, itemsOf(nativeBookmarks)).condition(), "not-allowed")
 	equal(t, bea.try("get", ann.bare, itemsOf("storage:bookmarks")).condition(), "not-allowed")
 

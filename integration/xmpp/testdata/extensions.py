@@ -102,7 +102,7 @@ async def commands_purge_a_queue(ann):
     listed = (await commands.get_commands(NODES))["disco_items"]["items"]
     node = next(node for _, node, name in listed if name == "Purge a queue")
     asked = (await commands.send_command(NODES, node))["command"]
-    expect([option["value"] for option in asked["form"].get_fields()["queue"]["options"]], ["jobs"])
+    expect([option["value"] for option in asked["form"].get_fields()["queue"]["options"]], ["#", "jobs"])
     form = asked["form"]
     form.set_values({"queue": "jobs"})
     form["type"] = "submit"

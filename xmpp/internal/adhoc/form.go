@@ -18,6 +18,9 @@ const (
 
 	// With more queues than this, the name is typed rather than picked.
 	maxChoices = 100
+
+	// noQueue is the choice that a form starts with, and no queue's name. Profanity shows no list that has no value.
+	noQueue = "#"
 )
 
 func (s *Service) form(p *peer.Peer, c *command) xmlstream.XML {
@@ -25,7 +28,7 @@ func (s *Service) form(p *peer.Peer, c *command) xmlstream.XML {
 	queues := s.queuesFor(p, c, maxChoices+1)
 	slices.SortFunc(queues, func(a, b core.QueueInfo) int { return cmp.Compare(a.Name, b.Name) })
 	picked := queue
-	picked.Type = "list-single"
+	picked.Type, picked.Value, picked.Options = "list-single", noQueue, []stanza.Option{{Label: "Choose one", Value: noQueue}}
 	for _, q := range queues {
 		picked.Options = append(picked.Options, stanza.Option{Label: fmt.Sprintf("%s (%d)", q.Name, q.Ready+q.Delayed), Value: q.Name})
 	}
@@ -52,7 +55,7 @@ func (s *Service) queuesFor(p *peer.Peer, c *command, most int) (queues []core.Q
 
 // check refuses a field that the command does not have, since a purge whose selector is misspelt would take everything.
 func (c *command) check(form map[string]string) error {
-	if form[queueField] == "" {
+	if form[queueField] == "" || form[queueField] == noQueue {
 		return errors.New("name a queue")
 	}
 	for name, value := range form {

@@ -88,7 +88,11 @@ func (e *Error) xml() xmlstream.XML {
 	if e.Text != "" {
 		text = "<text xmlns='" + errorSpace + "'>" + xmlstream.Text(e.Text) + "</text>"
 	}
-	return xmlstream.Format("<error type='%s'><%s xmlns='"+errorSpace+"'/>%s%s</error>", kind, string(e.Condition), text, e.Detail)
+	var code xmlstream.XML
+	if e.Condition == ItemNotFound {
+		code = " code='404'" // Profanity 0.13 publishes its first OMEMO device only if it sees this code of XEP-0086
+	}
+	return xmlstream.Format("<error type='%s'%s><%s xmlns='"+errorSpace+"'/>%s%s</error>", kind, code, string(e.Condition), text, e.Detail)
 }
 
 // Condition returns the condition of an error stanza, or "".
