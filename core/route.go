@@ -29,15 +29,15 @@ func (b *Broker) forEachRouted(m *Message, source *destination, later *deferredW
 		all[0].destination = source
 	}
 	for _, stop := range stops[1:] {
-		if stop.Moved {
-			continue
-		}
 		dest, err := b.destination(stop.Address)
 		if err != nil {
 			return err
 		}
 		if dest.watched {
 			b.silence.hearMessage(dest, m, later)
+		}
+		if stop.Moved {
+			continue
 		}
 		if !stop.Address.Queue {
 			all = append(all, routedMessage{message: stop.Message.CopyFor(stop.Address), destination: dest, delayed: walk.Delayed})

@@ -100,13 +100,15 @@ func TestReloadChangesWhatIsExpected(t *testing.T) {
 	})
 }
 
-func TestTopicIsHeardOnBothSidesOfARouteThatMovesItsMessages(t *testing.T) {
+func TestTopicIsHeardAtEachStopOfRoutesThatMoveItsMessages(t *testing.T) {
 	s := expecting("s/#", time.Minute)
-	s.Routes = append(s.Routes, core.Route{From: core.TopicAddress("s/old"), To: []core.Address{core.TopicAddress("s/new")}, Move: true})
+	for from, to := range map[string]string{"s/old": "s/next", "s/next": "s/new"} {
+		s.Routes = append(s.Routes, core.Route{From: core.TopicAddress(from), To: []core.Address{core.TopicAddress(to)}, Move: true})
+	}
 	scenario(t, s, func(_ *testing.T, r *rig) {
 		r.publish(core.TopicAddress("s/old"), "1")
 		pass(61 * time.Second)
-		r.reported("silent s/new", "silent s/old")
+		r.reported("silent s/new", "silent s/next", "silent s/old")
 	})
 }
 
