@@ -30,5 +30,8 @@ func Move(ctx context.Context, b *core.Broker, name string, o Options) (moved in
 		next.Retain = false
 		return shipment{message: next}, nil
 	}
-	return t.run(ctx, "moving", "moved")
+	t.log = func(moved int64) {
+		b.Log().Info("queue moved", "queue", name, "user", o.User, "selector", o.Selector, "to", o.To, "moved", moved)
+	}
+	return t.run(ctx, "moving")
 }

@@ -23,7 +23,10 @@ func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved
 		}
 	}
 	t.route = t.sendBack
-	return t.run(ctx, "redriving", "redriven")
+	t.log = func(moved int64) {
+		b.Log().Info("queue redriven", "queue", name, "user", o.User, "selector", o.Selector, "to", o.To, "redriven", moved)
+	}
+	return t.run(ctx, "redriving")
 }
 
 // sendBack returns a letter's way out of the dead store.

@@ -33,12 +33,13 @@ type transfer struct {
 	options Options
 	// route says where a message goes. It fails with ErrNotFound for one that is to stay.
 	route func(context.Context, *core.Message) (shipment, error)
+	log   func(moved int64)
 
 	queues map[string]*core.QueueInfo // those that have been looked up; nil if there is none
 }
 
-// run returns how many messages it has moved. verb names it in the log and in its errors.
-func (t *transfer) run(ctx context.Context, verb, past string) (moved int64, err error) {
+// run returns how many messages it has moved. verb names it in its errors.
+func (t *transfer) run(ctx context.Context, verb string) (moved int64, err error) {
 	b, o := t.broker, t.options
 	match, err := b.Selector(o.Selector)
 	if err != nil {
@@ -57,7 +58,7 @@ func (t *transfer) run(ctx context.Context, verb, past string) (moved int64, err
 		}
 		return moved, err
 	}
-	b.Log().Info("queue "+past, "queue", t.from, "user", o.User, "selector", o.Selector, "to", o.To, past, moved)
+	t.log(moved)
 	if err != nil {
 		err = fmt.Errorf("%s queue %.200q stopped after %d messages: %w", verb, t.from, moved, err)
 	}
