@@ -94,10 +94,13 @@ export function liveTail(filter, signal) {
   /** @type {number | undefined} */
   let purges;
   watch(signal, (stats) => {
-    if (!live) return;
+    if (!live) {
+      purges ??= stats.topic_purges; // one that comes while it connects must still be noticed
+      return;
+    }
     removeIf((m, row) => !row.open && !!m.expires && Date.parse(m.expires) < Date.parse(stats.time));
-    // Some topic was purged. Subscribing again tells which of these are still retained.
-    if (stats.topic_purges !== (purges ?? stats.topic_purges) && [...rows.values()].some((m) => m.retained)) connect();
+    // Some topic may have been purged. Subscribing again tells which of these are still retained.
+    if (stats.topic_purges !== purges && [...rows.values()].some((m) => m.retained)) connect();
     purges = stats.topic_purges;
   });
   // A message that is being read must not scroll away.
