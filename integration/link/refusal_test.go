@@ -167,7 +167,7 @@ func TestInboundMessageThatIsTooLargeBlocksNothing(t *testing.T) {
 		at(t, remote).publish(say("down", strings.Repeat("x", 1<<20)), say("down", strings.Repeat("x", 2000)), say("down", "fits"))
 		near.Expect(t, say("down", "fits"))
 		equal(t, statuses(t, s.Broker)[0].Refused, 2)
-		contains(t, s.Logs(), "limits.message_size")
+		s.AwaitLog("limits.message_size")
 	})
 }
 

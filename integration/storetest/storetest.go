@@ -55,7 +55,7 @@ func FullMessage(id uint64) *core.Message {
 	return &core.Message{
 		ID: id, To: core.TopicAddress("a/b"), Body: bytes.Repeat([]byte{0, 0xff, 'x'}, 50), ContentType: "text/plain",
 		Headers: []core.Header{{Name: "k", Value: "1"}, {Name: "k"}}, ReplyTo: core.QueueAddress("replies"),
-		CorrelationID: "\xff", Group: "g", Key: "item", Origin: "mqtt:a", Time: 1, Deadline: 2, Due: 3,
+		SentTo: new(core.TopicAddress("a/first")), CorrelationID: "\xff", Group: "g", Key: "item", Origin: "mqtt:a", Time: 1, Deadline: 2, Due: 3,
 		Death: &core.Death{Origin: core.QueueAddress("q"), To: core.TopicAddress("t"), Trail: []core.Address{core.QueueAddress("q")}},
 		Via: &core.Via{
 			Exchange: "x", Key: "k", CC: []string{"cc"}, Priority: 3, Properties: "\x00\xff",

@@ -108,7 +108,7 @@ func moderatorKicksAndSilences(t *testing.T, s *site) {
 	equal(t, kicked.find("actor").attr("nick")+" "+kicked.find("reason").text(), "alice enough")
 	phone.presence(hall+"/robert", "unavailable")
 	bob.join(hall, "bob")
-	holds(t, s.Logs(), "action=kick user=alice")
+	s.AwaitLog("action=kick user=alice")
 }
 
 // expectBanned checks that bob has no way into the room.
