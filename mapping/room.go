@@ -101,6 +101,7 @@ type Room struct {
 	Fixed   bool           // its rule names it, so it exists from the start
 	Format  *format.Format // nil if it has none
 	History int64
+	Source  string // of its rule
 
 	RoomOptions
 
@@ -194,7 +195,7 @@ func (rs Rooms) Find(name string) (Room, bool) {
 // apply returns the room whose name has these values for the rule's variables.
 func (r *roomRule) apply(name string, values []string) (Room, bool) {
 	room := Room{
-		Name: name, Fixed: len(r.variables) == 0, Format: r.format, History: DefaultRoomHistory,
+		Name: name, Fixed: len(r.variables) == 0, Format: r.format, History: DefaultRoomHistory, Source: r.Source,
 		RoomOptions: r.RoomOptions, commands: r.commands, values: map[string]string{},
 	}
 	if r.History != nil {

@@ -45,7 +45,8 @@ func TestExplainShowsWhatWouldBecomeOfAMessage(t *testing.T) {
   - {from: "topic:old/+", to: "topic:s/+", format: '{"c": {{.JSON.temp}}}', keep: false}
   - {from: "topic:old/+", to: "queue:eu", selector: "region = 'eu'"}
 rooms:
-  - {room: ops, topic: "s/#", format: "{{level 1 .Topic}} is at {{round 1 .JSON.c}}"}
+  - {room: ops, topic: "s/#", format: "{{level 1 .Topic}} is at {{round 1 .JSON.c}}", cooldown: 10m}
+  - {room: frost, topic: "s/#", selector: "$.c < 0"}
   - {room: old, topic: "old/#"}
 links:
   - name: cloud
@@ -62,7 +63,7 @@ links:
 	fits := explain("--body", `{"temp": 31.46}`, "--header", "region=eu")
 	contains(t, fits,
 		`|route from topic:old/hall|moves "{"c": 31.46}" to topic:s/hall|bridge.yaml:`, "|copies it to queue:eu|",
-		`|room ops|shows "hall is at 31.5"`,
+		`|room ops|shows "hall is at 31.5", at most once in 10m|bridge.yaml:`, "|room frost|skips it: the selector does not match|",
 		"|link cloud|skips it: the selector does not match|", `|link cloud|sends "31.46" to topic:site/hall|bridge.yaml:`)
 	equal(t, "the room of a topic that it has left", strings.Contains(fits, "room old|"), false)
 	contains(t, explain("--body", "off\x1b"), "moves it to topic:s/hall unformatted, because the format fails", `shows "off\x1b" unformatted`, "dead-stores it")

@@ -35,6 +35,14 @@ func flood(b *testing.B, broker *harness.Broker, n int) {
 	}
 }
 
+// report gives the broker's processor time too, which depends on neither the publisher's speed nor the machine's load.
+func report(b *testing.B, broker *harness.Broker) {
+	seconds, err := peer.AdminOf(broker).Metric("process_cpu_seconds_total")
+	peer.Check(b, err)
+	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "messages/s")
+	b.ReportMetric(seconds*1e9/float64(b.N), "broker-cpu-ns/op")
+}
+
 // BenchmarkRoute publishes through a route into a queue. Compare its two rates.
 func BenchmarkRoute(b *testing.B) {
 	for _, c := range [][2]string{{"plain", ""}, {"selector", `selector: "$.temp > 30"`}} {
@@ -43,7 +51,7 @@ func BenchmarkRoute(b *testing.B) {
 			b.ResetTimer()
 			flood(b, broker, b.N)
 			b.StopTimer()
-			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "messages/s")
+			report(b, broker)
 			stats, err := peer.AdminOf(broker).Queue("hot")
 			peer.Check(b, err)
 			equal(b, "routed", stats.Held(), b.N)
@@ -60,5 +68,5 @@ func BenchmarkWebhook(b *testing.B) {
 	flood(b, broker, b.N)
 	awaitLink(b, broker, "all is sent", func(s linkStatus) bool { return s.Sent == b.N })
 	b.StopTimer()
-	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "readings/s")
+	report(b, broker)
 }

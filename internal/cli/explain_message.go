@@ -10,6 +10,7 @@ import (
 	"bridge/internal/admin/api"
 	"bridge/internal/config"
 	"bridge/internal/link"
+	"bridge/internal/selector"
 	"bridge/mapping"
 )
 
@@ -117,16 +118,25 @@ func roomFacts(c *config.Config, m *core.Message) (facts []fact) {
 		return nil
 	}
 	for _, room := range c.RoomsOf(m.To.Name) {
-		facts = append(facts, fact{"room " + room.Name, roomAction(room, m), ""})
+		facts = append(facts, fact{"room " + room.Name, roomAction(room, m), room.Source})
 	}
 	return facts
 }
 
 func roomAction(room mapping.Room, m *core.Message) string {
+	if selects, err := selector.Parse(room.Selector); err == nil && !selects(m) { // the configuration has been checked
+		return notSelected
+	}
 	var note string
 	line, shown := mapping.Line(room.Format, m, func(err error) { note = unformatted(err) })
 	if !shown {
 		return noOutput
+	}
+	if room.OnChange {
+		note += ", unless the topic's last line was the same"
+	}
+	if room.Cooldown > 0 {
+		note += ", at most once in " + config.FormatDuration(room.Cooldown)
 	}
 	return "shows " + quotedText(line) + note
 }

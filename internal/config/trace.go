@@ -16,6 +16,11 @@ func (c *Config) TraceRoutes(m *core.Message) ([]core.RouteStep, []core.RouteSto
 func (c *Config) RoomsOf(topic string) (rooms []mapping.Room) {
 	for _, name := range c.rooms.Showing(topic) {
 		room, _ := c.rooms.Find(name)
+		at, written := c.places[room.Source] // the rules were compiled under their paths, such as rooms[0]
+		room.Source = "default"
+		if written {
+			room.Source = at.String()
+		}
 		rooms = append(rooms, room)
 	}
 	return rooms

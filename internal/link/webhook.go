@@ -81,13 +81,16 @@ func (w *webhook) runRound(ctx context.Context) error {
 	}
 	defer r.close()
 	for {
-		batch := r.gather(w.nextSize(), w.batchBytes)
+		batch := r.gather(w.nextSize(), w.batchBytes, w.patience())
 		if r.ctx.Err() != nil {
 			return context.Cause(r.ctx)
 		}
 		heldOver := backlog.Stats().Unacked > int64(len(batch))
 		began := time.Now()
-		if !w.deliver(ctx, r, batch) || heldOver && time.Since(began) > maxHoldTime || time.Until(w.resumeAt) > 0 {
+		if !w.deliver(ctx, r, batch) || heldOver && time.Since(began) > maxHoldTime {
+			return nil
+		}
+		if wait := time.Until(w.resumeAt); wait > maxHoldTime || wait > 0 && !clock.Sleep(ctx, wait) {
 			return nil
 		}
 	}
@@ -112,6 +115,15 @@ func (w *webhook) nextSize() int {
 		return w.batch
 	}
 	return w.sizes[len(w.sizes)-1]
+}
+
+// patience is how long to wait for messages that the backlog has counted. They are late only on a busy
+// machine, or if they have gone meanwhile. A request that is repeated would get another key without them.
+func (w *webhook) patience() time.Duration {
+	if len(w.sizes) > 0 {
+		return 5 * time.Second
+	}
+	return 50 * time.Millisecond
 }
 
 // deliver posts a batch, acts on the outcome, and reports whether the round can go on.

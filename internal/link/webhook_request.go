@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -101,9 +102,7 @@ func (l *link) newRequest(ctx context.Context, e endpoint, batch []posting) (*ht
 	if e.hasLogin() {
 		request.SetBasicAuth(e.username, e.password)
 	}
-	for name, values := range l.header {
-		request.Header[name] = values
-	}
+	maps.Copy(request.Header, l.header)
 	if host := l.header.Get("Host"); host != "" {
 		request.Host = host
 	}

@@ -8,9 +8,6 @@ import (
 	"bridge/core"
 )
 
-// gatherTimeout ends the wait for messages that the backlog had counted, but that have gone meanwhile.
-const gatherTimeout = 50 * time.Millisecond
-
 // A round is a webhook's client of the core, until its messages have to return to the backlog.
 type round struct {
 	local *localClient
@@ -75,7 +72,7 @@ func (w *webhook) prepare(d *core.Delivery) (*posting, error) {
 }
 
 // gather waits for a message, and adds those that wait behind it. It never waits for more to be published.
-func (r *round) gather(size, bytes int) (batch []posting) {
+func (r *round) gather(size, bytes int, patience time.Duration) (batch []posting) {
 	r.local.setWindow(size)
 	var overdue <-chan time.Time
 	for due, taken := 1, 0; due > 0 && len(batch) < size && taken < bytes; due-- {
@@ -83,7 +80,7 @@ func (r *round) gather(size, bytes int) (batch []posting) {
 		case p := <-r.offered:
 			if overdue == nil && size > 1 {
 				stats := r.local.backlog.Stats()
-				due, overdue = int(max(stats.Ready+stats.Unacked, 1)), time.After(gatherTimeout)
+				due, overdue = int(max(stats.Ready+stats.Unacked, 1)), time.After(patience)
 			}
 			if p != nil {
 				batch, taken = append(batch, *p), taken+len(p.body)+1
