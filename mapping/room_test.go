@@ -59,6 +59,7 @@ func TestBadRoomRulesAreRefusedWithTheirPlace(t *testing.T) {
 		"room: \"a b\"":     {Room: "a b", Topic: "a"},
 		"room: \"{x}@y\"":   {Room: "{x}@y", Topic: "a"},
 		"autojoin: \"{x}\"": {Room: "{x}", Topic: "a", RoomOptions: mapping.RoomOptions{AutoJoin: true}},
+		"history: a room":   {Room: "a", Topic: "a", History: new(int64(mapping.MaxRoomHistory + 1))},
 		"topic: {y}":        {Room: "{x}", Topic: "{y}"},
 		"topic: invalid":    {Room: "a", Topic: "a/#/b"},
 		"post_to: invalid":  {Room: "a", Topic: "a", PostTo: "a/+"},

@@ -4,11 +4,8 @@ package xmpp_test
 
 import (
 	"bufio"
-	"context"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -109,46 +106,16 @@ func useSendxmpp(t *testing.T, s *site, user, cert string) {
 }
 
 func useProfanity(t *testing.T, s *site, user, _ string) {
-	program, tmuxProgram, home := harness.Require(t, "profanity", "profanity"), harness.Require(t, "tmux", "tmux"), t.TempDir()
-	write(t, filepath.Join(home, ".local/share/profanity/accounts"), fmt.Sprintf(
-		"[test]\nenabled=true\njid=%s@localhost\npassword=%[1]s\nmuc.nick=pat\nserver=127.0.0.1\nport=%s\ntls.policy=trust\n", user, port(s.addr())))
-	write(t, filepath.Join(home, ".config/profanity/profrc"), "[ui]\nsplash=false\nvercheck=false\n")
-	tmux := func(args ...string) string {
-		// A relative path, because that of a socket must be short.
-		cmd := exec.CommandContext(context.Background(), tmuxProgram, append([]string{"-u", "-S", "./tmux"}, args...)...)
-		cmd.Dir, cmd.Env = home, []string{"HOME=" + home, "LANG=C.UTF-8", "PATH=" + os.Getenv("PATH")}
-		return harness.Run(t, cmd).Stdout
-	}
-	var screen string
-	sees := func(text string) {
-		t.Helper()
-		harness.Eventually(t, "Profanity shows "+text, func() bool {
-			screen = tmux("capture-pane", "-p")
-			return strings.Contains(screen, text)
-		})
-		if strings.Contains(strings.ToLower(screen), "error") {
-			t.Fatal("Profanity shows an error")
-		}
-	}
-	types := func(text string) { tmux("send-keys", "-l", text+"\r") }
-	tmux("new-session", "-d", "-x", "160", "-y", "50", program, "--account", "test")
-	t.Cleanup(func() {
-		if tmux("kill-server"); t.Failed() {
-			t.Log(screen)
-		}
-	})
-
-	device := s.device(t, "house/chat")
-	sees("logged in successfully")
-	types("/join " + room("house"))
-	sees("Shows house/#")
+	p, device := startProfanity(t, s, user), s.device(t, "house/chat")
+	p.types("/join " + room("house"))
+	p.sees("Shows house/#")
 	s.publish(t, "house/kitchen/temp", "21.5")
-	sees("house/kitchen/temp: 21.5")
-	types("too warm")
+	p.sees("house/kitchen/temp: 21.5")
+	p.types("too warm")
 	equal(t, string(device.Take(t).Body), "too warm")
-	types("/win 1")
-	types("/msg " + feeds + " follow garden/#")
-	sees("You are now following garden/#")
+	p.types("/win 1")
+	p.types("/msg " + feeds + " follow garden/#")
+	p.sees("You are now following garden/#")
 	s.publish(t, "garden/gate", "open")
-	sees("garden/gate: open")
+	p.sees("garden/gate: open")
 }

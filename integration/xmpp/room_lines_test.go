@@ -138,7 +138,7 @@ func extensionsPassAndOnlyTextIsPublished(t *testing.T, s *site) {
 	reaction := a.with("message", "reactions")
 	equal(t, reaction.find("body"), nil)
 	equal(t, reaction.find("occupant-id").attr("id") != annsID, true)
-	equal(t, a.with("message", "reply").find("body").text(), "> héllo\nhi")
+	holds(t, strings.Join(a.with("message", "reply").each("body", ""), ""), "> héllo\nhi")
 	device.Expect(t, peer.Message{Body: []byte("helo")}, peer.Message{Body: []byte("hi")})
 
 	b.ask("set", talk, "<query xmlns='urn:xmpp:mam:2'/>")

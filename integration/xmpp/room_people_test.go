@@ -156,3 +156,15 @@ func TestOpenBrokerHasNoModerators(t *testing.T) {
 	c.join(room("open"), "ann")
 	equal(t, c.try("set", room("open"), moderation("<item jid='bea@localhost' affiliation='outcast'/>")).condition(), "forbidden")
 }
+
+func TestInvitationWaitsForAnAbsentUser(t *testing.T) {
+	t.Parallel()
+	s := builtIn(t, team)
+	alice := s.logIn(t, "alice", "desk")
+	alice.join(room("team"), "alice")
+	for _, invitee := range []string{"bob@localhost", "nobody@localhost"} {
+		alice.send("<message to='%s' id='%s'><x xmlns='http://jabber.org/protocol/muc#user'><invite to='%[2]s'/></x></message>", room("team"), invitee)
+	}
+	equal(t, alice.with("message", "error").attr("id"), "nobody@localhost")
+	equal(t, s.logIn(t, "bob", "desk").with("message", "invite").attr("from"), room("team"))
+}

@@ -137,6 +137,9 @@ func TestBehindAServer(t *testing.T) {
 			s.reattached(t, other.start)
 
 			t.Run("clients", func(t *testing.T) { s.runClients(t, filepath.Join(other.dir, "cert.pem")) })
+			s.Reload(s.component + rules + team)
+			t.Run("slixmppInARoom", func(t *testing.T) { slixmppInARoom(t, s, filepath.Join(other.dir, "cert.pem")) })
+			s.Reload(s.component + rules)
 			s.runScenarios(t)
 			s.Reload(s.component + rules)
 			t.Run("largePayloadIsShortened", func(t *testing.T) { largePayloadIsShortened(t, s) })
