@@ -4,46 +4,48 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
-	"strings"
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
 	"bridge/mapping"
 )
 
-// The functions in this file run on the client's writer.
+// This file encodes messages. For a server's connection, that happens on the client's writer.
 
 var errTooLong = errors.New("its routing key, a property or a header's name has more than the 255 bytes that AMQP allows")
 
-// writeOrigin writes the exchange and the routing key.
+// writeOrigin writes the exchange and the routing key. On amq.topic that is the message's topic, which a route may have changed.
 func (c *connection) writeOrigin(w *codec.Writer, m *core.Message) {
 	if m.Via != nil {
-		exchange, _ := c.namespace.Local(m.Via.Exchange)
-		w.ShortString(exchange).ShortString(m.Via.Key)
-		return
+		if exchange, _ := c.namespace.Local(m.Via.Exchange); exchange != core.TopicSpace || m.To.Queue {
+			w.ShortString(exchange).ShortString(m.Via.Key)
+			return
+		}
 	}
-	if m.To.Queue {
+	c.writeAddress(w, m.To)
+}
+
+// writeAddress writes the exchange and the routing key that name a queue or a topic.
+func (c *connection) writeAddress(w *codec.Writer, a core.Address) {
+	if a.Queue {
 		w.ShortString(core.DefaultExchange)
 	} else {
 		w.ShortString(core.TopicSpace)
 	}
 	key := w.BeginShort()
-	w.B = c.namespace.AppendKey(w.B, m.To)
+	w.B = c.namespace.AppendKey(w.B, a)
 	w.EndShort(key)
 }
 
 // finishDelivery adds the content to the method frame in w. Only once that has worked does the delivery get its tag, at tagAt.
 func (ch *channel) finishDelivery(out *core.Buffer, w *codec.Writer, tagAt int, d *core.Delivery) error {
 	m, start := d.Message(), len(w.B)
-	ch.writeProperties(w.Header(ch.number, len(m.Body)), m, ch.attemptsOf(d))
+	p := ch.propertiesOf(m)
+	ch.writeProperties(w.Header(ch.number, len(m.Body)), m, &p, ch.attemptsOf(d))
 	out.B = w.End()
-	if w.TooLong {
-		return errTooLong
-	}
-	if size := len(w.B) - start; size > ch.frameMax {
-		return fmt.Errorf("its properties have %d bytes, and the consumer's frame_max is %d", size, ch.frameMax)
+	if err := ch.checkFits(w, len(w.B)-start); err != nil {
+		return err
 	}
 	binary.BigEndian.PutUint64(out.B[tagAt:], ch.track(d))
 	for body := m.Body; len(body) > 0; {
@@ -52,6 +54,17 @@ func (ch *channel) finishDelivery(out *core.Buffer, w *codec.Writer, tagAt int, 
 		out.Share(body[:size])
 		out.B = append(out.B, codec.FrameEnd)
 		body = body[size:]
+	}
+	return nil
+}
+
+// checkFits reports why what w has written cannot be sent, given the size of its header frame.
+func (c *connection) checkFits(w *codec.Writer, headerFrame int) error {
+	if w.TooLong {
+		return errTooLong
+	}
+	if headerFrame > c.frameMax {
+		return fmt.Errorf("its properties have %d bytes, and frame_max is %d", headerFrame, c.frameMax)
 	}
 	return nil
 }
@@ -79,11 +92,31 @@ func (c *connection) attemptsOf(d *core.Delivery) int {
 	return d.Attempts()
 }
 
-func (c *connection) writeProperties(w *codec.Writer, m *core.Message, attempts int) {
-	var p codec.Properties
-	native := m.Via != nil && p.Parse(m.Via.Properties) == nil
-	if !native {
-		p = c.propertiesOf(m)
+// writeProperties writes p, with m's headers and any failed attempts.
+func (c *connection) writeProperties(w *codec.Writer, m *core.Message, p *codec.Properties, attempts int) {
+	died := m.Via != nil && len(m.Via.Deaths) > 0
+	if !died && attempts == 0 && headersAreAsSent(m.Headers, p) {
+		w.Properties(p)
+		return
+	}
+	p.Present |= codec.HasHeaders
+	w.BeforeHeaders(p)
+	table := w.BeginLong()
+	writeHeaders(w, m, p)
+	if attempts > 0 { // after the sender's own, since clients keep the last of a name
+		w.Field(mapping.AttemptsHeader, codec.Int64).LongLong(uint64(attempts))
+	}
+	if died {
+		c.writeDeaths(w, m.Via.Deaths, p.Headers, p.Expiration)
+	}
+	w.EndLong(table)
+	w.AfterHeaders(p)
+}
+
+// propertiesOf returns those that m was sent with, as far as they still hold.
+func (c *connection) propertiesOf(m *core.Message) (p codec.Properties) {
+	if m.Via == nil || p.Parse(m.Via.Properties) != nil {
+		return c.translate(m)
 	}
 	if codec.TextOf(p.ContentType) != m.ContentType { // A route has given it another.
 		p.ContentType = m.ContentType
@@ -92,35 +125,16 @@ func (c *connection) writeProperties(w *codec.Writer, m *core.Message, attempts 
 	if m.Deadline == 0 { // It has been a dead letter.
 		p.Present &^= codec.HasExpiration
 	}
-	died := m.Via != nil && len(m.Via.Deaths) > 0
-	if native && m.Death == nil && !died && attempts == 0 {
-		w.Properties(&p)
-		return
-	}
-	if died || attempts > 0 || len(m.Headers) > 0 {
-		p.Present |= codec.HasHeaders
-	}
-	w.BeforeHeaders(&p)
-	if p.Has(codec.HasHeaders) {
-		table := w.BeginLong()
-		if native {
-			copyHeaders(w, p.Headers, m, died)
-		} else {
-			writeTextHeaders(w, m)
-		}
-		if attempts > 0 { // after the sender's own, since clients keep the last of a name
-			w.Field(mapping.AttemptsHeader, codec.Int64).LongLong(uint64(attempts))
-		}
-		if died {
-			c.writeDeaths(w, m.Via.Deaths, p.Headers, p.Expiration)
-		}
-		w.EndLong(table)
-	}
-	w.AfterHeaders(&p)
+	return p
 }
 
-// propertiesOf returns those of a message from another protocol, but for its headers.
-func (c *connection) propertiesOf(m *core.Message) codec.Properties {
+func setExpiration(p *codec.Properties, deadline core.Instant) {
+	p.Expiration = strconv.FormatInt(int64(max(deadline-core.Now(), 0)), 10)
+	p.Present |= codec.HasExpiration
+}
+
+// translate returns the properties of a message from another protocol, but for its headers.
+func (c *connection) translate(m *core.Message) codec.Properties {
 	p := codec.Properties{Present: codec.HasDeliveryMode, DeliveryMode: codec.Transient, Priority: core.SendersPriority(m)}
 	if m.Guarantee > core.AtMostOnce {
 		p.DeliveryMode = codec.Persistent
@@ -145,38 +159,10 @@ func (c *connection) propertiesOf(m *core.Message) codec.Properties {
 	p.ContentEncoding, p.MessageID = header(codec.HasContentEncoding, encodingHeader), header(codec.HasMessageID, messageIDHeader)
 	p.Type, p.AppID = header(codec.HasType, typeHeader), header(codec.HasAppID, appIDHeader)
 	if m.Deadline != 0 {
-		p.Expiration = text(codec.HasExpiration, strconv.FormatInt(int64(max(m.Deadline-core.Now(), 0)), 10))
+		setExpiration(&p, m.Deadline)
 	}
 	if !m.ReplyTo.IsZero() {
 		p.ReplyTo = text(codec.HasReplyTo, c.replyName(m.ReplyTo))
 	}
 	return p
-}
-
-func writeTextHeaders(w *codec.Writer, m *core.Message) {
-	for _, h := range m.Headers {
-		if !slices.Contains([]string{encodingHeader, messageIDHeader, typeHeader, appIDHeader}, h.Name) {
-			w.Text(h.Name, h.Value)
-		}
-	}
-}
-
-// letterPrefix begins the headers that say why a message is in a dead store.
-const letterPrefix = "dead-"
-
-// copyHeaders writes the sender's headers but those that its deaths replace. A letter
-// in a dead store gets the dead- headers, and one that an exchange has routed has x-death instead.
-func copyHeaders(w *codec.Writer, own codec.Table, m *core.Message, died bool) {
-	stored := m.Death != nil && (!died || m.Via.Deaths[0].Queue != m.Death.Origin.Name)
-	for name, v := range own.All {
-		replaced := died && (name == deathHeader || strings.HasPrefix(name, lastDeathPrefix))
-		if !replaced && !(stored && strings.HasPrefix(name, letterPrefix)) {
-			w.Copy(name, v)
-		}
-	}
-	for _, h := range m.Headers {
-		if stored && strings.HasPrefix(h.Name, letterPrefix) {
-			w.Text(h.Name, h.Value)
-		}
-	}
 }

@@ -56,7 +56,7 @@ func (ch *channel) handleHeader(payload []byte) error {
 		return fmt.Errorf("%w: the message's size is %d, and limits.message_size is %d", core.ErrTooLarge, size, limit)
 	}
 	if in.template.via == nil || string(properties) != in.template.via.Properties || in.template.rewritten {
-		if in.template, err = ch.newTemplate(string(properties)); err != nil {
+		if in.template, err = ch.readProperties(string(properties)); err != nil {
 			return err
 		}
 	}
@@ -79,6 +79,8 @@ func (c *connection) largestBody() int64 {
 	return storable
 }
 
+var errLongBody = raise(frameError, "a message's body is longer than its header says")
+
 func (c *connection) readBody(prefix codec.Prefix) error {
 	ch, err := c.channel(prefix.Channel)
 	if err != nil {
@@ -91,7 +93,7 @@ func (c *connection) readBody(prefix codec.Prefix) error {
 	case in.expects != codec.BodyFrame:
 		return raise(unexpectedFrame, "a content body follows no content header")
 	case size > in.size-len(in.body):
-		return raise(frameError, "a message's body is longer than its header says")
+		return errLongBody
 	case size == in.size && size <= transport.LargeBytes-codec.FrameOverhead:
 		body, err := c.peekPayload(prefix)
 		if err != nil {

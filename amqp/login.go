@@ -154,20 +154,25 @@ func (c *connection) readLoginFrame() ([]byte, error) {
 
 func (c *connection) start() []byte {
 	w := c.method(0, codec.ConnectionStart).Octet(0).Octet(9)
-	properties := w.BeginLong()
-	w.Text("product", "Bridge")
-	w.Text("version", c.server.options.Load().Version)
-	list := w.Field("capabilities", codec.Nested).BeginLong()
-	for _, name := range capabilities {
-		w.Field(name, codec.Boolean).Bit(true)
-	}
-	w.EndLong(list)
-	w.EndLong(properties)
+	writePeerProperties(w, "version", c.server.options.Load().Version)
 	mechanisms := "PLAIN AMQPLAIN"
 	if transport.Certificate(c.conn) != nil {
 		mechanisms += " EXTERNAL"
 	}
 	return w.LongString(mechanisms).LongString("en_US").End()
+}
+
+// writePeerProperties writes what Bridge says of itself, as a server or as a client, with one further field.
+func writePeerProperties(w *codec.Writer, name, value string) {
+	properties := w.BeginLong()
+	w.Text("product", "Bridge")
+	w.Text(name, value)
+	list := w.Field("capabilities", codec.Nested).BeginLong()
+	for _, capability := range capabilities {
+		w.Field(capability, codec.Boolean).Bit(true)
+	}
+	w.EndLong(list)
+	w.EndLong(properties)
 }
 
 func (c *connection) identify(start codec.StartOK) error {

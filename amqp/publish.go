@@ -68,12 +68,16 @@ func (ch *channel) returnFrames(m *core.Message) []byte {
 	w.Method(ch.number, codec.BasicReturn).Short(uint16(noRoute)).ShortString(replyNames[noRoute]).ShortString(publish.Exchange).ShortString(publish.Key).End()
 	w.Header(ch.number, len(m.Body))
 	w.B = append(w.B, m.Via.Properties...)
-	frames := w.End()
-	for piece := range slices.Chunk(m.Body, ch.frameMax-codec.FrameOverhead) {
-		frames = codec.AppendPrefix(frames, codec.Prefix{Type: codec.BodyFrame, Channel: ch.number, Size: uint32(len(piece))})
-		frames = append(append(frames, piece...), codec.FrameEnd)
+	return ch.appendBodyFrames(w.End(), ch.number, m.Body)
+}
+
+// appendBodyFrames copies a body.
+func (c *connection) appendBodyFrames(b []byte, channel uint16, body []byte) []byte {
+	for piece := range slices.Chunk(body, c.frameMax-codec.FrameOverhead) {
+		b = codec.AppendPrefix(b, codec.Prefix{Type: codec.BodyFrame, Channel: channel, Size: uint32(len(piece))})
+		b = append(append(b, piece...), codec.FrameEnd)
 	}
-	return frames
+	return b
 }
 
 // sendBack returns a message. A large one slows the publisher, or they would pile up for the writer.

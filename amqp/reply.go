@@ -33,6 +33,14 @@ func (c *connection) replyTopic(name string) (core.Address, bool) {
 	return to, err == nil && to.Check() == nil && (within || to.IsReplyAddress())
 }
 
+// replyAddress reverses replyName.
+func (c *connection) replyAddress(name string) core.Address {
+	if topic, ok := c.replyTopic(name); ok {
+		return topic
+	}
+	return c.namespace.Queue(name)
+}
+
 // readReplyTo tells the other protocols where to reply, if the sender could read or write there.
 func (ch *channel) readReplyTo(t *template, p *codec.Properties) error {
 	if p.ReplyTo == "" {
@@ -46,10 +54,7 @@ func (ch *channel) readReplyTo(t *template, p *codec.Properties) error {
 		p.ReplyTo = ch.replyName(t.replyTo)
 		return nil
 	}
-	to, isTopic := ch.replyTopic(p.ReplyTo)
-	if !isTopic {
-		to = ch.namespace.Queue(p.ReplyTo)
-	}
+	to := ch.replyAddress(p.ReplyTo)
 	may := func(action core.Action) bool { return ch.server.broker.Authorize(ch.user, action, to) == nil }
 	if to.Check() == nil && (may(core.ActionSubscribe) || may(core.ActionPublish)) {
 		t.replyTo = to

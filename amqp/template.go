@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -11,16 +12,6 @@ import (
 
 // keptPropertyBytes bounds the properties that a channel remembers after their message.
 const keptPropertyBytes = 1 << 10
-
-// The headers in which the other protocols see the properties that the core has no field for.
-const (
-	encodingHeader  = "content-encoding"
-	messageIDHeader = "amqp-message-id"
-	timestampHeader = "amqp-timestamp"
-	typeHeader      = "amqp-type"
-	userIDHeader    = "amqp-user-id"
-	appIDHeader     = "amqp-app-id"
-)
 
 // A template is all of a message but its body.
 type template struct {
@@ -43,28 +34,32 @@ func (t *template) fill(m *core.Message) {
 	}
 }
 
-// newTemplate reads the properties of the message that the channel is receiving.
-func (ch *channel) newTemplate(encoded string) (t template, err error) {
-	var p codec.Properties
-	if err := p.Parse(encoded); err != nil {
-		return t, err
+// newTemplate parses via's properties into p, and completes via.
+func newTemplate(p *codec.Properties, via *core.Via) (template, error) {
+	if err := p.Parse(via.Properties); err != nil {
+		return template{}, err
 	}
-	if p.Has(codec.HasUserID) && p.UserID != ch.user.Name {
-		return t, raise(preconditionFailed, "user_id property set to %.80q but authenticated user was %.80q", p.UserID, ch.user.Name)
-	}
-	publish := &ch.incoming.publish
-	t = template{
-		via:         &core.Via{Exchange: ch.namespace.Name(publish.Exchange), Key: publish.Key, Priority: p.Priority, Properties: encoded},
-		contentType: codec.TextOf(p.ContentType), correlationID: p.CorrelationID,
-	}
+	via.Priority = p.Priority
+	t := template{via: via, contentType: codec.TextOf(p.ContentType), correlationID: p.CorrelationID}
 	if p.DeliveryMode == codec.Persistent {
 		t.guarantee = core.AtLeastOnce
 	}
-	if err := t.readExpiration(&p); err != nil {
+	if err := cmp.Or(t.readExpiration(p), t.readHeaders(p)); err != nil {
 		return template{}, err
 	}
-	if err := t.readHeaders(&p); err != nil {
+	return t, nil
+}
+
+// readProperties returns the template of the message that the channel is receiving.
+func (ch *channel) readProperties(encoded string) (template, error) {
+	var p codec.Properties
+	publish := &ch.incoming.publish
+	t, err := newTemplate(&p, &core.Via{Exchange: ch.namespace.Name(publish.Exchange), Key: publish.Key, Properties: encoded})
+	if err != nil {
 		return template{}, err
+	}
+	if p.Has(codec.HasUserID) && p.UserID != ch.user.Name {
+		return template{}, raise(preconditionFailed, "user_id property set to %.80q but authenticated user was %.80q", p.UserID, ch.user.Name)
 	}
 	if err := ch.readReplyTo(&t, &p); err != nil {
 		return template{}, err

@@ -11,11 +11,23 @@ import (
 	"bridge/core/internal/policy"
 )
 
-// Bindings returns those that lead from an exchange. The topic space has none: its queues have subscriptions.
+// Bindings returns those that lead from an exchange.
 func (b *Broker) Bindings(source string) []Binding {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	return b.definitions.exchanges.Bindings(source)
+}
+
+// CountBindings returns how many Bindings would.
+func (b *Broker) CountBindings(source string) int {
+	b.configureMu.Lock()
+	defer b.configureMu.Unlock()
+	return b.definitions.exchanges.CountFrom(source)
+}
+
+// Destinations returns the queues and topics that an exchange would lead a message to. It sends nothing.
+func (b *Broker) Destinations(source, key string, headers []Header) []Address {
+	return new(exchange.Search).Route(&b.definitions.exchanges, source, []string{key}, headers)
 }
 
 // AddBinding makes a binding hold in every partition, and syncs that. It needs the permissions to
@@ -89,10 +101,15 @@ func subscriptionOf(binding Binding) Subscription {
 
 // bind runs in the partition of the binding's queue, or in the primary if it leads to an exchange.
 func (b *Broker) bind(ctx context.Context, r *definitionRequest) error {
-	binding := *r.Binding
-	if r.Subscription != nil {
-		return b.bindToTopics(ctx, r)
+	if err := b.storeBinding(r); err != nil || r.Subscription == nil {
+		return err
 	}
+	return b.bindToTopics(ctx, r)
+}
+
+// storeBinding also takes one from the topic space, which is then only listed: its subscription does the work.
+func (b *Broker) storeBinding(r *definitionRequest) error {
+	binding := *r.Binding
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	source, err := b.Exchange(binding.Source)

@@ -148,7 +148,7 @@ type definitionRequest struct {
 
 	Remove, IfUnused, IfEmpty bool
 
-	Subscription *subscription // stands for Binding, if that leads from the topic space
+	Subscription *subscription // goes with Binding, if that leads from the topic space
 	Amend        bool          // as in Client.AmendQueue
 	Refusal      string        // why the client may not make or change Queue, or remove Existing, if it may not
 	Client       uint64

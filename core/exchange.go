@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -132,6 +133,9 @@ func (b *Broker) declareExchange(e Exchange) error {
 	defer b.configureMu.Unlock()
 	if old, ok := b.definitions.exchanges.Exchange(e.Name); ok {
 		e.ID = old.ID
+		if old.ByPolicy && (e.Alternate == "" || e.Alternate == old.Alternate) {
+			e.Alternate, e.ByPolicy = old.Alternate, true
+		}
 		if e != old {
 			return fmt.Errorf("%w declaration of exchange %.200q: it exists as %s", ErrInvalid, e.Name, describeExchange(old))
 		}
@@ -151,9 +155,6 @@ func describeExchange(e Exchange) string {
 
 // DeleteExchange removes an exchange with the bindings from it and to it, if there is one, and syncs that.
 func (c *Client) DeleteExchange(name string, ifUnused bool) error {
-	if isReserved(name) {
-		return fmt.Errorf("%w: exchange %.200q is the broker's own", ErrDenied, name)
-	}
 	if err := c.authorize(ActionManage, exchange.Guard(name)); err != nil {
 		return err
 	}
@@ -161,14 +162,26 @@ func (c *Client) DeleteExchange(name string, ifUnused bool) error {
 	return err
 }
 
+// DeleteExchange is Client.DeleteExchange for an operator. It fails with ErrNotFound if there is no such exchange.
+func (b *Broker) DeleteExchange(ctx context.Context, name string) error {
+	if _, err := b.Exchange(name); err != nil {
+		return err
+	}
+	_, err := b.topology.define(ctx, primary, &definitionRequest{Exchange: &Exchange{Name: name}, Remove: true})
+	return err
+}
+
 func (b *Broker) deleteExchange(name string, ifUnused bool) error {
+	if isReserved(name) {
+		return fmt.Errorf("%w: exchange %.200q is the broker's own", ErrDenied, name)
+	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	e, ok := b.definitions.exchanges.Exchange(name)
 	if !ok {
 		return nil
 	}
-	if ifUnused && b.definitions.exchanges.InUse(name) {
+	if ifUnused && b.definitions.exchanges.CountFrom(name) > 0 {
 		return fmt.Errorf("%w deletion of exchange %.200q: it is in use", ErrInvalid, name)
 	}
 	return b.changeLocked(definitionChange{Exchange: &e, Remove: true})
@@ -181,7 +194,7 @@ func (b *Broker) endUnboundLocked(removed []*Binding) error {
 	}
 	for _, binding := range removed {
 		e, ok := b.definitions.exchanges.Exchange(binding.Source)
-		if !ok || !e.AutoDelete || e.ID != binding.SourceID || b.definitions.exchanges.InUse(e.Name) {
+		if !ok || !e.AutoDelete || e.ID != binding.SourceID || b.definitions.exchanges.CountFrom(e.Name) > 0 {
 			continue
 		}
 		if err := b.changeLocked(definitionChange{Exchange: &e, Remove: true}); err != nil {

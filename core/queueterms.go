@@ -29,6 +29,8 @@ type QueueTerms struct {
 	ShowsAttempts bool `json:"shows_attempts,omitempty"`
 	// DeadLetters, if set, takes the place of the dead store for each letter that it routes somewhere.
 	DeadLetters *DeadLetterExchange `json:"dead_letters,omitempty"`
+	// ByPolicy says that an operator has set DeadLetters, so clients declare the queue without it.
+	ByPolicy bool `json:"by_policy,omitempty"`
 	// Rule is declared for the queue when it is made.
 	Rule Rule `json:"rule,omitzero"`
 }
@@ -184,6 +186,8 @@ func (b *Broker) declareQueueLocked(r *definitionRequest) (*Queue, error) {
 	}
 	if r.Amend {
 		terms = amended(old.QueueTerms, terms)
+	} else if old.ByPolicy {
+		terms.DeadLetters, terms.ByPolicy = cmp.Or(terms.DeadLetters, old.DeadLetters), true
 	}
 	switch same := reflect.DeepEqual(terms, old.QueueTerms); {
 	case same && (!old.Adopted || r.Amend):

@@ -14,7 +14,7 @@ import (
 )
 
 func TestFieldsCrossBothWays(t *testing.T) {
-	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt5, stomp, amqp}, func(t *testing.T, d dialect) {
 		s, remote := linked(t, d, prefixed)
 		checkFieldsCross(t, at(t, s.Broker), at(t, remote))
 	})
@@ -30,11 +30,12 @@ func TestParentLevelAndRetainFlagCross(t *testing.T) {
 func TestLinkRunsOverTLSAndWebSocket(t *testing.T) {
 	t.Parallel()
 	const both = "{listen: ['127.0.0.1:0', 'tls://127.0.0.1:0']}\n"
-	remote := harness.Start(t, "mqtt: "+both+"stomp: "+both+"http: "+both)
+	remote := harness.Start(t, "mqtt: "+both+"stomp: "+both+"amqp: "+both+"http: "+both)
 	ca := fmt.Sprintf("ca: %q, ", remote.CertFile())
 	ways := []string{
 		"url: 'mqtts://" + remote.TLSAddr("mqtt") + "', " + ca,
 		"url: 'stomps://" + remote.TLSAddr("stomp") + "', " + ca,
+		"url: 'amqps://" + remote.TLSAddr("amqp") + "', " + ca,
 		"url: 'ws://" + remote.Addr("http") + "/mqtt', version: 3.1.1, ",
 		"url: 'wss://" + remote.TLSAddr("http") + "/mqtt', " + ca,
 	}
@@ -57,7 +58,7 @@ func TestLinkRunsOverTLSAndWebSocket(t *testing.T) {
 }
 
 func TestMessagesOutlastAnOutageAndAKill(t *testing.T) {
-	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt5, mqtt311, stomp, amqp}, func(t *testing.T, d dialect) {
 		const keys = "out: [{local: up}], in: [{remote: down, local: 'queue:down'}]"
 		s, remote := linked(t, d, keys)
 		far := at(t, remote).watch(peer.Topic("up"))
@@ -129,10 +130,10 @@ func TestLongQueueAndATopicShareALinkAndLoseNothing(t *testing.T) {
 }
 
 func TestQueuesCrossBothWays(t *testing.T) {
-	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt5, stomp, amqp}, func(t *testing.T, d dialect) {
 		s := newSite(t, d, "out: [{local: 'queue:orders', remote: 'queue:all'}], in: [{remote: '$queue/work'}]",
 			"queues: [{match: 'link:up', max_messages: 30}]")
-		remote := harness.Start(t, "")
+		remote := harness.Start(t, "amqp: {}")
 		orders, work := peer.Numbered(peer.Queue("orders"), 0, 100), peer.Numbered(peer.Queue("work"), 0, 100)
 		at(t, s.Broker).publish(orders...)
 		at(t, remote).publish(work...)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTopicLinkedBothWaysGivesOneCopyEach(t *testing.T) {
-	each(t, []dialect{mqtt5, mqtt311, plain311, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt5, mqtt311, plain311, stomp, amqp}, func(t *testing.T, d dialect) {
 		s, remote := linked(t, d, bothWays)
 		checkOneCopyEach(t, at(t, s.Broker), at(t, remote))
 	})

@@ -49,12 +49,12 @@ func checkForbiddenTopicWaits(t *testing.T, s *site, there end, mend func()) {
 }
 
 func TestForbiddenTopicWaitsAndHoldsUpNoOther(t *testing.T) {
-	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt5, stomp, amqp}, func(t *testing.T, d dialect) {
 		s := newSite(t, d, "out: [{local: 't/#'}]", deadStore)
-		remote := harness.Start(t, "anonymous: {allow: [{actions: [publish], topic: t/ok}, {actions: [subscribe], topic: 't/#'}]}")
+		remote := harness.Start(t, "amqp: {}\nanonymous: {allow: [{actions: [publish], topic: t/ok}, {actions: [subscribe], topic: 't/#'}]}")
 		s.restore(remote)
 		checkForbiddenTopicWaits(t, s, at(t, remote), func() {
-			remote.Reload("anonymous: {allow: [{actions: [publish, subscribe], topic: 't/#'}]}")
+			remote.Reload("amqp: {}\nanonymous: {allow: [{actions: [publish, subscribe], topic: 't/#'}]}")
 		})
 	})
 }
@@ -119,7 +119,7 @@ func TestMessageAboveTheRemotesPacketSizeIsUndeliverable(t *testing.T) {
 }
 
 func TestMessageOverWhichTheRemoteDisconnectsIsDeadStoredOnceItsTopicIsSeenToWork(t *testing.T) {
-	each(t, []dialect{mqtt311, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt311, stomp, amqp}, func(t *testing.T, d dialect) {
 		d.censor = func(sent []byte) ([]byte, bool) { return nil, bytes.Contains(sent, []byte("poison")) }
 		// With a subscription to make, it is not plain at first which of the two the remote minds.
 		s, remote := linked(t, d, "out: [{local: 't/#'}], in: [{remote: down}]", deadStore)
@@ -145,7 +145,7 @@ func TestFullQueueOnEitherSideLosesNothing(t *testing.T) {
 }
 
 func TestInboundMessageIsNotAcknowledgedWhileItIsBlocked(t *testing.T) {
-	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt5, stomp, amqp}, func(t *testing.T, d dialect) {
 		s, remote := linked(t, d, "in: [{remote: 'queue:work'}]", "queues: [{match: work, max_messages: 2}]")
 		messages := peer.Numbered(peer.Queue("work"), 0, 10)
 		at(t, remote).publish(messages...)
@@ -160,8 +160,8 @@ func TestInboundMessageIsNotAcknowledgedWhileItIsBlocked(t *testing.T) {
 }
 
 func TestInboundMessageThatIsTooLargeBlocksNothing(t *testing.T) {
-	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
-		s, remote := newSite(t, d, "in: [{remote: down}]", "limits: {message_size: 1kb}"), harness.Start(t, "")
+	each(t, []dialect{mqtt5, mqtt311, stomp, amqp}, func(t *testing.T, d dialect) {
+		s, remote := newSite(t, d, "in: [{remote: down}]", "limits: {message_size: 1kb}"), harness.Start(t, "amqp: {}")
 		s.restore(remote)
 		near := at(t, s.Broker).watch(peer.Topic("down"))
 		at(t, remote).publish(say("down", strings.Repeat("x", 1<<20)), say("down", strings.Repeat("x", 2000)), say("down", "fits"))

@@ -27,6 +27,7 @@ var (
 	mqtt311  = dialect{name: "mqtt311", scheme: "mqtt", listener: "mqtt", keys: "version: 3.1.1, "}
 	plain311 = dialect{name: "plain311", scheme: "mqtt", listener: "mqtt", censor: only311}
 	stomp    = dialect{name: "stomp", scheme: "stomp", listener: "stomp", headers: true}
+	amqp     = dialect{name: "amqp", scheme: "amqp", listener: "amqp", headers: true}
 )
 
 func each(t *testing.T, dialects []dialect, test func(*testing.T, dialect)) {
@@ -60,7 +61,7 @@ func newSite(t *testing.T, d dialect, keys string, more ...string) *site {
 
 // linked returns a site whose link is up, and its remote.
 func linked(t *testing.T, d dialect, keys string, more ...string) (*site, *harness.Broker) {
-	s, remote := newSite(t, d, keys, more...), harness.Start(t, "")
+	s, remote := newSite(t, d, keys, more...), harness.Start(t, "amqp: {}")
 	s.restore(remote)
 	return s, remote
 }

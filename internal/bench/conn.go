@@ -34,8 +34,16 @@ type protocolClient interface {
 
 // An event is a frame from the server. The zero event is one of no interest.
 type event struct {
-	confirms bool
+	confirms int    // how many publishes
 	payload  []byte // a delivery's
+}
+
+// confirmation returns the event of a frame that confirms one publish, or none.
+func confirmation(confirms bool) event {
+	if confirms {
+		return event{confirms: 1}
+	}
+	return event{}
 }
 
 // A conn is one publisher's or subscriber's connection.

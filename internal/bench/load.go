@@ -1,4 +1,4 @@
-// Package bench puts a load on any MQTT, STOMP or XMPP server, and checks that
+// Package bench puts a load on any MQTT, STOMP, AMQP or XMPP server, and checks that
 // each message arrives once and in order. It shares no code with the broker, so
 // it favours no server, and it frames messages by hand, so it is not the bottleneck.
 package bench

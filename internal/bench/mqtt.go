@@ -89,7 +89,7 @@ func (d *mqttClient) cut(data []byte) (int, error) {
 
 func (d *mqttClient) read(c *conn, frame []byte) (event, error) {
 	if kind := frame[0] >> 4; kind != packets.Publish {
-		return event{confirms: kind == packets.Puback}, nil
+		return confirmation(kind == packets.Puback), nil
 	}
 	_, n := binary.Uvarint(frame[1:])
 	body := frame[1+n:]

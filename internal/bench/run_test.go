@@ -75,7 +75,7 @@ func TestRepeatDoesNotHideALoss(t *testing.T) {
 }
 
 func TestBadTargetIsRefusedWithoutItsPassword(t *testing.T) {
-	for _, text := range []string{"amqp://u:secret@h", "mqtt://u:secret@h:port", "mqtt://u:secret@h/a/#", "room://u:secret@h/service", "stomp://u:secret@h/a%0Ab"} {
+	for _, text := range []string{"nats://u:secret@h", "mqtt://u:secret@h:port", "mqtt://u:secret@h/a/#", "room://u:secret@h/service", "stomp://u:secret@h/a%0Ab"} {
 		if _, err := ParseTarget(text); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v", text, err)
 		}

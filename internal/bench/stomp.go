@@ -59,7 +59,7 @@ func (d *stompClient) read(c *conn, frame []byte) (event, error) {
 	frame = bytes.TrimLeft(frame, "\r\n") // heart-beats
 	switch {
 	case bytes.HasPrefix(frame, []byte("RECEIPT")):
-		return event{confirms: true}, nil
+		return event{confirms: 1}, nil
 	case bytes.HasPrefix(frame, []byte("ERROR")):
 		return event{}, fmt.Errorf("the server sent the error %.300q", decodeSTOMP(frame).Get("message"))
 	case !bytes.HasPrefix(frame, []byte("MESSAGE")):

@@ -101,11 +101,7 @@ func (s *stream) allowance(ctx context.Context, p *publisher) int64 {
 // countConfirmations reads a publisher's connection until that fails.
 func (s *stream) countConfirmations(p *publisher) error {
 	var fresh int64
-	count := func(e event) {
-		if e.confirms {
-			fresh++
-		}
-	}
+	count := func(e event) { fresh += int64(e.confirms) }
 	for {
 		if err := p.exchange(func() error { return p.events(count) }); err != nil {
 			return err

@@ -33,6 +33,7 @@ type scheme struct {
 var schemes = map[string]scheme{
 	"mqtt":   {"1883", "8883", "bench/{run}/{n}", func() protocolClient { return new(mqttClient) }},
 	"stomp":  {"61613", "61614", "topic/bench.{run}.{n}", func() protocolClient { return new(stompClient) }},
+	"amqp":   {"5672", "5671", "topic/bench.{run}.{n}", func() protocolClient { return new(amqpClient) }},
 	"pubsub": {"5222", "5222", "pubsub.localhost/bench-{run}-{n}", func() protocolClient { return new(xmppClient) }},
 	"room":   {"5222", "5222", "rooms.localhost/bench-{run}-{n}", func() protocolClient { return &xmppClient{room: true} }},
 }
@@ -46,7 +47,7 @@ func ParseTarget(text string) (Target, error) {
 	}
 	s, known := schemes[u.Scheme]
 	if !known {
-		return Target{}, errors.New("the scheme must be mqtt, stomp, pubsub or room")
+		return Target{}, errors.New("the scheme must be mqtt, stomp, amqp, pubsub or room")
 	}
 	t := Target{scheme: s, host: u.Hostname(), port: u.Port(), user: u.User.Username()}
 	t.password, _ = u.User.Password()

@@ -194,11 +194,11 @@ func (d *xmppClient) read(c *conn, frame []byte) (event, error) {
 	case string(kind) == "error" || is("<stream:error") || is("<failure"):
 		return event{}, fmt.Errorf("the server refused with %.400q", content)
 	case is("<iq") && string(kind) == "result":
-		return event{confirms: true}, nil
+		return event{confirms: 1}, nil
 	case is("<iq"): // a ping, most likely
 		c.answers = fmt.Appendf(c.answers, "<iq type='result' id='%s' to='%s'/>", attribute(tag, " id="), attribute(tag, " from="))
 	case is("<message"):
-		return event{confirms: d.room && bytes.HasPrefix(attribute(tag, " id="), d.echoID)}, nil
+		return confirmation(d.room && bytes.HasPrefix(attribute(tag, " id="), d.echoID)), nil
 	}
 	return event{}, nil
 }

@@ -15,12 +15,13 @@ import (
 	"bridge/internal/bench"
 )
 
-const benchHelp = `Put a load on any MQTT, STOMP or XMPP server, and check that each message arrives once and in order.
+const benchHelp = `Put a load on any MQTT, STOMP, AMQP or XMPP server, and check that each message arrives once and in order.
 
 A URL is SCHEME://[USER:PASSWORD@]HOST[:PORT][/DESTINATION]:
 
   mqtt://HOST/TOPIC
   stomp://HOST/topic/NAME or stomp://HOST/queue/NAME
+  amqp://HOST/topic/KEY, on amq.topic, or amqp://HOST/queue/NAME
   pubsub://HOST/SERVICE/NODE
   room://HOST/SERVICE/ROOM
 
@@ -37,7 +38,7 @@ func benchCommand() *cobra.Command {
 	f := benchFlags{load: bench.DefaultLoad()}
 	cmd := &cobra.Command{
 		Use:               "bench URL [URL]",
-		Short:             "Measure the rate, latency and loss of any MQTT, STOMP or XMPP server",
+		Short:             "Measure the rate, latency and loss of any MQTT, STOMP, AMQP or XMPP server",
 		Long:              benchHelp,
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: cobra.NoFileCompletions,

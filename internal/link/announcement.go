@@ -41,7 +41,7 @@ func bridgeCandidate(protocol, clientID string) candidate {
 
 // asCandidate returns how the remote sees the link.
 func (l *link) asCandidate() candidate {
-	if l.stomp {
+	if l.endpoints[0].stomp {
 		return bridgeCandidate("stomp", l.clientID)
 	}
 	return bridgeCandidate("mqtt", l.clientID)

@@ -67,6 +67,9 @@ type connection struct {
 	codec
 	reader *transport.Reader
 	capabilities
+
+	// sending, if set, is told of each message just before its frame is written. Not all that publish makes are.
+	sending func(id uint16, to core.Address)
 }
 
 // capabilities are what the login has settled.

@@ -99,7 +99,7 @@ func (c Config) Sessions() (names []string) {
 type settings struct {
 	Config
 	endpoints []endpoint
-	stomp     bool
+	queueing  bool // the remote speaks STOMP or AMQP, which have none of MQTT's sessions, wills and QoS
 	webhook   bool
 	header    http.Header // a webhook's
 	batch     int         // likewise
@@ -149,8 +149,8 @@ func (s *settings) parseURLs() error {
 		if err != nil {
 			return err
 		}
-		if i > 0 && (e.stomp != s.stomp || e.webhook != s.webhook) {
-			return errors.New("the addresses of one link must all be for MQTT, all for STOMP, or all for HTTP")
+		if i > 0 && (e.stomp != s.endpoints[0].stomp || e.amqp != s.endpoints[0].amqp || e.webhook != s.webhook) {
+			return errors.New("the addresses of one link must all be for MQTT, all for STOMP, all for AMQP, or all for HTTP")
 		}
 		if e.url.User != nil && (s.Username != "" || s.Password != "") {
 			return errors.New("give the login in the URL or as username and password, not both")
@@ -165,14 +165,14 @@ func (s *settings) parseURLs() error {
 				return fmt.Errorf("its login cannot be sent: %w", err)
 			}
 		}
-		s.endpoints, s.stomp, s.webhook = append(s.endpoints, e), e.stomp, e.webhook
+		s.endpoints, s.queueing, s.webhook = append(s.endpoints, e), e.stomp || e.amqp, e.webhook
 	}
 	return nil
 }
 
 func (s *settings) checkVersion() error {
 	switch {
-	case s.stomp && s.Version != "":
+	case s.queueing && s.Version != "":
 		return errors.New("only an MQTT link takes a version; STOMP agrees on 1.1 or 1.2 by itself")
 	case !slices.Contains([]string{"", "5", "5.0", "3.1.1"}, s.Version):
 		return fmt.Errorf("%.20q is not a version of MQTT that a link speaks: write 5 or 3.1.1", s.Version)
@@ -195,8 +195,8 @@ func (s *settings) checkStateTopic() error {
 	switch {
 	case s.StateTopic == "":
 		return nil
-	case s.stomp:
-		return errors.New("STOMP has no will, so the remote could not tell that the link is down; use the events under $SYS/events/link/")
+	case s.queueing:
+		return errors.New("only MQTT has a will, so the remote could not tell that the link is down; use the events under $SYS/events/link/")
 	case strings.HasPrefix(s.StateTopic, "$") && !core.MatchFilter(mosquittoStates, s.StateTopic):
 		return fmt.Errorf("brokers reserve the topics that start with $, except %s", mosquittoStates)
 	}
@@ -244,7 +244,7 @@ func (s *settings) parseMapping(m Mapping, key string, errs *keyErrors) (r route
 	before := len(*errs)
 	group, filter, err := cutShareGroup(m.Remote)
 	errs.add(key+".remote", err)
-	if group != "" && s.stomp {
+	if group != "" && s.queueing {
 		errs.add(key+".remote", errNotShareable)
 	}
 	if strings.HasPrefix(m.Local, sharePrefix) {
@@ -252,7 +252,7 @@ func (s *settings) parseMapping(m Mapping, key string, errs *keyErrors) (r route
 	}
 	local, err := parseSide(m.Local, false)
 	errs.add(key+".local", err)
-	remote, err := parseSide(filter, s.stomp)
+	remote, err := parseSide(filter, s.queueing)
 	errs.add(key+".remote", err)
 	if group != "" && remote.Queue {
 		errs.add(key+".remote", errors.New("a queue is shared among its consumers already: leave out $share/GROUP/"))
@@ -262,7 +262,7 @@ func (s *settings) parseMapping(m Mapping, key string, errs *keyErrors) (r route
 	r.content = parseContent(m, key, errs)
 	switch {
 	case m.QoS == "":
-	case s.stomp:
+	case s.queueing:
 		errs.add(key+".qos", errors.New("only an MQTT link takes a qos"))
 	case m.QoS == "0":
 		r.qos = 0

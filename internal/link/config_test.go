@@ -10,7 +10,7 @@ func TestCheckNamesTheKeyAndNeverTheSecret(t *testing.T) {
 	for want, change := range map[string]func(*Config){
 		"name: ":                         func(c *Config) { c.Name = "a b" },
 		"url: write the remote":          func(c *Config) { c.URLs[0] = "mqtt://me:secret@host:port" },
-		"url: the scheme":                func(c *Config) { c.URLs[0] = "amqp://me:secret@host" },
+		"url: the scheme":                func(c *Config) { c.URLs[0] = "nats://me:secret@host" },
 		"url: nothing may follow":        func(c *Config) { c.URLs[0] = "mqtt://host/secret" },
 		"url: give the login":            func(c *Config) { c.URLs[0], c.Username = "mqtt://me:secret@host", "me" },
 		"version: \"4\"":                 func(c *Config) { c.Version = "4" },
@@ -47,7 +47,7 @@ func TestCheckNamesTheKeyAndNeverTheSecret(t *testing.T) {
 		"ack_timeout: ":                func(c *Config) { c.AckTimeout = time.Millisecond },
 		"state_topic: invalid topic":   func(c *Config) { c.StateTopic = "site/#" },
 		"state_topic: brokers reserve": func(c *Config) { c.StateTopic = "$SYS/events/link/up" },
-		"state_topic: STOMP has no":    func(c *Config) { c.URLs[0], c.StateTopic = "stomp://host", "online" },
+		"state_topic: only MQTT has":    func(c *Config) { c.URLs[0], c.StateTopic = "stomp://host", "online" },
 		"out[0].qos: write 0 or 1":     func(c *Config) { c.Out[0].QoS = "2" },
 		"out[0].qos: only an MQTT":     func(c *Config) { c.URLs[0], c.Out[0].QoS = "stomp://host", "0" },
 		"out[0].remote: a shared":      func(c *Config) { c.Out[0].Remote = "$share/g/t/#" },

@@ -1,4 +1,4 @@
-// Package link carries messages to and from other brokers, over MQTT or STOMP, and posts them to webhooks.
+// Package link carries messages to and from other brokers, over MQTT, STOMP or AMQP, and posts them to webhooks.
 //
 // What goes out waits in the backlog link:NAME until the remote has confirmed
 // it. What comes in is acknowledged once it is safe here.

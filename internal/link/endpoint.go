@@ -17,8 +17,8 @@ type endpoint struct {
 }
 
 type scheme struct {
-	port                              string
-	stomp, secure, websocket, webhook bool
+	port                                    string
+	stomp, amqp, secure, websocket, webhook bool
 }
 
 var schemes = map[string]scheme{
@@ -28,6 +28,8 @@ var schemes = map[string]scheme{
 	"wss":    {port: "443", websocket: true, secure: true},
 	"stomp":  {port: "61613", stomp: true},
 	"stomps": {port: "61614", stomp: true, secure: true},
+	"amqp":   {port: "5672", amqp: true},
+	"amqps":  {port: "5671", amqp: true, secure: true},
 	"http":   {port: "80", webhook: true},
 	"https":  {port: "443", webhook: true, secure: true},
 }
@@ -42,9 +44,9 @@ func parseEndpoint(text string) (endpoint, error) {
 	}
 	s, known := schemes[u.Scheme]
 	if !known {
-		return endpoint{}, fmt.Errorf("the scheme %.20q is not one of mqtt, mqtts, ws, wss, stomp, stomps, http and https", u.Scheme)
+		return endpoint{}, fmt.Errorf("the scheme %.20q is not one of mqtt, mqtts, ws, wss, stomp, stomps, amqp, amqps, http and https", u.Scheme)
 	}
-	if !s.websocket && !s.webhook && (u.RawQuery != "" || !s.stomp && strings.Trim(u.Path, "/") != "") {
+	if !s.websocket && !s.webhook && (u.RawQuery != "" || !s.stomp && !s.amqp && strings.Trim(u.Path, "/") != "") {
 		return endpoint{}, fmt.Errorf("nothing may follow the port with %s://; for MQTT over WebSocket write ws:// or wss://", u.Scheme)
 	}
 	return endpoint{scheme: s, url: *u}, nil
@@ -53,6 +55,9 @@ func parseEndpoint(text string) (endpoint, error) {
 func (e endpoint) hostPort() string {
 	return net.JoinHostPort(e.url.Hostname(), cmp.Or(e.url.Port(), e.port))
 }
+
+// virtualHost returns what the path names.
+func (e endpoint) virtualHost() string { return cmp.Or(strings.TrimPrefix(e.url.Path, "/"), "/") }
 
 func (e endpoint) hasLogin() bool { return e.username != "" || e.password != "" }
 

@@ -71,7 +71,7 @@ func explainTLS(err error) error {
 func checkProtocol(first []byte) error {
 	switch {
 	case bytes.Equal(first, []byte{0x15, 0x03}):
-		return errors.New("the remote expects TLS on this port: use mqtts://, wss:// or stomps://")
+		return errors.New("the remote expects TLS on this port: use mqtts://, wss://, stomps:// or amqps://")
 	case bytes.Equal(first, []byte("HT")):
 		return errors.New("the remote speaks HTTP on this port; for MQTT over WebSocket use ws:// or wss://")
 	}

@@ -158,9 +158,9 @@ func (l *link) attempt(ctx context.Context, index int) (loggedIn bool, err error
 	return true, runSession(ctx, l, backlog, conn, as.endpoint)
 }
 
-// checkRemoteSession warns if the remote has lost, or may lose, the messages that it keeps for the link. STOMP never says.
+// checkRemoteSession warns if the remote has lost, or may lose, the messages that it keeps for the link. Only MQTT says.
 func (l *link) checkRemoteSession(c capabilities, persistent bool) {
-	if l.stomp {
+	if l.queueing {
 		return
 	}
 	if !c.resumed {

@@ -99,9 +99,12 @@ func (l login) connect(ctx context.Context) (*connection, error) {
 	c := &connection{Conn: conn, reader: transport.NewReader(conn)}
 	disarm := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	again := false
-	if l.stomp {
+	switch {
+	case l.endpoint.stomp:
 		err = loginSTOMP(c, l)
-	} else {
+	case l.endpoint.amqp:
+		err = loginAMQP(c, l)
+	default:
 		level := l.dialect.level(l.Version)
 		err = loginMQTT(c, l, level)
 		again = l.dialect.learn(l.Version, level, err)

@@ -29,7 +29,7 @@ type replays struct {
 
 // expectReplay returns how many of the topics under filter have had a retained message cross.
 func (s *session) expectReplay(filter core.Address, now time.Time) (topics int) {
-	if filter.Queue || s.stomp && s.stored[filter] {
+	if filter.Queue || s.queueing && s.stored[filter] {
 		return 0
 	}
 	if s.replays.due == nil {

@@ -80,7 +80,7 @@ func (s *session) loadSubscriptions() {
 }
 
 func (s *session) outlivesConnection(from core.Address) bool {
-	return !s.stomp || durableOverSTOMP(from)
+	return !s.queueing || hasRemoteBacklog(from)
 }
 
 // chooseRequest finds the next thing to ask of the remote. The link is up once there is nothing left.
@@ -138,7 +138,7 @@ func (s *session) wantedRequests(now time.Time) (wanted []*request, later bool) 
 // backlogGoesFirst reports whether the remote's old retained messages could undo what waits to clear or change them.
 func (s *session) backlogGoesFirst(in route, now time.Time) bool {
 	overlaps := slices.ContainsFunc(s.out, func(out route) bool { return out.retain && overlap(out.To, in.From) })
-	if !overlaps || s.stomp && !s.conn.mayLinkBack || s.retries.holds.active() || now.Sub(s.began) > maxHeadStart {
+	if !overlaps || s.queueing && !s.conn.mayLinkBack || s.retries.holds.active() || now.Sub(s.began) > maxHeadStart {
 		return false
 	}
 	stats := s.local.backlog.Stats()
@@ -193,7 +193,7 @@ func (s *session) answerRequest(answer frame, now time.Time) {
 	case answer.refusal != nil:
 		err := s.postpone(r, answer.refusal, now)
 		s.report("the remote refused a request", err)
-		if s.stomp { // an ERROR is a STOMP broker's last word on a connection
+		if s.queueing { // a refusal ends a STOMP connection, or the link's AMQP channel
 			s.end(err)
 			return
 		}

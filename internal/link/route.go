@@ -25,7 +25,7 @@ const sharePrefix = "$share/"
 // routes are tried in order, and the first that matches carries the message.
 type routes []route
 
-// parseSide reads one side of a Mapping. The remote of a STOMP link may also be
+// parseSide reads one side of a Mapping. The remote of a STOMP or AMQP link may also be
 // written as that broker's own users write it.
 func parseSide(text string, stomp bool) (core.Address, error) {
 	a := mapping.ParsePath(text)

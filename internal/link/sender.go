@@ -50,7 +50,7 @@ func (s *session) sendMessages(now time.Time) {
 		if len(s.inFlight) > 0 {
 			return
 		}
-		if s.stomp && s.failure != nil { // an ERROR is a STOMP broker's last word on a connection
+		if s.queueing && s.failure != nil { // a STOMP ERROR has ended the connection, and a new AMQP login makes a missing queue
 			s.end(s.failure)
 			return
 		}
@@ -133,6 +133,9 @@ func (s *session) nextMayGo(now time.Time) bool {
 func (s *session) send(m *outgoing, now time.Time) {
 	if len(s.inFlight) == 0 {
 		s.waitingSince, s.overtaken = now, false
+	}
+	if s.conn.sending != nil {
+		s.conn.sending(m.packetID, m.to)
 	}
 	s.buffer = append(s.buffer, m.frame...)
 	s.inFlight, s.inFlightBytes, s.lastSize = append(s.inFlight, m), s.inFlightBytes+m.size, m.size

@@ -45,7 +45,7 @@ func loginSTOMP(c *connection, l login) error {
 	}
 	beat := strconv.FormatInt(l.KeepAlive.Milliseconds(), 10)
 	connect := stompframe.Encode(s.version, stompframe.Connect,
-		"accept-version", "1.1,1.2", "host", cmp.Or(strings.TrimPrefix(l.endpoint.url.Path, "/"), "/"), "heart-beat", beat+","+beat,
+		"accept-version", "1.1,1.2", "host", l.endpoint.virtualHost(), "heart-beat", beat+","+beat,
 		"client-id", l.clientID, "login", l.endpoint.username, "passcode", l.endpoint.password)
 	if err := l.exchange(c, connect, "not speak STOMP on this port"); err != nil {
 		return err
@@ -193,7 +193,7 @@ func (s *stomp) subscribe(id uint16, sub subscription) ([]byte, error) {
 		"id", s.subscriptionName(sub.from), "destination", s.destination(sub.from), "receipt", strconv.Itoa(int(id)),
 		"ack", "client-individual", "activemq.prefetchSize", window, "prefetch-count", window,
 	}
-	if durableOverSTOMP(sub.from) {
+	if hasRemoteBacklog(sub.from) {
 		headers = append(headers, s.durable(sub.from)...)
 	}
 	if s.bridge && !sub.from.Queue { // ActiveMQ ties it to one connection, which a link outlives
@@ -204,15 +204,15 @@ func (s *stomp) subscribe(id uint16, sub subscription) ([]byte, error) {
 
 func (s *stomp) unsubscribe(id uint16, from core.Address) []byte {
 	headers := []string{"id", s.subscriptionName(from), "receipt", strconv.Itoa(int(id))}
-	if durableOverSTOMP(from) {
+	if hasRemoteBacklog(from) {
 		headers = append(headers, s.durable(from)...)
 	}
 	return stompframe.Encode(s.version, stompframe.Unsubscribe, headers...)
 }
 
-// durableOverSTOMP reports whether a subscription outlives its connection. A queue keeps
+// hasRemoteBacklog reports whether a subscription outlives its connection. A queue keeps
 // its messages anyway, and only a new subscription gets a retained announcement.
-func durableOverSTOMP(from core.Address) bool { return !from.Queue && !isAnnouncement(from) }
+func hasRemoteBacklog(from core.Address) bool { return !from.Queue && !isAnnouncement(from) }
 
 func (s *stomp) durable(from core.Address) []string {
 	return []string{"activemq.subscriptionName", s.subscriptionName(from), "durable", "true", "auto-delete", "false"}

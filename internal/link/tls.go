@@ -16,7 +16,7 @@ func (s *settings) loadTLS(errs *keyErrors) {
 	if !slices.ContainsFunc(s.endpoints, func(e endpoint) bool { return e.secure }) {
 		for _, given := range [][2]string{{"ca", s.CA}, {"cert", s.Cert}, {"key", s.Key}, {"alpn", s.ALPN}} {
 			if given[1] != "" {
-				errs.add(given[0], errors.New("it has no effect without TLS: use mqtts://, wss://, stomps:// or https://"))
+				errs.add(given[0], errors.New("it has no effect without TLS: use mqtts://, wss://, stomps://, amqps:// or https://"))
 			}
 		}
 		return

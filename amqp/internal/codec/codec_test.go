@@ -82,6 +82,7 @@ func FuzzMethod(f *testing.F) {
 	f.Add([]byte("\x00\x3c\x00\x28\x00\x00\x01x\x01k\x01"))
 	f.Add([]byte("\x00\x0a\x00\x0b\x00\x00\x00\x00\x05PLAIN\x00\x00\x00\x04\x00a\x00b\x02en"))
 	f.Fuzz(func(t *testing.T, payload []byte) {
+		_, _ = codec.ParseAnswer(string(payload))
 		m, arguments, err := codec.SplitMethod(payload)
 		if err != nil {
 			return

@@ -34,6 +34,7 @@ type Exchange struct {
 	AutoDelete bool   `json:"auto_delete,omitempty"` // it ends with its last binding
 	Internal   bool   `json:"internal,omitempty"`    // only other exchanges may send to it
 	Alternate  string `json:"alternate,omitempty"`   // the exchange that gets what no binding takes
+	ByPolicy   bool   `json:"by_policy,omitempty"`   // an operator has set Alternate, so clients declare the exchange without it
 
 	// ID rises from one exchange to the next, and so tells it from an earlier one of its name. A built-in one has 0.
 	ID uint64 `json:"id,omitempty"`

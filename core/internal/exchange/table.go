@@ -97,23 +97,27 @@ func (t *Table) Exchanges() (all []Exchange) {
 	return all
 }
 
-// Bindings returns those that lead from an exchange, in order of destination and key.
+// Bindings returns those that lead from an exchange, in order of destination, key and Identity.
 func (t *Table) Bindings(source string) (all []Binding) {
-	if n := t.node(source); n != nil {
-		for _, b := range n.bindings {
-			all = append(all, *b)
-		}
+	n := t.node(source)
+	if n == nil {
+		return nil
 	}
-	slices.SortFunc(all, func(a, b Binding) int {
+	for _, identity := range slices.Sorted(maps.Keys(n.bindings)) {
+		all = append(all, *n.bindings[identity])
+	}
+	slices.SortStableFunc(all, func(a, b Binding) int {
 		return cmp.Or(cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Key, b.Key))
 	})
 	return all
 }
 
-// InUse reports whether any binding leads from an exchange.
-func (t *Table) InUse(source string) bool {
-	n := t.node(source)
-	return n != nil && len(n.bindings) > 0
+// CountFrom returns how many bindings lead from an exchange.
+func (t *Table) CountFrom(source string) int {
+	if n := t.node(source); n != nil {
+		return len(n.bindings)
+	}
+	return 0
 }
 
 // Has reports whether the table has a binding.
