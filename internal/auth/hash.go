@@ -37,6 +37,8 @@ func parseHash(text string) (verifier, error) {
 	switch text = strings.TrimSpace(text); {
 	case strings.HasPrefix(text, "$6$"), strings.HasPrefix(text, "$7$"):
 		return parseMosquittoHash(text)
+	case strings.HasPrefix(text, RabbitMQPrefix):
+		return parseRabbitMQHash(text)
 	case strings.HasPrefix(text, "$2"):
 		return parseBcryptHash(text)
 	default:
@@ -102,13 +104,15 @@ func fingerprintOf(texts ...string) fingerprint {
 	return fingerprint(sign(crypto.SHA256, secret, fmt.Sprintf("fingerprint %q", texts)))
 }
 
-// PasswordKind returns plain, scram, mosquitto, bcrypt or none.
+// PasswordKind returns plain, scram, mosquitto, rabbitmq, bcrypt or none.
 func (u *User) PasswordKind() string {
 	switch h, _ := parseHash(u.PasswordHash); h.(type) { // it was checked when the user was read
 	case *scramHash:
 		return hashScheme
 	case mosquittoHash:
 		return "mosquitto"
+	case rabbitMQHash:
+		return "rabbitmq"
 	case bcryptHash:
 		return "bcrypt"
 	}

@@ -17,7 +17,7 @@ func importBrokerCommand() *cobra.Command {
 			return usagef("name the broker to import from; see '%s --help'", cmd.CommandPath())
 		},
 	}
-	cmd.AddCommand(importMosquittoCommand())
+	cmd.AddCommand(importMosquittoCommand(), importRabbitMQCommand())
 	return cmd
 }
 
