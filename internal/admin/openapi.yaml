@@ -212,6 +212,48 @@ paths:
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/DeadStores"}}}}
         default: {$ref: "#/components/responses/Failure"}
+  /api/v1/exchanges:
+    get:
+      operationId: listExchanges
+      summary: List the AMQP exchanges, but for the default one.
+      parameters:
+        - {$ref: "#/components/parameters/search"}
+        - {$ref: "#/components/parameters/limit"}
+        - {$ref: "#/components/parameters/after"}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/ExchangePage"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/exchanges/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}, description: "An exchange."}]
+    delete:
+      operationId: deleteExchange
+      summary: Delete an exchange with its bindings. Needs manage on the topic exchange/NAME.
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/exchanges/{name}/bindings:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}, description: "An exchange."}]
+    get:
+      operationId: listBindings
+      summary: List the bindings that lead from an exchange.
+      parameters:
+        - {$ref: "#/components/parameters/search"}
+        - {$ref: "#/components/parameters/limit"}
+        - {$ref: "#/components/parameters/after"}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/BindingPage"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/exchanges/{name}/destinations:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}, description: "An exchange."}]
+    get:
+      operationId: listDestinations
+      summary: Show where an exchange would lead a message. It sends nothing.
+      parameters:
+        - {name: key, in: query, schema: {type: string}, description: "The routing key."}
+        - {name: header, in: query, schema: {type: array, items: {type: string}}, description: "NAME=VALUE."}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Destinations"}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /api/v1/topics:
     get:
       operationId: listTopics
@@ -449,7 +491,7 @@ components:
       properties:
         name: {type: string}
         stored: {type: boolean, description: "False for a user of the configuration."}
-        password_kind: {type: string, enum: [plain, scram, mosquitto, bcrypt, none]}
+        password_kind: {type: string, enum: [plain, scram, mosquitto, rabbitmq, bcrypt, none]}
         admin: {type: boolean}
         roles: {type: array, items: {type: string}}
         jids: {type: array, items: {type: string}}
@@ -750,6 +792,38 @@ components:
         remote: {type: string}
         direction: {type: string, enum: [in, out, note]}
         text: {type: string, description: "For people to read. It holds no password and no body."}
+    Exchange:
+      type: object
+      properties:
+        name: {type: string}
+        type: {type: string, enum: [direct, fanout, topic, headers]}
+        durable: {type: boolean}
+        auto_delete: {type: boolean}
+        internal: {type: boolean}
+        alternate: {type: string}
+        bindings: {type: integer}
+    ExchangePage:
+      type: object
+      properties:
+        exchanges: {type: array, items: {$ref: "#/components/schemas/Exchange"}}
+        total: {type: integer}
+        next: {type: string}
+    Binding:
+      type: object
+      properties:
+        destination: {type: string, description: "queue:NAME or exchange:NAME."}
+        key: {type: string}
+        arguments: {type: object, additionalProperties: {type: string}}
+    BindingPage:
+      type: object
+      properties:
+        bindings: {type: array, items: {$ref: "#/components/schemas/Binding"}}
+        total: {type: integer}
+        next: {type: string}
+    Destinations:
+      type: object
+      properties:
+        destinations: {type: array, items: {type: string}, description: "queue:NAME or topic:NAME."}
     Link:
       type: object
       properties:

@@ -68,6 +68,7 @@ func TestOpenAPISchemasHaveTheFieldsOfTheAnswers(t *testing.T) {
 		api.Failure{}, api.Identity{}, api.Stats{}, api.QueuePage{}, api.QueueDetail{}, api.Topic{}, api.TopicPage{},
 		api.QueuePurge{}, api.TopicPurge{}, api.Redrive{}, api.Move{}, api.RuleEffect{}, api.Replay{}, api.DeadStores{}, api.DeadGroups{}, api.MessagePage{},
 		api.Draft{}, api.ClientPage{}, api.OfflinePage{}, api.Packet{}, api.UserPage{}, api.UserChange{}, api.Reload{}, api.Links{},
+		api.ExchangePage{}, api.BindingPage{}, api.Destinations{},
 	} {
 		collectTypes(reflect.TypeOf(answer), types)
 	}

@@ -49,6 +49,11 @@ var routes = []route{
 	{"GET", "/api/v1/queues/{name}/dead-letters", users, (*Handler).groupDeadLetters, ""},
 	{"GET", "/api/v1/dead-stores", users, (*Handler).listDeadStores, ""},
 
+	{"GET", "/api/v1/exchanges", users, (*Handler).listExchanges, ""},
+	{"DELETE", "/api/v1/exchanges/{name}", users, (*Handler).deleteExchange, "delete exchange"},
+	{"GET", "/api/v1/exchanges/{name}/bindings", users, (*Handler).listBindings, ""},
+	{"GET", "/api/v1/exchanges/{name}/destinations", users, (*Handler).listDestinations, ""},
+
 	{"GET", "/api/v1/topics", users, (*Handler).listTopics, ""},
 	{"GET", "/api/v1/topics/{name}", users, (*Handler).showTopic, ""},
 	{"PUT", "/api/v1/topics/{name}", users, (*Handler).declareTopic, "declare topic"},

@@ -39,6 +39,7 @@ func explainCommand() *cobra.Command {
 		Long: "Show a topic's or a queue's name in every protocol, and the rules of the file that apply to it.\n" +
 			"NAME is topic:NAME, queue:NAME, or a name as any protocol writes it.\n" +
 			"Rules declared on a running broker win over these, and are not shown.\n" +
+			"For exchange:NAME/KEY it asks the running broker where that exchange would lead a message with that routing key.\n" +
 			"For a stored --user it asks the running broker, as the admin in $BRIDGE_USER.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -48,6 +49,9 @@ func explainCommand() *cobra.Command {
 	sample := sampleFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, jsonUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if exchange, ok := strings.CutPrefix(args[0], "exchange:"); ok {
+			return asker.broker.explainExchange(exchange, *asJSON)
+		}
 		addresses, err := meaningsOf(args[0])
 		if err != nil {
 			return usageError{err}

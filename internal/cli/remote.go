@@ -31,7 +31,7 @@ const (
 func remoteCommands() []*cobra.Command {
 	return []*cobra.Command{
 		queuesCommand(), declareCommand(), deleteCommand(), browseCommand(), purgeCommand(), redriveCommand(),
-		moveCommand(), pauseCommand(), resumeCommand(), replayCommand(),
+		moveCommand(), pauseCommand(), resumeCommand(), replayCommand(), exchangesCommand(),
 		clientsCommand(), traceCommand(), usersCommand(), linksCommand(), clusterCommand(), pubCommand(), subCommand(), reloadCommand(), backupCommand(),
 	}
 }

@@ -19,7 +19,7 @@ func Spellings(a core.Address, rooms func(topic string) []string) []Spelling {
 		}
 		path.Path = "/queues/" + a.Name
 	}
-	names := []Spelling{{"MQTT", mapping.Path(a)}, {"STOMP", mapping.Destination(a)}, {"XMPP node", mapping.Path(a)}}
+	names := []Spelling{{"MQTT", mapping.Path(a)}, {"STOMP", mapping.Destination(a)}, {"AMQP", mapping.AMQPName(a)}, {"XMPP node", mapping.Path(a)}}
 	if rooms != nil && !a.Queue && concrete {
 		for _, room := range rooms(a.Name) {
 			names = append(names, Spelling{"XMPP room", room})

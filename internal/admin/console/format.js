@@ -43,7 +43,7 @@ export function clock(time) {
 
 /** @param {string} protocol */
 export const protocolName = (protocol) =>
-  ["mqtt", "stomp", "xmpp", "http"].includes(protocol) ? protocol.toUpperCase() : sentence(protocol);
+  ["mqtt", "stomp", "amqp", "xmpp", "http"].includes(protocol) ? protocol.toUpperCase() : sentence(protocol);
 
 /** @param {string} text */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

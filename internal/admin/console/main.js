@@ -7,6 +7,7 @@ import { applyTheme } from "./theme.js";
 import { clientsView } from "./views/clients.js";
 import { clusterView } from "./views/cluster.js";
 import { deadView } from "./views/dead.js";
+import { exchangesView } from "./views/exchanges.js";
 import { linksView } from "./views/links.js";
 import { loginView } from "./views/login.js";
 import { overviewView } from "./views/overview.js";
@@ -21,6 +22,7 @@ const sections = [
   { id: "overview", title: "Overview", view: overviewView },
   { id: "queues", title: "Queues", view: (visit) => (visit.name ? queueView(visit) : queuesView(visit)) },
   { id: "topics", title: "Topics", view: topicsView },
+  { id: "exchanges", title: "Exchanges", view: exchangesView },
   { id: "dead", title: "Dead letters", view: deadView },
   { id: "clients", title: "Clients", view: clientsView },
   { id: "links", title: "Links", view: linksView },

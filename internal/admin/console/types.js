@@ -26,6 +26,8 @@
  *   blocked_by?: string, filters: string[], subscriptions: number, unacked: number, received: number, sent: number, dropped: number, refused: number}} Client
  * @typedef {{name: string, url: string, state: string, since: string, waiting: number, sent: number, received: number,
  *   refused: number, retries: number, held_topics: number, sessions_lost: number, last_error?: string, last_error_at?: string}} Link
+ * @typedef {{name: string, type: string, durable: boolean, auto_delete: boolean, internal: boolean, alternate?: string, bindings: number}} Exchange
+ * @typedef {{destination: string, key: string, arguments?: Record<string, string>}} Binding
  * @typedef {{name: string, up: boolean, version: string, same_config: boolean}} Member
  * @typedef {{name: string, leader: boolean, current: boolean, lag: number}} Replica
  * @typedef {{number: number, owner: string, health: "healthy" | "degraded" | "unavailable", warm: string[], bytes: number,

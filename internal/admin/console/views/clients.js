@@ -40,7 +40,7 @@ export function clientsView({ root, query, me, signal }) {
   } });
   const chosen = query.get("protocol") ?? "";
   const protocol = el("select", { "aria-label": "Protocol", onchange: pages.rewind },
-    ...[...new Set(["", "mqtt", "stomp", "xmpp", "http", chosen])].map((value) =>
+    ...[...new Set(["", "mqtt", "stomp", "amqp", "xmpp", "http", chosen])].map((value) =>
       el("option", { value, selected: value === chosen }, value ? protocolName(value) : "All protocols")));
   protocol.addEventListener("change", () => remember("protocol", protocol.value));
   root.append(
