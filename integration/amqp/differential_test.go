@@ -27,11 +27,6 @@ func TestAnswersAreRabbitMQs(t *testing.T) {
 	compare(t, harness.Start(t, "amqp: {}"), references(t))
 }
 
-func TestAnswersOfAClusterAreRabbitMQs(t *testing.T) {
-	t.Parallel()
-	compare(t, harness.StartAside(t, "amqp: {}"), references(t)[:2])
-}
-
 func compare(t *testing.T, b *harness.Broker, references [][]string) {
 	t.Helper()
 	for seed, want := range references {

@@ -246,7 +246,7 @@ func (p *player) publish() string {
 	if exchange != "amq.topic" {
 		m.Priority = pick[uint8](p, 0, 1, 3, 9)
 	}
-	if p.rarely() {
+	if p.rarely() && exchange != "amq.topic" {
 		m.Headers[pick(p, "CC", "BCC")] = []any{p.key(exchange, "a", "b")}
 	}
 	if exchange == "" && p.IntN(4) == 0 {

@@ -124,6 +124,7 @@ type load struct {
 }
 
 const mixedConfig = `
+amqp: {}
 limits: {memory: 2 mb}
 queues:
   - {match: expiring, ttl: 20ms, dead_store: "queue:expired"}
@@ -134,11 +135,12 @@ links:
 // mixedLoad has every protocol and every kind of backlog.
 func mixedLoad(remote *peer.Remote) load {
 	var flows []*flow
-	for i, p := range peer.Protocols {
-		flows = append(flows, queueFlow("from-"+string(p), p, peer.Protocols[(i+1)%len(peer.Protocols)]))
+	for i, p := range peer.WithAMQP {
+		flows = append(flows, queueFlow("from-"+string(p), p, peer.WithAMQP[(i+1)%len(peer.WithAMQP)]))
 	}
 	moved := queueFlow("unmoved", peer.MQTT5, peer.STOMP).with(func(f *flow) { f.from.From.Name, f.between = "moved", f.move })
-	flows = append(flows, moved, workerFlow(peer.STOMP, 0), workerFlow(peer.MQTT5, 1), workerFlow(peer.XMPP, 2),
+	flows = append(flows, moved, workerFlow(peer.STOMP, 0), workerFlow(peer.MQTT5, 1), workerFlow(peer.XMPP, 2), workerFlow(peer.AMQP, 1),
+		topicFlow("bound", peer.AMQP, peer.AMQP),
 		topicFlow("session", peer.STOMP, peer.MQTT3),
 		topicFlow("once3", peer.MQTT3, peer.MQTT3).with(exactlyOnce),
 		topicFlow("once5", peer.MQTT5, peer.MQTT5).with(exactlyOnce),

@@ -23,16 +23,16 @@ var oddNames = map[string]string{
 
 func TestOddNamesSurviveEveryProtocolAndTheWayBack(t *testing.T) {
 	t.Parallel()
-	b := harness.Start(t, "")
+	b := harness.Start(t, "amqp: {}")
 	for name, destination := range oddNames {
 		t.Run(name, func(t *testing.T) {
 			clients := map[peer.Protocol]*peer.Client{}
-			for _, p := range peer.Protocols {
+			for _, p := range peer.WithAMQP {
 				clients[p] = subscribe(t, b, p, peer.Topic(name))
 			}
 			// Each in turn sends to the name under which it last received.
-			heard := map[peer.Protocol]peer.Address{peer.Protocols[0]: peer.Topic(name)}
-			for _, in := range peer.Protocols {
+			heard := map[peer.Protocol]peer.Address{peer.WithAMQP[0]: peer.Topic(name)}
+			for _, in := range peer.WithAMQP {
 				peer.Check(t, clients[in].Publish(peer.Message{To: heard[in], Body: []byte(in)}))
 				for out, c := range clients {
 					d := c.Take(t)
@@ -50,12 +50,12 @@ func TestOddNamesSurviveEveryProtocolAndTheWayBack(t *testing.T) {
 
 func TestDotInALevelDoesNotSplitIt(t *testing.T) {
 	t.Parallel()
-	b := harness.Start(t, "")
+	b := harness.Start(t, "amqp: {}")
 	var receivers []*peer.Client
-	for _, p := range peer.Protocols {
+	for _, p := range peer.WithAMQP {
 		receivers = append(receivers, subscribe(t, b, p, peer.Topic("foo/bar/#")))
 	}
-	for _, p := range peer.Protocols {
+	for _, p := range peer.WithAMQP {
 		matching := peer.Message{To: peer.Topic("foo/bar/baz"), Body: []byte("matches")}
 		dotted := peer.Message{To: peer.Topic("foo.bar/bar.foo"), Body: []byte("does not match")}
 		peer.Check(t, peer.Connect(t, b, p, peer.Options{Name: "sender"}).Publish(dotted, matching))

@@ -22,9 +22,9 @@ func subscribe(t *testing.T, b *harness.Broker, p peer.Protocol, from peer.Addre
 func eachPair(t *testing.T, test func(*testing.T, pair)) {
 	t.Helper()
 	t.Parallel()
-	b := harness.Start(t, "")
-	for _, in := range peer.Protocols {
-		for _, out := range peer.Protocols {
+	b := harness.Start(t, "amqp: {}")
+	for _, in := range peer.WithAMQP {
+		for _, out := range peer.WithAMQP {
 			name := fmt.Sprint(in, "-to-", out)
 			for kind, to := range map[string]peer.Address{"topic": peer.Topic("pairs/" + name), "queue": peer.Queue("pairs." + name)} {
 				t.Run(name+"/"+kind, func(t *testing.T) {

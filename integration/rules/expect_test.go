@@ -74,6 +74,10 @@ func expectFull(t testing.TB, p peer.Protocol, err error, limit string) {
 		}
 		return
 	}
+	if p == peer.AMQP { // whose nack gives no reason
+		equal(t, "a nack", refusedWith(err, "nack"), true)
+		return
+	}
 	code := map[peer.Protocol]string{peer.MQTT5: "0x97", peer.STOMP: "ERROR", peer.XMPP: "resource-constraint", peer.HTTP: "507"}[p]
 	if !refusedWith(err, code) || !strings.Contains(err.Error(), limit) {
 		t.Fatalf("got %v, want a refusal with %s that names %s", err, code, limit)

@@ -26,6 +26,7 @@ var kinds = []kind{
 	{name: "queue-mqtt3", protocol: peer.MQTT3},
 	{name: "queue-mqtt5", protocol: peer.MQTT5},
 	{name: "queue-stomp", protocol: peer.STOMP},
+	{name: "queue-amqp", protocol: peer.AMQP},
 	{name: "queue-xmpp", protocol: peer.XMPP},
 	{name: "queue-http", protocol: peer.HTTP},
 	{name: "session-mqtt3", protocol: peer.MQTT3, backlog: "mqtt:NAME"},
@@ -116,7 +117,7 @@ func (sc scenario) configure(scenes ...*scene) string {
 			links += fmt.Sprintf("{name: %s, url: %q, out: [{local: %[3]q, remote: %[3]q}]}, ", s.name, s.remote.URL(), s.from.Name)
 		}
 	}
-	return fmt.Sprintf("queues: [%s]\ntopics: [%s]\nlinks: [%s]\nmqtt: {max_inflight: %d}\n%s\n", queues, topics, links, scenes[0].window, sc.config)
+	return fmt.Sprintf("queues: [%s]\ntopics: [%s]\nlinks: [%s]\namqp: {}\nmqtt: {max_inflight: %d}\n%s\n", queues, topics, links, scenes[0].window, sc.config)
 }
 
 // A scene is one backlog, with all that a scenario needs to fill, empty and watch it.

@@ -75,6 +75,8 @@ func Dial(p Protocol, addr string, o Options) (*Client, error) {
 		c.dialect, err = dialMQTT(c, addr, mqtt5{})
 	case STOMP:
 		c.dialect, err = dialSTOMP(c, addr)
+	case AMQP:
+		c.dialect, err = dialAMQP(c, addr)
 	case XMPP:
 		c.dialect, err = dialXMPP(c, addr)
 	case HTTP:

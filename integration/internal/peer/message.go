@@ -22,12 +22,16 @@ const (
 	MQTT3 Protocol = "mqtt3"
 	MQTT5 Protocol = "mqtt5"
 	STOMP Protocol = "stomp"
+	AMQP  Protocol = "amqp"
 	XMPP  Protocol = "xmpp"
 	HTTP  Protocol = "http"
 )
 
-// Protocols lists them all.
+// Protocols lists those that a broker serves by default.
 var Protocols = []Protocol{MQTT3, MQTT5, STOMP, XMPP, HTTP}
+
+// WithAMQP lists them all, for a broker whose configuration has the section amqp.
+var WithAMQP = append(slices.Clone(Protocols), AMQP)
 
 // Listener returns the name under which the ready line lists p's address.
 func (p Protocol) Listener() string { return strings.TrimRight(string(p), "35") }
@@ -76,7 +80,7 @@ type Delivery struct {
 	Attempts    int    // the earlier deliveries that have failed
 	Reason      string // set it before Reject, to say why
 
-	packet      uint32 // MQTT's packet id, or the count of XMPP stanzas up to this one
+	packet      uint32 // MQTT's packet id, AMQP's delivery tag, or the count of XMPP stanzas up to this one
 	token       string // STOMP's ack id, the stanza's id, or the HTTP lease
 	exactlyOnce bool
 }
@@ -101,7 +105,7 @@ func (r *Refusal) Error() string { return "refused with " + r.Code + ": " + r.Te
 
 // Unavailable reports whether the broker said that it, or a partition, is going away.
 func (r *Refusal) Unavailable() bool {
-	return slices.Contains([]string{"0x03", "0x88", "0x8B", "503", "system-shutdown", "service-unavailable"}, r.Code) ||
+	return slices.Contains([]string{"0x03", "0x88", "0x8B", "320", "503", "system-shutdown", "service-unavailable"}, r.Code) ||
 		r.Code == "ERROR" && (strings.Contains(r.Text, "stopping") || strings.Contains(r.Text, "unavailable"))
 }
 
