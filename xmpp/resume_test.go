@@ -27,12 +27,7 @@ var (
 	resumeID    = regexp.MustCompile(`<enabled [^>]*id='([^']+)'`)
 )
 
-func bodies(stream string) (texts []string) {
-	for _, match := range bodyText.FindAllStringSubmatch(stream, -1) {
-		texts = append(texts, match[1])
-	}
-	return texts
-}
+func bodies(stream string) []string { return matches(bodyText, stream) }
 
 func expectBodies(t *testing.T, stream string, want ...string) {
 	t.Helper()
@@ -141,10 +136,7 @@ func TestResumedStreamLosesAndRepeatsNothing(t *testing.T) {
 			}
 			seen += ann.ack() + ann.ack()
 			for source, texts := range want {
-				var got []string
-				for _, match := range regexp.MustCompile(fmt.Sprintf(`(m%d-\d+)</(body|content)>`, source)).FindAllStringSubmatch(seen, -1) {
-					got = append(got, match[1])
-				}
+				got := matches(regexp.MustCompile(fmt.Sprintf(`(m%d-\d+)</(body|content)>`, source)), seen)
 				if !slices.Equal(got, texts) {
 					t.Errorf("seed %d: got %q, want %q", seed, got, texts)
 				}
@@ -262,6 +254,24 @@ func TestDeviceThatStopsAckingHoldsUpNoOtherForLong(t *testing.T) {
 		if got := len(bodies(desk.handle(" "))); got != 300 {
 			t.Errorf("the desk got %d", got)
 		}
+	})
+}
+
+func TestChatLeavesAConnectionThatIsDeadButOpenWhileAJobStays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, s := start(t)
+		phone, bea := logInDevice(t, s, "ann", "phone"), logInDevice(t, s, "bea", "desk")
+		phone.handle("<presence/>" + subscribeTo("$queue/work", "ann@localhost/phone"))
+		bea.handle(chatTo("ann@localhost", "hello"))
+		publish(t, b, core.QueueAddress("work"), "job")
+		laptop := logInDevice(t, s, "ann", "laptop")
+		expectBodies(t, laptop.handle("<presence/>"))
+		time.Sleep(time.Minute + time.Second)
+		expectBodies(t, laptop.handle(" "), "hello")
+		if stats := b.Queue("work").Stats(); stats.Unacked != 1 {
+			t.Errorf("got %+v", stats)
+		}
+		expectBodies(t, phone.handle(" ")+phone.ack(), "hello")
 	})
 }
 

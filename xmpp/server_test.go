@@ -154,7 +154,9 @@ func TestAnotherDeviceTakesOverFromASilentOne(t *testing.T) {
 			check(t, b.Publish(t.Context(), core.ClientInfo{}, core.NewMessage(core.TopicAddress("news"), []byte(text))))
 			time.Sleep(time.Minute)
 		}
-		desk.exchange("<a xmlns='urn:xmpp:sm:3' h='2'/>") // the copy of the first, which is not sent again, and the second
+		for range 2 { // It is late with its first ack, so it is asked once more.
+			desk.exchange("<a xmlns='urn:xmpp:sm:3' h='2'/>") // the copy of the first, which is not sent again, and the second
+		}
 		if acked, got := b.Queue("xmpp:ann@localhost").Stats().Acked, phone.exchange(" "); acked != 2 || strings.Count(got, "<message") != 2 {
 			t.Errorf("%d are acked, and the phone got %q", acked, got)
 		}
@@ -325,6 +327,8 @@ func FuzzServerAnswersInWellFormedXML(f *testing.F) {
 		join + "<message type='groupchat' to='a@rooms.localhost'><body>hi</body></message><iq type='set' to='a@rooms.localhost'><query xmlns='urn:xmpp:mam:2'/></iq>" + rooms,
 		"<presence/><message to='feeds@pubsub.localhost'><body>last 3 a/#</body></message><message to='ann@localhost'><body>me</body></message>",
 		"<enable xmlns='urn:xmpp:sm:3'/><iq type='set'><query xmlns='jabber:iq:roster'><item jid='b@localhost'/></query></iq><a xmlns='urn:xmpp:sm:3' h='0'/>",
+		enable + "<presence/><inactive xmlns='urn:xmpp:csi:0'/>" + chatTo("ann@localhost", "me") + searchArchive("<max>1</max><before/>", "with", "ann@localhost"),
+		"<iq type='set'><block xmlns='urn:xmpp:blocking'><item jid='b@localhost'/></block></iq><iq type='set'><vCard xmlns='vcard-temp'/></iq>",
 	} {
 		f.Add(true, seed)
 	}
@@ -338,7 +342,12 @@ func FuzzServerAnswersInWellFormedXML(f *testing.F) {
 		defer near.Close()
 		conn := &script{Conn: far, input: strings.NewReader(input)}
 		s.ServeConn(conn)
+		conn.output.mu.Lock()
 		output := conn.output.seen.String()
+		conn.output.mu.Unlock()
+		if strings.Contains(output, "resume='true'") {
+			output += "</stream:stream>" // a stream that can be resumed is left open
+		}
 		if at := strings.LastIndex(output, "<stream:stream"); at < 0 || xml.Unmarshal([]byte(output[at:]), new(struct{})) != nil {
 			t.Fatalf("the server wrote %q", output)
 		}

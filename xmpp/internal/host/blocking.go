@@ -94,7 +94,8 @@ func (h *Host) blockingItems(request *xmlstream.Element) ([]string, error) {
 // changeBlocklistLocked also hides or shows each presence that the change concerns.
 func (h *Host) changeBlocklistLocked(account stanza.JID, verb string, items []string) error {
 	before := h.sightlinesLocked(account)
-	if verb == "block" {
+	switch {
+	case verb == "block":
 		values := map[string][]byte{}
 		for _, item := range items {
 			values[item] = nil
@@ -102,9 +103,9 @@ func (h *Host) changeBlocklistLocked(account stanza.JID, verb string, items []st
 		if err := h.blocklists.PutAll(account, values); err != nil {
 			return err
 		}
-	} else if len(items) == 0 {
+	case len(items) == 0:
 		h.blocklists.clear(account)
-	} else {
+	default:
 		for _, item := range items {
 			h.blocklists.Delete(account, item)
 		}

@@ -1,7 +1,7 @@
 package host
 
 import (
-	"crypto/sha1"
+	"crypto/sha1" //nolint:gosec // the standard names it
 	"encoding/base64"
 	"slices"
 	"strings"
@@ -25,6 +25,6 @@ func verificationOf(info stanza.Info) string {
 		identities = append(identities, id.Category+"/"+id.Type+"//"+id.Name)
 	}
 	slices.Sort(identities)
-	digest := sha1.Sum([]byte(strings.Join(append(identities, slices.Sorted(slices.Values(info.AllFeatures()))...), "<") + "<"))
+	digest := sha1.Sum([]byte(strings.Join(append(identities, slices.Sorted(slices.Values(info.AllFeatures()))...), "<") + "<")) //nolint:gosec // it only keys the clients' caches
 	return base64.StdEncoding.EncodeToString(digest[:])
 }

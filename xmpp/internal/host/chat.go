@@ -121,7 +121,7 @@ func (h *Host) store(c *chat) error {
 	h.connectInboxLocked(c.To.Bare())
 	recipients := h.recipientsLocked(c)
 	holder := pickHolder(recipients)
-	if holder == nil { // the device that it is for has lost its connection
+	if holder == nil { // the device that it is for is silent
 		holder = pickHolder(h.listeningLocked(c.To))
 	}
 	h.mu.Unlock()
@@ -199,8 +199,10 @@ func (h *Host) recipientsLocked(c *chat) []*session {
 
 // listeningLocked returns the sessions that take messages for an account's bare JID.
 func (h *Host) listeningLocked(account stanza.JID) []*session {
-	return slices.DeleteFunc(h.availableLocked(account), func(s *session) bool { return s.priority < 0 })
+	return slices.DeleteFunc(h.availableLocked(account), func(s *session) bool { return !s.listensLocked() })
 }
+
+func (s *session) listensLocked() bool { return s.available && s.priority >= 0 }
 
 // sendCarbons sends the copies of XEP-0280 to the sessions of both parties that want them and have not been served.
 func (h *Host) sendCarbons(c *chat, served []*session) {
@@ -215,7 +217,7 @@ func (h *Host) sendCarbons(c *chat, served []*session) {
 			direction = "sent"
 		}
 		for _, to := range h.sessions[account.Local] {
-			if !to.carbons || to == c.sender || slices.Contains(served, to) || to.Congested() {
+			if !to.carbons || to.JID.Bare() != account || to == c.sender || slices.Contains(served, to) || to.Congested() {
 				continue
 			}
 			carbon := stanza.Envelope{Name: stanza.Message, Type: "chat", From: account, To: to.JID}.Wrap(

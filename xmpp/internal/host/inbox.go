@@ -14,7 +14,7 @@ import (
 
 // An account's chat stays in its inbox until one device has acked it. Each of its sessions is a consumer.
 // A message names the session that is to get it, its holder. If it names none, or that session
-// has gone, the account's first available session gets it.
+// has gone or is silent, the account's first available session gets it.
 
 const (
 	holderHeader  = "session"
@@ -31,7 +31,6 @@ type inboxReader struct {
 	// Host.mu guards these.
 	consumer *core.Consumer
 	acks     bool // the client has stream management
-	paused   bool // its connection is lost, and what it held has been given back
 }
 
 // A share says which messages a session takes besides its own.
@@ -62,15 +61,15 @@ func (h *Host) divideInboxLocked(account stanza.JID) {
 	var readers []*session
 	var holders []string
 	for _, s := range h.sessions[account.Local] {
-		if !s.attachLocked(inbox) || s.inbox.paused {
+		if !s.attachLocked(inbox) || s.Silent() {
 			s.inbox.share.Store(nil)
 			continue
 		}
 		readers, holders = append(readers, s), append(holders, s.inbox.token)
 	}
-	first := pickHolder(h.listeningLocked(account))
-	for _, s := range readers {
-		s.inbox.share.Store(&share{unclaimed: s == first, holders: holders})
+	first := slices.IndexFunc(readers, (*session).listensLocked)
+	for i, s := range readers {
+		s.inbox.share.Store(&share{unclaimed: i == first, holders: holders})
 	}
 	inbox.Reconsider()
 }
@@ -84,14 +83,14 @@ func (s *session) attachLocked(inbox *core.Queue) bool {
 	return r.consumer != nil
 }
 
-// pickHolder returns the session that is most likely to ack soon, or nil if none reads the inbox. Host.mu is held.
-func pickHolder(sessions []*session) (holder *session) {
+// pickHolder returns the first of the sessions that reads the inbox, or nil. Host.mu is held.
+func pickHolder(sessions []*session) *session {
 	for _, s := range sessions {
-		if s.inbox.consumer != nil && !s.inbox.paused && (holder == nil || holder.Silent() && !s.Silent()) {
-			holder = s
+		if s.inbox.share.Load() != nil {
+			return s
 		}
 	}
-	return holder
+	return nil
 }
 
 // requireAcks makes s ack its chat from now on. Without stream management, a message has arrived once it is written.
@@ -103,15 +102,13 @@ func (s *session) requireAcks() {
 	h.mu.Unlock()
 	if old != nil {
 		old.Stop()
-		s.changeInbox(func() {})
+		s.divideInbox()
 	}
 }
 
-// changeInbox makes a change that concerns what s takes of its account's inbox.
-func (s *session) changeInbox(change func()) {
+func (s *session) divideInbox() {
 	s.host.mu.Lock()
 	defer s.host.mu.Unlock()
-	change()
 	s.host.divideInboxLocked(s.JID.Bare())
 }
 

@@ -102,9 +102,9 @@ func (s *session) awaitResumption() {
 		case s.handover <- struct{}{}:
 			return
 		case <-hold.C:
-			s.giveBack()
+			s.GiveBack()
 		case done := <-s.giveBackNow:
-			s.giveBack()
+			s.GiveBack()
 			close(done)
 		case <-deadline.C:
 			s.end(errNotResumed)
@@ -114,12 +114,6 @@ func (s *session) awaitResumption() {
 			return
 		}
 	}
-}
-
-func (s *session) giveBack() {
-	s.inbox.share.Store(nil) // or it would get its own messages again at once
-	s.GiveBack()
-	s.changeInbox(func() { s.inbox.paused = true })
 }
 
 // relieveDetached makes an account's sessions that have no connection give their deliveries back at once.
@@ -160,7 +154,6 @@ func (st *stream) resume(a account, request *xmlstream.Element) (*session, error
 		return nil, st.write(managementFailed("item-not-found"))
 	}
 	s.attach(st)
-	s.changeInbox(func() { s.inbox.paused = false })
 	return s, nil
 }
 

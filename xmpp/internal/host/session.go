@@ -116,6 +116,7 @@ func (st *stream) newSession(a account, jid stanza.JID) (s *session, err error) 
 	if err != nil {
 		return nil, err
 	}
+	s.WatchSilence(s.divideInbox)
 	s.attach(st)
 	return s, nil
 }
@@ -251,7 +252,7 @@ func (s *session) end(reason error) {
 	s.announce(nil)
 	s.End(orderly, closing...)
 	s.Close(reason)
-	s.changeInbox(func() {}) // only now, so that the next session gets what s held before what s had yet to get
+	s.divideInbox() // only now, so that the next session gets what s held before what s had yet to get
 	h.bounce(s.Undelivered())
 	s.noteEvicted(nil)
 	close(s.gone)

@@ -18,7 +18,8 @@ const (
 	pingPrefix  = "settle-"
 	pingTimeout = 30 * time.Second
 
-	// A client with stream management keeps its deliveries past this, but is offered no more.
+	// A client with stream management is offered nothing past this. It keeps its jobs,
+	// which may just take long, but its chat and feeds go to the account's other devices.
 	ackTimeout = time.Minute
 
 	// The timeout starts again with each answer. So a client that works through a long
@@ -117,6 +118,7 @@ func (a *acks) timeOut() {
 	a.mu.Unlock()
 	a.setSilent(true) // first, or what is requeued would go straight out again
 	if managed != nil {
+		p.giveBack(isPersonal)
 		p.Client.Send(p.counted(streamFrame, ackRequest))
 		return
 	}

@@ -3,6 +3,7 @@ package peer
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"bridge/core"
@@ -111,14 +112,23 @@ func (p *Peer) Detach() {
 
 // GiveBack returns a detached peer's deliveries to their queues, for others to take. If it resumes and
 // gets one of them again, it is not sent a second time.
-func (p *Peer) GiveBack() {
+func (p *Peer) GiveBack() { p.giveBack(func(core.Address) bool { return true }) }
+
+// isPersonal reports whether a delivery's Address is of a message for one account, rather than a job in a named queue.
+func isPersonal(from core.Address) bool {
+	return !from.Queue || strings.HasPrefix(from.Name, BacklogPrefix)
+}
+
+func (p *Peer) giveBack(wanted func(from core.Address) bool) {
 	a := &p.acks
 	a.mu.Lock()
 	var deliveries []*core.Delivery
 	a.received.trim(len(a.received.order))
 	for f := range a.unacked.All() {
-		a.received.add(messageKey{f.Key(), f.Value.from})
-		deliveries = append(deliveries, a.unacked.Remove(f))
+		if wanted(f.Value.from) {
+			a.received.add(messageKey{f.Key(), f.Value.from})
+			deliveries = append(deliveries, a.unacked.Remove(f))
+		}
 	}
 	a.mu.Unlock()
 	p.Client.ReturnLost(deliveries)
