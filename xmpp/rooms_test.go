@@ -78,7 +78,7 @@ func TestPurgeAndTTLReachFilteredAndTypedLines(t *testing.T) {
 		coretest.Publish(t, b, core.TopicAddress("a/kept"), "kept")
 		c.exchange(" ")
 		expectBodies(t, c.exchange(join), "typed", "[purged]", "[kept]")
-		_, err := b.Operator().ClearTopics(t.Context(), "a/purged", func(string) bool { return true }, core.Scope{})
+		_, err := b.Operator().ClearTopics(t.Context(), "a/purged", func(string) bool { return true }, core.Unbounded())
 		check(t, err)
 		time.Sleep(2 * time.Hour)
 		expectBodies(t, c.exchange(join), "[kept]")
