@@ -42,6 +42,7 @@ type Server struct {
 	rooms  *muc.Service
 	limits atomic.Pointer[xmlstream.Limits]
 
+	unwatch    func()
 	detach     context.CancelFunc
 	domains    []*component.Component
 	components sync.WaitGroup
@@ -79,6 +80,12 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 	s.nodes.Commands.Extend(s.host)
 	s.host.Extend(host.Extension{Removed: s.nodes.Forget})
 	s.host.Start()
+	s.nodes.ForgetRemoved(s.wasRemoved)
+	s.unwatch = b.WatchUsers(func(name string) {
+		if s.wasRemoved(core.Identity{Name: name}) {
+			s.nodes.ForgetRemoved(s.wasRemoved)
+		}
+	})
 
 	ctx, detach := context.WithCancel(context.Background())
 	s.detach = detach
@@ -130,6 +137,12 @@ func (s *Server) deliver(sender *peer.Peer, e stanza.Envelope, content xmlstream
 	return s.host.Deliver(sender, e, content)
 }
 
+// wasRemoved reports whether an owner was a user, and is none any more.
+func (s *Server) wasRemoved(owner core.Identity) bool {
+	_, listed := s.users.Named(owner.Name)
+	return owner.Name != "" && owner.Method != core.LoginOpen && !listed && !s.users.Open() && s.users.Gone(owner)
+}
+
 // Configure applies new settings, all or none of them. Call it after the
 // broker's, so that people whom the new permissions shut out leave their rooms.
 func (s *Server) Configure(settings Settings) error {
@@ -141,6 +154,7 @@ func (s *Server) Configure(settings Settings) error {
 	s.rooms.Configure(rules, settings.MaxRooms)
 	s.nodes.Reconnect()
 	s.host.ReviewAccounts()
+	s.nodes.ForgetRemoved(s.wasRemoved)
 	return nil
 }
 
@@ -166,6 +180,7 @@ func (s *Server) Close() error {
 		s.detach()
 		s.components.Wait()
 		s.nodes.Commands.Close()
+		s.unwatch()
 		s.host.Close()
 		s.rooms.Close()
 	})

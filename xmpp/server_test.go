@@ -249,6 +249,32 @@ func TestLoginThatAReloadHasOvertakenBindsNoResource(t *testing.T) {
 	})
 }
 
+func TestFollowerBehindAComponentGoesWithItsUser(t *testing.T) {
+	b, _ := coretest.Open(t, t.TempDir())
+	authenticator := auth.New(nil, nil)
+	s, _ := serveBehind(t, b, authenticator.NewDirectory())
+	owners := map[string]core.Identity{
+		"xmpp:ann@example.org": {Name: "ann"}, "xmpp:bea@example.org": {Name: "bea"},
+		"xmpp:anybody@example.org": {}, "xmpp:early@localhost": {Name: "early", Method: core.LoginOpen},
+	}
+	for name, owner := range owners {
+		c, err := b.Connect(core.ClientInfo{Identity: owner}, io.Discard, nil)
+		check(t, err)
+		_, _, err = c.OpenBacklog(name, core.BacklogOptions{Durable: true})
+		check(t, err)
+		c.Close(nil)
+	}
+	policy, err := auth.NewPolicy(auth.Settings{Users: []auth.User{{Name: "ann"}}})
+	check(t, err)
+	authenticator.Follow(policy)
+	check(t, s.Configure(xmpp.DefaultSettings()))
+	for name, owner := range owners {
+		if gone := b.Queue(name) == nil; gone != (owner.Name == "bea") {
+			t.Errorf("%s is gone: %t", name, gone)
+		}
+	}
+}
+
 func TestFloodOfPresenceEvictsNoSlowOccupant(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, s := start(t)

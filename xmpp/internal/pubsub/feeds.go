@@ -134,3 +134,13 @@ func (s *Service) Forget(account stanza.JID) {
 		backlog.Delete()
 	}
 }
+
+// ForgetRemoved is Forget for each backlog whose owner has been removed. It also reaches
+// the followers behind a component, who have no account on the built-in server.
+func (s *Service) ForgetRemoved(removed func(owner core.Identity) bool) {
+	for _, backlog := range s.backlogs() {
+		if removed(backlog.Owner()) {
+			backlog.Delete()
+		}
+	}
+}
