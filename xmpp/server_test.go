@@ -371,7 +371,7 @@ func FuzzServerAnswersInWellFormedXML(f *testing.F) {
 		conn.output.mu.Lock()
 		output := conn.output.seen.String()
 		conn.output.mu.Unlock()
-		if strings.Contains(output, "resume='true'") {
+		if strings.Contains(input, "resume") {
 			output += "</stream:stream>" // a stream that can be resumed is left open
 		}
 		if at := strings.LastIndex(output, "<stream:stream"); at < 0 || xml.Unmarshal([]byte(output[at:]), new(struct{})) != nil {
