@@ -55,6 +55,7 @@ soak: ## Kill the broker 1,000 times, put a cluster through its faults and all r
 	go test -tags long ./integration/memory -count=1 -timeout 0 -v -full
 	go test -tags external ./integration/mosquitto -count=1 -timeout 0 -seeds 200 -devices 2000
 	go test -tags external ./integration/content -count=1 -timeout 0 -run VictoriaMetrics -readings 1000000
+	go test -tags long ./integration/admin -count=1 -timeout 0 -v -run ManyTopics -topics 100000
 	go test ./integration/soak -count=1 -timeout 0 -v -length 10m
 
 fuzz: ## Run each fuzz target for FUZZTIME, one at a time; FUZZ=REGEXP picks by file or name

@@ -72,7 +72,7 @@ func (s *plannedEntry) classifyLetter(m *Message, rules *policy.Rules) {
 
 // reachesAnybody reports whether a queue, a subscriber or a retained slot gets some message.
 func (p *plan) reachesAnybody() bool {
-	return len(p.targets) > 0 ||
+	return slices.ContainsFunc(p.targets, func(t directTarget) bool { return !t.consumer.options.Metering }) ||
 		slices.ContainsFunc(p.entries, func(s plannedEntry) bool { return s.queue != nil }) ||
 		slices.ContainsFunc(p.messages, func(pm plannedMessage) bool { return pm.retain })
 }
@@ -259,8 +259,8 @@ func (v *volume) room(bytes, limit int64, over overshoot, whenFull Overflow) err
 	case bytes <= 0 || limit == 0 || v.Used()+v.reserved.Load()+bytes <= limit+max(limit/100*over.percent, over.bytes):
 		return nil
 	case bytes > limit/4*3:
-		return fault.TooLarge("the size to be kept", int(bytes), "limits."+v.key, limit)
+		return fault.TooLarge("the size to be kept", int(bytes), v.broker.shareOf("limits."+v.key), limit)
 	}
 	v.broker.reportLimit("limits."+v.key, "")
-	return full(whenFull, fault.LimitReached("limits."+v.key, limit), v.Advanced())
+	return full(whenFull, v.limitReached(limit), v.Advanced())
 }

@@ -111,7 +111,7 @@ func (a *Allowance) Grow(ctx context.Context, bytes int64) error {
 	case <-timeout:
 		b.refused.Add(1)
 		b.reportLimit("limits.memory", "")
-		err = fmt.Errorf("%w, and limits.block_timeout has passed", fault.LimitReached("limits.memory", b.Limits().Memory))
+		err = fmt.Errorf("%w, and limits.block_timeout has passed", fault.LimitReached(b.shareOf("limits.memory"), b.Limits().Memory))
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()

@@ -65,7 +65,7 @@ type Broker struct {
 	silence     silenceWatch
 	observer    atomic.Pointer[Observer]
 	tracer      atomic.Pointer[Tracer]
-	blocked     atomic.Int64
+	blocked     blockedClients
 	refused     atomic.Int64
 	topicPurges atomic.Int64
 	stopping    atomic.Bool

@@ -129,6 +129,9 @@ func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admiss
 			continue
 		}
 		named := fmt.Sprintf("%s of queue %.200q", key, q.name)
+		if c.quota != "" && rule != q.broker.rules.Load().TransientLetters {
+			named += fmt.Sprintf(", by the rule for topic %.200q,", c.quota)
+		}
 		if policy.Exceeds(int64(size), c.most.bytes) {
 			return fault.TooLarge("the message's size", int(size), named, c.most.bytes)
 		}

@@ -65,6 +65,7 @@ type Client struct {
 	blocked                 atomic.Bool   // a limit holds those back, rather than their way to other partitions
 	announced               atomic.Bool
 	blockedBy               atomic.Pointer[error] // the refusal that it last had to wait for
+	lastRefusal             atomic.Pointer[error]
 	received, sent, dropped atomic.Int64
 	refused                 atomic.Int64
 	listening               int64       // subscriptions with no backlog; topicIndex.mu guards it

@@ -188,9 +188,10 @@ func (x *twoPhaseCommit) awaitApplied(applied <-chan struct{}) error {
 			return nil
 		case <-time.After(recheck):
 		}
-		lost := slices.ContainsFunc(x.conns, func(conn *peerConn) bool { return conn.Ended() })
+		ended := slices.IndexFunc(x.conns, func(conn *peerConn) bool { return conn.Ended() })
+		lost := ended >= 0
 		if lost {
-			c.noteParkedBlocked()
+			c.noteParkedBlocked(x.conns[ended].lost())
 		}
 		if c.ctx.Err() != nil && (lost || b.stopping.Load() || b.Err() != nil) {
 			// The cause is not wrapped, since it could pass for a refusal.

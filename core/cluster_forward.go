@@ -126,7 +126,8 @@ func (c *Client) checkRun(txs []*Tx) (int, error) {
 }
 
 // noteParkedBlocked is noteBlocked for a caller that will not take it back, as the end of the parking does.
-func (c *Client) noteParkedBlocked() {
+func (c *Client) noteParkedBlocked(cause error) {
+	c.blockedBy.Store(&cause)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.parking != nil {

@@ -67,6 +67,7 @@ func (s *Stats) addGauges(more Stats) {
 	}
 	s.Blocked, s.Subscriptions = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions
 	s.Retained, s.Queues = s.Retained+more.Retained, s.Queues+more.Queues
+	s.Blockages = mergeBlockages(append(s.Blockages, more.Blockages...))
 	s.LargeBacklogs = append(s.LargeBacklogs, more.LargeBacklogs...)
 }
 

@@ -21,6 +21,7 @@ type ConsumerOptions struct {
 	SkipOrigin string // on a queue: messages with this Origin are left to other consumers
 	Exclusive  bool   // on a queue: the first such consumer gets everything
 	Passive    bool   // with Listen: it does not count against no_consumers
+	Metering   bool   // with Passive: it only measures, so a message that nobody else gets has reached nobody
 	Sole       bool   // on a queue: it is refused with ErrDenied if there is another consumer, and so are later ones
 	Priority   int    // on a queue: it is offered nothing while one with a higher priority has room
 	Pull       bool   // on a named queue: it gets only what Consumer.Pull takes

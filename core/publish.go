@@ -183,14 +183,15 @@ func (c *Client) pace(full []*buffer, outcome error) {
 	if wait, ok := errors.AsType[blocked](outcome); ok {
 		c.blockedBy.Store(new(wait.refusal))
 	} else if outcome != nil && !errors.Is(outcome, ErrBlocked) {
-		c.countRefusal()
+		c.countRefusal(outcome)
 	}
 	c.Flush()
 	awaitBuffers(c.ctx, full)
 	b.pace(c.ctx)
 }
 
-func (c *Client) countRefusal() {
+func (c *Client) countRefusal(why error) {
+	c.lastRefusal.Store(&why)
 	c.refused.Add(1)
 	c.broker.refused.Add(1)
 }

@@ -82,7 +82,7 @@ func (p *Publisher) check(name string) error {
 			continue
 		}
 		if err := c.authorize(ActionPublish, guardOf(name, key)); err != nil {
-			c.countRefusal()
+			c.countRefusal(err)
 			return err
 		}
 		last.rules, last.exchange, last.key = rules, name, key
@@ -144,7 +144,8 @@ func (b *Broker) Reaches(to Address) bool {
 	}
 	dest, err := b.destination(to)
 	return err != nil || // Submit says what is wrong with it.
-		len(dest.receivers)+len(dest.routes) > 0 || dest.consumed || dest.keepsHistory()
+		len(dest.routes) > 0 || dest.consumed || dest.keepsHistory() ||
+		slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.consumer == nil || !r.consumer.options.Metering })
 }
 
 // Err returns why the client was evicted or has closed, or nil.

@@ -26,6 +26,7 @@ func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patie
 	if !deadline.IsZero() {
 		timeout = time.After(time.Until(deadline))
 	}
+	began := time.Now()
 	for {
 		n, err := c.attempt(txs, patient)
 		wait, ok := errors.AsType[blocked](err)
@@ -38,6 +39,9 @@ func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patie
 			txs[0].mode = credited
 			txs = txs[:1]
 			continue
+		}
+		if time.Since(began) >= recheck { // a shorter wait is only flow control
+			c.logBlock(wait.refusal)
 		}
 		if err := c.awaitLimit(ctx, wait, timeout); err != nil {
 			return 0, err
@@ -58,6 +62,7 @@ func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
 
 // awaitLimit returns nil when it is worth trying again, or else the refusal.
 func (c *Client) awaitLimit(ctx context.Context, wait blocked, timeout <-chan time.Time) error {
+	c.blockedBy.Store(new(wait.refusal))
 	c.noteBlocked()
 	c.reportBlock(wait.refusal)
 	if c.broker.stopping.Load() {
@@ -69,13 +74,13 @@ func (c *Client) awaitLimit(ctx context.Context, wait blocked, timeout <-chan ti
 	case <-time.After(recheck):
 		return nil
 	case <-timeout:
-		c.countRefusal()
+		c.countRefusal(wait.refusal)
 		return fmt.Errorf("%w, and limits.block_timeout has passed", wait.refusal)
 	case <-ctx.Done():
 		if c.ctx.Err() != nil {
 			return context.Cause(c.ctx)
 		}
-		c.countRefusal()
+		c.countRefusal(wait.refusal)
 		return wait.refusal
 	}
 }
@@ -93,10 +98,7 @@ func (c *Client) noteBlocked() {
 // setBlocked counts the client among the blocked ones, or no longer.
 func (c *Client) setBlocked(now bool) {
 	was := c.blocked.Swap(now)
-	switch {
-	case now && !was:
-		c.broker.blocked.Add(1)
-	case was && !now:
-		c.broker.blocked.Add(-1)
+	if was != now {
+		c.broker.blocked.update(c)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/wakeup"
@@ -73,7 +72,7 @@ func (p *plan) checkShares(mode admissionMode) error {
 			continue
 		}
 		if rejudged := v.share.rejudged.Next(); mode == ordinary && v == b.store && v.outgrewJudgement() {
-			return blocked{fault.LimitReached("limits.store", v.limit()), rejudged}
+			return blocked{v.limitReached(v.limit()), rejudged}
 		}
 		if !v.share.exceeded.Load() {
 			continue
@@ -86,7 +85,7 @@ func (p *plan) checkShares(mode admissionMode) error {
 		case mode == credited && q.pendingAcks > 0:
 			continue // the publisher is draining this very backlog
 		}
-		refusal := fmt.Errorf("%w: backlogs fill their three quarters of limits.%s, and %.200q is among the largest", ErrFull, v.key, q.name)
+		refusal := fmt.Errorf("%w: backlogs fill their three quarters of %s, and %.200q is among the largest", ErrFull, b.shareOf("limits."+v.key), q.name)
 		b.reportLimit("limits."+v.key, q.name)
 		return full(p.rules.Limits.WhenFull, refusal, q.left.Next())
 	}

@@ -2,7 +2,6 @@ package core
 
 import (
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -32,7 +31,8 @@ type traffic struct{ clients, received, receivedBytes, sent, sentBytes atomic.In
 type Stats struct {
 	Usage          Usage
 	Protocols      map[string]Traffic
-	Blocked        int64 // publishers that wait for room
+	Blocked        int64      // publishers that wait for room
+	Blockages      []Blockage // the commonest causes of that
 	Subscriptions  int64
 	Retained       int64
 	Queues         int64
@@ -51,7 +51,8 @@ func newStats() Stats {
 
 func (b *Broker) localStats() Stats {
 	s := newStats()
-	s.Usage, s.Blocked, s.Refused, s.Syncs = b.Usage(), b.blocked.Load(), b.refused.Load(), int64(b.store.Synced())
+	s.Usage, s.Refused, s.Syncs = b.Usage(), b.refused.Load(), int64(b.store.Synced())
+	s.Blocked, s.Blockages = b.blocked.summary()
 	s.FormatFailures = b.formatLog.failures.Load()
 	s.TopicPurges = b.topicPurges.Load()
 	s.LargeBacklogs = b.largeBacklogs()
@@ -111,8 +112,9 @@ type ClientStatus struct {
 	BlockedBy               string   // the limit, while it is blocked
 	Filters                 []string // the first mostListedFilters in their order; a queue is written queue:NAME
 	Subscriptions, Unacked  int
-	Received, Sent, Dropped int64 // messages, as the broker sees them
-	Refused                 int64 // publishes
+	Received, Sent, Dropped int64  // messages, as the broker sees them
+	Refused                 int64  // publishes
+	LastRefusal             string // why the last of those was
 }
 
 func (c *Client) status() ClientStatus {
@@ -120,9 +122,10 @@ func (c *Client) status() ClientStatus {
 		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.blocked.Load(),
 		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(), Refused: c.refused.Load(),
 	}
-	if why := c.blockedBy.Load(); s.Blocked && why != nil {
-		s.BlockedBy = strings.TrimPrefix((*why).Error(), ErrFull.Error()+": ")
+	if s.Blocked {
+		s.BlockedBy = describeRefusal(c.blockedBy.Load())
 	}
+	s.LastRefusal = describeRefusal(c.lastRefusal.Load())
 	c.mu.Lock()
 	s.Unacked = c.sendQueue.unacked
 	c.mu.Unlock()

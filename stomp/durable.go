@@ -123,7 +123,7 @@ func (c *connection) backlogName(name durableName, destination string) (string, 
 	if err := checkName("durable subscription's name or id", name.name); err != nil {
 		return "", err
 	}
-	backlog := backlogPrefix + clientEscaper.Replace(cmp.Or(c.clientID, c.user.Name)) + "/" + name.name
+	backlog := DurablePrefix(cmp.Or(c.clientID, c.user.Name)) + name.name
 	if !name.perDestination || destination == "" {
 		return backlog, nil
 	}
@@ -150,3 +150,6 @@ const (
 func init() {
 	core.RegisterBacklogKind(core.BacklogKind{Prefix: backlogPrefix})
 }
+
+// DurablePrefix returns how the backlogs of a client's durable subscriptions begin.
+func DurablePrefix(client string) string { return backlogPrefix + clientEscaper.Replace(client) + "/" }

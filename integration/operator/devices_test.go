@@ -124,4 +124,5 @@ func TestRenewedCertificateIsServedWithoutAReloadAndAnExpiringOneIsNamed(t *test
 	if err != nil || int64(end) != renewed.Leaf.NotAfter.Unix() {
 		t.Errorf("the metric is %v, %v", end, err)
 	}
+	mustExit(t, b.Run("status"), 0, "the certificate expires on")
 }

@@ -29,26 +29,33 @@ func (h *Handler) listClients(c *call) error {
 	}
 	protocol := strings.ToLower(c.query.Get("protocol"))
 	clients := slices.DeleteFunc(h.broker.Operator().Clients(), func(s core.ClientStatus) bool {
-		visible := c.admin || c.user.Name != "" && s.Identity.Name == c.user.Name
 		wanted := (protocol == "" || protocol == s.Protocol) && (s.Blocked || !onlyBlocked)
-		return !visible || !wanted || !c.finds(s.Name, s.Identity.Name, s.Remote, s.Protocol)
+		return !c.seesClientsOf(s.Identity.Name) || !wanted || !c.finds(s.Name, s.Identity.Name, s.Remote, s.Protocol)
 	})
 	slices.SortFunc(clients, func(a, b core.ClientStatus) int { return cmp.Compare(a.ID, b.ID) })
 	page, more := pageOf(clients, limit, func(s core.ClientStatus) bool { return s.ID > after })
 
 	answer := api.ClientPage{Clients: make([]api.Connection, len(page)), Total: len(clients)}
 	for i, s := range page {
-		answer.Clients[i] = api.Connection{
-			ID: strconv.FormatUint(s.ID, 10), Protocol: s.Protocol, Name: s.Name, User: s.Identity.Name, Remote: s.Remote,
-			Since: s.Since, Blocked: s.Blocked, Subscriptions: int64(s.Subscriptions), Unacked: int64(s.Unacked),
-			Received: s.Received, Sent: s.Sent, Dropped: s.Dropped, Refused: s.Refused,
-			Filters: append([]string{}, s.Filters...), BlockedBy: s.BlockedBy,
-		}
+		answer.Clients[i] = connectionOf(s)
 	}
 	if more {
 		answer.Next = answer.Clients[len(page)-1].ID
 	}
 	return c.reply(answer)
+}
+
+func (c *call) seesClientsOf(user string) bool {
+	return c.admin || c.user.Name != "" && user == c.user.Name
+}
+
+func connectionOf(s core.ClientStatus) api.Connection {
+	return api.Connection{
+		ID: strconv.FormatUint(s.ID, 10), Protocol: s.Protocol, Name: s.Name, User: s.Identity.Name, Remote: s.Remote,
+		Since: s.Since, Blocked: s.Blocked, Subscriptions: int64(s.Subscriptions), Unacked: int64(s.Unacked),
+		Received: s.Received, Sent: s.Sent, Dropped: s.Dropped, Refused: s.Refused, LastRefusal: s.LastRefusal,
+		Filters: append([]string{}, s.Filters...), BlockedBy: s.BlockedBy,
+	}
 }
 
 func (h *Handler) disconnect(c *call) error {

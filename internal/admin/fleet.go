@@ -31,21 +31,24 @@ func (h *Handler) listOffline(c *call, limit int) error {
 	for i := range all {
 		s := &all[i]
 		protocol, name := s.Client()
-		visible := c.admin || c.user.Name != "" && s.User == c.user.Name
-		if visible && (wanted == "" || wanted == protocol) && c.finds(name, s.User, s.Remote, protocol) {
+		if c.seesClientsOf(s.User) && (wanted == "" || wanted == protocol) && c.finds(name, s.User, s.Remote, protocol) {
 			clients = append(clients, s)
 		}
 	}
 	page, more := pageOf(clients, limit, func(s *fleet.Sighting) bool { return s.Key > after })
 	answer := api.OfflinePage{Clients: make([]api.OfflineClient, len(page)), Total: len(clients)}
 	for i, s := range page {
-		protocol, name := s.Client()
-		answer.Clients[i] = api.OfflineClient{Protocol: protocol, Name: name, User: s.User, Remote: s.Remote, LastSeen: s.At.Time().UTC(), Reason: s.Reason}
+		answer.Clients[i] = offlineClientOf(*s)
 	}
 	if more {
 		answer.Next = page[len(page)-1].Key
 	}
 	return c.reply(answer)
+}
+
+func offlineClientOf(s fleet.Sighting) api.OfflineClient {
+	protocol, name := s.Client()
+	return api.OfflineClient{Protocol: protocol, Name: name, User: s.User, Remote: s.Remote, LastSeen: s.At.Time().UTC(), Reason: s.Reason}
 }
 
 // offlineClients returns a list that the caller must not change. A later page may get the list of an

@@ -16,6 +16,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/auth"
+	"bridge/internal/clock"
 	"bridge/internal/cluster"
 	"bridge/internal/fleet"
 	"bridge/internal/link"
@@ -40,6 +41,10 @@ type Options struct {
 	FailedLogins func() map[auth.Failure]int64
 	// CertificateExpiry returns when the certificate that this node serves ends. It may be nil.
 	CertificateExpiry func() time.Time
+	// CertificateWarning says that this certificate has expired or will soon, or returns "". It may be nil.
+	CertificateWarning func() string
+	// DurablePrefix returns how the backlogs of a STOMP client's durable subscriptions begin.
+	DurablePrefix func(client string) string
 	// Links returns the state of the links. It may be nil.
 	Links func() []link.Status
 	// Components reports whether each of the XMPP component's domains is attached. It may be nil.
@@ -60,6 +65,9 @@ type Handler struct {
 
 	offline atomic.Pointer[[]fleet.Sighting] // as it was last collected, for a while
 
+	trends   trends
+	explorer explorer
+
 	rulesMu sync.Mutex // held from the check of a rule until it is declared
 	usersMu sync.Mutex // held from the check of a change to a user until it is stored
 }
@@ -67,7 +75,20 @@ type Handler struct {
 // NewHandler returns a Handler for b. The caller guards it against foreign origins and hosts.
 func NewHandler(b *core.Broker, o Options) *Handler {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	return &Handler{broker: b, options: o, started: time.Now()}
+	return &Handler{broker: b, options: o, started: time.Now(), explorer: explorer{broker: b}}
+}
+
+// Run keeps the samples of the last hour, and ends the topic explorer's subscription
+// when nobody looks, until ctx ends. A gateway needs none of that.
+func (h *Handler) Run(ctx context.Context) {
+	defer h.explorer.close()
+	for {
+		h.trends.record(h.broker.Operator())
+		h.explorer.stopIfIdle()
+		if !clock.Sleep(ctx, sampleInterval) {
+			return
+		}
+	}
 }
 
 // ServeHTTP implements http.Handler.

@@ -68,6 +68,20 @@ paths:
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}}
         default: {$ref: "#/components/responses/Failure"}
+  /api/v1/samples:
+    get:
+      operationId: listSamples
+      summary: A few totals of the last hour, 10 seconds apart.
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Samples"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/attention:
+    get:
+      operationId: attention
+      summary: What needs attention, of all that the caller may see.
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Attention"}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /api/v1/queues:
     get:
       operationId: listQueues
@@ -312,6 +326,20 @@ paths:
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}}
         default: {$ref: "#/components/responses/Failure"}
+  /api/v1/explorer:
+    get:
+      operationId: explore
+      summary: List topics with their last values and rates. The broker measures those from a call until 30 seconds after the last.
+      parameters:
+        - {name: match, in: query, schema: {type: string}, description: "A filter. The default is #."}
+        - {name: prefix, in: query, schema: {type: string}, description: "Only the topics that start with this, such as a branch's name."}
+        - {name: fold, in: query, schema: {type: boolean}, description: "Fold the topics that have another / after the prefix into branches."}
+        - {$ref: "#/components/parameters/search"}
+        - {$ref: "#/components/parameters/limit"}
+        - {$ref: "#/components/parameters/after"}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/TopicRowPage"}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /api/v1/tail:
     get:
       operationId: tail
@@ -350,6 +378,12 @@ paths:
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/clients/{name}:
     parameters: [{$ref: "#/components/parameters/client"}]
+    get:
+      operationId: showClient
+      summary: A client's connections, backlogs and last disconnect. It takes the client's name as well as an id.
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/ClientDetail"}}}}
+        default: {$ref: "#/components/responses/Failure"}
     delete:
       operationId: disconnect
       summary: Disconnect a client. Admins only.
@@ -363,6 +397,13 @@ paths:
       summary: Follow a client's packets, from before its login. Admins only.
       responses:
         "200": {description: "One packet on each line. Empty lines keep the connection open.", content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Packet"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/roles:
+    get:
+      operationId: listRoles
+      summary: List the configuration's roles. Admins only.
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Roles"}}}}
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/users:
     get:
@@ -547,6 +588,7 @@ components:
         usage: {$ref: "#/components/schemas/Usage"}
         protocols: {type: object, additionalProperties: {$ref: "#/components/schemas/Traffic"}}
         blocked: {type: integer, description: "Publishers that a limit holds back."}
+        blockages: {type: array, items: {$ref: "#/components/schemas/Blockage"}, description: "The 10 commonest causes of that."}
         subscriptions: {type: integer}
         retained: {type: integer}
         queues: {type: integer}
@@ -754,6 +796,7 @@ components:
         remote: {type: string}
         since: {type: string, format: date-time}
         blocked: {type: boolean}
+        last_refusal: {type: string, description: "Why its last refused publish was refused."}
         blocked_by: {type: string, description: "The limit that holds it back. Only while it is blocked."}
         filters: {type: array, items: {type: string}, description: "The first 100 of its subscriptions. A queue is written queue:NAME."}
         subscriptions: {type: integer}
@@ -777,6 +820,86 @@ components:
         remote: {type: string}
         last_seen: {type: string, format: date-time}
         reason: {type: string}
+    ClientDetail:
+      type: object
+      properties:
+        name: {type: string}
+        connections: {type: array, items: {$ref: "#/components/schemas/Connection"}}
+        last_disconnects: {type: array, items: {$ref: "#/components/schemas/OfflineClient"}}
+        backlogs: {type: array, items: {$ref: "#/components/schemas/ClientBacklog"}}
+    ClientBacklog:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Queue"}]
+      properties:
+        filters: {type: array, items: {type: string}}
+    Blockage:
+      type: object
+      properties:
+        cause: {type: string}
+        queue: {type: string, description: "The queue that the cause names, if any."}
+        publishers: {type: integer}
+    Sample:
+      type: object
+      properties:
+        time: {type: string, format: date-time}
+        received: {type: integer, description: "Messages since the start."}
+        sent: {type: integer, description: "Messages since the start."}
+        memory: {type: integer, description: "Bytes in use."}
+        store: {type: integer, description: "Bytes in use."}
+        temp: {type: integer, description: "Bytes in use."}
+    Samples:
+      type: object
+      properties:
+        samples: {type: array, items: {$ref: "#/components/schemas/Sample"}}
+    Concern:
+      type: object
+      properties:
+        kind: {type: string, enum: [node, partition, block, limit, link, component, certificate, held, full, dead, paused, growing]}
+        name: {type: string, description: "Of the node, partition, limit, link, domain or queue."}
+        urgent: {type: boolean}
+        text: {type: string}
+    Attention:
+      type: object
+      properties:
+        concerns: {type: array, items: {$ref: "#/components/schemas/Concern"}}
+    TopicRow:
+      type: object
+      properties:
+        name: {type: string, description: "A branch's ends in /."}
+        topics: {type: integer, description: "Only in a branch: how many topics it stands for."}
+        rate: {type: number, description: "Messages a second, over about the last 10 seconds."}
+        last: {$ref: "#/components/schemas/LastValue"}
+    LastValue:
+      type: object
+      description: The first 128 bytes of a topic's newest message. It needs subscribe.
+      allOf: [{$ref: "#/components/schemas/Payload"}]
+      properties:
+        size: {type: integer}
+        truncated: {type: boolean}
+        time: {type: string, format: date-time}
+        retained: {type: boolean}
+    TopicRowPage:
+      type: object
+      properties:
+        rows: {type: array, items: {$ref: "#/components/schemas/TopicRow"}}
+        total: {type: integer}
+        next: {type: string}
+        watched_seconds: {type: number, description: "How long the broker has been measuring."}
+        partial: {type: boolean, description: "There are too many topics to measure them all."}
+    Role:
+      type: object
+      properties:
+        name: {type: string}
+        users: {type: integer, description: "The listed users that have it."}
+        admin: {type: boolean}
+        allow: {type: array, items: {$ref: "#/components/schemas/Grant"}}
+        deny: {type: array, items: {$ref: "#/components/schemas/Grant"}}
+        max_connections: {type: string}
+        max_rate: {type: string}
+    Roles:
+      type: object
+      properties:
+        roles: {type: array, items: {$ref: "#/components/schemas/Role"}}
     OfflinePage:
       type: object
       properties:

@@ -72,7 +72,7 @@ func (h *Handler) stats(c *call) error {
 		Time: time.Now(), Started: h.started, Usage: usageOf(s.Usage), Protocols: protocols,
 		Blocked: s.Blocked, Subscriptions: s.Subscriptions, Retained: s.Retained, Queues: s.Queues, Refused: s.Refused,
 		Dead: byReason(s.Dead), Dropped: byReason(s.Dropped), LargeBacklogs: h.visibleBacklogs(c, s.LargeBacklogs),
-		TopicPurges: s.TopicPurges, Unreached: s.Unreached,
+		Blockages: h.visibleBlockages(c, s.Blockages), TopicPurges: s.TopicPurges, Unreached: s.Unreached,
 	})
 }
 

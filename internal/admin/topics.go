@@ -56,5 +56,10 @@ func (h *Handler) purgeTopic(c *call) error {
 	if err != nil {
 		return err
 	}
+	if !c.dryRun {
+		h.explorer.forget(func(topic string) bool {
+			return core.MatchFilter(c.name, topic) && h.may(c, core.ActionPurge, core.TopicAddress(topic))
+		})
+	}
 	return c.reply(api.TopicPurge{Purged: purged})
 }

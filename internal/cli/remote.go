@@ -32,6 +32,7 @@ func remoteCommands() []*cobra.Command {
 	return []*cobra.Command{
 		queuesCommand(), declareCommand(), deleteCommand(), browseCommand(), purgeCommand(), redriveCommand(),
 		moveCommand(), pauseCommand(), resumeCommand(), replayCommand(), exchangesCommand(),
+		statusCommand(), topicsCommand(), clientCommand(), rolesCommand(),
 		clientsCommand(), traceCommand(), usersCommand(), linksCommand(), clusterCommand(), pubCommand(), subCommand(), reloadCommand(), backupCommand(),
 	}
 }

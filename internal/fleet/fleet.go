@@ -63,9 +63,10 @@ func (m *Monitor) Close() error {
 // A question is what one partition asks the monitors of all. With no Trace, it asks for the sightings.
 type question struct {
 	Trace *traceRequest `json:"trace,omitempty"`
+	Name  string        `json:"name,omitempty"` // of the only sightings that it wants
 }
 
-// Answer answers Offline and Trace.
+// Answer answers Offline, Departures and Trace.
 func (m *Monitor) Answer(encoded []byte) ([]byte, error) {
 	var q question
 	if err := json.Unmarshal(encoded, &q); err != nil {
@@ -74,7 +75,7 @@ func (m *Monitor) Answer(encoded []byte) ([]byte, error) {
 	if q.Trace != nil {
 		return json.Marshal(m.traces.collect(*q.Trace))
 	}
-	return m.encodeAll(), nil
+	return m.encodeAll(q.Name), nil
 }
 
 // ask returns the answers of the monitors. That of one which cannot be reached is empty, and the error names it.

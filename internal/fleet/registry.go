@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -56,6 +57,7 @@ func openRegistry(b *core.Broker) *registry {
 		*r.bytesLocked(s) += len(key) + len(value)
 		if s.online() {
 			s.At, s.Reason, s.regular = max(s.At, crashed), reasonCrash, true
+			s.left = nil
 			r.storeLocked(s)
 		}
 	}
@@ -75,7 +77,16 @@ func (r *registry) Connected(info core.ClientInfo) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.open[s.Key]++
-	_, s.regular = r.table.Get(s.Key)
+	value, _ := r.table.Get(s.Key)
+	if before, ok := decode(s.Key, value); ok {
+		s.regular, s.left = true, value
+		if before.online() {
+			s.left = before.left
+		}
+	}
+	if r.onlineBytes > r.budget()/2 {
+		s.left = nil // it matters more that each client has a record
+	}
 	if r.onlineBytes < r.budget() {
 		r.storeLocked(s)
 	} else {
@@ -141,12 +152,14 @@ func (r *registry) uncountLocked(key string) {
 	}
 }
 
-// encodeAll returns each key and its value, for Offline.
-func (r *registry) encodeAll() []byte {
+// encodeAll returns the key and the value of each client with a name, or of all for "".
+func (r *registry) encodeAll(name string) []byte {
 	var w binenc.Writer
 	for key, value := range r.table.All() {
-		w.Text(key)
-		w.Bytes(value)
+		if _, named, _ := strings.Cut(key, ":"); name == "" || named == name {
+			w.Text(key)
+			w.Bytes(value)
+		}
 	}
 	return w.B
 }

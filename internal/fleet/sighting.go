@@ -17,6 +17,8 @@ type Sighting struct {
 	At     core.Instant // when it left, or else when it came
 	Reason string       // why it left; empty while it is connected
 
+	left []byte // while it is connected: its record as it was when it last left
+
 	regular bool // it has come more than once, or stayed for long
 }
 
@@ -28,6 +30,14 @@ func (s Sighting) Client() (protocol, name string) {
 
 func (s Sighting) online() bool { return s.Reason == "" }
 
+// departure returns the client's last disconnect, if one is known.
+func (s Sighting) departure() (Sighting, bool) {
+	if s.online() {
+		return decode(s.Key, s.left)
+	}
+	return s, true
+}
+
 // encode returns the value that is stored under the key. It is part of the store's format, and may gain fields at its end.
 func (s Sighting) encode() []byte {
 	var w binenc.Writer
@@ -36,6 +46,9 @@ func (s Sighting) encode() []byte {
 	w.Int(int64(s.At))
 	w.Text(s.Reason)
 	w.Flags(s.regular)
+	if len(s.left) > 0 {
+		w.Bytes(s.left)
+	}
 	return w.B
 }
 
@@ -44,6 +57,9 @@ func decode(key string, value []byte) (Sighting, bool) {
 	r := binenc.NewReader(value)
 	s := Sighting{Key: key, User: r.Text(), Remote: r.Text(), At: core.Instant(r.Int()), Reason: r.Text()}
 	r.Flags(&s.regular)
+	if r.More() {
+		s.left = r.Bytes()
+	}
 	return s, key != aliveKey && r.Err() == nil
 }
 
@@ -70,6 +86,22 @@ func Offline(b *core.Broker) ([]Sighting, error) {
 		offline = append(offline, latest[key])
 	}
 	return offline, nil
+}
+
+// Departures returns the last disconnect of each protocol's client with a stable name, even if it is back, in order of key.
+// The error names the partitions that could not be asked.
+func Departures(b *core.Broker, name string) ([]Sighting, error) {
+	answers, err := ask(b, question{Name: name})
+	latest := map[string]Sighting{}
+	for _, answer := range answers {
+		for r := binenc.NewReader(answer); r.More() && r.Err() == nil; {
+			s, ok := decode(r.Text(), r.Bytes())
+			if left, known := s.departure(); ok && known && left.At > latest[s.Key].At {
+				latest[s.Key] = left
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(latest), func(a, b Sighting) int { return strings.Compare(a.Key, b.Key) }), err
 }
 
 // Expect lists a client as offline from now on, though it has never connected. Call it only while b has no Monitor.

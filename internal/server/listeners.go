@@ -17,6 +17,7 @@ import (
 	"bridge/internal/config"
 	"bridge/internal/transport"
 	"bridge/internal/version"
+	"bridge/stomp"
 )
 
 const (
@@ -152,14 +153,17 @@ func (p *partition) webSocketServer(a runningAdapter) func(net.Conn) {
 func (p *partition) adminHandler() http.Handler {
 	o := p.server.adminOptions(p.users)
 	o.Backup, o.Links, o.Components = p.backup, p.links.Status, p.components
-	return admin.NewHandler(p.core, o)
+	h := admin.NewHandler(p.core, o)
+	p.workers.Go(func() { h.Run(p.stopped) })
+	return h
 }
 
 func (s *Server) adminOptions(users *auth.Directory) admin.Options {
 	o := admin.Options{
 		Access: users, Log: s.log, Version: version.String(), Reload: s.Reload, Ready: s.ready, Failed: s.Failed(),
-		FailedLogins: s.failedLogins, CertificateExpiry: s.certificateExpiry,
-		Rooms: func(topic string) []string { return s.config.Load().RoomsShowing(topic) },
+		FailedLogins: s.failedLogins, CertificateExpiry: s.certificateExpiry, DurablePrefix: stomp.DurablePrefix,
+		CertificateWarning: func() string { return auth.ExpiryWarning(s.certificate().Leaf) },
+		Rooms:              func(topic string) []string { return s.config.Load().RoomsShowing(topic) },
 	}
 	if s.node != nil {
 		o.Cluster, o.Reload = s.node.Status, s.node.Reload

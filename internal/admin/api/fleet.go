@@ -25,6 +25,20 @@ type OfflinePage struct {
 	Next    string          `json:"next"`
 }
 
+// A ClientDetail is all that is known about the clients with one name.
+type ClientDetail struct {
+	Name        string          `json:"name"`
+	Connections []Connection    `json:"connections"`
+	Disconnects []OfflineClient `json:"last_disconnects"`
+	Backlogs    []ClientBacklog `json:"backlogs"`
+}
+
+// A ClientBacklog keeps a client's messages, also while it is away.
+type ClientBacklog struct {
+	Queue
+	Filters []string `json:"filters"`
+}
+
 // A Packet is one line of a trace.
 type Packet struct {
 	Time      time.Time `json:"time"`

@@ -56,6 +56,7 @@ type Stats struct {
 	Usage         Usage              `json:"usage"`
 	Protocols     map[string]Traffic `json:"protocols"`
 	Blocked       int64              `json:"blocked"`
+	Blockages     []Blockage         `json:"blockages"`
 	Subscriptions int64              `json:"subscriptions"`
 	Retained      int64              `json:"retained"`
 	Queues        int64              `json:"queues"`
@@ -242,6 +243,7 @@ type Connection struct {
 	Sent          int64     `json:"sent"`
 	Dropped       int64     `json:"dropped"`
 	Refused       int64     `json:"refused"`
+	LastRefusal   string    `json:"last_refusal,omitempty"`
 }
 
 // A ClientPage is part of the list of clients.

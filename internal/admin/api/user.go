@@ -37,3 +37,19 @@ type UserChange struct {
 	User
 	Warnings []string `json:"warnings,omitempty"`
 }
+
+// A Role is a set of rights that the configuration names.
+type Role struct {
+	Name           string  `json:"name"`
+	Users          int     `json:"users"`
+	Admin          bool    `json:"admin"`
+	Allow          []Grant `json:"allow,omitempty"`
+	Deny           []Grant `json:"deny,omitempty"`
+	MaxConnections string  `json:"max_connections,omitempty"`
+	MaxRate        string  `json:"max_rate,omitempty"`
+}
+
+// Roles are all of the configuration's, in order of name.
+type Roles struct {
+	Roles []Role `json:"roles"`
+}

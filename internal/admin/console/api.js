@@ -73,20 +73,29 @@ export async function call(method, route, options = {}) {
 }
 
 /**
- * Follows a filter until the signal ends, or throws why it could not go on.
- * @param {Record<string, string | number>} query @param {AbortSignal} signal
- * @param {(messages: Message[], skipped: number) => void} receive is first called once the subscription holds
+ * Follows a stream of JSON lines until the signal ends, or throws why it could not go on.
+ * @template Line
+ * @param {string} route @param {Options} options @param {(lines: Line[]) => void} receive is first called once the stream has begun
  */
-export async function tail(query, signal, receive) {
-  const response = await open("GET", "tail", { query, signal });
+export async function follow(route, options, receive) {
+  const response = await open("GET", route, options);
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = "", chunk; (chunk = await reader?.read()) && !chunk.done; ) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop() ?? "";
     const events = lines.filter(Boolean).map((line) => JSON.parse(line));
-    receive(events.filter((event) => event.id), events.reduce((n, event) => n + (event.skipped ?? 0), 0));
+    receive(events.filter((event) => !event.error));
     const failure = events.find((event) => event.error);
     if (failure) throw new Refusal(0, failure.error);
   }
   throw new Refusal(0, "The broker closed the stream.");
 }
+
+/**
+ * Follows a filter.
+ * @param {Record<string, string | number>} query @param {AbortSignal} signal
+ * @param {(messages: Message[], skipped: number) => void} receive is first called once the subscription holds
+ */
+export const tail = (query, signal, receive) =>
+  follow("tail", { query, signal }, (/** @type {(Message & {skipped?: number})[]} */ events) =>
+    receive(events.filter((event) => event.id), events.reduce((n, event) => n + (event.skipped ?? 0), 0)));

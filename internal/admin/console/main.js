@@ -4,6 +4,7 @@
 import { call, Refusal } from "./api.js";
 import { shell } from "./shell.js";
 import { applyTheme } from "./theme.js";
+import { clientView } from "./views/client.js";
 import { clientsView } from "./views/clients.js";
 import { clusterView } from "./views/cluster.js";
 import { deadView } from "./views/dead.js";
@@ -14,8 +15,9 @@ import { overviewView } from "./views/overview.js";
 import { queueView } from "./views/queue.js";
 import { queuesView } from "./views/queues.js";
 import { topicsView } from "./views/topics.js";
+import { usersView } from "./views/users.js";
 
-/** @typedef {{id: string, title: string, view: (visit: Visit) => void}} Section */
+/** @typedef {{id: string, title: string, view: (visit: Visit) => void, forAdmins?: boolean}} Section */
 
 /** @type {Section[]} */
 const sections = [
@@ -24,7 +26,8 @@ const sections = [
   { id: "topics", title: "Topics", view: topicsView },
   { id: "exchanges", title: "Exchanges", view: exchangesView },
   { id: "dead", title: "Dead letters", view: deadView },
-  { id: "clients", title: "Clients", view: clientsView },
+  { id: "clients", title: "Clients", view: (visit) => (visit.name ? clientView(visit) : clientsView(visit)) },
+  { id: "users", title: "Users", view: usersView, forAdmins: true },
   { id: "links", title: "Links", view: linksView },
   { id: "cluster", title: "Cluster", view: clusterView },
 ];
@@ -44,7 +47,7 @@ function address() {
 /** Runs the console until the user signs out. @param {Identity} me */
 async function run(me) {
   const session = new AbortController();
-  const frame = shell(sections, me, session.signal);
+  const frame = shell(sections.filter((s) => me.admin || !s.forAdmins), me, session.signal);
   let visit = new AbortController();
   function show() {
     visit.abort();

@@ -41,7 +41,9 @@ export function watch(signal, show) {
 export const levels = (read) => samples.map((stats) => [Date.parse(stats.time), read(stats)]);
 
 /** @param {(stats: Stats) => number} read a counter @returns {[number, number][]} times and increases per second */
-export function rates(read) {
-  const points = levels(read);
+export const rates = (read) => perSecond(levels(read));
+
+/** @param {[number, number][]} points times and a counter's values @returns {[number, number][]} */
+export function perSecond(points) {
   return points.slice(1).map(([time, value], i) => [time, (Math.max(value - points[i][1], 0) * 1000) / Math.max(time - points[i][0], 1)]);
 }

@@ -69,9 +69,8 @@ const restartBanner = (stats, dismiss) =>
 
 /** @param {Stats} stats */
 function blockedBanner(stats) {
-  const full = Object.entries(stats.usage).filter(([, g]) => g.limit > 0 && g.used >= 0.9 * g.limit).map(([name]) => name);
-  const cause = full.length > 0 ? `Nearly full: ${full.join(", ")}.` : "A queue or a broker limit is full.";
-  return banner("danger", `${counted(stats.blocked, "producer")} blocked`, `${cause} Publishing goes on once there is room.`,
+  const causes = stats.blockages.slice(0, 3).map((b) => `Cause: ${b.cause}. `).join("");
+  return banner("danger", `${counted(stats.blocked, "producer")} blocked`, `${causes}Publishing goes on once there is room.`,
     el("a", { class: "button", href: "#/clients?blocked=true" }, "See who"));
 }
 

@@ -33,8 +33,10 @@ export function chart({ label, format, base = 10 }) {
     const width = Math.max(end - (points[0]?.[0] ?? end), shortestMilliseconds);
     const highest = Math.max(0, ...series.flatMap((s) => s.points.map(([, value]) => value)));
     const top = limit > 0 && highest >= limit / 4 ? Math.max(limit, highest) : ceiling(1.1 * highest, base);
+    const lowest = Math.min(0, ...series.flatMap((s) => s.points.map(([, value]) => value)));
+    const bottom = lowest < 0 ? -ceiling(-1.1 * lowest, base) : 0;
     const x = (/** @type {number} */ time) => 100 - (100 * (end - time)) / width;
-    const y = (/** @type {number} */ value) => 100 - (100 * value) / top;
+    const y = (/** @type {number} */ value) => (100 * (top - value)) / (top - bottom);
     const at = pointer === undefined ? -1 : points.findIndex(([time]) => x(time) >= 100 * (pointer ?? 0));
 
     lines.replaceChildren(
@@ -42,10 +44,10 @@ export function chart({ label, format, base = 10 }) {
       ...series.filter((s) => s.points.length > 0).map((s, i) => {
         const line = "M" + s.points.map(([time, value]) => `${x(time).toFixed(2)} ${y(value).toFixed(2)}`).join("L");
         return svg("g", { class: `series-${i}` },
-          svg("path", { class: "area", d: `${line}V100H${x(s.points[0][0])}Z` }), svg("path", { class: "line", d: line }));
+          svg("path", { class: "area", d: `${line}V${y(0)}H${x(s.points[0][0])}Z` }), svg("path", { class: "line", d: line }));
       }));
     if (limit > 0 && limit <= top) lines.append(svg("path", { class: "limit", d: `M0 ${y(limit)}H100` }));
-    patch(scale, ...[top, top / 2, 0].map((value) => el("span", {}, format(value))));
+    patch(scale, ...[top, (top + bottom) / 2, bottom].map((value) => el("span", {}, format(value))));
     patch(times, el("span", {}, `${span(width / 1000)} ago`), el("span", {}, "now"));
 
     tip.hidden = at < 0;

@@ -13,8 +13,8 @@ const keptLines = 200;
 const keptBytes = 64 << 20;
 const linesPerSecond = 50;
 
-/** @param {string} filter @param {AbortSignal} signal */
-export function liveTail(filter, signal) {
+/** @param {string} filter @param {AbortSignal} signal @param {(m: Message) => void} [observe] gets each message, even while the tail is paused */
+export function liveTail(filter, signal, observe) {
   const [state, skipNote, trouble] = [el("span"), el("span", { class: "muted" }), problem()];
   const lines = el("div", { class: "messages tail" });
   const pause = button("Pause", () => setPaused(!paused), "small");
@@ -56,6 +56,7 @@ export function liveTail(filter, signal) {
   function receive(messages, passedOver) {
     if (!live) begin();
     for (const m of messages) {
+      observe?.(m);
       if (paused && !m.retained) skipped++;
       else add(m);
     }

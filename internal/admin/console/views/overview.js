@@ -1,19 +1,31 @@
 // Rates, limits and losses at a glance.
 
-/** @import { LargeBacklog, Stats, Traffic, Visit } from "../types.js" */
-import { path } from "../api.js";
+/** @import { LargeBacklog, Sample, Stats, Traffic, Visit } from "../types.js" */
+import { call, path } from "../api.js";
 import { el, patch } from "../dom.js";
 import { compact, count, counted, protocolName, sentence, size, span, sum } from "../format.js";
+import { attentionCard } from "../parts/attention.js";
 import { chart } from "../parts/chart.js";
 import { badge, card, empty, figure, heading } from "../parts/layout.js";
 import { table, tally } from "../parts/table.js";
-import { levels, rates, watch } from "../pulse.js";
+import { poll } from "../poll.js";
+import { levels, perSecond, rates, watch } from "../pulse.js";
 
 /** @param {keyof Traffic} key @returns {(stats: Stats) => number} */
 const total = (key) => (stats) => sum(Object.values(stats.protocols).map((traffic) => traffic[key]));
 
 /** @param {(stats: Stats) => number} read */
 const rateNow = (read) => rates(read).at(-1)?.[1] ?? 0;
+
+/**
+ * Puts the broker's samples of the last hour before the finer ones that this tab has gathered.
+ * @param {Sample[]} past @param {Exclude<keyof Sample, "time">} key @param {[number, number][]} recent
+ * @returns {[number, number][]}
+ */
+function withPast(past, key, recent) {
+  const earlier = past.filter((s) => Date.parse(s.time) < recent[0][0]);
+  return [...earlier.map((s) => /** @type {[number, number]} */ ([Date.parse(s.time), s[key]])), ...recent];
+}
 
 /** @param {Visit} visit */
 export function overviewView({ root, signal }) {
@@ -24,12 +36,23 @@ export function overviewView({ root, signal }) {
   const gauges = [gauge("memory"), gauge("store"), gauge("temp")];
 
   root.append(
-    heading("Overview", uptime, state), figures, backlogs,
+    heading("Overview", uptime, state), attentionCard(signal), figures, backlogs,
     card("Messages per second", legend, traffic.element),
     el("div", { class: "thirds" }, ...gauges.map((g) => g.element)),
     el("div", { class: "halves" }, card("Protocols", null, protocols), card("Not delivered", el("span", { class: "muted" }, "since the start"), losses)));
 
+  /** @type {Sample[]} */
+  let past = [];
+  poll(signal, 30_000, async (signal) => {
+    /** @type {{samples: Sample[]}} */
+    const answer = await call("GET", "samples", { signal });
+    past = answer.samples;
+  }, () => {}); // the shell says that the broker is away
+
   watch(signal, (stats) => {
+    past = past.filter((s) => Date.parse(s.time) >= Date.parse(stats.started)); // a restart resets the counters
+    /** @param {"received" | "sent"} key */
+    const points = (key) => perSecond(withPast(past, key, levels(total(key))));
     patch(uptime, `Up for ${span((Date.parse(stats.time) - Date.parse(stats.started)) / 1000)}`);
     patch(state, stats.blocked > 0 ? badge(`${counted(stats.blocked, "producer")} blocked`, "danger") : badge("No producer blocked", "good"));
     patch(figures,
@@ -37,8 +60,8 @@ export function overviewView({ root, signal }) {
       figure("Messages out", `${count(rateNow(total("sent")))}/s`, `${size(rateNow(total("sent_bytes")))}/s`),
       figure("Clients", count(total("clients")(stats)), counted(stats.subscriptions, "subscription")),
       figure("Queues", count(stats.queues), counted(stats.retained, "retained message")));
-    traffic.show([{ name: "In", points: rates(total("received")) }, { name: "Out", points: rates(total("sent")) }]);
-    for (const g of gauges) g.show(stats);
+    traffic.show([{ name: "In", points: points("received") }, { name: "Out", points: points("sent") }]);
+    for (const g of gauges) g.show(stats, past);
     patch(backlogs, stats.large_backlogs.length > 0 && backlogCard(stats.large_backlogs));
     patch(protocols, protocolTable(stats));
     patch(losses, lossTable(stats));
@@ -53,8 +76,8 @@ function gauge(name) {
   const history = chart({ label: `${title} in use over time`, format: size, base: 1024 });
   return {
     element: card(title, share, el("div", { class: "gauge" }, amount, meter), history.element),
-    /** @param {Stats} stats */
-    show(stats) {
+    /** @param {Stats} stats @param {Sample[]} past */
+    show(stats, past) {
       const { used, limit } = stats.usage[name];
       const percent = limit > 0 ? Math.min(Math.round((100 * used) / limit), 100) : 0;
       const tone = percent >= 90 ? "danger" : percent >= 75 ? "warning" : "";
@@ -63,7 +86,7 @@ function gauge(name) {
       meter.className = `meter ${tone}`;
       meter.ariaValueNow = String(percent);
       fill.style.width = `${percent}%`;
-      history.show([{ name: "Used", points: levels((s) => s.usage[name].used) }], limit);
+      history.show([{ name: "Used", points: withPast(past, name, levels((s) => s.usage[name].used)) }], limit);
     },
   };
 }

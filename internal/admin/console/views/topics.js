@@ -1,16 +1,17 @@
 // The topic explorer: what exists, what passes now, and a box to publish from.
 
-/** @import { Identity, Page, Terms, Visit } from "../types.js" */
+/** @import { Identity, Terms, Visit } from "../types.js" */
 import { rename } from "../address.js";
 import { call, path } from "../api.js";
 import { el, patch } from "../dom.js";
 import { toast } from "../parts/dialog.js";
 import { draftFields } from "../parts/draft.js";
-import { button, card, empty, field, form, heading, input, lacking, problem } from "../parts/layout.js";
-import { pager, searchBox } from "../parts/table.js";
+import { button, card, empty, field, form, heading, input, lacking } from "../parts/layout.js";
+import { numberChart } from "../parts/numbers.js";
 import { liveTail } from "../parts/tail.js";
 import { editRule, namesList, ruleList } from "../parts/terms.js";
 import { purgeTopic } from "../parts/transfer.js";
+import { topicTree } from "../parts/tree.js";
 import { poll } from "../poll.js";
 
 /** @param {Visit} visit */
@@ -28,7 +29,8 @@ export function topicsView({ root, name, me, signal }) {
     box.value = chosen = filter;
     rename(path`#/topics/${filter}`);
     const until = AbortSignal.any([signal, following.signal]);
-    detail.replaceChildren(liveTail(filter, until), ...about(filter, me, until, () => follow(filter)));
+    const numbers = numberChart(filter, until);
+    detail.replaceChildren(numbers.element, liveTail(filter, until, numbers.add), ...about(filter, me, until, () => follow(filter)));
     list.refresh();
   }
   /** @param {Event} event */
@@ -36,7 +38,7 @@ export function topicsView({ root, name, me, signal }) {
     event.preventDefault();
     follow(box.value);
   }
-  const list = topicList(me, signal, follow, () => chosen);
+  const list = topicTree(me, signal, follow, () => chosen);
   root.append(
     heading("Topics", "Follow a topic or a filter, and see its name in each protocol.",
       el("form", { class: "toolbar", onsubmit }, box, el("button", { class: "button primary" }, "Follow"))),
@@ -46,25 +48,6 @@ export function topicsView({ root, name, me, signal }) {
   if (name) follow(name);
   else if (me.admin) detail.append(liveTail("#", unchosen), publishBox("", me, unchosen));
   else detail.append(el("section", { class: "card" }, empty("topics", "Choose a topic", "Pick one from the list, or type a filter that you may subscribe to.")));
-}
-
-/** @param {Identity} me @param {AbortSignal} signal @param {(topic: string) => void} choose @param {() => string} chosen */
-function topicList(me, signal, choose, chosen) {
-  const [list, trouble] = [el("div", { class: "topic-list" }), problem()];
-  const pages = pager(() => refresh());
-  const search = searchBox("Search topics", pages.rewind);
-  const refresh = poll(signal, 2000, async (signal) => {
-    /** @type {Page & {topics: string[]}} */
-    const page = await call("GET", "topics", { signal, query: { search: search.text(), after: pages.after(), limit: 50 } });
-    pages.show(page.topics.length, page);
-    patch(list, ...page.topics.map((topic) => {
-      const leaf = topic.lastIndexOf("/") + 1;
-      return el("button", { "data-key": topic, "aria-current": topic === chosen() && "true", onclick: () => choose(topic) },
-        el("span", { class: "muted" }, topic.slice(0, leaf)), topic.slice(leaf));
-    }), page.total === 0 && empty("topics", search.text() ? "No topic matches" : me.admin ? "No topics yet" : "No topic that you may see",
-      "Topics show here once something is published to them."));
-  }, trouble.report);
-  return { element: el("section", { class: "card" }, el("div", { class: "card-head" }, search.element), trouble.element, list, pages.element), refresh };
 }
 
 /** @param {string} filter @param {Identity} me @param {AbortSignal} signal */

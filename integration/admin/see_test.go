@@ -1,0 +1,145 @@
+package admin_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"bridge/integration/internal/harness"
+	"bridge/integration/internal/peer"
+	"bridge/internal/admin/api"
+)
+
+// awaitAnswer asks until the answer has each part.
+func (c caller) awaitAnswer(line string, parts ...string) {
+	c.t.Helper()
+	for _, part := range parts {
+		harness.Eventually(c.t, line+" to hold "+part, func() bool { return strings.Contains(c.want(200, line), part) })
+	}
+}
+
+func (c caller) block(client string, to peer.Address) {
+	c.t.Helper()
+	publisher := peer.Connect(c.t, c.broker, peer.MQTT5, peer.Options{Name: client})
+	peer.Check(c.t, publisher.Publish(peer.Message{To: to, Body: []byte("fits")}))
+	publisher.Send(peer.Message{To: to, Body: []byte("waits")})
+}
+
+func (c caller) leaveSession(client, filter string) {
+	c.t.Helper()
+	peer.Listen(c.t, c.broker, peer.MQTT5, peer.Options{Name: client, Durable: true}, peer.Subscription{From: peer.Topic(filter)}).Drop()
+	c.awaitAnswer("GET clients/"+client, `"connections":[]`, "last_seen")
+}
+
+func retained(topic, body string) peer.Message {
+	return peer.Message{To: peer.Topic(topic), Body: []byte(body), Retain: true}
+}
+
+func TestBlockNamesItsCauseToThoseWhoMaySeeIt(t *testing.T) {
+	c := start(t, withUsers+`
+queues: [{match: orders, max_messages: 1}]
+topics: [{match: "site/#", max_messages: 1, when_full: block}]`).as("ops")
+	c.leaveSession("truck", "site/#")
+	c.block("shop", peer.Queue("orders"))
+	c.block("sensor", peer.Topic("site/a"))
+
+	c.awaitAnswer("GET stats", `"queue":"orders","publishers":1`, `"queue":"mqtt:truck","publishers":1`)
+	holds(t, c.run(0, "status"), `URGENT block 1 publisher blocked: max_messages of queue "orders" is 1`,
+		`max_messages of queue "mqtt:truck", by the rule for topic "site/#", is 1`, "orders is at 100% of its capacity")
+	c.broker.AwaitLog(`cause="max_messages of queue \"orders\" is 1"`)
+	equal(t, "lines about orders", strings.Count(c.broker.Logs(), `queue \"orders\" is 1`), 1)
+
+	for _, route := range []string{"GET stats", "GET attention"} {
+		answer := c.as("viewer").want(200, route)
+		holds(t, answer, `queue \"orders\"`, "a queue that you may not see is full")
+		lacks(t, answer, "truck")
+	}
+	c.want(200, "POST queues/orders/purge")
+	c.want(200, "POST queues/mqtt:truck/purge")
+	c.awaitAnswer("GET stats", `"blockages":[]`)
+}
+
+func TestClientIsShownOfflineAndKeepsItsLastDisconnect(t *testing.T) {
+	c := start(t, withUsers+`queues: [{match: full, max_messages: 1, when_full: reject}]`).as("ops")
+	c.leaveSession("truck", "site/#")
+	c.leaveSession("truck2", "other")
+	c.publish(peer.Message{To: peer.Topic("site/a"), Body: []byte("x")})
+	shown := c.run(0, "client", "truck")
+	holds(t, shown, "Connection none", "Backlog mqtt:truck: 1 ready", "Filters site/#", "Last disconnect")
+	lacks(t, shown, "truck2")
+	left := decode[api.ClientDetail](t, c.want(200, "GET clients/truck")).Disconnects[0]
+
+	truck := peer.Connect(t, c.broker, peer.MQTT5, peer.Options{Name: "truck", Durable: true})
+	if truck.Publish(peer.Numbered(peer.Queue("full"), 0, 2)...) == nil {
+		t.Fatal("the second message was not refused")
+	}
+	holds(t, c.run(0, "client", "truck"), "1 refused", `Last refusal max_messages of queue "full" is 1`)
+	back := decode[api.ClientDetail](t, c.want(200, "GET clients/truck"))
+	equal(t, "the last disconnect", back.Disconnects[0], left)
+	holds(t, c.want(200, "GET clients/"+back.Connections[0].ID), "mqtt:truck")
+
+	c.as("viewer").want(404, "GET clients/truck")
+	c.want(404, "GET clients/nobody")
+}
+
+func TestAttentionListsLinksDeadLettersAndGrowingQueues(t *testing.T) {
+	c, remote := withLink(t)
+	c.awaitAnswer("GET samples", `"memory":`)
+	holds(t, c.run(0, "status"), "Nothing needs attention.")
+	remote.Kill()
+	c.overflow("orders", 2)
+	for i := range 7 {
+		c.fill(fmt.Sprint("jobs", i), 100+i)
+	}
+	c.awaitLink("disconnected")
+	shown := c.run(0, "status")
+	holds(t, shown, "WHAT URGENT link link cloud is disconnected", "dead holds 2 dead letters", "jobs6 has grown by 106", "growing 2 more")
+	lacks(t, shown, "jobs1", "orders")
+}
+
+func TestExplorerShowsValuesAndRatesAsFarAsTheCallerMay(t *testing.T) {
+	c := start(t, withUsers+`topics: [{match: "log/#", history: 5}]`).as("ops")
+	c.publish(retained("site/hall/temp", "21.5"), retained("site/hall-way", "x"+strings.Repeat("é", 100)), retained("site/hall", "\x1b[2J"),
+		retained("site/secret", "hidden"), peer.Message{To: peer.Topic("log/a"), Body: []byte("old")}, peer.Message{To: peer.Topic("log/a"), Body: []byte("new")})
+	holds(t, c.want(200, "GET stats"), `"subscriptions":0`)
+	holds(t, c.run(0, "topics", "--listen", "0s"), "- new", "yes 21.5", `yes \x1b[2J`, "éé…")
+
+	c.publish(peer.Numbered(peer.Topic("site/live"), 0, 50)...)
+	c.awaitAnswer("GET explorer?match=site/live", `"body":"49"`)
+	var names []string
+	for after := ""; ; {
+		page := decode[api.TopicRowPage](t, c.as("viewer").want(200, "GET explorer?fold=true&prefix=site/&limit=1&after="+after))
+		row := page.Rows[0]
+		names = append(names, row.Name)
+		equal(t, row.Name+" has a rate", row.Rate > 0, row.Name == "site/live")
+		if after = page.Next; after == "" {
+			break
+		}
+	}
+	equal(t, "the viewer's level", strings.Join(names, " "), "site/hall site/hall-way site/hall/ site/live")
+	holds(t, c.as("viewer").want(200, "GET explorer?fold=true"), `"rows":[{"name":"site/","topics":4,`, `"total":1`)
+	holds(t, c.as("cleaner").want(200, "GET explorer"), `"rows":[]`)
+	c.want(400, "GET explorer?match=a/%23/b")
+
+	c.want(200, "POST topics/site%2F%23/purge")
+	lacks(t, c.want(200, "GET explorer"), "21.5", `"49"`)
+}
+
+func TestExplorerIsNoReceiverForARedrive(t *testing.T) {
+	c := start(t, "")
+	c.overflow("orders", 1)
+	c.want(200, "GET explorer")
+	c.want(409, "POST queues/dead/redrive?to=topic:nowhere")
+	equal(t, "letters", c.queue("dead").Ready, 1)
+}
+
+const withRoles = withUsers + `
+roles: [{name: device, allow: [{actions: [publish], topic: "devices/{client}/#"}], max_rate: 10/s}]
+`
+
+func TestRolesAreListedForAdmins(t *testing.T) {
+	c := start(t, withRoles).as("ops")
+	c.want(200, `PUT users/dev1 {"roles": ["device"]}`)
+	holds(t, c.run(0, "roles"), "device 1 - publish=topic:devices/{client}/# -")
+	c.as("viewer").want(403, "GET roles")
+}

@@ -1,0 +1,179 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"bridge/core"
+	"bridge/internal/admin/api"
+	"bridge/internal/cluster"
+	"bridge/internal/link"
+)
+
+const (
+	nearlyFullPercent = 90
+
+	// mostConcernsOfAKind keeps a thousand growing backlogs from hiding one dead link.
+	mostConcernsOfAKind = 5
+)
+
+// concerns gathers what needs attention.
+type concerns struct {
+	listed []api.Concern
+	counts map[string]int // by kind, with those that are not listed
+}
+
+func (cs *concerns) add(urgent bool, kind, name, format string, args ...any) {
+	cs.counts[kind]++
+	if cs.counts[kind] <= mostConcernsOfAKind {
+		cs.listed = append(cs.listed, api.Concern{Kind: kind, Name: name, Urgent: urgent, Text: fmt.Sprintf(format, args...)})
+	}
+}
+
+func (cs *concerns) alarm(kind, name, format string, args ...any) {
+	cs.add(true, kind, name, format, args...)
+}
+
+func (cs *concerns) warn(kind, name, format string, args ...any) {
+	cs.add(false, kind, name, format, args...)
+}
+
+// urgentFirst ends the list with the number of each kind that it leaves out.
+func (cs *concerns) urgentFirst() []api.Concern {
+	all := append([]api.Concern{}, cs.listed...)
+	slices.SortStableFunc(all, func(a, b api.Concern) int { return cmp.Compare(oneIf(b.Urgent), oneIf(a.Urgent)) })
+	for _, kind := range slices.Sorted(maps.Keys(cs.counts)) {
+		if more := cs.counts[kind] - mostConcernsOfAKind; more > 0 {
+			all = append(all, api.Concern{Kind: kind, Text: fmt.Sprintf("%d more of this kind", more)})
+		}
+	}
+	return all
+}
+
+func (h *Handler) attention(c *call) error {
+	cs := &concerns{counts: map[string]int{}}
+	cs.addCluster(h.clusterStatus(c))
+	stats := h.broker.Operator().Stats()
+	for _, b := range h.visibleBlockages(c, stats.Blockages) {
+		cs.alarm("block", b.Queue, "%s blocked: %s", counted(b.Publishers, "publisher"), b.Cause)
+	}
+	cs.addLimit("limits.memory", stats.Usage.Memory)
+	cs.addLimit("limits.store", stats.Usage.Store)
+	cs.addLimit("limits.temp", stats.Usage.Temp)
+	cs.addLinks(h.visibleLinks(c))
+	if h.options.Components != nil {
+		attached := h.options.Components()
+		for _, domain := range slices.Sorted(maps.Keys(attached)) {
+			if !attached[domain] {
+				cs.alarm("component", domain, "domain %s is not attached to the other XMPP server", domain)
+			}
+		}
+	}
+	if h.options.CertificateWarning != nil {
+		if warning := h.options.CertificateWarning(); warning != "" {
+			cs.add(time.Now().After(h.options.CertificateExpiry()), "certificate", "", "%s", warning)
+		}
+	}
+	h.addQueueConcerns(c, cs)
+	return c.reply(api.Attention{Concerns: cs.urgentFirst()})
+}
+
+// visibleBlockages keeps the name of a queue from a caller who may not see it.
+func (h *Handler) visibleBlockages(c *call, all []core.Blockage) []api.Blockage {
+	visible, hidden := []api.Blockage{}, int64(0)
+	for _, b := range all {
+		if queue := b.Queue(); queue == "" || h.sees(c, core.QueueAddress(queue)) {
+			visible = append(visible, api.Blockage{Cause: b.Cause, Queue: queue, Publishers: b.Publishers})
+		} else {
+			hidden += b.Publishers
+		}
+	}
+	if hidden > 0 {
+		visible = append(visible, api.Blockage{Cause: "a queue that you may not see is full", Publishers: hidden})
+	}
+	return visible
+}
+
+func (cs *concerns) addCluster(status cluster.Status) {
+	if status.Mismatch != "" {
+		cs.alarm("node", "", "%s", status.Mismatch)
+	}
+	for _, n := range status.Nodes {
+		if !n.Up {
+			cs.alarm("node", n.Name, "node %s is down", n.Name)
+		} else if !n.SameConfig {
+			cs.warn("node", n.Name, "node %s has another configuration than %s", n.Name, status.Node)
+		}
+	}
+	for _, p := range status.Partitions {
+		if p.Health != cluster.Healthy {
+			cs.add(p.Health == cluster.Unavailable, "partition", strconv.Itoa(p.Number), "partition %d is %s", p.Number, p.Health)
+		}
+	}
+}
+
+func (cs *concerns) addLimit(key string, g core.Gauge) {
+	if g.Limit > 0 && g.Used*100/g.Limit >= nearlyFullPercent {
+		cs.warn("limit", key, "%s is %d%% used", key, g.Used*100/g.Limit)
+	}
+}
+
+func (cs *concerns) addLinks(links []link.Status) {
+	for _, l := range links {
+		if l.State == link.Connected {
+			continue
+		}
+		text := fmt.Sprintf("link %s is %s, with %s waiting", l.Name, l.State, counted(l.Waiting, "message"))
+		if l.LastError != "" {
+			text += ": " + l.LastError
+		}
+		cs.add(l.State == link.Disconnected || l.State == link.Refused, "link", l.Name, "%s", text)
+	}
+}
+
+// addQueueConcerns names the deepest queues first.
+func (h *Handler) addQueueConcerns(c *call, cs *concerns) {
+	all, err := h.broker.Operator().List("")
+	if err != nil {
+		cs.alarm("partition", "", "some queues could not be looked at: %v", err)
+	}
+	deadStores := map[core.Address]bool{core.QueueAddress("dead"): true}
+	var queues []core.QueueInfo
+	for q := range all {
+		deadStores[q.Policy.DeadStore] = true
+		if depthOf(q) > 0 && h.sees(c, core.QueueAddress(q.Name)) {
+			queues = append(queues, q)
+		}
+	}
+	slices.SortFunc(queues, func(a, b core.QueueInfo) int { return cmp.Or(cmp.Compare(depthOf(b), depthOf(a)), byName(a, b)) })
+	for _, q := range queues {
+		depth := depthOf(q)
+		if q.Held > 0 {
+			cs.alarm("held", q.Name, "%s holds %s, for which %s has no room", q.Name, counted(q.Held, "failed message"), q.Policy.FailureStore)
+		}
+		if fill := countersOf(q).Fill; fill >= nearlyFullPercent {
+			cs.warn("full", q.Name, "%s is at %d%% of its capacity", q.Name, fill)
+		}
+		switch grown, since := h.trends.growth(q.Name, depth); {
+		case deadStores[core.QueueAddress(q.Name)]:
+			cs.warn("dead", q.Name, "%s holds %s", q.Name, counted(depth, "dead letter"))
+		case q.Paused:
+			cs.warn("paused", q.Name, "%s is paused, with %s waiting", q.Name, counted(depth, "message"))
+		case grown >= leastGrowth:
+			cs.warn("growing", q.Name, "%s has grown by %d to %s in %s, and has %s",
+				q.Name, grown, counted(depth, "message"), time.Since(since).Round(time.Second), counted(q.Consumers, "consumer"))
+		}
+	}
+}
+
+// counted writes n of a noun whose plural ends in s.
+func counted(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
