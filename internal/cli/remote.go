@@ -34,6 +34,7 @@ func remoteCommands() []*cobra.Command {
 		moveCommand(), pauseCommand(), resumeCommand(), replayCommand(), exchangesCommand(),
 		statusCommand(), topicsCommand(), clientCommand(), rolesCommand(),
 		clientsCommand(), traceCommand(), usersCommand(), linksCommand(), clusterCommand(), pubCommand(), subCommand(), reloadCommand(), backupCommand(),
+		healthCommand(),
 	}
 }
 
