@@ -3,6 +3,7 @@
 package cluster_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -11,11 +12,16 @@ import (
 	"bridge/integration/natstest"
 )
 
+const quota = 12 << 20
+
 func TestQuotaOfTheNATSAccountActsAsTheStoresLimit(t *testing.T) {
 	t.Parallel()
-	const quota = 12 << 20
-	url, setQuota := natstest.ClusterWithQuota(t)
-	setQuota(quota)
+	harness.AtOnce(t, []natstest.Limits{{Quota: quota}, {Quota: quota, MaxBytesRequired: true}}, fillTheQuota)
+}
+
+func fillTheQuota(t *testing.T, limits natstest.Limits) {
+	url, setLimits := natstest.ClusterWithLimits(t)
+	setLimits(limits)
 	b := harness.Start(t, "limits: {when_full: reject}\ncluster: {name: a, partitions: 1, nats: '"+url+"'}")
 	b.AwaitReady()
 	c := peer.Connect(t, b, peer.MQTT5, peer.Options{Name: "source"})
@@ -39,6 +45,34 @@ func TestQuotaOfTheNATSAccountActsAsTheStoresLimit(t *testing.T) {
 	harness.Eventually(t, "there is room again", func() bool { return c.Publish(job) == nil })
 
 	fill()
-	setQuota(2 * quota)
+	limits.Quota *= 2
+	setLimits(limits)
 	harness.Eventually(t, "the larger quota is in use", func() bool { return c.Publish(job, job) == nil })
+}
+
+func TestStreamsThatNeedMaxBytesFollowTheStoresLimitAndLoseNothing(t *testing.T) {
+	t.Parallel()
+	url, setLimits := natstest.ClusterWithLimits(t)
+	setLimits(natstest.Limits{Quota: -1, MaxBytesRequired: true})
+	config := func(store string) string {
+		return "limits: {when_full: reject, message_size: 100 kb, store: " + store + "}\ncluster: {name: a, partitions: 2, nats: '" + url + "'}"
+	}
+	b := harness.Start(t, config("2 mb"))
+	b.AwaitReady()
+	b.Reload(config("16 mb"))
+	peer.AwaitService(t, b)
+
+	c := peer.Connect(t, b, peer.MQTT5, peer.Options{Name: "source"})
+	jobs := peer.Numbered(work, 0, 60) // more than the streams first reserved
+	for i := range jobs {
+		jobs[i].Body = append(jobs[i].Body, strings.Repeat(".", 50_000)...)
+		harness.Eventually(t, "there is room", func() bool { return c.Publish(jobs[i]) == nil })
+	}
+
+	b.Stop()
+	b.Write("bridge.yaml", config("2 mb"))
+	peer.Check(t, os.RemoveAll(b.DataDir())) // so that the messages must come from the stream
+	b.Start()
+	b.AwaitReady()
+	peer.Listen(t, b, peer.MQTT5, peer.Options{Name: "worker"}, peer.Subscription{From: work}).Expect(t, jobs...)
 }

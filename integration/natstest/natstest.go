@@ -18,12 +18,18 @@ const patience = time.Minute
 // Cluster starts three servers with JetStream, and returns their URLs with commas between them.
 func Cluster(t *testing.T) string {
 	t.Helper()
-	urls, _ := ClusterWithQuota(t)
+	urls, _ := ClusterWithLimits(t)
 	return urls
 }
 
-// ClusterWithQuota is Cluster, with a way to bound the bytes that its account may store in all replicas together.
-func ClusterWithQuota(t *testing.T) (_ string, setQuota func(bytes int64)) {
+// Limits are those of the cluster's account.
+type Limits struct {
+	Quota            int64 // the bytes that it may store in all replicas together, or -1
+	MaxBytesRequired bool
+}
+
+// ClusterWithLimits is Cluster, with a way to change the limits of its account.
+func ClusterWithLimits(t *testing.T) (_ string, setLimits func(Limits)) {
 	t.Helper()
 	var servers []*server.Server
 	var urls []string
@@ -57,8 +63,10 @@ func ClusterWithQuota(t *testing.T) (_ string, setQuota func(bytes int64)) {
 			t.Fatal("the NATS servers elected no leader")
 		}
 	}
-	return strings.Join(urls, ","), func(bytes int64) {
-		limits := server.JetStreamAccountLimits{MaxStore: bytes, MaxMemory: -1, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1}
+	return strings.Join(urls, ","), func(l Limits) {
+		limits := server.JetStreamAccountLimits{
+			MaxStore: l.Quota, MaxBytesRequired: l.MaxBytesRequired, MaxMemory: -1, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1,
+		}
 		for _, s := range servers {
 			if err := s.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}); err != nil {
 				t.Fatal(err)

@@ -92,11 +92,11 @@ type lease struct {
 
 func bucketName(partition int) string { return "bridge-lease-" + strconv.Itoa(partition) }
 
-func openBucket(ctx context.Context, js jetstream.JetStream, partition int) (jetstream.KeyValue, error) {
+func openBucket(ctx context.Context, js jetstream.JetStream, partition int, allowed allowance) (jetstream.KeyValue, error) {
 	name := bucketName(partition)
 	bucket, err := js.KeyValue(ctx, name)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, Replicas: replicas})
+		bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, Replicas: replicas, MaxBytes: allowed.bucketBytes})
 	}
 	var status jetstream.KeyValueStatus
 	if err == nil {

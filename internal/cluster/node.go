@@ -45,9 +45,10 @@ type Config struct {
 // Options are what a Node is made of.
 type Options struct {
 	Config
-	DataDir string
-	Version string
-	Log     *slog.Logger
+	DataDir    string
+	StoreLimit int64 // a partition's share of limits.store, until SetLimit changes it
+	Version    string
+	Log        *slog.Logger
 }
 
 // A Host is the broker on a node.
@@ -88,6 +89,7 @@ type Node struct {
 	partitions []*localPartition // by partition
 	joined     atomic.Bool       // the partitions have their streams and leases
 	joinedAt   time.Time
+	storeLimit atomic.Int64 // for each partition, as configured
 	storeQuota atomic.Int64 // for each partition, in the NATS account's quota; 0 if there is none
 	epochs     atomic.Int64
 	roundRobin atomic.Uint64 // among the partitions that could serve a client
@@ -97,6 +99,7 @@ type Node struct {
 func Open(o Options) (_ *Node, err error) {
 	n := &Node{options: o, log: o.Log, run: rand.Text(), failed: make(chan struct{})}
 	n.stopping, n.stop = context.WithCancel(context.Background())
+	n.storeLimit.Store(o.StoreLimit)
 	for number := range int(o.Partitions) {
 		n.partitions = append(n.partitions, &localPartition{node: n, number: number, log: o.Log.With("partition", number)})
 	}
@@ -118,8 +121,11 @@ func Open(o Options) (_ *Node, err error) {
 	return n, nil
 }
 
-// SetLimit tells the local copies what the broker lets each partition grow to.
-func (n *Node) SetLimit(limit int64) { n.copies.SetLimit(limit) }
+// SetLimit tells the node what the configuration lets each partition grow to.
+func (n *Node) SetLimit(limit int64) {
+	n.storeLimit.Store(limit)
+	n.copies.SetLimit(limit)
+}
 
 // Start makes the node stand by for every partition, and serve those whose lease it gets.
 func (n *Node) Start(host Host) error {
@@ -179,17 +185,23 @@ func (n *Node) tryJoin(ctx context.Context) error {
 	if most := n.nc.MaxPayload(); n.nc.IsConnected() && most < 2*partBytes {
 		return fmt.Errorf("NATS has a max_payload of %d, and must have %d or more", most, 2*partBytes)
 	}
+	allowed, err := n.readAllowance(ctx, js)
+	if err != nil {
+		return err
+	}
 	// The first stream says how many there are, so a node that is wrong about that makes no other.
-	if err := n.partitions[0].findStream(ctx); err != nil {
+	if err := n.partitions[0].findStream(ctx, allowed); err != nil {
 		return err
 	}
 	var finding errgroup.Group
-	finding.Go(func() error { return n.readQuota(ctx) })
 	for _, lp := range n.partitions {
-		finding.Go(func() error { return lp.findStream(ctx) })
-		finding.Go(func() error { return lp.findLease(ctx, js) })
+		finding.Go(func() error { return lp.findStream(ctx, allowed) })
+		finding.Go(func() error { return lp.findLease(ctx, js, allowed) })
 	}
-	return finding.Wait()
+	if err := finding.Wait(); err != nil {
+		return err
+	}
+	return n.readQuota(ctx)
 }
 
 // Leave waits for the Host to end its epochs, gives up the leases and ends the relayed connections.

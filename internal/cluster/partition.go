@@ -34,12 +34,14 @@ type localPartition struct {
 	lastError atomic.Pointer[error]
 	failed    bool // its last epoch ended for a reason of this node's own, and no other node has served since
 
+	refusedBytes int64 // the last max_bytes that NATS would not give its stream, so that the log says it once
+
 	mu           sync.Mutex
 	session      *relay.Session // with the owner, if that is another node
 	sessionEpoch string
 }
 
-func (lp *localPartition) findStream(ctx context.Context) error {
+func (lp *localPartition) findStream(ctx context.Context, allowed allowance) error {
 	if lp.follower != nil {
 		return nil
 	}
@@ -50,7 +52,7 @@ func (lp *localPartition) findStream(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	n := lp.node
-	stream, err := openStream(ctx, js, lp.number, len(n.partitions))
+	stream, err := openStream(ctx, js, lp.number, len(n.partitions), allowed)
 	if err != nil {
 		return err
 	}
@@ -64,13 +66,13 @@ func (lp *localPartition) findStream(ctx context.Context) error {
 	return err
 }
 
-func (lp *localPartition) findLease(ctx context.Context, js jetstream.JetStream) error {
+func (lp *localPartition) findLease(ctx context.Context, js jetstream.JetStream, allowed allowance) error {
 	if lp.lease != nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	bucket, err := openBucket(ctx, js, lp.number)
+	bucket, err := openBucket(ctx, js, lp.number, allowed)
 	if err == nil {
 		lp.lease = &lease{bucket: bucket}
 	}

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -20,21 +19,14 @@ const (
 	quotaInterval = 5 * time.Second
 	meterInterval = 250 * time.Millisecond
 
-	// largeCommit is the room for a commit of several batches, which is in the stream twice for a moment.
-	largeCommit = 64 << 20
 	// messageOverhead is about what NATS counts for a message's subject, headers and frame.
 	messageOverhead = 200
 )
 
 // StoreLimit returns a partition's share of limits.store, lowered to what the NATS account has room for. Zero is no limit.
-func (n *Node) StoreLimit(configured int64) int64 {
-	if quota := n.storeQuota.Load(); quota > 0 && (configured == 0 || quota < configured) {
-		return quota
-	}
-	return configured
-}
+func (n *Node) StoreLimit(configured int64) int64 { return tightest(configured, n.storeQuota.Load()) }
 
-// readQuota works out each partition's room.
+// readQuota works out each partition's room, from the account's quota and the streams' max_bytes.
 func (n *Node) readQuota(ctx context.Context) error {
 	if n.server != nil {
 		return nil // the embedded server has no quota
@@ -43,27 +35,23 @@ func (n *Node) readQuota(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	account, err := js.AccountInfo(ctx)
+	allowed, err := n.readAllowance(ctx, js)
 	if err != nil {
-		return fmt.Errorf("reading the NATS account's limits: %w", err)
+		return err
 	}
-	quota := quotaPerPartition(account, len(n.partitions))
+	room := allowed.quota
+	for _, lp := range n.partitions {
+		maxBytes, err := lp.reserve(ctx, js, allowed.streamBytes)
+		if err != nil {
+			return err
+		}
+		room = tightest(room, maxBytes)
+	}
+	quota := withoutHeadroom(room)
 	if old := n.storeQuota.Swap(quota); old != quota && quota > 0 {
 		n.log.Info("the NATS account's quota bounds limits.store", "bytes", quota*int64(len(n.partitions)))
 	}
 	return nil
-}
-
-// quotaPerPartition returns how much each partition may hold, or 0 if the account has no quota.
-func quotaPerPartition(account *jetstream.AccountInfo, partitions int) int64 {
-	quota := account.Limits.MaxStore / replicas
-	if tier, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
-		quota = tier.Limits.MaxStore // a tier's limit is for one replica
-	}
-	share := max(quota, 0) / int64(partitions)
-	return share - max(share/10, min(share/2, largeCommit))
 }
 
 // followQuota hands each change of the quota to the host, until the node stops.

@@ -96,16 +96,12 @@ func parseHead(data []byte) (h head, err error) {
 func streamName(partition int) string { return "bridge-partition-" + strconv.Itoa(partition) }
 
 // openStream finds a partition's stream, or makes it.
-func openStream(ctx context.Context, js jetstream.JetStream, partition, partitions int) (*stream, error) {
+func openStream(ctx context.Context, js jetstream.JetStream, partition, partitions int, allowed allowance) (*stream, error) {
 	s := &stream{nc: js.Conn(), name: streamName(partition), prefix: fmt.Sprintf("bridge.partition.%d.", partition)}
 	var err error
 	s.js, err = js.Stream(ctx, s.name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		s.js, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: s.name, Subjects: []string{s.prefix + ">"}, Replicas: replicas, Storage: jetstream.FileStorage,
-			MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true, AllowDirect: true,
-			Metadata: map[string]string{identityKey: rand.Text(), partitionsKey: strconv.Itoa(partitions)},
-		})
+		s.js, err = s.create(ctx, js, partitions, allowed)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("opening the stream %s: %w", s.name, err)
@@ -119,6 +115,26 @@ func openStream(ctx context.Context, js jetstream.JetStream, partition, partitio
 	}
 	s.identity = c.Metadata[identityKey]
 	return s, checkKeeping(c)
+}
+
+func (s *stream) create(ctx context.Context, js jetstream.JetStream, partitions int, allowed allowance) (jetstream.Stream, error) {
+	if err := allowed.check(); err != nil {
+		return nil, err
+	}
+	c := jetstream.StreamConfig{
+		Name: s.name, Subjects: []string{s.prefix + ">"}, Replicas: replicas, Storage: jetstream.FileStorage,
+		MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true, AllowDirect: true,
+		Metadata: map[string]string{identityKey: rand.Text(), partitionsKey: strconv.Itoa(partitions)},
+	}
+	if allowed.streamBytes == 0 {
+		return js.CreateStream(ctx, c)
+	}
+	c.MaxBytes, c.Discard = allowed.streamBytes, jetstream.DiscardNew
+	made, err := js.CreateStream(ctx, c)
+	if err != nil {
+		return nil, fmt.Errorf("reserving %d bytes for its share of limits.store: %w", c.MaxBytes, err)
+	}
+	return made, nil
 }
 
 // checkKeeping refuses a stream that somebody has set to lose what it confirmed.

@@ -40,7 +40,7 @@ func (s *site) newStream(t *testing.T) *stream {
 	number := int(s.streams.Add(1))
 	for deadline := time.Now().Add(time.Minute); ; {
 		ctx, cancel := context.WithTimeout(t.Context(), requestTimeout)
-		opened, err := openStream(ctx, s.js, number, 1)
+		opened, err := openStream(ctx, s.js, number, 1, allowance{})
 		cancel()
 		if err == nil || time.Now().After(deadline) {
 			must(t, err)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"os"
 	"reflect"
 	"regexp"
 	"slices"
@@ -51,7 +50,9 @@ func (c *Config) share(limit int64) int64 { return limit / int64(c.Partitions())
 
 // ClusterOptions returns what the broker's node is made of.
 func (c *Config) ClusterOptions(log *slog.Logger) cluster.Options {
-	o := cluster.Options{Config: cluster.Config(c.Cluster), DataDir: c.DataDir, Version: version.String(), Log: log}
+	o := cluster.Options{
+		Config: cluster.Config(c.Cluster), DataDir: c.DataDir, StoreLimit: c.share(c.Limits.Store), Version: version.String(), Log: log,
+	}
 	o.Peers = slices.DeleteFunc(slices.Clone(o.Peers), c.Cluster.isOwn)
 	return o
 }
@@ -169,7 +170,6 @@ func (d *decoder) checkExternalNATS(s Cluster) {
 		d.refuseIf("cluster.ca", err)
 	}
 	if s.Credentials != "" {
-		_, err := os.ReadFile(s.Credentials)
-		d.refuseIf("cluster.credentials", err)
+		d.refuseIf("cluster.credentials", cluster.CheckCredentials(s.Credentials))
 	}
 }

@@ -1,10 +1,14 @@
 package config
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
 
 	"bridge/internal/auth"
 )
@@ -63,5 +67,52 @@ func TestNodesMayShareAListOfPeersAndDifferOnlyInWhatIsTheirOwn(t *testing.T) {
 	}
 	if one, other := trusting(), trusting(); one == other {
 		t.Error("the clients' authority does not change the fingerprint")
+	}
+}
+
+func TestNATSCredentialsAreRefusedUnlessAServerCouldAcceptThem(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	account, err := nkeys.CreateAccount()
+	must(err)
+	newUser := func(expires int64) (token, seed string) {
+		pair, err := nkeys.CreateUser()
+		must(err)
+		key, err := pair.PublicKey()
+		must(err)
+		claims := jwt.NewUserClaims(key)
+		claims.Expires = expires
+		token, err = claims.Encode(account)
+		must(err)
+		rawSeed, err := pair.Seed()
+		must(err)
+		return "-----BEGIN NATS USER JWT-----\n" + token + "\n------END NATS USER JWT------\n\n",
+			"-----BEGIN USER NKEY SEED-----\n" + string(rawSeed) + "\n------END USER NKEY SEED------\n"
+	}
+	token, seed := newUser(0)
+	expiredToken, otherSeed := newUser(1)
+	check := func(content string) error {
+		file := filepath.Join(t.TempDir(), "user.creds")
+		must(os.WriteFile(file, []byte(content), 0o600))
+		_, err := Parse("bridge.yaml", []byte("cluster: {name: n1, nats: 'nats://a:4222', credentials: '"+file+"'}"), nil)
+		return err
+	}
+	must(check(token + seed))
+	must(check(strings.ReplaceAll(token+seed, "\n", "\r\n")))
+	for content, want := range map[string]string{
+		"":                       "holds no JWT",
+		"password: hush":         "holds no JWT",
+		seed:                     "holds no JWT",
+		token:                    "holds no seed",
+		token + otherSeed:        "belong to different users",
+		expiredToken + otherSeed: "expired at 1970-01-01T00:00:01Z",
+	} {
+		if err := check(content); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("%q: got %v, want %s", content, err, want)
+		}
 	}
 }
