@@ -42,8 +42,8 @@ admin: # console, API and metrics
 
 limits:
   memory: 512 mb # past this, messages wait on disk
-  store: 10 gb # for persistent messages
-  temp: 2 gb # for the others; emptied at start
+#  store: 10 gb # for persistent messages; 900 mb on a 32-bit machine
+#  temp: 2 gb # for the others, and emptied at start; 200 mb on a 32-bit machine
   when_full: block # hold publishers back, or reject
   block_timeout: none # refuse after blocking this long
 
