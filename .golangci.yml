@@ -83,6 +83,9 @@ linters:
           list-mode: lax
           allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/xmpp, bridge/internal/format, bridge/internal/xmlstream, bridge/purge, bridge/deadstore]
           deny: *adapter
+        images:
+          files: ["!${config-path}/packaging/**", "!$test"]
+          deny: [{pkg: github.com/google/go-containerregistry, desc: it stays out of the broker's binary}]
         bbolt:
           files: ["!${config-path}/store/**", "!$test"]
           deny: [{pkg: go.etcd.io/bbolt, desc: no bbolt type leaves store}]

@@ -2,8 +2,8 @@
 NAME     := msgbridge
 PREFIX   ?= /usr/local
 VERSION  ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed 's/^v//' | grep . || \
-              echo "0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo source)")
-ARCHES   ?= amd64 arm64
+              echo "0.0.1-dev$$(git log -1 --format="-$$(git rev-list --count HEAD 2>/dev/null)-g%h" 2>/dev/null)")
+ARCHES   ?= amd64 arm64 armv6 armv7
 DIST     ?= dist
 PACKAGES ?= ./...
 FUZZ     ?= .
@@ -78,10 +78,11 @@ install: $(if $(shell command -v go 2>/dev/null),build) ## Install msgbridge in 
 uninstall: ## Remove it again
 	rm -f "$(DESTDIR)$(PREFIX)/bin/$(NAME)"
 
-dist: $(ARCHES:%=dist-%) ## Make a static tarball and a .deb for each of ARCHES
+dist: $(ARCHES:%=dist-%) ## Make the tarballs, .debs and container images for ARCHES
 
+dist-%: TARGET = $(if $(filter armv%,$*),GOARCH=arm GOARM=$(*:armv%=%),GOARCH=$*)
 dist-%:
-	GOOS=linux GOARCH=$* $(BUILD) -o bin/linux-$*/$(NAME) ./cmd/bridge
+	GOOS=linux $(TARGET) $(BUILD) -o bin/linux-$*/$(NAME) ./cmd/bridge
 	packaging/package bin/linux-$*/$(NAME) $(VERSION) $* "$(DIST)"
 
 clean: ## Remove what was built

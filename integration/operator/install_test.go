@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"bridge/integration/internal/harness"
@@ -48,6 +49,14 @@ func mustDoTheMainJob(t *testing.T, b *harness.Broker) {
 	mustHold(t, console, "<title>")
 }
 
+// onLoopback returns the variables that move every listener of a file to a free port on loopback.
+func onLoopback() (env []string) {
+	for _, listener := range []string{"MQTT", "STOMP", "AMQP", "XMPP", "HTTP", "ADMIN"} {
+		env = append(env, "BRIDGE_"+listener+"_LISTEN=127.0.0.1:0")
+	}
+	return env
+}
+
 func TestCloneAndMakeInstallGiveAWorkingBroker(t *testing.T) {
 	t.Parallel()
 	clone, prefix := t.TempDir(), t.TempDir()
@@ -60,19 +69,42 @@ func TestCloneAndMakeInstallGiveAWorkingBroker(t *testing.T) {
 	mustDoTheMainJob(t, b)
 }
 
+func TestDebianVersionsSortByAge(t *testing.T) {
+	t.Parallel()
+	previous := "0.0.0+fffffff" // as the first packages were named
+	for _, described := range []string{
+		"0.0.1-dev", "0.0.1-dev-99-gfffffff", "0.0.1-dev-100-g0000000", "1.2.0-rc1", "1.2.0-rc1-2-gabc1234", "1.2.0-rc2", "1.2.0",
+		"1.2.0-dirty", "1.2.0-9-gfffffff", "1.2.0-9-gfffffff-dirty", "1.2.0-10-g0000000", "1.2.1-beta-one", "1.2.1", "1.10.0",
+	} {
+		version := strings.TrimSpace(output(t, filepath.Join(harness.Root(t), "packaging/debian/version"), "sed", described))
+		output(t, "dpkg", "dpkg", "--validate-version", version)
+		output(t, "dpkg", "dpkg", "--compare-versions", previous, "lt", version)
+		previous = version
+	}
+}
+
 func TestPackagesHoldAStaticWorkingBroker(t *testing.T) {
 	t.Parallel()
-	dist, root := t.TempDir(), t.TempDir()
-	output(t, "make", "make", "-C", harness.Root(t), "dist", "VERSION=1.2.3", "ARCHES="+runtime.GOARCH, "DIST="+dist)
-	mustHold(t, output(t, "tar", "tar", "-tzf", filepath.Join(dist, "msgbridge-1.2.3-linux-"+runtime.GOARCH+".tar.gz")),
+	dist := t.TempDir()
+	output(t, "make", "make", "-C", harness.Root(t), "dist", "VERSION=1.2.3-rc1", "ARCHES="+runtime.GOARCH, "DIST="+dist)
+	mustHold(t, output(t, "tar", "tar", "-tzf", filepath.Join(dist, "msgbridge-1.2.3-rc1-linux-"+runtime.GOARCH+".tar.gz")),
 		"/msgbridge\n", "/bridge.yaml\n", "/docs/configuration.md\n")
-	output(t, "dpkg-deb", "dpkg", "--extract", filepath.Join(dist, "msgbridge_1.2.3_"+runtime.GOARCH+".deb"), root)
+	t.Run("deb", func(t *testing.T) { runDeb(t, filepath.Join(dist, "msgbridge_1.2.3~rc1_"+runtime.GOARCH+".deb")) })
+	t.Run("image", func(t *testing.T) {
+		runImage(t, filepath.Join(dist, "msgbridge-1.2.3-rc1-image-"+runtime.GOARCH+".tar"))
+	})
+}
+
+func runDeb(t *testing.T, file string) {
+	root := t.TempDir()
+	mustHold(t, output(t, "dpkg-deb", "dpkg", "--field", file, "Depends"), "adduser", "ca-certificates")
+	output(t, "dpkg-deb", "dpkg", "--extract", file, root)
 
 	config, err := os.ReadFile(filepath.Join(root, "etc/msgbridge/bridge.yaml"))
 	peer.Check(t, err)
 	b := harness.New(t, string(config))
 	b.Program = filepath.Join(root, "usr/bin/msgbridge")
-	mustExit(t, b.Run("version"), 0, "msgbridge 1.2.3")
+	mustExit(t, b.Run("version"), 0, "msgbridge 1.2.3-rc1")
 	mustExit(t, b.Run("check", "--print"), 0, "data_dir: /var/lib/msgbridge\n")
 
 	binary, err := elf.Open(b.Program)
@@ -85,9 +117,6 @@ func TestPackagesHoldAStaticWorkingBroker(t *testing.T) {
 	output(t, "systemd-analyze", "systemd", "security", "--offline=true", "--threshold=20",
 		filepath.Join(root, "lib/systemd/system/msgbridge.service"))
 
-	b.Env = []string{"BRIDGE_DATA_DIR=" + b.DataDir()}
-	for _, listener := range []string{"MQTT", "STOMP", "AMQP", "XMPP", "HTTP", "ADMIN"} {
-		b.Env = append(b.Env, "BRIDGE_"+listener+"_LISTEN=127.0.0.1:0")
-	}
+	b.Env = append(onLoopback(), "BRIDGE_DATA_DIR="+b.DataDir())
 	mustDoTheMainJob(t, b)
 }
