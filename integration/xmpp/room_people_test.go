@@ -2,6 +2,7 @@ package xmpp_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -167,4 +168,34 @@ func TestInvitationWaitsForAnAbsentUser(t *testing.T) {
 	}
 	equal(t, alice.with("message", "error").attr("id"), "nobody@localhost")
 	equal(t, s.logIn(t, "bob", "desk").with("message", "invite").attr("from"), room("team"))
+}
+
+func TestChangeOfAStoredUserReachesTheirRooms(t *testing.T) {
+	t.Parallel()
+	s := builtIn(t, "users: [{name: ops, password: ops, admin: true}]")
+	put := func(keys string) {
+		_, err := peer.Admin{Addr: "ops:ops@" + s.Addr("admin")}.Do(http.MethodPut, "/api/v1/users/cat", "{"+keys+"}")
+		check(t, err)
+	}
+	put(`"password": "cat", "allow": [{"actions": ["subscribe", "publish"], "topic": "hall/#"}]`)
+	cat, hall := s.logIn(t, "cat", "desk"), room("hall")
+	cat.join(hall, "cat")
+	put(`"allow": [{"actions": ["subscribe"], "topic": "hall/#"}]`)
+	equal(t, cat.presence(hall+"/cat", "").find("item").attr("role"), "visitor")
+	cat.sayWith(hall, "x", "still talking", correcting("earlier"))
+	equal(t, cat.with("message", "error").condition(), "forbidden")
+	put(`"allow": [{"actions": ["subscribe"], "topic": "other/#"}]`)
+	hasStatus(t, cat.presence(hall+"/cat", "unavailable"), "307")
+}
+
+func TestFilteredRoomShowsEachOccupantOnlyTheirTopics(t *testing.T) {
+	t.Parallel()
+	s := builtIn(t, "rooms: [{room: kept, topic: 'kept/#', on_change: true}]"+users)
+	alice, bob := s.logIn(t, "alice", "desk"), s.logIn(t, "bob", "desk")
+	bob.join(room("kept"), "bob")
+	alice.ask("set", nodes, publication("kept/secret", "", entry("secret")))
+	alice.ask("set", nodes, publication("kept/open", "", entry("open")))
+	bob.expectLines("open")
+	lines, _ := bob.archive(room("kept"), "")
+	same(t, lines, "open")
 }

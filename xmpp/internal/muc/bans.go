@@ -61,10 +61,12 @@ func (r *room) forgetBansLocked() {
 func (r *room) checkBanCountLocked(steps []step) error {
 	after := maps.Clone(r.bans)
 	for _, s := range steps {
-		if s.action == ban {
+		switch s.action {
+		case ban:
 			after[s.target.String()] = ""
-		} else if s.action == unban {
+		case unban:
 			delete(after, s.target.String())
+		case kick, grantVoice, revokeVoice:
 		}
 	}
 	if len(after) > maxBans {

@@ -52,9 +52,12 @@ func (o *occupant) addressLocked() stanza.JID { return o.room.jid.With(o.nick) }
 func (o *occupant) Encode(out *core.Buffer, d *core.Delivery) error {
 	v, m := o.room.view.Load(), d.Message()
 	_, typed := v.typedHere(m)
-	_, filtered := v.filteredHere(m)
+	broadcast := typed
+	if !typed {
+		_, broadcast = v.filteredHere(m)
+	}
 	// The core checks permissions only for what comes through a subscription.
-	if o.hasSeen(m) || (typed || filtered) && !v.permits(o.User, m.To) {
+	if o.hasSeen(m) || broadcast && !v.permits(o.User, m.To) {
 		return nil
 	}
 	if notice := v.notice(o.Peer, m); typed || notice != "" && o.throttle.admits(v.MaxRate) {

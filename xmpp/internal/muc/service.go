@@ -45,6 +45,7 @@ type Service struct {
 	occupantKey     []byte // the secret behind occupant ids
 	notices         peer.Cache
 	stop            chan struct{}
+	unwatch         func()
 	sweeper         sync.WaitGroup
 
 	mu       sync.RWMutex // no occupant's Encoder takes it
@@ -72,6 +73,7 @@ func New(b *core.Broker, o Options, rules mapping.Rooms, maxRooms int64) *Servic
 	}
 	s.loadBans()
 	s.Configure(rules, maxRooms)
+	s.unwatch = b.WatchUsers(s.reviewUser)
 	s.sweeper.Go(s.sweepHourly)
 	return s
 }
@@ -110,8 +112,23 @@ func (s *Service) Configure(rules mapping.Rooms, maxRooms int64) {
 	s.configureMirrorsLocked()
 }
 
+// reviewUser is Configure for a user whom an operator has changed with no reload.
+func (s *Service) reviewUser(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for p, places := range s.joined {
+		if p.User.Name != name {
+			continue
+		}
+		for _, o := range places {
+			o.adjustLocked()
+		}
+	}
+}
+
 // Close ends the service's own work. Its peers have left by then.
 func (s *Service) Close() {
+	s.unwatch()
 	close(s.stop)
 	s.sweeper.Wait()
 	s.mu.Lock()

@@ -72,7 +72,7 @@ func (v *view) cutOrigin(m *core.Message, separator string) (string, bool) {
 
 // permits reports whether user may see the lines on a topic. Only post_to can lie outside the filter, and all see that.
 func (v *view) permits(user core.Identity, topic core.Address) bool {
-	return !core.MatchFilter(v.Filter, topic.Name) || v.service.broker.Authorize(user, core.ActionSubscribe, topic) == nil
+	return v.service.broker.Authorize(user, core.ActionSubscribe, topic) == nil || !core.MatchFilter(v.Filter, topic.Name)
 }
 
 // typedTopic returns the topic whose permissions, TTL and purge apply to the typed lines.
