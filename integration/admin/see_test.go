@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -125,10 +126,14 @@ func TestExplorerShowsValuesAndRatesAsFarAsTheCallerMay(t *testing.T) {
 	lacks(t, c.want(200, "GET explorer"), "21.5", `"49"`)
 }
 
-func TestExplorerIsNoReceiverForARedrive(t *testing.T) {
+func TestExplorerAndSampledTailAreNoReceiversForARedrive(t *testing.T) {
 	c := start(t, "")
 	c.overflow("orders", 1)
 	c.want(200, "GET explorer")
+	tail, err := http.DefaultClient.Do(c.request("GET", "/api/v1/tail?filter=%23&rate=50", ""))
+	peer.Check(t, err)
+	defer tail.Body.Close()
+	c.awaitAnswer("GET stats", `"subscriptions":2`)
 	c.want(409, "POST queues/dead/redrive?to=topic:nowhere")
 	equal(t, "letters", c.queue("dead").Ready, 1)
 }

@@ -117,7 +117,8 @@ func (h *Handler) tail(c *call) error {
 		return err
 	}
 	sample := &sampler{perSecond: perSecond, maxBody: maxBody}
-	consumer, err := f.Listen(core.ConsumerOptions{Encoder: sample, Passive: true})
+	// A tail that may skip a message must not pass for its receiver.
+	consumer, err := f.Listen(core.ConsumerOptions{Encoder: sample, Passive: true, Metering: perSecond > 0})
 	if err != nil {
 		f.leave()
 		return err

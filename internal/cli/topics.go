@@ -62,9 +62,8 @@ func (r *remote) listTopics(query url.Values, limit uint) error {
 	_, err := pages(query, limit, func() (int, string, error) {
 		var page api.TopicRowPage
 		err := r.get(api.Path(query, "explorer"), &page)
-		rows := append(all.Rows, page.Rows...)
-		all = page
-		all.Rows = rows
+		all.Rows = append(all.Rows, page.Rows...)
+		all.Total, all.Next, all.Watched, all.Partial = page.Total, page.Next, page.Watched, page.Partial
 		return len(page.Rows), page.Next, err
 	})
 	if err != nil {
