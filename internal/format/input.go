@@ -82,15 +82,18 @@ func (in *input) readJSON() (any, error) {
 		return valueOf(body, &room)
 	}
 	object := make(map[string]any, len(in.reads.keys))
-	for key, member := range body.ForEach {
-		if _, seen := object[key.Str]; seen || !slices.Contains(in.reads.keys, key.Str) {
+	for key, member := range body.AllRaw() {
+		if !slices.Contains(in.reads.keys, key) || object[key] != nil {
 			continue
 		}
-		value, err := valueOf(member, &room)
+		value, err := valueOf(gjson.Parse(member), &room)
 		if err != nil {
 			return nil, err
 		}
-		object[key.Str] = value
+		object[key] = value
+		if len(object) == len(in.reads.keys) {
+			break
+		}
 	}
 	return object, nil
 }
