@@ -40,7 +40,7 @@ func (c *connection) writeAddress(w *codec.Writer, a core.Address) {
 
 // finishDelivery adds the content to the method frame in w. Only once that has worked does the delivery get its tag, at tagAt.
 func (ch *channel) finishDelivery(out *core.Buffer, w *codec.Writer, tagAt int, d *core.Delivery) error {
-	m, start := d.Message(), len(w.B)
+	m, start := withOriginalDestination(d.Message()), len(w.B)
 	p := ch.propertiesOf(m)
 	ch.writeProperties(w.Header(ch.number, len(m.Body)), m, &p, ch.attemptsOf(d))
 	out.B = w.End()
