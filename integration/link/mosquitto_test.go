@@ -263,7 +263,8 @@ func (o *occupant) await(text string) {
 	o.t.Helper()
 	for buffer := make([]byte, 4096); !strings.Contains(o.read, text); {
 		n, err := o.conn.Read(buffer)
-		if o.read += string(buffer[:n]); err != nil {
+		o.read += string(buffer[:n])
+		if err != nil {
 			o.t.Fatalf("waiting for %s after %s: %v", text, o.read, err)
 		}
 	}

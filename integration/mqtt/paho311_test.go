@@ -110,7 +110,8 @@ func TestClientCertificateStandsForItsUser(t *testing.T) {
 		c := connect3(t, options(url).SetTLSConfig(certified))
 		c.roundTrip(t, "devices/dev1/"+strconv.Itoa(i))
 		token, _ := c.Subscribe("devices/dev2/#", 0, nil).(*paho.SubscribeToken)
-		if check(t, outcome(t, token)); token.Result()["devices/dev2/#"] != 0x80 {
+		check(t, outcome(t, token))
+		if token.Result()["devices/dev2/#"] != 0x80 {
 			t.Fatal("it may read another's topics")
 		}
 		if _, err := try3(t, options(url).SetTLSConfig(&tls.Config{RootCAs: certified.RootCAs})); !errors.Is(err, packets.ErrorRefusedNotAuthorised) {

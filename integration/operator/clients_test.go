@@ -121,7 +121,8 @@ func (c *talk) await(word string) *talk {
 	_ = c.conn.SetReadDeadline(time.Now().Add(harness.Patience))
 	for chunk := make([]byte, 4096); !strings.Contains(c.heard[c.read:], word); {
 		n, err := io.ReadAtLeast(c.conn, chunk, 1)
-		if c.heard += string(chunk[:n]); err != nil {
+		c.heard += string(chunk[:n])
+		if err != nil {
 			c.t.Fatalf("%q is missing from %q: %v", word, c.heard[c.read:], err)
 		}
 	}

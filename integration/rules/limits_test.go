@@ -77,7 +77,8 @@ func flood(t testing.TB, admin peer.Admin, c *peer.Client, messages []peer.Messa
 		for _, q := range queues {
 			enqueued += q.Enqueued
 		}
-		if still++; blocked == 0 || enqueued != last {
+		still++
+		if blocked == 0 || enqueued != last {
 			last, still = enqueued, 0
 		}
 		usage, err := admin.Usage()

@@ -104,7 +104,8 @@ func TestMicroblogExample(t *testing.T) {
 		}
 		topics = append(topics, d.To.Name)
 	}
-	if slices.Sort(topics); !slices.Equal(topics, []string{"notices/group/gophers", "notices/tag/release", "notices/user/7"}) {
+	slices.Sort(topics)
+	if !slices.Equal(topics, []string{"notices/group/gophers", "notices/tag/release", "notices/user/7"}) {
 		t.Errorf("the notice came on %q", topics)
 	}
 

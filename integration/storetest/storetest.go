@@ -184,7 +184,8 @@ func (c *content) apply(b *core.Batch) {
 		}
 	}
 	for _, s := range b.State {
-		if delete(c.state, s.Key); s.Value != nil {
+		delete(c.state, s.Key)
+		if s.Value != nil {
 			c.state[s.Key] = string(s.Value)
 		}
 	}

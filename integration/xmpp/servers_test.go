@@ -108,7 +108,8 @@ func (s *server) start() {
 	harness.EndWithTests(s.running)
 	check(s.t, s.running.Start())
 	s.t.Cleanup(func() {
-		if s.stop(); s.t.Failed() {
+		s.stop()
+		if s.t.Failed() {
 			s.t.Logf("the server printed:\n%.4000s", output())
 		}
 	})

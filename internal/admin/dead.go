@@ -108,7 +108,8 @@ func (h *Handler) groupDeadLetters(c *call) error {
 		if err != nil {
 			return err
 		}
-		if read++; read > mostLetters || len(index) == mostGroups {
+		read++
+		if read > mostLetters || len(index) == mostGroups {
 			answer.Partial = true
 			break
 		}

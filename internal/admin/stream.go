@@ -165,7 +165,8 @@ func (s *sampler) Encode(out *core.Buffer, d *core.Delivery) error {
 	if now := time.Now().Unix(); now != s.second {
 		s.second, s.sent = now, 0
 	}
-	if s.sent++; s.perSecond > 0 && s.sent > s.perSecond {
+	s.sent++
+	if s.perSecond > 0 && s.sent > s.perSecond {
 		s.skipped.Add(1)
 		return nil
 	}

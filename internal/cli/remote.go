@@ -240,7 +240,8 @@ func pages(query url.Values, wanted uint, fetch func() (items int, next string, 
 		}
 		query.Set("limit", strconv.FormatUint(uint64(size), 10))
 		items, next, err := fetch()
-		if got += uint(items); err != nil || next == "" || got == wanted {
+		got += uint(items)
+		if err != nil || next == "" || got == wanted {
 			return next, err
 		}
 		query.Set("after", next)

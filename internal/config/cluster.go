@@ -85,7 +85,8 @@ func (c *Config) sumUp() string {
 // withoutPaths blanks the links' files, which each node may keep where it likes.
 func withoutPaths(n *yaml.Node) *yaml.Node {
 	for i, child := range n.Content {
-		if withoutPaths(child); n.Kind == yaml.MappingNode && i%2 == 1 && slices.Contains([]string{"ca", "cert", "key"}, n.Content[i-1].Value) {
+		withoutPaths(child)
+		if n.Kind == yaml.MappingNode && i%2 == 1 && slices.Contains([]string{"ca", "cert", "key"}, n.Content[i-1].Value) {
 			child.Value = ""
 		}
 	}
@@ -119,7 +120,8 @@ func (d *decoder) checkCluster(c *Config) {
 
 func (d *decoder) checkEmbeddedNATS(s Cluster) {
 	address := func(path, address string) {
-		if d.refuseIf(path, checkHostPort(address)); strings.HasSuffix(address, ":0") {
+		d.refuseIf(path, checkHostPort(address))
+		if strings.HasSuffix(address, ":0") {
 			d.refuse(path, "%.60q needs a port that the other nodes can know", address)
 		}
 	}
@@ -133,7 +135,8 @@ func (d *decoder) checkEmbeddedNATS(s Cluster) {
 	}
 	others := map[string]string{}
 	for i, peer := range s.Peers {
-		if address(indexed("cluster.peers", i), peer); !s.isOwn(peer) {
+		address(indexed("cluster.peers", i), peer)
+		if !s.isOwn(peer) {
 			d.unique(others, peer, indexed("cluster.peers", i), "")
 		}
 	}

@@ -39,7 +39,8 @@ func (d *decoder) checkRules(c *Config) {
 
 func (d *decoder) checkRule(path string, match core.Address, keys QueueKeys) {
 	d.checkQueueKeys(path, keys)
-	if d.checkPattern(path+".match", match); d.refused(path + ".match") {
+	d.checkPattern(path+".match", match)
+	if d.refused(path + ".match") {
 		return
 	}
 	alone := core.Settings{Topics: []core.Rule{{Match: match.Name, DeadStore: keys.DeadStore}}}

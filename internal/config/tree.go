@@ -110,7 +110,8 @@ func explainSyntax(err error, text string) (line int, reason string) {
 
 func (d *decoder) resolve(name string, y *yaml.Node, depth int) *node {
 	n := &node{Kind: y.Kind, At: place{name, y.Line}, Text: y.Value, Null: y.Tag == "!!null"}
-	if d.nodes++; d.nodes > maxNodes || depth > maxDepth {
+	d.nodes++
+	if d.nodes > maxNodes || depth > maxDepth {
 		d.nodes = maxNodes + 1
 		return n
 	}

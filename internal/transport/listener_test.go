@@ -134,7 +134,8 @@ type starved struct {
 }
 
 func (s *starved) Accept() (net.Conn, error) {
-	if s.failures--; s.failures >= 0 {
+	s.failures--
+	if s.failures >= 0 {
 		return nil, os.NewSyscallError("accept", syscall.EMFILE)
 	}
 	return s.Listener.Accept()
@@ -175,7 +176,8 @@ func TestShutdownClosesStragglersAndWaitsForTheirHandlers(t *testing.T) {
 		returned.Store(true)
 	})
 	greeted(dial(t, l.Addr()))
-	if l.Shutdown(); !returned.Load() {
+	l.Shutdown()
+	if !returned.Load() {
 		t.Fatal("the handler still runs")
 	}
 	if _, err := l.Accept(); !errors.Is(err, net.ErrClosed) {

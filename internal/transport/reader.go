@@ -158,7 +158,8 @@ func (r *Reader) readInTime() error {
 // With nothing buffered it waits for a single byte, so that it can wait without a buffer.
 func (r *Reader) readStream() error {
 	into := r.first[:]
-	if r.release(); r.buffer != nil {
+	r.release()
+	if r.buffer != nil {
 		into = r.room()
 	}
 	n, err := r.conn.Read(into)

@@ -108,7 +108,8 @@ func TestShutdownWaitsForAWebSocketsHandler(t *testing.T) {
 		returned.Store(true)
 	}})
 	expect(t, ws, websocket.MessageBinary, "\x01")
-	if l.Shutdown(); !returned.Load() {
+	l.Shutdown()
+	if !returned.Load() {
 		t.Fatal("the handler still runs")
 	}
 }

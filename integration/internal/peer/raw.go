@@ -40,7 +40,8 @@ func (r Raw) Hear(t testing.TB, words ...string) (heard string) {
 	for _, word := range words {
 		for !strings.Contains(heard, word) {
 			n, err := r.Read(chunk)
-			if heard += string(chunk[:n]); err != nil {
+			heard += string(chunk[:n])
+			if err != nil {
 				t.Fatalf("%q is missing from …%q: %v", word, heard[max(0, len(heard)-800):], err)
 			}
 		}
