@@ -22,7 +22,7 @@ const patience = time.Minute
 
 // A fixture is a server on a real broker, a real store and a real socket.
 type fixture struct {
-	t      *testing.T
+	t      testing.TB
 	broker *core.Broker
 	server *amqp.Server
 	addr   string
@@ -53,7 +53,7 @@ func onBoth(t *testing.T, test func(f *fixture, queue string)) {
 	})
 }
 
-func serve(t *testing.T, broker *core.Broker) *fixture {
+func serve(t testing.TB, broker *core.Broker) *fixture {
 	t.Helper()
 	server, err := amqp.NewServer(broker, amqp.Options{VirtualHosts: []string{"billing", "shop"}})
 	must(t, err)
@@ -79,7 +79,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func receive[T any](t *testing.T, from <-chan T) T {
+func receive[T any](t testing.TB, from <-chan T) T {
 	t.Helper()
 	select {
 	case v, open := <-from:
@@ -124,7 +124,7 @@ func (f *fixture) holds(queue string, ready, unacked int64) {
 // A channel has a connection of its own, unless it came from sibling.
 type channel struct {
 	*client.Channel
-	t    *testing.T
+	t    testing.TB
 	conn *client.Connection
 }
 
@@ -162,7 +162,7 @@ func (ch channel) send(exchange, key string, bodies ...string) {
 
 // A stream is a consumer's deliveries.
 type stream struct {
-	t          *testing.T
+	t          testing.TB
 	deliveries <-chan client.Delivery
 }
 
@@ -185,7 +185,7 @@ func (s stream) expect(bodies ...string) (last client.Delivery) {
 	return last
 }
 
-func hasCode(t *testing.T, err error, code int) {
+func hasCode(t testing.TB, err error, code int) {
 	t.Helper()
 	if e, ok := errors.AsType[*client.Error](err); !ok || e.Code != code {
 		t.Fatalf("got %v, want the reply code %d", err, code)

@@ -45,7 +45,7 @@ var (
 
 // A wire is a connection on which the test writes the bytes itself.
 type wire struct {
-	t *testing.T
+	t testing.TB
 	net.Conn
 	in      *bufio.Reader
 	payload []byte
@@ -63,18 +63,19 @@ func (f *fixture) dial(bytes string) *wire {
 }
 
 func (w *wire) next() (codec.FrameType, []byte) {
-	w.t.Helper()
 	_, err := io.ReadFull(w.in, w.payload[:codec.PrefixBytes])
-	must(w.t, err)
 	prefix := codec.ParsePrefix(w.payload)
-	_, err = io.ReadFull(w.in, w.payload[:prefix.Size+1])
-	must(w.t, err)
+	if err == nil {
+		_, err = io.ReadFull(w.in, w.payload[:prefix.Size+1])
+	}
+	if err != nil {
+		w.t.Fatal(err)
+	}
 	return prefix.Type, w.payload[:prefix.Size]
 }
 
 // await skips to a method, and returns its arguments.
 func (w *wire) await(want codec.Method) []byte {
-	w.t.Helper()
 	for {
 		kind, payload := w.next()
 		if m, arguments, _ := codec.SplitMethod(payload); kind == codec.MethodFrame && m == want {

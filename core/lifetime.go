@@ -9,8 +9,9 @@ import (
 // This file ends a declared queue when its terms say so: at a restart, with
 // its last consumer, with its client, or after an idle time.
 
-// A lifetime is what a queue that ends with its consumers or after an idle time keeps. The queue's lock guards it.
+// A lifetime is what a queue that ends with its client, with its consumers or after an idle time keeps. The queue's lock guards it.
 type lifetime struct {
+	exclusive  bool
 	autoDelete bool
 	expires    time.Duration
 
@@ -19,13 +20,18 @@ type lifetime struct {
 }
 
 func (q *Queue) setLifetime(t *QueueTerms) {
-	if !t.AutoDelete && t.Expires == 0 {
+	if !t.Exclusive && !t.AutoDelete && t.Expires == 0 {
 		return
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.lifetime.Store(&lifetime{autoDelete: t.AutoDelete, expires: t.Expires, consumed: len(q.router.consumers) > 0})
+	q.lifetime.Store(&lifetime{exclusive: t.Exclusive, autoDelete: t.AutoDelete, expires: t.Expires, consumed: len(q.router.consumers) > 0})
 	q.noteUseLocked()
+}
+
+func (q *Queue) endsWithItsClient() bool {
+	l := q.lifetime.Load()
+	return l != nil && l.exclusive
 }
 
 // noteUse starts the queue's idle time anew.

@@ -59,7 +59,10 @@ func TestHeadersGiveANewQueueItsLifetimeAndNoOther(t *testing.T) {
 	owner.Do("UNSUBSCRIBE", "id:0")
 	f.holds("own", 0, 0)
 	owner.Disconnect()
-	f.connect().Send("/queue/idle", "", "x-expires:1")
+	idle := f.connect().Subscribe("/queue/idle")
+	idle.Send("/queue/idle", "in use", "x-expires:1")
+	idle.Expect("in use")
+	idle.Disconnect()
 	f.eventually("no queue is left", func() bool { return len(f.broker.Queues()) == 0 })
 
 	f.fill("/queue/shared", "1")

@@ -202,7 +202,7 @@ func (p *player) change() string {
 		return "channel.close\n"
 	case move == "recover" && p.mode != "tx":
 		p.unacked = nil
-		return fmt.Sprintln(move, p.quiet(p.ch.Recover(true)))
+		return fmt.Sprintln(move, p.quiet(p.ch.Recover(true))) //nolint:staticcheck // applications still send it
 	case move == "confirm":
 		p.mode = move
 		return fmt.Sprintln(move, p.outcome(p.ch.Confirm(false)))

@@ -47,7 +47,7 @@ func TestCheckNamesTheKeyAndNeverTheSecret(t *testing.T) {
 		"ack_timeout: ":                func(c *Config) { c.AckTimeout = time.Millisecond },
 		"state_topic: invalid topic":   func(c *Config) { c.StateTopic = "site/#" },
 		"state_topic: brokers reserve": func(c *Config) { c.StateTopic = "$SYS/events/link/up" },
-		"state_topic: only MQTT has":    func(c *Config) { c.URLs[0], c.StateTopic = "stomp://host", "online" },
+		"state_topic: only MQTT has":   func(c *Config) { c.URLs[0], c.StateTopic = "stomp://host", "online" },
 		"out[0].qos: write 0 or 1":     func(c *Config) { c.Out[0].QoS = "2" },
 		"out[0].qos: only an MQTT":     func(c *Config) { c.URLs[0], c.Out[0].QoS = "stomp://host", "0" },
 		"out[0].remote: a shared":      func(c *Config) { c.Out[0].Remote = "$share/g/t/#" },

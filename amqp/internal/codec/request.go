@@ -137,7 +137,7 @@ func (r *reader) name() string {
 
 func (r *reader) flag() bool { return r.octet()&1 != 0 }
 
-func parsePlain(r *reader) any {
+func parsePlain(r *reader) any { //nolint:unparam // it has the form of the other parsers
 	r.rest = ""
 	return Plain{}
 }

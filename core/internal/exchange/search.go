@@ -25,7 +25,7 @@ func (s *Search) Route(t *Table, exchange string, keys []string, headers []messa
 	s.keys, s.headers = keys, headers
 	s.destinations.clear()
 	s.exchanges.add(exchange)
-	for i := 0; i < len(s.exchanges.items); i++ {
+	for i := 0; i < len(s.exchanges.items); i++ { //nolint:intrange // each visit may add more
 		s.visit(t, s.exchanges.items[i])
 	}
 	s.exchanges.clear()

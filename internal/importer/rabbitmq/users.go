@@ -109,7 +109,7 @@ func (im *Import) grant(u *userEntry, p permission) {
 func (im *Import) topicsOf(matcher pattern, p permission, what string, carriesMessages bool) (allowed, denied []string) {
 	namespace := namespaceOf(p.VHost)
 	permits := func(exchange string) bool {
-		return matcher.matches(exchange) && !(carriesMessages && im.hasTopicPermission(p, exchange, what))
+		return matcher.matches(exchange) && (!carriesMessages || !im.hasTopicPermission(p, exchange, what))
 	}
 	names := slices.Clone(builtInExchanges)
 	for _, e := range im.Exchanges {
