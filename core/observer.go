@@ -94,10 +94,10 @@ func (c *Client) reportClose(reason error) {
 }
 
 func closeReason(reason error) string {
-	switch reason { //nolint:errorlint // one that is wrapped says more than EOF
-	case nil:
+	if reason == nil {
 		return "it said goodbye"
-	case io.EOF:
+	}
+	if reason == io.EOF { //nolint:errorlint // one that is wrapped says more than EOF
 		return "it closed the connection without a goodbye"
 	}
 	return reason.Error()

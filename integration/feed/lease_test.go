@@ -2,6 +2,7 @@ package feed_test
 
 import (
 	"crypto/rand"
+	"net/http"
 	"testing"
 
 	"bridge/integration/internal/harness"
@@ -84,7 +85,7 @@ func TestExtendedLeaseOutlastsItsOwnTerm(t *testing.T) {
 		lease := "/leases/" + c.page("POST", "/leases?max=2&for=300ms&queue="+queue).Messages[0].Lease
 		extended := c.open("POST", lease+"/extend?for=1h", "")
 		defer extended.Body.Close()
-		if extended.StatusCode != 204 {
+		if extended.StatusCode != http.StatusNoContent {
 			return false
 		}
 		same(t, c.page("POST", "/leases?max=2&wait=50s&queue="+queue).bodies(), "left")
