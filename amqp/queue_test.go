@@ -186,6 +186,17 @@ func TestLetterThatNoExchangeTakesGoesToTheDeadStore(t *testing.T) {
 	})
 }
 
+func TestDeadLettersStayInTheirVirtualHost(t *testing.T) {
+	f := start(t)
+	for _, host := range []string{"billing", "", "shop"} {
+		ch := f.connectTo(host).declare("q", nil).declare("dead", nil)
+		jobs, letters := ch.consume("q", nil), ch.consume("dead", nil)
+		ch.send("", "q", "of "+host)
+		must(t, jobs.expect("of "+host).Reject(false))
+		letters.expect("of " + host)
+	}
+}
+
 func TestNothingLeaksBetweenVirtualHosts(t *testing.T) {
 	f := start(t)
 	_, err := client.Dial("amqp://" + f.addr + "/unlisted")

@@ -36,7 +36,7 @@ func (p *plan) prune(mode admissionMode) error {
 		entries := p.entriesOf(pm)
 		for j := range entries {
 			s := &entries[j]
-			if s.queue != nil && s.queue.name == policy.DefaultDeadStore && s.queue.kind == namedKind {
+			if s.queue != nil && policy.IsDefaultDeadStore(s.queue.name) && s.queue.kind == namedKind {
 				s.classifyLetter(pm.message, p.rules)
 			}
 			switch q := s.queue; {

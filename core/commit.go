@@ -322,7 +322,7 @@ func (p *plan) broadcast(pm *plannedMessage, later *deferredWork) {
 		p.broker.countDropped("", NoConsumers, int64(pm.missingQueues))
 	}
 	if pm.noConsumers {
-		p.broker.deadLetterUnqueued(m, NoConsumers, policy.Or(pm.destination.rule.DeadStore, QueueAddress(policy.DefaultDeadStore)), later)
+		p.broker.deadLetterUnqueued(m, NoConsumers, policy.Or(pm.destination.rule.DeadStore, policy.DefaultDeadStoreOf(m.To.Name)), later)
 	}
 	p.broker.memory.Release(m)
 }

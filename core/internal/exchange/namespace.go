@@ -32,12 +32,8 @@ func NamespaceOf(host string) Namespace {
 
 // Split returns the namespace of an exchange, a queue or a topic, and its name in there.
 func Split(name string) (Namespace, string) {
-	rest, ok := strings.CutPrefix(name, message.NamespacePrefix)
-	if !ok {
-		return "", name
-	}
-	_, local, _ := strings.Cut(rest, "/")
-	return Namespace(name[:len(name)-len(local)]), local
+	prefix, local := message.SplitNamespace(name)
+	return Namespace(prefix), local
 }
 
 // escapedPrefix stands for NamespacePrefix in a name of the zero Namespace, which could otherwise reach into another.

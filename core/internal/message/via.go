@@ -2,12 +2,23 @@ package message
 
 import (
 	"slices"
+	"strings"
 
 	"bridge/internal/binenc"
 )
 
 // NamespacePrefix begins the names of the exchanges, queues and topics of a virtual host.
 const NamespacePrefix = "$vhost/"
+
+// SplitNamespace cuts a name after its virtual host's prefix, which is empty for the default host.
+func SplitNamespace(name string) (prefix, local string) {
+	rest, ok := strings.CutPrefix(name, NamespacePrefix)
+	if !ok {
+		return "", name
+	}
+	_, local, _ = strings.Cut(rest, "/")
+	return name[:len(name)-len(local)], local
+}
 
 // A Via says how a message came through an exchange. Messages share one, so it never changes.
 type Via struct {

@@ -12,7 +12,7 @@ import (
 // its prefix, and the default dead store only its exact name, so that a rule or
 // a permission for "*" reaches neither by accident. Nor does it reach into a virtual host.
 func MatchQueue(glob, name string) bool {
-	if name == DefaultDeadStore {
+	if IsDefaultDeadStore(name) {
 		return glob == name
 	}
 	if strings.HasPrefix(name, message.NamespacePrefix) && !strings.HasPrefix(glob, message.NamespacePrefix) {

@@ -16,6 +16,18 @@ import (
 // DefaultDeadStore is the queue that takes dead letters unless a rule names another.
 const DefaultDeadStore = "dead"
 
+// DefaultDeadStoreOf returns the default dead store for a queue or a topic. Each virtual host has its own.
+func DefaultDeadStoreOf(name string) message.Address {
+	namespace, _ := message.SplitNamespace(name)
+	return message.QueueAddress(namespace + DefaultDeadStore)
+}
+
+// IsDefaultDeadStore reports whether a named queue is the default dead store of its virtual host.
+func IsDefaultDeadStore(queue string) bool {
+	_, local := message.SplitNamespace(queue)
+	return local == DefaultDeadStore
+}
+
 const (
 	defaultMaxDeliveries = 10
 	defaultDeadLetters   = 100_000
@@ -208,7 +220,7 @@ type Queue struct {
 
 // For returns the defaults of a queue or a topic, with every matching rule applied.
 func (r *Rules) For(a message.Address) Queue {
-	dead := message.QueueAddress(DefaultDeadStore)
+	dead := DefaultDeadStoreOf(a.Name)
 	p := Queue{Policy: Policy{WhenFull: Block, Retry: DefaultRetry, Router: RoundRobin, FailureStore: dead}}
 	dropsWhenBounded := true
 	switch {
