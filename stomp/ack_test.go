@@ -235,6 +235,16 @@ func TestTransactionsAcksOutliveTheirSubscription(t *testing.T) {
 	f.holds("in", 0, 0)
 }
 
+func TestCommitWithNoReceiptEndsTheSubscriptionThatItsAcksKeptOpen(t *testing.T) {
+	f := start(t)
+	f.fill("/queue/in", "acked", "not acked")
+	c := begin(f.connect().Subscribe("/queue/in", "ack:client"))
+	c.Do("ACK", c.Expect("acked", "not acked")[0].ID(), inT)
+	c.Do("UNSUBSCRIBE", "id:0")
+	c.Write("COMMIT", inT)
+	f.connect().Subscribe("/queue/in").Expect("not acked")
+}
+
 func TestTransactionsAcksMakeRoomForItsSends(t *testing.T) {
 	f := start(t, holdsTwo)
 	f.fill("/queue/small", "1", "2")

@@ -38,7 +38,7 @@ func (c *connection) send(f *stompframe.Frame) error {
 		return err
 	}
 	if t == nil && len(to) == 1 && !strings.HasPrefix(to[0].Name, exchangeTopics) {
-		return c.submit(f, core.Request{Message: m, Done: c.done})
+		return c.submit(f, m, nil, c.done)
 	}
 	var copies []*core.Message
 	for _, address := range to {
@@ -49,7 +49,7 @@ func (c *connection) send(f *stompframe.Frame) error {
 		}
 	}
 	if t == nil {
-		return c.submit(f, core.Request{Tx: core.NewTx(copies...), Done: c.done})
+		return c.submit(f, nil, core.NewTx(copies...), c.done)
 	}
 	if err := c.stage(t, copies); err != nil {
 		return err
@@ -126,15 +126,14 @@ func (c *connection) unpack(f *stompframe.Frame, to core.Address) (*core.Message
 	return m, nil
 }
 
-// submit hands the core a request, with the RECEIPT that f asks for.
-func (c *connection) submit(f *stompframe.Frame, r core.Request) error {
-	if id, ok := f.Lookup("receipt"); ok {
-		c.scratch = appendReceipt(c.scratch[:0], c.version, id)
-		r.Answers = true
-		r.Data = c.scratch
+// submit hands the core a message or a transaction, with the RECEIPT that f asks for.
+func (c *connection) submit(f *stompframe.Frame, m *core.Message, tx *core.Tx, done func(core.Request, error) ([]byte, error)) error {
+	id, ok := f.Lookup("receipt")
+	if !ok {
+		return c.client.Submit(core.Request{Message: m, Tx: tx, Quiet: tx == nil, Done: done})
 	}
-	r.Quiet = !r.Answers
-	return c.client.Submit(r)
+	c.scratch = appendReceipt(c.scratch[:0], c.version, id)
+	return c.client.Submit(core.Request{Message: m, Tx: tx, Answers: true, Data: c.scratch, Done: done})
 }
 
 // submitted is the Done of every request. STOMP can refuse one only by ending the connection.

@@ -111,7 +111,7 @@ func (c *connection) commit(f *stompframe.Frame) error {
 		t.release()
 		return c.submitted(r, outcome)
 	}
-	return c.submit(f, core.Request{Tx: tx, Done: done})
+	return c.submit(f, nil, tx, done)
 }
 
 func (c *connection) abort(f *stompframe.Frame) error {

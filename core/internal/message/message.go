@@ -127,6 +127,9 @@ func (m *Message) Header(name string) (string, bool) {
 
 // Size returns the bytes that m counts for against a queue's max_bytes.
 func (m *Message) Size() int {
+	if m.cost != 0 {
+		return int(m.cost)
+	}
 	return len(m.To.Name) + m.SentTo.size() + len(m.Body) + m.HeaderSize() + m.Via.size()
 }
 

@@ -97,7 +97,7 @@ func refusalOf(err error) error {
 // declareLocked makes a queue that other protocols would make by using it.
 func (a *amqpClient) declareLocked(ch *amqp.Channel, queue string) (err error) {
 	if !a.declared[queue] {
-		_, err = ch.QueueDeclare(queue, true, false, false, false, nil)
+		_, err = ch.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": "quorum"}) // It shows failed attempts.
 		a.declared[queue] = err == nil
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"bridge/core"
 	"bridge/internal/xmlstream"
@@ -27,7 +28,7 @@ const (
 	maxNickBytes = 200
 )
 
-// A view is one room under one rule. It shows messages as lines, and never changes.
+// A view is one room under one rule. It shows messages as lines, and a new rule makes a new view.
 //
 // Unlike its headers, a message's Origin cannot be forged, so that says what the message is to the room:
 //
@@ -41,6 +42,8 @@ type view struct {
 	jid     stanza.JID
 	origin  string
 	selects core.Selector // nil selects all
+
+	lastAuthor atomic.Pointer[author] // saves a hash for each line of one who goes on speaking
 
 	// Busy topics do not push what people have said out of the history. Both logs are nil if the room keeps none.
 	topicLines, typedLines *core.Log
@@ -147,19 +150,29 @@ func (v *view) typedContent(m *core.Message, shortenFor *peer.Peer) (content xml
 	default:
 		content = body(text) + content
 	}
-	if author, ok := m.Header(jidHeader); ok {
-		content += v.occupantID(author)
+	if jid, ok := m.Header(jidHeader); ok {
+		content += v.occupantID(jid)
 	}
 	return content
 }
 
 func body(text string) xmlstream.XML { return "<body>" + xmlstream.Text(text) + "</body>" }
 
+type author struct {
+	jid        string
+	occupantID xmlstream.XML
+}
+
 // occupantID returns the element of XEP-0421 for a bare JID. It stays the same under any nick.
 func (v *view) occupantID(jid string) xmlstream.XML {
+	if last := v.lastAuthor.Load(); last != nil && last.jid == jid {
+		return last.occupantID
+	}
 	mac := hmac.New(sha256.New, v.service.occupantKey)
 	mac.Write([]byte(v.Name + " " + jid))
-	return xmlstream.XML("<occupant-id xmlns='" + occupantIDSpace + "' id='" + base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:18]) + "'/>")
+	element := xmlstream.XML("<occupant-id xmlns='" + occupantIDSpace + "' id='" + base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:18]) + "'/>")
+	v.lastAuthor.Store(&author{jid, element})
+	return element
 }
 
 // notice returns m as a line, shortened if it could not reach p otherwise.
