@@ -7,6 +7,7 @@ import (
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
+	"bridge/mapping"
 	"bridge/purge"
 )
 
@@ -60,7 +61,7 @@ func (ch *channel) bind(m codec.Method, r codec.Bind) (err error) {
 		b.Arguments = append(b.Arguments, core.BindingArgument{Name: codec.TextOf(name), Value: v.Text(), AnyValue: v.Type == codec.Void})
 	}
 	if m == codec.QueueBind || m == codec.ExchangeBind {
-		err = ch.client.AddBinding(b)
+		err = ch.addBinding(b, r.Arguments)
 	} else {
 		err = ch.client.RemoveBinding(b)
 	}
@@ -68,6 +69,19 @@ func (ch *channel) bind(m codec.Method, r codec.Bind) (err error) {
 		ch.answer(r.NoWait, ch.method(bindAnswers[m]))
 	}
 	return err
+}
+
+// addBinding reads the argument since, unless that is a header for a headers exchange to match.
+func (ch *channel) addBinding(b core.Binding, arguments codec.Table) error {
+	v, present := arguments.Get("since")
+	if source, _ := ch.server.broker.Exchange(b.Source); !present || source.Kind == core.HeadersExchange {
+		return ch.client.AddBinding(b)
+	}
+	since, err := mapping.ParseTime("arg 'since'", v.Text())
+	if err != nil {
+		return err
+	}
+	return ch.client.AddBindingSince(b, since)
 }
 
 // queueNamed returns the core's name for one of the client's.

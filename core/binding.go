@@ -33,12 +33,29 @@ func (b *Broker) Destinations(source, key string, headers []Header) []Address {
 // AddBinding makes a binding hold in every partition, and syncs that. It needs the permissions to
 // subscribe to all that it takes of its source and to publish to its destination, since messages then flow with no
 // further check. A binding from the topic space is a subscription of its queue, with the client's permissions.
-func (c *Client) AddBinding(binding Binding) error { return c.changeBinding(binding, false) }
+func (c *Client) AddBinding(binding Binding) error { return c.AddBindingSince(binding, 0) }
+
+// AddBindingSince is AddBinding with a Subscription.Since. Only a binding from the topic space to a queue can have one.
+func (c *Client) AddBindingSince(binding Binding, since Instant) error {
+	if since != 0 && !isSubscription(binding) {
+		return fmt.Errorf("%w binding: only one from %s to a queue can start from a time", ErrInvalid, exchange.TopicSpace)
+	}
+	return c.changeBinding(definitionRequest{Binding: &binding, Since: since})
+}
 
 // RemoveBinding reverses AddBinding. It is no error if there is no such binding.
-func (c *Client) RemoveBinding(binding Binding) error { return c.changeBinding(binding, true) }
+func (c *Client) RemoveBinding(binding Binding) error {
+	return c.changeBinding(definitionRequest{Binding: &binding, Remove: true})
+}
 
-func (c *Client) changeBinding(binding Binding, remove bool) error {
+// isSubscription reports whether a binding leads from the topic space to a queue.
+func isSubscription(binding Binding) bool {
+	_, source := exchange.Split(binding.Source)
+	return source == exchange.TopicSpace && !binding.ToExchange
+}
+
+func (c *Client) changeBinding(r definitionRequest) error {
+	binding := *r.Binding
 	_, source := exchange.Split(binding.Source)
 	_, destination := exchange.Split(binding.Destination)
 	switch {
@@ -50,7 +67,6 @@ func (c *Client) changeBinding(binding Binding, remove bool) error {
 	if limit := c.broker.Limits().SelectorSize; policy.Exceeds(binding.Size(), limit) {
 		return fault.TooLarge("the binding's size", binding.Size(), "limits.selector_size", limit)
 	}
-	r := definitionRequest{Binding: &binding, Remove: remove}
 	var err error
 	if source == exchange.TopicSpace {
 		r.Subscription, err = c.compile(subscriptionOf(binding))
@@ -68,7 +84,7 @@ func (c *Client) changeBinding(binding Binding, remove bool) error {
 		return err
 	}
 	_, err = c.define(home, r)
-	if remove && errors.Is(err, ErrNotFound) {
+	if r.Remove && errors.Is(err, ErrNotFound) {
 		return nil
 	}
 	return err
@@ -151,7 +167,7 @@ func (b *Broker) bindToTopics(ctx context.Context, r *definitionRequest) error {
 		c.unsubscribe(&q.subscriber, r.Subscription.Key)
 		return nil
 	}
-	r.Subscription.owner = &q.subscriber
+	r.Subscription.owner, r.Subscription.Since = &q.subscriber, r.Since
 	_, err = c.enter(r.Subscription, NoReplay)
 	return err
 }

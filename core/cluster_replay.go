@@ -40,6 +40,7 @@ func (r *retained) endWatch(w *liveTopics) {
 type replayRequest struct {
 	Cursor  replayCursor
 	Bytes   int // the page ends with the message that reaches so many
+	Pattern string
 	User    Identity
 	Trusted bool
 }
@@ -60,7 +61,7 @@ func (b *Broker) replayPageBytes() int {
 // ask is read for the other partitions.
 func (r *replay) ask(ctx context.Context, cursor *replayCursor, bytes int) (selected []entrylist.Entry, err error) {
 	s := r.subscription
-	answer, err := replayPage.askWithRetry(ctx, r.queue.broker.cluster, primary, replayRequest{*cursor, bytes, s.Identity, s.Trusted})
+	answer, err := replayPage.askWithRetry(ctx, r.queue.broker.cluster, primary, replayRequest{*cursor, bytes, s.Pattern, s.Identity, s.Trusted})
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +87,8 @@ func (q *Queue) remoteQueuesAreBehindLocked() bool {
 func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer, error) {
 	b := cl.broker
 	cursor := request.Cursor
-	entries := b.replayPage(&cursor, request.Bytes, b.visibleTo(&subscription{Identity: request.User, Trusted: request.Trusted}))
+	s := &subscription{Subscription: Subscription{Pattern: request.Pattern}, Identity: request.User, Trusted: request.Trusted}
+	entries := b.replayPage(&cursor, request.Bytes, b.visibleTo(s))
 	n := 0
 	for bytes := 0; n < len(entries) && bytes < request.Bytes; n++ {
 		bytes += int(entries[n].Size)

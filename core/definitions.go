@@ -148,7 +148,8 @@ type definitionRequest struct {
 
 	Remove, IfUnused, IfEmpty bool
 
-	Subscription *subscription // goes with Binding, if that leads from the topic space
+	Subscription *subscription // goes with Binding, if that leads from the topic space to a queue
+	Since        Instant       // the Subscription's, whose JSON leaves it out
 	Amend        bool          // as in Client.AmendQueue
 	Refusal      string        // why the client may not make or change Queue, or remove Existing, if it may not
 	Client       uint64

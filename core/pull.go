@@ -76,28 +76,65 @@ func (k *Consumer) take() (d *Delivery, err error) {
 			}
 		}
 		budget := workStep
+		var fetched <-chan struct{}
 		q.withLock(func(later *deferredWork) {
 			if q.deleted || k.stopped {
 				err = fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, q.name)
 				return
 			}
 			q.noteUseLocked()
-			if from, en := q.firstToPullLocked(k, &budget); from != nil {
-				k.puller().left.Store(q.ready - 1 + elsewhere.Left)
-				d = q.handOverLocked(k, from, en.ID, later)
-			}
+			d, fetched = q.pullLocked(k, elsewhere.Left, &budget, later)
 			q.dispatchLocked(later)
 		})
-		if d != nil || err != nil || budget > 0 && q.remote == nil {
+		if fetched != nil {
+			if err := k.awaitPage(fetched); err != nil {
+				return nil, err
+			}
+		} else if d != nil || err != nil || budget > 0 && q.remote == nil {
 			return d, err
 		}
 	}
 }
 
-func (q *Queue) firstToPullLocked(k *Consumer, budget *int) (from *subqueue, first entrylist.Entry) {
+// pullLocked delivers k's next message, if there is one. If a replay has yet to read that, it returns what to wait for.
+func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, budget *int, later *deferredWork) (d *Delivery, fetched <-chan struct{}) {
 	if q.purging > 0 || q.paused {
-		return nil, first
+		return nil, nil
 	}
+	from, first := q.firstToPullLocked(k, budget)
+	left := leftElsewhere
+	switch r := q.owingLocked(); {
+	case r != nil && (from == nil || first.ID > r.Position):
+		if _, ok := r.nextForLocked(k, later); !ok {
+			if !r.fetching && !r.cursor.Done {
+				r.beginFetchLocked()
+			}
+			return nil, r.fetched.Next()
+		}
+		d = r.takeNextLocked(k)
+		left += int64(len(r.ready))
+	case from != nil:
+		en, _ := from.ready.Remove(first.ID)
+		q.ready--
+		d = newDeliveryLocked(q, k, from.class, en)
+	default:
+		return nil, nil
+	}
+	k.puller().left.Store(left + q.ready)
+	k.handOver(d, later)
+	return d, nil
+}
+
+func (k *Consumer) awaitPage(fetched <-chan struct{}) error {
+	select {
+	case <-fetched:
+	case <-time.After(recheck): // the replay may have ended instead
+	case <-k.client.ctx.Done():
+	}
+	return context.Cause(k.client.ctx)
+}
+
+func (q *Queue) firstToPullLocked(k *Consumer, budget *int) (from *subqueue, first entrylist.Entry) {
 	for _, l := range q.subqueues {
 		if from != nil && l.priority < from.priority {
 			break
@@ -109,17 +146,13 @@ func (q *Queue) firstToPullLocked(k *Consumer, budget *int) (from *subqueue, fir
 	return from, first
 }
 
-// handOverLocked delivers a ready message whatever room the client has, since it has asked for that one.
-func (q *Queue) handOverLocked(k *Consumer, from *subqueue, id uint64, later *deferredWork) *Delivery {
-	en, _ := from.ready.Remove(id)
-	q.ready--
-	d := newDeliveryLocked(q, k, from.class, en)
-	k.client.keepInWindow(offeredBytes(&en))
+// handOver delivers a message whatever room the client has, since it has asked for that one.
+func (k *Consumer) handOver(d *Delivery, later *deferredWork) {
+	k.client.keepInWindow(offeredBytes(&d.entry))
 	if d.needsAck {
 		k.client.takeCredit()
 	}
 	k.client.deliver(d, later)
-	return d
 }
 
 // awaitEncoded reports false if d has ended without being encoded.

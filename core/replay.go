@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"bridge/core/internal/entrylist"
@@ -29,6 +28,7 @@ type replay struct {
 	unacked  int
 	fetching bool
 	ended    bool
+	fetched  wakeup.Signal // fires with each page
 	over     wakeup.Signal // fires when it ends
 }
 
@@ -129,18 +129,30 @@ func (q *Queue) owingLocked() *replay {
 
 // offerLocked gives k the next message, and reports whether it took one.
 func (r *replay) offerLocked(k *Consumer, later *deferredWork) bool {
+	en, ok := r.nextForLocked(k, later)
+	if !ok || !k.client.reserve(k, en.Size, k.needsAck(en.Flags.Guarantee())) {
+		return false
+	}
+	k.client.deliver(r.takeNextLocked(k), later)
+	return true
+}
+
+// nextForLocked returns the first message of the page at hand that k selects, which is then the next.
+func (r *replay) nextForLocked(k *Consumer, later *deferredWork) (entrylist.Entry, bool) {
 	for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, later) {
 		r.ready[0].releaseLocked()
 		r.ready = r.ready[1:]
 	}
 	if len(r.ready) == 0 {
-		return false
+		return entrylist.Entry{}, false
 	}
+	return r.ready[0].entry, true
+}
+
+// takeNextLocked returns the delivery of the next message to k.
+func (r *replay) takeNextLocked(k *Consumer) *Delivery {
 	next := r.ready[0]
 	en := next.entry
-	if !k.client.reserve(k, en.Size, k.needsAck(en.Flags.Guarantee())) {
-		return false
-	}
 	r.ready = r.ready[1:]
 	r.unacked++
 	en.Message, en.Flags = nil, en.Flags&^entrylist.Stored // the record is the retained slot's
@@ -149,8 +161,7 @@ func (r *replay) offerLocked(k *Consumer, later *deferredWork) bool {
 	}
 	d := newDeliveryLocked(r.queue, k, class{}, en)
 	d.replayed = next
-	k.client.deliver(d, later)
-	return true
+	return d
 }
 
 // wantsNextLocked reports whether k selects the next message. If not, a copy enters
@@ -180,9 +191,7 @@ func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
 		// A page that has its messages takes memory, so while that is short each waits for the acks of the last.
 		onDisk := q.broker.keepsTopics && r.cursor.Since == 0
 		if len(q.router.consumers) > 0 && (r.unacked == 0 || onDisk || q.broker.replayPageBytes() == pageBytes) {
-			r.fetching = true
-			cursor := r.cursor
-			q.broker.spawn(func(ctx context.Context) { r.fetch(ctx, cursor) })
+			r.beginFetchLocked()
 		}
 		return false
 	case r.unacked > 0 && q.remoteQueuesAreBehindLocked():

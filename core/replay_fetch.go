@@ -47,6 +47,12 @@ func (r *replay) startHistory(ctx context.Context, upTo uint64) (err error) {
 	return err
 }
 
+func (r *replay) beginFetchLocked() {
+	r.fetching = true
+	cursor := r.cursor
+	r.queue.broker.spawn(func(ctx context.Context) { r.fetch(ctx, cursor) })
+}
+
 // fetch reads the next page in the background. It outlasts a failover of partition 0.
 func (r *replay) fetch(ctx context.Context, cursor replayCursor) {
 	page, err := r.read(ctx, &cursor)
@@ -98,7 +104,7 @@ func (b *Broker) replayPage(cursor *replayCursor, bytes int, allowed func(topic 
 func (b *Broker) visibleTo(s *subscription) func(topic string) bool {
 	rules := b.rules.Load()
 	return func(topic string) bool {
-		return s.Trusted || rules.Allows(s.Identity, ActionSubscribe, TopicAddress(topic))
+		return s.covers(topic) && (s.Trusted || rules.Allows(s.Identity, ActionSubscribe, TopicAddress(topic)))
 	}
 }
 
@@ -107,6 +113,7 @@ func (r *replay) accept(cursor replayCursor, page []entrylist.Entry) {
 	q := r.queue
 	q.withLock(func(later *deferredWork) {
 		r.fetching = false
+		r.fetched.Fire()
 		if r.ended {
 			r.closeReader(cursor)
 			return
