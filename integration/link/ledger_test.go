@@ -122,3 +122,18 @@ func (l *ledger) balance() {
 		equal(l.t, q.Dead+q.Dropped, 0)
 	}
 }
+
+// collect returns the bodies that c gets, until there are n different ones or no more come.
+func collect(t *testing.T, c *peer.Client, n int) (bodies []string) {
+	for seen := map[string]bool{}; len(seen) < n; {
+		d, err := c.Next()
+		if err != nil {
+			t.Logf("after %d of %d: %v", len(seen), n, err)
+			break
+		}
+		peer.Check(t, c.Ack(d))
+		body := string(d.Body)
+		seen[body], bodies = true, append(bodies, body)
+	}
+	return bodies
+}

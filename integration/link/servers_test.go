@@ -176,17 +176,4 @@ func (r realEnd) send(messages []peer.Message) {
 	r.publish(messages...)
 }
 
-func (r realEnd) received(_ string, n int) (bodies []string) {
-	c := r.collector()
-	for seen := map[string]bool{}; len(seen) < n; {
-		d, err := c.Next()
-		if err != nil {
-			r.t.Logf("after %d of %d: %v", len(seen), n, err)
-			break
-		}
-		peer.Check(r.t, c.Ack(d))
-		body := string(d.Body)
-		seen[body], bodies = true, append(bodies, body)
-	}
-	return bodies
-}
+func (r realEnd) received(_ string, n int) []string { return collect(r.t, r.collector(), n) }
