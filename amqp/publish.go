@@ -49,7 +49,7 @@ func (ch *channel) publish(m *core.Message) error {
 	return ch.submit(routed)
 }
 
-func (ch *channel) reaches(m *core.Message) bool { return ch.server.broker.Reaches(m.To) }
+func (ch *channel) reaches(m *core.Message) bool { return ch.server.broker.Reaches(m.To, m.Headers) }
 
 // route returns a message for each destination.
 func (ch *channel) route(m *core.Message, blind []string) ([]*core.Message, error) {

@@ -102,6 +102,8 @@ func TestOnlyDurableDefinitionsOutliveARestart(t *testing.T) {
 		must(t, ch.QueueBind("kept", "#.z", exchange, false, nil))
 		must(t, ch.QueueBind("transient", "#.z", exchange, false, nil))
 	}
+	must(t, ch.ExchangeBind("amq.fanout", "b.*", "amq.topic", false, nil))
+	must(t, ch.QueueBind("kept", "", "amq.fanout", false, nil))
 	ch.consume("kept", nil) // A stop is not the end of an auto-delete queue.
 	broker.Stop()
 	must(t, f.server.Close())
@@ -117,7 +119,8 @@ func TestOnlyDurableDefinitionsOutliveARestart(t *testing.T) {
 	ch.send("amq.topic", "a.y", "unwanted")
 	ch.send("kept", "a.b.z", "1")
 	ch.send("amq.topic", "z", "2")
-	ch.consume("kept", nil).expect("1", "2")
+	ch.send("amq.topic", "b.y", "3")
+	ch.consume("kept", nil).expect("1", "2", "3")
 	_, err := ch.QueueDeclare("kept", true, true, false, false, client.Table{"x-max-length": 8})
 	hasCode(t, err, client.PreconditionFailed)
 	f.awaitGone("kept")

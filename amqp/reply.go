@@ -85,7 +85,7 @@ func (ch *channel) listenForReplies(k *consumer, o core.ConsumerOptions) (*core.
 
 // inspectReplyQueue answers a responder who asks whether its requester is still there.
 func (ch *channel) inspectReplyQueue(r codec.DeclareQueue) error {
-	if to, ok := ch.replyTopic(r.Name); r.Name != replyQueue && (!ok || !ch.server.broker.Reaches(to)) {
+	if to, ok := ch.replyTopic(r.Name); r.Name != replyQueue && (!ok || !ch.server.broker.Reaches(to, nil)) {
 		return raise(notFound, "no queue %.200q", r.Name)
 	}
 	ch.answer(r.NoWait, ch.method(codec.QueueDeclareOK).ShortString(r.Name).Count(0).Count(1))

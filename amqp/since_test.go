@@ -1,7 +1,6 @@
 package amqp_test
 
 import (
-	"io"
 	"slices"
 	"strconv"
 	"testing"
@@ -16,10 +15,7 @@ import (
 func (f *fixture) withHistory(n int) (bodies []string) {
 	f.t.Helper()
 	ch := f.connect()
-	operator, err := f.broker.Connect(core.ClientInfo{Trusted: true}, io.Discard, nil)
-	must(f.t, err)
-	defer operator.Close(nil)
-	must(f.t, operator.Declare(core.TopicAddress("site/#"), core.Rule{History: new(int64(n))}))
+	must(f.t, f.broker.Operator().Declare(f.t.Context(), core.TopicAddress("site/#"), core.Rule{History: new(int64(n))}))
 	must(f.t, ch.Tx())
 	for i := range n {
 		bodies = append(bodies, strconv.Itoa(i))

@@ -27,12 +27,27 @@ func (b *Broker) CountBindings(source string) int {
 
 // Destinations returns the queues and topics that an exchange would lead a message to. It sends nothing.
 func (b *Broker) Destinations(source, key string, headers []Header) []Address {
-	return new(exchange.Search).Route(&b.definitions.exchanges, source, []string{key}, headers)
+	table := &b.definitions.exchanges
+	all := new(exchange.Search).Route(table, source, []string{key}, headers)
+	for _, to := range all {
+		if !to.Queue {
+			all = append(all, b.queuesBehind(table.BoundTo(to.Name), to, headers)...)
+		}
+	}
+	return all
+}
+
+// queuesBehind returns the queues that a topic's message reaches through the exchanges that are bound to the topic.
+func (b *Broker) queuesBehind(exchanges []string, topic Address, headers []Header) []Address {
+	if len(exchanges) == 0 {
+		return nil
+	}
+	return new(exchange.Search).QueuesFrom(&b.definitions.exchanges, exchanges, topic, headers)
 }
 
 // AddBinding makes a binding hold in every partition, and syncs that. It needs the permissions to
 // subscribe to all that it takes of its source and to publish to its destination, since messages then flow with no
-// further check. A binding from the topic space is a subscription of its queue, with the client's permissions.
+// further check. A binding from the topic space to a queue is a subscription of that, with the client's permissions.
 func (c *Client) AddBinding(binding Binding) error { return c.AddBindingSince(binding, 0) }
 
 // AddBindingSince is AddBinding with a Subscription.Since. Only a binding from the topic space to a queue can have one.
@@ -58,20 +73,22 @@ func (c *Client) changeBinding(r definitionRequest) error {
 	binding := *r.Binding
 	_, source := exchange.Split(binding.Source)
 	_, destination := exchange.Split(binding.Destination)
-	switch {
-	case source == exchange.Default || binding.ToExchange && destination == exchange.Default:
+	if source == exchange.Default || binding.ToExchange && destination == exchange.Default {
 		return fmt.Errorf("%w: the default exchange takes no binding", ErrDenied)
-	case source == exchange.TopicSpace && binding.ToExchange:
-		return fmt.Errorf("%w binding: %s can lead only to queues", ErrInvalid, exchange.TopicSpace)
 	}
 	if limit := c.broker.Limits().SelectorSize; policy.Exceeds(binding.Size(), limit) {
 		return fault.TooLarge("the binding's size", binding.Size(), "limits.selector_size", limit)
 	}
 	var err error
-	if source == exchange.TopicSpace {
+	switch {
+	case isSubscription(binding):
 		r.Subscription, err = c.compile(subscriptionOf(binding))
-	} else {
-		err = c.authorize(ActionSubscribeAll, c.broker.guardOfBinding(binding))
+	case binding.LeadsTopicsOn():
+		s := subscriptionOf(binding)
+		_, err = c.compile(s)
+		err = cmp.Or(err, c.authorize(ActionBind, TopicAddress(s.Filter)))
+	default:
+		err = c.authorize(ActionBind, c.broker.guardOfBinding(binding))
 	}
 	home := primary
 	if binding.ToExchange {
@@ -123,7 +140,7 @@ func (b *Broker) bind(ctx context.Context, r *definitionRequest) error {
 	return b.bindToTopics(ctx, r)
 }
 
-// storeBinding also takes one from the topic space, which is then only listed: its subscription does the work.
+// storeBinding also takes one from the topic space to a queue, which is then only listed: its subscription does the work.
 func (b *Broker) storeBinding(r *definitionRequest) error {
 	binding := *r.Binding
 	b.configureMu.Lock()

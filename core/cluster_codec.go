@@ -42,10 +42,11 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 	for _, s := range tx.sends {
 		message.Write(w, s.message)
 		w.Text(s.into)
-		w.Flags(s.target.source, s.target.delayed)
-		w.Count(len(s.target.queues))
-		for _, name := range s.target.queues {
-			w.Text(name)
+		hasBound := len(s.target.bound) > 0
+		w.Flags(s.target.source, s.target.delayed, hasBound)
+		writeNames(w, s.target.queues)
+		if hasBound {
+			writeNames(w, s.target.bound)
 		}
 	}
 	w.Count(len(tx.removals))
@@ -72,9 +73,11 @@ func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx
 	tx = &Tx{cluster: txCluster{placed: true}}
 	for range r.Count() {
 		s := send{message: readMessage(r), into: r.Text()}
-		r.Flags(&s.target.source, &s.target.delayed)
-		for range r.Count() {
-			s.target.queues = append(s.target.queues, r.Text())
+		var hasBound bool
+		r.Flags(&s.target.source, &s.target.delayed, &hasBound)
+		s.target.queues = readNames(r)
+		if hasBound {
+			s.target.bound = readNames(r)
 		}
 		tx.sends = append(tx.sends, s)
 	}
@@ -90,6 +93,20 @@ func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx
 		settlements = append(settlements, s)
 	}
 	return tx, settlements
+}
+
+func writeNames(w *binenc.Writer, names []string) {
+	w.Count(len(names))
+	for _, name := range names {
+		w.Text(name)
+	}
+}
+
+func readNames(r *binenc.Reader) (names []string) {
+	for range r.Count() {
+		names = append(names, r.Text())
+	}
+	return names
 }
 
 // errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.

@@ -56,7 +56,7 @@ func (b *Broker) copyDefinition(r *binenc.Reader, receipt State) error {
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	records, removed := b.definitions.applyLocked(c)
+	records, removed := b.applyDefinitionLocked(c)
 	b.store.Write(nil, append(records, receipt)...)
 	return b.endUnboundLocked(removed)
 }

@@ -25,6 +25,7 @@ type partTarget struct {
 	delayed            bool     // or else the delay queue
 	reportsNoConsumers bool     // this partition makes the letter if nobody is subscribed
 	queues             []string // those that routes add
+	bound              []string // those that exchanges add
 }
 
 // A split is a transaction in parts, each of which one partition can commit by itself.
@@ -105,7 +106,7 @@ func (p *plan) splitSend(s *split, one send, later *deferredWork) error {
 		if err != nil {
 			return err
 		}
-		if len(source.routes) == 0 {
+		if !source.leadsOn() {
 			s.addTargets(routedMessage{message: m, destination: source})
 			return nil
 		}
@@ -127,7 +128,7 @@ func (s *split) add(partition int, one send) {
 	part.sends = append(part.sends, one)
 }
 
-// addTargets sends a message to the partitions of its destination, if it stays there, and of the queues that routes add.
+// addTargets sends a message to the partitions of its destination, if it stays there, and of the queues that routes and exchanges add.
 func (s *split) addTargets(r routedMessage) {
 	b, m, dest := s.broker, r.message, r.destination
 	var sources partset.Set
@@ -140,15 +141,32 @@ func (s *split) addTargets(r routedMessage) {
 	}
 	for partition := range b.partitions {
 		l := partTarget{source: sources.Has(partition), reportsNoConsumers: partition == b.partition && !r.queued}
-		for _, q := range r.queues {
-			if q.cluster.partitions.Has(partition) {
-				l.queues = append(l.queues, q.address.Name)
-			}
-		}
-		if l.source || len(l.queues) > 0 {
+		l.queues, l.bound = namesIn(partition, r.queues), namesIn(partition, r.bound)
+		if l.source || len(l.queues)+len(l.bound) > 0 {
 			s.add(partition, send{message: m, target: l})
 		}
 	}
+}
+
+// namesIn returns the names of those queues that a partition has.
+func namesIn(partition int, queues []*destination) (names []string) {
+	for _, q := range queues {
+		if q.cluster.partitions.Has(partition) {
+			names = append(names, q.address.Name)
+		}
+	}
+	return names
+}
+
+// queuesNamed reverses namesIn.
+func (b *Broker) queuesNamed(names []string) (queues []*destination, err error) {
+	queues = make([]*destination, len(names))
+	for i, name := range names {
+		if queues[i], err = b.destination(QueueAddress(name)); err != nil {
+			return nil, err
+		}
+	}
+	return queues, nil
 }
 
 // addPart plans a message that has been split.
@@ -162,16 +180,14 @@ func (p *plan) addPart(m *Message, l *partTarget, later *deferredWork) (err erro
 			return err
 		}
 	}
-	routed := make([]*destination, len(l.queues))
-	for i, name := range l.queues {
-		if routed[i], err = p.broker.destination(QueueAddress(name)); err != nil {
-			return err
-		}
+	r := routedMessage{message: m, destination: source, queued: !l.reportsNoConsumers}
+	if r.queues, err = p.broker.queuesNamed(l.queues); err != nil {
+		return err
 	}
-	if err = p.addMessage(m, source, routed, later); err == nil && !l.reportsNoConsumers {
-		p.messages[len(p.messages)-1].noConsumers = false
+	if r.bound, err = p.broker.queuesNamed(l.bound); err != nil {
+		return err
 	}
-	return err
+	return p.addRouted(r, later)
 }
 
 // settlesElsewhere reports whether a transaction takes messages out of other partitions' queues.

@@ -28,7 +28,7 @@ func (cl *cluster) extend(dest *destination) {
 		partitions = partset.Only(cl.home(a.Name))
 	case partitionLocal(a.Name):
 		if cl.partition != primary {
-			dest.routes = nil // or each partition would route its copy of the figures
+			dest.routes, dest.exchanges = nil, nil // or each partition would route its copy of the figures
 		}
 	default:
 		others := cl.broker.topics.interestIn(a.Name)
@@ -42,7 +42,7 @@ func (cl *cluster) extend(dest *destination) {
 		partitions |= partset.Only(cl.partition)
 	}
 	elsewhere := partitions&cl.others() != 0
-	dest.cluster = destinationCluster{partitions: partitions, elsewhere: elsewhere, splits: elsewhere || len(dest.routes) > 0}
+	dest.cluster = destinationCluster{partitions: partitions, elsewhere: elsewhere, splits: elsewhere || dest.leadsOn()}
 }
 
 // partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.

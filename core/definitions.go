@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"bridge/core/internal/exchange"
@@ -86,6 +87,15 @@ func (d *definitions) applyLocked(c definitionChange) (records []State, removed 
 	return records, removed
 }
 
+// applyDefinitionLocked is applyLocked, and has the topics look for their exchanges again if those have changed.
+func (b *Broker) applyDefinitionLocked(c definitionChange) (records []State, removed []*Binding) {
+	records, removed = b.definitions.applyLocked(c)
+	if c.Binding != nil && c.Binding.LeadsTopicsOn() || slices.ContainsFunc(removed, (*Binding).LeadsTopicsOn) {
+		b.topics.invalidate()
+	}
+	return records, removed
+}
+
 // queue returns a queue's definition, or nil.
 func (d *definitions) queue(name string) *queueDefinition {
 	found, _ := d.queues.Load(name)
@@ -117,7 +127,7 @@ func (d *definitions) removeQueueLocked(def *queueDefinition) {
 
 // changeLocked makes a change that this partition decides, and writes it for all. b.configureMu is held.
 func (b *Broker) changeLocked(c definitionChange) error {
-	records, removed := b.definitions.applyLocked(c)
+	records, removed := b.applyDefinitionLocked(c)
 	if err := b.topology.storeDefinitionLocked(c, records); err != nil {
 		return err
 	}
@@ -130,7 +140,7 @@ func (b *Broker) restoreDefinition(value []byte) (id uint64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	b.definitions.applyLocked(c)
+	b.applyDefinitionLocked(c)
 	if c.Exchange != nil {
 		id = c.Exchange.ID
 	}

@@ -21,6 +21,7 @@ type destination struct {
 	rules      *policy.Rules
 	rule       *policy.TopicRule
 	routes     []*policy.CompiledRoute
+	exchanges  []string   // those that are bound to its topic
 	receivers  []receiver // those without a queue first, then by queue id
 	cluster    destinationCluster
 	consumed   bool // some receiver counts as a consumer
@@ -98,14 +99,18 @@ func (b *Broker) resolve(a Address) (*destination, error) {
 		}
 		dest.rule = dest.rules.TopicRule(a.Name)
 		dest.watched = expectedEvery(a, dest.rule) > 0
+		dest.exchanges = b.definitions.exchanges.BoundTo(a.Name)
 		dest.receivers = b.topics.receivers(a, dest.rules)
 		dest.consumed = slices.ContainsFunc(dest.receivers, func(r receiver) bool { return !r.subs[0].owner.passive })
 	}
 	b.topology.extend(dest)
 	queued := slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.queue != nil })
-	dest.direct = !a.Queue && !queued && len(dest.routes) == 0 && !dest.keepsHistory() && !dest.deadLettersAll() && !dest.cluster.elsewhere
+	dest.direct = !a.Queue && !queued && !dest.leadsOn() && !dest.keepsHistory() && !dest.deadLettersAll() && !dest.cluster.elsewhere
 	return dest, nil
 }
+
+// leadsOn reports whether routes or exchanges may take its messages to other addresses.
+func (dest *destination) leadsOn() bool { return len(dest.routes)+len(dest.exchanges) > 0 }
 
 func (dest *destination) keepsHistory() bool {
 	return dest.rule != nil && policy.Or(dest.rule.History, 0) > 0

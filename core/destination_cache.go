@@ -88,5 +88,5 @@ func (c *destinationCache) all(yield func(*destination) bool) {
 
 // weight is about the destination's memory in units of 64 bytes.
 func (dest *destination) weight() int64 {
-	return int64(4 + len(dest.receivers) + len(dest.address.Name)/64)
+	return int64(4 + len(dest.receivers) + len(dest.exchanges) + len(dest.address.Name)/64)
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -105,7 +106,7 @@ func (p *plan) add(s *send, placed bool, later *deferredWork) error {
 		return err
 	case dest.cluster.splits || m.Retain && !b.keepsTopics:
 		return errElsewhere
-	case len(dest.routes) == 0:
+	case !dest.leadsOn():
 		return p.addMessage(m, dest, nil, later)
 	}
 	return b.forEachRouted(m, dest, later, func(r routedMessage) error { return p.addRouted(r, later) })
@@ -235,6 +236,30 @@ func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 		dest.queue.Store(history)
 	}
 	p.entries = append(p.entries, plannedEntry{queue: history, deadline: pm.deadline, flags: entrylist.Flags(m.Guarantee)})
+	return nil
+}
+
+// addBound plans the last message for the queues that exchanges add. Such a queue is not
+// made on first use, and gets one copy even if it subscribes to the topic too.
+func (p *plan) addBound(queues []*destination) error {
+	pm := &p.messages[len(p.messages)-1]
+	m, others := pm.message, p.entriesOf(pm)
+	for _, dest := range queues {
+		q := dest.queue.Load()
+		if q == nil {
+			var err error
+			if q, err = p.broker.existing(dest.address.Name); errors.Is(err, ErrNotFound) {
+				continue // its bindings are ending with it
+			} else if err != nil {
+				return err
+			}
+			dest.queue.Store(q)
+		}
+		if !slices.ContainsFunc(others, func(s plannedEntry) bool { return s.queue == q }) {
+			p.entries = append(p.entries, plannedEntry{queue: q, deadline: cmp.Or(pm.deadline, m.Deadline), flags: entrylist.Flags(m.Guarantee)})
+		}
+	}
+	pm.entries.to = len(p.entries)
 	return nil
 }
 

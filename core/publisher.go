@@ -137,14 +137,14 @@ func (b *Broker) address(m *Message, to Address) {
 	}
 }
 
-// Reaches reports whether anything would get a message for one of the addresses that Route has given.
-func (b *Broker) Reaches(to Address) bool {
+// Reaches reports whether anything would get a message with these headers, for one of the addresses that Route has given.
+func (b *Broker) Reaches(to Address, headers []Header) bool {
 	if to.Queue {
 		return true
 	}
 	dest, err := b.destination(to)
 	return err != nil || // Submit says what is wrong with it.
-		len(dest.routes) > 0 || dest.consumed || dest.keepsHistory() ||
+		len(dest.routes) > 0 || dest.consumed || dest.keepsHistory() || len(b.queuesBehind(dest.exchanges, to, headers)) > 0 ||
 		slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.consumer == nil || !r.consumer.options.Metering })
 }
 
@@ -222,7 +222,7 @@ func (b *Broker) takesLetter(m *Message) bool {
 	if m.To.Queue {
 		return b.hasQueue(m.To.Name, nil)
 	}
-	return m.To.Check() == nil && !m.To.BrokerOnly() && b.Reaches(m.To)
+	return m.To.Check() == nil && !m.To.BrokerOnly() && b.Reaches(m.To, m.Headers)
 }
 
 // viaOf returns a letter's Via. One that came through no exchange gets that of the built-in exchange for its first address.

@@ -12,6 +12,7 @@ type routedMessage struct {
 	message     *Message
 	destination *destination   // of its own address; nil if it does not stay there
 	queues      []*destination // those that routes add
+	bound       []*destination // the queues that the exchanges of its topic add
 	delayed     bool           // it is for a topic, and not yet due
 	queued      bool           // some queue gets the publish, so it does not die for want of a consumer
 }
@@ -49,6 +50,24 @@ func (b *Broker) forEachRouted(m *Message, source *destination, later *deferredW
 		}
 		all[i].queues, all[0].queued = append(all[i].queues, dest), true
 	}
+	return b.visitRouted(all, later, visit)
+}
+
+// visitRouted first asks the exchanges that are bound to the messages' topics.
+func (b *Broker) visitRouted(all []routedMessage, later *deferredWork, visit func(routedMessage) error) error {
+	for i := range all {
+		r := &all[i]
+		if r.destination == nil || r.delayed {
+			continue
+		}
+		for _, queue := range b.queuesBehind(r.destination.exchanges, r.destination.address, r.message.Headers) {
+			dest, err := b.destination(queue)
+			if err != nil {
+				return err
+			}
+			r.bound, r.queued = append(r.bound, dest), true
+		}
+	}
 	for _, r := range all {
 		stamp(r.message, later)
 		if err := visit(r); err != nil {
@@ -81,5 +100,8 @@ func (p *plan) addRouted(r routedMessage, later *deferredWork) error {
 	if r.queued {
 		p.messages[len(p.messages)-1].noConsumers = false
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return p.addBound(r.bound)
 }

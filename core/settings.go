@@ -63,6 +63,7 @@ const (
 	ActionPublish      = policy.ActionPublish
 	ActionSubscribe    = policy.ActionSubscribe
 	ActionSubscribeAll = policy.ActionSubscribeAll
+	ActionBind         = policy.ActionBind
 	ActionBrowse       = policy.ActionBrowse
 	ActionPurge        = policy.ActionPurge
 	ActionRedrive      = policy.ActionRedrive

@@ -31,8 +31,10 @@ func TestDefinitionsHoldOnEveryNodeAndThroughAFailover(t *testing.T) {
 		_, err = s.ch.QueueDeclare(queue+"-own", false, false, true, false, nil)
 		s.must(err)
 	}
+	s.must(s.ch.ExchangeBind("events", "till.#", "amq.topic", false, nil))
 	for _, b := range c.Nodes {
 		on(b).publishConfirmed("events", "order.paid")
+		publishOverMQTT(t, b, "till/paid")
 	}
 	primary.Kill()
 	survivor := c.Others(primary)[0]
@@ -41,9 +43,10 @@ func TestDefinitionsHoldOnEveryNodeAndThroughAFailover(t *testing.T) {
 	}
 	s = on(survivor)
 	s.publishConfirmed("events", "order.paid")
+	publishOverMQTT(t, survivor, "till/paid")
 	for _, queue := range queues {
-		if q, err := s.ch.QueueDeclarePassive(queue, true, false, false, false, amqp.Table{}); err != nil || q.Messages != 4 {
-			t.Errorf("%s has %d messages (%v), want 4", queue, q.Messages, err)
+		if q, err := s.ch.QueueDeclarePassive(queue, true, false, false, false, amqp.Table{}); err != nil || q.Messages != 8 {
+			t.Errorf("%s has %d messages (%v), want 8", queue, q.Messages, err)
 		}
 		harness.Eventually(t, "the dead node's exclusive queue is gone", func() bool {
 			_, err := s.ch.QueueDeclarePassive(queue+"-own", false, false, false, false, nil)
@@ -59,4 +62,12 @@ func (s *session) publishConfirmed(exchange, key string) {
 	if err != nil || !confirmation.Wait() {
 		s.t.Fatalf("the publish was not confirmed (%v)", err)
 	}
+}
+
+func publishOverMQTT(t *testing.T, b *harness.Broker, topic string) {
+	t.Helper()
+	c, err := peer.Dial(peer.MQTT5, b.Addr("mqtt"), peer.Options{Name: "till"})
+	peer.Check(t, err)
+	defer c.Close()
+	peer.Check(t, c.Publish(peer.Message{To: peer.Topic(topic)}))
 }

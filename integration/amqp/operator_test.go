@@ -88,6 +88,10 @@ amqp: {vhosts: [billing]}
 users:
   - {name: ops, password: p, admin: true}
   - {name: sender, password: p, allow: [{actions: [publish], topic: "exchange/orders/eu/#"}]}
+  - name: wirer
+    password: p
+    allow: [{actions: [publish], topic: "exchange/orders/#"}, {actions: [subscribe], topic: ["public/#", "exchange/orders/#"]}]
+    deny: [{actions: [subscribe], topic: ["public/staff/#", "exchange/orders/us/#"]}]
   - name: worker
     password: p
     allow: [{actions: [publish, subscribe], queue: "*"}, {actions: [subscribe], topic: ["exchange/orders/eu/#", "public/#"]}]
@@ -118,6 +122,13 @@ func TestPermissionsHoldForExchangesAndQueues(t *testing.T) {
 	worker.expect("403", worker.ch.QueueBind("jobs", "#", "orders", false, nil))
 	worker.expect("ok", worker.ch.QueueBind("jobs", "eu.#", "orders", false, nil))
 	worker.expect("ok", worker.ch.QueueBind("jobs", "#", "amq.topic", false, nil))
+
+	wirer := as("wirer", "")
+	wirer.expect("403", wirer.ch.ExchangeBind("orders", "#", "amq.topic", false, nil))
+	wirer.expect("403", wirer.ch.ExchangeBind("orders", "public.#", "amq.topic", false, nil))
+	wirer.expect("403", wirer.ch.ExchangeBind("orders", "#", "orders", false, nil))
+	wirer.expect("403", wirer.ch.ExchangeBind("amq.fanout", "public.news.#", "amq.topic", false, nil))
+	wirer.expect("ok", wirer.ch.ExchangeBind("orders", "public.news.#", "amq.topic", false, nil))
 
 	sender.expect("403", publish(sender, "orders", "us.paid"))
 	sender.expect("403", publish(sender, "", "jobs"))

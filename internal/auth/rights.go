@@ -37,6 +37,9 @@ func (l rightsList) decide(user *core.Identity, action core.Action, on core.Addr
 		}
 	case core.ActionSubscribeAll:
 		q.action = core.ActionSubscribe
+	case core.ActionBind:
+		q.action = core.ActionSubscribe
+		return l.decideAll(&q, overlapping)
 	case core.ActionPurge, core.ActionRedrive, core.ActionManage:
 		return l.decideAll(&q, overlapping)
 	case core.ActionPublish, core.ActionBrowse:

@@ -7,7 +7,7 @@ import (
 	"bridge/core/internal/message"
 )
 
-// The exchanges that have no bindings of their own, because a key names their destination.
+// The exchanges whose keys name their destinations.
 const (
 	Default    = ""          // the key is a queue's name
 	TopicSpace = "amq.topic" // the key is a topic, with . for /

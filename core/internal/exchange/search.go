@@ -1,6 +1,10 @@
 package exchange
 
-import "bridge/core/internal/message"
+import (
+	"slices"
+
+	"bridge/core/internal/message"
+)
 
 // A Search finds messages' destinations, for one goroutine. It keeps its
 // memory, so that it allocates nothing for the next. The zero Search is ready.
@@ -31,6 +35,18 @@ func (s *Search) Route(t *Table, exchange string, keys []string, headers []messa
 	s.exchanges.clear()
 	s.keys, s.headers = nil, nil
 	return s.destinations.items
+}
+
+// QueuesFrom returns the queues that a topic's message reaches through the exchanges which are BoundTo it,
+// each once. A binding back to the topic space leads to that same topic, which has the message already.
+func (s *Search) QueuesFrom(t *Table, bound []string, topic message.Address, headers []message.Header) []message.Address {
+	for _, exchange := range bound {
+		s.exchanges.add(exchange)
+	}
+	namespace, _ := Split(topic.Name)
+	key, _ := namespace.Key(topic)
+	all := s.Route(t, bound[0], []string{key}, headers)
+	return slices.DeleteFunc(slices.Clone(all), func(to message.Address) bool { return !to.Queue })
 }
 
 func (s *Search) visit(t *Table, exchange string) {

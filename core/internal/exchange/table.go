@@ -9,14 +9,15 @@ import (
 
 // A Table holds the exchanges and bindings of all namespaces. The zero Table has the built-in exchanges.
 //
-// Exchange and Search.Route may be called at any time, and lock only the exchanges that they visit.
+// Exchange, BoundTo and a Search may be used at any time, and lock only what they visit.
 // The caller lets only one of the other methods run at a time.
 //
 // In a cluster an exchange and its bindings come from different partitions, and in either
 // order. So a binding may be here before its source, and then waits for it.
 type Table struct {
-	nodes   sync.Map // by name, a *node
-	inbound map[target]map[*Binding]struct{}
+	nodes      sync.Map // by name, a *node
+	inbound    map[target]map[*Binding]struct{}
+	fromTopics topicBindings
 
 	exchanges, bindings int
 }
@@ -192,6 +193,9 @@ func (t *Table) Bind(b Binding) bool {
 		t.inbound[b.target()] = make(map[*Binding]struct{})
 	}
 	t.inbound[b.target()][&b] = struct{}{}
+	if b.LeadsTopicsOn() {
+		t.fromTopics.add(&b)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.index != nil {
@@ -228,6 +232,9 @@ func (t *Table) remove(n *node, identity string) {
 	delete(t.inbound[b.target()], b)
 	if len(t.inbound[b.target()]) == 0 {
 		delete(t.inbound, b.target())
+	}
+	if b.LeadsTopicsOn() {
+		t.fromTopics.remove(b)
 	}
 	n.mu.Lock()
 	if n.index != nil {

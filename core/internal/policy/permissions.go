@@ -23,6 +23,9 @@ const (
 // where ActionSubscribe is content with a part of it. No configuration spells it.
 const ActionSubscribeAll Action = "subscribe to all of"
 
+// ActionBind is ActionSubscribeAll for what passes messages on with no further check, so nothing inside the filter may be denied either.
+const ActionBind Action = "bind to all of"
+
 // Permissions say what users may do. The core caches their answers, so a change
 // takes effect with the next Broker.Configure or Operator.StoreUser.
 type Permissions interface {

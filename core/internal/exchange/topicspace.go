@@ -1,0 +1,62 @@
+package exchange
+
+import (
+	"sync"
+
+	"bridge/core/internal/topictree"
+)
+
+// LeadsTopicsOn reports whether b leads from the topic space to an exchange.
+func (b *Binding) LeadsTopicsOn() bool {
+	_, source := Split(b.Source)
+	return source == TopicSpace && b.ToExchange
+}
+
+// topicBindings are those from the topic space to exchanges, of all namespaces. They match topics as subscriptions do.
+type topicBindings struct {
+	mu       sync.RWMutex
+	byFilter topictree.Tree[map[*Binding]string] // with the pattern of each
+}
+
+func (b *Binding) filter() (filter, pattern string) {
+	namespace, _ := Split(b.Source)
+	return namespace.Filter(b.Key)
+}
+
+func (x *topicBindings) add(b *Binding) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	filter, pattern := b.filter()
+	patterns, ok := x.byFilter.Get(filter)
+	if !ok {
+		patterns = make(map[*Binding]string)
+		x.byFilter.Put(filter, patterns)
+	}
+	patterns[b] = pattern
+}
+
+func (x *topicBindings) remove(b *Binding) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	filter, _ := b.filter()
+	patterns, _ := x.byFilter.Get(filter)
+	delete(patterns, b)
+	if len(patterns) == 0 {
+		x.byFilter.Remove(filter)
+	}
+}
+
+// BoundTo returns the exchanges that are bound to a topic. It may name one twice.
+func (t *Table) BoundTo(topic string) (exchanges []string) {
+	x := &t.fromTopics
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	x.byFilter.FiltersOf(topic, func(patterns map[*Binding]string) {
+		for b, pattern := range patterns {
+			if pattern == "" || MatchPattern(pattern, topic) {
+				exchanges = append(exchanges, b.Destination)
+			}
+		}
+	})
+	return exchanges
+}
