@@ -66,6 +66,7 @@ type Operator interface {
 	// StoreUser stores a user's record, which the core does not read, or removes it if record is nil.
 	// It returns once that is synced and passed to Options.UserStored, and the clients that are no
 	// longer allowed are evicted. In a cluster only partition 0 takes it, so that all see one order.
+	// A name that begins with RolePrefix is a role's.
 	StoreUser(ctx context.Context, name string, record []byte) error
 
 	// Stats returns the broker's figures. In a cluster its gauges are of the partitions that

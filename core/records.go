@@ -16,7 +16,7 @@ import (
 //	sub/ID/KEY         one of that queue's subscriptions
 //	item/ID/KEY        a value in that queue's Table, as the adapter wrote it; KEY $replay/SUB is a replayRecord
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
-//	table/users/NAME   a user that was added at run time, as Operator.StoreUser got it
+//	table/users/NAME   a user or a role that was added at run time, as Operator.StoreUser got it
 //	table/silence/NAME a topic that expect_every watches: topicActive or topicSilent
 //	table/definitions/ a definitionChange that adds an exchange, a binding or a queue's terms
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics

@@ -4,10 +4,20 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 )
 
-// userTable holds the users that were added at run time. Unlike the other tables, each partition has a copy.
+// userTable holds the users and roles that were added at run time. Unlike the other tables, each partition has a copy.
 const userTable = "users"
+
+// RolePrefix begins the name under which Operator.StoreUser keeps a role. No user's name holds a control character.
+const RolePrefix = "\x1frole/"
+
+// Affects reports whether a change to what is stored under name may change a user's permissions.
+// The core does not know who has a role, so a role affects everyone.
+func Affects(name string, user Identity) bool {
+	return name == user.Name || strings.HasPrefix(name, RolePrefix)
+}
 
 func userKey(name string) string { return tableRecords + "/" + userTable + "/" + name }
 
@@ -25,7 +35,7 @@ func (o localOperator) StoreUser(ctx context.Context, name string, record []byte
 }
 
 // WatchUsers calls f in partition 0, holding no lock, when Operator.StoreUser has changed or
-// removed a user. What f writes is synced before StoreUser returns.
+// removed a user or a role. What f writes is synced before StoreUser returns.
 func (b *Broker) WatchUsers(f func(name string)) (stop func()) {
 	id := b.nextID()
 	b.clientsMu.Lock()
@@ -55,7 +65,7 @@ func (b *Broker) adoptUserLocked(name string, record []byte) {
 	rules := old.Renewed()
 	b.applyRulesLocked(rules, func() []*Queue { return nil })
 	for _, c := range b.connected() {
-		if c.info.Identity.Name == name {
+		if Affects(name, c.info.Identity) {
 			c.review(rules)
 		}
 	}

@@ -17,6 +17,7 @@ func TestConsoleShowsWhatIsWrongAndWhere(t *testing.T) {
 		"client":   clientHasAPage,
 		"explorer": topicsAreATreeWithValues,
 		"users":    usersCanBeManaged,
+		"roles":    rolesCanBeManaged,
 	})
 }
 
@@ -124,4 +125,37 @@ func usersCanBeManaged(t *testing.T, p page) {
 	p.press("Remove")
 	p.shows("Removed dev1")
 	c.as("dev1").want(401, "GET me")
+}
+
+func rolesCanBeManaged(t *testing.T, p page) {
+	c := another(t, withRoles).as("ops")
+	p = p.at(c, "users")
+	p.signIn("ops", "ops-secret")
+	p.press("New role")
+	p.fill("dialog [name=name]", "reader")
+	p.fill("dialog [name=allow]", "browse=queue:orders")
+	p.photograph("role")
+	p.press("Add")
+	p.shows("Stored reader", "reader allow browse=queue:orders")
+	p.fitsAPhone("roles")
+
+	p.press("Edit")
+	c.want(200, `PUT roles/reader {"max_rate": "5/s"}`)
+	p.press("Save")
+	p.shows("Somebody else has changed this role")
+	p.press("Cancel")
+	p.shows("reader max_rate 5/")
+	p.press("Edit")
+	p.fill("dialog [name=max_connections]", "2\r")
+	p.shows("reader max_connections 2 max_rate 5/")
+
+	p.press("Remove")
+	p.shows("No listed or connected user has it")
+	c.want(200, `PUT users/dev1 {"roles": ["reader"]}`)
+	p.press("Remove")
+	p.shows("1 user will lose what this role allows")
+	p.photograph("role-removal")
+	p.press("Remove from 1 user")
+	p.shows("Removed reader")
+	lacks(t, c.want(200, "GET roles"), "reader")
 }

@@ -145,6 +145,35 @@ roles: [{name: device, allow: [{actions: [publish], topic: "devices/{client}/#"}
 func TestRolesAreListedForAdmins(t *testing.T) {
 	c := start(t, withRoles).as("ops")
 	c.want(200, `PUT users/dev1 {"roles": ["device"]}`)
-	holds(t, c.run(0, "roles"), "device 1 - publish=topic:devices/{client}/# -")
+	holds(t, c.run(0, "roles"), "device file 1 - publish=topic:devices/{client}/# -")
 	c.as("viewer").want(403, "GET roles")
+}
+
+func TestOnlyAnAdminChangesRolesAndOnlyStoredOnes(t *testing.T) {
+	c := start(t, withRoles).as("ops")
+	holds(t, c.want(200, `PUT roles/reader {"allow": [{"actions": ["browse"], "queue": "%u"}]}`), `"stored":true`, "is taken as text")
+	c.as("viewer").want(403, `PUT roles/reader {"admin": true}`)
+	c.as("viewer").want(403, "DELETE roles/reader")
+	for request, status := range map[string]int{
+		"PUT roles/device {}": 409, "DELETE roles/device": 409, "PUT roles/reader?new=true {}": 409, "DELETE roles/none": 404,
+		"PUT roles/a%20b {}": 400, "PUT roles/%FF {}": 400, `PUT roles/a {"name": "b"}`: 400, `PUT roles/a {"password": "b"}`: 400,
+		`PUT roles/a {"allow": [{"actions": ["publish"], "topic": "a", "override": true}]}`: 400, "DELETE roles/reader?limt=1": 400,
+		"PUT users/%1Frole%2Freader {}": 400, "DELETE users/%1Frole%2Freader": 404,
+	} {
+		c.want(status, request)
+	}
+
+	c.want(200, `PUT users/reader {"password": "reader-secret", "roles": ["reader", "reader"]}`)
+	c.want(200, `PUT roles/reader {"admin": true}`)
+	lacks(t, c.as("reader").want(200, "GET users"), "role/")
+	holds(t, c.want(409, "DELETE roles/reader"), "1 user would lose")
+	holds(t, c.want(200, "DELETE roles/reader?dry_run=true"), `"users":1`)
+
+	// The file's role hides the stored one, so nobody loses anything with it.
+	c.broker.Reload(withUsers + "roles: [{name: reader}]")
+	c.as("reader").want(403, "GET users")
+	holds(t, c.want(200, "DELETE roles/reader"), `"users":0`)
+	c.broker.AwaitLog(`action="remove role" user=ops`)
+	c.broker.Reload("")
+	holds(t, c.as("").want(409, "PUT roles/reader {}"), "the broker is open")
 }

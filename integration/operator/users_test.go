@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -78,10 +76,7 @@ func TestStoredUserIsInForceAtOnceAndOutlivesACrashAndARestore(t *testing.T) {
 	b.Restart()
 	mustRefuse(t, "a removed user", attempt(b, peer.MQTT5, changed, connecting))
 
-	b.Stop()
-	store := filepath.Join(b.DataDir(), "store")
-	peer.Check(t, errors.Join(os.RemoveAll(store), os.Mkdir(store, 0o700), os.Rename(filepath.Join(b.Dir, "backup.db"), filepath.Join(store, "bridge.db"))))
-	b.Start()
+	restoreBackup(t, b)
 	peer.Check(t, attempt(b, peer.MQTT5, device("new", "n1"), connecting))
 }
 

@@ -188,6 +188,21 @@ func TestChangeOfAStoredUserReachesTheirRooms(t *testing.T) {
 	hasStatus(t, cat.presence(hall+"/cat", "unavailable"), "307")
 }
 
+func TestChangeOfAStoredRoleReachesTheRoomsOfItsUsers(t *testing.T) {
+	t.Parallel()
+	s := builtIn(t, "users: [{name: ops, password: ops, admin: true}]")
+	put := func(path, keys string) {
+		_, err := peer.Admin{Addr: "ops:ops@" + s.Addr("admin")}.Do(http.MethodPut, "/api/v1/"+path, "{"+keys+"}")
+		check(t, err)
+	}
+	put("roles/member", `"allow": [{"actions": ["subscribe", "publish"], "topic": "hall/#"}]`)
+	put("users/cat", `"password": "cat", "roles": ["member"]`)
+	cat, hall := s.logIn(t, "cat", "desk"), room("hall")
+	cat.join(hall, "cat")
+	put("roles/member", "")
+	hasStatus(t, cat.presence(hall+"/cat", "unavailable"), "307")
+}
+
 func TestFilteredRoomShowsEachOccupantOnlyTheirTopics(t *testing.T) {
 	t.Parallel()
 	s := builtIn(t, "rooms: [{room: kept, topic: 'kept/#', on_change: true}]"+users)

@@ -58,9 +58,13 @@ func (h *Handler) forwards(to route) bool {
 	}
 }
 
-// mayBeStoredUser reports whether the caller gives a name that only a partition could know.
+// mayBeStoredUser reports whether the caller gives a name that only a partition could know,
+// or asks about a token, which may name stored roles.
 func (h *Handler) mayBeStoredUser(r *http.Request) bool {
 	c := credentialsOf(r)
+	if c.Bearer && r.URL.Path == "/api/v1/me" {
+		return !h.options.Access.Open()
+	}
 	if c.User == "" && c.Certificate != nil {
 		c.User = c.Certificate.Subject.CommonName
 	}

@@ -69,7 +69,7 @@ type Handler struct {
 	explorer explorer
 
 	rulesMu sync.Mutex // held from the check of a rule until it is declared
-	usersMu sync.Mutex // held from the check of a change to a user until it is stored
+	usersMu sync.Mutex // held from the check of a change to a user or a role until it is stored
 }
 
 // NewHandler returns a Handler for b. The caller guards it against foreign origins and hosts.

@@ -401,9 +401,31 @@ paths:
   /api/v1/roles:
     get:
       operationId: listRoles
-      summary: List the configuration's roles. Admins only.
+      summary: List the roles of the configuration and of the store. Admins only.
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/Roles"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/roles/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}, description: "A role's name."}]
+    put:
+      operationId: putRole
+      summary: Store a role, or replace a stored one. It applies at once to the clients of its users. Admins only.
+      parameters:
+        - {name: new, in: query, schema: {type: boolean}, description: "Refuse to replace a role."}
+      requestBody:
+        description: The keys of an entry of roles in the configuration, as JSON or YAML.
+        content: {application/json: {schema: {type: object}}}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/RoleChange"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: removeRole
+      summary: Remove a stored role. Admins only.
+      parameters:
+        - {name: limit, in: query, schema: {type: integer, default: 0}, description: "Refuse with 409 if more users than this would lose the role."}
+        - {name: dry_run, in: query, schema: {type: boolean}, description: "Only count those users."}
+      responses:
+        "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/RoleRemoval"}}}}
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/users:
     get:
@@ -890,12 +912,22 @@ components:
       type: object
       properties:
         name: {type: string}
+        stored: {type: boolean, description: "False for a role of the configuration."}
         users: {type: integer, description: "The listed users that have it."}
         admin: {type: boolean}
         allow: {type: array, items: {$ref: "#/components/schemas/Grant"}}
         deny: {type: array, items: {$ref: "#/components/schemas/Grant"}}
         max_connections: {type: string}
         max_rate: {type: string}
+    RoleChange:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Role"}]
+      properties:
+        warnings: {type: array, items: {type: string}}
+    RoleRemoval:
+      type: object
+      properties:
+        users: {type: integer, description: "The listed users that lose it, and the connected ones that have it from a token or the hook."}
     Roles:
       type: object
       properties:

@@ -67,7 +67,7 @@ func TestOpenAPISchemasHaveTheFieldsOfTheAnswers(t *testing.T) {
 	for _, answer := range []any{
 		api.Failure{}, api.Identity{}, api.Stats{}, api.QueuePage{}, api.QueueDetail{}, api.Topic{}, api.TopicPage{},
 		api.QueuePurge{}, api.TopicPurge{}, api.Redrive{}, api.Move{}, api.RuleEffect{}, api.Replay{}, api.DeadStores{}, api.DeadGroups{}, api.MessagePage{},
-		api.ClientDetail{}, api.Samples{}, api.Attention{}, api.TopicRowPage{}, api.Roles{},
+		api.ClientDetail{}, api.Samples{}, api.Attention{}, api.TopicRowPage{}, api.Roles{}, api.RoleChange{}, api.RoleRemoval{},
 		api.Draft{}, api.ClientPage{}, api.OfflinePage{}, api.Packet{}, api.UserPage{}, api.UserChange{}, api.Reload{}, api.Links{},
 		api.ExchangePage{}, api.BindingPage{}, api.Destinations{},
 	} {

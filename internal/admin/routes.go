@@ -74,6 +74,8 @@ var routes = []route{
 	{"PUT", "/api/v1/users/{name}/password", admins, (*Handler).setPassword, "set password"},
 	{"DELETE", "/api/v1/users/{name}", admins, (*Handler).removeUser, "remove user"},
 	{"GET", "/api/v1/roles", admins, (*Handler).listRoles, ""},
+	{"PUT", "/api/v1/roles/{name}", admins, (*Handler).putRole, "set role"},
+	{"DELETE", "/api/v1/roles/{name}", admins, (*Handler).removeRole, "remove role"},
 	{"GET", "/api/v1/cluster", users, (*Handler).showCluster, ""},
 	{"GET", "/api/v1/links", users, (*Handler).listLinks, ""},
 	{"POST", "/api/v1/reload", admins, (*Handler).reload, "reload"},

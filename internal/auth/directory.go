@@ -8,18 +8,21 @@ import (
 	"bridge/core"
 )
 
-// A Directory is all the users that one partition knows: those of the current
+// A Directory is all the users and roles that one partition knows: those of the current
 // Policy, and behind them those in its store. It is the partition's
 // core.Authenticator and its core.Permissions.
 type Directory struct {
 	auth *Authenticator
 
-	mu     sync.RWMutex
-	stored accounts
+	mu          sync.RWMutex
+	stored      accounts
+	storedRoles map[string]*Rights // each is replaced, never changed
 }
 
 // NewDirectory returns a directory that has no stored users yet.
-func (a *Authenticator) NewDirectory() *Directory { return &Directory{auth: a, stored: newAccounts()} }
+func (a *Authenticator) NewDirectory() *Directory {
+	return &Directory{auth: a, stored: newAccounts(), storedRoles: map[string]*Rights{}}
+}
 
 // Permissions returns d as the core takes it, which is nil while the broker is open.
 func (d *Directory) Permissions() core.Permissions {
@@ -52,7 +55,7 @@ func (d *Directory) rightsOf(room rightsList, p *Policy, user *core.Identity) ri
 		if !p.admitsAnonymous() || !p.Anonymous.Listeners.mayHave(user.Listener) {
 			return nil
 		}
-		return p.withRoles(append(room, &p.Anonymous.Rights), p.Anonymous.Roles)
+		return d.withRoles(p, append(room, &p.Anonymous.Rights), p.Anonymous.Roles)
 	}
 	a, unlisted := d.account(p, user.Name), p.unlisted(user.Method)
 	listed := user.Method == core.LoginListed || user.Method == core.LoginOpen
@@ -61,24 +64,24 @@ func (d *Directory) rightsOf(room rightsList, p *Policy, user *core.Identity) ri
 		return nil
 	case a == nil:
 		room = append(room, &noRights)
-	case !a.Listeners.mayHave(user.Listener), user.Method != core.LoginCertificate && !listed && !p.mayBeClaimed(a):
+	case !a.Listeners.mayHave(user.Listener), user.Method != core.LoginCertificate && !listed && !d.mayBeClaimed(p, a):
 		return nil
 	default:
-		room = p.withRoles(append(room, &a.Rights), a.Roles)
+		room = d.withRoles(p, append(room, &a.Rights), a.Roles)
 	}
 	if !listed {
-		room = p.withRoles(room, unlisted.Roles)
+		room = d.withRoles(p, room, unlisted.Roles)
 	}
 	for name := range strings.FieldsSeq(user.Roles) {
-		room = p.withRoles(room, []string{name})
+		room = d.withRoles(p, room, []string{name})
 	}
 	return append(room, &p.Everyone)
 }
 
-// withRoles passes over a role that the configuration does not have, as a stored user's may be.
-func (p *Policy) withRoles(list rightsList, names []string) rightsList {
+// withRoles passes over a role that no longer exists, as a stored user's may be.
+func (d *Directory) withRoles(p *Policy, list rightsList, names []string) rightsList {
 	for _, name := range names {
-		if role := p.Roles[name]; role != nil {
+		if role := d.role(p, name); role != nil {
 			list = append(list, role)
 		}
 	}
@@ -87,9 +90,9 @@ func (p *Policy) withRoles(list rightsList, names []string) rightsList {
 
 // mayBeClaimed reports whether a login that the account itself does not check may use its name.
 // Otherwise whoever could pick a name at the identity provider would become that user.
-func (p *Policy) mayBeClaimed(a *account) bool {
+func (d *Directory) mayBeClaimed(p *Policy, a *account) bool {
 	var room [roomForRights]*Rights
-	return !a.hasPassword() && !a.Admin && !p.withRoles(room[:0], a.Roles).admin()
+	return !a.hasPassword() && !a.Admin && !d.withRoles(p, room[:0], a.Roles).admin()
 }
 
 // anywhere is for the logins that work at every listener, and bring their own roles.

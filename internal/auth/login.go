@@ -66,7 +66,7 @@ func (d *Directory) identify(p *Policy, c core.Credentials) (core.Identity, erro
 // One that has a certificate to fall back on is not taken for an unknown or an anonymous one.
 func (d *Directory) byPassword(p *Policy, c core.Credentials, certified bool) (core.Identity, error) {
 	a := d.account(p, c.User)
-	claimable := a == nil || p.mayBeClaimed(a)
+	claimable := a == nil || d.mayBeClaimed(p, a)
 	switch {
 	case p.tokens != nil && looksLikeToken(c.Password):
 		return d.byToken(p, c)
@@ -136,19 +136,19 @@ func namesIn(c *x509.Certificate) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
-// unlisted returns the identity for a name that somebody else vouches for, with those of its roles that p has.
+// unlisted returns the identity for a name that somebody else vouches for, with those of its roles that exist.
 func (d *Directory) unlisted(p *Policy, name string, method core.LoginMethod, roles []string) (core.Identity, error) {
 	if name == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return core.Identity{}, fmt.Errorf("%w: the login gives no usable user name", core.ErrDenied)
 	}
 	if listed, ok := d.Named(name); ok {
-		if a := d.account(p, listed); listed != name || a != nil && !p.mayBeClaimed(a) {
+		if a := d.account(p, listed); listed != name || a != nil && !d.mayBeClaimed(p, a) {
 			return core.Identity{}, fmt.Errorf("%w: the name %q belongs to one of the broker's own users", core.ErrDenied, name)
 		}
 	}
 	var known []string
 	for _, role := range roles {
-		if p.Roles[role] != nil && !slices.Contains(known, role) {
+		if d.role(p, role) != nil && !slices.Contains(known, role) {
 			known = append(known, role)
 		}
 	}

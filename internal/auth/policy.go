@@ -3,7 +3,7 @@
 //
 // A Policy is what the configuration says. The process has one Authenticator, which
 // follows the current Policy and paces logins. Each partition has a Directory,
-// which adds the users in its store and answers the adapters and the core.
+// which adds the users and roles in its store and answers the adapters and the core.
 package auth
 
 import (

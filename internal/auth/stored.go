@@ -6,15 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"bridge/core"
 )
 
-// ErrConflict means that a user cannot be stored or removed, because of the configuration or of another user.
+// ErrConflict means that a user or a role cannot be stored or removed, because of the configuration or of another user.
 var ErrConflict = errors.New("conflict")
 
-// Adopt takes in a user's record from the store, or its removal if record is nil. It is for core.Options.UserStored.
+var errOpen = fmt.Errorf("%w: the broker is open, and takes any login; first give its configuration a user with admin: true", ErrConflict)
+
+// Adopt takes in a user's or a role's record from the store, or its removal if record is nil. It is for core.Options.UserStored.
 func (d *Directory) Adopt(name string, record []byte) {
+	if role, ok := strings.CutPrefix(name, core.RolePrefix); ok {
+		d.adoptRole(role, record)
+	} else {
+		d.adoptUser(name, record)
+	}
+}
+
+func (d *Directory) adoptUser(name string, record []byte) {
 	a, err := readRecord(name, record)
 	if err != nil {
 		d.auth.log.Error("a stored user is unreadable, and cannot log in", "user", name, "error", err)
@@ -39,13 +50,19 @@ func readRecord(name string, record []byte) (*account, error) {
 	if err := json.Unmarshal(record, &u); err != nil {
 		return nil, err
 	}
-	u.Name, u.Source = name, "the stored user's admin"
-	for key, grants := range map[string][]Grant{"allow": u.Allow, "deny": u.Deny} {
+	u.Name = name
+	u.setSource("the stored user's")
+	return newAccount(u)
+}
+
+// setSource says whose stored rights these are, since they have no line in a file.
+func (r *Rights) setSource(whose string) {
+	r.Source = whose + " admin"
+	for key, grants := range map[string][]Grant{"allow": r.Allow, "deny": r.Deny} {
 		for i := range grants {
-			grants[i].Source = fmt.Sprintf("the stored user's %s[%d]", key, i)
+			grants[i].Source = fmt.Sprintf("%s %s[%d]", whose, key, i)
 		}
 	}
-	return newAccount(u)
 }
 
 // Record returns what the store is to keep of u, or why u cannot stand beside the others.
@@ -53,15 +70,15 @@ func readRecord(name string, record []byte) (*account, error) {
 func (d *Directory) Record(u User) ([]byte, error) {
 	p := d.policy()
 	if p == nil {
-		return nil, fmt.Errorf("%w: the broker is open, and takes any login; first give its configuration a user with admin: true", ErrConflict)
+		return nil, errOpen
 	}
 	if err := d.checkConflicts(p, u); err != nil {
 		return nil, err
 	}
 	old, _ := d.Stored(u.Name) // a new user has no roles and no password to keep
 	for _, role := range u.Roles {
-		if p.Roles[role] == nil && !slices.Contains(old.Roles, role) {
-			return nil, fmt.Errorf("%w role %.80q: the configuration has none of that name", core.ErrInvalid, role)
+		if d.role(p, role) == nil && !slices.Contains(old.Roles, role) {
+			return nil, fmt.Errorf("%w role %.80q: there is none of that name", core.ErrInvalid, role)
 		}
 	}
 	if u.Password != "" {
@@ -74,7 +91,7 @@ func (d *Directory) Record(u User) ([]byte, error) {
 
 func (d *Directory) checkConflicts(p *Policy, u User) error {
 	if p.accounts.byName[u.Name] != nil {
-		return errInFile(u.Name)
+		return errInFile("user", u.Name)
 	}
 	if other, ok := d.Named(u.Name); ok && other != u.Name {
 		return fmt.Errorf("%w: there is a user %q, and names must differ in more than letter case", ErrConflict, other)
@@ -90,8 +107,8 @@ func (d *Directory) checkConflicts(p *Policy, u User) error {
 	return nil
 }
 
-func errInFile(name string) error {
-	return fmt.Errorf("%w: user %q is in the configuration; change it there, and reload", ErrConflict, name)
+func errInFile(kind, name string) error {
+	return fmt.Errorf("%w: %s %q is in the configuration; change it there, and reload", ErrConflict, kind, name)
 }
 
 // Stored returns the stored user with a name, even if the configuration hides it with one of its own.
@@ -102,7 +119,7 @@ func (d *Directory) Stored(name string) (User, error) {
 		return a.User, nil
 	}
 	if p := d.policy(); p != nil && p.accounts.byName[name] != nil {
-		return User{}, errInFile(name)
+		return User{}, errInFile("user", name)
 	}
 	return User{}, fmt.Errorf("%w: there is no user %.200q", core.ErrNotFound, name)
 }

@@ -21,7 +21,7 @@ type asker struct {
 	user, client, listener string
 	roles                  []string
 	anonymous              bool
-	broker                 *remote // knows the stored users
+	broker                 *remote // knows the stored users and roles
 }
 
 func askerFlags(cmd *cobra.Command) *asker {
@@ -83,24 +83,72 @@ func (a *asker) listenerAddress() (netip.AddrPort, error) {
 // introduce makes users know the asker, if the file does not: as one with the given roles, or as the broker has stored it.
 func (a *asker) introduce(users *auth.Directory) error {
 	inFile, _ := users.Named(a.user)
+	mayAsk := os.Getenv("BRIDGE_USER") != "" || a.broker.certFile != ""
 	switch {
 	case users.Open(), a.anonymous, inFile == a.user && len(a.roles) == 0:
 		return nil
 	case len(a.roles) > 0:
-		record, err := users.Record(auth.User{Name: a.user, Roles: a.roles})
-		if err != nil {
-			return usagef("--role: %v", err)
-		}
-		users.Adopt(a.user, record)
-		return nil
-	case os.Getenv("BRIDGE_USER") == "" && a.broker.certFile == "":
+		return a.introduceOutsider(users, mayAsk)
+	case !mayAsk:
 		return usagef("the file has no user %q; for a stored user, set BRIDGE_USER to an admin; for an outside login, give --role", a.user)
 	}
 	return a.broker.use(func() error {
 		record, err := a.fetchRecord()
+		if err != nil {
+			return err
+		}
 		users.Adopt(a.user, record)
-		return err
+		return a.adoptStoredRoles(users)
 	})
+}
+
+// introduceOutsider asks the broker only about roles that the file lacks.
+func (a *asker) introduceOutsider(users *auth.Directory, mayAsk bool) error {
+	if i := slices.IndexFunc(a.roles, func(role string) bool { return !users.RoleInFile(role) }); i >= 0 {
+		if !mayAsk {
+			return usagef("--role: the file has no role %q; for a stored role, set BRIDGE_USER to an admin", a.roles[i])
+		}
+		if err := a.broker.use(func() error { return a.adoptStoredRoles(users) }); err != nil {
+			return err
+		}
+	}
+	record, err := users.Record(auth.User{Name: a.user, Roles: a.roles})
+	if err != nil {
+		return usagef("--role: %v", err)
+	}
+	users.Adopt(a.user, record)
+	return nil
+}
+
+// adoptStoredRoles makes users know the roles in the broker's store.
+func (a *asker) adoptStoredRoles(users *auth.Directory) error {
+	all, err := a.broker.roles()
+	if err != nil {
+		return err
+	}
+	for _, role := range all.Roles {
+		if !role.Stored {
+			continue
+		}
+		record, err := recordOfRole(role)
+		if err != nil {
+			return err
+		}
+		users.Adopt(core.RolePrefix+role.Name, record)
+	}
+	return nil
+}
+
+func recordOfRole(role api.Role) ([]byte, error) {
+	keys, err := json.Marshal(keysOfRole(role))
+	if err != nil {
+		return nil, err
+	}
+	rights, _, err := config.ParseRole(role.Name, keys)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(rights)
 }
 
 // fetchRecord returns the broker's stored user, without its password.
@@ -114,7 +162,7 @@ func (a *asker) fetchRecord() ([]byte, error) {
 		return nil, usagef("neither the file nor the broker's store has a user %q; for an outside login, give --role", a.user)
 	}
 	u := found.Users[i]
-	keys, err := json.Marshal(userKeys{Admin: u.Admin, Roles: u.Roles, Listeners: u.Listeners, Allow: u.Allow, Deny: u.Deny})
+	keys, err := json.Marshal(userKeys{Roles: u.Roles, Listeners: u.Listeners, rightsKeys: rightsKeys{Admin: u.Admin, Allow: u.Allow, Deny: u.Deny}})
 	if err != nil {
 		return nil, err
 	}

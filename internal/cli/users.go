@@ -55,28 +55,18 @@ func writeUsers(w io.Writer, users []api.User) {
 	}
 	t := newTable("NAME", "FROM", "PASSWORD", "ADMIN", "ROLES", ">ALLOW", ">DENY")
 	for _, u := range users {
-		from, admin := "file", "-"
-		if u.Stored {
-			from = "store"
-		}
-		if u.Admin {
-			admin = "yes"
-		}
-		t.add(u.Name, from, u.PasswordKind, admin, cmp.Or(strings.Join(u.Roles, ","), "-"), fmt.Sprint(len(u.Allow)), fmt.Sprint(len(u.Deny)))
+		roles := cmp.Or(strings.Join(u.Roles, ","), "-")
+		t.add(u.Name, definedIn(u.Stored), u.PasswordKind, adminMark(u.Admin), roles, fmt.Sprint(len(u.Allow)), fmt.Sprint(len(u.Deny)))
 	}
 	t.write(w)
 }
 
 // userKeys are those that the command line sets or reads.
 type userKeys struct {
-	PasswordHash   string      `json:"password_hash,omitempty"`
-	Admin          bool        `json:"admin,omitempty"`
-	Roles          []string    `json:"roles,omitempty"`
-	Listeners      []string    `json:"listeners,omitzero"`
-	Allow          []api.Grant `json:"allow,omitempty"`
-	Deny           []api.Grant `json:"deny,omitempty"`
-	MaxConnections string      `json:"max_connections,omitempty"`
-	MaxRate        string      `json:"max_rate,omitempty"`
+	PasswordHash string   `json:"password_hash,omitempty"`
+	Roles        []string `json:"roles,omitempty"`
+	Listeners    []string `json:"listeners,omitzero"`
+	rightsKeys
 }
 
 func addUserCommand() *cobra.Command {
@@ -90,20 +80,13 @@ func addUserCommand() *cobra.Command {
 	var keys userKeys
 	flags := cmd.Flags()
 	flags.StringSliceVar(&keys.Roles, "role", nil, "give it the role with this `NAME`; may be repeated")
-	flags.BoolVar(&keys.Admin, "admin", false, "make it an admin")
-	allow := flags.StringArray("allow", nil, "allow `ACTIONS=ADDRESS`, such as publish,subscribe=topic:lab/#; may be repeated")
-	deny := flags.StringArray("deny", nil, "deny `ACTIONS=ADDRESS`; may be repeated")
-	flags.StringVar(&keys.MaxConnections, "max-connections", "", "at most `N` connections at once")
-	flags.StringVar(&keys.MaxRate, "max-rate", "", "slow its publishes to `RATE`, such as 100/s")
+	applyRights := rightsFlags(cmd)
 	flags.StringVar(&keys.PasswordHash, "password-hash", "", "take this `HASH` in place of a password")
 	noPassword := flags.Bool("no-password", false, "give it none, as for a user with a certificate")
 	replace := flags.Bool("replace", false, "replace a stored user of that name; with --no-password it keeps its password")
 	cmd.MarkFlagsMutuallyExclusive("password-hash", "no-password")
 	newRemote(cmd, func(r *remote, args []string) (err error) {
-		if keys.Allow, err = parseGrants("--allow", *allow); err != nil {
-			return err
-		}
-		if keys.Deny, err = parseGrants("--deny", *deny); err != nil {
+		if err := applyRights(&keys.rightsKeys); err != nil {
 			return err
 		}
 		if keys.PasswordHash == "" && !*noPassword {
@@ -124,32 +107,12 @@ func oneName(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-func parseGrants(flag string, texts []string) ([]api.Grant, error) {
-	var grants []api.Grant
-	for _, text := range texts {
-		actions, address, _ := strings.Cut(text, "=")
-		grant := api.Grant{Actions: strings.Split(actions, ",")}
-		switch kind, name, _ := strings.Cut(address, ":"); kind {
-		case "topic":
-			grant.Topic = []string{name}
-		case "queue":
-			grant.Queue = []string{name}
-		default:
-			return nil, usagef("%s %q: write ACTIONS=topic:FILTER or ACTIONS=queue:GLOB", flag, text)
-		}
-		grants = append(grants, grant)
-	}
-	return grants, nil
-}
-
 func (r *remote) changeUser(path string, keys userKeys, done string) error {
 	var change api.UserChange
 	if err := r.call(http.MethodPut, path, keys, &change); err != nil {
 		return err
 	}
-	for _, warning := range change.Warnings {
-		fmt.Fprintln(r.cmd.ErrOrStderr(), "warning:", printable(warning))
-	}
+	r.printWarnings(change.Warnings)
 	return r.say(change, done, change.Name)
 }
 

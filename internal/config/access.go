@@ -21,18 +21,32 @@ const maxNameBytes = 1023
 // and leaves it to the caller whether the roles exist.
 func ParseUser(name string, text []byte) (user auth.User, warnings []string, err error) {
 	d, u := newDecoder(nil), User{Name: name}
-	if root := d.parse("", text); root != nil {
-		fields := append(fieldsOf(reflect.ValueOf(&u.UserKeys).Elem()), field{key: "name", value: reflect.ValueOf(&u.Name).Elem()})
-		d.decodeSection(root, "", fields)
-	}
-	if u.Name != name {
-		d.refuse("name", "differs from the name in the path; leave it out")
-	}
-	if len(name) > maxNameBytes || !utf8.ValidString(name) {
-		d.refuse("name", "must be UTF-8 of at most %d bytes", maxNameBytes)
-	}
+	d.decodeEntry(text, &u.Name, fieldsOf(reflect.ValueOf(&u.UserKeys).Elem()))
 	d.checkUser("", u, accessScope{})
 	return u.convert(nil, ""), d.warnings, d.err()
+}
+
+// ParseRole is ParseUser for a role.
+func ParseRole(name string, text []byte) (rights auth.Rights, warnings []string, err error) {
+	d, r := newDecoder(nil), Role{Name: name}
+	admin := field{key: "admin", value: reflect.ValueOf(&r.Admin).Elem()}
+	d.decodeEntry(text, &r.Name, append(fieldsOf(reflect.ValueOf(&r.Rights).Elem()), admin))
+	d.checkRole("", r, accessScope{})
+	return r.convert(r.Admin, nil, ""), d.warnings, d.err()
+}
+
+// decodeEntry reads the fields of a user or a role whose name is known already. The text may repeat the name.
+func (d *decoder) decodeEntry(text []byte, name *string, fields []field) {
+	known := *name
+	if root := d.parse("", text); root != nil {
+		d.decodeSection(root, "", append(fields, field{key: "name", value: reflect.ValueOf(name).Elem()}))
+	}
+	if *name != known {
+		d.refuse("name", "differs from the name in the path; leave it out")
+	}
+	if len(known) > maxNameBytes || !utf8.ValidString(known) {
+		d.refuse("name", "must be UTF-8 of at most %d bytes", maxNameBytes)
+	}
 }
 
 // An accessScope is what users and grants may refer to. What is nil is not checked.
@@ -45,11 +59,8 @@ func (d *decoder) checkAccess(c *Config) {
 	scope := c.accessScope()
 	for i, r := range c.Roles {
 		path := indexed("roles", i)
-		if strings.ContainsFunc(r.Name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
-			d.refuse(path+".name", "holds a space or a control character")
-		}
 		d.unique(scope.roles, r.Name, path+".name", "")
-		d.checkRights(path, r.Rights, scope, false)
+		d.checkRole(path, r, scope)
 	}
 	if c.Everyone != nil {
 		d.checkRights("everyone", *c.Everyone, scope, false)
@@ -126,6 +137,14 @@ func (d *decoder) checkUser(path string, u User, scope accessScope) {
 	d.checkListenerNames(join(path, "listeners"), u.Listeners, scope)
 }
 
+func (d *decoder) checkRole(path string, r Role, scope accessScope) {
+	if strings.ContainsFunc(r.Name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+		d.refuse(join(path, "name"), "holds a space or a control character")
+	}
+	d.checkRights(path, r.Rights, scope, false)
+}
+
+// checkRoleNames knows no stored role: the file must mean the same with any store, and on a node that has none.
 func (d *decoder) checkRoleNames(path string, names []string, scope accessScope) {
 	for _, name := range names {
 		switch {

@@ -38,9 +38,10 @@ type UserChange struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// A Role is a set of rights that the configuration names.
+// A Role is a set of rights with a name.
 type Role struct {
 	Name           string  `json:"name"`
+	Stored         bool    `json:"stored"`
 	Users          int     `json:"users"`
 	Admin          bool    `json:"admin"`
 	Allow          []Grant `json:"allow,omitempty"`
@@ -49,7 +50,18 @@ type Role struct {
 	MaxRate        string  `json:"max_rate,omitempty"`
 }
 
-// Roles are all of the configuration's, in order of name.
+// A RoleChange is a role as it was stored, with what is doubtful about it.
+type RoleChange struct {
+	Role
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// A RoleRemoval says how many users lose a role.
+type RoleRemoval struct {
+	Users int64 `json:"users"`
+}
+
+// Roles are those of the configuration and of the store, in order of name.
 type Roles struct {
 	Roles []Role `json:"roles"`
 }

@@ -47,7 +47,7 @@
  * @typedef {{actions: string[], topic?: string[], queue?: string[], listeners?: string[], placeholders?: string, override?: boolean}} Grant
  * @typedef {{name: string, admin: boolean, allow?: Grant[], deny?: Grant[], max_connections?: string, max_rate?: string}} Rights
  * @typedef {Rights & {stored: boolean, password_kind: string, roles: string[], jids?: string[], listeners?: string[]}} User
- * @typedef {Rights & {users: number}} Role
+ * @typedef {Rights & {stored: boolean, users: number}} Role
  */
 
 /**

@@ -112,12 +112,12 @@ func (s *Service) Configure(rules mapping.Rooms, maxRooms int64) {
 	s.configureMirrorsLocked()
 }
 
-// reviewUser is Configure for a user whom an operator has changed with no reload.
+// reviewUser is Configure for a user or a role that an operator has changed with no reload.
 func (s *Service) reviewUser(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for p, places := range s.joined {
-		if p.User.Name != name {
+		if !core.Affects(name, p.User) {
 			continue
 		}
 		for _, o := range places {

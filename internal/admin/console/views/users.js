@@ -5,7 +5,7 @@
 import { call } from "../api.js";
 import { el, patch } from "../dom.js";
 import { counted } from "../format.js";
-import { editUser, grantLines, removeUser } from "../parts/account.js";
+import { editRole, editUser, grantLines, removeRole, removeUser } from "../parts/account.js";
 import { badge, button, card, empty, heading, problem } from "../parts/layout.js";
 import { pager, searchBox, table, tally } from "../parts/table.js";
 import { poll } from "../poll.js";
@@ -22,12 +22,9 @@ function rights(r) {
 /** @param {Rights} r */
 const named = (r) => el("span", { class: "named" }, el("strong", {}, r.name), r.admin && badge("admin", "accent"));
 
-/** @type {Column<Role>[]} */
-const roleColumns = [
-  { title: "Role", cell: named },
-  { title: "Rights", kind: "minor", cell: rights },
-  { title: "Users", kind: "number", cell: (r) => tally(r.users) },
-];
+/** @param {boolean} stored @param {() => void} edit @param {() => void} remove */
+const actions = (stored, edit, remove) =>
+  stored ? el("div", { class: "actions" }, button("Edit", edit, "small"), button("Remove", remove, "small danger")) : badge("in the file");
 
 /** @param {Visit} visit */
 export function usersView({ root, me, signal }) {
@@ -41,10 +38,10 @@ export function usersView({ root, me, signal }) {
   /** @type {Role[]} */
   let roles = [];
   root.append(
-    heading("Users", "Stored users are changed here, and the file’s users in the file.", !!me.user && button("New user", () => editUser(undefined, roles, refresh), "primary")),
+    heading("Users", "Change stored users and roles here. For the others, edit the configuration file.", !!me.user && button("New user", () => editUser(undefined, roles, refresh), "primary")),
     trouble.element,
     el("section", { class: "card" }, el("div", { class: "card-head" }, search.element, total), list, pages.element),
-    card("Roles", el("span", { class: "muted" }, "from the configuration file"), roleList));
+    card("Roles", !!me.user && button("New role", () => editRole(undefined, refresh), "small"), roleList));
 
   /** @type {Column<User>[]} */
   const columns = [
@@ -52,8 +49,14 @@ export function usersView({ root, me, signal }) {
     { title: "Roles", kind: "minor", cell: (u) => u.roles.join(", ") || "–" },
     { title: "Password", kind: "minor", cell: (u) => u.password_kind },
     { title: "Own rights", kind: "minor", cell: rights },
-    { title: "Actions", kind: "action", cell: (u) => (!u.stored ? badge("in the file") : el("div", { class: "actions" },
-      button("Edit", () => editUser(u, roles, refresh), "small"), button("Remove", () => removeUser(u, refresh), "small danger"))) },
+    { title: "Actions", kind: "action", cell: (u) => actions(u.stored, () => editUser(u, roles, refresh), () => removeUser(u, refresh)) },
+  ];
+  /** @type {Column<Role>[]} */
+  const roleColumns = [
+    { title: "Role", cell: named },
+    { title: "Rights", kind: "minor", cell: rights },
+    { title: "Users", kind: "number", cell: (r) => tally(r.users) },
+    { title: "Actions", kind: "action", cell: (r) => actions(r.stored, () => editRole(r, refresh), () => removeRole(r, refresh)) },
   ];
   const refresh = poll(signal, 5000, async (signal) => {
     /** @type {[Page & {users: User[]}, {roles: Role[]}]} */
@@ -62,10 +65,10 @@ export function usersView({ root, me, signal }) {
     roles = answer.roles;
     pages.show(page.users.length, page);
     patch(total, counted(page.total, "user"));
-    // A row's buttons hold its user, so a user that has changed gets a new row.
+    // A row's buttons hold its user or role, so one that has changed gets a new row.
     if (page.total > 0) patch(list, table(columns, page.users, (u) => JSON.stringify(u)));
     else if (search.text()) patch(list, empty("search", "No user matches", "The search looks at names."));
     else patch(list, empty("users", "No users", "Give the configuration file a user with admin: true, and reload. That user can add more here."));
-    patch(roleList, roles.length > 0 ? table(roleColumns, roles, (r) => r.name) : empty("users", "No roles", "Add them under roles in the configuration file, and reload."));
+    patch(roleList, roles.length > 0 ? table(roleColumns, roles, (r) => JSON.stringify(r)) : empty("users", "No roles", "A role gives the same rights to many users."));
   }, trouble.report);
 }
