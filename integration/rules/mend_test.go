@@ -56,7 +56,9 @@ func TestConsumerLearnsOfEarlierAttemptsAndSaysWhyItRejects(t *testing.T) {
 			equal(s, "attempts", cmp.Or(d.Attempts, inHeader), failed)
 			switch {
 			case failed == 2 && s.rejects():
-				d.Reason = "no such <customer>"
+				if s.protocol != peer.AMQP { // It has no place for a reason.
+					d.Reason = "no such <customer>"
+				}
 				s.must(c.Reject(d))
 				equal(s, "the detail", s.expectDead("rejected", sent...)[0].Headers["dead-detail"], d.Reason)
 			case s.nacks():

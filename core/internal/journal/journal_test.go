@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,8 @@ type disk struct {
 	Partition
 	held    chan struct{}
 	failure error
+
+	mu      sync.Mutex
 	batches []string
 }
 
@@ -27,6 +30,8 @@ func (d *disk) Commit(b *Batch) error {
 	for _, s := range b.State {
 		keys += s.Key
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.batches = append(d.batches, keys)
 	return d.failure
 }
@@ -47,6 +52,8 @@ func open(tb testing.TB, d Partition, f *Failure) *Journal {
 func (d *disk) expect(t *testing.T, batches ...string) {
 	t.Helper()
 	synctest.Wait()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if !slices.Equal(d.batches, batches) {
 		t.Fatalf("the batches are %q, want %q", d.batches, batches)
 	}
