@@ -1,4 +1,4 @@
-// Bridge is a message broker that speaks MQTT, STOMP, XMPP and HTTP.
+// Bridge is a message broker that speaks MQTT, STOMP, AMQP, XMPP and HTTP.
 package main
 
 import (
