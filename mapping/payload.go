@@ -93,6 +93,9 @@ func ParsePayload(element []byte) (body []byte, contentType string, err error) {
 // Text returns m's body as people can read it: control characters and bad
 // UTF-8 are spelled out, and a body that is mostly not text is described.
 func Text(m *core.Message) string {
+	if !slices.ContainsFunc(m.Body, func(b byte) bool { return b < ' ' || b > '~' }) {
+		return string(m.Body)
+	}
 	var text strings.Builder
 	spelled := 0
 	for rest := m.Body; len(rest) > 0; {

@@ -17,7 +17,26 @@ var escapes = [...]string{
 	'\'': "&apos;", '"': "&quot;", '\n': "&#10;", '\t': "&#9;", // in attributes only
 }
 
+// plainBytes are the printable ASCII that never needs an escape.
+var plainBytes = func() (plain [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		plain[c] = c > '>' || escapes[c] == ""
+	}
+	return plain
+}()
+
+// cutPlain splits text after its leading plainBytes. Most text has nothing else.
+func cutPlain(text string) (plain, rest string) {
+	n := 0
+	for n < len(text) && plainBytes[text[n]] {
+		n++
+	}
+	return text[:n], text[n:]
+}
+
 func appendEscaped(dst []byte, text string, attribute bool) []byte {
+	plain, text := cutPlain(text)
+	dst = append(dst, plain...)
 	done := 0
 	for i, r := range text {
 		switch {

@@ -132,6 +132,7 @@ func IsChar(r rune) bool {
 }
 
 func checkChars(text string) error {
+	_, text = cutPlain(text)
 	if !utf8.ValidString(text) {
 		return malformed("the text is not UTF-8")
 	}
