@@ -74,12 +74,18 @@ const repeatMilliseconds = 500;
 export function form(submit, content, buttons) {
   const failure = el("p", { class: "failure", role: "alert" });
   const element = el("form", { class: "form" }, ...content, failure, el("div", { class: "actions" }, ...buttons));
+  /** @type {(value?: unknown) => void} */
+  let settle = () => {};
+  element.addEventListener("input", () => settle()); // what follows an edit is no repeat
   element.addEventListener("submit", async (event) => {
     event.preventDefault();
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
     failure.textContent = "";
-    const settled = new Promise((resolve) => setTimeout(resolve, repeatMilliseconds));
+    const settled = new Promise((resolve) => {
+      settle = resolve;
+      setTimeout(resolve, repeatMilliseconds);
+    });
     await submit().then(() => settled, (error) => (failure.textContent = reason(error)));
     element.ariaBusy = null;
   });
