@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"runtime/pprof"
 	"strings"
 	"testing"
@@ -78,6 +79,10 @@ func TestQueueOutlivesAnEmbeddedBrokerWhateverItsUsersMay(t *testing.T) {
 
 	second := start(t, dir, "users: []")
 	expectJobs(t, second, "a")
+	// The handler may not have returned yet, and a message that is being handled at Close comes again.
+	for second.Core().Queue("jobs").Stats().Acked == 0 {
+		runtime.Gosched()
+	}
 	check(t, second.Close())
 
 	third := start(t, dir, "")
