@@ -78,7 +78,7 @@ type capacity struct {
 
 // capacitiesLocked returns the bounds on a message with that topic rule. An unused one is zero.
 func (q *Queue) capacitiesLocked(rule *policy.TopicRule) (all [2]capacity) {
-	p := &q.policy
+	p := q.policy
 	whenFull := p.WhenFullFor(rule)
 	if rule.HasQuota() && q.kind != bufferKind {
 		most := amount{policy.Or(rule.MaxMessages, 0), policy.Or(rule.MaxBytes, 0)}
@@ -147,7 +147,7 @@ func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admiss
 
 // mayRefuseLocked reports whether room could ever say no.
 func (q *Queue) mayRefuseLocked(rule *policy.TopicRule) bool {
-	p := &q.policy
+	p := q.policy
 	return p.Bounded() && p.WhenFull != DropOldest || (p.Bounded() || rule.HasQuota()) && p.WhenFullFor(rule) != DropOldest
 }
 

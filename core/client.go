@@ -14,6 +14,7 @@ import (
 	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/smallmap"
 )
 
 // ClientInfo says who is at the other end of a connection.
@@ -82,7 +83,7 @@ type Client struct {
 	mu        sync.Mutex // never held while writing to the socket
 	sendQueue sendQueue
 	parking   *parking
-	consumers map[*Consumer]struct{}
+	consumers smallmap.Map[*Consumer, struct{}]
 	temporary []*Queue
 	closing   bool
 }
@@ -213,7 +214,7 @@ func (c *Client) stillAllowed(rules *policy.Rules) error {
 func (c *Client) openConsumers() []*Consumer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Collect(maps.Keys(c.consumers))
+	return c.consumers.Keys()
 }
 
 // Evict asks the adapter to end the connection, and ends any wait in Submit or Drain.

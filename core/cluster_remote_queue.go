@@ -49,7 +49,7 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	q := b.newQueue(b.nextID(), queueRecord{Kind: kind, Name: a.Queue}, false)
 	k := c.newQueueConsumer(q, o)
 	q.router.add(k)
-	q.policy, q.remote = policy.Queue{Policy: Policy{WhenFull: DropOldest}}, &remoteQueue{conn: conn, queue: q, consumer: k}
+	q.policy, q.remote = policy.Queue{Policy: Policy{WhenFull: DropOldest}}.Shared(), &remoteQueue{conn: conn, queue: q, consumer: k}
 	if err := c.remember(k); err != nil {
 		return nil, err
 	}

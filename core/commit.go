@@ -197,7 +197,7 @@ func (p *plan) displace(pm *plannedMessage, later *deferredWork) {
 		if s.queue.kind == historyKind && m.Key != "" {
 			s.queue.removeKeyLocked(m.Key, later)
 		}
-		if effective := &s.queue.policy; effective.ChosenTTL || !s.flags.Has(entrylist.Kept) {
+		if effective := s.queue.policy; effective.ChosenTTL || !s.flags.Has(entrylist.Kept) {
 			s.deadline = policy.WithTTL(s.deadline, effective.TTL, later.time())
 		}
 		if m.Group != "" {

@@ -11,21 +11,22 @@ import (
 
 // ConsumerOptions say how a consumer takes its messages.
 type ConsumerOptions struct {
-	Encoder Encoder
-	// Guarantee caps its deliveries. One above AtMostOnce needs an ack; the
-	// others are settled once they are written.
-	Guarantee  Guarantee
-	AckAll     bool   // every delivery needs an ack
+	Encoder    Encoder
 	Prefetch   int    // the most unsettled deliveries; 0 is no limit
 	Selector   string // on a queue; on a topic, use Subscription.Selector
 	SkipOrigin string // on a queue: messages with this Origin are left to other consumers
-	Exclusive  bool   // on a queue: the first such consumer gets everything
-	Passive    bool   // with Listen: it does not count against no_consumers
-	Metering   bool   // with Passive: it only measures, so a message that nobody else gets has reached nobody
-	Sole       bool   // on a queue: it is refused with ErrDenied if there is another consumer, and so are later ones
 	Priority   int    // on a queue: it is offered nothing while one with a higher priority has room
-	Pull       bool   // on a named queue: it gets only what Consumer.Pull takes
-	Existing   bool   // on a named queue: that is not made, and Consume fails with ErrNotFound
+
+	// Guarantee caps its deliveries. One above AtMostOnce needs an ack; the
+	// others are settled once they are written.
+	Guarantee Guarantee
+	AckAll    bool // every delivery needs an ack
+	Exclusive bool // on a queue: the first such consumer gets everything
+	Passive   bool // with Listen: it does not count against no_consumers
+	Metering  bool // with Passive: it only measures, so a message that nobody else gets has reached nobody
+	Sole      bool // on a queue: it is refused with ErrDenied if there is another consumer, and so are later ones
+	Pull      bool // on a named queue: it gets only what Consumer.Pull takes
+	Existing  bool // on a named queue: that is not made, and Consume fails with ErrNotFound
 
 	// Window, if set, is shared with other consumers of the client.
 	Window *Window
@@ -45,8 +46,8 @@ type Consumer struct {
 	buffer     buffer                // used with Listen
 	queue      atomic.Pointer[Queue] // with Listen, nil until a delivery could need an ack
 	starved    atomic.Bool           // its client has no room; it will be resumed
-	prefetch   atomic.Int64
 	closed     atomic.Bool
+	prefetch   atomic.Int64
 
 	// Its queue's lock guards these.
 	held        deliveryList
@@ -82,19 +83,17 @@ func (c *Client) remember(k *Consumer) error {
 	switch limit := c.broker.Limits().Subscriptions; {
 	case c.closing:
 		return errClientClosed
-	case policy.Exceeds(len(c.consumers), limit): // one more than the limit: a session's own consumer is no subscription
+	case policy.Exceeds(c.consumers.Len(), limit): // one more than the limit: a session's own consumer is no subscription
 		return fault.LimitReached("limits.subscriptions", limit)
-	case c.consumers == nil:
-		c.consumers = make(map[*Consumer]struct{})
 	}
-	c.consumers[k] = struct{}{}
+	c.consumers.Put(k, struct{}{})
 	return nil
 }
 
 func (c *Client) forget(k *Consumer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.consumers, k)
+	c.consumers.Delete(k)
 }
 
 // Subscribe adds a subscription, or replaces the one with its key. On a queue's

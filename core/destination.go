@@ -156,20 +156,17 @@ func (x *topicIndex) addLocked(s *subscription) (existed bool) {
 	})
 	x.count++
 	existed = x.removeLocked(s.owner, s.Key) // only now, so that no partition hears of a gap
-	if s.owner.subs == nil {
-		s.owner.subs = make(map[string]*subscription)
-	}
-	s.owner.subs[s.Key] = s
+	s.owner.subs.Put(s.Key, s)
 	return existed
 }
 
 // removeLocked takes a subscription out of the index.
 func (x *topicIndex) removeLocked(owner *subscriber, key string) bool {
-	s := owner.subs[key]
+	s := owner.subs.Get(key)
 	if s == nil {
 		return false
 	}
-	delete(owner.subs, key)
+	owner.subs.Delete(key)
 	x.updateFilterLocked(s.Filter, func(all []*subscription) []*subscription {
 		last := len(all) - 1
 		all[s.position], all[last].position = all[last], s.position

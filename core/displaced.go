@@ -36,7 +36,7 @@ func (q *Queue) displacedBy(p policy.Queue) (n int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	current := q.policy
-	q.policy = p
+	q.policy = &p
 	defer func() { q.policy = current }()
 	if p.FailureStore.IsZero() {
 		n = q.held.count

@@ -34,7 +34,7 @@ func (o localOperator) Fence(ctx context.Context, name, user string) (purged, un
 	q.withLock(func(later *deferredWork) {
 		q.purging++
 		q.fence = max(q.fence, b.ids.Load())
-		q.purge = PurgeRecord{Time: time.Now(), User: user}
+		q.purge = &PurgeRecord{Time: time.Now(), User: user}
 		q.saveLocked()
 		purged = q.detachLocked(later)
 		unacked, counted = q.usage.total.count+q.pendingAcks, q.purged
@@ -137,7 +137,7 @@ func (o localOperator) Remove(ctx context.Context, name, user, selector string, 
 			return 0, 0, err
 		}
 		q.mu.Lock()
-		q.purge = PurgeRecord{Time: time.Now(), User: user}
+		q.purge = &PurgeRecord{Time: time.Now(), User: user}
 		q.saveLocked()
 		q.mu.Unlock()
 	}

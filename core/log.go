@@ -36,7 +36,7 @@ func (b *Broker) OpenLog(name string, records Subscription, keep int64) (*Log, e
 	b.topics.mu.Lock()
 	defer b.topics.mu.Unlock()
 	key := subscriptionKey(q.id, records.Key)
-	switch old := q.subscriber.subs[records.Key]; {
+	switch old := q.subscriber.subs.Get(records.Key); {
 	case records.Filter == "":
 		if b.topics.removeLocked(&q.subscriber, records.Key) {
 			b.store.Write(nil, State{Key: key})

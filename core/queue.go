@@ -28,7 +28,7 @@ const (
 )
 
 // A Queue holds what nobody has taken yet. Each of its messages is ready,
-// delayed, or out with a consumer as a Delivery.
+// delayed, or out with a consumer as a Delivery. Each stored session has one, so its size counts.
 type Queue struct {
 	broker     *Broker
 	id         uint64
@@ -45,9 +45,8 @@ type Queue struct {
 	left       wakeup.Signal // fires when a message leaves
 
 	mu             sync.Mutex
-	policy         policy.Queue
-	owner          string // the user whose backlog it is
-	ownerMethod    LoginMethod
+	policy         *policy.Queue     // shared with other queues
+	owner          string            // the user whose backlog it is
 	keep           int64             // how many messages a log, an archive or an inbox takes
 	keepBytes      int64             // and how many bytes, for the last two
 	readers        int               // the replays that have yet to read some of a history
@@ -62,16 +61,17 @@ type Queue struct {
 	pinned         []*Delivery // unacked, and waiting for their consumer to return
 	router         router
 	usage          queueUsage
-	pendingAcks    int64       // deliveries whose acks wait for their clients' earlier publishes; the usage leaves them out
-	reserved       amount      // room that two-phase commits hold
-	unclaimed      partset.Set // those that do not need a backlog that lasts while it is claimed
-	fence          uint64      // ids up to this one are purged
-	purge          PurgeRecord
+	pendingAcks    int64           // deliveries whose acks wait for their clients' earlier publishes; the usage leaves them out
+	reserved       amount          // room that two-phase commits hold
+	fence          uint64          // ids up to this one are purged
+	purge          *PurgeRecord    // nil before the first
 	pendingLetters *sync.WaitGroup // counts dead entries on their way to a dead store
 	timer          *time.Timer
 	timerAt        Instant
+	purging        int         // purges under way; nothing is offered meanwhile
+	unclaimed      partset.Set // the partitions that do not need a backlog that lasts while it is claimed
+	ownerMethod    LoginMethod
 	ticking        bool // the timer is set again only when the tick is over
-	purging        int  // purges under way; nothing is offered meanwhile
 	paused         bool // by an operator; nothing is offered meanwhile
 	deleted        bool
 
@@ -139,7 +139,7 @@ func (q *Queue) Stats() QueueStats {
 		Unacked: q.usage.total.count + q.pendingAcks - q.ready - q.delayed - q.held.count,
 		Bytes:   q.usage.total.bytes, Consumers: int64(len(q.router.consumers)),
 		Enqueued: q.enqueued, Acked: q.acked, Purged: q.purged, Dead: q.dead, Dropped: q.dropped,
-		Recovered: q.recovered, LastPurge: q.purge, Paused: q.paused,
+		Recovered: q.recovered, LastPurge: policy.Or(q.purge, PurgeRecord{}), Paused: q.paused,
 	}
 }
 
@@ -164,17 +164,17 @@ func (q *Queue) withLock(step func(later *deferredWork)) {
 }
 
 // currentPolicyLocked works out the queue's policy from the rules. q.mu is held, or q is new.
-func (q *Queue) currentPolicyLocked() policy.Queue {
+func (q *Queue) currentPolicyLocked() *policy.Queue {
 	rules := q.broker.rules.Load()
 	switch q.kind {
 	case historyKind:
-		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.historySizeLocked(rules.For(TopicAddress(q.name)).History)}}
+		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.historySizeLocked(rules.For(TopicAddress(q.name)).History)}}.Shared()
 	case logKind:
-		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.keep}}
+		return policy.Queue{Policy: Policy{WhenFull: DropOldest, MaxMessages: q.keep}}.Shared()
 	case bufferKind, outboxKind:
-		return policy.Queue{Policy: Policy{WhenFull: DropOldest, Retry: policy.DefaultRetry}}
+		return policy.Queue{Policy: Policy{WhenFull: DropOldest, Retry: policy.DefaultRetry}}.Shared()
 	default:
-		return q.withOwnCapacityLocked(rules.For(QueueAddress(q.name)))
+		return q.withOwnCapacityLocked(rules.For(QueueAddress(q.name))).Shared()
 	}
 }
 

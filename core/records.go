@@ -34,19 +34,19 @@ const (
 const retainedHolder = 1
 
 type queueRecord struct {
-	Kind        queueKind   `json:"kind"`
-	Name        string      `json:"name"`
-	Owner       string      `json:"owner,omitempty"`
-	OwnerMethod LoginMethod `json:"owner_method,omitempty"`
-	SkipAbsent  bool        `json:"skip_absent,omitempty"`
-	Keep        int64       `json:"keep,omitempty"`
-	KeepBytes   int64       `json:"keep_bytes,omitempty"`
-	Fence       uint64      `json:"fence,omitempty"`
-	Purge       PurgeRecord `json:"purge,omitzero"`
-	Unclaimed   partset.Set `json:"unclaimed,omitempty"`
-	Paused      bool        `json:"paused,omitempty"`
-	Consumed    bool        `json:"consumed,omitempty"`
-	Doubt       uint64      `json:"doubt,omitempty"` // redeliveryState.upTo
+	Kind        queueKind    `json:"kind"`
+	Name        string       `json:"name"`
+	Owner       string       `json:"owner,omitempty"`
+	OwnerMethod LoginMethod  `json:"owner_method,omitempty"`
+	SkipAbsent  bool         `json:"skip_absent,omitempty"`
+	Keep        int64        `json:"keep,omitempty"`
+	KeepBytes   int64        `json:"keep_bytes,omitempty"`
+	Fence       uint64       `json:"fence,omitempty"`
+	Purge       *PurgeRecord `json:"purge,omitempty"`
+	Unclaimed   partset.Set  `json:"unclaimed,omitempty"`
+	Paused      bool         `json:"paused,omitempty"`
+	Consumed    bool         `json:"consumed,omitempty"`
+	Doubt       uint64       `json:"doubt,omitempty"` // redeliveryState.upTo
 
 	autoDelete bool // such a queue is never stored
 }

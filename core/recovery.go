@@ -171,7 +171,11 @@ func (r *recovery) readSubscription(q *Queue, key string, value []byte) error {
 	if err != nil {
 		return err
 	}
-	s.Key = key // JSON would have altered a key that is not UTF-8
+	// JSON would have altered a key that is not UTF-8. Most keys are their filters, and need no memory of their own.
+	s.Key = s.Filter
+	if key != s.Filter {
+		s.Key = strings.Clone(key)
+	}
 	r.broker.topics.addLocked(s)
 	return nil
 }

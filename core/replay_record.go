@@ -54,7 +54,7 @@ func (q *Queue) restoreReplays() (highest uint64, err error) {
 		if !ok {
 			continue
 		}
-		r := &replay{queue: q, subscription: q.subscriber.subs[name]}
+		r := &replay{queue: q, subscription: q.subscriber.subs.Get(name)}
 		if err := json.Unmarshal(value, &r.replayRecord); err != nil {
 			return 0, fmt.Errorf("reading the stored record %.200q: %w", q.table.recordKey(key), err)
 		}

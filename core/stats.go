@@ -144,7 +144,7 @@ func (c *Client) filters() (filters []string) {
 			filters = append(filters, QueueAddress(q.name).String())
 			continue
 		}
-		for _, s := range k.subscriber.subs {
+		for _, s := range k.subscriber.subs.All {
 			filters = append(filters, s.Filter)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"bridge/core/internal/exchange"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/smallmap"
 )
 
 // A Subscription asks for the messages on the topics that match a filter.
@@ -66,8 +67,8 @@ func (s *subscription) covers(topic string) bool {
 type subscriber struct {
 	id       uint64
 	queue    *Queue
-	consumer *Consumer // nil for a queue's own subscriptions
-	subs     map[string]*subscription
+	consumer *Consumer                           // nil for a queue's own subscriptions
+	subs     smallmap.Map[string, *subscription] // by key
 	passive  bool
 	closed   bool
 }
@@ -183,7 +184,7 @@ func (c *Client) registerWithReplay(s *subscription, when Replay, later *deferre
 func (x *topicIndex) has(owner *subscriber, key string) bool {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	return owner.subs[key] != nil
+	return owner.subs.Get(key) != nil
 }
 
 func (c *Client) compile(s Subscription) (*subscription, error) {
@@ -212,17 +213,17 @@ func (c *Client) register(s *subscription, later *deferredWork) (existed bool, e
 	}
 	b.topics.mu.Lock()
 	defer b.topics.mu.Unlock()
-	count := int64(len(owner.subs))
+	count := int64(owner.subs.Len())
 	if owner.consumer != nil {
 		count = c.listening
 	}
 	switch limit := b.Limits().Subscriptions; {
 	case owner.closed:
 		return false, fmt.Errorf("subscribing to %.80q: its queue or consumer is %w", s.Filter, ErrNotFound)
-	case owner.subs[s.Key] == nil && policy.Exceeds(count+1, limit):
+	case owner.subs.Get(s.Key) == nil && policy.Exceeds(count+1, limit):
 		return false, fault.LimitReached("limits.subscriptions", limit)
 	}
-	if old := owner.subs[s.Key]; old != nil && s.OnlyRaise {
+	if old := owner.subs.Get(s.Key); old != nil && s.OnlyRaise {
 		s.Guarantee = max(s.Guarantee, old.Guarantee)
 	}
 	existed = b.topics.addLocked(s)
@@ -240,7 +241,7 @@ func (b *Broker) reassign(owner *subscriber, user Identity) {
 	b.topics.mu.Lock()
 	defer b.topics.mu.Unlock()
 	var outdated []*subscription
-	for _, s := range owner.subs {
+	for _, s := range owner.subs.All {
 		if !s.Trusted && s.Identity != user {
 			outdated = append(outdated, s)
 		}
@@ -280,9 +281,9 @@ func (x *topicIndex) close(owner *subscriber) (keys []string) {
 	defer x.mu.Unlock()
 	owner.closed = true
 	x.cache.addWeight(leaverWeight)
-	for key := range owner.subs {
+	keys = owner.subs.Keys()
+	for _, key := range keys {
 		x.removeLocked(owner, key)
-		keys = append(keys, key)
 	}
 	if owner.consumer != nil {
 		owner.consumer.client.listening -= int64(len(keys))
@@ -293,8 +294,8 @@ func (x *topicIndex) close(owner *subscriber) (keys []string) {
 func (x *topicIndex) list(owner *subscriber) []Subscription {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	subs := make([]Subscription, 0, len(owner.subs))
-	for _, s := range owner.subs {
+	subs := make([]Subscription, 0, owner.subs.Len())
+	for _, s := range owner.subs.All {
 		subs = append(subs, s.Subscription)
 	}
 	return sortedByKey(subs)
@@ -309,8 +310,8 @@ func (x *topicIndex) matching(owner *subscriber, m *Message) []Subscription {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	var subs []Subscription
-	if len(owner.subs) <= fewEnoughToTryEach {
-		for _, s := range owner.subs {
+	if owner.subs.Len() <= fewEnoughToTryEach {
+		for _, s := range owner.subs.All {
 			if MatchFilter(s.Filter, m.To.Name) && s.selects(m) {
 				subs = append(subs, s.Subscription)
 			}

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"net/url"
 	"sync"
+
+	"bridge/core/internal/smallmap"
 )
 
 // A Table holds an adapter's own state: all of it in memory, and written through
@@ -17,9 +19,9 @@ type Table struct {
 	queue   uint64 // or the id of the queue that it belongs to
 	durable bool
 
+	closed bool // mu guards it too
 	mu     sync.Mutex
-	values map[string][]byte
-	closed bool
+	values smallmap.Map[string, []byte] // none is nil
 }
 
 // Table returns the table with that name.
@@ -38,15 +40,15 @@ func (b *Broker) table(name string) *Table {
 func (t *Table) Get(key string) ([]byte, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	value, ok := t.values[key]
-	return value, ok
+	value := t.values.Get(key)
+	return value, value != nil
 }
 
 // All returns what the table holds now, in no order.
 func (t *Table) All() iter.Seq2[string, []byte] {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return maps.All(maps.Clone(t.values))
+	return maps.All(maps.Collect(t.values.All))
 }
 
 // Put stores a copy of value.
@@ -83,17 +85,14 @@ func (t *Table) set(key string, value []byte) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if value == nil {
-		_, had := t.values[key]
-		delete(t.values, key)
+		had := t.values.Get(key) != nil
+		t.values.Delete(key)
 		return had
 	}
 	if t.closed {
 		return false
 	}
-	if t.values == nil {
-		t.values = make(map[string][]byte)
-	}
-	t.values[key] = value
+	t.values.Put(key, value)
 	return true
 }
 
