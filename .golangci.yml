@@ -66,22 +66,22 @@ linters:
         mqtt:
           files: ["${config-path}/mqtt/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/mqtt]
-          deny: &adapter [{pkg: bridge, desc: "an adapter imports core, mapping and internal/transport"}]
+          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/internal/unacked, bridge/mqtt]
+          deny: &adapter [{pkg: bridge, desc: "an adapter imports core, mapping, internal/transport and internal/unacked"}]
         stomp:
           files: ["${config-path}/stomp/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/stomp, bridge/internal/stompframe]
+          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/internal/unacked, bridge/stomp, bridge/internal/stompframe]
           deny: *adapter
         amqp:
           files: ["${config-path}/amqp/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/amqp, bridge/purge]
+          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/internal/unacked, bridge/amqp, bridge/purge]
           deny: *adapter
         xmpp:
           files: ["${config-path}/xmpp/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/xmpp, bridge/internal/format, bridge/internal/xmlstream, bridge/purge, bridge/deadstore]
+          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/internal/unacked, bridge/xmpp, bridge/internal/format, bridge/internal/xmlstream, bridge/purge, bridge/deadstore]
           deny: *adapter
         images:
           files: ["!${config-path}/packaging/**", "!$test"]

@@ -7,6 +7,7 @@ import (
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
+	"bridge/internal/unacked"
 )
 
 // A channel's fields belong to the goroutine that reads its connection, unless they say otherwise.
@@ -34,7 +35,7 @@ type channel struct {
 	// The writer adds deliveries, and a queue's deletion takes a consumer out.
 	mu        sync.Mutex
 	consumers map[string]*consumer
-	unacked   core.Unacked[uint64, staging]
+	unacked   unacked.Table[uint64, staging]
 	lastTag   uint64
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
+	"bridge/internal/unacked"
 )
 
 // A settler is a client, which settles at once, or a transaction.
@@ -67,7 +68,7 @@ func (ch *channel) take(s codec.Settlement) error {
 }
 
 // findLocked returns the last delivery that s names. Tag 0 with Multiple names all, which may be none.
-func (ch *channel) findLocked(s codec.Settlement) (last *core.InFlight[uint64, staging], err error) {
+func (ch *channel) findLocked(s codec.Settlement) (last *unacked.Entry[uint64, staging], err error) {
 	if s.Multiple && s.Tag == 0 {
 		for f := range ch.unacked.All() {
 			last = f

@@ -8,7 +8,7 @@
 // on that client. A message comes in through [Client.Submit], alone or in a [Tx], and its
 // answer is written after its sync. [Client.Reply] answers every other request. A [Consumer]
 // takes messages from a [Queue] or straight from topics, and hands each [Delivery] to the
-// adapter's [Encoder]. The adapter keeps it in an [Unacked] table until it settles it with
+// adapter's [Encoder]. The adapter keeps it in a table of package unacked until it settles it with
 // [Client.Ack], [Client.Requeue] or [Client.Reject]. All of that is gathered until [Client.Flush].
 //
 // An operator's tool uses [Broker.Operator], which lists and changes queues, topics and clients by name.

@@ -9,6 +9,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"bridge/core"
+	"bridge/internal/unacked"
 	"bridge/mqtt/internal/codec"
 )
 
@@ -40,8 +41,8 @@ type inflight struct {
 // packetIDs are a connection's packet identifiers. The writer takes them, the reader gives them back.
 type packetIDs struct {
 	mu      sync.Mutex
-	table   core.Unacked[uint32, flow] // Go's maps have a fast path for 32-bit keys, but none for 16-bit ones.
-	earlier map[uint64]uint16          // by message: the moved identifiers of the last connection
+	table   unacked.Table[uint32, flow] // Go's maps have a fast path for 32-bit keys, but none for 16-bit ones.
+	earlier map[uint64]uint16           // by message: the moved identifiers of the last connection
 }
 
 // add returns a free identifier for f, or 0. A message must be sent again under the same

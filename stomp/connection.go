@@ -48,7 +48,7 @@ type connection struct {
 	transactions     map[string]*transaction
 	transactionBytes int64
 
-	unacked  unacked // shared with the writer
+	unacked  ackTable // shared with the writer
 	settling []*core.Delivery
 }
 

@@ -4,17 +4,18 @@ import (
 	"sync"
 
 	"bridge/core"
+	"bridge/internal/unacked"
 )
 
-// unacked holds a connection's unacked deliveries by their message's id, because that is all
+// ackTable holds a connection's unacked deliveries by their message's id, because that is all
 // that a 1.0 client names. Each subscription has its own order, for cumulative acks.
-type unacked struct {
+type ackTable struct {
 	mu     sync.Mutex
-	table  core.Unacked[uint64, ackState]
+	table  unacked.Table[uint64, ackState]
 	serial uint64
 }
 
-type inFlight = core.InFlight[uint64, ackState]
+type inFlight = unacked.Entry[uint64, ackState]
 
 type ackState struct {
 	serial       uint64
@@ -25,7 +26,7 @@ type ackState struct {
 
 // subscriptionAcks is a subscription's part of unacked, whose mutex guards it.
 type subscriptionAcks struct {
-	order    core.AckOrder[uint64, ackState]
+	order    unacked.Order[uint64, ackState]
 	reserved int // how many of its entries are
 	closed   bool
 }
@@ -37,7 +38,7 @@ type ackID struct {
 }
 
 // add records a delivery of a message, unless the subscription has ended.
-func (u *unacked) add(s *subscription, message uint64, d *core.Delivery) (id ackID, ok bool) {
+func (u *ackTable) add(s *subscription, message uint64, d *core.Delivery) (id ackID, ok bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if s.acks.closed {
@@ -54,7 +55,7 @@ func (u *unacked) add(s *subscription, message uint64, d *core.Delivery) (id ack
 
 // holder returns the subscription that an ack is for, or nil. Some clients name a wrong one or an
 // unknown one, for which named is nil. That matters only if several subscriptions have got the message.
-func (u *unacked) holder(id ackID, named *subscription) *subscription {
+func (u *ackTable) holder(id ackID, named *subscription) *subscription {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if f := u.findLocked(id, nil); f != nil && !f.Value.shared {
@@ -65,7 +66,7 @@ func (u *unacked) holder(id ackID, named *subscription) *subscription {
 
 // take removes the delivery that an ack names, with all earlier ones if its subscription's
 // acks are cumulative, and appends them to taken. With of set, it looks only there.
-func (u *unacked) take(taken []*core.Delivery, id ackID, of *subscription) ([]*core.Delivery, *subscription) {
+func (u *ackTable) take(taken []*core.Delivery, id ackID, of *subscription) ([]*core.Delivery, *subscription) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	f := u.findLocked(id, of)
@@ -80,7 +81,7 @@ func (u *unacked) take(taken []*core.Delivery, id ackID, of *subscription) ([]*c
 }
 
 // reserve marks what take would remove. It returns the delivery's full name and its subscription, or nil.
-func (u *unacked) reserve(id ackID, of *subscription) (ackID, *subscription) {
+func (u *ackTable) reserve(id ackID, of *subscription) (ackID, *subscription) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	f := u.findLocked(id, of)
@@ -99,14 +100,14 @@ func (u *unacked) reserve(id ackID, of *subscription) (ackID, *subscription) {
 	return id, s
 }
 
-func (u *unacked) reserved(s *subscription) int {
+func (u *ackTable) reserved(s *subscription) int {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return s.acks.reserved
 }
 
 // close forgets a subscription's deliveries, and takes no more.
-func (u *unacked) close(s *subscription) {
+func (u *ackTable) close(s *subscription) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	s.acks.closed = true
@@ -116,7 +117,7 @@ func (u *unacked) close(s *subscription) {
 }
 
 // findLocked returns the oldest entry that fits.
-func (u *unacked) findLocked(id ackID, of *subscription) (found *inFlight) {
+func (u *ackTable) findLocked(id ackID, of *subscription) (found *inFlight) {
 	for f := u.table.Find(id.message); f != nil; f = f.Twin() {
 		if (id.serial == 0 || id.serial == f.Value.serial) && (of == nil || of == f.Value.subscription) {
 			found = f
@@ -125,7 +126,7 @@ func (u *unacked) findLocked(id ackID, of *subscription) (found *inFlight) {
 	return found
 }
 
-func (u *unacked) removeLocked(f *inFlight) *core.Delivery {
+func (u *ackTable) removeLocked(f *inFlight) *core.Delivery {
 	if f.Value.reserved {
 		f.Value.subscription.acks.reserved--
 	}

@@ -19,7 +19,7 @@ type entry struct {
 
 // An ackModel is a connection's unacked deliveries beside a plain list of them, oldest first.
 type ackModel struct {
-	unacked
+	ackTable
 	subscriptions []*subscription
 	list          []*entry
 }

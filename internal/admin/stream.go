@@ -18,6 +18,7 @@ import (
 	"bridge/core"
 	"bridge/internal/admin/api"
 	"bridge/internal/clock"
+	"bridge/internal/unacked"
 )
 
 const (
@@ -197,7 +198,7 @@ func (h *Handler) consumeQueue(c *call) error {
 	if err != nil {
 		return err
 	}
-	held := new(unacked)
+	held := new(streamAcks)
 	f.HoldDeliveries(func() {
 		_, err = f.Consume(c.name, core.ConsumerOptions{
 			Encoder: held, Guarantee: core.AtLeastOnce, AckAll: true,
@@ -219,13 +220,13 @@ func (h *Handler) consumeQueue(c *call) error {
 	return nil
 }
 
-// unacked encodes a queue's messages, and holds their deliveries until the caller acks them.
-type unacked struct {
+// streamAcks encodes a queue's messages, and holds their deliveries until the caller acks them.
+type streamAcks struct {
 	mu         sync.Mutex
-	deliveries core.Unacked[uint64, struct{}]
+	deliveries unacked.Table[uint64, struct{}]
 }
 
-func (u *unacked) Encode(out *core.Buffer, d *core.Delivery) error {
+func (u *streamAcks) Encode(out *core.Buffer, d *core.Delivery) error {
 	u.mu.Lock()
 	u.deliveries.Add(d.ID(), d, struct{}{})
 	u.mu.Unlock()
@@ -233,7 +234,7 @@ func (u *unacked) Encode(out *core.Buffer, d *core.Delivery) error {
 }
 
 // readAcks acks the id on each line, and returns why there are no more.
-func (u *unacked) readAcks(lines *bufio.Scanner, client *core.Client) error {
+func (u *streamAcks) readAcks(lines *bufio.Scanner, client *core.Client) error {
 	for lines.Scan() {
 		id, err := strconv.ParseUint(strings.TrimSpace(lines.Text()), 10, 64)
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/unacked"
 )
 
 const (
@@ -39,7 +40,7 @@ type batch struct {
 	user   core.Identity
 	queue  core.Address
 	client *core.Client
-	held   core.Unacked[string, struct{}] // by lease
+	held   unacked.Table[string, struct{}] // by lease
 
 	runsOut  time.Time            // when its leases do,
 	extended map[string]time.Time // except for these

@@ -10,6 +10,7 @@ import (
 
 	"bridge/core"
 	"bridge/internal/transport"
+	"bridge/internal/unacked"
 	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/stanza"
 )
@@ -33,11 +34,11 @@ type acks struct {
 	peer   *Peer
 	silent atomic.Bool
 
-	mu       sync.Mutex                      // never held while writing to the socket or calling the core
-	encoded  []encoded                       // their frames have yet to reach the frameWriter
-	unacked  core.Unacked[uint64, placement] // by the message's id
-	sent     uint64                          // stanzas so far
-	managed  *management                     // nil without stream management
+	mu       sync.Mutex                       // never held while writing to the socket or calling the core
+	encoded  []encoded                        // their frames have yet to reach the frameWriter
+	unacked  unacked.Table[uint64, placement] // by the message's id
+	sent     uint64                           // stanzas so far
+	managed  *management                      // nil without stream management
 	received receivedMessages
 	timing   bool               // timeout runs
 	timeout  *transport.Timeout // apart from the Peer, which its timer must not keep in memory

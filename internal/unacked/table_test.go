@@ -1,4 +1,4 @@
-package core_test
+package unacked_test
 
 import (
 	"slices"
@@ -7,13 +7,14 @@ import (
 	"pgregory.net/rapid"
 
 	"bridge/core"
+	"bridge/internal/unacked"
 )
 
-// A tableModel is an Unacked table beside a plain list of its entries, oldest first. Each entry's value is its order's index.
+// A tableModel is a Table beside a plain list of its entries, oldest first. Each entry's value is its order's index.
 type tableModel struct {
-	table   core.Unacked[int, int]
-	orders  [2]core.AckOrder[int, int]
-	entries []*core.InFlight[int, int]
+	table   unacked.Table[int, int]
+	orders  [2]unacked.Order[int, int]
+	entries []*unacked.Entry[int, int]
 }
 
 const tableKeys = 4
@@ -32,7 +33,7 @@ func (m *tableModel) remove(t *rapid.T) {
 	cumulative := rapid.Bool().Draw(t, "cumulative")
 	chosen := m.entries[last]
 	var want, got []*core.Delivery
-	var left []*core.InFlight[int, int]
+	var left []*unacked.Entry[int, int]
 	for i, f := range m.entries {
 		if i == last || cumulative && i < last && f.Value == chosen.Value {
 			want = append(want, f.Delivery)
@@ -56,32 +57,32 @@ func (m *tableModel) check(t *rapid.T) {
 		t.Fatalf("the table has %d entries, want %d", m.table.Len(), len(m.entries))
 	}
 	for order := range m.orders {
-		want := slices.DeleteFunc(slices.Clone(m.entries), func(f *core.InFlight[int, int]) bool { return f.Value != order })
+		want := slices.DeleteFunc(slices.Clone(m.entries), func(f *unacked.Entry[int, int]) bool { return f.Value != order })
 		if !slices.Equal(slices.Collect(m.orders[order].All()), want) {
 			t.Fatalf("order %d is not that of the additions", order)
 		}
 	}
 	for key := range tableKeys {
-		var got []*core.InFlight[int, int]
+		var got []*unacked.Entry[int, int]
 		for f := m.table.Find(key); f != nil; f = f.Twin() {
 			got = slices.Insert(got, 0, f)
 		}
-		want := slices.DeleteFunc(slices.Clone(m.entries), func(f *core.InFlight[int, int]) bool { return f.Key() != key })
+		want := slices.DeleteFunc(slices.Clone(m.entries), func(f *unacked.Entry[int, int]) bool { return f.Key() != key })
 		if !slices.Equal(got, want) {
 			t.Fatalf("key %d finds %d entries, want %d, newest first", key, len(got), len(want))
 		}
 	}
 }
 
-func TestUnackedTableAgreesWithAList(t *testing.T) {
+func TestTableAgreesWithAList(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := new(tableModel)
 		t.Repeat(map[string]func(*rapid.T){"add": m.add, "remove": m.remove, "": m.check})
 	})
 }
 
-func TestUnackedTableAllocatesNothingOnceItHasGrown(t *testing.T) {
-	var table core.Unacked[int, struct{}]
+func TestTableAllocatesNothingOnceItHasGrown(t *testing.T) {
+	var table unacked.Table[int, struct{}]
 	d := new(core.Delivery)
 	allocations := testing.AllocsPerRun(10, func() {
 		for key := range 100 {
@@ -91,5 +92,17 @@ func TestUnackedTableAllocatesNothingOnceItHasGrown(t *testing.T) {
 			table.Take(key)
 		}
 	})
-	equal(t, "allocations", allocations, 0)
+	if allocations != 0 {
+		t.Errorf("%v allocations, want none", allocations)
+	}
+}
+
+func BenchmarkAddAndTake(b *testing.B) {
+	const window = 100
+	var table unacked.Table[uint64, struct{}]
+	d := new(core.Delivery)
+	for key := uint64(window); b.Loop(); key++ {
+		table.Add(key, d, struct{}{})
+		table.Take(key - window)
+	}
 }
