@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/memory"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/topictree"
 )
@@ -55,7 +56,7 @@ type Broker struct {
 	cluster  *cluster // nil on a single node
 
 	ids         atomic.Uint64 // of messages, queues and clients alike
-	memory      memory
+	memory      memory.Account
 	topics      topicIndex
 	retained    retained
 	losses      losses
@@ -128,6 +129,9 @@ func Open(o Options) (*Broker, error) {
 		b.userStored = func(string, []byte) {}
 	}
 	b.tasks.init()
+	b.memory.Init(memory.Options{
+		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.memoryClients, TimedOut: b.memoryTimedOut, Clustered: place.partitions > 1,
+	})
 	b.silence.init(b)
 	b.topology, b.operator = singleNode{b}, localOperator{b}
 	if place.partitions > 1 {

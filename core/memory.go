@@ -1,39 +1,73 @@
 package core
 
 import (
-	"sync/atomic"
+	"fmt"
 
-	"bridge/core/internal/message"
-	"bridge/core/internal/policy"
+	"bridge/core/internal/fault"
+	"bridge/core/internal/memory"
 )
 
-// memory counts the bytes of messages in RAM, each once however many hold it.
-// docs/architecture.md says how each kind of use is bounded.
-type memory struct {
-	message.Memory
-	writing atomic.Int64 // the part of that which writers have loaded and gathered, and the deliveries that wait for them
-	copies  atomic.Int64 // of the large messages that encoders copy, until they are written
+var errStalledReader = fmt.Errorf("%w while others waited for limits.memory", ErrSlow)
 
-	allowances allowances
-	loads      largeLoads
+// An Allowance is the memory in which one large message is read. Grow it as the
+// bytes arrive, and release it once the message is published. One goroutine uses it.
+type Allowance = memory.Allowance
+
+// NewAllowance returns an empty allowance. If its sender stalls while others
+// wait for memory, evict is called. It must end the read, and must not block.
+func (b *Broker) NewAllowance(evict func(reason error)) *Allowance {
+	return b.memory.NewAllowance(nil, evict)
+}
+
+// NewAllowance is Broker.NewAllowance for what the client sends. If the client holds
+// unacked deliveries it waits less, because their acks come behind the message.
+func (c *Client) NewAllowance(evict func(reason error)) *Allowance {
+	return c.broker.memory.NewAllowance(memoryClient{c}, evict)
 }
 
 // CountMemory adds messages that an adapter keeps by itself to the memory
 // in use, or with a negative number takes them out. The adapter bounds them.
 func (b *Broker) CountMemory(bytes int64) { b.memory.Add(bytes) }
 
-func (mem *memory) addWriting(bytes int64) {
-	if bytes != 0 {
-		mem.Add(bytes)
-		mem.writing.Add(bytes)
-	}
+func (b *Broker) memoryTimedOut() error {
+	b.refused.Add(1)
+	b.reportLimit("limits.memory", "")
+	return fault.LimitReached(b.shareOf("limits.memory"), b.Limits().Memory)
 }
 
-// perClient returns how many bytes a client may have on their way to it: usual,
-// or very few while so many clients are slow that together they hold too much.
-func (mem *memory) perClient(usual int64, rules *policy.Rules) int64 {
-	if policy.Exceeds(mem.writing.Load(), rules.WritingBytes) {
-		return min(usual, 4<<10)
+func (b *Broker) memoryClients() (all []memory.Client) {
+	for _, c := range b.connected() {
+		all = append(all, memoryClient{c})
 	}
-	return usual
+	return all
+}
+
+// A memoryClient is a Client as a memory.Client.
+type memoryClient struct{ *Client }
+
+func (c memoryClient) OwesAcks() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sendQueue.unacked > 0
+}
+
+func (c memoryClient) AwaitForwarded() {
+	c.Wait()
+	_ = c.syncElsewhere() // the client's confirmation meets the same failure
+}
+
+func (c memoryClient) Writes() uint32 { return c.sendQueue.writes.Load() }
+
+func (c memoryClient) Causes(s memory.Shortage) bool {
+	if c.evicted.Load() {
+		return false // limiting its writes again would extend their deadline
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sendQueue.copyBytes.Load() > 0 || s.Messages && c.sendQueue.topicBytes > 0
+}
+
+func (c memoryClient) Evict() {
+	c.Client.Evict(errStalledReader)
+	c.limitWrites()
 }

@@ -158,8 +158,8 @@ func (p *pieceWriter) copyFromDisk(s sharedPart) {
 	buffer, _ := diskPieces.Get().(*[largeBytes]byte)
 	defer diskPieces.Put(buffer)
 	mem := &p.client.broker.memory
-	mem.addWriting(largeBytes)
-	defer mem.addWriting(-largeBytes)
+	mem.AddWriting(largeBytes)
+	defer mem.AddWriting(-largeBytes)
 	for left := s.length; left > 0 && p.err == nil; left -= len(buffer) {
 		piece := buffer[:min(left, len(buffer))]
 		if err := s.journal.ReadBody(s.id, left, piece); err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/memory"
 )
 
 const (
@@ -28,7 +29,7 @@ type sendBatch struct {
 
 	deliveries int64
 	counted    int64 // The batch adds this much to the memory in use,
-	writing    int64 // and this much of that to memory.writing.
+	writing    int64 // and this much of that by AddWriting.
 }
 
 var sendBatches = sync.Pool{New: func() any { return new(sendBatch) }}
@@ -67,24 +68,25 @@ func (b *sendBatch) size() int64 {
 }
 
 // count brings the memory in use up to date after the batch has grown.
-func (b *sendBatch) count(mem *memory) {
+func (b *sendBatch) count(mem *memory.Account) {
 	grown := b.size() - b.counted
 	if grown < countStep {
 		return
 	}
 	b.counted += grown
-	mem.Add(grown)
 	// What comes straight from topics is bounded by the subscribers' buffers instead.
 	if b.deliveries > 0 {
 		b.writing += grown
-		mem.writing.Add(grown)
+		mem.AddWriting(grown)
+	} else {
+		mem.Add(grown)
 	}
 }
 
 // recycle ends a batch that has been written.
-func (b *sendBatch) recycle(mem *memory) {
+func (b *sendBatch) recycle(mem *memory.Account) {
 	mem.Free(b.counted - b.writing)
-	mem.addWriting(-b.writing)
+	mem.AddWriting(-b.writing)
 	clear(b.items)
 	*b = sendBatch{items: b.items[:0], runs: b.runs[:0], frames: b.frames[:0]}
 	if b.size() <= pooledBatchBytes {

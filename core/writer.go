@@ -142,7 +142,7 @@ func (w *writer) gatherFrames(frames []byte, seq journal.Seq, elsewhere bool) {
 // adapt sets the size of the next write.
 func (w *writer) adapt() {
 	b := w.client.broker
-	w.most = int(b.memory.perClient(writeBytes, b.rules.Load()))
+	w.most = int(b.memory.PerClient(writeBytes, b.rules.Load()))
 	if len(w.out.B) == 0 && cap(w.out.B) > 2*w.most {
 		w.out.B = nil
 	}
@@ -183,7 +183,7 @@ func (w *writer) gather(items []sendItem) {
 func (w *writer) reserveCopy(bytes int64) {
 	w.flush() // or it could wait for its own last copy
 	c := w.client
-	c.broker.reserveCopy(c.ctx, bytes)
+	c.broker.memory.ReserveCopy(c.ctx, bytes)
 	c.sendQueue.copyBytes.Store(bytes)
 }
 
@@ -260,7 +260,7 @@ func (w *writer) load(items []sendItem) {
 }
 
 func (w *writer) countPaged(bytes int64) {
-	w.client.broker.memory.addWriting(bytes - w.pagedBytes)
+	w.client.broker.memory.AddWriting(bytes - w.pagedBytes)
 	w.pagedBytes = bytes
 }
 
@@ -374,16 +374,16 @@ func (w *writer) flush() {
 	c, b := w.client, w.client.broker
 	if !w.broken && len(w.out.B)+len(w.out.shared) > 0 {
 		bytes := int64(cap(w.out.B))
-		b.memory.addWriting(bytes)
+		b.memory.AddWriting(bytes)
 		err := w.send()
-		b.memory.addWriting(-bytes)
+		b.memory.AddWriting(-bytes)
 		if err != nil {
 			w.fail(err)
 		}
 	}
 	if bytes := c.sendQueue.copyBytes.Load(); bytes > 0 {
 		c.sendQueue.copyBytes.Store(0)
-		b.memory.copies.Add(-bytes)
+		b.memory.ReleaseCopies(bytes)
 	}
 	for _, m := range w.held {
 		w.memory += message.Unhold(m)

@@ -1,4 +1,4 @@
-package core
+package memory
 
 import (
 	"cmp"
@@ -30,7 +30,7 @@ const (
 	pacedBytes = 1 << 20
 )
 
-var errSlowSender = fmt.Errorf("%w: a large message arrived too slowly while others waited for limits.memory", ErrFull)
+var errSlowSender = fmt.Errorf("%w: a large message arrived too slowly while others waited for limits.memory", fault.ErrFull)
 
 // An Allowance is the memory in which one large message is read. Grow it as the
 // bytes arrive, and release it once the message is published. One goroutine uses it.
@@ -38,9 +38,9 @@ var errSlowSender = fmt.Errorf("%w: a large message arrived too slowly while oth
 // Allowances share a part of limits.memory. If each held half a message, none
 // could finish, so one at a time may overdraw that part.
 type Allowance struct {
-	broker *Broker
-	client *Client // nil before the login, and for a request
-	evict  func(error)
+	account *Account
+	client  Client // nil before the login, and for a request
+	evict   func(error)
 
 	forwarding atomic.Bool
 	receiving  atomic.Bool
@@ -67,24 +67,18 @@ type allowances struct {
 	share       int64
 	counted     int64
 	writers     int  // how many wait for others' copies to be written
-	watching    bool // watchMemory is running
+	watching    bool // watch is running
 }
 
-// NewAllowance returns an empty allowance. If its sender stalls while others
-// wait for memory, evict is called. It must end the read, and must not block.
-func (b *Broker) NewAllowance(evict func(reason error)) *Allowance {
-	return &Allowance{broker: b, evict: evict}
-}
-
-// NewAllowance is Broker.NewAllowance for what the client sends. If the client holds
-// unacked deliveries it waits less, because their acks come behind the message.
-func (c *Client) NewAllowance(evict func(reason error)) *Allowance {
-	return &Allowance{broker: c.broker, client: c, evict: evict}
+// NewAllowance returns an empty allowance for what a client sends, which may be nil. If the
+// sender stalls while others wait for memory, evict is called. It must end the read, and must not block.
+func (mem *Account) NewAllowance(c Client, evict func(reason error)) *Allowance {
+	return &Allowance{account: mem, client: c, evict: evict}
 }
 
 // Grow waits until the allowance is that many bytes, for limits.block_timeout at most.
 func (a *Allowance) Grow(ctx context.Context, bytes int64) error {
-	b, all := a.broker, &a.broker.memory.allowances
+	mem, all := a.account, &a.account.allowances
 	granted := make(chan struct{})
 	all.mu.Lock()
 	if a.number == 0 {
@@ -94,12 +88,12 @@ func (a *Allowance) Grow(ctx context.Context, bytes int64) error {
 	a.wanted, a.granted = bytes, granted
 	at, _ := slices.BinarySearchFunc(all.waiting, a.number, func(other *Allowance, n uint64) int { return cmp.Compare(other.number, n) })
 	all.waiting = slices.Insert(all.waiting, at, a)
-	b.grantLocked()
-	b.watchMemoryLocked()
+	mem.grantLocked()
+	mem.watchLocked()
 	all.mu.Unlock()
 
 	var timeout <-chan time.Time
-	if limit := b.Limits().BlockTimeout; limit > 0 {
+	if limit := mem.options.Rules().Limits.BlockTimeout; limit > 0 {
 		timeout = time.After(limit)
 	}
 	var err error
@@ -109,9 +103,7 @@ func (a *Allowance) Grow(ctx context.Context, bytes int64) error {
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	case <-timeout:
-		b.refused.Add(1)
-		b.reportLimit("limits.memory", "")
-		err = fmt.Errorf("%w, and limits.block_timeout has passed", fault.LimitReached(b.shareOf("limits.memory"), b.Limits().Memory))
+		err = fmt.Errorf("%w, and limits.block_timeout has passed", mem.options.TimedOut())
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -130,7 +122,7 @@ func (a *Allowance) Receive(read func() (int, error)) (int, error) {
 
 // HandOver says that the memory has become a message's body, which the core counts by itself.
 func (a *Allowance) HandOver() {
-	all := &a.broker.memory.allowances
+	all := &a.account.allowances
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	a.leaveCountLocked()
@@ -138,28 +130,23 @@ func (a *Allowance) HandOver() {
 
 // Release gives the memory back. The allowance is not used again.
 func (a *Allowance) Release() {
-	if a.broker.cluster != nil && a.client != nil && a.size >= pacedBytes {
-		a.awaitOtherPartitions()
+	if a.account.options.Clustered && a.client != nil && a.size >= pacedBytes {
+		// This paces a publisher as a congested journal does on a single node. Without
+		// it, any number of large messages could meet in one commit of another partition.
+		a.forwarding.Store(true)
+		a.client.AwaitForwarded()
 	}
-	all := &a.broker.memory.allowances
+	all := &a.account.allowances
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	a.leaveCountLocked()
 	a.leaveShareLocked()
 	delete(all.holders, a)
-	a.broker.grantLocked()
-}
-
-// awaitOtherPartitions paces a publisher as a congested journal does on a single node.
-// Without it, any number of large messages could meet in one commit of another partition.
-func (a *Allowance) awaitOtherPartitions() {
-	a.forwarding.Store(true)
-	a.client.Wait()
-	_ = a.client.syncElsewhere() // the client's confirmation meets the same failure
+	a.account.grantLocked()
 }
 
 func (a *Allowance) leaveCountLocked() {
-	mem := &a.broker.memory
+	mem := a.account
 	mem.Free(a.counted)
 	if a.share > 0 {
 		mem.allowances.counted -= a.counted
@@ -169,7 +156,7 @@ func (a *Allowance) leaveCountLocked() {
 
 // leaveShareLocked lets others read in a's place. What it still holds counts like any message.
 func (a *Allowance) leaveShareLocked() {
-	all := &a.broker.memory.allowances
+	all := &a.account.allowances
 	if a.share > 0 {
 		all.counted -= a.counted
 	}
@@ -181,10 +168,10 @@ func (a *Allowance) leaveShareLocked() {
 }
 
 // grantLocked serves the waiting allowances for which there is memory.
-func (b *Broker) grantLocked() {
-	all, rules := &b.memory.allowances, b.rules.Load()
+func (mem *Account) grantLocked() {
+	all, rules := &mem.allowances, mem.options.Rules()
 	all.waiting = slices.DeleteFunc(all.waiting, func(a *Allowance) bool {
-		granted := a == all.overdrawn || b.hasShareLocked(a.wanted-a.share, rules)
+		granted := a == all.overdrawn || mem.hasShareLocked(a.wanted-a.share, rules)
 		if granted {
 			a.grantLocked()
 		}
@@ -197,7 +184,7 @@ func (b *Broker) grantLocked() {
 		if all.newestFirst {
 			i = len(all.waiting) - 1 - i
 		}
-		if a := all.waiting[i]; !b.usedUpLocked(rules) || a.owesAcks() {
+		if a := all.waiting[i]; !mem.usedUpLocked(rules) || a.client != nil && a.client.OwesAcks() {
 			all.waiting = slices.Delete(all.waiting, i, i+1)
 			all.overdrawn, all.newestFirst = a, false
 			a.grantLocked()
@@ -208,27 +195,26 @@ func (b *Broker) grantLocked() {
 
 // hasShareLocked reports whether the allowances' part has that many bytes left.
 // It is an eighth of the limit, and up to three eighths while little else is in memory.
-func (b *Broker) hasShareLocked(bytes int64, rules *policy.Rules) bool {
-	all, limit := &b.memory.allowances, rules.Limits.Memory
+func (mem *Account) hasShareLocked(bytes int64, rules *policy.Rules) bool {
+	all, limit := &mem.allowances, rules.Limits.Memory
 	share := all.share + bytes
 	if all.overdrawn != nil {
 		share -= all.overdrawn.share
 	}
-	others := b.memory.Used() - all.counted
-	spacious := b.cluster == nil && share+others <= limit/8*3 // a cluster makes several copies of what it commits
-	return limit == 0 || spacious || share <= limit/8 && !b.usedUpLocked(rules)
+	others := mem.Used() - all.counted
+	spacious := !mem.options.Clustered && share+others <= limit/8*3 // a cluster makes several copies of what it commits
+	return limit == 0 || spacious || share <= limit/8 && !mem.usedUpLocked(rules)
 }
 
 // usedUpLocked reports whether something must leave memory before more large messages are read.
 // What writers hold beyond their part is the least that each connection needs, and would never leave.
-func (b *Broker) usedUpLocked(rules *policy.Rules) bool {
-	mem := &b.memory
+func (mem *Account) usedUpLocked(rules *policy.Rules) bool {
 	messages := mem.Used() - mem.allowances.counted - max(mem.writing.Load()-rules.Limits.Memory/16, 0)
 	return messages > rules.Limits.Memory/8*7
 }
 
 func (a *Allowance) grantLocked() {
-	mem := &a.broker.memory
+	mem := a.account
 	all := &mem.allowances
 	a.leaveCountLocked()
 	all.share += a.wanted - a.share
@@ -241,14 +227,4 @@ func (a *Allowance) grantLocked() {
 	}
 	all.holders[a] = struct{}{}
 	close(a.granted)
-}
-
-// owesAcks reports whether reading on is what may free memory.
-func (a *Allowance) owesAcks() bool {
-	if a.client == nil {
-		return false
-	}
-	a.client.mu.Lock()
-	defer a.client.mu.Unlock()
-	return a.client.sendQueue.unacked > 0
 }
