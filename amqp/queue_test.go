@@ -87,7 +87,7 @@ func TestLateMessageDoesNotBringADeletedQueueBack(t *testing.T) {
 	}
 }
 
-func TestOnlyDurableDefinitionsOutliveARestart(t *testing.T) {
+func TestExchangesAndDurableQueuesOutliveARestart(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	broker, closeCore := coretest.Open(t, dir)
@@ -112,15 +112,16 @@ func TestOnlyDurableDefinitionsOutliveARestart(t *testing.T) {
 	broker, _ = coretest.Open(t, dir)
 	f = serve(t, broker)
 	_, ruled := broker.Declared(core.QueueAddress("transient"))
-	if _, err := broker.Exchange("transient"); err == nil || ruled || broker.Queue("transient") != nil || len(broker.Bindings("kept")) != 1 {
-		t.Errorf("something transient is left: %v, %v", broker.Exchanges(), broker.Bindings("kept"))
+	if ruled || broker.Queue("transient") != nil || len(broker.Bindings("kept")) != 1 {
+		t.Errorf("something of the transient queue is left: %v", broker.Bindings("kept"))
 	}
 	ch = f.connect()
 	ch.send("amq.topic", "a.y", "unwanted")
 	ch.send("kept", "a.b.z", "1")
 	ch.send("amq.topic", "z", "2")
 	ch.send("amq.topic", "b.y", "3")
-	ch.consume("kept", nil).expect("1", "2", "3")
+	ch.send("transient", "z", "4")
+	ch.consume("kept", nil).expect("1", "2", "3", "4")
 	_, err := ch.QueueDeclare("kept", true, true, false, false, client.Table{"x-max-length": 8})
 	hasCode(t, err, client.PreconditionFailed)
 	f.awaitGone("kept")

@@ -20,7 +20,7 @@ func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
 	if QueueAddress(queue).IsTemporary() && !c.made(queue) {
 		return nil, fmt.Errorf("%w: temporary queue %q belongs to another connection, or has ended", ErrDenied, queue)
 	}
-	if err := c.broker.checkOwner(queue, c.id); err != nil {
+	if err := c.broker.definitions.CheckOwner(queue, c.id); err != nil {
 		return nil, err
 	}
 	return c.find(attachment{Queue: queue}, o)

@@ -15,34 +15,19 @@ import (
 func (b *Broker) Bindings(source string) []Binding {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	return b.definitions.exchanges.Bindings(source)
+	return b.definitions.Table.Bindings(source)
 }
 
 // CountBindings returns how many Bindings would.
 func (b *Broker) CountBindings(source string) int {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	return b.definitions.exchanges.CountFrom(source)
+	return b.definitions.Table.CountFrom(source)
 }
 
 // Destinations returns the queues and topics that an exchange would lead a message to. It sends nothing.
 func (b *Broker) Destinations(source, key string, headers []Header) []Address {
-	table := &b.definitions.exchanges
-	all := new(exchange.Search).Route(table, source, []string{key}, headers)
-	for _, to := range all {
-		if !to.Queue {
-			all = append(all, b.queuesBehind(table.BoundTo(to.Name), to, headers)...)
-		}
-	}
-	return all
-}
-
-// queuesBehind returns the queues that a topic's message reaches through the exchanges that are bound to the topic.
-func (b *Broker) queuesBehind(exchanges []string, topic Address, headers []Header) []Address {
-	if len(exchanges) == 0 {
-		return nil
-	}
-	return new(exchange.Search).QueuesFrom(&b.definitions.exchanges, exchanges, topic, headers)
+	return b.definitions.Destinations(source, key, headers)
 }
 
 // AddBinding makes a binding hold in every partition, and syncs that. It needs the permissions to
@@ -52,7 +37,7 @@ func (c *Client) AddBinding(binding Binding) error { return c.AddBindingSince(bi
 
 // AddBindingSince is AddBinding with a Subscription.Since. Only a binding from the topic space to a queue can have one.
 func (c *Client) AddBindingSince(binding Binding, since Instant) error {
-	if since != 0 && !isSubscription(binding) {
+	if since != 0 && !binding.IsSubscription() {
 		return fmt.Errorf("%w binding: only one from %s to a queue can start from a time", ErrInvalid, exchange.TopicSpace)
 	}
 	return c.changeBinding(definitionRequest{Binding: &binding, Since: since})
@@ -63,42 +48,23 @@ func (c *Client) RemoveBinding(binding Binding) error {
 	return c.changeBinding(definitionRequest{Binding: &binding, Remove: true})
 }
 
-// isSubscription reports whether a binding leads from the topic space to a queue.
-func isSubscription(binding Binding) bool {
-	_, source := exchange.Split(binding.Source)
-	return source == exchange.TopicSpace && !binding.ToExchange
-}
-
 func (c *Client) changeBinding(r definitionRequest) error {
-	binding := *r.Binding
-	_, source := exchange.Split(binding.Source)
-	_, destination := exchange.Split(binding.Destination)
-	if source == exchange.Default || binding.ToExchange && destination == exchange.Default {
-		return fmt.Errorf("%w: the default exchange takes no binding", ErrDenied)
-	}
-	if limit := c.broker.Limits().SelectorSize; policy.Exceeds(binding.Size(), limit) {
+	b, binding := c.broker, *r.Binding
+	if limit := b.Limits().SelectorSize; policy.Exceeds(binding.Size(), limit) {
 		return fault.TooLarge("the binding's size", binding.Size(), "limits.selector_size", limit)
 	}
 	var err error
-	switch {
-	case isSubscription(binding):
+	if binding.IsSubscription() {
 		r.Subscription, err = c.compile(subscriptionOf(binding))
-	case binding.LeadsTopicsOn():
-		s := subscriptionOf(binding)
-		_, err = c.compile(s)
-		err = cmp.Or(err, c.authorize(ActionBind, TopicAddress(s.Filter)))
-	default:
-		err = c.authorize(ActionBind, c.broker.guardOfBinding(binding))
+	} else if binding.LeadsTopicsOn() {
+		_, err = c.compile(subscriptionOf(binding))
+	}
+	if err := cmp.Or(err, c.access().Bind(&b.definitions, binding)); err != nil {
+		return err
 	}
 	home := primary
-	if binding.ToExchange {
-		err = cmp.Or(err, c.authorizeAnyKey(binding.Destination))
-	} else {
-		err = cmp.Or(err, c.authorize(ActionPublish, QueueAddress(binding.Destination)))
-		home = c.broker.home(binding.Destination)
-	}
-	if err != nil {
-		return err
+	if !binding.ToExchange {
+		home = b.home(binding.Destination)
 	}
 	_, err = c.define(home, r)
 	if r.Remove && errors.Is(err, ErrNotFound) {
@@ -107,24 +73,10 @@ func (c *Client) changeBinding(r definitionRequest) error {
 	return err
 }
 
-// guardOfBinding returns the filter whose permissions hold for what a binding takes.
-func (b *Broker) guardOfBinding(binding Binding) Address {
-	guard := exchange.Guard(binding.Source)
-	switch source, _ := b.Exchange(binding.Source); {
-	case source.Kind == exchange.Direct || source.Kind == exchange.Topic && binding.Key == "":
-		return exchange.GuardKey(binding.Source, binding.Key)
-	case source.Kind == exchange.Topic:
-		filter, _ := Namespace("").Filter(binding.Key)
-		return TopicAddress(guard.Name + "/" + filter)
-	}
-	return TopicAddress(guard.Name + "/#")
-}
-
 // subscriptionOf returns what stands for a binding from the topic space.
 func subscriptionOf(binding Binding) Subscription {
-	namespace, _ := exchange.Split(binding.Source)
 	s := Subscription{Guarantee: AtLeastOnce}
-	s.Filter, s.Pattern = namespace.Filter(binding.Key)
+	s.Filter, s.Pattern = binding.Filter()
 	s.Key = cmp.Or(s.Pattern, s.Filter)
 	if len(binding.Arguments) > 0 { // they select nothing, but make it another binding
 		s.Key += " " + binding.Identity()
@@ -142,35 +94,21 @@ func (b *Broker) bind(ctx context.Context, r *definitionRequest) error {
 
 // storeBinding also takes one from the topic space to a queue, which is then only listed: its subscription does the work.
 func (b *Broker) storeBinding(r *definitionRequest) error {
-	binding := *r.Binding
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	source, err := b.Exchange(binding.Source)
-	if err != nil {
+	if _, err := b.Exchange(r.Binding.Source); err != nil {
 		return err
 	}
-	if binding.ToExchange {
-		_, err = b.Exchange(binding.Destination)
-	} else {
-		_, _, err = b.adoptQueueLocked(binding.Destination, r.Client)
-	}
-	if err != nil {
-		return err
-	}
-	binding.SourceID = source.ID
-	if b.definitions.exchanges.Has(&binding) != r.Remove {
-		return nil
-	}
-	if !r.Remove {
-		if err := binding.Check(source.Kind); err != nil {
+	if !r.Binding.ToExchange {
+		if _, _, err := b.adoptQueueLocked(r.Binding.Destination, r.Client); err != nil {
 			return err
 		}
-		_, count := b.definitions.exchanges.Count()
-		if limit := b.Limits().Queues; policy.Exceeds(count+1, limit) {
-			return fault.LimitReached("limits.queues", limit)
-		}
 	}
-	return b.changeLocked(definitionChange{Binding: &binding, Remove: r.Remove})
+	change, err := b.definitions.Bind(*r.Binding, r.Remove, b.Limits().Queues)
+	if change == nil {
+		return err
+	}
+	return b.changeLocked(*change)
 }
 
 func (b *Broker) bindToTopics(ctx context.Context, r *definitionRequest) error {

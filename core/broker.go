@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/definition"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/memory"
 	"bridge/core/internal/policy"
@@ -79,7 +80,7 @@ type Broker struct {
 	configureMu sync.Mutex // held to replace rules
 	rules       atomic.Pointer[policy.Rules]
 	begun       bool // they apply to the queues
-	definitions definitions
+	definitions definition.Set
 
 	mu        sync.RWMutex
 	queues    map[string]*Queue // named ones and backlogs

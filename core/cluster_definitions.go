@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"sync/atomic"
 
+	"bridge/core/internal/definition"
 	"bridge/internal/binenc"
 )
 
@@ -40,7 +41,7 @@ func (cl *cluster) defineHere(from caller, request []byte) (QueueStatus, error) 
 	return status, nil
 }
 
-func (cl *cluster) storeDefinitionLocked(c definitionChange, records []State) error {
+func (cl *cluster) storeDefinitionLocked(c definition.Change, records []State) error {
 	var w binenc.Writer
 	w.Byte(byte(definitionRecord))
 	w.Bytes(stateRecord("", c).Value)
@@ -50,15 +51,15 @@ func (cl *cluster) storeDefinitionLocked(c definitionChange, records []State) er
 
 // copyDefinition takes in what storeDefinitionLocked sent.
 func (b *Broker) copyDefinition(r *binenc.Reader, receipt State) error {
-	c, err := parseDefinitionChange(r.Bytes())
+	c, err := definition.ParseChange(r.Bytes())
 	if err != nil {
 		return err
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	records, removed := b.applyDefinitionLocked(c)
+	changes, records := b.applyDefinitionLocked(c)
 	b.store.Write(nil, append(records, receipt)...)
-	return b.endUnboundLocked(removed)
+	return b.endUnboundLocked(changes)
 }
 
 // endExclusiveQueues deletes this partition's exclusive queues whose clients were on the peer, since nobody may be left to do so.

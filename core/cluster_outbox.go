@@ -33,7 +33,7 @@ const (
 	userRecord                                  // a stored user, or its end
 	decisionRecord                              // a part of a transaction
 	letterRecord                                // a dead letter, which its dead store may refuse
-	definitionRecord                            // a definitionChange
+	definitionRecord                            // a definition.Change
 )
 
 // An outboxLock orders the writing of outbox records.

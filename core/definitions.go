@@ -3,140 +3,59 @@ package core
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 
-	"bridge/core/internal/exchange"
+	"bridge/core/internal/definition"
 )
 
 // Definitions are what clients declare at run time: exchanges, bindings, and the terms of queues.
 // Each partition has a copy of all, so that a publish is routed where it arrives. One partition decides
 // each change: a queue's own for that queue and the bindings to it, and the primary for the rest.
 
-// definitionTable has them in the store, under exchange/NAME, binding/IDENTITY and queue/NAME.
+// definitionTable has them in the store. Broker.configureMu guards every change to them.
 const definitionTable = "definitions"
 
-// Broker.configureMu guards every change to the definitions. A publisher reads exchanges and queues without it.
-type definitions struct {
-	exchanges exchange.Table
-	queues    sync.Map                       // by name, a *queueDefinition
-	owned     map[uint64]map[string]struct{} // the exclusive queues, by the id of their client
-}
-
-// A definitionChange adds or removes one definition. Its JSON is the stored record, and goes to the other partitions.
-type definitionChange struct {
-	Exchange *Exchange        `json:"exchange,omitempty"`
-	Binding  *Binding         `json:"binding,omitempty"`
-	Queue    *queueDefinition `json:"queue,omitempty"`
-	Remove   bool             `json:"remove,omitempty"`
-}
-
-func parseDefinitionChange(value []byte) (change definitionChange, err error) {
-	if err := json.Unmarshal(value, &change); err != nil {
-		return change, err
-	}
-	if change.Exchange == nil && change.Binding == nil && change.Queue == nil {
-		return change, fmt.Errorf("%w kind of definition", ErrInvalid)
-	}
-	return change, nil
-}
-
-func (c definitionChange) record() State {
-	key := tableRecords + "/" + definitionTable + "/"
-	switch {
-	case c.Exchange != nil:
-		key += "exchange/" + c.Exchange.Name
-	case c.Binding != nil:
-		key += "binding/" + c.Binding.Identity()
-	default:
-		key += "queue/" + c.Queue.Name
-	}
-	if c.Remove {
-		return State{Key: key}
-	}
-	return stateRecord(key, c)
-}
-
-// applyLocked makes a change in memory. It returns the records that store it, and the bindings that have ended by it.
-func (d *definitions) applyLocked(c definitionChange) (records []State, removed []*Binding) {
-	switch {
-	case c.Exchange != nil && c.Remove:
-		removed = d.exchanges.Delete(c.Exchange.Name)
-	case c.Exchange != nil:
-		removed = d.exchanges.Declare(*c.Exchange)
-	case c.Binding != nil && c.Remove:
-		d.exchanges.Unbind(c.Binding)
-		return []State{c.record()}, []*Binding{c.Binding}
-	case c.Binding != nil:
-		if !d.exchanges.Bind(*c.Binding) {
-			return nil, nil
-		}
-	case c.Remove:
-		d.removeQueueLocked(c.Queue)
-		removed = d.exchanges.UnbindQueue(c.Queue.Name)
-	default:
-		d.addQueueLocked(c.Queue)
-	}
-	records = []State{c.record()}
-	for _, binding := range removed {
-		records = append(records, definitionChange{Binding: binding, Remove: true}.record())
-	}
-	return records, removed
-}
-
-// applyDefinitionLocked is applyLocked, and has the topics look for their exchanges again if those have changed.
-func (b *Broker) applyDefinitionLocked(c definitionChange) (records []State, removed []*Binding) {
-	records, removed = b.definitions.applyLocked(c)
-	if c.Binding != nil && c.Binding.LeadsTopicsOn() || slices.ContainsFunc(removed, (*Binding).LeadsTopicsOn) {
+// applyDefinitionLocked makes a change in memory. It returns all that has changed, and the records that store that.
+func (b *Broker) applyDefinitionLocked(c definition.Change) (changes []definition.Change, records []State) {
+	changes = b.definitions.Apply(c)
+	if slices.ContainsFunc(changes, definition.Change.MovesTopics) {
 		b.topics.invalidate()
 	}
-	return records, removed
-}
-
-// queue returns a queue's definition, or nil.
-func (d *definitions) queue(name string) *queueDefinition {
-	found, _ := d.queues.Load(name)
-	def, _ := found.(*queueDefinition)
-	return def
-}
-
-func (d *definitions) addQueueLocked(def *queueDefinition) {
-	d.queues.Store(def.Name, def)
-	if def.Owner == 0 {
-		return
+	for _, change := range changes {
+		record := State{Key: tableRecords + "/" + definitionTable + "/" + change.Key()}
+		if !change.Remove {
+			record = stateRecord(record.Key, change)
+		}
+		records = append(records, record)
 	}
-	if d.owned == nil {
-		d.owned = make(map[uint64]map[string]struct{})
-	}
-	if d.owned[def.Owner] == nil {
-		d.owned[def.Owner] = make(map[string]struct{})
-	}
-	d.owned[def.Owner][def.Name] = struct{}{}
-}
-
-func (d *definitions) removeQueueLocked(def *queueDefinition) {
-	d.queues.Delete(def.Name)
-	delete(d.owned[def.Owner], def.Name)
-	if len(d.owned[def.Owner]) == 0 {
-		delete(d.owned, def.Owner)
-	}
+	return changes, records
 }
 
 // changeLocked makes a change that this partition decides, and writes it for all. b.configureMu is held.
-func (b *Broker) changeLocked(c definitionChange) error {
-	records, removed := b.applyDefinitionLocked(c)
+func (b *Broker) changeLocked(c definition.Change) error {
+	changes, records := b.applyDefinitionLocked(c)
 	if err := b.topology.storeDefinitionLocked(c, records); err != nil {
 		return err
 	}
-	return b.endUnboundLocked(removed)
+	return b.endUnboundLocked(changes)
+}
+
+// endUnboundLocked deletes the auto-delete exchanges that have lost their last binding. Only the primary decides that.
+func (b *Broker) endUnboundLocked(changes []definition.Change) error {
+	for _, change := range changes {
+		if end := b.definitions.AutoDelete(change); end != nil && b.keepsTopics {
+			if err := b.changeLocked(*end); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // restoreDefinition takes a stored record, and returns the id of its exchange, if it is one.
 func (b *Broker) restoreDefinition(value []byte) (id uint64, err error) {
-	c, err := parseDefinitionChange(value)
+	c, err := definition.ParseChange(value)
 	if err != nil {
 		return 0, err
 	}
@@ -165,6 +84,8 @@ type definitionRequest struct {
 	Client       uint64
 }
 
+func (c *Client) access() definition.Access { return c.authorize }
+
 // define carries a request out in a partition, behind all that the client has asked for so far.
 func (c *Client) define(partition int, r definitionRequest) (QueueStatus, error) {
 	c.Wait()
@@ -180,10 +101,8 @@ func (c *Client) define(partition int, r definitionRequest) (QueueStatus, error)
 // defineHere returns once the change is synced in this partition.
 func (b *Broker) defineHere(ctx context.Context, r *definitionRequest) (status QueueStatus, err error) {
 	switch {
-	case r.Exchange != nil && r.Remove:
-		err = b.deleteExchange(r.Exchange.Name, r.IfUnused)
 	case r.Exchange != nil:
-		err = b.declareExchange(*r.Exchange)
+		err = b.changeExchange(r)
 	case r.Binding != nil:
 		err = b.bind(ctx, r)
 	case r.Queue != nil:

@@ -99,7 +99,7 @@ func (b *Broker) resolve(a Address) (*destination, error) {
 		}
 		dest.rule = dest.rules.TopicRule(a.Name)
 		dest.watched = expectedEvery(a, dest.rule) > 0
-		dest.exchanges = b.definitions.exchanges.BoundTo(a.Name)
+		dest.exchanges = b.definitions.Table.BoundTo(a.Name)
 		dest.receivers = b.topics.receivers(a, dest.rules)
 		dest.consumed = slices.ContainsFunc(dest.receivers, func(r receiver) bool { return !r.subs[0].owner.passive })
 	}

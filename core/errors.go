@@ -19,7 +19,7 @@ var (
 	ErrNoReceiver = errors.New("nothing subscribes to it")
 
 	// ErrLocked refuses the use of a queue that is exclusive to another client.
-	ErrLocked = errors.New("locked")
+	ErrLocked = fault.ErrLocked
 
 	// ErrBlocked is no refusal: the request would have to wait, and has NoWait set.
 	ErrBlocked = fault.ErrBlocked

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"bridge/core/internal/definition"
 )
 
 // This file ends a declared queue when its terms say so: at a restart, with
@@ -83,24 +85,23 @@ func (b *Broker) endDefinition(name string) {
 
 // endOutdatedLocked ends the definition of one of this partition's queues, if that queue is gone.
 func (b *Broker) endOutdatedLocked(name string) error {
-	def := b.definitions.queue(name)
+	def := b.definitions.Queue(name)
 	if q := b.Queue(name); def == nil || q != nil && q.id == def.ID {
 		return nil
 	}
-	return b.changeLocked(definitionChange{Queue: def, Remove: true})
+	return b.changeLocked(definition.Change{Queue: def, Remove: true})
 }
 
 // resumeLifetimesLocked follows recovery, which has not brought back the queues that were not durable.
 // A failure reaches everybody through Err. b.configureMu is held.
 func (b *Broker) resumeLifetimesLocked() {
-	for _, found := range b.definitions.queues.Range {
-		def, _ := found.(*queueDefinition)
+	for def := range b.definitions.Queues {
 		if !b.IsHome(def.Name) {
 			continue
 		}
 		q, on := b.Queue(def.Name), QueueAddress(def.Name)
 		if q != nil && q.id == def.ID {
-			q.setLifetime(&def.QueueTerms)
+			q.setLifetime(&def.Terms)
 			continue
 		}
 		if _, declared := b.Declared(on); declared && q == nil {
@@ -129,22 +130,10 @@ func (c *Client) EndTemporary(queue Address) {
 }
 
 // exclusiveQueues returns the definitions of those whose owner is wanted.
-func (b *Broker) exclusiveQueues(wanted func(owner uint64) bool) (all []*queueDefinition) {
+func (b *Broker) exclusiveQueues(wanted func(owner uint64) bool) []*definition.Queue {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	for owner := range b.definitions.owned {
-		if wanted(owner) {
-			all = b.appendOwnedLocked(all, owner)
-		}
-	}
-	return all
-}
-
-func (b *Broker) appendOwnedLocked(all []*queueDefinition, owner uint64) []*queueDefinition {
-	for name := range b.definitions.owned[owner] {
-		all = append(all, b.definitions.queue(name))
-	}
-	return all
+	return b.definitions.OwnedByAny(wanted)
 }
 
 // deleteExclusiveQueues is for a client that closes. If the broker stops, they end at its next start.
@@ -154,7 +143,7 @@ func (c *Client) deleteExclusiveQueues() {
 		return
 	}
 	b.configureMu.Lock()
-	owned := b.appendOwnedLocked(nil, c.id)
+	owned := b.definitions.OwnedBy(c.id)
 	b.configureMu.Unlock()
 	for _, def := range owned {
 		if q := b.Queue(def.Name); q != nil && q.id == def.ID {
@@ -166,7 +155,7 @@ func (c *Client) deleteExclusiveQueues() {
 }
 
 // deleteExclusiveElsewhere may fail, because a partition that has lost this one deletes the queue by itself.
-func (b *Broker) deleteExclusiveElsewhere(def *queueDefinition) {
+func (b *Broker) deleteExclusiveElsewhere(def *definition.Queue) {
 	ctx, cancel := context.WithTimeout(b.tasks.ctx, closeTimeout)
 	defer cancel()
 	_, _ = b.topology.define(ctx, b.home(def.Name), &definitionRequest{Existing: def.Name, Remove: true, Client: def.Owner})

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"unicode/utf8"
 
+	"bridge/core/internal/definition"
 	"bridge/core/internal/exchange"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
@@ -44,7 +44,7 @@ func (p *Publisher) Route(m *Message, blind []string) ([]*Message, error) {
 	}
 	clear(p.messages)
 	p.messages = p.messages[:0]
-	for _, to := range p.search.Route(&b.definitions.exchanges, via.Exchange, p.keys, m.Headers) {
+	for _, to := range p.search.Route(&b.definitions.Table, via.Exchange, p.keys, m.Headers) {
 		if to.Queue && !b.hasQueue(to.Name, p.client) {
 			continue
 		}
@@ -81,7 +81,7 @@ func (p *Publisher) check(name string) error {
 		if rules.Permissions == nil || last.rules == rules && last.exchange == name && last.key == key {
 			continue
 		}
-		if err := c.authorize(ActionPublish, guardOf(name, key)); err != nil {
+		if err := c.access().Publish(name, key); err != nil {
 			c.countRefusal(err)
 			return err
 		}
@@ -95,7 +95,7 @@ func (p *Publisher) check(name string) error {
 func (b *Broker) hasQueue(name string, asker *Client) bool {
 	on := QueueAddress(name)
 	switch {
-	case b.definitions.queue(name) != nil:
+	case b.definitions.Queue(name) != nil:
 		return true
 	case on.Check() != nil:
 		return false
@@ -124,10 +124,10 @@ func SendersPriority(m *Message) uint8 {
 // address readies a message for one of an exchange's destinations.
 func (b *Broker) address(m *Message, to Address) {
 	m.To, m.Priority = to, 0
-	var def *queueDefinition
+	var def *definition.Queue
 	if to.Queue {
 		message.MarkRouted(m)
-		def = b.definitions.queue(to.Name)
+		def = b.definitions.Queue(to.Name)
 	}
 	switch declared := def != nil && !def.Adopted; {
 	case declared && def.MaxPriority > 0:
@@ -144,7 +144,7 @@ func (b *Broker) Reaches(to Address, headers []Header) bool {
 	}
 	dest, err := b.destination(to)
 	return err != nil || // Submit says what is wrong with it.
-		len(dest.routes) > 0 || dest.consumed || dest.keepsHistory() || len(b.queuesBehind(dest.exchanges, to, headers)) > 0 ||
+		len(dest.routes) > 0 || dest.consumed || dest.keepsHistory() || len(b.definitions.QueuesBehind(dest.exchanges, to, headers)) > 0 ||
 		slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.consumer == nil || !r.consumer.options.Metering })
 }
 
@@ -156,34 +156,12 @@ func (c *Client) Err() error {
 	return context.Cause(c.ctx)
 }
 
-// A DeadLetterExchange routes a queue's dead letters. Its JSON is part of the store's format.
-type DeadLetterExchange struct {
-	Exchange string  `json:"exchange"`
-	Key      *string `json:"key,omitempty"` // nil keeps each message's own
-}
-
-func (x *DeadLetterExchange) check() error {
-	if x != nil && (!utf8.ValidString(x.Exchange) || !utf8.ValidString(policy.Or(x.Key, ""))) {
-		return fmt.Errorf("%w dead-letter exchange: its name and its key must be UTF-8", ErrInvalid)
-	}
-	return nil
-}
-
-// queue returns the one queue that x names, if it does.
-func (x *DeadLetterExchange) queue() (Address, bool) {
-	if x == nil || x.Key == nil {
-		return Address{}, false
-	}
-	to := guardOf(x.Exchange, *x.Key)
-	return to, to.Queue
-}
-
 // deadLetterExchange returns nil unless the queue has one.
 func (q *Queue) deadLetterExchange() *DeadLetterExchange {
 	if q == nil || q.kind != namedKind {
 		return nil
 	}
-	if def := q.broker.definitions.queue(q.name); def != nil && def.ID == q.id {
+	if def := q.broker.definitions.Queue(q.name); def != nil && def.ID == q.id {
 		return def.DeadLetters
 	}
 	return nil
@@ -201,7 +179,7 @@ func (b *Broker) routeLetter(d *deadEntry, letter *Message, now Instant) (sends 
 	if x.Key != nil {
 		via.Key, via.CC = *x.Key, nil
 	}
-	for _, to := range new(exchange.Search).Route(&b.definitions.exchanges, via.Exchange, via.Keys(), letter.Headers) {
+	for _, to := range new(exchange.Search).Route(&b.definitions.Table, via.Exchange, via.Keys(), letter.Headers) {
 		next := letter.Copy()
 		next.Via = via
 		b.address(next, to)

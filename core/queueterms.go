@@ -5,48 +5,19 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"reflect"
-	"strings"
-	"time"
 
-	"bridge/core/internal/exchange"
-	"bridge/core/internal/message"
+	"bridge/core/internal/definition"
 )
 
 // This file declares, finds and deletes the named queues whose clients state their terms.
 
-// QueueTerms are what a client declares of a named queue. Their JSON is part of the store's format.
-type QueueTerms struct {
-	Name       string        `json:"name"`
-	Durable    bool          `json:"durable,omitempty"`     // it outlives a restart, unless it is exclusive
-	Exclusive  bool          `json:"exclusive,omitempty"`   // only its client may use it, and it ends with that client
-	AutoDelete bool          `json:"auto_delete,omitempty"` // it ends when its last consumer leaves
-	Expires    time.Duration `json:"expires,omitempty"`     // it ends once it has not been used for so long
-
-	// MaxPriority is the highest priority that counts in what an exchange sends it. With 0, none does.
-	MaxPriority uint8 `json:"max_priority,omitempty"`
-	// ShowsAttempts asks that its consumers be told of failed deliveries, where their protocol makes that a choice.
-	ShowsAttempts bool `json:"shows_attempts,omitempty"`
-	// DeadLetters, if set, takes the place of the dead store for each letter that it routes somewhere.
-	DeadLetters *DeadLetterExchange `json:"dead_letters,omitempty"`
-	// ByPolicy says that an operator has set DeadLetters, so clients declare the queue without it.
-	ByPolicy bool `json:"by_policy,omitempty"`
-	// Rule is declared for the queue when it is made.
-	Rule Rule `json:"rule,omitzero"`
-}
-
-// hasArguments reports whether the terms do more than give the queue its lifetime.
-func (t *QueueTerms) hasArguments() bool {
-	return t.Expires != 0 || t.MaxPriority != 0 || t.DeadLetters != nil || t.Rule != Rule{}
-}
-
-// A queueDefinition is the terms of one queue, and ends with that.
-type queueDefinition struct {
-	QueueTerms
-	ID      uint64 `json:"id"`
-	Owner   uint64 `json:"owner,omitempty"`   // the id of its client, if it is exclusive
-	Adopted bool   `json:"adopted,omitempty"` // it was made by its first use, and nobody has declared it yet
-}
+// These types belong to package definition, which documents their fields.
+type (
+	// QueueTerms are what a client declares of a named queue.
+	QueueTerms = definition.Terms
+	// A DeadLetterExchange routes a queue's dead letters.
+	DeadLetterExchange = definition.DeadLetterExchange
+)
 
 // A QueueStatus is the answer to a declaration.
 type QueueStatus struct {
@@ -66,17 +37,17 @@ func (q *Queue) statusLocked() QueueStatus {
 
 // QueueTerms returns what was declared of a named queue in any partition.
 func (b *Broker) QueueTerms(name string) (QueueTerms, bool) {
-	def := b.definitions.queue(name)
+	def := b.definitions.Queue(name)
 	if def == nil || def.Adopted {
 		return QueueTerms{}, false
 	}
-	return def.QueueTerms, true
+	return def.Terms, true
 }
 
 // NewQueueName returns a name that no queue has, for one that lives in the client's own partition.
 func (c *Client) NewQueueName(in Namespace) string {
 	for {
-		if name := in.Name(reservedPrefix + "gen-" + rand.Text()); c.broker.IsHome(name) {
+		if name := in.Name(definition.ReservedPrefix + "gen-" + rand.Text()); c.broker.IsHome(name) {
 			return name
 		}
 	}
@@ -94,7 +65,7 @@ func (c *Client) DeclareQueue(terms QueueTerms) (QueueStatus, error) {
 // AmendQueue is DeclareQueue for a protocol whose clients repeat only some of a queue's terms, and with each message.
 // It leaves the rule to the caller. A queue that exists keeps its lifetime, and takes on those of the other terms that are set.
 func (c *Client) AmendQueue(terms QueueTerms) error {
-	if def := c.broker.definitions.queue(terms.Name); def != nil && reflect.DeepEqual(amended(def.QueueTerms, terms), def.QueueTerms) {
+	if def := c.broker.definitions.Queue(terms.Name); def != nil && def.Amend(terms) == nil {
 		return nil
 	}
 	_, err := c.declareQueue(terms, true)
@@ -102,50 +73,21 @@ func (c *Client) AmendQueue(terms QueueTerms) error {
 }
 
 func (c *Client) declareQueue(terms QueueTerms, amend bool) (QueueStatus, error) {
-	on := QueueAddress(terms.Name)
-	if err := cmp.Or(on.Check(), terms.Rule.Check(on), terms.DeadLetters.check(), c.authorizeUse(on)); err != nil {
+	if err := cmp.Or(terms.Check(), c.access().UseQueue(QueueAddress(terms.Name))); err != nil {
 		return QueueStatus{}, err
 	}
-	if on.IsTemporary() {
-		return QueueStatus{}, fmt.Errorf("%w: %s starts the name of a temporary queue", ErrDenied, message.TemporaryQueuePrefix)
-	}
 	r := definitionRequest{Queue: &terms, Amend: amend}
-	if err := c.authorizeTerms(&terms); err != nil {
+	if err := c.access().SetTerms(&terms); err != nil {
 		r.Refusal = err.Error()
 	}
 	if terms.Exclusive {
 		c.ownsQueues.Store(true)
 	}
 	status, err := c.define(c.broker.home(terms.Name), r)
-	if to, ok := terms.DeadLetters.queue(); ok && err == nil && !c.broker.IsHome(to.Name) {
+	if to, ok := terms.DeadLetterQueue(); ok && err == nil && !c.broker.IsHome(to.Name) {
 		c.broker.hasQueue(to.Name, c) // A letter cannot wait for another partition to say so.
 	}
 	return status, err
-}
-
-// authorizeUse reports whether the client may know of a queue.
-func (c *Client) authorizeUse(queue Address) error {
-	if c.authorize(ActionSubscribe, queue) == nil || c.authorize(ActionManage, queue) == nil {
-		return nil
-	}
-	return c.authorize(ActionPublish, queue)
-}
-
-// authorizeTerms reports whether the client may give a queue these terms.
-func (c *Client) authorizeTerms(t *QueueTerms) error {
-	on := QueueAddress(t.Name)
-	refusal := c.authorize(ActionManage, on)
-	switch {
-	case refusal != nil && t.hasArguments():
-		return refusal
-	case refusal != nil && (t.Exclusive || t.AutoDelete):
-		return c.authorize(ActionSubscribe, on) // Whoever may take all messages may also let them end.
-	case t.DeadLetters == nil:
-		return nil
-	case t.DeadLetters.Key == nil:
-		return c.authorizeAnyKey(t.DeadLetters.Exchange)
-	}
-	return c.authorize(ActionPublish, guardOf(t.DeadLetters.Exchange, *t.DeadLetters.Key))
 }
 
 func (r *definitionRequest) refusal() error {
@@ -184,50 +126,28 @@ func (b *Broker) declareQueueLocked(r *definitionRequest) (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
+	var changed *QueueTerms
 	if r.Amend {
-		terms = amended(old.QueueTerms, terms)
-	} else if old.ByPolicy {
-		terms.DeadLetters, terms.ByPolicy = cmp.Or(terms.DeadLetters, old.DeadLetters), true
+		changed = old.Amend(terms)
+	} else {
+		changed, err = old.Redeclare(terms)
 	}
-	switch same := reflect.DeepEqual(terms, old.QueueTerms); {
-	case same && (!old.Adopted || r.Amend):
-		return q, nil
-	case terms.Exclusive != old.Exclusive:
-		return nil, fmt.Errorf("%w: queue %.200q exists with exclusive=%t", ErrLocked, q.name, old.Exclusive)
-	case !r.Amend && (!old.Adopted || !terms.Durable || terms.AutoDelete):
-		return nil, fmt.Errorf("%w declaration of queue %.200q: it exists with %s", ErrInvalid, q.name, difference(old.QueueTerms, terms))
+	if changed == nil {
+		return q, err
 	}
 	if err := r.refusal(); err != nil {
 		return nil, err
 	}
-	return q, b.defineQueueLocked(q, terms, r)
-}
-
-func amended(old, by QueueTerms) QueueTerms {
-	old.Expires = cmp.Or(by.Expires, old.Expires)
-	old.MaxPriority = cmp.Or(by.MaxPriority, old.MaxPriority)
-	old.DeadLetters = cmp.Or(by.DeadLetters, old.DeadLetters)
-	return old
-}
-
-// difference says what a queue has that other terms do not.
-func difference(has, asked QueueTerms) string {
-	switch {
-	case has.Durable != asked.Durable:
-		return fmt.Sprintf("durable=%t", has.Durable)
-	case has.AutoDelete != asked.AutoDelete:
-		return fmt.Sprintf("auto-delete=%t", has.AutoDelete)
-	}
-	return "other arguments: " + strings.ReplaceAll(string(stateRecord("", has).Value), `"match":"",`, "")
+	return q, b.defineQueueLocked(q, *changed, r)
 }
 
 // defineQueueLocked gives q its terms.
 func (b *Broker) defineQueueLocked(q *Queue, terms QueueTerms, r *definitionRequest) error {
-	def := &queueDefinition{QueueTerms: terms, ID: q.id}
+	def := &definition.Queue{Terms: terms, ID: q.id}
 	if terms.Exclusive {
 		def.Owner = r.Client
 	}
-	if err := b.changeLocked(definitionChange{Queue: def}); err != nil {
+	if err := b.changeLocked(definition.Change{Queue: def}); err != nil {
 		return err
 	}
 	q.setLifetime(&terms)
@@ -251,20 +171,12 @@ func (b *Broker) findQueue(name string, client uint64) (*Queue, error) {
 	if err != nil || q.kind != namedKind {
 		return nil, fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name)
 	}
-	return q, b.checkOwner(name, client)
-}
-
-// checkOwner fails with ErrLocked if a queue of any partition is exclusive to another client.
-func (b *Broker) checkOwner(queue string, client uint64) error {
-	if def := b.definitions.queue(queue); def != nil && def.Owner != 0 && def.Owner != client {
-		return fmt.Errorf("%w: queue %.200q is exclusive to another connection", ErrLocked, queue)
-	}
-	return nil
+	return q, b.definitions.CheckOwner(name, client)
 }
 
 // adoptQueueLocked is findQueue, and gives a queue that has no definition one. Its bindings
 // end with that, and the other partitions learn from it that the queue exists.
-func (b *Broker) adoptQueueLocked(name string, client uint64) (*Queue, *queueDefinition, error) {
+func (b *Broker) adoptQueueLocked(name string, client uint64) (*Queue, *definition.Queue, error) {
 	if err := b.endOutdatedLocked(name); err != nil {
 		return nil, nil, err
 	}
@@ -272,10 +184,10 @@ func (b *Broker) adoptQueueLocked(name string, client uint64) (*Queue, *queueDef
 	if err != nil {
 		return nil, nil, err
 	}
-	def := b.definitions.queue(name)
+	def := b.definitions.Queue(name)
 	if def == nil {
-		def = &queueDefinition{QueueTerms: QueueTerms{Name: name, Durable: q.durable}, ID: q.id, Adopted: true}
-		err = b.changeLocked(definitionChange{Queue: def})
+		def = &definition.Queue{Terms: QueueTerms{Name: name, Durable: q.durable}, ID: q.id, Adopted: true}
+		err = b.changeLocked(definition.Change{Queue: def})
 	}
 	return q, def, err
 }
@@ -287,7 +199,7 @@ func (c *Client) InspectQueue(name string) (QueueStatus, error) {
 	if on.Check() != nil {
 		return QueueStatus{}, fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name)
 	}
-	if err := c.authorizeUse(on); err != nil && c.authorize(ActionPurge, on) != nil {
+	if err := c.access().UseQueue(on); err != nil && c.authorize(ActionPurge, on) != nil {
 		return QueueStatus{}, err
 	}
 	return c.define(c.broker.home(name), definitionRequest{Existing: name})
@@ -345,16 +257,4 @@ func (b *Broker) deleteQueue(r *definitionRequest) (status QueueStatus, err erro
 		return err == nil
 	})
 	return status, err
-}
-
-// guardOf returns the address whose permissions hold for a publish to an exchange.
-func guardOf(name, key string) Address {
-	switch namespace, local := exchange.Split(name); local {
-	case exchange.Default:
-		return namespace.Queue(key)
-	case exchange.TopicSpace:
-		return namespace.Topic(key)
-	default:
-		return exchange.GuardKey(name, key)
-	}
 }

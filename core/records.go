@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strconv"
 
+	"bridge/core/internal/definition"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/partset"
@@ -18,7 +19,7 @@ import (
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
 //	table/users/NAME   a user or a role that was added at run time, as Operator.StoreUser got it
 //	table/silence/NAME a topic that expect_every watches: topicActive or topicSilent
-//	table/definitions/ a definitionChange that adds an exchange, a binding or a queue's terms
+//	table/definitions/ a definition.Change that adds an exchange, a binding or a queue's terms
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
 //	receipt/PARTITION  the id of the last outbox record that was applied of another partition's, in decimal
 const (
@@ -66,7 +67,7 @@ func (t *Table) recordKey(key string) string {
 	return tableRecords + "/" + t.name + "/" + key
 }
 
-func stateRecord[T queueRecord | Rule | *subscription | replayRecord | definitionChange | QueueTerms](key string, v T) State {
+func stateRecord[T queueRecord | Rule | *subscription | replayRecord | definition.Change](key string, v T) State {
 	value, _ := json.Marshal(v) // only a NaN could fail, and Rule.check refuses it
 	return State{Key: key, Value: value}
 }

@@ -60,7 +60,7 @@ func (b *Broker) visitRouted(all []routedMessage, later *deferredWork, visit fun
 		if r.destination == nil || r.delayed {
 			continue
 		}
-		for _, queue := range b.queuesBehind(r.destination.exchanges, r.destination.address, r.message.Headers) {
+		for _, queue := range b.definitions.QueuesBehind(r.destination.exchanges, r.destination.address, r.message.Headers) {
 			dest, err := b.destination(queue)
 			if err != nil {
 				return err

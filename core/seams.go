@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"bridge/core/internal/definition"
 )
 
 // This file names every place where the engine meets a cluster. The rest of the
@@ -55,7 +57,7 @@ type topology interface {
 	// These write a record that every partition needs. Broker.configureMu is held.
 	storeRuleLocked(on Address, record State) error
 	storeUserLocked(name string, record State) error
-	storeDefinitionLocked(c definitionChange, records []State) error
+	storeDefinitionLocked(c definition.Change, records []State) error
 	// define has a partition carry out a request, and returns once all have the change.
 	define(ctx context.Context, partition int, r *definitionRequest) (QueueStatus, error)
 
@@ -74,7 +76,6 @@ func (singleNode) restoreOutbox(*Queue) error          { return errClusterStore 
 
 func (n singleNode) start() {
 	n.broker.begin()
-	n.broker.endTransientExchanges()
 }
 
 func (singleNode) stop()  {}
@@ -105,7 +106,7 @@ func (singleNode) placeLetter(_ *plan, _ deadEntry, letter *Tx, _ *deferredWork)
 func (n singleNode) storeRuleLocked(_ Address, record State) error { return n.store(record) }
 func (n singleNode) storeUserLocked(_ string, record State) error  { return n.store(record) }
 
-func (n singleNode) storeDefinitionLocked(_ definitionChange, records []State) error {
+func (n singleNode) storeDefinitionLocked(_ definition.Change, records []State) error {
 	return n.store(records...)
 }
 

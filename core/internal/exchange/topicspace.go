@@ -12,13 +12,20 @@ func (b *Binding) LeadsTopicsOn() bool {
 	return source == TopicSpace && b.ToExchange
 }
 
+// IsSubscription reports whether b leads from the topic space to a queue.
+func (b *Binding) IsSubscription() bool {
+	_, source := Split(b.Source)
+	return source == TopicSpace && !b.ToExchange
+}
+
 // topicBindings are those from the topic space to exchanges, of all namespaces. They match topics as subscriptions do.
 type topicBindings struct {
 	mu       sync.RWMutex
 	byFilter topictree.Tree[map[*Binding]string] // with the pattern of each
 }
 
-func (b *Binding) filter() (filter, pattern string) {
+// Filter is Namespace.Filter for a binding from the topic space.
+func (b *Binding) Filter() (filter, pattern string) {
 	namespace, _ := Split(b.Source)
 	return namespace.Filter(b.Key)
 }
@@ -26,7 +33,7 @@ func (b *Binding) filter() (filter, pattern string) {
 func (x *topicBindings) add(b *Binding) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	filter, pattern := b.filter()
+	filter, pattern := b.Filter()
 	patterns, ok := x.byFilter.Get(filter)
 	if !ok {
 		patterns = make(map[*Binding]string)
@@ -38,7 +45,7 @@ func (x *topicBindings) add(b *Binding) {
 func (x *topicBindings) remove(b *Binding) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	filter, _ := b.filter()
+	filter, _ := b.Filter()
 	patterns, _ := x.byFilter.Get(filter)
 	delete(patterns, b)
 	if len(patterns) == 0 {

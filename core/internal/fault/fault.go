@@ -12,6 +12,7 @@ var (
 	ErrInvalid     = errors.New("invalid")
 	ErrDenied      = errors.New("not permitted")
 	ErrNotFound    = errors.New("not found")
+	ErrLocked      = errors.New("locked")
 	ErrTooLarge    = errors.New("too large")
 	ErrFull        = errors.New("limit reached")
 	ErrBlocked     = errors.New("blocked by a limit")
