@@ -35,9 +35,10 @@ type cluster struct {
 
 	greeted, flushed, joined barrier
 
-	mu        sync.Mutex
-	closed    bool
-	retaining map[chan struct{}]struct{} // the two-phase commits under way that carry a retained message
+	mu           sync.Mutex
+	closed       bool
+	retaining    map[chan struct{}]struct{} // the two-phase commits under way that carry a retained message
+	lastRetained time.Time                  // when the last of those ended
 }
 
 // A peer is another partition, through all its owners.

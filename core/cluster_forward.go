@@ -141,9 +141,6 @@ func (c *Client) tuneRemoteConsumers() {
 	if !c.forwards() {
 		return
 	}
-	for _, k := range c.openConsumers() {
-		if m := k.remote(); m != nil {
-			m.tune()
-		}
-	}
+	remote := slices.DeleteFunc(c.openConsumers(), func(k *Consumer) bool { return k.remote() == nil })
+	c.broker.Overlap(len(remote), func(i int) { remote[i].remote().tune() })
 }

@@ -1,12 +1,7 @@
 package core
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
-	"time"
 
 	"bridge/core/internal/partset"
 	"bridge/core/internal/topictree"
@@ -125,64 +120,4 @@ func (x *topicIndex) interestIn(topic string) (sum interest) {
 		sum.any, sum.active = sum.any|i.any, sum.active|i.active
 	})
 	return sum
-}
-
-// announce tries until the client ends if the subscription is the broker's own, which has nowhere else to go.
-func (cl *cluster) announce(ctx context.Context, s *subscription, replays bool) error {
-	for {
-		_, err := awaitInterest.askAll(ctx, cl, cl.everyPartition(), replays)
-		if !s.Trusted || !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrStopping) || ctx.Err() != nil {
-			return err
-		}
-	}
-}
-
-// Reach waits out a failover of the partitions that a subscription to a topic or a queue needs.
-// Call it before subscribing under a lock that other clients need.
-func (c *Client) Reach(a Address) error {
-	b := c.broker
-	if b.cluster == nil {
-		return nil
-	}
-	needed := b.everyPartition()
-	if a.Queue {
-		needed = partset.Only(b.home(a.Name))
-	}
-	_, err := awaitInterest.askAll(c.ctx, b.cluster, needed, false)
-	return err
-}
-
-// beginRetaining makes awaitInterestHere wait until end is called.
-func (cl *cluster) beginRetaining() (end func()) {
-	over := make(chan struct{})
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	cl.retaining[over] = struct{}{}
-	return func() {
-		cl.mu.Lock()
-		defer cl.mu.Unlock()
-		delete(cl.retaining, over)
-		close(over)
-	}
-}
-
-// awaitInterestHere answers announce. The changes of interest came before it on the connection.
-func (cl *cluster) awaitInterestHere(from caller, replays bool) (nothing, error) {
-	if !replays {
-		return nothing{}, nil
-	}
-	cl.mu.Lock()
-	underWay := slices.Collect(maps.Keys(cl.retaining))
-	cl.mu.Unlock()
-	timeout := time.After(failoverTimeout)
-	for _, over := range underWay {
-		select {
-		case <-over:
-		case <-timeout:
-			return nothing{}, fmt.Errorf("a retained message waits for a partition that is %w", ErrUnavailable)
-		case <-from.Done():
-			return nothing{}, context.Cause(from)
-		}
-	}
-	return nothing{}, nil
 }

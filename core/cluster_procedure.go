@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
@@ -24,44 +26,45 @@ type nothing struct{}
 type instants = map[string]Instant
 
 const (
-	describeQueue    procedure[string, QueueInfo]           = "describe"
-	listQueues       procedure[string, []QueueInfo]         = "list"
-	browseQueue      procedure[pageRequest, page]           = "browse"
-	deleteQueue      procedure[string, nothing]             = "delete"
-	fenceQueue       procedure[purgeRequest, purgeResult]   = "fence"
-	removeSelected   procedure[purgeRequest, purgeResult]   = "remove"
-	removeLetters    procedure[lettersRequest, int64]       = "remove letters"
-	declareRule      procedure[declaration, nothing]        = "declare"
-	countDisplaced   procedure[declaration, int64]          = "displaced"
-	pauseQueue       procedure[pauseRequest, nothing]       = "pause queue"
-	findOldest       procedure[[]string, instants]          = "oldest"
-	changeDefinition procedure[[]byte, QueueStatus]         = "define"
-	pullProxy        procedure[uint64, pullAnswer]          = "pull"
-	commitMove       procedure[[]byte, nothing]             = "commit"
-	attachProxy      procedure[attachment, uint64]          = "attach"
-	releaseClaim     procedure[string, nothing]             = "release"
-	subscribeQueue   procedure[subscribeRequest, bool]      = "subscribe"
-	unsubscribeQueue procedure[queueKeyValue, bool]         = "unsubscribe"
-	unbindQueue      procedure[string, nothing]             = "unbind"
-	putInTable       procedure[queueKeyValue, nothing]      = "note"
-	tuneProxy        procedure[credit, nothing]             = "tune"
-	replayPage       procedure[replayRequest, replayAnswer] = "replay"
-	hearTopics       procedure[[]string, nothing]           = "heard topics"
-	holdHistory      procedure[uint64, nothing]             = "hold history"
-	markHistory      procedure[nothing, uint64]             = "mark history"
-	releaseHistory   procedure[uint64, nothing]             = "release history"
-	makeQueue        procedure[string, nothing]             = "make queue"
-	awaitInterest    procedure[bool, nothing]               = "hear"
-	reportStats      procedure[nothing, statsReport]        = "stats"
-	listClients      procedure[nothing, []ClientStatus]     = "clients"
-	listTopics       procedure[string, []string]            = "topics"
-	kickClient       procedure[uint64, bool]                = "kick"
-	askObserver      procedure[[]byte, []byte]              = "observer"
-	countConnections procedure[ClientInfo, int64]           = "connections"
-	syncAll          procedure[nothing, nothing]            = "sync"
-	beginPause       procedure[uint64, nothing]             = "pause"
-	freezeStore      procedure[uint64, nothing]             = "freeze"
-	endPause         procedure[uint64, nothing]             = "resume"
+	describeQueue    procedure[string, QueueInfo]                 = "describe"
+	listQueues       procedure[string, []QueueInfo]               = "list"
+	browseQueue      procedure[pageRequest, page]                 = "browse"
+	deleteQueue      procedure[string, nothing]                   = "delete"
+	fenceQueue       procedure[purgeRequest, purgeResult]         = "fence"
+	removeSelected   procedure[purgeRequest, purgeResult]         = "remove"
+	removeLetters    procedure[lettersRequest, int64]             = "remove letters"
+	declareRule      procedure[declaration, nothing]              = "declare"
+	countDisplaced   procedure[declaration, int64]                = "displaced"
+	pauseQueue       procedure[pauseRequest, nothing]             = "pause queue"
+	findOldest       procedure[[]string, instants]                = "oldest"
+	changeDefinition procedure[[]byte, QueueStatus]               = "define"
+	pullProxy        procedure[uint64, pullAnswer]                = "pull"
+	commitMove       procedure[[]byte, nothing]                   = "commit"
+	attachProxy      procedure[attachment, uint64]                = "attach"
+	releaseClaim     procedure[string, nothing]                   = "release"
+	subscribeQueue   procedure[subscribeRequest, bool]            = "subscribe"
+	unsubscribeQueue procedure[queueKeyValue, bool]               = "unsubscribe"
+	unbindQueue      procedure[string, nothing]                   = "unbind"
+	putInTable       procedure[queueKeyValue, nothing]            = "note"
+	tuneProxy        procedure[credit, nothing]                   = "tune"
+	replayPage       procedure[replayRequest, replayAnswer]       = "replay"
+	firstPages       procedure[firstPagesRequest, []replayAnswer] = "first pages"
+	hearTopics       procedure[[]string, nothing]                 = "heard topics"
+	holdHistory      procedure[uint64, nothing]                   = "hold history"
+	markHistory      procedure[nothing, uint64]                   = "mark history"
+	releaseHistory   procedure[uint64, nothing]                   = "release history"
+	makeQueue        procedure[string, nothing]                   = "make queue"
+	awaitInterest    procedure[bool, time.Duration]               = "hear"
+	reportStats      procedure[nothing, statsReport]              = "stats"
+	listClients      procedure[nothing, []ClientStatus]           = "clients"
+	listTopics       procedure[string, []string]                  = "topics"
+	kickClient       procedure[uint64, bool]                      = "kick"
+	askObserver      procedure[[]byte, []byte]                    = "observer"
+	countConnections procedure[ClientInfo, int64]                 = "connections"
+	syncAll          procedure[nothing, nothing]                  = "sync"
+	beginPause       procedure[uint64, nothing]                   = "pause"
+	freezeStore      procedure[uint64, nothing]                   = "freeze"
+	endPause         procedure[uint64, nothing]                   = "resume"
 )
 
 func (cl *cluster) handleProcedures() {
@@ -94,6 +97,7 @@ func (cl *cluster) handleProcedures() {
 	releaseHistory.handle(cl, cl.releaseHistoryHere)
 	makeQueue.handle(cl, cl.makeQueueHere)
 	replayPage.handle(cl, cl.replayPageHere)
+	firstPages.handle(cl, cl.firstPagesHere)
 	countConnections.handle(cl, cl.connectionsHere)
 	releaseClaim.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.release(name, from.partition) })
 	unbindQueue.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.unbind(from, name) })
@@ -172,4 +176,20 @@ func inEach[R any](cl *cluster, partitions partset.Set, do func(partition int) (
 	}
 	asking.Wait()
 	return results, errors.Join(errs...)
+}
+
+// overlappingSteps bounds the goroutines of one call of overlap.
+const overlappingSteps = 1024
+
+func (*cluster) overlap(n int, step func(index int)) {
+	var steps sync.WaitGroup
+	var next atomic.Int64
+	for range min(n, overlappingSteps) {
+		steps.Go(func() {
+			for index := int(next.Add(1)) - 1; index < n; index = int(next.Add(1)) - 1 {
+				step(index)
+			}
+		})
+	}
+	steps.Wait()
 }

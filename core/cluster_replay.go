@@ -30,10 +30,18 @@ func (r *retained) touchLocked(topic string) {
 	}
 }
 
-func (r *retained) endWatch(w *liveTopics) {
+// endWatches ends those that the replays have.
+func (r *retained) endWatches(replays []*replay) {
+	if len(replays) == 0 {
+		return
+	}
+	ended := make(map[*liveTopics]bool)
+	for _, one := range replays {
+		ended[one.live] = true
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.watches = slices.DeleteFunc(r.watches, func(other *liveTopics) bool { return other == w })
+	r.watches = slices.DeleteFunc(r.watches, func(w *liveTopics) bool { return ended[w] })
 }
 
 // A replayRequest asks partition 0 for the next page of a replay.
@@ -59,19 +67,28 @@ func (b *Broker) replayPageBytes() int {
 }
 
 // ask is read for the other partitions.
-func (r *replay) ask(ctx context.Context, cursor *replayCursor, bytes int) (selected []entrylist.Entry, err error) {
-	s := r.subscription
-	answer, err := replayPage.askWithRetry(ctx, r.queue.broker.cluster, primary, replayRequest{*cursor, bytes, s.Pattern, s.Identity, s.Trusted})
+func (r *replay) ask(ctx context.Context, cursor *replayCursor, bytes int) ([]entrylist.Entry, error) {
+	answer, err := replayPage.askWithRetry(ctx, r.queue.broker.cluster, primary, r.request(*cursor, bytes))
 	if err != nil {
 		return nil, err
 	}
 	*cursor = answer.Cursor
+	return r.selected(answer), nil
+}
+
+func (r *replay) request(cursor replayCursor, bytes int) replayRequest {
+	s := r.subscription
+	return replayRequest{cursor, bytes, s.Pattern, s.Identity, s.Trusted}
+}
+
+// selected returns the messages of a page that the subscription selects.
+func (r *replay) selected(answer replayAnswer) (entries []entrylist.Entry) {
 	for _, m := range answer.Page.messages() {
-		if s.selects(m) {
-			selected = append(selected, entrylist.Entry{ID: m.ID, Deadline: m.Deadline, Message: m, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee)})
+		if r.subscription.selects(m) {
+			entries = append(entries, entrylist.Entry{ID: m.ID, Deadline: m.Deadline, Message: m, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee)})
 		}
 	}
-	return selected, nil
+	return entries
 }
 
 // remoteQueuesAreBehindLocked reports whether a message that the queue has offered still waits in a remote queue.

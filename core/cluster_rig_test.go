@@ -3,6 +3,7 @@ package core_test
 import (
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -27,6 +28,16 @@ type pipe struct {
 	mu    sync.Mutex
 	bytes int
 	held  chan struct{}
+
+	latency time.Duration
+	late    chan struct{} // closes once the last write that has a latency is through
+}
+
+// delay makes each write take that long to arrive, however many are on their way.
+func (p *pipe) delay(latency time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.latency = latency
 }
 
 // hold keeps back what is written, until release.
@@ -40,12 +51,29 @@ func (p *pipe) hold() (release func()) {
 func (p *pipe) Write(b []byte) (int, error) {
 	p.mu.Lock()
 	p.bytes += len(b)
-	held := p.held
-	p.mu.Unlock()
-	if held != nil {
-		<-held
+	held, latency, earlier := p.held, p.latency, p.late
+	if latency > 0 {
+		p.late = make(chan struct{})
 	}
-	return p.Conn.Write(b)
+	through := p.late
+	p.mu.Unlock()
+	write := func() (int, error) {
+		for _, wait := range []chan struct{}{held, earlier} {
+			if wait != nil {
+				<-wait
+			}
+		}
+		return p.Conn.Write(b)
+	}
+	if latency == 0 {
+		return write()
+	}
+	b = slices.Clone(b)
+	time.AfterFunc(latency, func() {
+		defer close(through)
+		_, _ = write() // the reader finds that the pipe has ended
+	})
+	return len(b), nil
 }
 
 // clusterScenario is scenario on three partitions.

@@ -10,30 +10,8 @@ import (
 
 // This file gets a replay its pages.
 
-// start reads the first page at once if it is r's turn. Outside partition 0 it must ask
-// in any case, since the answer says which retained messages are older than the subscription.
-func (r *replay) start(ctx context.Context) error {
-	q, b := r.queue, r.queue.broker
-	q.mu.Lock()
-	cursor, first := r.cursor, !r.ended && q.replays.owing[0] == r
-	q.mu.Unlock()
-	var page []entrylist.Entry
-	var err error
-	switch {
-	case first:
-		page, err = r.read(ctx, &cursor)
-	case !b.keepsTopics:
-		_, err = r.ask(ctx, &cursor, 0)
-	}
-	if r.live != nil {
-		b.retained.endWatch(r.live)
-	}
-	r.accept(cursor, page)
-	return err
-}
-
-// startHistory is start for a history that ends with an id, or with r's position for 0.
-func (r *replay) startHistory(ctx context.Context, upTo uint64) (err error) {
+// start reads the first page at once if it is r's turn. The replay ends with the id upTo, or with its position for 0.
+func (r *replay) start(ctx context.Context, upTo uint64) (err error) {
 	q := r.queue
 	q.mu.Lock()
 	cursor, first := r.cursor, !r.ended && q.replays.owing[0] == r

@@ -36,9 +36,10 @@ type topology interface {
 
 	// extend adds the other partitions' part to a destination that has been resolved here.
 	extend(dest *destination)
-	// announce returns once every partition routes by s. If replays is set, the
-	// retained messages that were routed earlier have been stored by then too.
-	announce(ctx context.Context, s *subscription, replays bool) error
+	// announce returns once every partition routes by the subscriptions that this one has now, and starts the replays
+	// that some of them are owed. For the broker's own subscriptions, which are trusted, it outwaits any failover.
+	announce(ctx context.Context, trusted bool, replays []*replay) error
+	overlap(n int, step func(index int))
 	// cutHistory runs subscribe while no message is on its way to a history and to this partition. It
 	// returns the id in partition 0 at which the histories ended then, or 0 if that is this partition.
 	cutHistory(ctx context.Context, subscribe func() error) (upTo uint64, err error)
@@ -81,14 +82,23 @@ func (n singleNode) start() {
 func (singleNode) stop()  {}
 func (singleNode) close() {}
 
-func (singleNode) extend(*destination)                                 {}
-func (singleNode) announce(context.Context, *subscription, bool) error { return nil }
+func (singleNode) extend(*destination) {}
 func (n singleNode) unbind(ctx context.Context, queue string) error {
 	return n.broker.unbind(ctx, queue)
 }
 func (n singleNode) release(backlog string) error { return n.broker.release(backlog, 0) }
 func (singleNode) recall(*Queue) error            { return nil }
 func (singleNode) paused([]deadEntry) bool        { return false }
+
+func (singleNode) announce(ctx context.Context, _ bool, replays []*replay) error {
+	return startReplays(ctx, replays)
+}
+
+func (singleNode) overlap(n int, step func(index int)) {
+	for index := range n {
+		step(index)
+	}
+}
 
 func (singleNode) cutHistory(_ context.Context, subscribe func() error) (uint64, error) {
 	return 0, subscribe()

@@ -117,35 +117,9 @@ func (c *Client) subscribe(owner *subscriber, want Subscription, when Replay) (e
 
 // enter makes a subscription take effect in every partition, and starts its replay.
 func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
-	b := c.broker
-	var later deferredWork
-	defer c.finishDeferred(&later)
-	if s.Since != 0 {
-		if !b.topics.has(s.owner, s.Key) {
-			return false, c.enterSince(s, &later)
-		}
-		when = NoReplay
-	}
-	r, existed, err := c.registerWithReplay(s, when, &later)
-	if err != nil {
-		return false, err
-	}
-	if s.NoWait && r == nil {
-		return existed, nil
-	}
-	err = b.topology.announce(c.ctx, s, r != nil)
-	switch {
-	case r == nil:
-	case err == nil:
-		err = r.start(c.ctx)
-	default:
-		b.retained.endWatch(r.live)
-		r.accept(replayCursor{Filter: s.Filter}, nil) // a stored subscription holds, and gets its replay later
-	}
-	if err != nil {
-		c.Evict(err) // it is neither refused nor sure to hold
-	}
-	return existed, err
+	batch := SubscriptionBatch{client: c}
+	existed, err = batch.enter(s, when)
+	return existed, cmp.Or(err, batch.Finish())
 }
 
 // registerWithReplay returns the replay that it has begun, if s is owed one.

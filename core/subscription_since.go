@@ -18,10 +18,10 @@ func (c *Client) enterSince(s *subscription, later *deferredWork) error {
 		return refusal
 	})
 	if err == nil {
-		err = b.topology.announce(c.ctx, s, false)
+		err = b.topology.announce(c.ctx, s.Trusted, nil)
 	}
 	if err == nil && r != nil {
-		err = r.startHistory(c.ctx, upTo)
+		err = r.start(c.ctx, upTo)
 	}
 	switch {
 	case refusal != nil && r != nil:

@@ -296,10 +296,11 @@ func (c *conn) resume() (err error) {
 	if c.topics, err = c.client.Attach(c.backlog, core.ConsumerOptions{Encoder: c, Guarantee: core.ExactlyOnce}); err != nil {
 		return err
 	}
-	for _, f := range state.shares {
-		if err := c.openShare(f); errors.Is(err, core.ErrDenied) {
+	for i, err := range c.openShares(state.shares) {
+		if f := state.shares[i]; errors.Is(err, core.ErrDenied) {
 			c.server.log.Warn("a stored subscription is dropped", "client", c.clientID(), "filter", f.Text, "reason", err)
 			c.forgetShare(f.Text)
+			c.server.groups.leave(c.clientID(), f.Text)
 		} else if err != nil {
 			return err
 		}

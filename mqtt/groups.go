@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -61,26 +62,38 @@ func (g *groups) addLocked(filter, id string, session *core.Queue) {
 	g.members[filter][id] = session
 }
 
-// leave takes a session out of the group of filter, if that has one.
-func (g *groups) leave(filter, id string) {
+// leave takes a session out of the groups of those filters that have one.
+func (g *groups) leave(id string, filters ...string) {
+	if len(filters) == 0 {
+		return
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.removeLocked(filter, id)
+	var deserted []string
+	for _, filter := range filters {
+		if g.removeLocked(filter, id) {
+			deserted = append(deserted, groupBacklog(filter))
+		}
+	}
+	g.releaseLocked(deserted...)
 }
 
-func (g *groups) removeLocked(filter, id string) {
+// removeLocked reports whether the session was the last of its group.
+func (g *groups) removeLocked(filter, id string) (last bool) {
 	members, ok := g.members[filter]
 	delete(members, id)
 	if !ok || len(members) > 0 {
-		return
+		return false
 	}
 	delete(g.members, filter)
-	g.releaseLocked(groupBacklog(filter))
+	return true
 }
 
-// releaseLocked leaves it to the next sweep if the backlog's partition cannot be reached.
-func (g *groups) releaseLocked(backlog string) {
-	if g.broker.Release(backlog) != nil {
+// releaseLocked leaves it to the next sweep if a backlog's partition cannot be reached.
+func (g *groups) releaseLocked(backlogs ...string) {
+	errs := make([]error, len(backlogs))
+	g.broker.Overlap(len(backlogs), func(i int) { errs[i] = g.broker.Release(backlogs[i]) })
+	if errors.Join(errs...) != nil {
 		g.swept = false
 	}
 }
@@ -94,7 +107,9 @@ func (g *groups) sweep() {
 			if session == nil || g.broker.Queue(session.Name()) == session {
 				break
 			}
-			g.removeLocked(filter, id)
+			if g.removeLocked(filter, id) {
+				g.releaseLocked(groupBacklog(filter))
+			}
 		}
 	}
 	if g.swept {

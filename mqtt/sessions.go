@@ -165,9 +165,11 @@ func (r *sessions) runDue(id string) core.Instant {
 // finish ends a session, whose backlog may be nil. It returns when to try the will again, if ever.
 func (r *sessions) finish(id string, backlog *core.Queue) core.Instant {
 	if backlog != nil {
+		var filters []string
 		for _, f := range readState(backlog).shares {
-			r.server.groups.leave(f.Text, id)
+			filters = append(filters, f.Text)
 		}
+		r.server.groups.leave(id, filters...)
 		backlog.Delete()
 	}
 	return r.server.wills.advance(id, true)

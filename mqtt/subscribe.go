@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -41,11 +43,15 @@ func (c *conn) onSubscribe(body []byte) error {
 }
 
 func (c *conn) subscribeAll(id uint16, filters []codec.Filter) error {
+	outcomes, err := c.subscribeEach(filters)
+	if err != nil {
+		return err
+	}
 	var why string
 	var figures []codec.Filter
 	codes := make([]byte, len(filters))
 	for i, f := range filters {
-		existed, err := c.subscribe(f)
+		existed, err := outcomes[i].existed, outcomes[i].err
 		if errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrStopping) || errors.Is(err, errTakenOver) {
 			return err // it is not refused, and may even hold
 		}
@@ -87,16 +93,43 @@ func (c *conn) answerOnceStored(frame []byte) {
 	c.client.Reply(frame, wait)
 }
 
-func (c *conn) subscribe(f codec.Filter) (existed bool, err error) {
-	if isShare(f.Text) {
-		err = c.openShare(f)
+// A subscribed is what became of one filter.
+type subscribed struct {
+	existed bool
+	err     error
+}
+
+// subscribeEach takes as many rounds between the nodes of a cluster for many filters as for one.
+func (c *conn) subscribeEach(filters []codec.Filter) ([]subscribed, error) {
+	outcomes := make([]subscribed, len(filters))
+	var shares []codec.Filter
+	var places []int
+	batch := c.client.NewSubscriptionBatch()
+	for i, f := range filters {
+		if isShare(f.Text) {
+			shares, places = append(shares, f), append(places, i)
+		} else {
+			outcomes[i].existed, outcomes[i].err = c.subscribe(batch, f)
+		}
+	}
+	if err := batch.Finish(); err != nil {
+		return nil, err
+	}
+	var refused []string
+	for i, err := range c.openShares(shares) {
+		f := shares[i]
+		outcomes[places[i]].err = err
 		if c.shares[f.Text] == nil {
-			c.server.groups.leave(f.Text, c.clientID())
+			refused = append(refused, f.Text)
 		} else if err == nil && c.backlog != nil {
 			saveShare(c.backlog, f)
 		}
-		return false, err
 	}
+	c.server.groups.leave(c.clientID(), refused...)
+	return outcomes, nil
+}
+
+func (c *conn) subscribe(batch *core.SubscriptionBatch, f codec.Filter) (existed bool, err error) {
 	if c.topics == nil {
 		if c.topics, err = c.client.Listen(core.ConsumerOptions{Encoder: c, Guarantee: core.ExactlyOnce}); err != nil {
 			return false, err
@@ -112,7 +145,7 @@ func (c *conn) subscribe(f codec.Filter) (existed bool, err error) {
 	if c.bridge || f.Options&codec.NoLocal != 0 {
 		s.SkipOrigin = c.name
 	}
-	existed, err = c.topics.Subscribe(s, replays[f.Options.RetainHandling()])
+	existed, err = batch.Add(c.topics, s, replays[f.Options.RetainHandling()])
 	if f.ID != 0 || c.out.identifiers.used() {
 		c.out.identifiers.changed()
 	}
@@ -134,13 +167,37 @@ func readSince(s *core.Subscription) (err error) {
 	return err
 }
 
-// openShare starts to consume, in place of any share with the same filter.
-func (c *conn) openShare(f codec.Filter) (err error) {
-	old := c.shares[f.Text]
-	if old != nil && old.filter == f {
-		return nil
+// openShares starts to consume from each, in place of any share with the same filter, or returns why not.
+func (c *conn) openShares(filters []codec.Filter) []error {
+	opened, errs := make([]*share, len(filters)), make([]error, len(filters))
+	last := make(map[string]int) // A filter that comes again replaces the earlier one, which so need not be opened.
+	for i, f := range filters {
+		last[f.Text] = i
 	}
-	s := &share{conn: c, filter: f}
+	c.server.broker.Overlap(len(filters), func(i int) {
+		f := filters[i]
+		if old := c.shares[f.Text]; last[f.Text] == i && (old == nil || old.filter != f) {
+			opened[i], errs[i] = c.openShare(f)
+		}
+	})
+	for i, f := range filters {
+		errs[i] = errs[last[f.Text]]
+		if opened[i] == nil || errs[i] != nil {
+			continue
+		}
+		if old := c.shares[f.Text]; old != nil {
+			old.consumer.Stop()
+		} else if c.shares == nil {
+			c.shares = make(map[string]*share)
+		}
+		c.shares[f.Text] = opened[i]
+	}
+	return errs
+}
+
+// openShare changes nothing in c, so that several can run at once.
+func (c *conn) openShare(f codec.Filter) (s *share, err error) {
+	s = &share{conn: c, filter: f}
 	options := core.ConsumerOptions{Encoder: s, Guarantee: core.Guarantee(f.Options.QoS())}
 	if f.Options&codec.NoLocal != 0 {
 		options.SkipOrigin = c.name
@@ -150,16 +207,7 @@ func (c *conn) openShare(f codec.Filter) (err error) {
 	} else {
 		s.consumer, err = c.client.Consume(mapping.ParsePath(f.Text).Name, options)
 	}
-	switch {
-	case err != nil:
-		return err
-	case old != nil:
-		old.consumer.Stop()
-	case c.shares == nil:
-		c.shares = make(map[string]*share)
-	}
-	c.shares[f.Text] = s
-	return nil
+	return s, err
 }
 
 func (c *conn) onUnsubscribe(body []byte) error {
@@ -174,6 +222,7 @@ func (c *conn) onUnsubscribe(body []byte) error {
 			codes[i] = packets.CodeNoSubscriptionExisted.Code
 		}
 	}
+	c.server.groups.leave(c.clientID(), filters...)
 	return c.answerSubscription(c.peer.Unsuback(id, codes))
 }
 
@@ -190,12 +239,12 @@ func (c *conn) unsubscribe(filter string) (existed bool) {
 	return existed
 }
 
+// forgetShare leaves it to the caller to leave the group.
 func (c *conn) forgetShare(filter string) {
 	delete(c.shares, filter)
 	if c.backlog != nil {
 		c.backlog.Table().Delete(sharePrefix + filter)
 	}
-	c.server.groups.leave(filter, c.clientID())
 }
 
 func (c *conn) stopConsumers() {
@@ -208,7 +257,5 @@ func (c *conn) stopConsumers() {
 }
 
 func (c *conn) leaveGroups() {
-	for filter := range c.shares {
-		c.server.groups.leave(filter, c.clientID())
-	}
+	c.server.groups.leave(c.clientID(), slices.Collect(maps.Keys(c.shares))...)
 }

@@ -1,6 +1,7 @@
 package stomp
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/url"
@@ -276,12 +277,13 @@ func (r *request) follow(consumer *core.Consumer, filters []string) error {
 		// Such a client is often a link, which must pass the retain flag on.
 		s.SkipOrigin, s.KeepRetain = r.connection.origin, true
 	}
+	batch := r.connection.client.NewSubscriptionBatch()
 	for _, s.Filter = range filters {
-		if _, err := consumer.Subscribe(s, core.ReplayIfNew); err != nil {
-			return err
+		if _, err := batch.Add(consumer, s, core.ReplayIfNew); err != nil {
+			return cmp.Or(batch.Finish(), err)
 		}
 	}
-	return nil
+	return batch.Finish()
 }
 
 func (r *request) consumerOptions(alias string) core.ConsumerOptions {
