@@ -10,9 +10,14 @@ import (
 	"sync/atomic"
 
 	"bridge/core/internal/definition"
+	"bridge/core/internal/event"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/loglimit"
 	"bridge/core/internal/memory"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/quota"
+	"bridge/core/internal/silence"
+	"bridge/core/internal/tasks"
 	"bridge/core/internal/topictree"
 )
 
@@ -56,23 +61,24 @@ type Broker struct {
 	operator Operator
 	cluster  *cluster // nil on a single node
 
-	ids         atomic.Uint64 // of messages, queues and clients alike
-	memory      memory.Account
-	topics      topicIndex
-	retained    retained
-	losses      losses
-	dropLog     dropLog
-	formatLog   formatLog
-	events      eventQueue
-	silence     silenceWatch
-	observer    atomic.Pointer[Observer]
-	tracer      atomic.Pointer[Tracer]
-	blocked     blockedClients
-	refused     atomic.Int64
-	topicPurges atomic.Int64
-	stopping    atomic.Bool
-	failure     *journal.Failure
-	tasks       tasks
+	ids            atomic.Uint64 // of messages, queues and clients alike
+	memory         memory.Account
+	topics         topicIndex
+	retained       retained
+	losses         losses
+	dropLog        loglimit.Drops
+	formatLog      loglimit.Causes
+	events         event.Queue
+	silence        *silence.Watch
+	observer       atomic.Pointer[Observer]
+	tracer         atomic.Pointer[Tracer]
+	blocked        blockedClients
+	refused        atomic.Int64
+	topicPurges    atomic.Int64
+	formatFailures atomic.Int64
+	stopping       atomic.Bool
+	failure        *journal.Failure
+	tasks          *tasks.Group
 
 	historyCut     historyCut
 	historyReaders historyReaders
@@ -92,7 +98,7 @@ type Broker struct {
 	clientsMu sync.Mutex
 	clients   map[uint64]*Client
 	traffic   map[string]*traffic // by protocol
-	quotas    quotas
+	quotas    quota.Table[*Client]
 	watchers  map[uint64]func(ClientInfo)
 
 	userWatchers map[uint64]func(name string) // clientsMu guards it too
@@ -118,22 +124,19 @@ func Open(o Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		parseFormat: o.ParseFormat, placement: place, losses: newLosses(),
+		parseFormat: o.ParseFormat, placement: place, losses: newLosses(), tasks: tasks.NewGroup(),
 		queues: make(map[string]*Queue), logs: make(map[string]*Queue), tables: make(map[string]*Table),
 		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
 	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
-	b.retained.broker, b.dropLog.log = b, b.log
-	b.quotas.byUser = make(map[string]*quota)
+	b.retained.broker, b.dropLog.Log = b, b.log
 	b.userStored, b.userWatchers = o.UserStored, make(map[uint64]func(string))
 	if b.userStored == nil {
 		b.userStored = func(string, []byte) {}
 	}
-	b.tasks.init()
 	b.memory.Init(memory.Options{
 		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.memoryClients, TimedOut: b.memoryTimedOut, Clustered: place.partitions > 1,
 	})
-	b.silence.init(b)
 	b.topology, b.operator = singleNode{b}, localOperator{b}
 	if place.partitions > 1 {
 		b.cluster = newCluster(b)
@@ -141,10 +144,11 @@ func Open(o Options) (*Broker, error) {
 	}
 	b.rules.Store(rules)
 	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
+	b.silence = b.newSilenceWatch()
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	b.silence.start()
+	b.startSilenceWatch()
 	b.topology.start()
 	if err := b.Sync(context.Background()); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -159,8 +163,11 @@ func (b *Broker) begin() {
 	b.begun = true
 	b.applyRulesLocked(b.rules.Load(), b.everyQueue)
 	b.resumeLifetimesLocked()
-	b.tasks.start()
+	b.tasks.Start()
 }
+
+// spawn runs work in the background, once recovery is over and unless the broker has closed.
+func (b *Broker) spawn(work func(context.Context)) { b.tasks.Go(work) }
 
 // Log returns the logger that the broker was opened with.
 func (b *Broker) Log() *slog.Logger { return b.log }
@@ -208,12 +215,12 @@ func (b *Broker) Stop() {
 // Close commits what is left and closes the partitions. Close the clients first.
 func (b *Broker) Close() error {
 	b.Stop()
-	if !b.tasks.stop() {
+	if !b.tasks.Stop() {
 		return nil
 	}
 	b.topology.close()
 	b.noteAllIdle()
-	b.dropLog.report()
+	b.dropLog.Report()
 	b.logTransient()
 	if err := errors.Join(b.store.Close(), b.temp.Close()); err != nil {
 		return fmt.Errorf("closing the store: %w", err)

@@ -55,7 +55,7 @@ type Client struct {
 	ctx     context.Context // ends when the client is evicted or closed
 	cancel  context.CancelCauseFunc
 	evicted atomic.Bool
-	quota   atomic.Pointer[quota] // nil unless its user has limits
+	quota   atomic.Pointer[userQuota] // nil unless its user has limits
 	cluster clientCluster
 
 	blockWatcher *blockWatcher // nil unless its adapter has asked

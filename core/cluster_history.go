@@ -43,7 +43,7 @@ func (x *twoPhaseCommit) splitInGate(txs []*Tx, arrived func()) (func(), error) 
 	if !slices.ContainsFunc(x.splits, func(s *split) bool { return s.archives }) {
 		return arrived, nil
 	}
-	if turns.Acquire(b.tasks.ctx, 1) != nil {
+	if turns.Acquire(b.tasks.Context(), 1) != nil {
 		return arrived, ErrStopping
 	}
 	if b.topics.generation.Load() != generation { // a subscription may have begun meanwhile

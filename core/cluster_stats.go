@@ -3,6 +3,8 @@ package core
 import (
 	"crypto/rand"
 	"sync"
+
+	"bridge/core/internal/fault"
 )
 
 // A statsReport is a partition's answer to another that asks for its Stats.
@@ -67,7 +69,7 @@ func (s *Stats) addGauges(more Stats) {
 	}
 	s.Blocked, s.Subscriptions = s.Blocked+more.Blocked, s.Subscriptions+more.Subscriptions
 	s.Retained, s.Queues = s.Retained+more.Retained, s.Queues+more.Queues
-	s.Blockages = mergeBlockages(append(s.Blockages, more.Blockages...))
+	s.Blockages = fault.MergeBlockages(append(s.Blockages, more.Blockages...))
 	s.LargeBacklogs = append(s.LargeBacklogs, more.LargeBacklogs...)
 }
 

@@ -83,7 +83,7 @@ func (cl *cluster) putHere(from caller, r queueKeyValue) (nothing, error) {
 	if err != nil {
 		return nothing{}, err
 	}
-	q.table.change(r.Key, r.Value)
+	q.table.Update(r.Key, r.Value)
 	return nothing{}, b.Sync(from)
 }
 

@@ -109,7 +109,7 @@ func (cl *cluster) connectionsHere(_ caller, arriving ClientInfo) (int64, error)
 	b := cl.broker
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
-	return b.quotas.connectionsLocked(arriving), nil
+	return b.countConnectionsLocked(arriving), nil
 }
 
 // arrived reaches partition 0 before anything that the client publishes.

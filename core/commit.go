@@ -225,7 +225,7 @@ func (p *plan) record(tx *Tx, later *deferredWork) {
 		defer b.temp.Unlock()
 	}
 	for _, edit := range tx.edits {
-		p.state = edit.apply(p.state)
+		p.state = edit.ApplyLocked(p.state)
 	}
 	p.state = append(p.state, tx.state...)
 	confirms := len(later.changes)+len(p.state) > 0

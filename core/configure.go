@@ -33,8 +33,8 @@ func (b *Broker) Configure(s Settings) error {
 // once the rules are current, so that a queue made meanwhile has them either way. b.configureMu is held.
 func (b *Broker) applyRulesLocked(rules *policy.Rules, affected func() []*Queue) {
 	if b.rules.Swap(rules) != rules {
-		b.topics.cache.addWeight(int64(len(rules.TopicRules) / 8))
-		b.silence.wake()
+		b.topics.cache.AddWeight(int64(len(rules.TopicRules) / 8))
+		b.silence.Wake()
 	}
 	b.topics.invalidate()
 	if !b.begun {

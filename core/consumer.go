@@ -7,6 +7,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/slowstart"
 )
 
 // ConsumerOptions say how a consumer takes its messages.
@@ -57,7 +58,7 @@ type Consumer struct {
 	gone        bool // it has closed too
 	pendingAcks int  // of those that it holds, the ones that no longer count against its prefetch
 
-	slowStart slowStart
+	slowStart slowstart.Pace
 
 	// Its client's lock guards these. While it is owed retained messages, the
 	// live ones that come through no queue wait here if their ids are above the gate.

@@ -147,7 +147,7 @@ func (b *Broker) deadLetterAll(dead []deadEntry, later *deferredWork) {
 func (b *Broker) paceLetters(later *deferredWork) {
 	if len(later.full) > 0 {
 		later.wakeWriters()
-		awaitBuffers(b.tasks.ctx, later.full)
+		awaitBuffers(b.tasks.Context(), later.full)
 		clear(later.full)
 		later.full, later.now = later.full[:0], 0
 	}

@@ -7,8 +7,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/addrcache"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/silence"
 	"bridge/core/internal/topictree"
 )
 
@@ -61,7 +63,7 @@ func (r *receiver) accepts(m *Message) (entrylist.Flags, bool) {
 // its trie, and its lock, only when the cache misses.
 type topicIndex struct {
 	generation atomic.Uint64
-	cache      destinationCache
+	cache      addrcache.Cache[destination]
 
 	mu      sync.RWMutex // also guards each subscriber
 	filters topictree.Tree[[]*subscription]
@@ -75,30 +77,35 @@ func (x *topicIndex) invalidate() { x.generation.Add(1) }
 func (x *topicIndex) current(dest *destination) bool { return dest.generation == x.generation.Load() }
 
 func (b *Broker) destination(a Address) (*destination, error) {
-	if dest := b.topics.cache.get(a); dest != nil && b.topics.current(dest) {
+	if dest := b.topics.cache.Get(a); dest != nil && b.topics.current(dest) {
 		return dest, nil
 	}
-	dest, err := b.resolve(Address{Name: strings.Clone(a.Name), Queue: a.Queue})
-	if err == nil {
-		b.topics.cache.put(dest, dest.rules.CacheWeight)
+	entry := new(addrcache.Entry[destination])
+	dest := &entry.Value
+	dest.address = Address{Name: strings.Clone(a.Name), Queue: a.Queue}
+	if err := b.resolve(dest); err != nil {
+		return nil, err
 	}
-	return dest, err
+	b.topics.cache.Put(dest.address, entry, dest.weight(), dest.rules.CacheWeight)
+	return dest, nil
 }
 
-func (b *Broker) resolve(a Address) (*destination, error) {
+// resolve works out all of a destination but its address.
+func (b *Broker) resolve(dest *destination) error {
+	a := dest.address
 	// The generation is read first, so that a change while resolving makes the result stale.
-	dest := &destination{address: a, generation: b.topics.generation.Load()}
+	dest.generation = b.topics.generation.Load()
 	dest.rules = b.rules.Load()
 	if err := a.Check(); err != nil {
-		return nil, err
+		return err
 	}
 	dest.routes = dest.rules.RoutesFrom(a)
 	if !a.Queue {
 		if err := dest.rules.Limits.CheckDepth(a.Name); err != nil {
-			return nil, err
+			return err
 		}
 		dest.rule = dest.rules.TopicRule(a.Name)
-		dest.watched = expectedEvery(a, dest.rule) > 0
+		dest.watched = silence.Period(a, dest.rule) > 0
 		dest.exchanges = b.definitions.Table.BoundTo(a.Name)
 		dest.receivers = b.topics.receivers(a, dest.rules)
 		dest.consumed = slices.ContainsFunc(dest.receivers, func(r receiver) bool { return !r.subs[0].owner.passive })
@@ -106,8 +113,16 @@ func (b *Broker) resolve(a Address) (*destination, error) {
 	b.topology.extend(dest)
 	queued := slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.queue != nil })
 	dest.direct = !a.Queue && !queued && !dest.leadsOn() && !dest.keepsHistory() && !dest.deadLettersAll() && !dest.cluster.elsewhere
-	return dest, nil
+	return nil
 }
+
+// weight is about the destination's memory in units of 64 bytes.
+func (dest *destination) weight() int32 {
+	return int32(4 + len(dest.receivers) + len(dest.exchanges) + len(dest.address.Name)/64)
+}
+
+// leaverWeight is about what a connection weighs that only stale destinations still lead to.
+const leaverWeight = 128
 
 // leadsOn reports whether routes or exchanges may take its messages to other addresses.
 func (dest *destination) leadsOn() bool { return len(dest.routes)+len(dest.exchanges) > 0 }
@@ -193,8 +208,8 @@ func (x *topicIndex) updateFilterLocked(filter string, change func([]*subscripti
 
 // recent returns the topics under a filter that were published to lately.
 func (x *topicIndex) recent(filter string) (topics []string) {
-	for dest := range x.cache.all {
-		if a := dest.address; !a.Queue && !a.IsTemporary() && MatchFilter(filter, a.Name) {
+	for a := range x.cache.Addresses {
+		if !a.Queue && !a.IsTemporary() && MatchFilter(filter, a.Name) {
 			topics = append(topics, a.Name)
 		}
 	}

@@ -66,7 +66,7 @@ func (d deadEntry) conclude(taken bool, later *deferredWork) {
 func (q *Queue) holdLocked(c class, en entrylist.Entry, later *deferredWork) {
 	later.change(en.Flags, Change{ID: en.ID, Hold: holdOf(&en, q.id)})
 	q.placeHeldLocked(c, en)
-	q.broker.dropLog.add(dropKey{queue: q.name, reason: en.Flags.Failure(), held: true}, 1)
+	q.broker.dropLog.Held(q.name, en.Flags.Failure())
 }
 
 func (q *Queue) placeHeldLocked(c class, en entrylist.Entry) {

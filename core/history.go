@@ -81,7 +81,7 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 		return 0, err
 	}
 	if !scope.DryRun {
-		b.silence.forgetIf(func(topic string) bool { return MatchFilter(filter, topic) && allowed(topic) })
+		b.silence.ForgetIf(func(topic string) bool { return MatchFilter(filter, topic) && allowed(topic) })
 		defer b.topicPurges.Add(1)
 	}
 	cleared := make(map[uint64]bool) // one message can be in all three

@@ -156,7 +156,7 @@ func (c *Client) deleteExclusiveQueues() {
 
 // deleteExclusiveElsewhere may fail, because a partition that has lost this one deletes the queue by itself.
 func (b *Broker) deleteExclusiveElsewhere(def *definition.Queue) {
-	ctx, cancel := context.WithTimeout(b.tasks.ctx, closeTimeout)
+	ctx, cancel := context.WithTimeout(b.tasks.Context(), closeTimeout)
 	defer cancel()
 	_, _ = b.topology.define(ctx, b.home(def.Name), &definitionRequest{Existing: def.Name, Remove: true, Client: def.Owner})
 }

@@ -127,7 +127,7 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 	}
 	err := c.checkContent(m, &dest.rules.Limits)
 	if dest.watched && err == nil {
-		b.silence.hearMessage(dest, m, &w.deferredWork) // even if a limit then turns it away: its sender is alive
+		b.hear(dest, m, &w.deferredWork) // even if a limit then turns it away: its sender is alive
 	}
 	return dest, err
 }

@@ -3,27 +3,13 @@ package core
 import (
 	"context"
 	"fmt"
-	"maps"
-	"sync"
-	"time"
 
 	"bridge/core/internal/policy"
+	"bridge/core/internal/quota"
 )
 
-// A quota is what one user who has limits uses of them in this partition.
-type quota struct {
-	clients map[*Client]struct{} // Broker.clientsMu guards it
-
-	mu     sync.Mutex
-	limits UserLimits
-	repaid time.Time // when the publishes so far will have been spread out at the allowed rate
-}
-
-// quotas are by user name. Broker.clientsMu guards them.
-type quotas struct {
-	byUser map[string]*quota
-	kept   int // by the last sweep
-}
+// A userQuota is what one user who has limits uses of them in this partition. Broker.clientsMu guards its connections.
+type userQuota = quota.Quota[*Client]
 
 func limitsOf(r *policy.Rules, info ClientInfo) UserLimits {
 	if r.Permissions == nil || info.Trusted || info.Hidden {
@@ -32,47 +18,13 @@ func limitsOf(r *policy.Rules, info ClientInfo) UserLimits {
 	return r.Permissions.Limits(info.Identity)
 }
 
-// getLocked returns a user's quota, or nil if there are no limits.
-func (qs *quotas) getLocked(user string, limits UserLimits) *quota {
-	if limits == (UserLimits{}) {
-		return nil
-	}
-	q := qs.byUser[user]
-	if q == nil {
-		qs.sweepLocked()
-		q = &quota{clients: map[*Client]struct{}{}}
-		qs.byUser[user] = q
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.limits != limits {
-		q.limits, q.repaid = limits, time.Time{}
-	}
-	return q
-}
-
-// sweepLocked drops the idle quotas each time that their number has doubled.
-// A quota outlives its last connection, or reconnecting would reset the rate.
-func (qs *quotas) sweepLocked() {
-	if len(qs.byUser) <= 2*qs.kept {
-		return
-	}
-	now := time.Now()
-	maps.DeleteFunc(qs.byUser, func(_ string, q *quota) bool {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return len(q.clients) == 0 && q.repaid.Before(now)
-	})
-	qs.kept = len(qs.byUser)
-}
-
 // setQuotaLocked makes the client count against q, which may be nil. Broker.clientsMu is held.
-func (c *Client) setQuotaLocked(q *quota) {
+func (c *Client) setQuotaLocked(q *userQuota) {
 	if old := c.quota.Swap(q); old != nil {
-		delete(old.clients, c)
+		delete(old.Connections, c)
 	}
 	if q != nil {
-		q.clients[c] = struct{}{}
+		q.Connections[c] = struct{}{}
 	}
 }
 
@@ -82,17 +34,13 @@ func (c *Client) renewQuota(rules *policy.Rules) {
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	if b.clients[c.id] == c {
-		c.setQuotaLocked(b.quotas.getLocked(c.info.Identity.Name, limits))
+		c.setQuotaLocked(b.quotas.Get(c.info.Identity.Name, limits))
 	}
 }
 
-// connectionsLocked counts the user's connections that would remain beside a new one.
-func (qs *quotas) connectionsLocked(arriving ClientInfo) (n int64) {
-	q := qs.byUser[arriving.Identity.Name]
-	if q == nil {
-		return 0
-	}
-	for c := range q.clients {
+// countConnectionsLocked counts the user's connections that would remain beside a new one.
+func (b *Broker) countConnectionsLocked(arriving ClientInfo) (n int64) {
+	for c := range b.quotas.Connections(arriving.Identity.Name) {
 		replaced := arriving.Replaces && c.info.Protocol == arriving.Protocol && c.info.Name == arriving.Name
 		if !replaced && !c.evicted.Load() {
 			n++
@@ -103,11 +51,11 @@ func (qs *quotas) connectionsLocked(arriving ClientInfo) (n int64) {
 
 // takeQuotaLocked admits the client under its user's limits. Broker.clientsMu is held.
 func (c *Client) takeQuotaLocked(rules *policy.Rules, elsewhere int64) error {
-	quotas, limits := &c.broker.quotas, limitsOf(rules, c.info)
-	if limits.Connections > 0 && elsewhere+quotas.connectionsLocked(c.info) >= limits.Connections {
+	b, limits := c.broker, limitsOf(rules, c.info)
+	if limits.Connections > 0 && elsewhere+b.countConnectionsLocked(c.info) >= limits.Connections {
 		return fmt.Errorf("%w: max_connections of %s is %d", ErrFull, c.info.Identity.Described(), limits.Connections)
 	}
-	c.setQuotaLocked(quotas.getLocked(c.info.Identity.Name, limits))
+	c.setQuotaLocked(b.quotas.Get(c.info.Identity.Name, limits))
 	return nil
 }
 
@@ -119,30 +67,15 @@ func (c *Client) awaitRate(publishes int) error {
 		return nil
 	}
 	b.clientsMu.Lock()
-	q := b.quotas.getLocked(c.info.Identity.Name, limits)
+	q := b.quotas.Get(c.info.Identity.Name, limits)
 	b.clientsMu.Unlock()
 	c.throttle(q, publishes)
 	return c.ctx.Err()
 }
 
-// charge books some publishes, and returns how long they must wait.
-func (q *quota) charge(publishes int) time.Duration {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.limits.Publishes == 0 || publishes == 0 {
-		return 0
-	}
-	now := time.Now()
-	if q.repaid.Before(now) {
-		q.repaid = now
-	}
-	q.repaid = q.repaid.Add(q.limits.Period / time.Duration(q.limits.Publishes) * time.Duration(publishes))
-	return q.repaid.Sub(now) - q.limits.Period
-}
-
 // throttle holds the caller back until its user's rate allows some publishes, or the client ends.
-func (c *Client) throttle(q *quota, publishes int) {
-	wait := q.charge(publishes)
+func (c *Client) throttle(q *userQuota, publishes int) {
+	wait := q.Charge(publishes)
 	if wait <= 0 {
 		return
 	}

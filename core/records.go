@@ -18,7 +18,7 @@ import (
 //	item/ID/KEY        a value in that queue's Table, as the adapter wrote it; KEY $replay/SUB is a replayRecord
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
 //	table/users/NAME   a user or a role that was added at run time, as Operator.StoreUser got it
-//	table/silence/NAME a topic that expect_every watches: topicActive or topicSilent
+//	table/silence/NAME a topic that expect_every watches: "active" or "silent"
 //	table/definitions/ a definition.Change that adds an exchange, a binding or a queue's terms
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
 //	receipt/PARTITION  the id of the last outbox record that was applied of another partition's, in decimal
@@ -60,12 +60,11 @@ func subscriptionKey(queue uint64, key string) string {
 	return subscriptionRecords + "/" + strconv.FormatUint(queue, 10) + "/" + key
 }
 
-func (t *Table) recordKey(key string) string {
-	if t.queue != 0 {
-		return itemRecords + "/" + strconv.FormatUint(t.queue, 10) + "/" + key
-	}
-	return tableRecords + "/" + t.name + "/" + key
+func itemKey(queue uint64, key string) string {
+	return itemRecords + "/" + strconv.FormatUint(queue, 10) + "/" + key
 }
+
+func tableKey(name, key string) string { return tableRecords + "/" + name + "/" + key }
 
 func stateRecord[T queueRecord | Rule | *subscription | replayRecord | definition.Change](key string, v T) State {
 	value, _ := json.Marshal(v) // only a NaN could fail, and Rule.check refuses it

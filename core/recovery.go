@@ -10,6 +10,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/table"
 )
 
 // A recovery rebuilds the broker from its partition. Nothing else runs meanwhile.
@@ -115,7 +116,7 @@ func (r *recovery) readRecord(pass int, record State) error {
 		r.highest = max(r.highest, id)
 		return err
 	case kind == tableRecords:
-		r.broker.table(owner).set(key, record.Value)
+		table.Restore(r.broker.table(owner), key, record.Value)
 		return nil
 	case kind != itemRecords && kind != subscriptionRecords:
 		return fmt.Errorf("%w kind of record", ErrInvalid)
@@ -127,7 +128,7 @@ func (r *recovery) readRecord(pass int, record State) error {
 	case q == nil:
 		r.orphans = append(r.orphans, State{Key: record.Key})
 	case kind == itemRecords:
-		q.table.set(key, record.Value)
+		table.Restore(&q.table, key, record.Value)
 	default:
 		return r.readSubscription(q, key, record.Value)
 	}

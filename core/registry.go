@@ -14,6 +14,7 @@ import (
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/table"
 )
 
 // Queue returns a named queue or a backlog of this partition, or nil. Describe finds one in any.
@@ -49,7 +50,7 @@ func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 	}
 	q.redelivery = redeliveryState{consumed: r.Consumed, upTo: r.Doubt}
 	q.subscriber = subscriber{id: id, queue: q, passive: q.isLog()}
-	q.table = Table{broker: b, queue: id, durable: durable}
+	q.table = b.queueTable(id, durable)
 	q.policy = q.currentPolicyLocked()
 	return q
 }
@@ -306,7 +307,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 			b.store.Write(nil, State{Key: subscriptionKey(q.id, key)})
 		}
 	}
-	q.table.close()
+	table.Close(&q.table)
 	if declared && q.isNamed() {
 		b.undeclare(address)
 	}

@@ -44,7 +44,7 @@ func (r *replay) saveLocked() {
 			}
 		}
 	}
-	q.table.change(replayKeyPrefix+r.subscription.Key, stateRecord("", record).Value)
+	q.table.Update(replayKeyPrefix+r.subscription.Key, stateRecord("", record).Value)
 }
 
 // restoreReplays takes up the replays that a recovered queue had stored, and returns the highest id that they name.
@@ -56,7 +56,7 @@ func (q *Queue) restoreReplays() (highest uint64, err error) {
 		}
 		r := &replay{queue: q, subscription: q.subscriber.subs.Get(name)}
 		if err := json.Unmarshal(value, &r.replayRecord); err != nil {
-			return 0, fmt.Errorf("reading the stored record %.200q: %w", q.table.recordKey(key), err)
+			return 0, fmt.Errorf("reading the stored record %.200q: %w", itemKey(q.id, key), err)
 		}
 		if r.subscription == nil || r.Position <= q.fence { // a crash came between two writes
 			q.table.Delete(key)

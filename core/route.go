@@ -35,7 +35,7 @@ func (b *Broker) forEachRouted(m *Message, source *destination, later *deferredW
 			return err
 		}
 		if dest.watched {
-			b.silence.hearMessage(dest, m, later)
+			b.hear(dest, m, later)
 		}
 		if stop.Moved {
 			continue

@@ -218,7 +218,7 @@ func (q *Queue) offerLocked(k *Consumer, budget *int, later *deferredWork) bool 
 	}
 	paced := q.startsSlowlyLocked(k, first.Flags)
 	if paced {
-		if at := k.slowStart.next(later.time()); at != 0 {
+		if at := k.slowStart.Next(later.time()); at != 0 {
 			q.wakeAtLocked(at)
 			return false
 		}
@@ -230,7 +230,7 @@ func (q *Queue) offerLocked(k *Consumer, budget *int, later *deferredWork) bool 
 	en, _ := from.ready.Remove(first.ID)
 	q.ready--
 	if paced {
-		k.slowStart.taken++
+		k.slowStart.Take()
 	}
 	if en.Flags.Has(entrylist.Grouped) && first.Message != nil {
 		q.router.claimGroup(k, first.Message)

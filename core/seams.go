@@ -164,7 +164,7 @@ func (k localSource) put(key string, value []byte) error {
 	if q == nil || q.kind == bufferKind {
 		return errors.New("a consumer of topics has no table")
 	}
-	q.table.change(key, value)
+	q.table.Update(key, value)
 	k.client.awaitAllWrites()
 	return nil
 }

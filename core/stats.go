@@ -53,7 +53,7 @@ func (b *Broker) localStats() Stats {
 	s := newStats()
 	s.Usage, s.Refused, s.Syncs = b.Usage(), b.refused.Load(), int64(b.store.Synced())
 	s.Blocked, s.Blockages = b.blocked.summary()
-	s.FormatFailures = b.formatLog.failures.Load()
+	s.FormatFailures = b.formatFailures.Load()
 	s.TopicPurges = b.topicPurges.Load()
 	s.LargeBacklogs = b.largeBacklogs()
 	b.clientsMu.Lock()

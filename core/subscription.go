@@ -254,7 +254,7 @@ func (x *topicIndex) close(owner *subscriber) (keys []string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	owner.closed = true
-	x.cache.addWeight(leaverWeight)
+	x.cache.AddWeight(leaverWeight)
 	keys = owner.subs.Keys()
 	for _, key := range keys {
 		x.removeLocked(owner, key)

@@ -6,6 +6,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/table"
 )
 
 // A Tx is a set of sends, settlements and state changes that take effect
@@ -14,7 +15,7 @@ type Tx struct {
 	sends       []send
 	settlements []settlement
 	removals    []removal
-	edits       []edit
+	edits       []table.Edit
 	state       []State    // the core's own records
 	replaces    *deadEntry // the message that a letter in sends stands for
 	mode        admissionMode
@@ -59,12 +60,6 @@ func (tx *Tx) retains() bool {
 }
 
 func (s *send) targeted() bool { return s.queue != nil || s.into != "" || s.audience != nil }
-
-type edit struct {
-	table *Table
-	key   string
-	value []byte // nil deletes
-}
 
 // stepOverhead is what each part of a transaction counts for besides its bytes.
 const stepOverhead = 64
@@ -139,12 +134,12 @@ func (tx *Tx) keepSettlementsOf(c *Client) {
 
 // Put adds what Table.Put does.
 func (tx *Tx) Put(t *Table, key string, value []byte) {
-	tx.edits = append(tx.edits, edit{t, key, append([]byte{}, value...)})
+	tx.edits = append(tx.edits, table.Edit{Table: t, Key: key, Value: append([]byte{}, value...)})
 	tx.size += int64(len(key)+len(value)) + stepOverhead
 }
 
 // Delete adds what Table.Delete does.
 func (tx *Tx) Delete(t *Table, key string) {
-	tx.edits = append(tx.edits, edit{table: t, key: key})
+	tx.edits = append(tx.edits, table.Edit{Table: t, Key: key})
 	tx.size += int64(len(key)) + stepOverhead
 }

@@ -19,7 +19,7 @@ func Affects(name string, user Identity) bool {
 	return name == user.Name || strings.HasPrefix(name, RolePrefix)
 }
 
-func userKey(name string) string { return tableRecords + "/" + userTable + "/" + name }
+func userKey(name string) string { return tableKey(userTable, name) }
 
 func (o localOperator) StoreUser(ctx context.Context, name string, record []byte) error {
 	if err := o.broker.storeUser(name, record); err != nil {
