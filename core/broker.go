@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tidwall/btree"
+
 	"bridge/core/internal/definition"
 	"bridge/core/internal/event"
 	"bridge/core/internal/journal"
@@ -89,14 +91,14 @@ type Broker struct {
 	definitions definition.Set
 
 	mu        sync.RWMutex
-	queues    map[string]*Queue // named ones and backlogs
+	queues    btree.Map[string, *Queue] // named ones and backlogs
 	histories topictree.Tree[*Queue]
 	logs      map[string]*Queue
 	listed    int64 // how many those three hold
 	tables    map[string]*Table
 
 	clientsMu sync.Mutex
-	clients   map[uint64]*Client
+	clients   btree.Map[uint64, *Client]
 	traffic   map[string]*traffic // by protocol
 	quotas    quota.Table[*Client]
 	watchers  map[uint64]func(ClientInfo)
@@ -125,8 +127,8 @@ func Open(o Options) (*Broker, error) {
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
 		parseFormat: o.ParseFormat, placement: place, losses: newLosses(), tasks: tasks.NewGroup(),
-		queues: make(map[string]*Queue), logs: make(map[string]*Queue), tables: make(map[string]*Table),
-		clients: make(map[uint64]*Client), traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
+		logs: make(map[string]*Queue), tables: make(map[string]*Table),
+		traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
 	}
 	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
 	b.retained.broker, b.dropLog.Log = b, b.log

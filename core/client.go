@@ -122,7 +122,7 @@ func (b *Broker) addClient(c *Client, elsewhere int64) (watchers []func(ClientIn
 	switch {
 	case b.stopping.Load():
 		return nil, ErrStopping
-	case !c.info.Trusted && policy.Exceeds(len(b.clients)+1, rules.Limits.Connections) && b.countListedLocked() >= rules.Limits.Connections:
+	case !c.info.Trusted && policy.Exceeds(b.clients.Len()+1, rules.Limits.Connections) && b.countListedLocked() >= rules.Limits.Connections:
 		b.reportLimit("limits.connections", "")
 		return nil, fault.LimitReached("limits.connections", rules.Limits.Connections)
 	}
@@ -132,7 +132,7 @@ func (b *Broker) addClient(c *Client, elsewhere int64) (watchers []func(ClientIn
 	if err := c.takeQuotaLocked(rules, elsewhere); err != nil {
 		return nil, err
 	}
-	b.clients[c.id] = c
+	b.clients.Set(c.id, c)
 	if c.info.Hidden {
 		c.traffic = new(traffic)
 		return nil, nil
@@ -170,7 +170,7 @@ func (b *Broker) Watch(f func(ClientInfo)) (stop func()) {
 func (b *Broker) connected() []*Client {
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
-	return slices.Collect(maps.Values(b.clients))
+	return b.clients.Values()
 }
 
 func (c *Client) authorize(action Action, on Address) error {
@@ -256,7 +256,7 @@ func (c *Client) Close(reason error) {
 
 	b := c.broker
 	b.clientsMu.Lock()
-	delete(b.clients, c.id)
+	b.clients.Delete(c.id)
 	c.setQuotaLocked(nil)
 	c.traffic.clients.Add(-1)
 	b.clientsMu.Unlock()

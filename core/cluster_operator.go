@@ -307,11 +307,6 @@ func (o clusterOperator) Topics(filter string) []string {
 	return slices.Compact(topics)
 }
 
-func (o clusterOperator) Clients() []ClientStatus {
-	each, _ := listClients.poll(o.cluster, o.cluster.everyPartition(), nothing{}) // one that is away has none
-	return slices.SortedFunc(slices.Values(slices.Concat(each...)), byClientID)
-}
-
 func (o clusterOperator) Kick(ctx context.Context, id uint64) (bool, error) {
 	return kickClient.ask(ctx, o.cluster, int(id%uint64(o.cluster.partitions)), id)
 }

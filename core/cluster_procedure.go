@@ -56,7 +56,6 @@ const (
 	makeQueue        procedure[string, nothing]                   = "make queue"
 	awaitInterest    procedure[bool, time.Duration]               = "hear"
 	reportStats      procedure[nothing, statsReport]              = "stats"
-	listClients      procedure[nothing, []ClientStatus]           = "clients"
 	listTopics       procedure[string, []string]                  = "topics"
 	kickClient       procedure[uint64, bool]                      = "kick"
 	askObserver      procedure[[]byte, []byte]                    = "observer"
@@ -82,7 +81,7 @@ func (cl *cluster) handleProcedures() {
 	findOldest.handle(cl, func(_ caller, names []string) (instants, error) { return o.localOperator.Oldest(names), nil })
 	declareRule.handle(cl, o.declareHere)
 	changeDefinition.handle(cl, cl.defineHere)
-	listClients.handle(cl, func(caller, nothing) ([]ClientStatus, error) { return o.localOperator.Clients(), nil })
+	cl.handleLists(o.localOperator)
 	kickClient.handle(cl, func(from caller, id uint64) (bool, error) { return o.localOperator.Kick(from, id) })
 	askObserver.handle(cl, func(_ caller, question []byte) ([]byte, error) { return b.askObserver(question) })
 	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.topics.recent(filter), nil })

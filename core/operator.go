@@ -1,12 +1,9 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"maps"
-	"slices"
-	"strings"
 )
 
 // An Operator looks at queues, topics and clients, and changes them by name. In a
@@ -17,6 +14,10 @@ type Operator interface {
 	// List returns the named queues and the backlogs whose names have a prefix, in no order.
 	// It waits for no failover: the error names the partitions whose queues are missing.
 	List(prefix string) (iter.Seq[QueueInfo], error)
+	// FindQueues returns a page of the named queues and the backlogs. Like List, it waits for no failover.
+	FindQueues(QueueQuery) (Page[QueueInfo], error)
+	// Summarize returns their totals, and the deepest of them. Like List, it waits for no failover.
+	Summarize(SummaryQuery) (QueueSummary, error)
 	// Browse returns a queue's waiting messages with ids above after, in order of id. It takes nothing.
 	// It yields ErrNotFound if there is no such queue, and goes on after a message that cannot be read.
 	Browse(ctx context.Context, queue string, after uint64) iter.Seq2[*Message, error]
@@ -58,6 +59,8 @@ type Operator interface {
 
 	// Clients returns the clients that are not hidden, in order of id.
 	Clients() []ClientStatus
+	// FindClients returns a page of those.
+	FindClients(ClientQuery) Page[ClientStatus]
 	// Kick evicts the client with that id, and reports whether there is one.
 	Kick(ctx context.Context, id uint64) (bool, error)
 	// AskObservers returns what each partition's Observer answers. It waits for no
@@ -112,20 +115,6 @@ func (o localOperator) Describe(_ context.Context, name string) (QueueInfo, erro
 	return info, nil
 }
 
-func (o localOperator) List(prefix string) (iter.Seq[QueueInfo], error) {
-	b := o.broker
-	return func(yield func(QueueInfo) bool) {
-		b.mu.RLock()
-		queues := slices.Collect(maps.Values(b.queues))
-		b.mu.RUnlock()
-		for _, q := range queues {
-			if strings.HasPrefix(q.name, prefix) && !yield(q.info()) {
-				return
-			}
-		}
-	}, nil
-}
-
 func (o localOperator) Browse(ctx context.Context, name string, after uint64) iter.Seq2[*Message, error] {
 	return messagesOf(o.Inspect(ctx, name, after))
 }
@@ -147,22 +136,10 @@ func (o localOperator) Delete(ctx context.Context, name string) error {
 	return o.broker.Sync(ctx)
 }
 
-func (o localOperator) Clients() (all []ClientStatus) {
-	for _, c := range o.broker.connected() {
-		if !c.info.Hidden {
-			all = append(all, c.status())
-		}
-	}
-	slices.SortFunc(all, byClientID)
-	return all
-}
-
-func byClientID(a, b ClientStatus) int { return cmp.Compare(a.ID, b.ID) }
-
 func (o localOperator) Kick(_ context.Context, id uint64) (bool, error) {
 	b := o.broker
 	b.clientsMu.Lock()
-	c := b.clients[id]
+	c, _ := b.clients.Get(id)
 	b.clientsMu.Unlock()
 	if c == nil || c.info.Hidden {
 		return false, nil

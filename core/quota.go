@@ -33,7 +33,7 @@ func (c *Client) renewQuota(rules *policy.Rules) {
 	b, limits := c.broker, limitsOf(rules, c.info)
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
-	if b.clients[c.id] == c {
+	if _, connected := b.clients.Get(c.id); connected {
 		c.setQuotaLocked(b.quotas.Get(c.info.Identity.Name, limits))
 	}
 }

@@ -58,7 +58,7 @@ func (b *Broker) recover(purge bool) error {
 	} else {
 		b.spawn(sweep)
 	}
-	if q := b.queues[policy.DelayQueue]; q != nil {
+	if q := b.Queue(policy.DelayQueue); q != nil {
 		b.spawn(q.publishWhenDue)
 	}
 	return nil

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"maps"
@@ -12,6 +11,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/listing"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/table"
@@ -21,23 +21,20 @@ import (
 func (b *Broker) Queue(name string) *Queue {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return b.queues[name]
+	q, _ := b.queues.Get(name)
+	return q
 }
 
 // Queues returns the named queues and the backlogs of this partition, in order of name. List has all.
 func (b *Broker) Queues() []*Queue {
-	b.mu.RLock()
-	queues := slices.Collect(maps.Values(b.queues))
-	b.mu.RUnlock()
-	slices.SortFunc(queues, func(a, b *Queue) int { return cmp.Compare(a.name, b.name) })
-	return queues
+	return slices.Collect(listing.Ascend(b.mu.RLocker(), &b.queues, ""))
 }
 
 // everyQueue returns the histories and logs too.
 func (b *Broker) everyQueue() []*Queue {
+	queues := b.Queues()
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	queues := slices.AppendSeq(make([]*Queue, 0, b.listed), maps.Values(b.queues))
 	b.histories.Each(func(q *Queue) { queues = append(queues, q) })
 	return slices.AppendSeq(queues, maps.Values(b.logs))
 }
@@ -64,7 +61,8 @@ func (b *Broker) lookUpLocked(r queueRecord) *Queue {
 	case logKind:
 		return b.logs[r.Name]
 	default:
-		return b.queues[r.Name]
+		q, _ := b.queues.Get(r.Name)
+		return q
 	}
 }
 
@@ -77,7 +75,7 @@ func (b *Broker) listLocked(q *Queue) {
 	case logKind:
 		b.logs[q.name] = q
 	default:
-		b.queues[q.name] = q
+		b.queues.Set(q.name, q)
 	}
 }
 
@@ -91,7 +89,7 @@ func (b *Broker) unlistLocked(q *Queue) {
 	case logKind:
 		delete(b.logs, q.name)
 	default:
-		delete(b.queues, q.name)
+		b.queues.Delete(q.name)
 	}
 	b.listed--
 }

@@ -68,7 +68,7 @@ func (b *Broker) localStats() Stats {
 	s.Retained = b.retained.count
 	b.retained.mu.RUnlock()
 	b.mu.RLock()
-	s.Queues = int64(len(b.queues))
+	s.Queues = int64(b.queues.Len())
 	b.mu.RUnlock()
 	for reason, l := range b.losses {
 		if n := l.dead.Load(); n > 0 {

@@ -149,17 +149,9 @@ func total(counts map[core.Reason]int64) (sum int64) {
 	return sum
 }
 
-func (y *sys) measureQueues() (h queueTotals) {
-	queues, _ := y.server.broker.Operator().List("") // like the other figures, these are of the partitions that are there
-	for stats := range queues {
-		h.messages += stats.Ready + stats.Delayed + stats.Unacked
-		h.unacked += stats.Unacked
-		h.bytes += stats.Bytes
-		if stats.Consumers == 0 && strings.HasPrefix(stats.Name, sessionPrefix) {
-			h.absent++
-		}
-	}
-	return h
+func (y *sys) measureQueues() queueTotals {
+	s, _ := y.server.broker.Operator().Summarize(core.SummaryQuery{}) // like the other figures, these are of the partitions that are there
+	return queueTotals{absent: s.Unconsumed[sessionPrefix], messages: s.Ready + s.Delayed + s.Unacked, unacked: s.Unacked, bytes: s.Bytes}
 }
 
 func heapBytes() int64 {

@@ -62,6 +62,14 @@ func (h *Handler) sees(c *call, a core.Address) bool {
 	return slices.ContainsFunc(operatorActions, func(action core.Action) bool { return h.may(c, action, a) })
 }
 
+// viewer is sees for a list of queues, which each partition filters by itself.
+func (c *call) viewer() core.Viewer {
+	if c.admin {
+		return core.Viewer{}
+	}
+	return core.Viewer{User: c.user, Actions: operatorActions}
+}
+
 // allowed lists what the caller may do to an address, so that the console can say so beforehand.
 func (h *Handler) allowed(c *call, on core.Address) []string {
 	actions := []string{}

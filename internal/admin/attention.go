@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	nearlyFullPercent = 90
-
 	// mostConcernsOfAKind keeps a thousand growing backlogs from hiding one dead link.
 	mostConcernsOfAKind = 5
 )
@@ -117,7 +115,7 @@ func (cs *concerns) addCluster(status cluster.Status) {
 }
 
 func (cs *concerns) addLimit(key string, g core.Gauge) {
-	if g.Limit > 0 && g.Used*100/g.Limit >= nearlyFullPercent {
+	if g.Limit > 0 && g.Used*100/g.Limit >= core.NearlyFullPercent {
 		cs.warn("limit", key, "%s is %d%% used", key, g.Used*100/g.Limit)
 	}
 }
@@ -135,37 +133,40 @@ func (cs *concerns) addLinks(links []link.Status) {
 	}
 }
 
-// addQueueConcerns names the deepest queues first.
+// addQueueConcerns names the deepest queues of each kind.
 func (h *Handler) addQueueConcerns(c *call, cs *concerns) {
-	all, err := h.broker.Operator().List("")
+	query := core.SummaryQuery{Viewer: c.viewer()}
+	query.Deepest[core.AllQueues], query.Deepest[core.DeadStores] = surveyedQueues, surveyedQueues
+	for _, group := range []core.QueueGroup{core.HoldingQueues, core.NearlyFullQueues, core.PausedQueues} {
+		query.Deepest[group] = mostConcernsOfAKind
+	}
+	sum, err := h.broker.Operator().Summarize(query)
 	if err != nil {
 		cs.alarm("partition", "", "some queues could not be looked at: %v", err)
 	}
-	deadStores := map[core.Address]bool{core.QueueAddress("dead"): true}
-	var queues []core.QueueInfo
-	for q := range all {
-		deadStores[q.Policy.DeadStore] = true
-		if depthOf(q) > 0 && h.sees(c, core.QueueAddress(q.Name)) {
-			queues = append(queues, q)
+	holding, full, paused := sum.Groups[core.HoldingQueues], sum.Groups[core.NearlyFullQueues], sum.Groups[core.PausedQueues]
+	for _, q := range holding.Items {
+		cs.alarm("held", q.Name, "%s holds %s, for which %s has no room", q.Name, counted(q.Held, "failed message"), q.Policy.FailureStore)
+	}
+	for _, q := range full.Items {
+		cs.warn("full", q.Name, "%s is at %d%% of its capacity", q.Name, q.Fill())
+	}
+	for _, q := range paused.Items {
+		cs.warn("paused", q.Name, "%s is paused, with %s waiting", q.Name, counted(q.Depth(), "message"))
+	}
+	cs.counts["held"], cs.counts["full"], cs.counts["paused"] = holding.Total, full.Total, paused.Total
+
+	dead := map[string]bool{}
+	for _, q := range sum.Groups[core.DeadStores].Items {
+		dead[q.Name] = true
+		if q.Depth() > 0 {
+			cs.warn("dead", q.Name, "%s holds %s", q.Name, counted(q.Depth(), "dead letter"))
 		}
 	}
-	slices.SortFunc(queues, func(a, b core.QueueInfo) int { return cmp.Or(cmp.Compare(depthOf(b), depthOf(a)), byName(a, b)) })
-	for _, q := range queues {
-		depth := depthOf(q)
-		if q.Held > 0 {
-			cs.alarm("held", q.Name, "%s holds %s, for which %s has no room", q.Name, counted(q.Held, "failed message"), q.Policy.FailureStore)
-		}
-		if fill := countersOf(q).Fill; fill >= nearlyFullPercent {
-			cs.warn("full", q.Name, "%s is at %d%% of its capacity", q.Name, fill)
-		}
-		switch grown, since := h.trends.growth(q.Name, depth); {
-		case deadStores[core.QueueAddress(q.Name)]:
-			cs.warn("dead", q.Name, "%s holds %s", q.Name, counted(depth, "dead letter"))
-		case q.Paused:
-			cs.warn("paused", q.Name, "%s is paused, with %s waiting", q.Name, counted(depth, "message"))
-		case grown >= leastGrowth:
+	for _, q := range sum.Groups[core.AllQueues].Items {
+		if grown, since := h.trends.growth(q.Name, q.Depth()); grown >= leastGrowth && !q.Paused && !dead[q.Name] {
 			cs.warn("growing", q.Name, "%s has grown by %d to %s in %s, and has %s",
-				q.Name, grown, counted(depth, "message"), time.Since(since).Round(time.Second), counted(q.Consumers, "consumer"))
+				q.Name, grown, counted(q.Depth(), "message"), time.Since(since).Round(time.Second), counted(q.Consumers, "consumer"))
 		}
 	}
 }

@@ -143,12 +143,9 @@ func conflict(format string, args ...any) error {
 }
 
 // finds reports whether one of texts holds the search parameter, in any case.
-func (c *call) finds(texts ...string) bool {
-	search := strings.ToLower(c.query.Get("search"))
-	return search == "" || slices.ContainsFunc(texts, func(text string) bool {
-		return strings.Contains(strings.ToLower(text), search)
-	})
-}
+func (c *call) finds(texts ...string) bool { return c.search().Finds(texts...) }
+
+func (c *call) search() core.Search { return core.NewSearch(c.query.Get("search")) }
 
 // body reads the request's body, of at most limit bytes.
 func (c *call) body(limit int64) ([]byte, error) {
@@ -260,14 +257,4 @@ func writeJSON(w http.ResponseWriter, status int, answer any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(answer) // fails only if the caller has gone
-}
-
-// pageOf returns up to limit of the items that follow a cursor, and whether more are left.
-func pageOf[T any](sorted []T, limit int, follows func(T) bool) (page []T, more bool) {
-	start := slices.IndexFunc(sorted, follows)
-	if start < 0 {
-		return []T{}, false
-	}
-	rest := sorted[start:]
-	return rest[:min(limit, len(rest))], len(rest) > limit
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"bridge/core"
 	"bridge/internal/admin/api"
@@ -40,11 +39,10 @@ func (h *Handler) showClient(c *call) error {
 }
 
 func (h *Handler) connectionsNamed(c *call) []core.ClientStatus {
-	id, _ := strconv.ParseUint(c.name, 10, 64) // no connection has the id 0
-	named := slices.DeleteFunc(h.broker.Operator().Clients(), func(s core.ClientStatus) bool {
-		return s.Name != c.name && s.StableName != c.name && s.ID != id || !c.seesClientsOf(s.Identity.Name)
-	})
-	return named[:min(len(named), defaultPage)]
+	if c.name == "" {
+		return nil
+	}
+	return h.findClients(c, core.ClientQuery{Cursor: core.Cursor[uint64]{Limit: defaultPage}, Name: c.name}).Items
 }
 
 // backlogsOf returns the backlogs of a client, with their filters.

@@ -27,22 +27,31 @@ func (h *Handler) listClients(c *call) error {
 	if err := cmp.Or(afterErr, blockedErr); err != nil {
 		return err
 	}
-	protocol := strings.ToLower(c.query.Get("protocol"))
-	clients := slices.DeleteFunc(h.broker.Operator().Clients(), func(s core.ClientStatus) bool {
-		wanted := (protocol == "" || protocol == s.Protocol) && (s.Blocked || !onlyBlocked)
-		return !c.seesClientsOf(s.Identity.Name) || !wanted || !c.finds(s.Name, s.Identity.Name, s.Remote, s.Protocol)
+	page, _ := countedPage(h, c, func(count bool) (core.Page[core.ClientStatus], error) { // it cannot fail
+		return h.findClients(c, core.ClientQuery{
+			Cursor:   core.Cursor[uint64]{After: after, Limit: limit, Count: count},
+			Protocol: strings.ToLower(c.query.Get("protocol")), Search: c.search(), Blocked: onlyBlocked,
+		}), nil
 	})
-	slices.SortFunc(clients, func(a, b core.ClientStatus) int { return cmp.Compare(a.ID, b.ID) })
-	page, more := pageOf(clients, limit, func(s core.ClientStatus) bool { return s.ID > after })
-
-	answer := api.ClientPage{Clients: make([]api.Connection, len(page)), Total: len(clients)}
-	for i, s := range page {
+	answer := api.ClientPage{Clients: make([]api.Connection, len(page.Items)), Total: page.Total}
+	for i, s := range page.Items {
 		answer.Clients[i] = connectionOf(s)
 	}
-	if more {
-		answer.Next = answer.Clients[len(page)-1].ID
+	if page.More {
+		answer.Next = answer.Clients[limit-1].ID
 	}
 	return c.reply(answer)
+}
+
+// findClients narrows a query to the clients that the caller may see.
+func (h *Handler) findClients(c *call, query core.ClientQuery) core.Page[core.ClientStatus] {
+	if !c.seesClientsOf(c.user.Name) {
+		return core.Page[core.ClientStatus]{}
+	}
+	if !c.admin {
+		query.User = c.user.Name
+	}
+	return h.broker.Operator().FindClients(query)
 }
 
 func (c *call) seesClientsOf(user string) bool {

@@ -61,34 +61,22 @@ func (h *Handler) parseTransfer(c *call) (o deadstore.Options, err error) {
 	return o, h.checkSpaces(c, o.To)
 }
 
-// listDeadStores lists the queues that a queue or a known topic sends its dead letters to,
-// and those that start with one: after a restart, no topic is known until it is used.
+// listDeadStores lists the queues that a rule sends dead letters to, and those that start with one.
 func (h *Handler) listDeadStores(c *call) error {
-	named := map[core.Address]bool{core.QueueAddress("dead"): true}
-	all, err := h.broker.Operator().List("")
+	query := core.SummaryQuery{Viewer: c.viewer()}
+	query.Deepest[core.DeadStores], query.Deepest[core.OtherReadyQueues] = largestPage, mostProbedQueues
+	sum, err := h.broker.Operator().Summarize(query)
 	if err != nil {
 		return err
 	}
-	var stores []core.QueueInfo
-	for q := range all {
-		if named[q.Policy.DeadStore] = true; h.sees(c, core.QueueAddress(q.Name)) {
+	stores := sum.Groups[core.DeadStores].Items
+	for _, q := range sum.Groups[core.OtherReadyQueues].Items {
+		if h.startsWithLetter(c, q.Name) {
 			stores = append(stores, q)
 		}
 	}
-	slices.SortFunc(stores, byName)
-	for _, topic := range h.broker.Operator().Topics("#") {
-		named[h.broker.Explain(core.TopicAddress(topic)).Policy.DeadStore] = true
-	}
-	probed := 0
-	stores = slices.DeleteFunc(stores, func(q core.QueueInfo) bool {
-		a := core.QueueAddress(q.Name)
-		if named[a] || a.Check() != nil || q.Ready == 0 {
-			return !named[a]
-		}
-		probed++
-		return probed > mostProbedQueues || !h.startsWithLetter(c, q.Name)
-	})
-	return c.reply(api.DeadStores{Queues: countersOfAll(stores[:min(len(stores), largestPage)])})
+	slices.SortFunc(stores, func(a, b core.QueueInfo) int { return cmp.Compare(a.Name, b.Name) })
+	return c.reply(api.DeadStores{Queues: countersOfAll(stores)})
 }
 
 func (h *Handler) startsWithLetter(c *call, queue string) bool {

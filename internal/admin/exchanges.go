@@ -14,9 +14,11 @@ func (h *Handler) listExchanges(c *call) error {
 	if err != nil {
 		return err
 	}
-	exchanges := slices.DeleteFunc(h.broker.Exchanges(), func(e core.Exchange) bool {
-		_, local := core.SplitNamespace(e.Name)
-		return local == core.DefaultExchange || !c.finds(e.Name) || !h.sees(c, core.ExchangeTopic(e.Name))
+	exchanges := wholeList(h, c, func() []core.Exchange {
+		return slices.DeleteFunc(h.broker.Exchanges(), func(e core.Exchange) bool {
+			_, local := core.SplitNamespace(e.Name)
+			return local == core.DefaultExchange || !c.finds(e.Name) || !h.sees(c, core.ExchangeTopic(e.Name))
+		})
 	})
 	after := c.query.Get("after")
 	page, more := pageOf(exchanges, limit, func(e core.Exchange) bool { return e.Name > after })
@@ -50,12 +52,14 @@ func (h *Handler) listBindings(c *call) error {
 	if err := h.findExchange(c); err != nil {
 		return err
 	}
-	bindings := slices.DeleteFunc(h.broker.Bindings(c.name), func(b core.Binding) bool {
-		on := core.QueueAddress(b.Destination)
-		if b.ToExchange {
-			on = core.ExchangeTopic(b.Destination)
-		}
-		return !c.finds(b.Destination, b.Key) || !h.sees(c, on)
+	bindings := wholeList(h, c, func() []core.Binding {
+		return slices.DeleteFunc(h.broker.Bindings(c.name), func(b core.Binding) bool {
+			on := core.QueueAddress(b.Destination)
+			if b.ToExchange {
+				on = core.ExchangeTopic(b.Destination)
+			}
+			return !c.finds(b.Destination, b.Key) || !h.sees(c, on)
+		})
 	})
 	after := c.query.Get("after")
 	page, more := pageOf(bindings, limit, func(b core.Binding) bool { return cursorOf(b) > after })

@@ -3,42 +3,36 @@ package admin
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
-	"weak"
 
 	"bridge/core"
 	"bridge/internal/admin/api"
 	"bridge/internal/fleet"
 )
 
-const (
-	// traceInterval is how often a trace's packets are collected from the partitions.
-	traceInterval = 100 * time.Millisecond
-
-	// offlineListLife is how long the list of offline clients is kept for its later pages.
-	offlineListLife = 10 * time.Second
-)
+// traceInterval is how often a trace's packets are collected from the partitions.
+const traceInterval = 100 * time.Millisecond
 
 // listOffline shows an admin every offline client, and other users their own.
 func (h *Handler) listOffline(c *call, limit int) error {
 	wanted, after := strings.ToLower(c.query.Get("protocol")), c.query.Get("after")
-	all, err := h.offlineClients(after != "")
+	var err error
+	clients := wholeList(h, c, func() (all []fleet.Sighting) {
+		all, err = fleet.Offline(h.broker)
+		return slices.DeleteFunc(all, func(s fleet.Sighting) bool {
+			protocol, name := s.Client()
+			return !c.seesClientsOf(s.User) || wanted != "" && wanted != protocol || !c.finds(name, s.User, s.Remote, protocol)
+		})
+	})
 	if err != nil {
 		return err
 	}
-	var clients []*fleet.Sighting
-	for i := range all {
-		s := &all[i]
-		protocol, name := s.Client()
-		if c.seesClientsOf(s.User) && (wanted == "" || wanted == protocol) && c.finds(name, s.User, s.Remote, protocol) {
-			clients = append(clients, s)
-		}
-	}
-	page, more := pageOf(clients, limit, func(s *fleet.Sighting) bool { return s.Key > after })
+	page, more := pageOf(clients, limit, func(s fleet.Sighting) bool { return s.Key > after })
 	answer := api.OfflinePage{Clients: make([]api.OfflineClient, len(page)), Total: len(clients)}
 	for i, s := range page {
-		answer.Clients[i] = offlineClientOf(*s)
+		answer.Clients[i] = offlineClientOf(s)
 	}
 	if more {
 		answer.Next = page[len(page)-1].Key
@@ -49,22 +43,6 @@ func (h *Handler) listOffline(c *call, limit int) error {
 func offlineClientOf(s fleet.Sighting) api.OfflineClient {
 	protocol, name := s.Client()
 	return api.OfflineClient{Protocol: protocol, Name: name, User: s.User, Remote: s.Remote, LastSeen: s.At.Time().UTC(), Reason: s.Reason}
-}
-
-// offlineClients returns a list that the caller must not change. A later page may get the list of an
-// earlier one, or reading 100 pages would collect and sort every client 100 times.
-func (h *Handler) offlineClients(laterPage bool) ([]fleet.Sighting, error) {
-	if kept := h.offline.Load(); kept != nil && laterPage {
-		return *kept, nil
-	}
-	all, err := fleet.Offline(h.broker)
-	if err != nil {
-		return nil, err
-	}
-	h.offline.Store(&all)
-	kept := weak.Make(&all) // the timer must not hold a list that a newer one has replaced
-	time.AfterFunc(offlineListLife, func() { h.offline.CompareAndSwap(kept.Value(), nil) })
-	return all, nil
 }
 
 // trace streams a client's packets. The answer begins once every partition that can be reached is tracing.

@@ -11,14 +11,12 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"bridge/core"
 	"bridge/internal/auth"
 	"bridge/internal/clock"
 	"bridge/internal/cluster"
-	"bridge/internal/fleet"
 	"bridge/internal/link"
 )
 
@@ -63,8 +61,7 @@ type Handler struct {
 	options   Options
 	started   time.Time
 
-	offline atomic.Pointer[[]fleet.Sighting] // as it was last collected, for a while
-
+	kept     keptLists
 	trends   trends
 	explorer explorer
 
@@ -85,6 +82,7 @@ func (h *Handler) Run(ctx context.Context) {
 	for {
 		h.trends.record(h.broker.Operator())
 		h.explorer.stopIfIdle()
+		h.kept.expire()
 		if !clock.Sleep(ctx, sampleInterval) {
 			return
 		}
@@ -100,6 +98,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cache-Control", "no-store")
 	if serveConsole(w, r) {
 		return
+	}
+	if r.Method != http.MethodGet {
+		defer h.kept.clear()
 	}
 	c := &call{w: w, r: r}
 	if err := h.serve(c); err != nil {

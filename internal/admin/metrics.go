@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,7 +26,9 @@ func (h *Handler) metrics(c *call) error {
 		s.addUsage(stats.Usage)
 		s.addStats(stats)
 		s.addLargeBacklogs(h.visibleBacklogs(c, stats.LargeBacklogs))
-		queues, _ := h.visibleQueues(c, anyName) // a failover is when the rest is needed most, and cluster_partition_healthy shows it
+		query := core.SummaryQuery{Viewer: c.viewer()}
+		query.Deepest[core.AllQueues] = mostQueueSeries
+		queues, _ := h.broker.Operator().Summarize(query) // a failover is when the rest is needed most, and cluster_partition_healthy shows it
 		s.addQueues(queues)
 		s.addLinks(h.visibleLinks(c))
 	}
@@ -141,26 +142,15 @@ func (s *samples) addLargeBacklogs(backlogs []api.LargeBacklog) {
 	}
 }
 
-func (s *samples) addQueues(queues []core.QueueInfo) {
-	stats := make([]core.QueueStats, len(queues))
-	var ready, delayed, unacked, held int64
-	for i, q := range queues {
-		stats[i] = q.QueueStats
-		ready, delayed, unacked = ready+stats[i].Ready, delayed+stats[i].Delayed, unacked+stats[i].Unacked
-		held += stats[i].Held
-	}
-	s.gauge("held_messages", "Failed messages that wait for room in a dead store, in all queues together.", held)
-	for state, n := range map[string]int64{"ready": ready, "delayed": delayed, "unacked": unacked} {
+func (s *samples) addQueues(sum core.QueueSummary) {
+	s.gauge("held_messages", "Failed messages that wait for room in a dead store, in all queues together.", sum.Held)
+	for state, n := range map[string]int64{"ready": sum.Ready, "delayed": sum.Delayed, "unacked": sum.Unacked} {
 		s.gauge("queued_messages", "Messages in all queues together.", n, "state", state)
 	}
-	depth := func(q core.QueueStats) int64 { return q.Ready + q.Delayed + q.Unacked }
-	slices.SortFunc(stats, func(a, b core.QueueStats) int {
-		return cmp.Or(cmp.Compare(depth(b), depth(a)), cmp.Compare(a.Name, b.Name))
-	})
-	shown := min(len(stats), mostQueueSeries)
-	s.gauge("queues_without_series", "Queues that are not among the deepest, and have no series of their own.", int64(len(stats)-shown))
-	for _, q := range stats[:shown] {
-		s.addQueue(q)
+	all := sum.Groups[core.AllQueues]
+	s.gauge("queues_without_series", "Queues that are not among the deepest, and have no series of their own.", int64(all.Total-len(all.Items)))
+	for _, q := range all.Items {
+		s.addQueue(q.QueueStats)
 	}
 }
 

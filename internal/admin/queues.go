@@ -23,16 +23,17 @@ func (h *Handler) listQueues(c *call) error {
 	if err != nil {
 		return err
 	}
-	glob, after := c.query.Get("match"), c.query.Get("after")
-	queues, err := h.visibleQueues(c, func(name string) bool { return listed(glob, name) && c.finds(name) })
+	page, err := countedPage(h, c, func(count bool) (core.Page[core.QueueInfo], error) {
+		cursor := core.Cursor[string]{After: c.query.Get("after"), Limit: limit, Count: count}
+		return h.broker.Operator().FindQueues(core.QueueQuery{Cursor: cursor, Viewer: c.viewer(), Glob: c.query.Get("match"), Search: c.search()})
+	})
 	if err != nil {
 		return err
 	}
-	page, more := pageOf(queues, limit, func(q core.QueueInfo) bool { return q.Name > after })
-	answer := api.QueuePage{Queues: countersOfAll(page), Total: len(queues)}
+	answer := api.QueuePage{Queues: countersOfAll(page.Items), Total: page.Total}
 	h.addOldest(answer.Queues)
-	if more {
-		answer.Next = page[len(page)-1].Name
+	if page.More {
+		answer.Next = page.Items[limit-1].Name
 	}
 	return c.reply(answer)
 }
@@ -53,26 +54,6 @@ func (h *Handler) addOldest(queues []api.Queue) {
 		queues[i].Oldest = timeOf(times[queues[i].Name])
 	}
 }
-
-// listed reports whether glob matches name. Unlike a rule's glob it may reach backlogs
-// and the dead store, so both sides get a prefix that hides those from the core.
-func listed(glob, name string) bool { return glob == "" || core.MatchQueue("/"+glob, "/"+name) }
-
-// visibleQueues returns those that are wanted, in order of name. With an error, some partitions' are missing.
-func (h *Handler) visibleQueues(c *call, wanted func(name string) bool) (queues []core.QueueInfo, err error) {
-	all, err := h.broker.Operator().List("")
-	for q := range all {
-		if wanted(q.Name) && h.sees(c, core.QueueAddress(q.Name)) {
-			queues = append(queues, q)
-		}
-	}
-	slices.SortFunc(queues, byName)
-	return queues, err
-}
-
-func byName(a, b core.QueueInfo) int { return cmp.Compare(a.Name, b.Name) }
-
-func anyName(string) bool { return true }
 
 // authorizeQueue is for the queue that the path names. It comes first, so that a refusal does not tell which queues exist.
 func (h *Handler) authorizeQueue(c *call, action core.Action) error {
@@ -122,7 +103,7 @@ func (h *Handler) checkDepth(c *call) error {
 		return err
 	}
 	q, err := h.broker.Operator().Describe(c.r.Context(), c.name)
-	if depth := q.Ready + q.Delayed + q.Unacked; depth > *limit {
+	if depth := q.Depth(); depth > *limit {
 		return conflict("nothing changed: the queue now holds %d messages, not %d", depth, *limit)
 	}
 	return err
@@ -223,11 +204,11 @@ func (h *Handler) parseBrowsing(c *call) (b browsing, err error) {
 }
 
 func countersOf(q core.QueueInfo) api.Queue {
-	s, p := q.QueueStats, q.Policy
+	s := q.QueueStats
 	return api.Queue{
 		Name: s.Name, Ready: s.Ready, Delayed: s.Delayed, Held: s.Held, Unacked: s.Unacked, Bytes: s.Bytes, Consumers: s.Consumers,
 		Enqueued: s.Enqueued, Acked: s.Acked, Purged: s.Purged, Dead: s.Dead, Dropped: s.Dropped, Paused: s.Paused,
-		Fill: max(percentOf(s.Ready+s.Delayed+s.Unacked, p.MaxMessages), percentOf(s.Bytes, p.MaxBytes)),
+		Fill: q.Fill(),
 	}
 }
 
@@ -241,13 +222,6 @@ func (h *Handler) visibleBacklogs(c *call, all []core.LargeBacklog) []api.LargeB
 	}
 	slices.SortStableFunc(visible, func(a, b api.LargeBacklog) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	return visible
-}
-
-func percentOf(used, limit int64) int64 {
-	if limit == 0 {
-		return 0
-	}
-	return 100 * used / limit
 }
 
 func countersOfAll(queues []core.QueueInfo) []api.Queue {

@@ -26,12 +26,18 @@ func (h *Handler) explore(c *call) error {
 	if err != nil {
 		return err
 	}
-	if strings.HasPrefix(filter, "$") { // no wildcard reaches those
-		names = h.broker.Operator().Topics(filter)
-	}
-	names = h.visibleTopics(c, startingWith(names, prefix), filter)
+	names = wholeList(h, c, func() []string {
+		if strings.HasPrefix(filter, "$") { // no wildcard reaches those
+			names = h.broker.Operator().Topics(filter)
+		}
+		return h.visibleTopics(c, startingWith(names, prefix), filter)
+	})
 
 	answer := api.TopicRowPage{Rows: []api.TopicRow{}, Watched: time.Since(watch.began).Seconds(), Partial: watch.isPartial()}
+	if !fold { // each topic is a row, so only the page's need a look, and one more
+		page, _ := pageOf(names, limit+1, func(topic string) bool { return topic > after })
+		answer.Total, names = len(names)-len(page), page
+	}
 	for len(names) > 0 {
 		row, topics := api.TopicRow{Name: names[0]}, names[:1]
 		if slash := strings.IndexByte(row.Name[len(prefix):], '/'); fold && slash >= 0 {

@@ -18,8 +18,10 @@ func (h *Handler) listTopics(c *call) error {
 	if err := core.CheckFilter(filter); err != nil {
 		return err
 	}
-	topics := slices.DeleteFunc(h.broker.Operator().Topics(filter), func(topic string) bool {
-		return !c.finds(topic) || !h.sees(c, core.TopicAddress(topic))
+	topics := wholeList(h, c, func() []string {
+		return slices.DeleteFunc(h.broker.Operator().Topics(filter), func(topic string) bool {
+			return !c.finds(topic) || !h.sees(c, core.TopicAddress(topic))
+		})
 	})
 	page, more := pageOf(topics, limit, func(topic string) bool { return topic > after })
 	answer := api.TopicPage{Topics: page, Total: len(topics)}

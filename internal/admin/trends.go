@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -41,8 +40,6 @@ type survey struct {
 	others int64 // no other queue was deeper
 }
 
-func depthOf(q core.QueueInfo) int64 { return q.Ready + q.Delayed + q.Unacked }
-
 // record leaves out what lacks a partition, since that would show as a fall and a rise.
 func (t *trends) record(o core.Operator) {
 	stats := o.Stats()
@@ -59,30 +56,24 @@ func (t *trends) record(o core.Operator) {
 	if now.Before(t.nextSurvey) {
 		return
 	}
-	if queues, err := o.List(""); err == nil {
-		t.addSurvey(takeSurvey(now, queues))
+	var query core.SummaryQuery
+	query.Deepest[core.AllQueues] = surveyedQueues + 1
+	if sum, err := o.Summarize(query); err == nil {
+		t.addSurvey(takeSurvey(now, sum.Groups[core.AllQueues].Items))
 		t.nextSurvey = now.Add(max(surveyInterval, surveyShare*time.Since(now)))
 	}
 }
 
-func takeSurvey(now time.Time, queues iter.Seq[core.QueueInfo]) survey {
-	type depth struct {
-		queue    string
-		messages int64
-	}
-	var deepest []depth
-	for q := range queues {
-		if n := depthOf(q); n > 0 {
-			deepest = append(deepest, depth{q.Name, n})
-		}
-	}
-	slices.SortFunc(deepest, func(a, b depth) int { return cmp.Compare(b.messages, a.messages) })
+// takeSurvey takes the deepest queues, deepest first.
+func takeSurvey(now time.Time, deepest []core.QueueInfo) survey {
 	s := survey{at: now, depths: map[string]int64{}}
 	if len(deepest) > surveyedQueues {
-		s.others, deepest = deepest[surveyedQueues].messages, deepest[:surveyedQueues]
+		s.others, deepest = deepest[surveyedQueues].Depth(), deepest[:surveyedQueues]
 	}
-	for _, d := range deepest {
-		s.depths[d.queue] = d.messages
+	for _, q := range deepest {
+		if q.Depth() > 0 {
+			s.depths[q.Name] = q.Depth()
+		}
 	}
 	return s
 }

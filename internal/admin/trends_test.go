@@ -2,7 +2,6 @@ package admin
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
@@ -29,7 +28,7 @@ func TestOnlyAQueueAtItsDeepestIsGrowing(t *testing.T) {
 		for i := range 2 * surveyedQueues {
 			queues = append(queues, core.QueueInfo{QueueStats: core.QueueStats{Name: fmt.Sprint(i), Ready: 500}})
 		}
-		past.addSurvey(takeSurvey(time.Now(), slices.Values(queues)))
+		past.addSurvey(takeSurvey(time.Now(), queues))
 	}
 	for depth, want := range map[int64]int64{7000: 0, 9500: 4500} {
 		if got, _ := past.growth("orders", depth); got != want {

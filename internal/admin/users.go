@@ -20,7 +20,9 @@ func (h *Handler) listUsers(c *call) error {
 	if err != nil {
 		return err
 	}
-	users := slices.DeleteFunc(h.options.Access.List(), func(u auth.Listed) bool { return !c.finds(u.Name) })
+	users := wholeList(h, c, func() []auth.Listed {
+		return slices.DeleteFunc(h.options.Access.List(), func(u auth.Listed) bool { return !c.finds(u.Name) })
+	})
 	after := c.query.Get("after")
 	page, more := pageOf(users, limit, func(u auth.Listed) bool { return u.Name > after })
 	answer := api.UserPage{Users: make([]api.User, len(page)), Total: len(users)}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -136,16 +137,15 @@ func (d *Directory) List() (users []Listed) {
 	if p == nil {
 		p = new(Policy)
 	}
-	for _, u := range p.Users {
-		users = append(users, Listed{User: u})
-	}
 	d.mu.RLock()
-	for name, a := range d.stored.byName {
-		if p.accounts.byName[name] == nil {
-			users = append(users, Listed{User: a.User, Stored: true})
-		}
-	}
+	stored := slices.Collect(maps.Values(d.stored.byName))
 	d.mu.RUnlock()
-	slices.SortFunc(users, func(a, b Listed) int { return cmp.Compare(a.Name, b.Name) })
+	all := slices.DeleteFunc(stored, func(a *account) bool { return p.accounts.byName[a.Name] != nil })
+	all = slices.AppendSeq(all, maps.Values(p.accounts.byName))
+	slices.SortFunc(all, func(a, b *account) int { return cmp.Compare(a.Name, b.Name) })
+	users = make([]Listed, len(all))
+	for i, a := range all {
+		users[i] = Listed{User: a.User, Stored: p.accounts.byName[a.Name] == nil}
+	}
 	return users
 }

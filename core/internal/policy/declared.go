@@ -15,6 +15,8 @@ type Declarations struct {
 	mu      sync.RWMutex
 	rules   map[message.Address]*Rule
 	filters map[string]*Rule // those for topics that have a wildcard; the others are found by name, however many there are
+
+	deadStores map[string]int // how many rules name each queue
 }
 
 // Get returns the rule for an address.
@@ -33,7 +35,10 @@ func (d *Declarations) Set(on message.Address, rule *Rule) {
 	defer d.mu.Unlock()
 	if d.rules == nil {
 		d.rules, d.filters = make(map[message.Address]*Rule), make(map[string]*Rule)
+		d.deadStores = make(map[string]int)
 	}
+	d.countDeadStoreLocked(d.rules[on], -1)
+	d.countDeadStoreLocked(rule, +1)
 	delete(d.rules, on)
 	if rule != nil {
 		d.rules[on] = rule
@@ -44,6 +49,20 @@ func (d *Declarations) Set(on message.Address, rule *Rule) {
 			d.filters[on.Name] = rule
 		}
 	}
+}
+
+func (d *Declarations) countDeadStoreLocked(rule *Rule, sign int) {
+	queue := rule.deadQueue()
+	d.deadStores[queue] += sign
+	if queue == "" || d.deadStores[queue] == 0 {
+		delete(d.deadStores, queue)
+	}
+}
+
+func (d *Declarations) namesDeadStore(queue string) bool {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.deadStores[queue] > 0
 }
 
 // Count returns the number of rules.

@@ -18,10 +18,11 @@ func MatchQueue(glob, name string) bool {
 	if strings.HasPrefix(name, message.NamespacePrefix) && !strings.HasPrefix(glob, message.NamespacePrefix) {
 		return false
 	}
-	return strings.HasPrefix(glob, message.BacklogPrefix(name)) && matchGlob(glob, name)
+	return strings.HasPrefix(glob, message.BacklogPrefix(name)) && MatchGlob(glob, name)
 }
 
-func matchGlob(glob, name string) bool {
+// MatchGlob is MatchQueue with no exception for any name.
+func MatchGlob(glob, name string) bool {
 	var afterStar, resume string
 	starred := false
 	for name != "" {

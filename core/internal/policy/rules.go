@@ -45,6 +45,7 @@ type Rules struct {
 	Declared   *Declarations
 	TopicRules []*Rule // the file's, then the declared ones that have a wildcard
 	compiled   []CompiledRoute
+	deadStores map[string]bool // the queues that the settings name
 
 	// TransientLetters bounds the non-persistent letters in the default dead
 	// store by themselves, so that they displace no persistent one.
@@ -98,6 +99,12 @@ func newRules(s Settings, declared *Declarations, routes []CompiledRoute) *Rules
 		r.TopicRules = append(r.TopicRules, &rule)
 	}
 	r.TopicRules = append(r.TopicRules, declared.ofFilters()...)
+	r.deadStores = make(map[string]bool)
+	for _, rule := range slices.Concat(s.Queues, s.Topics) {
+		if queue := rule.deadQueue(); queue != "" {
+			r.deadStores[queue] = true
+		}
+	}
 	return r
 }
 
@@ -160,13 +167,15 @@ func (r *Rules) NamedTopics(wanted func(*Rule) bool) (topics []string) {
 
 // IsDeadStore reports whether a named queue is the default dead store, or some rule's.
 func (r *Rules) IsDeadStore(queue string) bool {
-	names := func(rule Rule) bool { return Or(rule.DeadStore, message.Address{}) == message.QueueAddress(queue) }
-	for _, rule := range r.Declared.all {
-		if names(*rule) {
-			return true
-		}
+	return queue == DefaultDeadStore || r.deadStores[queue] || r.Declared.namesDeadStore(queue)
+}
+
+// deadQueue returns the queue that the rule makes the dead store, or "".
+func (r *Rule) deadQueue() string {
+	if r == nil || r.DeadStore == nil || !r.DeadStore.Queue {
+		return ""
 	}
-	return queue == DefaultDeadStore || slices.ContainsFunc(r.Queues, names) || slices.ContainsFunc(r.Topics, names)
+	return r.DeadStore.Name
 }
 
 // RoutesFrom returns the routes that begin at an address.

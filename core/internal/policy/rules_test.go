@@ -106,7 +106,7 @@ func FuzzGlobAgreesWithARegularExpression(f *testing.F) {
 	f.Fuzz(func(t *testing.T, glob, name string) {
 		pattern := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(glob))
 		want, err := regexp.MatchString("(?s)^"+pattern+"$", name)
-		if err == nil && !strings.Contains(glob, `\`) && matchGlob(glob, name) != want {
+		if err == nil && !strings.Contains(glob, `\`) && MatchGlob(glob, name) != want {
 			t.Fatalf("%q and %q: want %v", glob, name, want)
 		}
 	})

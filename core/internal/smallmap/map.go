@@ -1,7 +1,10 @@
 // Package smallmap holds a map for places that are many, and that mostly have one entry each.
 package smallmap
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 // mostListed is the size of the smallest built-in map, which costs as much with one entry.
 const mostListed = 8
@@ -83,4 +86,13 @@ func (m *Map[K, V]) Keys() []K {
 		keys = append(keys, key)
 	}
 	return keys
+}
+
+// Snapshot returns the entries as they are now, in no order.
+func (m *Map[K, V]) Snapshot() iter.Seq2[K, V] {
+	copied := Map[K, V]{listed: make([]entry[K, V], 0, m.Len())}
+	for key, value := range m.All {
+		copied.listed = append(copied.listed, entry[K, V]{value, key})
+	}
+	return copied.All
 }

@@ -21,7 +21,7 @@ func TestAMapBehavesLikeABuiltInOne(t *testing.T) {
 			delete(model, key)
 		}
 		sameKeys := slices.Equal(slices.Sorted(slices.Values(m.Keys())), slices.Sorted(maps.Keys(model)))
-		if got := maps.Collect(m.All); !maps.Equal(got, model) || !sameKeys || m.Len() != len(model) || m.Get(key) != model[key] {
+		if got := maps.Collect(m.Snapshot()); !maps.Equal(got, model) || !sameKeys || m.Len() != len(model) || m.Get(key) != model[key] {
 			t.Fatalf("step %d: it holds %v, want %v", step, got, model)
 		}
 		if len(model) == 0 && (m.listed != nil || m.hashed != nil) {

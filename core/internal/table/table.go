@@ -4,7 +4,6 @@ package table
 import (
 	"bytes"
 	"iter"
-	"maps"
 	"sync"
 
 	"bridge/core/internal/journal"
@@ -46,7 +45,7 @@ func (t *Table) Get(key string) ([]byte, bool) {
 func (t *Table) All() iter.Seq2[string, []byte] {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return maps.All(maps.Collect(t.values.All))
+	return t.values.Snapshot()
 }
 
 // Put stores a copy of value.

@@ -106,6 +106,7 @@ func (a Admin) Usage() (Usage, error) { return call[Usage](a, http.MethodGet, "/
 // Stats are the broker's totals.
 type Stats struct {
 	Blocked       int
+	Queues        int
 	Dropped       map[string]int
 	LargeBacklogs []struct {
 		Name, Rule string
