@@ -61,6 +61,31 @@ func TestGetTakesTheHistoryInItsTurn(t *testing.T) {
 	})
 }
 
+func TestConsumerAndGetAreToldThatTheHistoryHasMovedPastABinding(t *testing.T) {
+	f := start(t)
+	f.withHistory(900)
+	ch := f.connect()
+	for _, queue := range []string{"consumed", "got"} {
+		must(t, ch.declare(queue, nil).QueueBind(queue, "site.#.temp", "amq.topic", false, client.Table{"since": "1h"}))
+	}
+	must(t, f.broker.Operator().Declare(t.Context(), core.TopicAddress("site/#"), core.Rule{History: new(int64(1))}))
+	must(t, ch.Tx())
+	for range 10_001 {
+		ch.send("amq.topic", "site.0.temp", "")
+	}
+	must(t, ch.TxCommit())
+
+	var err error
+	for ch, found := f.connect(), true; found; {
+		_, found, err = ch.Get("got", true)
+	}
+	hasCode(t, err, 506)
+	ch = f.connect()
+	closed := ch.NotifyClose(make(chan *client.Error, 1))
+	_, _ = ch.Consume("consumed", "", true, false, false, false, nil) // It may be told first.
+	hasCode(t, <-closed, 506)
+}
+
 func TestSinceIsRefusedWhereItCannotHold(t *testing.T) {
 	ch := start(t).connect().declare("q", nil)
 	hasCode(t, ch.sibling().QueueBind("q", "#", "amq.topic", false, client.Table{"since": "yesterday"}), 406)

@@ -207,6 +207,9 @@ func (q *Queue) dropOldestLocked(covers func(*policy.TopicRule) bool, later *def
 }
 
 func (q *Queue) overflowLocked(id uint64, later *deferredWork) {
+	if q.kind == historyKind {
+		q.noteDisplacedLocked(id)
+	}
 	c, en, _ := q.takeLocked(id)
 	q.deadLetterLocked(c, en, Overflowed, later)
 }

@@ -110,7 +110,7 @@ func readNames(r *binenc.Reader) (names []string) {
 }
 
 // errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.
-var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable, ErrNoReceiver, ErrLocked}
+var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable, ErrNoReceiver, ErrLocked, ErrSlow}
 
 // A remoteError is one that another partition has answered with.
 type remoteError struct {

@@ -124,6 +124,36 @@ func (cl *cluster) markHistoryHere(caller, nothing) (uint64, error) {
 	return b.nextID(), nil
 }
 
+// A sinceRequest is a subscribeRequest for several subscriptions that begin in the history together.
+type sinceRequest struct {
+	To            queueKeyValue
+	Subscriptions []*subscription
+}
+
+func (m *remoteQueue) subscribeSince(all []*subscription) error {
+	_, err := subscribeSince.over(m.conn, sinceRequest{m.request("", nil), all})
+	if errors.Is(err, ErrUnavailable) {
+		m.check(err)
+	}
+	return err
+}
+
+func (cl *cluster) subscribeSinceHere(from caller, r sinceRequest) (nothing, error) {
+	b := cl.broker
+	q, err := b.queueWithID(r.To.Queue, r.To.ID)
+	if err != nil {
+		return nothing{}, err
+	}
+	for _, s := range r.Subscriptions {
+		if s.selector, err = b.Selector(s.Selector); err != nil {
+			return nothing{}, err
+		}
+	}
+	c := b.ownClient(from, nil)
+	defer c.cancel(nil)
+	return nothing{}, cmp.Or(c.subscribeSince(&q.subscriber, r.Subscriptions), b.Sync(from))
+}
+
 func (cl *cluster) makeQueue(ctx context.Context, name string) error {
 	_, err := makeQueue.askWithRetry(ctx, cl, cl.home(name), name)
 	return err

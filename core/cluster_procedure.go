@@ -43,6 +43,7 @@ const (
 	attachProxy      procedure[attachment, uint64]                = "attach"
 	releaseClaim     procedure[string, nothing]                   = "release"
 	subscribeQueue   procedure[subscribeRequest, bool]            = "subscribe"
+	subscribeSince   procedure[sinceRequest, nothing]             = "subscribe since"
 	unsubscribeQueue procedure[queueKeyValue, bool]               = "unsubscribe"
 	unbindQueue      procedure[string, nothing]                   = "unbind"
 	putInTable       procedure[queueKeyValue, nothing]            = "note"
@@ -105,6 +106,7 @@ func (cl *cluster) handleProcedures() {
 	pullProxy.handle(cl, cl.pullProxyHere)
 	tuneProxy.handle(cl, cl.tuneProxyHere)
 	subscribeQueue.handle(cl, cl.subscribeHere)
+	subscribeSince.handle(cl, cl.subscribeSinceHere)
 	unsubscribeQueue.handle(cl, cl.unsubscribeHere)
 	putInTable.handle(cl, cl.putHere)
 

@@ -19,7 +19,7 @@ type HistoryCopy struct {
 }
 
 // CopyHistory copies the messages of the topics that the user may read, in publishing order, syncs them, and returns
-// how many. It displaces nothing: it stops at a queue that is full. In a cluster, ask partition 0.
+// how many. It displaces nothing: it stops at a queue that is full, and at a gap. In a cluster, ask partition 0.
 func (b *Broker) CopyHistory(ctx context.Context, c HistoryCopy) (copied int64, err error) {
 	to := QueueAddress(c.Queue)
 	selects, err := b.Selector(c.Selector)
@@ -45,6 +45,9 @@ func (b *Broker) CopyHistory(ctx context.Context, c HistoryCopy) (copied int64, 
 		n, err = b.copyInto(ctx, c.Queue, wanted)
 		copied += int64(n)
 		err = cmp.Or(err, damage, context.Cause(ctx))
+		if err == nil && cursor.Overtaken {
+			err = overtakenError{c.Filter}
+		}
 	}
 	b.log.Info("history copied", "filter", c.Filter, "queue", c.Queue, "user", c.User, "copied", copied)
 	if err != nil {

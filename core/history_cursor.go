@@ -46,6 +46,9 @@ type historyCursor struct {
 	// protects makes each history keep more than its rule says until the cursor is through with it. Close such a cursor.
 	protects bool
 	finished []*Queue // those that it still protects, though it has taken their last entries
+
+	began     uint64 // if set, it stops where a history has displaced a message since that id was given out
+	overtaken bool   // it has stopped so
 }
 
 type historyHead struct {
@@ -70,6 +73,7 @@ func (c *historyCursor) open(histories []*Queue, from uint64) {
 	c.passed = from
 	for _, q := range histories {
 		q.mu.Lock()
+		c.overtaken = c.overtaken || c.missesLocked(q, from+1)
 		if id, ok := c.nextLocked(q, from); ok {
 			c.heads = append(c.heads, historyHead{q, id})
 			if c.protects {
@@ -79,6 +83,11 @@ func (c *historyCursor) open(histories []*Queue, from uint64) {
 		q.mu.Unlock()
 	}
 	heap.Init(c)
+}
+
+// missesLocked reports whether q may have displaced a message from that id on since the cursor began.
+func (c *historyCursor) missesLocked(q *Queue, id uint64) bool {
+	return c.began != 0 && q.displaced.at >= c.began && q.displaced.id >= id && id <= c.last
 }
 
 // release ends the protection of the finished histories. Call it once what was taken has been loaded.
@@ -106,11 +115,12 @@ func (c *historyCursor) finishFirst() {
 // take returns the next entries: as many as are loaded at once, and up to the one that reaches so many bytes.
 func (c *historyCursor) take(bytes int) (run []entrylist.Entry) {
 	now := Now()
-	for c.Len() > 0 && len(run) < loadEntries && bytes > 0 {
+	for c.Len() > 0 && !c.overtaken && len(run) < loadEntries && bytes > 0 {
 		head := &c.heads[0]
 		head.queue.mu.Lock()
 		_, en, kept := head.queue.findLocked(head.id)
 		next, more := c.nextLocked(head.queue, head.id)
+		c.overtaken = c.missesLocked(head.queue, head.id)
 		head.queue.mu.Unlock()
 		if kept && !en.Deadline.Passed(now) {
 			run = append(run, en)

@@ -2,12 +2,14 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/policy"
 )
 
 // This file reads the histories from a time on, for a subscription with Since and for CopyHistory.
@@ -76,37 +78,90 @@ func (q *Queue) historySizeLocked(keep int64) int64 {
 	return max(keep, keep+max(keep, leastHistoryOverrun)) // the sum may overflow
 }
 
-// historyPage returns the cursor's next page with its messages, of the topics that allowed accepts. It may be empty.
+// A displacement is the last time that a full history let a message go.
+type displacement struct {
+	id uint64 // the message's
+	at uint64 // the broker's latest id then
+}
+
+// noteDisplacedLocked stores only the first displacement, since restoreDisplaced needs no more.
+func (q *Queue) noteDisplacedLocked(id uint64) {
+	first := q.displaced.id == 0
+	q.displaced = displacement{id, q.broker.ids.Load()}
+	if first {
+		q.saveLocked()
+	}
+}
+
+// restoreDisplaced assumes the worst of a recovered history that has been full: that its
+// newest message displaced the one just before its oldest. Nothing else runs meanwhile.
+func (q *Queue) restoreDisplaced() {
+	if q.displaced.id == 0 {
+		return
+	}
+	if oldest, ok := q.nextOldestLocked(func(*policy.TopicRule) bool { return true }, new(walkPosition)); ok {
+		q.displaced = displacement{oldest.ID - 1, q.lastID()}
+	}
+}
+
+// An overtakenError tells a subscriber of a gap in its replay. It is an ErrSlow.
+type overtakenError struct{ filter string }
+
+func (e overtakenError) Is(target error) bool { return target == ErrSlow }
+
+func (e overtakenError) Error() string {
+	return fmt.Sprintf("the history of %.80q has moved past this replay, which has missed messages", e.filter)
+}
+
+// historyPage returns the cursor's next page with its messages, of the topics that allowed accepts.
+// It may be empty. It ends before the first message that is lost, and the cursor then says so.
 func (b *Broker) historyPage(c *replayCursor, bytes int, allowed func(topic string) bool) (page []entrylist.Entry, err error) {
 	reader := b.historyReaders.take(*c)
 	if reader == nil {
-		if c.After == 0 {
-			c.After = b.HistoryStart(c.Filter, c.Since)
-		}
-		if c.UpTo == 0 {
-			c.UpTo = b.ids.Load()
-		}
-		reader = &historyCursor{last: c.UpTo, protects: true}
-		reader.open(slices.DeleteFunc(b.historiesOf(c.Filter), func(q *Queue) bool { return !allowed(q.name) }), c.After)
+		reader = b.openHistoryReader(c, allowed)
 	}
 	// The messages are loaded now, since a history that the reader has left may drop them.
-	for en, damage := range b.loaded(reader.take(bytes)) {
-		if damage != nil {
-			err = damage
-		} else if en.Message.Time >= c.Since && allowed(en.Message.To.Name) {
+	run := reader.take(bytes)
+	err = b.load(run)
+	reader.release()
+	c.After, c.Overtaken = reader.passed, reader.overtaken
+	for _, en := range run {
+		if en.Message == nil {
+			c.After, c.Overtaken = en.ID, true
+			break
+		}
+		if en.Message.Time >= c.Since && allowed(en.Message.To.Name) {
 			page = append(page, en)
 		}
 	}
-	reader.release()
-	c.After, c.Done = reader.passed, reader.Len() == 0
-	if !c.Done {
+	c.Done = reader.Len() == 0 && !c.Overtaken
+	if c.Done || c.Overtaken {
+		reader.close()
+	} else {
 		b.historyReaders.put(b, *c, reader)
 	}
 	return page, err
 }
 
+// openHistoryReader returns a reader that stands at c, and completes a new c.
+func (b *Broker) openHistoryReader(c *replayCursor, allowed func(topic string) bool) *historyCursor {
+	if c.After == 0 {
+		c.After = b.HistoryStart(c.Filter, c.Since)
+	}
+	if c.UpTo == 0 {
+		c.UpTo = b.ids.Load()
+	}
+	reader := &historyCursor{last: c.UpTo, protects: true, began: c.Began}
+	reader.open(slices.DeleteFunc(b.historiesOf(c.Filter), func(q *Queue) bool { return !allowed(q.name) }), c.After)
+	if c.Began == 0 { // what the histories have let go until now was never part of this replay
+		c.Began = b.nextID()
+		reader.began = c.Began
+	}
+	return reader
+}
+
 // historyReaders keeps each replay's historyCursor from one page to the next, since making one takes a step for each
-// topic. A replay whose cursor is not here goes on all the same, so it needs no notice of a restart or a failover.
+// topic. A replay whose cursor is not here makes a new one, which finds out whether anything was displaced meanwhile.
 type historyReaders struct {
 	mu    sync.Mutex
 	idle  map[replayCursor]idleReader

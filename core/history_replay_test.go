@@ -142,6 +142,100 @@ func TestHistoryShrinksToItsSizeOnceAReplayIsGivenUp(t *testing.T) {
 	}
 }
 
+// interruptions each let 2,000 new messages fill histories of 200 while a replay of them has barely begun.
+var interruptions = map[string]func(c *cluster){
+	"a stall": func(c *cluster) {
+		pass(2 * time.Minute)
+		c.rigs[0].record(1400, 2000)
+	},
+	"a restart": func(c *cluster) {
+		pass(2 * time.Minute)
+		c.rigs[0].record(1400, 2000)
+		c.crash(0)
+		c.rejoin(0)
+	},
+	"a flood": func(c *cluster) {
+		flood := make([]*core.Message, 10_200)
+		for i := range flood {
+			flood[i] = core.NewMessage(core.TopicAddress("s/0"), nil)
+		}
+		c.rigs[0].publishAll(flood...)
+	},
+}
+
+func TestReplayIsToldOnceTheHistoryHasMovedPastIt(t *testing.T) {
+	for name, interrupt := range interruptions {
+		t.Run(name, func(t *testing.T) {
+			clusterScenario(t, keeping("s/#", 200), func(t *testing.T, c *cluster) {
+				want := c.rigs[0].record(0, 1400)
+				p := c.connect(1)
+				replayers["acks"](p, since(time.Hour))
+				interrupt(c)
+				got := p.drain()
+				sameTexts(t, got, want[:min(len(got), len(want))])
+				refused(t, p.eviction(), core.ErrSlow)
+				c.rigs[1].logged("a history has moved past a replay")
+			})
+		})
+	}
+}
+
+func TestStoredReplayIsToldOfAGapAfterARestartAndThenGetsTheRest(t *testing.T) {
+	scenario(t, keeping("s/#", 200), func(t *testing.T, r *rig) {
+		all := r.record(0, 1400)
+		p := r.connect("")
+		replayers["a backlog"](p, since(time.Hour))
+		p.Close(nil)
+		r.restart()
+		all = append(all, r.record(1400, 700)...)
+		r.crash()
+		p = r.connect("")
+		_, err := p.Join(in(1, "stomp:"), core.BacklogOptions{Durable: true}, core.ConsumerOptions{Encoder: p, AckAll: true})
+		r.must(err)
+		p.expect()
+		refused(t, p.eviction(), core.ErrSlow)
+		p.Close(nil)
+
+		p = r.connect("")
+		replayers["a backlog"](p, since(time.Hour))
+		sameTexts(t, p.drain(), all[700:])
+		r.must(p.eviction())
+	})
+}
+
+func TestStalledReplayGoesOnIfOnlyWhatItHasReadWasDisplaced(t *testing.T) {
+	scenario(t, keeping("s/#", 200), func(t *testing.T, r *rig) {
+		want := r.record(0, 2100)[700:]
+		p := r.connect("")
+		replayers["acks"](p, since(time.Hour))
+		pass(2 * time.Minute)
+		want = append(want, r.record(2100, 140)...)
+		sameTexts(t, p.drain(), want)
+		r.must(p.eviction())
+	})
+}
+
+func TestFiltersThatBeginTogetherAreReplayedInOneOrderAndEachMessageOnce(t *testing.T) {
+	clusterScenario(t, keeping("s/#", 1000), func(t *testing.T, c *cluster) {
+		want := c.rigs[0].record(0, 1400)
+		var all []core.Subscription
+		for _, filter := range strings.Fields("s/6 s/5 s/4 s/3 s/2 s/1 s/0 +/0 s/none") {
+			all = append(all, core.Subscription{Filter: filter, Since: core.Now().Add(-time.Hour)})
+		}
+		peers := []*peer{c.connect(0), c.connect(1), c.connect(2)}
+		for _, p := range peers[:2] {
+			c.rigs[0].must(p.listen(core.ConsumerOptions{AckAll: true, Prefetch: 100}).SubscribeSince(all))
+		}
+		elsewhere, err := peers[2].Join(in(1, "stomp:"), core.BacklogOptions{Durable: true}, core.ConsumerOptions{Encoder: peers[2], AckAll: true})
+		c.rigs[0].must(err)
+		c.rigs[0].must(elsewhere.SubscribeSince(all))
+		want = append(want, c.rigs[0].record(1400, 7)...)
+		for _, p := range peers {
+			sameTexts(t, p.drain(), want)
+		}
+	})
+}
+
 func TestStoredReplayOfHistoryGoesOnAfterACrashAndIsNotRepeatedByASecondSubscribe(t *testing.T) {
 	scenario(t, keeping("s/#", 1000), func(t *testing.T, r *rig) {
 		want := r.record(0, 1000)

@@ -83,7 +83,7 @@ func (k *Consumer) take() (d *Delivery, err error) {
 				return
 			}
 			q.noteUseLocked()
-			d, fetched = q.pullLocked(k, elsewhere.Left, &budget, later)
+			d, fetched, err = q.pullLocked(k, elsewhere.Left, &budget, later)
 			q.dispatchLocked(later)
 		})
 		if fetched != nil {
@@ -97,32 +97,31 @@ func (k *Consumer) take() (d *Delivery, err error) {
 }
 
 // pullLocked delivers k's next message, if there is one. If a replay has yet to read that, it returns what to wait for.
-func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, budget *int, later *deferredWork) (d *Delivery, fetched <-chan struct{}) {
+func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, budget *int, later *deferredWork) (d *Delivery, fetched <-chan struct{}, err error) {
 	if q.purging > 0 || q.paused {
-		return nil, nil
+		return nil, nil, nil
 	}
 	from, first := q.firstToPullLocked(k, budget)
 	left := leftElsewhere
 	switch r := q.owingLocked(); {
 	case r != nil && (from == nil || first.ID > r.Position):
-		if _, ok := r.nextForLocked(k, later); !ok {
-			if !r.fetching && !r.cursor.Done {
-				r.beginFetchLocked()
-			}
-			return nil, r.fetched.Next()
+		r = q.nextReplayLocked(k, later)
+		if len(r.ready) == 0 {
+			fetched, err = r.demandPageLocked()
+			return nil, fetched, err
 		}
-		d = r.takeNextLocked(k)
+		d = r.takeNextLocked(k, later)
 		left += int64(len(r.ready))
 	case from != nil:
 		en, _ := from.ready.Remove(first.ID)
 		q.ready--
 		d = newDeliveryLocked(q, k, from.class, en)
 	default:
-		return nil, nil
+		return nil, nil, nil
 	}
 	k.puller().left.Store(left + q.ready)
 	k.handOver(d, later)
-	return d, nil
+	return d, nil, nil
 }
 
 func (k *Consumer) awaitPage(fetched <-chan struct{}) error {

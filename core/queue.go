@@ -50,6 +50,7 @@ type Queue struct {
 	keep           int64             // how many messages a log, an archive or an inbox takes
 	keepBytes      int64             // and how many bytes, for the last two
 	readers        int               // the replays that have yet to read some of a history
+	displaced      displacement      // a history's
 	keys           map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
 	subqueues      []*subqueue       // by falling priority
 	ready          int64

@@ -47,7 +47,8 @@ type queueRecord struct {
 	Unclaimed   partset.Set  `json:"unclaimed,omitempty"`
 	Paused      bool         `json:"paused,omitempty"`
 	Consumed    bool         `json:"consumed,omitempty"`
-	Doubt       uint64       `json:"doubt,omitempty"` // redeliveryState.upTo
+	Doubt       uint64       `json:"doubt,omitempty"`     // redeliveryState.upTo
+	Displaced   uint64       `json:"displaced,omitempty"` // a history has been full, and has let this message go
 
 	autoDelete bool // such a queue is never stored
 }
@@ -86,6 +87,7 @@ func (q *Queue) saveLocked() journal.Seq {
 	return q.broker.store.Write(nil, stateRecord(queueKey(q.id), queueRecord{
 		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep, KeepBytes: q.keepBytes,
 		Fence: q.fence, Purge: q.purge, Paused: q.paused, Unclaimed: q.unclaimed, Consumed: q.redelivery.consumed, Doubt: q.redelivery.upTo,
+		Displaced: q.displaced.id,
 	}))
 }
 

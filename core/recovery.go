@@ -70,6 +70,7 @@ func (r *recovery) resume(q *Queue) error {
 		q.redelivery = redeliveryState{upTo: r.highest}
 		q.saveLocked()
 	}
+	q.restoreDisplaced()
 	highest, err := q.restoreReplays()
 	r.highest = max(r.highest, highest)
 	return err

@@ -43,7 +43,7 @@ func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 	q := &Queue{
 		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
 		skipAbsent: r.SkipAbsent, keep: r.Keep, keepBytes: r.KeepBytes, fence: r.Fence, purge: r.Purge, paused: r.Paused,
-		unclaimed: r.Unclaimed, autoDelete: r.autoDelete,
+		unclaimed: r.Unclaimed, autoDelete: r.autoDelete, displaced: displacement{id: r.Displaced},
 	}
 	q.redelivery = redeliveryState{consumed: r.Consumed, upTo: r.Doubt}
 	q.subscriber = subscriber{id: id, queue: q, passive: q.isLog()}

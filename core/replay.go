@@ -2,10 +2,10 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/journal"
 	"bridge/core/internal/wakeup"
 )
 
@@ -15,6 +15,7 @@ import (
 //
 // What entered the queue before the subscription goes first. What enters later waits
 // until the replay has offered all, so no live message overtakes an older one.
+// Replays take turns, but those of histories that follow one another share a turn, and are merged.
 //
 // The queue's lock guards a replay.
 type replay struct {
@@ -41,6 +42,9 @@ type replayCursor struct {
 	UpTo   uint64  // the last that it takes; the first page sets it if it is 0
 	Wide   bool    // the filter has more than narrowMatches retained messages
 	Done   bool
+
+	Began     uint64 // an id from when it first read the history; the first page sets it
+	Overtaken bool   // the history has lost what comes next, and the subscriber has yet to be told
 }
 
 // replayed is one message on its way. Its entry is the retained slot's, or else
@@ -103,6 +107,20 @@ func (r *replay) oweLocked(later *deferredWork) {
 	}
 }
 
+func (r *replay) stopOwingLocked(later *deferredWork) {
+	all := r.queue.replays
+	switch at, found := r.find(all.owing); {
+	case !found:
+		return
+	case at == 0: // the rest need not move
+		all.owing[0] = nil
+		all.owing = all.owing[1:]
+	default:
+		all.owing = slices.Delete(all.owing, at, at+1)
+	}
+	r.queue.moveGateLocked(later)
+}
+
 func (r *replay) find(owing []*replay) (at int, found bool) {
 	return slices.BinarySearchFunc(owing, r.Position, func(other *replay, position uint64) int { return cmp.Compare(other.Position, position) })
 }
@@ -127,34 +145,70 @@ func (q *Queue) owingLocked() *replay {
 	return q.replays.owing[0]
 }
 
-// offerLocked gives k the next message, and reports whether it took one.
-func (r *replay) offerLocked(k *Consumer, later *deferredWork) bool {
-	en, ok := r.nextForLocked(k, later)
-	if !ok || !k.client.reserve(k, en.Size, k.needsAck(en.Flags.Guarantee())) {
+// turn returns the replays whose turn it is.
+func (all *replays) turn() []*replay {
+	n := slices.IndexFunc(all.owing, func(r *replay) bool { return r.cursor.Since == 0 })
+	if n < 0 {
+		return all.owing
+	}
+	return all.owing[:max(n, 1)]
+}
+
+// offerReplayedLocked gives k the next message of the replays, and reports whether it took one.
+func (q *Queue) offerReplayedLocked(k *Consumer, later *deferredWork) bool {
+	r := q.nextReplayLocked(k, later)
+	if len(r.ready) == 0 {
 		return false
 	}
-	k.client.deliver(r.takeNextLocked(k), later)
+	en := r.ready[0].entry
+	if !k.client.reserve(k, en.Size, k.needsAck(en.Flags.Guarantee())) {
+		return false
+	}
+	k.client.deliver(r.takeNextLocked(k, later), later)
 	return true
 }
 
-// nextForLocked returns the first message of the page at hand that k selects, which is then the next.
-func (r *replay) nextForLocked(k *Consumer, later *deferredWork) (entrylist.Entry, bool) {
-	for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, later) {
-		r.ready[0].releaseLocked()
-		r.ready = r.ready[1:]
+// nextReplayLocked returns the replay that has the oldest message for k first on its page.
+// If it has none there, k must wait for it. The queue has a replay that owes.
+func (q *Queue) nextReplayLocked(k *Consumer, later *deferredWork) *replay {
+	next := q.replays.owing[0]
+	for _, r := range q.replays.turn() {
+		for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, later) {
+			r.dropNextLocked()
+		}
+		switch {
+		case len(r.ready) == 0 && !r.cursor.Done:
+			return r
+		case len(r.ready) > 0 && (len(next.ready) == 0 || r.ready[0].precedes(next.ready[0])):
+			next = r
+		}
 	}
-	if len(r.ready) == 0 {
-		return entrylist.Entry{}, false
-	}
-	return r.ready[0].entry, true
+	return next
 }
 
-// takeNextLocked returns the delivery of the next message to k.
-func (r *replay) takeNextLocked(k *Consumer) *Delivery {
+// precedes puts the higher guarantee first, of a message that two replays have.
+func (m *replayed) precedes(other *replayed) bool {
+	a, b := &m.entry, &other.entry
+	return a.ID < b.ID || a.ID == b.ID && a.Flags.Guarantee() > b.Flags.Guarantee()
+}
+
+func (r *replay) dropNextLocked() {
+	r.ready[0].releaseLocked()
+	r.ready = r.ready[1:]
+}
+
+// takeNextLocked returns the delivery of the next message to k. Like a live one, it comes once however many filters match it.
+func (r *replay) takeNextLocked(k *Consumer, later *deferredWork) *Delivery {
 	next := r.ready[0]
 	en := next.entry
 	r.ready = r.ready[1:]
 	r.unacked++
+	for _, other := range r.queue.replays.turn() {
+		if len(other.ready) > 0 && other.ready[0].entry.ID == en.ID {
+			other.dropNextLocked()
+			other.saveSoonLocked(later)
+		}
+	}
 	en.Message, en.Flags = nil, en.Flags&^entrylist.Stored // the record is the retained slot's
 	if k.client.cluster.proxy != nil {
 		en.ID = r.queue.broker.nextID() // a remote queue tells its messages apart by id, and orders them by it
@@ -177,20 +231,33 @@ func (r *replay) wantsNextLocked(k *Consumer, later *deferredWork) bool {
 	return false
 }
 
-// advanceReplaysLocked asks for the first replay's next page, or passes the turn on, which it reports.
+// advanceReplaysLocked reports whether a replay has passed its turn on.
 func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
-	all := q.replays
-	if len(all.owing) == 0 {
-		return false
+	for _, r := range q.replays.turn() {
+		if len(r.ready) == 0 && !r.fetching && r.advanceLocked(later) {
+			return true
+		}
 	}
-	r := all.owing[0]
+	return false
+}
+
+// advanceLocked follows a page that has all been offered. It reports whether the turn may have changed.
+func (r *replay) advanceLocked(later *deferredWork) bool {
+	q := r.queue
 	switch {
-	case len(r.ready) > 0 || r.fetching:
+	case len(q.router.consumers) == 0 && !r.cursor.Done:
 		return false
+	case r.cursor.Overtaken:
+		gap := r.passGapLocked()
+		for _, k := range slices.Clone(q.router.consumers) {
+			q.stopLocked(k, later)
+			q.broker.spawn(func(context.Context) { k.cancel(gap) })
+		}
+		return true
 	case !r.cursor.Done:
 		// A page that has its messages takes memory, so while that is short each waits for the acks of the last.
 		onDisk := q.broker.keepsTopics && r.cursor.Since == 0
-		if len(q.router.consumers) > 0 && (r.unacked == 0 || onDisk || q.broker.replayPageBytes() == pageBytes) {
+		if r.unacked == 0 || onDisk || q.broker.replayPageBytes() == pageBytes {
 			r.beginFetchLocked()
 		}
 		return false
@@ -198,13 +265,19 @@ func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
 		q.wakeAtLocked(later.time().Add(expiryStep))
 		return false
 	}
-	all.owing[0] = nil
-	all.owing = all.owing[1:]
-	q.moveGateLocked(later)
+	r.stopOwingLocked(later)
 	if r.unacked == 0 {
 		r.endLocked(later)
 	}
 	return true
+}
+
+// passGapLocked returns what the subscriber must be told. If it comes back, it gets what the history has left.
+func (r *replay) passGapLocked() error {
+	r.cursor.Overtaken, r.cursor.Began = false, 0
+	r.saveLocked()
+	r.queue.broker.log.Warn("a history has moved past a replay", "filter", r.cursor.Filter, "subscriber", r.queue.name)
+	return overtakenError{r.cursor.Filter}
 }
 
 // settleReplayedLocked ends the delivery of a replayed message. If the outcome needs an entry, for its
@@ -277,9 +350,8 @@ func (r *replay) progressLocked(later *deferredWork) {
 	case r.ended:
 	case r.unacked == 0 && len(r.ready) == 0 && r.cursor.Done:
 		r.endLocked(later)
-	case q.durable:
-		q.replays.unsaved[r] = struct{}{}
-		q.wakeAtLocked(later.time().Add(journal.LazyCommit))
+	default:
+		r.saveSoonLocked(later)
 	}
 }
 
@@ -293,10 +365,7 @@ func (r *replay) endLocked(later *deferredWork) {
 		m.releaseLocked()
 	}
 	r.ready = nil
-	if at, found := r.find(all.owing); found {
-		all.owing = slices.Delete(all.owing, at, at+1)
-		q.moveGateLocked(later)
-	}
+	r.stopOwingLocked(later)
 	delete(all.unsaved, r)
 	delete(all.byKey, r.subscription.Key)
 	if len(all.byKey) == 0 {

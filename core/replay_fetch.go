@@ -10,7 +10,8 @@ import (
 
 // This file gets a replay its pages.
 
-// start reads the first page at once if it is r's turn. The replay ends with the id upTo, or with its position for 0.
+// start reads the first page at once. The replay ends with the id upTo, or with its position for 0.
+// Retained messages can wait for r's turn, but a history keeps what r needs only from its first page on.
 func (r *replay) start(ctx context.Context, upTo uint64) (err error) {
 	q := r.queue
 	q.mu.Lock()
@@ -18,11 +19,22 @@ func (r *replay) start(ctx context.Context, upTo uint64) (err error) {
 	q.mu.Unlock()
 	cursor.UpTo = cmp.Or(upTo, cursor.UpTo)
 	var page []entrylist.Entry
-	if first {
+	if first || cursor.Since != 0 {
 		page, err = r.read(ctx, &cursor)
 	}
 	r.accept(cursor, page)
 	return err
+}
+
+// demandPageLocked returns what a consumer that pulls must wait for, or the gap that it must be told of.
+func (r *replay) demandPageLocked() (fetched <-chan struct{}, gap error) {
+	if r.cursor.Overtaken {
+		return nil, r.passGapLocked()
+	}
+	if !r.fetching && !r.cursor.Done {
+		r.beginFetchLocked()
+	}
+	return r.fetched.Next(), nil
 }
 
 func (r *replay) beginFetchLocked() {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+
+	"bridge/core/internal/journal"
 )
 
 // replayKeyPrefix and a subscription's key name its replayRecord in the queue's table.
@@ -16,6 +18,7 @@ type replayRecord struct {
 	Sent     uint64  `json:"sent,omitempty"` // those up to this one may have gone out before a restart
 	UpTo     uint64  `json:"up_to"`
 	Since    Instant `json:"since,omitempty"`
+	Began    uint64  `json:"began,omitempty"`
 }
 
 func (q *Queue) saveReplaysLocked() {
@@ -26,6 +29,13 @@ func (q *Queue) saveReplaysLocked() {
 	}
 }
 
+func (r *replay) saveSoonLocked(later *deferredWork) {
+	if q := r.queue; q.durable {
+		q.replays.unsaved[r] = struct{}{}
+		q.wakeAtLocked(later.time().Add(journal.LazyCommit))
+	}
+}
+
 // saveLocked stores how far a durable queue's replay has come.
 func (r *replay) saveLocked() {
 	q := r.queue
@@ -33,7 +43,11 @@ func (r *replay) saveLocked() {
 		return
 	}
 	delete(q.replays.unsaved, r)
-	record := replayRecord{Position: r.Position, Settled: r.cursor.After, Sent: max(r.Sent, r.cursor.After), UpTo: r.cursor.UpTo, Since: r.cursor.Since}
+	c := r.cursor
+	record := replayRecord{Position: r.Position, Settled: c.After, Sent: max(r.Sent, c.After), UpTo: c.UpTo, Since: c.Since, Began: c.Began}
+	if c.Overtaken && c.After > 0 {
+		record.Settled-- // so that the gap is found again, unless the subscriber has been told of it
+	}
 	if len(r.ready) > 0 {
 		record.Settled = r.ready[0].entry.ID - 1
 	}
@@ -62,7 +76,7 @@ func (q *Queue) restoreReplays() (highest uint64, err error) {
 			q.table.Delete(key)
 			continue
 		}
-		r.cursor = replayCursor{Filter: r.subscription.Filter, Since: r.Since, After: r.Settled, UpTo: r.UpTo}
+		r.cursor = replayCursor{Filter: r.subscription.Filter, Since: r.Since, After: r.Settled, UpTo: r.UpTo, Began: r.Began}
 		r.enlistLocked(nil)
 		highest = max(highest, r.Position)
 	}

@@ -214,7 +214,7 @@ func (q *Queue) offerLocked(k *Consumer, budget *int, later *deferredWork) bool 
 		}
 	}
 	if from == nil {
-		return owed != nil && owed.offerLocked(k, later)
+		return owed != nil && q.offerReplayedLocked(k, later)
 	}
 	paced := q.startsSlowlyLocked(k, first.Flags)
 	if paced {

@@ -135,6 +135,7 @@ func (singleNode) arrived(ClientInfo)           {}
 // A source is where a consumer's subscriptions and its queue's table are kept.
 type source interface {
 	subscribe(s Subscription, when Replay) (existed bool, err error)
+	subscribeSince(all []*subscription) error
 	unsubscribe(key string) (existed bool)
 	subscriptions() []Subscription
 	put(key string, value []byte) error
@@ -153,6 +154,10 @@ type localSource struct{ *Consumer }
 
 func (k localSource) subscribe(s Subscription, when Replay) (bool, error) {
 	return k.client.subscribe(k.subscriber, s, when)
+}
+
+func (k localSource) subscribeSince(all []*subscription) error {
+	return k.client.subscribeSince(k.subscriber, all)
 }
 
 func (k localSource) unsubscribe(key string) bool   { return k.client.unsubscribe(k.subscriber, key) }

@@ -30,6 +30,7 @@ type Subscription struct {
 
 	// Since makes a new subscription begin with its topics' history from that time on, in
 	// publishing order, in place of the retained messages. It goes on live with no gap and no repeat.
+	// If a full history moves past it, its consumers are evicted with an ErrSlow that says so.
 	Since Instant `json:"-"`
 }
 

@@ -39,7 +39,7 @@ func (batch *SubscriptionBatch) enter(s *subscription, when Replay) (existed boo
 	defer c.finishDeferred(&later)
 	if s.Since != 0 {
 		if !c.broker.topics.has(s.owner, s.Key) {
-			return false, c.enterSince(s, &later)
+			return false, c.enterSince([]*subscription{s}, &later)
 		}
 		when = NoReplay
 	}

@@ -1,33 +1,71 @@
 package core
 
-import "bridge/core/internal/wakeup"
+import (
+	"slices"
 
-// enterSince is enter for a new subscription that starts from the topics' histories.
-func (c *Client) enterSince(s *subscription, later *deferredWork) error {
+	"bridge/core/internal/wakeup"
+)
+
+// SubscribeSince adds those subscriptions that are new, or none of them. Each has a Since.
+// They begin at one moment, so their histories come as one, in publishing order.
+func (k *Consumer) SubscribeSince(wanted []Subscription) (err error) {
+	k.client.Wait()
+	all := make([]*subscription, len(wanted))
+	for i, want := range wanted {
+		if all[i], err = k.client.compile(want); err != nil {
+			return err
+		}
+	}
+	return k.source().subscribeSince(all)
+}
+
+func (c *Client) subscribeSince(owner *subscriber, all []*subscription) error {
+	for _, s := range all {
+		s.owner = owner
+	}
+	all = slices.DeleteFunc(all, func(s *subscription) bool { return c.broker.topics.has(owner, s.Key) })
+	if len(all) == 0 {
+		return nil
+	}
+	var later deferredWork
+	defer c.finishDeferred(&later)
+	return c.enterSince(all, &later)
+}
+
+// enterSince is enter for new subscriptions of one subscriber that start from the topics' histories.
+func (c *Client) enterSince(all []*subscription, later *deferredWork) error {
 	b := c.broker
-	if k := s.owner.consumer; k != nil {
+	if k := all[0].owner.consumer; k != nil {
 		k.spoolBuffer() // what is published during a long replay must not be lost, even to a consumer that sends no acks
 	}
-	var r *replay
+	var replays []*replay
 	var refusal error
 	upTo, err := b.topology.cutHistory(c.ctx, func() error {
 		b.historyCut.begin()
 		defer b.historyCut.end()
-		r = b.beginReplay(s, s.Since, later)
-		_, refusal = c.register(s, later)
+		for _, s := range all {
+			replays = append(replays, b.beginReplay(s, s.Since, later))
+			if _, refusal = c.register(s, later); refusal != nil {
+				break
+			}
+		}
 		return refusal
 	})
 	if err == nil {
-		err = b.topology.announce(c.ctx, s.Trusted, nil)
+		err = b.topology.announce(c.ctx, all[0].Trusted, nil)
 	}
-	if err == nil && r != nil {
-		err = r.start(c.ctx, upTo)
+	for _, r := range replays {
+		if err == nil && r != nil {
+			err = r.start(c.ctx, upTo)
+		}
 	}
-	switch {
-	case refusal != nil && r != nil:
-		r.queue.cancelReplay(s.Key)
-	case refusal == nil && err != nil:
+	if err == nil {
+		return nil
+	}
+	for _, s := range all {
 		c.unsubscribe(s.owner, s.Key) // or a stored one would count as no longer new, and never get its replay
+	}
+	if refusal == nil {
 		c.Evict(err)
 	}
 	return err

@@ -104,6 +104,7 @@ func (c *conn) subscribeEach(filters []codec.Filter) ([]subscribed, error) {
 	outcomes := make([]subscribed, len(filters))
 	var shares []codec.Filter
 	var places []int
+	c.subscribeSince(filters)
 	batch := c.client.NewSubscriptionBatch()
 	for i, f := range filters {
 		if isShare(f.Text) {
@@ -130,26 +131,50 @@ func (c *conn) subscribeEach(filters []codec.Filter) ([]subscribed, error) {
 }
 
 func (c *conn) subscribe(batch *core.SubscriptionBatch, f codec.Filter) (existed bool, err error) {
-	if c.topics == nil {
-		if c.topics, err = c.client.Listen(core.ConsumerOptions{Encoder: c, Guarantee: core.ExactlyOnce}); err != nil {
-			return false, err
-		}
-	}
-	s := core.Subscription{
-		Filter: f.Text, Guarantee: core.Guarantee(f.Options.QoS()), Tag: f.ID,
-		KeepRetain: c.bridge || f.Options&codec.RetainAsPublished != 0,
-	}
-	if err := readSince(&s); err != nil {
+	s, err := c.prepareSubscription(f)
+	if err != nil {
 		return false, err
-	}
-	if c.bridge || f.Options&codec.NoLocal != 0 {
-		s.SkipOrigin = c.name
 	}
 	existed, err = batch.Add(c.topics, s, replays[f.Options.RetainHandling()])
 	if f.ID != 0 || c.out.identifiers.used() {
 		c.out.identifiers.changed()
 	}
 	return existed, err
+}
+
+// subscribeSince begins a packet's replays together, so that they come in one order.
+// It reports nothing: subscribe takes each filter again, and finds that it holds or why it is refused.
+func (c *conn) subscribeSince(filters []codec.Filter) {
+	var all []core.Subscription
+	for _, f := range filters {
+		if !strings.HasPrefix(f.Text, sincePrefix) {
+			continue
+		}
+		if s, err := c.prepareSubscription(f); err == nil {
+			all = append(all, s)
+		}
+	}
+	if len(all) > 1 {
+		_ = c.topics.SubscribeSince(all)
+	}
+}
+
+// prepareSubscription returns what f asks for, and makes sure of the consumer that takes it.
+func (c *conn) prepareSubscription(f codec.Filter) (s core.Subscription, err error) {
+	if c.topics == nil {
+		if c.topics, err = c.client.Listen(core.ConsumerOptions{Encoder: c, Guarantee: core.ExactlyOnce}); err != nil {
+			return s, err
+		}
+	}
+	s = core.Subscription{
+		Filter: f.Text, Guarantee: core.Guarantee(f.Options.QoS()), Tag: f.ID,
+		KeepRetain: c.bridge || f.Options&codec.RetainAsPublished != 0,
+	}
+	if c.bridge || f.Options&codec.NoLocal != 0 {
+		s.SkipOrigin = c.name
+	}
+	err = readSince(&s)
+	return s, err
 }
 
 // readSince takes the time out of a filter $since/TIME/FILTER. The client goes on knowing the subscription by all of it.

@@ -277,8 +277,17 @@ func (r *request) follow(consumer *core.Consumer, filters []string) error {
 		// Such a client is often a link, which must pass the retain flag on.
 		s.SkipOrigin, s.KeepRetain = r.connection.origin, true
 	}
-	batch := r.connection.client.NewSubscriptionBatch()
+	var all []core.Subscription
 	for _, s.Filter = range filters {
+		all = append(all, s)
+	}
+	if r.since != 0 { // those that are new begin together, so that they come in one order
+		if err := consumer.SubscribeSince(all); err != nil {
+			return err
+		}
+	}
+	batch := r.connection.client.NewSubscriptionBatch()
+	for _, s := range all {
 		if _, err := batch.Add(consumer, s, core.ReplayIfNew); err != nil {
 			return cmp.Or(batch.Finish(), err)
 		}

@@ -1,7 +1,9 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"bridge/integration/internal/peer"
@@ -31,6 +33,33 @@ func TestSubscriberOfAnyProtocolStartsInTheHistoryAndGoesOnLive(t *testing.T) {
 	peer.Check(t, publisher.Publish(readings[before+during]))
 	for _, c := range subscribers {
 		c.Expect(t, readings...)
+	}
+}
+
+func TestStoredSubscriberOfAnyProtocolIsToldThatTheHistoryHasMovedPastIt(t *testing.T) {
+	t.Parallel()
+	b, _ := start(t, `topics: [{match: s, history: 1000}]`)
+	peer.Check(t, connect(t, b, peer.MQTT5, "publisher").Publish(peer.Numbered(peer.Topic("s"), 0, 1000)...))
+	protocols := []peer.Protocol{peer.MQTT3, peer.MQTT5, peer.STOMP, peer.XMPP}
+	options := func(p peer.Protocol) peer.Options {
+		return peer.Options{Name: "reader-" + string(p), Durable: true, Window: 10}
+	}
+	since := peer.Subscription{From: peer.Topic("s"), Since: "1h"}
+	for _, p := range protocols {
+		c := peer.Listen(t, b, p, options(p), since)
+		c.Hold(t)
+		c.Drop()
+	}
+	b.Restart()
+	peer.Check(t, connect(t, b, peer.MQTT5, "publisher").Publish(peer.Numbered(peer.Topic("s"), 1000, 1000)...))
+	for _, p := range protocols {
+		c := peer.Connect(t, b, p, options(p))
+		_ = c.Subscribe(since) // It may be told first.
+		d, err := c.Next()
+		told := err != nil && strings.Contains(err.Error(), `the history of "s" has moved past this replay`)
+		if !told && (p != peer.MQTT3 || !errors.Is(err, peer.ErrClosed)) {
+			t.Errorf("%s got %q and %v", p, d.Body, err)
+		}
 	}
 }
 

@@ -230,7 +230,7 @@ func statusOf(err error) int {
 		return http.StatusConflict
 	case errors.Is(err, core.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, core.ErrNoReceiver):
+	case errors.Is(err, core.ErrNoReceiver), errors.Is(err, core.ErrSlow):
 		return http.StatusConflict
 	case errors.Is(err, core.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge

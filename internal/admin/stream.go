@@ -126,10 +126,8 @@ func (h *Handler) tail(c *call) error {
 	}
 	c.begin("application/x-ndjson")
 	f.HoldDeliveries(func() {
-		for _, filter := range filters {
-			if _, err := consumer.Subscribe(core.Subscription{Filter: filter, Selector: selector, Since: since}, core.ReplayAlways); err != nil {
-				f.stop(err)
-			}
+		if err := subscribeAll(consumer, filters, selector, since); err != nil {
+			f.stop(err)
 		}
 	})
 	var reporter sync.WaitGroup
@@ -138,6 +136,22 @@ func (h *Handler) tail(c *call) error {
 	}
 	f.serve()
 	reporter.Wait()
+	return nil
+}
+
+func subscribeAll(consumer *core.Consumer, filters []string, selector string, since core.Instant) error {
+	all := make([]core.Subscription, len(filters))
+	for i, filter := range filters {
+		all[i] = core.Subscription{Filter: filter, Selector: selector, Since: since}
+	}
+	if since != 0 {
+		return consumer.SubscribeSince(all)
+	}
+	for _, s := range all {
+		if _, err := consumer.Subscribe(s, core.ReplayAlways); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

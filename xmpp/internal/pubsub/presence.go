@@ -83,6 +83,10 @@ func (s *Service) Leave(p *peer.Peer, reason error) {
 			s.notifyLocked(p, subscription(node, p.JID, "none"))
 		}
 	}
+	if p.Relayed && errors.Is(reason, core.ErrSlow) { // a stream error would have said that it has missed something
+		envelope := stanza.Envelope{Name: stanza.Message, Type: "headline", From: s.domain, To: p.JID}
+		p.Send(envelope.Wrap(xmlstream.Format("<body>%s</body>", reason.Error())))
+	}
 	s.markAbsentLocked(m)
 	for _, w := range m.queues {
 		w.stopLocked()
