@@ -35,6 +35,10 @@ type ClientInfo struct {
 	// none of them up, it may have only a few requests waiting, and more are refused with ErrFull.
 	SharesReader bool
 
+	// CannotRefuse says that its protocol has no way to refuse a publish. One that is not
+	// permitted is dead-stored, and the adapter confirms it although Done gets ErrDenied.
+	CannotRefuse bool
+
 	// StableName, if set, is the name that the client will have when it comes back. It is listed as offline under that name.
 	StableName string
 
@@ -69,9 +73,9 @@ type Client struct {
 	lastRefusal             atomic.Pointer[error]
 	received, sent, dropped atomic.Int64
 	refused                 atomic.Int64
-	listening               int64       // subscriptions with no backlog; topicIndex.mu guards it
-	abandoning              bool        // the parking goroutine's: nothing more that is parked may take effect
-	voidedAcks              int         // likewise: how many of the next deferred settlements came behind a refused publish
+	listening               int64 // subscriptions with no backlog; topicIndex.mu guards it
+	abandoning              bool  // the parking goroutine's: nothing more that is parked may take effect
+	refusals                refusals
 	pinSeq                  journal.Seq // the writer's: what must be synced before its next write
 
 	workMu    sync.Mutex

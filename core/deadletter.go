@@ -287,18 +287,18 @@ func (d deadEntry) countAs(b *Broker, failure Reason) {
 	}
 }
 
-// Deny dead-stores a message that the client was not permitted to publish, for a
-// protocol that cannot refuse one. The client's next confirmation waits for the letter.
-func (c *Client) Deny(m *Message, why error) {
+// DeadLetter sends a message that could not be published to the default dead store, among
+// the letters that it bounds. The client's next confirmation waits for the letter.
+func (c *Client) DeadLetter(m *Message, reason Reason, why error) {
 	b := c.broker
 	if b.Limits().CheckMessage(m) != nil {
-		b.countDropped("", Denied, 1)
+		b.countDropped("", reason, 1)
 		return
 	}
 	c.workMu.Lock()
 	w := c.workLocked()
 	stamp(m, &w.deferredWork)
-	b.deadLetterUnqueued(m, Denied, QueueAddress(policy.DefaultDeadStore), &w.deferredWork)
+	b.deadLetterUnqueued(m, reason, QueueAddress(policy.DefaultDeadStore), &w.deferredWork)
 	w.dead[len(w.dead)-1].detail = why.Error()
 	c.applyWorkLocked(w)
 	full := slices.Clone(w.full)

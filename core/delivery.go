@@ -29,6 +29,7 @@ type Delivery struct {
 	pin        uint16
 	needsAck   bool
 	ackPending bool      // its ack waits for its client's earlier publishes; the queue's lock guards it
+	refusals   uint32    // its client's count of refused publishes when it was made
 	replayed   *replayed // set if it is a replay's message, which the queue has no entry for
 
 	prev, next *Delivery // among its consumer's
@@ -50,6 +51,7 @@ func newDeliveryLocked(q *Queue, k *Consumer, c class, en entrylist.Entry) *Deli
 	slabs.Put(slab)
 
 	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.Flags.Guarantee())
+	d.refusals = k.client.refusals.count(q)
 	k.held.push(d)
 	if k.client.cluster.proxy != nil {
 		k.client.cluster.proxy.held[en.ID] = d

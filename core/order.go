@@ -16,10 +16,17 @@ import (
 // maxDeferred bounds a client's deferred acks. Past it, the publishes that hold them up are refused.
 const maxDeferred = 1 << 16
 
-// deferSettlement reports whether an ack or a reject must not take effect now. It has then been parked,
-// or else it follows an abandoned request, and its delivery comes back when the client closes.
+// deferSettlement reports whether an ack or a reject must not take effect now. It has then been parked or made
+// void, or else it follows an abandoned request, and its delivery comes back when the client closes.
 func (c *Client) deferSettlement(s settlement) bool {
 	d := s.delivery
+	if c.refusals.follows(s) {
+		if c.refusals.recent() {
+			c.gather(c.refusals.void(d))
+			return true
+		}
+		d.refusals = c.refusals.count(d.queue)
+	}
 	if !c.parked.Load() && !c.couldOutlivePublishes(d) {
 		return false
 	}
@@ -81,14 +88,6 @@ func (q *Queue) markAckPendingLocked(d *Delivery, later *deferredWork) {
 	}
 }
 
-// voidDeferred makes the deliveries come back whose settlements wait behind a publish that a limit
-// has refused. The client sent those before it could know, and some protocols let it go on.
-func (c *Client) voidDeferred() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.voidedAcks = c.parking.settlements
-}
-
 // settleDeferred applies the deferred settlements among items, whose earlier
 // publishes have been accepted, or else gives their deliveries back.
 func (c *Client) settleDeferred(items []parkedItem) (err error) {
@@ -106,10 +105,11 @@ func (c *Client) settleDeferred(items []parkedItem) (err error) {
 			continue
 		}
 		s := item.settlement
-		if c.abandoning || c.voidedAcks > 0 && s.delivery.pin == 0 {
+		if c.abandoning {
 			s.outcome = returned
+		} else if c.refusals.follows(s) {
+			s = c.refusals.void(s.delivery)
 		}
-		c.voidedAcks = max(c.voidedAcks-1, 0)
 		c.gather(s)
 	}
 	return err

@@ -193,3 +193,41 @@ func TestAckBehindAPublishThatIsHeldBackAndThenRefusedBringsItsJobBack(t *testin
 		equal(t, "acked", r.stats("jobs").Acked, 1)
 	})
 }
+
+func TestOnlyTheJobWhoseResultIsRefusedGoesToTheDeadStore(t *testing.T) {
+	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
+		r.publish(jobs, "a", "bad", "b", "c")
+		p := r.connect("")
+		p.consume("jobs", acking)
+		for range 200 {
+			for _, job := range p.take() {
+				to := results
+				if string(job.message.Body) == "bad" {
+					to = core.TopicAddress("$SYS/forged")
+				}
+				p.send(persistent(to, string(job.message.Body)))
+				p.settle(p.Ack, job)
+			}
+			pass(time.Second)
+		}
+		r.holds("dead", "bad")
+		equal(t, "acked", r.stats("jobs").Acked, 3)
+	})
+}
+
+func TestSlowConsumerGoesOnBetweenRefusals(t *testing.T) {
+	scenario(t, core.Settings{Queues: holding("results", 1, core.Reject)}, func(t *testing.T, r *rig) {
+		r.publish(results, "takes the room")
+		r.publish(jobs, "a", "b")
+		p := r.connect("")
+		p.consume("jobs", acking)
+		held := p.expect("a", "b")
+		p.send(persistent(results, "result"))
+		for _, job := range held {
+			pass(2 * time.Second)
+			p.settle(p.Ack, job)
+		}
+		p.expect("a")
+		equal(t, "acked", r.stats("jobs").Acked, 1)
+	})
+}

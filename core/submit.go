@@ -88,6 +88,7 @@ func (c *Client) finishNow(r *Request, outcome error, wait ReplyWait) error {
 	if r.Done == nil {
 		return outcome
 	}
+	c.noteOutcome(r, outcome)
 	answer, end := r.Done(*r, outcome)
 	if len(answer) > 0 {
 		c.Reply(answer, wait)

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 )
 
 // unpark is the goroutine of a client's parking. It works through the items in runs, until there are none.
@@ -80,9 +79,8 @@ func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
 		outcome = c.settleDeferred(run[:n]) // This comes before the answers, which vouch for these acks too.
 	case c.ctx.Err() != nil && sends > 0:
 		c.broker.countDropped(c.info.Name, abandoned, int64(sends))
-	case errors.Is(outcome, ErrFull):
-		c.voidDeferred()
 	}
+	c.noteOutcome(&run[0].request.Request, outcome)
 	for _, item := range run[:n] {
 		if item.kind == parkedRequest {
 			c.finishParked(item.request, outcome)

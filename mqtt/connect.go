@@ -166,7 +166,7 @@ func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 func (c *conn) info() core.ClientInfo {
 	return core.ClientInfo{
 		Protocol: protocol, Name: strings.TrimPrefix(c.name, sessionPrefix), Identity: c.user, Remote: c.socket.RemoteAddr().String(),
-		Replaces: true, SharesBodies: true, Describe: c.peer.Version.DescribeAll,
+		Replaces: true, SharesBodies: true, CannotRefuse: c.peer.Version != codec.V5, Describe: c.peer.Version.DescribeAll,
 	}
 }
 
@@ -275,7 +275,9 @@ func (c *conn) accept(p *codec.Connect, resumed bool, granted *packets.Propertie
 		}
 	}
 	if p.Will != nil {
-		c.server.wills.save(c.clientID(), newWill(c.user, p.Will))
+		if err := c.server.wills.register(c.clientID(), newWill(c.user, p.Will)); err != nil {
+			return err
+		}
 	}
 	c.client.Announce()
 	c.client.Send(connack)

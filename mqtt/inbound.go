@@ -166,10 +166,7 @@ func (c *conn) published(request core.Request, outcome error) (answer []byte, en
 		return nil, outcome // The client cannot be told of a refusal, so nothing may follow one.
 	}
 	r := receiptOf(request.Data)
-	if outcome != nil {
-		outcome = c.deadLetterDenied(request.Message, outcome)
-	}
-	if outcome != nil {
+	if outcome != nil && !c.deadStored(outcome) {
 		c.in.settle(r)
 		return c.refusalOf(r, outcome)
 	}
@@ -183,6 +180,7 @@ func (c *conn) published(request core.Request, outcome error) (answer []byte, en
 
 // refuseUnread refuses a publish that does not even make a message.
 func (c *conn) refuseUnread(r receipt, why error) error {
+	c.client.Refuse(nil, why)
 	answer, end := c.refusalOf(r, why)
 	if answer != nil {
 		c.client.Reply(answer, core.InOrder)
@@ -190,17 +188,16 @@ func (c *conn) refuseUnread(r receipt, why error) error {
 	return end
 }
 
-// deadLetterDenied returns outcome, unless that is a denial which the client cannot be told of. MQTT 3
-// has no way to refuse a publish, and a closed connection would make the client send it again for ever.
-func (c *conn) deadLetterDenied(m *core.Message, outcome error) error {
+// deadStored reports whether outcome is a denial that the client cannot be told of. MQTT 3 has no
+// way to refuse a publish, and a closed connection would make the client send it again for ever.
+func (c *conn) deadStored(outcome error) bool {
 	if c.peer.Version == codec.V5 || !errors.Is(outcome, core.ErrDenied) {
-		return outcome
+		return false
 	}
 	if !c.in.warned.Swap(true) {
 		c.server.log.Warn("publishes that are not permitted go to the dead store", "client", c.clientID(), "reason", outcome)
 	}
-	c.client.Deny(m, outcome)
-	return nil
+	return true
 }
 
 // refusalOf returns the packet that tells the client of a refused publish, or the error that must end the connection.

@@ -38,7 +38,7 @@ type Server struct {
 func NewServer(broker *core.Broker, o Options) (*Server, error) {
 	s := &Server{broker: broker, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler))}
 	s.options.Store(o.withDefaults())
-	s.wills = &wills{server: s, table: broker.Table(willTable)}
+	s.wills = newWills(s)
 	s.sessions, s.groups, s.sys = newSessions(s), newGroups(broker), newSys(s)
 	s.sessions.recover()
 

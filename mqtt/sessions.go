@@ -184,7 +184,7 @@ func (r *sessions) deferWill(id string) {
 			return
 		}
 	}
-	r.server.log.Warn("a blocked will is dropped, because too many of this client's wait already", "client", id, "waiting", maxDeferredWills)
+	r.server.wills.deadLetter(id, errTooManyWills)
 }
 
 // holdIfUnused takes an id that has neither a holder nor anything that will be due.

@@ -24,11 +24,22 @@ const (
 	maxDeferredWills = 16
 )
 
+var errTooManyWills = fmt.Errorf("%w: %d wills of this client id are blocked already", core.ErrFull, maxDeferredWills)
+
 // wills keeps every will in the store, by client id. So a broker that stops or
 // crashes publishes the wills of its connections when it is back.
 type wills struct {
 	server *Server
 	table  *core.Table
+	memory willMemory
+}
+
+func newWills(s *Server) *wills {
+	w := &wills{server: s, table: s.broker.Table(willTable), memory: willMemory{broker: s.broker, byKey: make(map[string]int64)}}
+	for key, record := range w.table.All() {
+		w.memory.set(key, excessOf(record))
+	}
+	return w
 }
 
 // A will's JSON is part of the store's format.
@@ -66,9 +77,19 @@ func (c *conn) checkWill(p *codec.Will) error {
 	return c.client.CheckPublish(m)
 }
 
-func (w *wills) save(id string, kept will) {
-	record, _ := json.Marshal(kept) // none of its types can fail
+// register keeps the will of a client that connects.
+func (w *wills) register(id string, kept will) error {
+	record := kept.record()
+	if err := w.memory.reserve(id, excessOf(record)); err != nil {
+		return fmt.Errorf("the will is refused: %w", err)
+	}
 	w.table.Put(id, record)
+	return nil
+}
+
+func (kept *will) record() []byte {
+	record, _ := json.Marshal(kept) // none of its types can fail
+	return record
 }
 
 func (w *wills) has(id string) bool {
@@ -79,6 +100,7 @@ func (w *wills) has(id string) bool {
 func (w *wills) discard(id string) {
 	if w.has(id) {
 		w.table.Delete(id)
+		w.memory.set(id, 0)
 	}
 }
 
@@ -97,7 +119,8 @@ func (w *wills) copyDeferred(id, key string) {
 	record, _ := w.table.Get(id)
 	kept, _, _ := readWill(record) // overdue has read it
 	kept.Retain = false            // it must not replace what its client has retained since
-	w.save(key, kept)
+	w.table.Put(key, kept.record())
+	w.memory.set(key, int64(len(record))+blockedWillBytes)
 }
 
 func (w *wills) clients() (ids []string) {
@@ -122,19 +145,42 @@ func (w *wills) advance(id string, sessionEnded bool) core.Instant {
 	now := core.Now()
 	if delay := properties.Number(packets.PropWillDelayInterval, 0); kept.Due == 0 && delay > 0 && !sessionEnded {
 		kept.Due = now.Add(time.Duration(delay) * time.Second)
-		w.save(id, kept)
+		w.table.Put(id, kept.record())
 	}
 	if kept.Due > now && !sessionEnded {
 		return kept.Due
 	}
 	switch err := w.publish(id, kept, properties); {
+	case err == nil:
+		w.memory.set(id, 0)
 	case errors.Is(err, core.ErrBlocked), errors.Is(err, core.ErrUnavailable):
-		return now.Add(willRetry)
+		err = w.memory.reserve(id, int64(len(record))+blockedWillBytes)
+		if err == nil || !w.deadLetter(id, err) {
+			return now.Add(willRetry)
+		}
 	case refusal(err):
 		w.server.log.Warn("a will is refused", "client", id, "reason", err)
-		w.table.Delete(id)
+		w.discard(id)
 	}
 	return 0
+}
+
+// deadLetter moves a blocked will that cannot wait to the dead store. It fails only while the broker stops.
+func (w *wills) deadLetter(key string, why error) bool {
+	id, _, _ := strings.Cut(key, deferredMark)
+	record, _ := w.table.Get(key)
+	kept, properties, _ := readWill(record) // It has been tried, so it can be read and makes a message.
+	kept.Retain = false                     // A redrive must not replace what its client has retained since.
+	m, _ := kept.message(id, properties)
+	author, err := w.server.broker.Connect(core.ClientInfo{Protocol: protocol, Name: id, Trusted: true, Hidden: true}, io.Discard, nil)
+	if err != nil {
+		return false
+	}
+	defer author.Close(nil)
+	w.server.log.Warn("a blocked will goes to the dead store", "client", id, "reason", why)
+	author.DeadLetter(m, core.Overflowed, why)
+	w.discard(key)
+	return true
 }
 
 func readWill(record []byte) (kept will, properties codec.Properties, err error) {

@@ -14,6 +14,8 @@ import (
 	"bridge/purge"
 )
 
+const maxBlockedWills = 16
+
 func TestWillIsPublishedUnlessTheClientLeavesNormally(t *testing.T) {
 	run(t, func(r *rig) {
 		watcher := r.subscriber("w", 1|retainAsPublished)
@@ -162,6 +164,51 @@ func TestBlockedWillWaitsOnWhenItsClientIsBack(t *testing.T) {
 			c.expectQuiet()
 		}, capacity("block"))
 	}
+}
+
+func TestBlockedWillsBeyondSixteenOfAClientAreDeadStored(t *testing.T) {
+	run(t, func(r *rig) {
+		r.publish(message{topic: "$queue/small", qos: 1}, "first")
+		for range maxBlockedWills + 3 {
+			r.connect(hello{id: "c", will: &message{topic: "$queue/small", payload: "will", qos: 1}}).drop()
+		}
+		r.connect(hello{id: "c"})
+		expectEqual(r, "dead letters", r.stats("dead").Ready, 3)
+		c := r.subscriber("$queue/small", 0)
+		time.Sleep(time.Minute)
+		c.expect("$queue/small=first")
+		for range maxBlockedWills {
+			c.expect("$queue/small=will")
+		}
+		c.expectQuiet()
+	}, capacity("block"))
+}
+
+func TestLargeAndBlockedWillsStayWithinAnEighthOfTheMemory(t *testing.T) {
+	run(t, func(r *rig) {
+		used := func() int64 { synctest.Wait(); return r.broker.Usage().Memory.Used }
+		large := hello{will: &message{topic: "w", payload: strings.Repeat("x", 8000)}}
+		c := r.connect(large)
+		expectEqual(r, "the will counts as memory", used() > 8000, true)
+		r.try(large).expect("CONNACK 97", "closed")
+		c.leave()
+		r.connect(large).drop()
+		expectEqual(r, "the memory is free again", used() < 4000, true)
+
+		r.publish(message{topic: "$queue/small", qos: 1}, "first")
+		const devices = 50
+		for range devices {
+			r.connect(hello{will: &message{topic: "$queue/small", payload: "will", qos: 1}}).drop()
+		}
+		synctest.Wait()
+		letters := r.stats("dead").Ready
+		expectEqual(r, "some wills are dead letters", letters > 0, true)
+		c = r.subscriber("$queue/small", 0)
+		c.expect("$queue/small=first")
+		for range devices - letters {
+			c.expect("$queue/small=will")
+		}
+	}, capacity("block"), func(r *rig) { r.settings.Limits.Memory = 128 << 10 })
 }
 
 func TestWillThatWouldBeRefusedIsRefusedAtConnect(t *testing.T) {

@@ -49,6 +49,21 @@ func TestDeniedMQTT3PublishCostsNoConnectionAndNoReading(t *testing.T) {
 	ops.Expect(t, forbidden)
 }
 
+func TestDeviceWithADeniedTopicGetsEachCommandOnceAndItsReportIsKept(t *testing.T) {
+	b, admin := startGuarded(t)
+	commands := peer.Numbered(peer.Topic("readings/now"), 0, 2)
+	device := peer.Listen(t, b, peer.MQTT5, peer.Options{Name: "device", Durable: true}, peer.Subscription{From: commands[0].To})
+	ops := connect(t, b, peer.MQTT5, "ops")
+	peer.Check(t, ops.Publish(commands[0]))
+	d := device.Hold(t)
+	device.Send(forbidden)
+	peer.Check(t, device.Ack(d))
+	peer.Check(t, device.Ping())
+	peer.Check(t, ops.Publish(commands[1]))
+	device.Expect(t, commands[1])
+	expectLetters(t, admin, "dead", "denied", "topic:commands/reboot", forbidden)
+}
+
 func TestDeniedPublishesAtQoS0AreCountedOnTheirClient(t *testing.T) {
 	b, admin := startGuarded(t)
 	m := forbidden

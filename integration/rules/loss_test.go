@@ -242,6 +242,24 @@ func TestAckDoesNotOutliveAPublishThatWasLost(t *testing.T) {
 	}}.run(t)
 }
 
+func TestAckBehindAPublishThatIsRefusedAtOnceBringsItsJobBack(t *testing.T) {
+	goesOn := func(k kind) bool {
+		return !k.link() && (k.protocol == peer.MQTT5 || k.protocol == peer.XMPP || k.protocol == peer.AMQP)
+	}
+	scenario{only: goesOn, play: func(s *scene) {
+		results := peer.Queue("results-" + s.name)
+		s.must(s.admin.Declare(results.Name, `{"max_messages": 1, "when_full": "reject"}`))
+		job := s.message("job")
+		s.publish(text(results, "takes the room"), job)
+		worker := s.consume()
+		d := worker.Hold(s)
+		worker.Send(text(results, "refused"))
+		s.must(worker.Ack(d))
+		worker.Expect(s, job)
+		s.await("the second ack has counted", func(q peer.QueueStats) bool { return q.Acked == 1 && q.Held() == 0 })
+	}}.run(t)
+}
+
 func TestWhatWasOnTheWireAtACrashIsMarkedAsRedelivered(t *testing.T) {
 	scenario{alone: true, only: func(k kind) bool { return !k.link() }, play: func(s *scene) {
 		s.publish(s.message("job"))

@@ -15,13 +15,14 @@ import (
 
 func (s *Service) publish(r request) error {
 	m, err := r.message()
+	if err == nil {
+		err = s.applyOptions(r, m)
+	}
+	if err == nil {
+		err = s.checkReplacement(r.peer, m)
+	}
 	if err != nil {
-		return err
-	}
-	if err := s.applyOptions(r, m); err != nil {
-		return err
-	}
-	if err := s.checkReplacement(r.peer, m); err != nil {
+		r.peer.Client.Refuse(nil, err)
 		return err
 	}
 	envelope := r.Envelope()
