@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"bridge/amqp"
+	"bridge/core"
 	"bridge/internal/config"
 	"bridge/internal/feed"
 	"bridge/internal/version"
@@ -15,9 +16,9 @@ import (
 
 // adapters has a row for each protocol, in the order in which they open.
 var adapters = []adapter{
-	{name: "mqtt", open: openMQTT, everyPartition: true, session: mqtt.Session, subprotocols: []string{"mqtt", "mqttv3.1"}},
-	{name: "stomp", open: openSTOMP, everyPartition: true, subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}, textFrames: true},
-	{name: "amqp", open: openAMQP, everyPartition: true},
+	{name: "mqtt", open: opener(mqtt.NewServer, mqttOptions), everyPartition: true, session: mqtt.Session, subprotocols: []string{"mqtt", "mqttv3.1"}},
+	{name: "stomp", open: opener(stomp.NewServer, stompOptions), everyPartition: true, subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}, textFrames: true},
+	{name: "amqp", open: opener(amqp.NewServer, amqpOptions), everyPartition: true},
 	{name: "xmpp", open: openXMPP, subprotocols: []string{"xmpp"}, textFrames: true},
 	{name: "http", open: openHTTP},
 }
@@ -26,8 +27,7 @@ var adapters = []adapter{
 type adapter struct {
 	// name is the section of the configuration that has its listeners, and the path of its WebSocket.
 	name string
-	// open starts it on a partition's core.
-	open func(*partition, *config.Config) (instance, error)
+	open openFunc
 
 	// everyPartition is false if all its clients must meet in the primary partition.
 	everyPartition bool
@@ -35,15 +35,18 @@ type adapter struct {
 	// so that a cluster can forward the client to the partition that has the backlog.
 	session func(first []byte) (backlog string, known bool)
 
-	subprotocols []string // of its WebSocket, the preferred one first
+	subprotocols []string // of its WebSocket, the preferred one first; with none it has no WebSocket
 	textFrames   bool     // whether its WebSocket sends what is UTF-8 as text
 }
+
+// An openFunc starts an adapter on a partition's core.
+type openFunc func(*partition, *config.Config) (instance, error)
 
 // An instance is an adapter that is open on one partition. It has either serveConn or handler.
 type instance struct {
 	serveConn      func(net.Conn)
 	handler        http.Handler
-	serveWebSocket func(net.Conn)             // nil if it has no WebSocket
+	serveWebSocket func(net.Conn)             // for an adapter with subprotocols
 	configure      func(*config.Config) error // nil if a reload changes nothing of it
 	close          func() error
 }
@@ -73,53 +76,42 @@ func (p *partition) adapter(name string) runningAdapter {
 	return runningAdapter{}
 }
 
-func openMQTT(p *partition, c *config.Config) (instance, error) {
-	options := func(c *config.Config) mqtt.Options {
-		return mqtt.Options{
-			Auth: p.users, Log: p.server.log, Version: version.String(),
-			MaxKeepAlive: c.MQTT.MaxKeepAlive, SessionExpiry: c.MQTT.SessionExpiry, SysInterval: c.MQTT.SysInterval,
-			ReceiveMaximum: uint16(c.MQTT.ReceiveMaximum), MaxInflight: uint16(c.MQTT.MaxInflight),
+// A socketServer serves a protocol on any connection, and takes all of its options again at a reload.
+type socketServer[O any] interface {
+	ServeConn(conn net.Conn)
+	Configure(options O)
+	Close() error
+}
+
+// opener returns the open function of an adapter that is a socketServer.
+func opener[O any, S socketServer[O]](newServer func(*core.Broker, O) (S, error), options func(*partition, *config.Config) O) openFunc {
+	return func(p *partition, c *config.Config) (instance, error) {
+		server, err := newServer(p.core, options(p, c))
+		if err != nil {
+			return instance{}, err
 		}
+		configure := func(c *config.Config) error {
+			server.Configure(options(p, c))
+			return nil
+		}
+		return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
 	}
-	server, err := mqtt.NewServer(p.core, options(c))
-	if err != nil {
-		return instance{}, err
-	}
-	configure := func(c *config.Config) error {
-		server.Configure(options(c))
-		return nil
-	}
-	return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
 }
 
-func openSTOMP(p *partition, c *config.Config) (instance, error) {
-	options := func(c *config.Config) stomp.Options {
-		return stomp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), NackDead: c.STOMP.Nack == "dead"}
+func mqttOptions(p *partition, c *config.Config) mqtt.Options {
+	return mqtt.Options{
+		Auth: p.users, Log: p.server.log, Version: version.String(),
+		MaxKeepAlive: c.MQTT.MaxKeepAlive, SessionExpiry: c.MQTT.SessionExpiry, SysInterval: c.MQTT.SysInterval,
+		ReceiveMaximum: uint16(c.MQTT.ReceiveMaximum), MaxInflight: uint16(c.MQTT.MaxInflight),
 	}
-	server, err := stomp.NewServer(p.core, options(c))
-	if err != nil {
-		return instance{}, err
-	}
-	configure := func(c *config.Config) error {
-		server.Configure(options(c))
-		return nil
-	}
-	return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
 }
 
-func openAMQP(p *partition, c *config.Config) (instance, error) {
-	options := func(c *config.Config) amqp.Options {
-		return amqp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), VirtualHosts: c.AMQP.VirtualHosts}
-	}
-	server, err := amqp.NewServer(p.core, options(c))
-	if err != nil {
-		return instance{}, err
-	}
-	configure := func(c *config.Config) error {
-		server.Configure(options(c))
-		return nil
-	}
-	return instance{serveConn: server.ServeConn, configure: configure, close: server.Close}, nil
+func stompOptions(p *partition, c *config.Config) stomp.Options {
+	return stomp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), NackDead: c.STOMP.Nack == "dead"}
+}
+
+func amqpOptions(p *partition, c *config.Config) amqp.Options {
+	return amqp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), VirtualHosts: c.AMQP.VirtualHosts}
 }
 
 func openXMPP(p *partition, c *config.Config) (instance, error) {

@@ -120,7 +120,7 @@ func (p *partition) serve(ls listeners) {
 func (p *partition) withWebSockets(next http.Handler) http.Handler {
 	sockets := map[string]transport.WebSocket{}
 	for _, a := range p.adapters {
-		if a.serveWebSocket != nil {
+		if len(a.subprotocols) > 0 {
 			sockets["/"+a.name] = transport.WebSocket{Subprotocols: a.subprotocols, Text: a.textFrames, Serve: p.webSocketServer(a)}
 		}
 	}
