@@ -21,6 +21,7 @@ import (
 	"bridge/core/internal/silence"
 	"bridge/core/internal/tasks"
 	"bridge/core/internal/topictree"
+	"bridge/core/internal/wakeup"
 )
 
 // Options are what a broker is made of. Log and all that follows it are optional.
@@ -101,9 +102,9 @@ type Broker struct {
 	clients   btree.Map[uint64, *Client]
 	traffic   map[string]*traffic // by protocol
 	quotas    quota.Table[*Client]
-	watchers  map[uint64]func(ClientInfo)
 
-	userWatchers map[uint64]func(name string) // clientsMu guards it too
+	watchers     wakeup.Watchers[ClientInfo]
+	userWatchers wakeup.Watchers[string]
 }
 
 // Open recovers a broker from its store.
@@ -126,13 +127,11 @@ func Open(o Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		parseFormat: o.ParseFormat, placement: place, losses: newLosses(), tasks: tasks.NewGroup(),
-		logs: make(map[string]*Queue), tables: make(map[string]*Table),
-		traffic: make(map[string]*traffic), watchers: make(map[uint64]func(ClientInfo)),
+		parseFormat: o.ParseFormat, userStored: o.UserStored, placement: place, losses: newLosses(), tasks: tasks.NewGroup(),
+		logs: make(map[string]*Queue), tables: make(map[string]*Table), traffic: make(map[string]*traffic),
 	}
 	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
 	b.retained.broker, b.dropLog.Log = b, b.log
-	b.userStored, b.userWatchers = o.UserStored, make(map[uint64]func(string))
 	if b.userStored == nil {
 		b.userStored = func(string, []byte) {}
 	}

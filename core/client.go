@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -102,7 +100,7 @@ type Client struct {
 func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error)) (*Client, error) {
 	c := &Client{broker: b, id: b.nextID(), info: info, since: time.Now(), w: w, evict: evict}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	watchers, err := b.addClient(c, b.topology.connections(info))
+	err := b.addClient(c, b.topology.connections(info))
 	if err != nil {
 		c.cancel(err)
 		return nil, err
@@ -111,42 +109,42 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 		timer := time.AfterFunc(time.Until(info.Identity.Expires.Time()), func() { c.Evict(errLoginExpired) })
 		context.AfterFunc(c.ctx, func() { timer.Stop() })
 	}
-	for _, watch := range watchers {
-		watch(info)
+	if !info.Hidden {
+		b.watchers.Tell(info)
 	}
 	b.topology.arrived(info)
 	return c, nil
 }
 
-func (b *Broker) addClient(c *Client, elsewhere int64) (watchers []func(ClientInfo), err error) {
+func (b *Broker) addClient(c *Client, elsewhere int64) error {
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	// Asked under the lock, so that Stop and Configure either see this client or are seen by it.
 	rules := b.rules.Load()
 	switch {
 	case b.stopping.Load():
-		return nil, ErrStopping
+		return ErrStopping
 	case !c.info.Trusted && policy.Exceeds(b.clients.Len()+1, rules.Limits.Connections) && b.countListedLocked() >= rules.Limits.Connections:
 		b.reportLimit("limits.connections", "")
-		return nil, fault.LimitReached("limits.connections", rules.Limits.Connections)
+		return fault.LimitReached("limits.connections", rules.Limits.Connections)
 	}
 	if err := c.admitted(rules); err != nil {
-		return nil, err
+		return err
 	}
 	if err := c.takeQuotaLocked(rules, elsewhere); err != nil {
-		return nil, err
+		return err
 	}
 	b.clients.Set(c.id, c)
 	if c.info.Hidden {
 		c.traffic = new(traffic)
-		return nil, nil
+		return nil
 	}
 	if b.traffic[c.info.Protocol] == nil {
 		b.traffic[c.info.Protocol] = new(traffic)
 	}
 	c.traffic = b.traffic[c.info.Protocol]
 	c.traffic.clients.Add(1)
-	return slices.Collect(maps.Values(b.watchers)), nil
+	return nil
 }
 
 // countListedLocked returns the number of clients that are not hidden. b.clientsMu is held.
@@ -159,17 +157,7 @@ func (b *Broker) countListedLocked() (n int64) {
 
 // Watch calls f inside Connect, holding no lock, for each client that is not hidden.
 // Partition 0 hears of the other partitions' clients too. f must not wait.
-func (b *Broker) Watch(f func(ClientInfo)) (stop func()) {
-	id := b.nextID()
-	b.clientsMu.Lock()
-	defer b.clientsMu.Unlock()
-	b.watchers[id] = f
-	return func() {
-		b.clientsMu.Lock()
-		defer b.clientsMu.Unlock()
-		delete(b.watchers, id)
-	}
-}
+func (b *Broker) Watch(f func(ClientInfo)) (stop func()) { return b.watchers.Add(f) }
 
 func (b *Broker) connected() []*Client {
 	b.clientsMu.Lock()

@@ -2,8 +2,6 @@ package core
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -127,11 +125,5 @@ func (cl *cluster) arrived(info ClientInfo) {
 }
 
 func (conn *peerConn) onArrival(r *binenc.Reader) {
-	b, info := conn.broker, ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()}
-	b.clientsMu.Lock()
-	watchers := slices.Collect(maps.Values(b.watchers))
-	b.clientsMu.Unlock()
-	for _, watch := range watchers {
-		watch(info)
-	}
+	conn.broker.watchers.Tell(ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()})
 }

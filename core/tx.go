@@ -102,7 +102,7 @@ func (tx *Tx) Remove(queue string, id uint64) {
 // back, and a commit with sends fails with ErrNotFound.
 func (tx *Tx) Ack(d *Delivery) { tx.settle(d, acked) }
 
-// Requeue adds what Client.Cancel does.
+// Requeue adds what Client.Requeue does.
 func (tx *Tx) Requeue(d *Delivery) { tx.settle(d, requeued) }
 
 // Reject adds what Client.Reject does.

@@ -2,8 +2,6 @@ package core
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strings"
 )
 
@@ -25,28 +23,13 @@ func (o localOperator) StoreUser(ctx context.Context, name string, record []byte
 	if err := o.broker.storeUser(name, record); err != nil {
 		return err
 	}
-	o.broker.clientsMu.Lock()
-	watchers := slices.Collect(maps.Values(o.broker.userWatchers))
-	o.broker.clientsMu.Unlock()
-	for _, watch := range watchers {
-		watch(name)
-	}
+	o.broker.userWatchers.Tell(name)
 	return o.broker.Sync(ctx)
 }
 
 // WatchUsers calls f in partition 0, holding no lock, when Operator.StoreUser has changed or
 // removed a user or a role. What f writes is synced before StoreUser returns.
-func (b *Broker) WatchUsers(f func(name string)) (stop func()) {
-	id := b.nextID()
-	b.clientsMu.Lock()
-	defer b.clientsMu.Unlock()
-	b.userWatchers[id] = f
-	return func() {
-		b.clientsMu.Lock()
-		defer b.clientsMu.Unlock()
-		delete(b.userWatchers, id)
-	}
-}
+func (b *Broker) WatchUsers(f func(name string)) (stop func()) { return b.userWatchers.Add(f) }
 
 func (b *Broker) storeUser(name string, record []byte) error {
 	b.configureMu.Lock()

@@ -9,9 +9,9 @@ type Budgets struct {
 	JournalBytes int64 // written but not yet committed, for each journal
 	BufferBytes  int64 // a subscription with no backlog
 	SendBytes    int64 // offered by queues to one client but not yet written
-	WritingBytes int64 // past this much memory.writing, each client gets little at a time; 0 is no limit
+	WritingBytes int64 // once writers hold this much, each client gets little at a time; 0 is no limit
 	ParkingBytes int64 // one client's blocked publishes
-	CacheWeight  int64 // the topic index's cache of channels
+	CacheWeight  int64 // the topic index's cache of destinations
 }
 
 func divideMemory(limit int64) Budgets {

@@ -10,7 +10,7 @@ import (
 )
 
 // Declarations are the rules that came through Declare. All versions of the Rules share them, because
-// old ones live on in channels and clients, and a copy in each would grow with the square of their number.
+// old ones live on in destinations and clients, and a copy in each would grow with the square of their number.
 type Declarations struct {
 	mu      sync.RWMutex
 	rules   map[message.Address]*Rule

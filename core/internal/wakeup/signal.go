@@ -1,4 +1,4 @@
-// Package wakeup holds a condition variable that can be used in a select.
+// Package wakeup tells others that something has happened: by a condition variable that can be used in a select, or by a call.
 package wakeup
 
 import (
