@@ -68,16 +68,16 @@ func TestFullShareHoldsBackOnlyThePublishersOfTheLargestBacklogs(t *testing.T) {
 				if used := r.Usage().Store.Used; !strings.Contains(err.Error(), "mqtt:large") || used < smallStore*2/3 || used > smallStore*5/6 {
 					t.Fatalf("at %d bytes: %v", used, err)
 				}
-				r.publish(quiet, "goes on")
-				r.publish(jobs, numbered(50, 5000)...)
-				r.holds("mqtt:large", accepted...)
-
 				large := r.Stats().LargeBacklogs[0]
 				equal(t, "the largest", large.Name, "mqtt:large")
 				equal(t, "its rule", large.Rule, `queues: [{match: "mqtt:large", max_bytes: 409 kb}]`)
 				equal(t, "whether it blocks", large.Blocking, true)
 				r.logged("over half of their share")
 				r.logged("publishes to the largest wait")
+
+				r.publish(quiet, "goes on")
+				r.publish(jobs, numbered(50, 5000)...)
+				r.holds("mqtt:large", accepted...)
 
 				p.attach("mqtt:large")
 				p.settle(p.Ack, p.expect(accepted...)...)

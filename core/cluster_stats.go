@@ -86,6 +86,7 @@ func (s *Stats) addGrowth(before, now Stats) {
 	}
 	grow(&s.Refused, before.Refused, now.Refused)
 	grow(&s.FormatFailures, before.FormatFailures, now.FormatFailures)
+	grow(&s.Commits, before.Commits, now.Commits)
 	grow(&s.Syncs, before.Syncs, now.Syncs)
 	for reason, n := range now.Dead {
 		s.Dead[reason] += max(n-before.Dead[reason], 0)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/wakeup"
 )
@@ -131,13 +130,13 @@ func (b *Broker) watchShare(ctx context.Context, v *volume) {
 
 // A shareState changes whenever the backlogs' share may have.
 type shareState struct {
-	synced journal.Seq
-	used   int64
-	rules  *policy.Rules
+	commits int64
+	used    int64
+	rules   *policy.Rules
 }
 
 func (v *volume) shareState() shareState {
-	return shareState{v.Synced(), v.Used(), v.broker.rules.Load()}
+	return shareState{v.Commits(), v.Used(), v.broker.rules.Load()}
 }
 
 // awaitChange returns at the next commit if the file is past the share, and otherwise within shareCheck of a change.

@@ -37,7 +37,8 @@ type Stats struct {
 	Retained       int64
 	Queues         int64
 	Refused        int64 // publishes
-	Syncs          int64
+	Commits        int64
+	Syncs          int64 // the commits that came with one
 	FormatFailures int64
 	Dead, Dropped  map[Reason]int64
 	LargeBacklogs  []LargeBacklog // the largest of each partition
@@ -51,7 +52,8 @@ func newStats() Stats {
 
 func (b *Broker) localStats() Stats {
 	s := newStats()
-	s.Usage, s.Refused, s.Syncs = b.Usage(), b.refused.Load(), int64(b.store.Synced())
+	s.Usage, s.Refused = b.Usage(), b.refused.Load()
+	s.Commits, s.Syncs = b.store.Commits(), b.store.Syncs()
 	s.Blocked, s.Blockages = b.blocked.summary()
 	s.FormatFailures = b.formatFailures.Load()
 	s.TopicPurges = b.topicPurges.Load()

@@ -127,12 +127,12 @@ type queueTotals struct{ absent, messages, unacked, bytes int64 }
 // An activity holds counters of which one moves whenever a queue's holdings do.
 type activity struct {
 	core.Usage
-	queues, syncs, traffic, losses int64
+	queues, commits, traffic, losses int64
 }
 
 // queueTotals spares an idle broker the look at every queue.
 func (y *sys) queueTotals(stats core.Stats) queueTotals {
-	now := activity{Usage: stats.Usage, queues: stats.Queues, syncs: stats.Syncs, losses: total(stats.Dead) + total(stats.Dropped)}
+	now := activity{Usage: stats.Usage, queues: stats.Queues, commits: stats.Commits, losses: total(stats.Dead) + total(stats.Dropped)}
 	for _, t := range stats.Protocols {
 		now.traffic += t.Received + t.Sent
 	}
@@ -193,7 +193,7 @@ func (y *sys) replay(c *conn, filters []codec.Filter) {
 			}
 		}
 		if e.Topic != "" && e.Size(c.peer.Version, len(f.value)) <= c.peer.MaxPacket &&
-			y.server.broker.Authorize(c.user, core.ActionSubscribe, core.TopicAddress(f.topic)) == nil {
+			y.server.broker.Authorize(c.user(), core.ActionSubscribe, core.TopicAddress(f.topic)) == nil {
 			c.client.Reply(append(e.Append(nil, c.peer.Version, len(f.value)), f.value...), 0)
 		}
 	}

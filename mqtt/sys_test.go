@@ -17,12 +17,12 @@ func TestSysActsRetainedAndWritesNothing(t *testing.T) {
 		c.subscribe("$SYS/+/clients/connected", retainNever)
 		c.subscribe("$SYS/broker/uptime", 0)
 		c.expect("$SYS/broker/uptime=0 seconds retain")
-		syncs := r.broker.Operator().Stats().Syncs
+		commits := r.broker.Operator().Stats().Commits
 		time.Sleep(25 * time.Second)
 		c.expect("$SYS/broker/uptime=10 seconds", "$SYS/broker/clients/connected=2", "$SYS/broker/uptime=20 seconds")
 		c.expectQuiet()
 		everything.expectQuiet()
-		expectEqual(r, "syncs", r.broker.Operator().Stats().Syncs, syncs)
+		expectEqual(r, "commits", r.broker.Operator().Stats().Commits, commits)
 	}, func(r *rig) { r.options.Version = "1.2.3" })
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"os"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -12,8 +13,27 @@ import (
 func (p *partition) Commit(batch *core.Batch) error {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
+	if err := p.commitLocked(batch); err != nil {
+		return err
+	}
+	if p.wal != nil {
+		p.failure = p.describe(p.wal.sync())
+	}
+	return p.failure
+}
+
+// CommitLazily leaves the sync of the log to the next Commit, or to the next fold.
+func (p *partition) CommitLazily(batch *core.Batch) (synced bool, err error) {
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	err = p.commitLocked(batch)
+	return p.wal == nil || !p.wal.unsynced, err
+}
+
+// commitLocked syncs what goes to bbolt, but not what goes to the log.
+func (p *partition) commitLocked(batch *core.Batch) error {
 	p.startMaintenance()
-	if p.failure != nil {
+	if p.failure != nil || len(batch.Messages)+len(batch.Changes)+len(batch.State) == 0 {
 		return p.failure
 	}
 	var last *core.Message
@@ -74,16 +94,25 @@ func (p *partition) foldLocked(batch *core.Batch, next walGeneration) error {
 	})
 	if err == nil {
 		p.recent.forget()
+		p.folded = time.Now()
+		if p.wal != nil {
+			p.wal.unsynced = false // bbolt has it all
+		}
 		p.account()
 	}
 	return err
 }
 
-// foldRecent gives back the room of what was released since the last fold.
+// foldInterval is how long a few small commits stay in the log. A fold takes two syncs and several
+// pages, which would soon wear out a gateway's flash. It also bounds what a power failure can take of lazy commits.
+const foldInterval = 5 * time.Second
+
+// foldRecent gives back the room of what was released since the last fold, if that is due.
 func (p *partition) foldRecent() {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
-	if p.recent.weight > 0 {
+	const much = 64 << 10
+	if w := p.recent.weight; w >= much || w > 0 && time.Since(p.folded) >= foldInterval {
 		_ = p.foldLocked(new(core.Batch), p.nextGenerationLocked()) // the next Commit reports a failure
 	}
 }

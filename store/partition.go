@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -39,6 +40,7 @@ type partition struct {
 	wal        *wal // nil until the first commit, and for a file that is never synced
 	walRefused bool // it could not be made
 	recent     recent
+	folded     time.Time     // when recent was last emptied
 	logged     *core.Message // the last of the last batch that went to the log
 	lastID     uint64        // of the last message committed; recent can merge only what follows it
 

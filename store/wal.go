@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"bridge/core"
@@ -22,6 +23,7 @@ type wal struct {
 	file       *os.File
 	generation walGeneration
 	end        int64 // of the last entry
+	unsynced   bool  // that entry is
 	buffer     []byte
 }
 
@@ -33,6 +35,7 @@ type walGeneration struct {
 }
 
 // An entry is the generation's mark, the length of a record, and the record: a batch, sealed with the mark.
+// If the entry before it was not synced yet, the last byte of its mark is inverted.
 const (
 	markBytes   = 8
 	entryHeader = markBytes + 4
@@ -72,7 +75,7 @@ func (w *wal) restart() walGeneration {
 	return w.generation
 }
 
-// append syncs a batch to the log, or reports that it has no room for it.
+// append writes a batch to the log, or reports that it has no room for it.
 func (w *wal) append(batch *core.Batch) (fits bool, err error) {
 	w.buffer = append(w.buffer[:0], w.generation.mark[:]...)
 	b := appendBatch(reserveChecksum(append(w.buffer, 0, 0, 0, 0)), batch)
@@ -81,15 +84,27 @@ func (w *wal) append(batch *core.Batch) (fits bool, err error) {
 		return false, nil
 	}
 	binary.BigEndian.PutUint32(b[markBytes:], uint32(len(b)-entryHeader))
-	seal(b[entryHeader:], w.generation.mark[:])
+	if w.unsynced {
+		b[markBytes-1] = ^b[markBytes-1]
+	}
+	seal(b[entryHeader:], b[:markBytes])
 	if _, err := w.file.WriteAt(b, w.end); err != nil {
 		return true, err
 	}
 	w.end += int64(len(b))
-	return true, syncData(w.file)
+	w.unsynced = true
+	return true, nil
 }
 
-// errTorn is no proof of damage. Entries are synced one by one, so a crash can cut short the last, and no other.
+func (w *wal) sync() error {
+	if !w.unsynced {
+		return nil
+	}
+	w.unsynced = false
+	return syncData(w.file)
+}
+
+// errTorn is no proof of damage. A power failure can hit any entry that was written since the last sync.
 var errTorn = errors.New("the log's last entry cannot be read")
 
 // readWAL adds the generation's whole entries to r, and reports what is missing.
@@ -97,46 +112,65 @@ func readWAL(path string, t walGeneration, r *recent) error {
 	if t == (walGeneration{}) {
 		return nil
 	}
-	rest, err := os.ReadFile(path)
+	log, err := os.ReadFile(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
 		return fmt.Errorf("%w: its latest commits are in %s, which is missing", errDamaged, path)
 	case err != nil:
 		return err
-	case int64(len(rest)) < t.size:
-		err = fmt.Errorf("%w: its log %s is truncated to %d of %d bytes", errDamaged, path, len(rest), t.size)
 	}
-	for skipped := false; ; {
-		at := bytes.Index(rest, t.mark[:])
-		if at < 0 && skipped && err == nil {
-			return errTorn
-		} else if at < 0 {
-			return err
+	entries := readEntries(log, t)
+	gap := slices.IndexFunc(entries, func(e walEntry) bool { return e.batch == nil })
+	switch {
+	case int64(len(log)) < t.size:
+		err = fmt.Errorf("%w: its log %s is truncated to %d of %d bytes", errDamaged, path, len(log), t.size)
+	case gap < 0:
+	case slices.ContainsFunc(entries[gap+1:], func(e walEntry) bool { return e.followsSync }):
+		err = fmt.Errorf("%w: its log %s has a commit that cannot be read", errDamaged, path)
+	default:
+		entries, err = entries[:gap], errTorn
+	}
+	for _, e := range entries {
+		if e.batch != nil {
+			r.add(e.batch)
 		}
-		if (skipped || at > 0) && err == nil {
-			err = fmt.Errorf("%w: its log %s has a commit that cannot be read", errDamaged, path)
+	}
+	return err
+}
+
+// A walEntry with no batch stands for bytes that cannot be read.
+type walEntry struct {
+	batch       *core.Batch
+	followsSync bool // all before it had been synced when it was written
+}
+
+func readEntries(log []byte, t walGeneration) (entries []walEntry) {
+	for {
+		at := bytes.Index(log, t.mark[:markBytes-1])
+		if at < 0 {
+			return entries
+		} else if at > 0 {
+			entries = append(entries, walEntry{})
 		}
-		batch, length := readEntry(rest[at:], t)
-		skipped = batch == nil
-		if !skipped {
-			r.add(batch)
-		}
-		rest = rest[at+length:]
+		log = log[at:]
+		batch, length := readEntry(log)
+		entries = append(entries, walEntry{batch, bytes.HasPrefix(log, t.mark[:])})
+		log = log[length:]
 	}
 }
 
 // readEntry returns the batch at the start of b, or nil, and how much of b to pass over.
-func readEntry(b []byte, t walGeneration) (batch *core.Batch, length int) {
+func readEntry(b []byte) (batch *core.Batch, length int) {
 	if len(b) < entryHeader || uint64(binary.BigEndian.Uint32(b[markBytes:])) > uint64(len(b)-entryHeader) {
-		return nil, markBytes
+		return nil, 1
 	}
 	length = entryHeader + int(binary.BigEndian.Uint32(b[markBytes:]))
-	r, err := unseal(b[entryHeader:length], t.mark[:])
+	r, err := unseal(b[entryHeader:length], b[:markBytes])
 	if err == nil {
 		batch, err = readBatch(&r)
 	}
 	if err != nil {
-		return nil, markBytes
+		return nil, 1
 	}
 	return batch, length
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -100,6 +101,34 @@ func TestEntryThatACrashCutShortIsLeftOutWhole(t *testing.T) {
 		clear(torn[cut:])
 		must(t, os.WriteFile(logIn(dir), torn, 0o600))
 		holds(t, dir, 12)
+	}
+}
+
+// A power failure may keep a later page of the log and lose an earlier one, if neither was synced.
+func TestLazyCommitsOutlastACrashAndAPowerFailureCutsThemOffAtTheFirstGap(t *testing.T) {
+	dir := t.TempDir()
+	s := openStore(t, dir)
+	opened, err := crashingStore{s}.Open(0)
+	must(t, err)
+	p := s.partitions[0]
+	must(t, p.Commit(adding(1, 11)))
+	var ends []int64
+	for from := uint64(11); from < 41; from += 10 {
+		if synced, err := p.CommitLazily(adding(from, from+10)); synced || err != nil {
+			t.Fatalf("a lazy commit was synced (%v)", err)
+		}
+		ends = append(ends, p.wal.end)
+	}
+	must(t, errors.Join(opened.Close(), s.Close()))
+	log, err := os.ReadFile(logIn(dir))
+	must(t, err)
+	for _, c := range []struct{ from, to, messages int64 }{{0, 0, 40}, {ends[0], ends[1], 20}, {ends[1] - 9, ends[1], 20}, {0, 20, 10}} {
+		torn := bytes.Clone(log)
+		clear(torn[c.from:c.to])
+		must(t, os.WriteFile(logIn(dir), torn, 0o600))
+		if report, err := Verify(dir); err != nil || len(report.Damage) > 0 || report.Messages != c.messages {
+			t.Errorf("without bytes %d to %d: got %+v and %v, want %d messages", c.from, c.to, report, err, c.messages)
+		}
 	}
 }
 

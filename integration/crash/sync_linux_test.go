@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -207,4 +208,29 @@ func expectCleanFailure(t *testing.T, r request, call, errno, cause string) {
 	peer.Check(t, os.Rename(failing(b), storeFolder(b)))
 	b.Start()
 	worker(t, b, earlier.To.Name).Expect(t, earlier)
+}
+
+func TestWritesThatNobodyWaitsForOutlastAKillWithoutASyncOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	const writes = 10
+	b := traced(t, watchingTheDisk)
+	c := peer.Connect(t, b, peer.MQTT3, peer.Options{Name: "sensor"})
+	before := stepsOf(t, b)
+	since := func(step string) int { return strings.Count(strings.TrimPrefix(stepsOf(t, b), before), step) }
+	var body string
+	for i := range writes {
+		body = mark + strconv.Itoa(i)
+		c.Send(peer.Message{To: peer.Topic("door"), Body: []byte(body), Retain: true, Transient: true})
+		harness.Eventually(t, "the write", func() bool { return since("log-mark") > i })
+	}
+	if syncs := since("sync-log"); syncs > 0 {
+		t.Errorf("%d writes took %d syncs of the log", writes, syncs)
+	}
+	b.Kill()
+	b.Start()
+	c = peer.Connect(t, b, peer.MQTT3, peer.Options{Name: "display"})
+	peer.Check(t, c.Subscribe(peer.Subscription{From: peer.Topic("door")}))
+	if d, err := c.Next(); err != nil || string(d.Body) != body {
+		t.Errorf("the retained value is %q (%v), want %q", d.Body, err, body)
+	}
 }

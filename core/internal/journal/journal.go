@@ -20,6 +20,9 @@ const (
 	// LazyCommit is how long records that nobody waits for may stay unwritten.
 	LazyCommit = 50 * time.Millisecond
 
+	// LongestSpacing bounds the time that DemandSpaced leaves between two syncs.
+	LongestSpacing = 5 * time.Millisecond
+
 	// RecordOverhead is what the store is expected to need for a record besides its bytes.
 	RecordOverhead = 48
 	holdOverhead   = 16
@@ -47,7 +50,10 @@ type Journal struct {
 	options Options
 
 	synced   atomic.Uint64 // the last Seq that is safe
-	pending  atomic.Int64  // the expected bytes of what is not yet committed
+	commits  atomic.Int64
+	syncs    atomic.Int64
+	ended    atomic.Bool  // the committer has
+	pending  atomic.Int64 // the expected bytes of what is not yet committed
 	advanced wakeup.Signal
 
 	wanted  chan struct{} // asks the committer to take the open batch
@@ -59,6 +65,13 @@ type Journal struct {
 	open    *batch
 	writing *batch // nil between commits
 	lazy    *time.Timer
+
+	syncing  Seq           // the last commit that is synced, or will be with no further demand
+	lastSync time.Time     // when the last commit began that somebody waited for
+	spacing  time.Duration // from that to the next, for which spaced is set; else zero
+	spaced   *time.Timer
+
+	waiters waiters
 }
 
 type batch struct {
@@ -75,6 +88,8 @@ func New(o Options) *Journal {
 		wanted: make(chan struct{}, 1), turn: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	j.lazy = time.AfterFunc(LazyCommit, j.hurry)
+	j.spaced = time.AfterFunc(LazyCommit, j.endSpacing)
+	j.spaced.Stop()
 	go j.run()
 	return j
 }
@@ -85,8 +100,11 @@ func (j *Journal) Lock() { j.mu.Lock() }
 // Unlock reverses Lock.
 func (j *Journal) Unlock() { j.mu.Unlock() }
 
-// Synced returns the last commit that is safe.
-func (j *Journal) Synced() Seq { return Seq(j.synced.Load()) }
+// Commits returns the number of commits so far.
+func (j *Journal) Commits() int64 { return j.commits.Load() }
+
+// Syncs returns the number of commits that came with a sync.
+func (j *Journal) Syncs() int64 { return j.syncs.Load() }
 
 // Advanced returns a channel that the next commit closes.
 func (j *Journal) Advanced() <-chan struct{} { return j.advanced.Next() }
@@ -183,16 +201,45 @@ func (j *Journal) hurry() {
 	}
 }
 
-// Demand starts the commit seq, unless it has started already.
-func (j *Journal) Demand(seq Seq) {
+// Demand starts a sync that covers seq, unless one has started already.
+func (j *Journal) Demand(seq Seq) { j.DemandSpaced(seq, 0) }
+
+// DemandSpaced is Demand for a caller who does not mind if that sync begins only some time after the last one.
+// A sync costs as much as dozens of messages, so thousands of devices must not each get their own.
+func (j *Journal) DemandSpaced(seq Seq, spacing time.Duration) {
 	if j.IsSynced(seq) {
 		return
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if seq == j.open.seq {
-		j.hurry()
+	spacing = min(spacing, LongestSpacing)
+	if seq <= j.syncing || j.spacing != 0 && j.spacing <= spacing {
+		return
 	}
+	// A timer may be a millisecond late.
+	if wait := spacing - time.Since(j.lastSync); wait >= time.Millisecond {
+		j.spacing = spacing
+		j.spaced.Reset(wait)
+		return
+	}
+	j.startSyncLocked()
+}
+
+func (j *Journal) endSpacing() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.spacing != 0 {
+		j.startSyncLocked()
+	}
+}
+
+func (j *Journal) startSyncLocked() {
+	if j.spacing != 0 {
+		j.spacing = 0
+		j.spaced.Stop()
+	}
+	j.syncing = j.open.seq
+	j.hurry()
 }
 
 // Wait returns once seq is synced.
@@ -222,13 +269,14 @@ func (j *Journal) Sync(ctx context.Context) error { return j.Wait(ctx, j.Latest(
 // run is the committer. After a failed commit, of any journal that shares its Failure, it ends for good:
 // what reached the disk is unknown, and a later batch may hold half of a move.
 func (j *Journal) run() {
-	defer close(j.stopped)
+	defer j.end()
 	spare := new(batch)
 	for last := false; !last; {
 		select {
 		case <-j.wanted:
 		case <-j.stop:
 			last = true
+			j.Demand(j.Latest())
 		}
 		spare = j.commit(spare)
 		if spare == nil {
@@ -241,7 +289,7 @@ func (j *Journal) run() {
 func (j *Journal) commit(spare *batch) *batch {
 	j.turn <- struct{}{}
 	defer func() { <-j.turn }()
-	b := j.seal(spare)
+	b, demanded := j.seal(spare)
 	if b == nil {
 		return spare
 	}
@@ -249,36 +297,53 @@ func (j *Journal) commit(spare *batch) *batch {
 		return nil
 	}
 	j.options.Memory.Add(b.bytes) // the store makes a copy to write
-	err := j.options.Partition.Commit(&b.Batch)
+	synced, err := j.write(&b.Batch, demanded)
 	j.options.Memory.Free(b.bytes)
 	if err != nil {
 		j.options.Failure.set(fmt.Errorf("committing to the %s: %w", j.options.Name, err))
 		return nil
 	}
-	j.retire(b)
+	j.retire(b, synced)
 	return b
 }
 
-// seal replaces the open batch with next and returns it, or nil if it is empty.
-func (j *Journal) seal(next *batch) *batch {
+func (j *Journal) write(b *Batch, demanded bool) (synced bool, err error) {
+	if p, ok := j.options.Partition.(LazyPartition); ok && !demanded {
+		return p.CommitLazily(b)
+	}
+	return true, j.options.Partition.Commit(b)
+}
+
+// seal replaces the open batch with next and returns it, or nil if there is nothing to write or to sync.
+func (j *Journal) seal(next *batch) (b *batch, demanded bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	select {
 	case <-j.wanted: // it was meant for this batch, and would start a needless sync of the next
 	default:
 	}
-	if j.open.bytes == 0 {
-		return nil
+	demanded = j.syncing == j.open.seq
+	if j.open.bytes == 0 && (!demanded || j.IsSynced(j.open.seq-1)) {
+		j.syncing = min(j.syncing, j.open.seq-1)
+		return nil, false
+	}
+	if demanded {
+		j.lastSync = time.Now()
 	}
 	next.seq = j.open.seq + 1
 	j.writing, j.open = j.open, next
-	return j.writing
+	return j.writing, demanded
 }
 
-func (j *Journal) retire(b *batch) {
-	j.synced.Store(uint64(b.seq))
+func (j *Journal) retire(b *batch, synced bool) {
+	if synced {
+		j.syncs.Add(1)
+		j.synced.Store(uint64(b.seq))
+	}
+	j.commits.Add(1)
 	j.pending.Add(-b.bytes)
 	j.advanced.Fire()
+	j.notifyWaiters()
 
 	j.mu.Lock()
 	j.writing = nil
@@ -345,5 +410,6 @@ func (j *Journal) Close() error {
 	close(j.stop)
 	<-j.stopped
 	j.lazy.Stop()
+	j.spaced.Stop()
 	return j.options.Partition.Close()
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -131,6 +132,78 @@ func TestFrozenJournalCommitsNothing(t *testing.T) {
 		close(thaw)
 		d.expect(t, "a")
 	})
+}
+
+// A lazyDisk puts each batch that it has not synced in brackets.
+type lazyDisk struct{ disk }
+
+func (d *lazyDisk) CommitLazily(b *Batch) (bool, error) {
+	return false, d.Commit(&Batch{State: []State{{Key: "(" + b.State[0].Key + ")"}}})
+}
+
+func TestLazyCommitIsSyncedOnlyWhenSomebodyWaitsForIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := new(lazyDisk)
+		j := open(t, d, nil)
+		seq := j.Write(nil, State{Key: "a"})
+		time.Sleep(time.Minute)
+		d.expect(t, "(a)")
+		if j.IsSynced(seq) || j.Pending() != 0 {
+			t.Fatalf("it counts as synced, or %d bytes as unwritten", j.Pending())
+		}
+		for range 2 {
+			if err := j.Sync(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			d.expect(t, "(a)", "")
+		}
+	})
+}
+
+func TestSyncsAreSpacedOnlyAsFarAsTheLeastPatientAllows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := new(disk)
+		j := open(t, d, nil)
+		demand := func(key string, spacing time.Duration) { j.DemandSpaced(j.Write(nil, State{Key: key}), spacing) }
+		demand("a", time.Hour)
+		d.expect(t, "a") // The last sync is long ago.
+		demand("b", time.Hour)
+		demand("c", time.Hour)
+		d.expect(t, "a")
+		time.Sleep(LongestSpacing)
+		d.expect(t, "a", "bc")
+		demand("d", time.Hour)
+		demand("e", 2*time.Millisecond)
+		time.Sleep(2 * time.Millisecond)
+		d.expect(t, "a", "bc", "de")
+		demand("f", time.Hour)
+		demand("g", 0)
+		d.expect(t, "a", "bc", "de", "fg")
+	})
+}
+
+type countingWaiter struct{ calls atomic.Int32 }
+
+func (w *countingWaiter) Synced() { w.calls.Add(1) }
+
+func TestWaiterIsToldOfItsSyncOrOfTheFailure(t *testing.T) {
+	for _, failure := range []error{nil, io.ErrShortWrite} {
+		synctest.Test(t, func(t *testing.T) {
+			d, w := &disk{held: make(chan struct{}), failure: failure}, new(countingWaiter)
+			j := open(t, d, nil)
+			seq := j.Write(nil, State{Key: "a"})
+			waits := j.Notify(seq, w)
+			synctest.Wait()
+			if !waits || w.calls.Load() != 0 {
+				t.Fatal("it was told before the sync")
+			}
+			close(d.held)
+			synctest.Wait()
+			if w.calls.Load() != 1 || j.IsSynced(seq) != (failure == nil) || j.Notify(seq, w) {
+				t.Fatalf("after %v it was told %d times, or can wait again", failure, w.calls.Load())
+			}
+		})
+	}
 }
 
 type nullDisk struct{ disk }

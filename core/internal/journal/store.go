@@ -32,6 +32,13 @@ type Partition interface {
 	Close() error
 }
 
+// A LazyPartition can put off a sync that nobody waits for, which spares a flash drive.
+type LazyPartition interface {
+	// CommitLazily is Commit, but unless it reports a sync, the batch outlasts only the end of the process, and
+	// not yet a power failure. The next Commit syncs it, even that of an empty batch. So do a few seconds.
+	CommitLazily(*Batch) (synced bool, err error)
+}
+
 // A Batch is the unit of one sync. Its parts apply in the order of its fields.
 type Batch struct {
 	Messages []Stored // in order of id, all above those of earlier batches
