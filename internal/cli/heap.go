@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -16,6 +17,10 @@ const (
 	ampleHeadroom = 128 << 20
 	// runtimeHeapFloor is the least that the runtime takes GOGC to be a percentage of.
 	runtimeHeapFloor = 4 << 20
+
+	// Collections count as rare if they are shortestCycle apart, and get through no more than collectedPerSecond bytes of live heap.
+	shortestCycle      = 400 * time.Millisecond
+	collectedPerSecond = 64 << 20
 
 	// slack is what the runtime may take beyond one and a half times limits.memory. The
 	// manual allows 32 MB, of which the rest is for the time that a collection takes.
@@ -34,13 +39,16 @@ func paceCollector(memoryLimit func() int64) (stop func()) {
 	}
 	var stopped atomic.Bool
 	var pace func(current int)
+	var last allocation
 	pace = func(current int) {
 		if stopped.Load() {
 			return
 		}
 		h, limit := readHeap(), memoryLimit()
 		debug.SetMemoryLimit(h.softLimit(limit))
-		percent := gcPercent(h.live, limit)
+		now := readAllocation()
+		percent := gcPercent(h.live, limit, now.rateSince(last))
+		last = now
 		if percent != current {
 			debug.SetGCPercent(percent)
 		}
@@ -51,12 +59,27 @@ func paceCollector(memoryLimit func() int64) (stop func()) {
 }
 
 // gcPercent lets a small heap grow fourfold and a large one double while that stays within limit, and by a quarter beyond.
-func gcPercent(live, limit int64) int {
+// A broker that allocates only rate bytes a second may need less for its collections to be rare, and then gets less.
+func gcPercent(live, limit, rate int64) int {
 	headroom := max(live, min(3*live, ampleHeadroom))
 	if limit > 0 {
 		headroom = max(min(headroom, limit-live), live/4)
 	}
-	return int(100 * max(headroom, minHeadroom) / max(live, runtimeHeapFloor))
+	needed := int64(float64(rate) * max(shortestCycle.Seconds(), float64(live)/collectedPerSecond))
+	headroom = min(max(headroom, minHeadroom), max(needed, live/4, runtimeHeapFloor))
+	return int(100 * headroom / max(live, runtimeHeapFloor))
+}
+
+// An allocation is the bytes that had been allocated at some time.
+type allocation struct {
+	bytes int64
+	at    time.Time
+}
+
+func readAllocation() allocation { return allocation{sumMetrics("/gc/heap/allocs:bytes"), time.Now()} }
+
+func (a allocation) rateSince(earlier allocation) int64 {
+	return int64(float64(a.bytes-earlier.bytes) / max(a.at.Sub(earlier.at), time.Microsecond).Seconds())
 }
 
 // A heap is what the last collection found, in bytes.
@@ -75,23 +98,24 @@ func (h heap) softLimit(limit int64) int64 {
 	return max(limit+limit/2+slack, h.live+h.overhead+max(h.scanned/3, leastGarbage))
 }
 
-func readHeap() heap {
-	read := func(names ...string) (sum int64) {
-		samples := make([]metrics.Sample, len(names))
-		for i, name := range names {
-			samples[i].Name = name
-		}
-		metrics.Read(samples)
-		for _, s := range samples {
-			sum += int64(s.Value.Uint64())
-		}
-		return sum
+func sumMetrics(names ...string) (sum int64) {
+	samples := make([]metrics.Sample, len(names))
+	for i, name := range names {
+		samples[i].Name = name
 	}
+	metrics.Read(samples)
+	for _, s := range samples {
+		sum += int64(s.Value.Uint64())
+	}
+	return sum
+}
+
+func readHeap() heap {
 	const classes = "/memory/classes/"
-	stacks := read("/gc/scan/stack:bytes")
+	stacks := sumMetrics("/gc/scan/stack:bytes")
 	return heap{
-		live:     read("/gc/heap/live:bytes") + stacks,
-		scanned:  read("/gc/scan/total:bytes"),
-		overhead: read(classes+"total:bytes") - read(classes+"heap/objects:bytes", classes+"heap/free:bytes", classes+"heap/released:bytes") - stacks,
+		live:     sumMetrics("/gc/heap/live:bytes") + stacks,
+		scanned:  sumMetrics("/gc/scan/total:bytes"),
+		overhead: sumMetrics(classes+"total:bytes") - sumMetrics(classes+"heap/objects:bytes", classes+"heap/free:bytes", classes+"heap/released:bytes") - stacks,
 	}
 }

@@ -44,8 +44,22 @@ func TestHeapGrowsFreelyBelowTheLimitAndSlowlyAbove(t *testing.T) {
 		{1000 * mb, 512 * mb, 250 * mb},
 		{1000 * mb, 0, 1000 * mb},
 	} {
-		if got := c.live * int64(gcPercent(c.live, c.limit)) / 100; got != c.headroom {
+		if got := c.live * int64(gcPercent(c.live, c.limit, 1000*mb)) / 100; got != c.headroom {
 			t.Errorf("%d MB live of %d: may grow by %d MB, want %d", c.live/mb, c.limit/mb, got/mb, c.headroom/mb)
+		}
+	}
+}
+
+func TestHeapOfABrokerThatAllocatesSlowlyGrowsLittle(t *testing.T) {
+	const mb = 1 << 20
+	for _, c := range []struct{ live, rate, headroom int64 }{
+		{4 * mb, 0, 4 * mb},
+		{4 * mb, 40 * mb, 16 * mb},
+		{128 * mb, mb, 32 * mb},
+		{128 * mb, 32 * mb, 64 * mb},
+	} {
+		if got := c.live * int64(gcPercent(c.live, 512*mb, c.rate)) / 100; got != c.headroom {
+			t.Errorf("%d MB live at %d MB/s: may grow by %d MB, want %d", c.live/mb, c.rate/mb, got/mb, c.headroom/mb)
 		}
 	}
 }
