@@ -37,6 +37,9 @@ type ClientInfo struct {
 	// permitted is dead-stored, and the adapter confirms it although Done gets ErrDenied.
 	CannotRefuse bool
 
+	// Scheduler, if set, runs the client's writer. Otherwise each run has a new goroutine.
+	Scheduler Scheduler
+
 	// StableName, if set, is the name that the client will have when it comes back. It is listed as offline under that name.
 	StableName string
 
@@ -44,43 +47,37 @@ type ClientInfo struct {
 	Describe func(frames []byte) []string
 }
 
+// A Scheduler runs the tasks of many connections, one after the other.
+type Scheduler interface {
+	Schedule(Task)
+	// Yield is called before the core makes the connection's reader or writer wait.
+	Yield()
+}
+
+// A Task is what a Scheduler runs.
+type Task = interface{ Run() }
+
 // A Client is one connection's presence in the core. It owns the order of all
 // that goes out on the connection. Its methods are safe for concurrent use.
 type Client struct {
+	// The fields that each message needs come first. With thousands of clients, each further line of the cache is a miss.
 	broker  *Broker
-	id      uint64
-	info    ClientInfo
-	since   time.Time
 	w       io.Writer
-	evict   func(error)
 	traffic *traffic
-	ctx     context.Context // ends when the client is evicted or closed
-	cancel  context.CancelCauseFunc
-	evicted atomic.Bool
 	quota   atomic.Pointer[userQuota] // nil unless its user has limits
-	cluster clientCluster
-
-	blockWatcher *blockWatcher // nil unless its adapter has asked
-	ownsQueues   atomic.Bool   // it has declared an exclusive queue
-
-	seq                     atomic.Uint64 // covers all that its next confirmation promises
-	parked                  atomic.Bool   // publishes must queue behind parked ones
-	blocked                 atomic.Bool   // a limit holds those back, rather than their way to other partitions
-	announced               atomic.Bool
-	blockedBy               atomic.Pointer[error] // the refusal that it last had to wait for
-	lastRefusal             atomic.Pointer[error]
-	received, sent, dropped atomic.Int64
-	refused                 atomic.Int64
-	listening               int64 // subscriptions with no backlog; topicIndex.mu guards it
-	abandoning              bool  // the parking goroutine's: nothing more that is parked may take effect
-	refusals                refusals
-	pinSeq                  journal.Seq // the writer's: what must be synced before its next write
+	seq     atomic.Uint64             // covers all that its next confirmation promises
+	pinSeq  journal.Seq               // the writer's: what must be synced before its next write
+	evicted atomic.Bool
+	parked  atomic.Bool // publishes must queue behind parked ones
 
 	workMu    sync.Mutex
-	work      *work        // nil after Flush
-	recent    *destination // the last one published to
-	permitted *destination // the last one that it was allowed to publish to
-	ended     error        // what a Done has ended the connection with during Submit
+	work      *work         // nil after Flush
+	recent    *destination  // the last one published to
+	permitted *destination  // the last one that it was allowed to publish to
+	demanded  time.Duration // when it last asked for a sync, since it connected
+	ended     error         // what a Done has ended the connection with during Submit
+
+	received, sent atomic.Int64
 
 	mu        sync.Mutex // never held while writing to the socket
 	sendQueue sendQueue
@@ -88,6 +85,26 @@ type Client struct {
 	consumers smallmap.Map[*Consumer, struct{}]
 	temporary []*Queue
 	closing   bool
+
+	abandoning bool        // the parking goroutine's: nothing more that is parked may take effect
+	listening  int32       // subscriptions with no backlog; topicIndex.mu guards it
+	blocked    atomic.Bool // a limit holds the parked publishes back, rather than their way to other partitions
+	announced  atomic.Bool
+	ownsQueues atomic.Bool // it has declared an exclusive queue
+
+	refusals refusals
+	cluster  clientCluster
+	since    time.Time
+	info     ClientInfo
+	id       uint64
+	evict    func(error)
+	ctx      context.Context // ends when the client is evicted or closed
+	cancel   context.CancelCauseFunc
+
+	blockWatcher     *blockWatcher         // nil unless its adapter has asked
+	blockedBy        atomic.Pointer[error] // the refusal that it last had to wait for
+	lastRefusal      atomic.Pointer[error]
+	dropped, refused atomic.Int64
 }
 
 // Connect registers a connection. Its frames are gathered and written to w by a
@@ -163,6 +180,15 @@ func (b *Broker) connected() []*Client {
 	b.clientsMu.Lock()
 	defer b.clientsMu.Unlock()
 	return b.clients.Values()
+}
+
+// Identity returns who the client is. It never changes.
+func (c *Client) Identity() Identity { return c.info.Identity }
+
+func (c *Client) yield() {
+	if s := c.info.Scheduler; s != nil {
+		s.Yield()
+	}
 }
 
 func (c *Client) authorize(action Action, on Address) error {

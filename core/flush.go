@@ -2,6 +2,7 @@ package core
 
 import (
 	"sync"
+	"time"
 
 	"bridge/core/internal/journal"
 )
@@ -62,6 +63,8 @@ func (c *Client) Flush() {
 		return
 	}
 	c.applyWorkLocked(w)
+	c.demandLocked(w.demand)
+	w.demand = 0
 	c.broker.finish(&w.deferredWork)
 	if w.messages > 0 {
 		c.received.Add(w.messages)
@@ -73,6 +76,18 @@ func (c *Client) Flush() {
 	w.plan.recent = nil
 	w.seq, w.messages, w.bytes = 0, 0, 0
 	works.Put(w)
+}
+
+// demandLocked asks for the sync of seq. A client can spare a small part of the time between its
+// requests, so one that sends seldom shares a sync with many, and one that is in a hurry never waits.
+func (c *Client) demandLocked(seq journal.Seq) {
+	store := c.broker.store
+	if store.IsSynced(seq) {
+		return
+	}
+	now := time.Since(c.since)
+	store.DemandSpaced(seq, (now-c.demanded)/8)
+	c.demanded = now
 }
 
 // finishDeferred finishes deferred work that was gathered for the client outside its work.

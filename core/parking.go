@@ -164,6 +164,7 @@ func (c *Client) awaitRoom(p *parking) {
 		}
 		c.refuseParkedIfOwingAcks()
 		c.Flush()
+		c.yield()
 		select {
 		case <-moved:
 		case <-time.After(recheck):
@@ -255,6 +256,7 @@ func (c *Client) awaitParked(ctx context.Context, giveUp func() bool) (finished 
 		}
 		moved := p.moved.Next()
 		c.mu.Unlock()
+		c.yield()
 		select {
 		case <-moved:
 		case <-ctx.Done():

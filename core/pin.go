@@ -64,6 +64,7 @@ func (d *Delivery) moveTo(session *Consumer, tag uint16, later *deferredWork) (*
 func (c *Client) force(tx *Tx, later *deferredWork) error {
 	err := new(plan).commit(c.broker, tx, forced, later)
 	for errors.Is(err, ErrBlocked) && c.ctx.Err() == nil {
+		c.yield()
 		if !errors.Is(err, errElsewhere) {
 			time.Sleep(recheck) // for a backup
 		}

@@ -18,10 +18,6 @@ func (c *Client) publish(m *Message, ahead bool) error {
 	c.workMu.Lock()
 	w := c.workLocked()
 	err := c.publishLocked(w, m, ahead)
-	if err == nil && len(w.full) == 0 && c.broker.store.Pending()+c.broker.temp.Pending() == 0 {
-		c.workMu.Unlock() // There is nothing to pace for.
-		return nil
-	}
 	full := slices.Clone(w.full)
 	c.workMu.Unlock()
 	c.pace(full, err)
@@ -186,6 +182,7 @@ func (c *Client) pace(full []*buffer, outcome error) {
 		c.countRefusal(outcome)
 	}
 	c.Flush()
+	c.yield()
 	awaitBuffers(c.ctx, full)
 	b.pace(c.ctx)
 }

@@ -80,6 +80,7 @@ func (c *Client) throttle(q *userQuota, publishes int) {
 		return
 	}
 	c.Flush() // what came before need not wait
+	c.yield()
 	ctx, cancel := context.WithTimeout(c.ctx, wait)
 	defer cancel()
 	<-ctx.Done()

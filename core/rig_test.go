@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/internal/journal"
 	"bridge/deadstore"
 	"bridge/internal/format"
 	"bridge/internal/selector"
@@ -409,12 +410,19 @@ func (p *peer) expect(want ...string) []received {
 // wrote checks all that has reached the socket: a dot for each delivery, and the frames.
 func (p *peer) wrote(want string) {
 	p.rig.t.Helper()
+	if len(p.written()) < len(want) {
+		pass(journal.LongestSpacing) // The last confirmation may be waiting for its sync to start.
+	}
+	if got := p.written(); got != want {
+		p.rig.t.Fatalf("the socket got %.200q, want %.200q", got, want)
+	}
+}
+
+func (p *peer) written() string {
 	synctest.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if string(p.wire) != want {
-		p.rig.t.Fatalf("the socket got %.200q, want %.200q", p.wire, want)
-	}
+	return string(p.wire)
 }
 
 func (p *peer) eviction() error {

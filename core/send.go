@@ -70,6 +70,7 @@ func (w *writer) leaveOnDisk(m *Message, v *volume) bool {
 func (w *writer) send() error {
 	c := w.client
 	if store := c.broker.store; !store.IsSynced(c.pinSeq) {
+		c.yield()
 		if err := store.Wait(context.Background(), c.pinSeq); err != nil {
 			return err
 		}
@@ -89,6 +90,7 @@ func (w *writer) send() error {
 		_, err := c.w.Write(w.out.B)
 		return err
 	}
+	c.yield() // Large bodies take long, and may be on disk.
 	conn, ok := c.w.(fragmenter)
 	if !ok {
 		return w.sendParts(c.w)

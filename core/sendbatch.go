@@ -27,6 +27,9 @@ type sendBatch struct {
 	runs   []frameRun // There is one for each item that stands for frames, in the same order.
 	frames []byte     // The bytes of all runs lie here back to back.
 
+	// The writer has got this far in each of those.
+	itemsDone, runsDone, framesDone int
+
 	deliveries int64
 	counted    int64 // The batch adds this much to the memory in use,
 	writing    int64 // and this much of that by AddWriting.
@@ -61,6 +64,17 @@ func (b *sendBatch) addFrame(frame []byte, seq journal.Seq, elsewhere bool) {
 	run := &b.runs[len(b.runs)-1]
 	run.size += uint32(len(frame))
 	run.elsewhere = run.elsewhere || elsewhere
+}
+
+func (b *sendBatch) next() *sendItem { return &b.items[b.itemsDone] }
+
+// takeRun returns the frames of the next item that stands for some.
+func (b *sendBatch) takeRun() (frames []byte, elsewhere bool) {
+	run := b.runs[b.runsDone]
+	frames = b.frames[b.framesDone:][:run.size]
+	b.runsDone++
+	b.framesDone += len(frames)
+	return frames, run.elsewhere
 }
 
 func (b *sendBatch) size() int64 {

@@ -16,12 +16,11 @@ const maxFrameBytes = 8 << 20
 // A sendQueue is all that waits for one client's writer, in order. Client.mu guards it.
 type sendQueue struct {
 	batch *sendBatch // It is nil while nothing waits.
+	begun *sendBatch // The writer has left this one to wait for a sync. It is the writer's alone.
 
-	// While any call of HoldDeliveries runs, deliveries gather here.
-	holds    int
-	withheld []sendItem
+	hold *deliveryHold // It is set while any call of HoldDeliveries runs.
 
-	writing   bool          // A writer goroutine is running.
+	writing   bool          // A writer is running, or waits for a sync.
 	scheduled bool          // Somebody's deferred work will start one.
 	broken    bool          // Nothing more can be written.
 	written   wakeup.Signal // It fires when frames have been written, and when the writer ends.
@@ -39,9 +38,16 @@ type sendQueue struct {
 	window  int   // It bounds unacked, unless it is zero.
 	unacked int
 
-	// These consumers have declined a message for want of room, and are listed longest waiting first.
-	wantBytes, wantWindow []*Consumer
+	starving *starving // It is nil until a consumer has declined a message for want of room.
 }
+
+type deliveryHold struct {
+	calls int
+	items []sendItem
+}
+
+// starving lists consumers by what they lack, longest waiting first.
+type starving struct{ wantBytes, wantWindow []*Consumer }
 
 func (q *sendQueue) open() *sendBatch {
 	if q.batch == nil {
@@ -56,8 +62,8 @@ func (c *Client) addLocked(it sendItem, later *deferredWork) {
 	if it.delivery == nil {
 		q.topicBytes += heldBytes(&it.entry)
 	}
-	if q.holds > 0 {
-		q.withheld = append(q.withheld, it)
+	if q.hold != nil {
+		q.hold.items = append(q.hold.items, it)
 		return
 	}
 	batch := q.open()
@@ -120,7 +126,10 @@ func (c *Client) queueFrame(frame []byte, seq journal.Seq, confirms bool, later 
 func (c *Client) HoldDeliveries(f func()) {
 	c.Wait() // What earlier requests deliver to this very client must not be held.
 	c.mu.Lock()
-	c.sendQueue.holds++
+	if c.sendQueue.hold == nil {
+		c.sendQueue.hold = new(deliveryHold)
+	}
+	c.sendQueue.hold.calls++
 	c.mu.Unlock()
 	defer c.releaseDeliveries()
 	f()
@@ -130,14 +139,18 @@ func (c *Client) releaseDeliveries() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	q := &c.sendQueue
-	q.holds--
-	if q.holds > 0 || len(q.withheld) == 0 {
+	hold := q.hold
+	hold.calls--
+	if hold.calls > 0 {
+		return
+	}
+	q.hold = nil
+	if len(hold.items) == 0 {
 		return
 	}
 	batch := q.open()
-	batch.items = append(batch.items, q.withheld...)
+	batch.items = append(batch.items, hold.items...)
 	batch.count(&c.broker.memory)
-	q.withheld = nil
 	c.wakeLocked()
 }
 
@@ -153,7 +166,7 @@ func (c *Client) wakeLocked() {
 	q.scheduled = false
 	if q.batch != nil && !q.writing {
 		q.writing = true
-		go c.write()
+		c.resumeWriter(q.batch.next())
 	}
 }
 

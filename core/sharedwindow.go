@@ -70,7 +70,8 @@ func (w *Window) reopenLocked(later *deferredWork) {
 		return
 	}
 	c := w.client
-	c.sendQueue.wantWindow = append(c.sendQueue.wantWindow, w.waiting...)
+	s := c.sendQueue.starve()
+	s.wantWindow = append(s.wantWindow, w.waiting...)
 	clear(w.waiting)
 	w.waiting = w.waiting[:0]
 	c.noteRoomLocked(later)

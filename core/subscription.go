@@ -190,7 +190,7 @@ func (c *Client) register(s *subscription, later *deferredWork) (existed bool, e
 	defer b.topics.mu.Unlock()
 	count := int64(owner.subs.Len())
 	if owner.consumer != nil {
-		count = c.listening
+		count = int64(c.listening)
 	}
 	switch limit := b.Limits().Subscriptions; {
 	case owner.closed:
@@ -261,7 +261,7 @@ func (x *topicIndex) close(owner *subscriber) (keys []string) {
 		x.removeLocked(owner, key)
 	}
 	if owner.consumer != nil {
-		owner.consumer.client.listening -= int64(len(keys))
+		owner.consumer.client.listening -= int32(len(keys))
 	}
 	return keys
 }

@@ -28,9 +28,11 @@ func (c *Client) reserve(k *Consumer, size uint32, needsAck bool) bool {
 	case needsAck && window.fullLocked():
 		window.waiting = append(window.waiting, k)
 	case needsAck && !q.windowOpen():
-		q.wantWindow = append(q.wantWindow, k)
+		s := q.starve()
+		s.wantWindow = append(s.wantWindow, k)
 	case !c.takesBytesLocked():
-		q.wantBytes = append(q.wantBytes, k)
+		s := q.starve()
+		s.wantBytes = append(s.wantBytes, k)
 	default:
 		q.offeredBytes += int64(size) + itemBytes
 		if needsAck {
@@ -80,7 +82,7 @@ func (c *Client) returnCredit(k *Consumer, later *deferredWork) {
 	defer c.mu.Unlock()
 	c.sendQueue.unacked--
 	k.window().giveBackLocked(later)
-	if len(c.sendQueue.wantWindow) > 0 {
+	if s := c.sendQueue.starving; s != nil && len(s.wantWindow) > 0 {
 		c.noteRoomLocked(later)
 	}
 }
@@ -95,7 +97,19 @@ func (c *Client) noteRoomLocked(later *deferredWork) {
 	}
 }
 
-func (q *sendQueue) starved() int { return len(q.wantBytes) + len(q.wantWindow) }
+func (q *sendQueue) starve() *starving {
+	if q.starving == nil {
+		q.starving = new(starving)
+	}
+	return q.starving
+}
+
+func (q *sendQueue) starved() int {
+	if q.starving == nil {
+		return 0
+	}
+	return len(q.starving.wantBytes) + len(q.starving.wantWindow)
+}
 
 // resumeStarved gives each starved consumer a turn while there is room. One that
 // starves again goes to the back, so that a deep queue holds up no other. The caller holds no lock.
@@ -115,12 +129,11 @@ func (c *Client) resumeStarved(later *deferredWork) {
 
 // nextStarvedLocked takes out the consumer that has waited longest for room that there now is, or returns nil.
 func (c *Client) nextStarvedLocked() *Consumer {
-	q := &c.sendQueue
-	switch {
-	case len(q.wantWindow) > 0 && q.windowOpen():
-		return shiftConsumer(&q.wantWindow)
-	case len(q.wantBytes) > 0 && c.takesBytesLocked():
-		return shiftConsumer(&q.wantBytes)
+	switch s := c.sendQueue.starving; {
+	case len(s.wantWindow) > 0 && c.sendQueue.windowOpen():
+		return shiftConsumer(&s.wantWindow)
+	case len(s.wantBytes) > 0 && c.takesBytesLocked():
+		return shiftConsumer(&s.wantBytes)
 	default:
 		return nil
 	}

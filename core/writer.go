@@ -29,7 +29,7 @@ const (
 // An Encoder turns deliveries into one protocol's frames.
 type Encoder interface {
 	// Encode appends d's frame to out. It runs on the client's writer, after the
-	// pre-write check, holding no lock. It may append nothing, and it may block.
+	// pre-write check, holding no lock. It may append nothing, and it may block if the client has no Scheduler.
 	// An error means that this consumer can never take the message. It wraps
 	// ErrTooLarge if that is only because the client has asked for smaller ones.
 	Encode(out *Buffer, d *Delivery) error
@@ -80,16 +80,58 @@ func growStack(i int) byte {
 	return frame[i]
 }
 
-func (c *Client) write() {
-	growStack(0)
+// A writerTask is a client as its Scheduler and the journal see it.
+type writerTask Client
+
+// resumeWriter has the client's writer run once the commit is synced that next waits for. Until then it needs no goroutine.
+func (c *Client) resumeWriter(next *sendItem) {
+	store := c.broker.store
+	if !next.isFrame() {
+		store.Demand(next.seq) // A confirmation's is demanded by Flush.
+	}
+	if !store.Notify(next.seq, (*writerTask)(c)) {
+		(*writerTask)(c).Synced()
+	}
+}
+
+func (t *writerTask) Synced() {
+	if s := t.info.Scheduler; s != nil {
+		s.Schedule(t)
+		return
+	}
+	go func() {
+		growStack(0)
+		t.Run()
+	}()
+}
+
+func (t *writerTask) Run() {
+	c := (*Client)(t)
 	w, _ := writers.Get().(*writer)
 	w.client = c
-	for m := w.next(); m != nil; m = w.next() {
-		w.drain(m)
-		m.recycle(&c.broker.memory)
-	}
+	waiting := w.run()
 	w.client, w.direct, w.seen, w.seq = nil, Delivery{}, visibility{}, 0
 	writers.Put(w)
+	if waiting != nil {
+		c.resumeWriter(waiting)
+	}
+}
+
+// run writes until nothing is left, or returns the item that has to wait for a sync.
+func (w *writer) run() (waiting *sendItem) {
+	c := w.client
+	for m, first := w.next(), true; m != nil; m, first = w.next(), false {
+		if !first {
+			c.yield() // There may be no end to a busy client's batches.
+		}
+		w.drain(m)
+		if m.itemsDone < len(m.items) {
+			c.sendQueue.begun = m
+			return m.next()
+		}
+		m.recycle(&c.broker.memory)
+	}
+	return nil
 }
 
 // next takes all that waits, or ends the writer.
@@ -97,29 +139,39 @@ func (w *writer) next() *sendBatch {
 	c := w.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m := c.sendQueue.batch
-	c.sendQueue.batch, w.broken = nil, c.sendQueue.broken
+	q := &c.sendQueue
+	w.broken = q.broken
+	m := q.begun
+	if m != nil {
+		q.begun = nil
+		return m
+	}
+	m, q.batch = q.batch, nil
 	if m == nil {
-		c.sendQueue.writing = false
-		c.sendQueue.written.Fire()
+		q.writing = false
+		q.written.Fire()
 	}
 	return m
 }
 
+// drain writes m's items, up to the first that it is better to wait for with no goroutine.
 func (w *writer) drain(m *sendBatch) {
-	runs, frames := m.runs, m.frames
+	store := w.client.broker.store
 	w.adapt()
-	for i := range m.items {
-		it := &m.items[i]
+	for ; m.itemsDone < len(m.items); m.itemsDone++ {
+		it := m.next()
+		if it.seq != 0 && !w.broken && len(w.paged) == 0 && store.WillSync(it.seq) {
+			break
+		}
 		if it.isFrame() {
-			run := runs[0]
-			w.gatherFrames(frames[:run.size], it.seq, run.elsewhere)
-			runs, frames = runs[1:], frames[run.size:]
+			frames, elsewhere := m.takeRun()
+			w.gatherFrames(frames, it.seq, elsewhere)
 		} else {
-			w.gather(m.items[i:])
+			w.gather(m.items[m.itemsDone:])
 			w.gathered += int(it.entry.Size)
 		}
 		if w.gathered >= w.most || len(w.out.B) >= w.most {
+			w.client.yield()
 			w.flush()
 			w.adapt()
 		}
@@ -183,6 +235,7 @@ func (w *writer) gather(items []sendItem) {
 func (w *writer) reserveCopy(bytes int64) {
 	w.flush() // or it could wait for its own last copy
 	c := w.client
+	c.yield()
 	c.broker.memory.ReserveCopy(c.ctx, bytes)
 	c.sendQueue.copyBytes.Store(bytes)
 }
@@ -201,6 +254,7 @@ func (w *writer) awaitSync(seq journal.Seq) {
 		return
 	}
 	w.flush()
+	w.client.yield()
 	if err := store.Wait(context.Background(), seq); err != nil {
 		w.fail(err)
 	}
@@ -254,6 +308,7 @@ func (w *writer) load(items []sendItem) {
 		return
 	}
 	w.countPaged(size)
+	w.client.yield()
 	if err := w.client.broker.load(w.paged); err != nil {
 		w.client.broker.log.Error("cannot read a message", "client", w.client.info.Name, "error", err)
 	}

@@ -88,7 +88,8 @@ func (r *rig) dial(level byte) *client {
 		far = r.wrap(far)
 	}
 	server := r.server
-	r.handlers.Go(func() { server.ServeConn(far) })
+	r.handlers.Add(1)
+	go server.StartConn(far, r.handlers.Done)
 	c := &client{rig: r, socket: near, level: level &^ 0x80, arrived: make(chan packets.Packet, 100)}
 	r.clients = append(r.clients, c)
 	go c.read(r.Context().Done())
@@ -289,4 +290,24 @@ func (c *client) expectQuiet() {
 	synctest.Wait()
 	c.send(pingreq)
 	c.expect("PINGRESP")
+}
+
+// over logs in on near and subscribes. The test reads the socket itself.
+func (r *rig) over(near net.Conn, h hello, filter string, qos byte, properties ...string) *client {
+	r.Helper()
+	r.check(near.SetDeadline(time.Now().Add(time.Minute)))
+	c := &client{rig: r, socket: near, level: h.level}
+	r.clients = append(r.clients, c)
+	c.send(c.connect(h))
+	c.ask(filter, qos, properties...)
+	for range 2 {
+		c.fill(make([]byte, c.fill(make([]byte, 2))[1]))
+	}
+	return c
+}
+
+func (c *client) fill(b []byte) []byte {
+	_, err := io.ReadFull(c.socket, b)
+	c.rig.check(err)
+	return b
 }

@@ -23,39 +23,82 @@ var pingresp = []byte{packets.Pingresp << 4, 0}
 // A conn is one connection. Its fields belong to the goroutine that reads it,
 // unless they say otherwise or never change after the handshake.
 type conn struct {
-	server *Server
-	socket net.Conn
-	reader *transport.Reader
-	client *core.Client // nil until the login has succeeded
+	reader  *transport.Reader
+	client  *core.Client // nil until the login has succeeded
+	peer    codec.Peer
+	name    string      // mqtt:CLIENT: the origin of its messages, and its backlog
+	backlog *core.Queue // nil unless the session is stored
 
-	peer         codec.Peer
-	name         string // mqtt:CLIENT: the origin of its messages, and its backlog
-	user         core.Identity
-	maxPacket    int    // from the client
+	maxPacket    int32  // from the client
 	expiry       uint32 // the session's, in seconds
 	keepAlive    uint16
 	bridge       bool
 	holdsSession bool // it holds its client id's session
 	accepted     bool // CONNACK has said so
 
-	backlog *core.Queue       // nil unless the session is stored
+	in  inbound
+	out outbound
+
+	server  *Server
+	socket  net.Conn
+	ended   func()
+	claimed *core.Identity    // who it says it is, until it has a client
 	topics  *core.Consumer    // of the backlog, or else nil until the first subscription
 	shares  map[string]*share // by filter
-	in      inbound
-	out     outbound
+}
+
+// user returns who the client is or, before its login has succeeded, claims to be.
+func (c *conn) user() core.Identity {
+	switch {
+	case c.client != nil:
+		return c.client.Identity()
+	case c.claimed != nil:
+		return *c.claimed
+	}
+	return core.Identity{}
 }
 
 func (c *conn) clientID() string { return c.name[len(sessionPrefix):] }
 
-// serve handles packets until the connection must end, and returns why.
+// Run handles packets until the connection is idle, and parks it, or until it ends.
+func (c *conn) Run() {
+	if err := c.guard(c.serve); errors.Is(err, transport.ErrIdle) {
+		c.reader.Park(c)
+	} else {
+		c.finish(err)
+	}
+}
+
+// guard keeps a panic in step from reaching any other connection.
+func (c *conn) guard(step func() error) (err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			c.server.log.Error("a connection's handler panicked", "remote", c.socket.RemoteAddr(), "panic", fault, "stack", string(debug.Stack()))
+			err = errPanicked
+		}
+	}()
+	return step()
+}
+
+func (c *conn) finish(reason error) {
+	defer c.ended()
+	defer c.socket.Close()
+	c.reader.Yield()
+	_ = c.guard(func() error { // it has logged what fails
+		c.end(reason)
+		return nil
+	})
+}
+
+// serve handles packets until there are no more for now, or the connection must end, and returns why.
 func (c *conn) serve() error {
 	for {
 		b := c.reader.Buffered()
 		h, err := codec.ReadHeader(b, c.peer.Version)
 		switch {
 		case err != nil:
-		case h.Size > c.maxPacket:
-			err = packetTooLarge(h.Size, c.maxPacket)
+		case h.Size > int(c.maxPacket):
+			err = packetTooLarge(h.Size, int(c.maxPacket))
 		case h.Size == 0 || h.Size > len(b):
 			if err = c.reader.FillFrame(h.Size); err != nil {
 				err = c.readFailed(err)
@@ -95,12 +138,15 @@ func (c *conn) handle(h codec.Header, body []byte) error {
 	switch kind {
 	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
 		return c.onAck(kind, body)
-	case packets.Subscribe:
-		return onOwnStack(func() error { return c.onSubscribe(body) })
-	case packets.Unsubscribe:
-		return onOwnStack(func() error { return c.onUnsubscribe(body) })
 	case packets.Pingreq:
 		return c.onPing(body)
+	}
+	c.reader.Yield() // The rest are rare, and can take long.
+	switch kind {
+	case packets.Subscribe:
+		return c.onSubscribe(body)
+	case packets.Unsubscribe:
+		return c.onUnsubscribe(body)
 	case packets.Disconnect:
 		return c.onDisconnect(body)
 	default:
@@ -175,7 +221,7 @@ func (c *conn) evicted(reason error) {
 	}
 }
 
-// end tells the client why, gives up the session, and closes the connection.
+// end tells the client why, and gives up the session.
 func (c *conn) end(reason error) {
 	c.reader.Release()
 	silent := errors.Is(reason, errClientDisconnect) || connectionLost(reason)
@@ -187,7 +233,7 @@ func (c *conn) end(reason error) {
 		c.leave(reason, closing)
 	} else if !silent {
 		c.server.log.Info("connection refused", "protocol", protocol,
-			"client", transport.Excerpt(strings.TrimPrefix(c.name, sessionPrefix)), "user", transport.Excerpt(c.user.Name), "remote", c.socket.RemoteAddr().String(), "reason", reason)
+			"client", transport.Excerpt(strings.TrimPrefix(c.name, sessionPrefix)), "user", transport.Excerpt(c.user().Name), "remote", c.socket.RemoteAddr().String(), "reason", reason)
 		c.traceLogin(core.ToClient, c.peer.Version.DescribeAll(closing)...)
 		_ = c.socket.SetWriteDeadline(time.Now().Add(closingWriteTimeout))
 		if closing != nil {
@@ -197,9 +243,7 @@ func (c *conn) end(reason error) {
 	if !c.accepted && !silent {
 		c.server.broker.AnnounceRefusal(c.info(), reason)
 	}
-	if silent {
-		_ = c.socket.Close() // nobody is left to read anything
-	} else {
+	if !silent {
 		transport.Linger(c.socket)
 	}
 }
@@ -235,26 +279,4 @@ func (c *conn) leave(reason error, closing []byte) {
 		reason = nil
 	}
 	c.client.Close(reason)
-}
-
-// onOwnStack runs f on a goroutine of its own and waits for it. The rare, deep calls
-// go there, or they would enlarge the stack that an idle connection keeps.
-func onOwnStack(f func() error) error {
-	var fault string
-	done := make(chan error)
-	go func() {
-		var err error
-		defer func() {
-			if r := recover(); r != nil {
-				fault = fmt.Sprintf("%v\n%s", r, debug.Stack())
-			}
-			done <- err
-		}()
-		err = f()
-	}()
-	err := <-done
-	if fault != "" {
-		panic(fault)
-	}
-	return err
 }

@@ -43,7 +43,7 @@ func (c *conn) handshake() error {
 		return err
 	}
 	p, err := codec.ParseConnect(first, body)
-	c.peer, c.user.Name = p.Peer(), p.User
+	c.peer, c.claimed = p.Peer(), &core.Identity{Name: p.User}
 	if p.ClientID != "" {
 		c.name = sessionPrefix + p.ClientID
 	}
@@ -144,28 +144,30 @@ func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 	if p.Properties.Has(packets.PropAuthenticationMethod) {
 		return fmt.Errorf("%w: log in with a password or a certificate", packets.ErrBadAuthenticationMethod)
 	}
-	c.user = core.Identity{}
+	var user core.Identity
 	if auth != nil {
 		credentials := transport.Credentials(protocol, c.socket)
 		credentials.User, credentials.Password, credentials.Client = p.User, p.Password, c.clientID()
-		if c.user, err = auth.Login(credentials); err != nil {
-			c.user.Name = p.User // for the log
+		if user, err = auth.Login(credentials); err != nil {
 			if errors.Is(err, core.ErrDenied) && p.User+p.Password != "" {
 				return codedError{err, packets.ErrBadUsernameOrPassword}
 			}
 			return err
 		}
 	}
+	*c.claimed = user
 	info := c.info()
-	info.StableName = p.ClientID
-	c.client, err = c.server.broker.Connect(info, c.socket, c.evicted)
+	info.StableName, info.Scheduler = p.ClientID, c.reader.Scheduler()
+	if c.client, err = c.server.broker.Connect(info, c.socket, c.evicted); err == nil {
+		c.claimed = nil
+	}
 	return err
 }
 
 // info describes the client. Before its login, the names are those that it claims.
 func (c *conn) info() core.ClientInfo {
 	return core.ClientInfo{
-		Protocol: protocol, Name: strings.TrimPrefix(c.name, sessionPrefix), Identity: c.user, Remote: c.socket.RemoteAddr().String(),
+		Protocol: protocol, Name: strings.TrimPrefix(c.name, sessionPrefix), Identity: c.user(), Remote: c.socket.RemoteAddr().String(),
 		Replaces: true, SharesBodies: true, CannotRefuse: c.peer.Version != codec.V5, Describe: c.peer.Version.DescribeAll,
 	}
 }
@@ -178,22 +180,22 @@ func (c *conn) traceLogin(d core.Direction, texts ...string) {
 }
 
 // negotiate settles the connection's limits, and returns what CONNACK says of them.
-func (c *conn) negotiate(p *codec.Connect, options *Options, limits *core.Limits) *packets.Properties {
+func (c *conn) negotiate(p *codec.Connect, options *Options, limits *core.Limits) packets.Properties {
 	c.bridge, c.keepAlive = p.Bridge, p.KeepAlive
 	c.maxPacket = codec.MaxPacketSize
 	if limits.MessageSize > 0 {
-		c.maxPacket = int(min(limits.MessageSize+limits.HeaderSize+packetOverhead, codec.MaxPacketSize))
+		c.maxPacket = int32(min(limits.MessageSize+limits.HeaderSize+packetOverhead, codec.MaxPacketSize))
 	}
 	c.client.SetWindow(int(min(p.Properties.Number(packets.PropReceiveMaximum, math.MaxUint16), uint32(options.MaxInflight))))
-	c.out.maxAliases = uint16(min(p.Properties.Number(packets.PropTopicAliasMaximum, 0), maxAliases))
 
-	granted := &packets.Properties{ReceiveMaximum: options.ReceiveMaximum, TopicAliasMaximum: maxAliases}
+	granted := packets.Properties{ReceiveMaximum: options.ReceiveMaximum, TopicAliasMaximum: maxAliases}
 	if p.Version != codec.V5 {
 		if !p.CleanStart {
 			c.expiry = forever
 		}
 		return granted
 	}
+	c.out.outbound5 = &outbound5{maxAliases: uint16(min(p.Properties.Number(packets.PropTopicAliasMaximum, 0), maxAliases))}
 	c.in.most = int(options.ReceiveMaximum)
 	c.expiry = p.Properties.Number(packets.PropSessionExpiryInterval, 0)
 	if expiry := options.expiry(c.expiry); expiry != c.expiry {
@@ -257,15 +259,15 @@ func (c *conn) openSession(p *codec.Connect) (resumed bool, err error) {
 // storedSession returns the backlog under the client's id, if there is one and it may have it.
 func (c *conn) storedSession() (*core.Queue, error) {
 	q := c.server.broker.Queue(c.name)
-	if q != nil && !c.server.broker.MayTakeOver(c.user, q.Owner()) {
+	if q != nil && !c.server.broker.MayTakeOver(c.user(), q.Owner()) {
 		return nil, errForeignSession
 	}
 	return q, nil
 }
 
 // accept starts the session's deliveries and sends CONNACK, which must be ahead of them.
-func (c *conn) accept(p *codec.Connect, resumed bool, granted *packets.Properties) error {
-	connack := c.peer.Connack(resumed, *granted)
+func (c *conn) accept(p *codec.Connect, resumed bool, granted packets.Properties) error {
+	connack := c.peer.Connack(resumed, granted)
 	if len(connack) > c.peer.MaxPacket {
 		return fmt.Errorf("%w: CONNACK does not fit the client's Maximum Packet Size", packets.ErrPacketTooLarge)
 	}
@@ -275,7 +277,7 @@ func (c *conn) accept(p *codec.Connect, resumed bool, granted *packets.Propertie
 		}
 	}
 	if p.Will != nil {
-		if err := c.server.wills.register(c.clientID(), newWill(c.user, p.Will)); err != nil {
+		if err := c.server.wills.register(c.clientID(), newWill(c.user(), p.Will)); err != nil {
 			return err
 		}
 	}
@@ -292,9 +294,7 @@ func (c *conn) resume() (err error) {
 	for _, id := range c.out.packetIDs.resume(c.backlog.Pins(), state) {
 		c.backlog.Table().Delete(packetKey(releasedPrefix, id))
 	}
-	if slices.ContainsFunc(c.backlog.Subscriptions(), func(s core.Subscription) bool { return s.Tag != 0 }) {
-		c.out.identifiers.changed()
-	}
+	c.out.noteSubscriptions(slices.ContainsFunc(c.backlog.Subscriptions(), func(s core.Subscription) bool { return s.Tag != 0 }))
 	if c.topics, err = c.client.Attach(c.backlog, core.ConsumerOptions{Encoder: c, Guarantee: core.ExactlyOnce}); err != nil {
 		return err
 	}

@@ -5,13 +5,11 @@
 package mqtt_test
 
 import (
-	"io"
 	"net"
 	"runtime"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 )
 
 // overTCP returns a subscriber on a real socket, which the test reads itself.
@@ -21,22 +19,9 @@ func (r *rig) overTCP(l net.Listener, h hello, filter string, qos byte, properti
 	r.check(err)
 	far, err := l.Accept()
 	r.check(err)
-	r.handlers.Go(func() { r.server.ServeConn(far) })
-	r.check(near.SetDeadline(time.Now().Add(time.Minute)))
-	c := &client{rig: r, socket: near, level: h.level}
-	r.clients = append(r.clients, c)
-	c.send(c.connect(h))
-	c.ask(filter, qos, properties...)
-	for range 2 {
-		c.fill(make([]byte, c.fill(make([]byte, 2))[1]))
-	}
-	return c
-}
-
-func (c *client) fill(b []byte) []byte {
-	_, err := io.ReadFull(c.socket, b)
-	c.rig.check(err)
-	return b
+	r.handlers.Add(1)
+	go r.server.StartConn(far, r.handlers.Done)
+	return r.over(near, h, filter, qos, properties...)
 }
 
 func (r *rig) listen() net.Listener {

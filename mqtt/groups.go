@@ -36,7 +36,7 @@ func (g *groups) join(c *conn, f codec.Filter, o core.ConsumerOptions) (*core.Co
 		return nil, fmt.Errorf("%w filter %.80q: write $share/GROUP/FILTER, with no wildcard in GROUP", core.ErrInvalid, f.Text)
 	}
 	// Asked first, or whoever is refused would be offered the group's messages for a moment.
-	if err := cmp.Or(core.CheckFilter(filter), g.broker.Authorize(c.user, core.ActionSubscribe, core.TopicAddress(filter))); err != nil {
+	if err := cmp.Or(core.CheckFilter(filter), g.broker.Authorize(c.user(), core.ActionSubscribe, core.TopicAddress(filter))); err != nil {
 		return nil, err
 	}
 	g.mu.Lock()

@@ -19,12 +19,15 @@ const keptProperties = 1 << 10
 // It belongs to the core's writer, except where a field's type says otherwise.
 type outbound struct {
 	last       topic
-	properties []byte
-	aliases    map[string]uint16
-	maxAliases uint16
+	packetIDs  packetIDs
+	*outbound5 // nil before MQTT 5
+}
 
+type outbound5 struct {
+	properties  []byte
+	aliases     map[string]uint16
+	maxAliases  uint16
 	identifiers identifiers
-	packetIDs   packetIDs
 }
 
 // Encode writes a delivery for the session's own subscriptions.
@@ -149,7 +152,12 @@ type identifiersKey struct {
 
 func (i *identifiers) used() bool { return i.version.Load() != 0 }
 
-func (i *identifiers) changed() { i.version.Add(1) }
+// noteSubscriptions follows a change of the session's subscriptions. Identified says that one of them has an identifier.
+func (o *outbound) noteSubscriptions(identified bool) {
+	if o.outbound5 != nil && (identified || o.identifiers.used()) {
+		o.identifiers.version.Add(1)
+	}
+}
 
 // of returns the identifiers of the subscriptions that select m, as properties.
 func (i *identifiers) of(m *core.Message, c *conn) []byte {

@@ -63,16 +63,31 @@ func (s *Server) Configure(o Options) {
 
 // ServeConn serves socket until it ends, and closes it.
 func (s *Server) ServeConn(socket net.Conn) {
-	c := &conn{server: s, socket: socket, reader: transport.NewReader(socket)}
-	c.reader.Memory = s.broker
-	reason := errPanicked
-	defer func() { c.end(reason) }()
-	if reason = onOwnStack(c.handshake); reason == nil {
-		reason = c.serve()
+	if c := s.open(socket, func() {}); c != nil {
+		c.Run()
 	}
 }
 
-// Close stops the server's timers. Call it after Broker.Stop, once ServeConn has returned.
+// StartConn is ServeConn, but returns after the login, and calls ended at the end. That takes less memory.
+func (s *Server) StartConn(socket net.Conn, ended func()) {
+	if c := s.open(socket, ended); c != nil {
+		c.reader.AllowParking()
+		c.Run()
+	}
+}
+
+// open returns nil if the connection has ended in its handshake.
+func (s *Server) open(socket net.Conn, ended func()) *conn {
+	c := &conn{server: s, socket: socket, reader: transport.NewReader(socket), ended: ended}
+	c.reader.Memory = s.broker
+	if err := c.guard(c.handshake); err != nil {
+		c.finish(err)
+		return nil
+	}
+	return c
+}
+
+// Close stops the server's timers. Call it after Broker.Stop, once the connections have ended.
 func (s *Server) Close() error {
 	s.stop()
 	s.ticker.Wait()

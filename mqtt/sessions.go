@@ -89,7 +89,7 @@ func (r *sessions) tryClaim(c *conn) (sessionHold, error) {
 	switch {
 	case !held:
 		r.holdLocked(id, c)
-	case taken.holder != nil && !r.server.broker.MayTakeOver(c.user, taken.holder.user):
+	case taken.holder != nil && !r.server.broker.MayTakeOver(c.user(), taken.holder.user()):
 		return sessionHold{}, errForeignSession
 	case taken.released == nil:
 		taken.released = make(chan struct{})

@@ -136,9 +136,7 @@ func (c *conn) subscribe(batch *core.SubscriptionBatch, f codec.Filter) (existed
 		return false, err
 	}
 	existed, err = batch.Add(c.topics, s, replays[f.Options.RetainHandling()])
-	if f.ID != 0 || c.out.identifiers.used() {
-		c.out.identifiers.changed()
-	}
+	c.out.noteSubscriptions(f.ID != 0)
 	return existed, err
 }
 
@@ -258,9 +256,7 @@ func (c *conn) unsubscribe(filter string) (existed bool) {
 		return true
 	}
 	existed = c.topics != nil && c.topics.Unsubscribe(filter)
-	if c.out.identifiers.used() {
-		c.out.identifiers.changed()
-	}
+	c.out.noteSubscriptions(false)
 	return existed
 }
 

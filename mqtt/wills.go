@@ -69,7 +69,7 @@ func (kept *will) message(id string, properties codec.Properties) (*core.Message
 
 // checkWill reports why a will could not be published now. Later, nobody would be there to be told.
 func (c *conn) checkWill(p *codec.Will) error {
-	kept := newWill(c.user, p)
+	kept := newWill(c.user(), p)
 	m, err := kept.message(c.clientID(), p.Properties)
 	if err != nil {
 		return err

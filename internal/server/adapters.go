@@ -45,6 +45,7 @@ type openFunc func(*partition, *config.Config) (instance, error)
 // An instance is an adapter that is open on one partition. It has either serveConn or handler.
 type instance struct {
 	serveConn      func(net.Conn)
+	startConn      func(_ net.Conn, ended func()) // if set, it stands in for serveConn, and may park the connection
 	handler        http.Handler
 	serveWebSocket func(net.Conn)             // for an adapter with subprotocols
 	configure      func(*config.Config) error // nil if a reload changes nothing of it
@@ -83,6 +84,11 @@ type socketServer[O any] interface {
 	Close() error
 }
 
+// A parkingServer's connections need no goroutine while they are idle.
+type parkingServer interface {
+	StartConn(conn net.Conn, ended func())
+}
+
 // opener returns the open function of an adapter that is a socketServer.
 func opener[O any, S socketServer[O]](newServer func(*core.Broker, O) (S, error), options func(*partition, *config.Config) O) openFunc {
 	return func(p *partition, c *config.Config) (instance, error) {
@@ -94,7 +100,11 @@ func opener[O any, S socketServer[O]](newServer func(*core.Broker, O) (S, error)
 			server.Configure(options(p, c))
 			return nil
 		}
-		return instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
+		opened := instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}
+		if s, ok := any(server).(parkingServer); ok {
+			opened.startConn = s.StartConn
+		}
+		return opened, nil
 	}
 }
 

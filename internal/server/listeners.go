@@ -108,6 +108,8 @@ func (p *partition) serve(ls listeners) {
 			s.serveWeb(l, s.guardEach(p.withWebSockets(a.handler)))
 		case a.handler != nil:
 			s.serveWeb(l, s.httpOrigins.Guard(l.Addr(), p.withWebSockets(a.handler)))
+		case a.startConn != nil:
+			l.accepting.Go(func() { l.ServePolled(s.poller, a.startConn) })
 		default:
 			l.accepting.Go(func() { l.Serve(a.serveConn) })
 		}

@@ -23,6 +23,7 @@ import (
 	"bridge/internal/cluster"
 	"bridge/internal/config"
 	"bridge/internal/transport"
+	"bridge/internal/transport/poll"
 	"bridge/internal/version"
 	"bridge/store"
 )
@@ -58,6 +59,7 @@ type Server struct {
 	connections               transport.Quota
 	httpOrigins, adminOrigins transport.Origins
 	listeners                 listeners
+	poller                    *poll.Poller // nil in a cluster, and where the system has none
 
 	store   *store.Store  // of a single node
 	node    *cluster.Node // or this
@@ -170,6 +172,9 @@ func (s *Server) serve(c *config.Config) error {
 	if s.node != nil {
 		return s.serveCluster()
 	}
+	if err := s.openPoller(); err != nil {
+		return err
+	}
 	p, err := s.openPartition(c, core.Options{Store: s.store})
 	if err != nil {
 		return err
@@ -182,6 +187,16 @@ func (s *Server) serve(c *config.Config) error {
 	s.primary.Store(p)
 	p.serve(s.listeners)
 	return nil
+}
+
+func (s *Server) openPoller() (err error) {
+	s.poller, err = poll.New()
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil // then each connection has a goroutine
+	} else if err == nil {
+		s.opened = append(s.opened, s.poller.Close)
+	}
+	return err
 }
 
 // Core returns the core of the primary partition, or nil unless this node owns that.

@@ -46,16 +46,16 @@ func PeerLeft(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
-// socketOf returns the TCP connection under conn, or nil if that is on another node.
-func socketOf(conn net.Conn) *net.TCPConn {
+// socketOf returns the S that conn is or lies over, or else the zero S.
+func socketOf[S net.Conn](conn net.Conn) (socket S) {
 	for {
 		switch c := conn.(type) {
-		case *net.TCPConn:
+		case S:
 			return c
 		case interface{ NetConn() net.Conn }:
 			conn = c.NetConn()
 		default:
-			return nil
+			return socket
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/internal/transport/poll"
 )
 
 // Credentials returns what a connection itself tells of its client. Call it after the first read.
@@ -16,7 +17,10 @@ func Credentials(protocol string, conn net.Conn) core.Credentials {
 		Protocol: protocol, Certificate: Certificate(conn),
 		Remote: addrPort(conn.RemoteAddr()), Listener: ListenerOf(conn),
 		HungUp: func() bool {
-			socket := socketOf(conn)
+			if polled := socketOf[*poll.Conn](conn); polled != nil {
+				return polled.HungUp()
+			}
+			socket := socketOf[*net.TCPConn](conn)
 			return socket != nil && hungUp(socket)
 		},
 	}

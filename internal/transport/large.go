@@ -42,6 +42,7 @@ func (r *Reader) enlarge(frame int) error {
 }
 
 func (r *Reader) awaitMemory(size int) error {
+	r.Yield()
 	if r.allowance == nil {
 		r.allowance = r.Memory.NewAllowance(r.Interrupt)
 	}

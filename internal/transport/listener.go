@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"bridge/internal/transport/poll"
 )
 
 const (
@@ -126,17 +128,30 @@ func (l *Listener) Encrypts() bool { return l.tls != nil }
 
 // ServeRaw is Serve for a handler that passes the bytes on, TLS and all.
 func (l *Listener) ServeRaw(handle func(net.Conn)) {
+	l.serve(nil, func(conn net.Conn) {
+		defer l.finish(conn)
+		handle(conn)
+	})
+}
+
+// ServePolled is Serve for a handler that may return while its connection is parked in a Reader. The handler
+// catches its own panics, and calls ended when it has closed the connection. With a nil poller none is ever parked.
+func (l *Listener) ServePolled(poller *poll.Poller, start func(conn net.Conn, ended func())) {
+	l.serve(poller, func(conn net.Conn) { start(l.secure(conn), func() { l.release(conn) }) })
+}
+
+func (l *Listener) serve(poller *poll.Poller, start func(net.Conn)) {
 	for {
-		conn, err := l.admit()
+		conn, err := l.admit(poller)
 		if err != nil {
 			return
 		}
 		go func() {
-			defer l.finish(conn)
 			if proxied, ok := conn.(*proxiedConn); ok && proxied.awaitHeader() != nil {
-				return
+				l.finish(conn)
+			} else {
+				start(conn)
 			}
-			handle(conn)
 		}()
 	}
 }
@@ -153,7 +168,7 @@ func (l *Listener) finish(conn net.Conn) {
 // Accept returns the next connection, which counts until it is closed.
 // It fails only once the listener is closed.
 func (l *Listener) Accept() (net.Conn, error) {
-	conn, err := l.admit()
+	conn, err := l.admit(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -204,14 +219,14 @@ func (l *Listener) secure(conn net.Conn) net.Conn {
 }
 
 // admit returns the next connection for which there is room.
-func (l *Listener) admit() (net.Conn, error) {
+func (l *Listener) admit(poller *poll.Poller) (net.Conn, error) {
 	for {
 		conn, err := l.accept()
 		if err != nil {
 			return nil, err
 		}
 		if l.quota.take() {
-			conn = l.proxies.wrap(conn, l.refuseHeader)
+			conn = l.proxies.wrap(adopt(poller, conn), l.refuseHeader)
 			return conn, l.track(conn)
 		}
 		if l.mayWarn() {
@@ -219,6 +234,16 @@ func (l *Listener) admit() (net.Conn, error) {
 		}
 		_ = conn.Close()
 	}
+}
+
+// adopt moves conn into poller if it can. A connection that stays out, for want of a descriptor, merely keeps its goroutine.
+func adopt(poller *poll.Poller, conn net.Conn) net.Conn {
+	if tcp, ok := conn.(*net.TCPConn); ok && poller != nil {
+		if polled, err := poller.Adopt(tcp); err == nil {
+			return polled
+		}
+	}
+	return conn
 }
 
 func (l *Listener) refuseHeader(err error) {

@@ -72,18 +72,17 @@ func parseHop(text string) (netip.AddrPort, bool) {
 
 // wrap returns conn as it is, unless it comes from a trusted proxy.
 func (p *Proxies) wrap(conn net.Conn, refused func(error)) net.Conn {
-	tcp, ok := conn.(*net.TCPConn)
-	if !ok || !p.trusts(addrPort(conn.RemoteAddr()).Addr()) {
+	if !p.trusts(addrPort(conn.RemoteAddr()).Addr()) {
 		return conn
 	}
-	return &proxiedConn{TCPConn: tcp, remote: conn.RemoteAddr(), timeout: p.terms.Load().timeout, refused: refused}
+	return &proxiedConn{Conn: conn, remote: conn.RemoteAddr(), timeout: p.terms.Load().timeout, refused: refused}
 }
 
 // A proxiedConn may start with a PROXY header, which it reads at its first use. Unlike the library's own
-// connection it keeps no buffer afterwards, and keeps the socket's fast ways to read and to write.
+// connection it keeps no buffer afterwards, and lets a Reader get at the socket.
 // Its LocalAddr stays the listener's, since permissions depend on that.
 type proxiedConn struct {
-	*net.TCPConn
+	net.Conn
 	timeout time.Duration
 	refused func(error) // is told of a header that is malformed
 
@@ -103,7 +102,7 @@ func (c *proxiedConn) readHeader() error {
 	if c.timeout > 0 { // not a deadline, which would replace the handler's
 		defer time.AfterFunc(c.timeout, func() { _ = c.Close() }).Stop()
 	}
-	reader := bufio.NewReader(c.TCPConn)
+	reader := bufio.NewReader(c.Conn)
 	if _, err := reader.Peek(1); err != nil {
 		return err
 	}
@@ -134,7 +133,7 @@ func (c *proxiedConn) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	if len(c.unread) == 0 {
-		return c.TCPConn.Read(p)
+		return c.Conn.Read(p)
 	}
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
@@ -144,8 +143,7 @@ func (c *proxiedConn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// WriteTo hides the socket's own, which would skip what came with the header.
-func (c *proxiedConn) WriteTo(w io.Writer) (int64, error) { return io.Copy(w, struct{ io.Reader }{c}) }
+func (c *proxiedConn) CloseWrite() error { return closeWrite(c.Conn) }
 
 // NetConn returns the socket.
-func (c *proxiedConn) NetConn() net.Conn { return c.TCPConn }
+func (c *proxiedConn) NetConn() net.Conn { return c.Conn }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/internal/transport/poll"
 )
 
 const (
@@ -32,16 +33,19 @@ type Reader struct {
 	// Memory, if set, is asked before a frame of more than 64 KB is read on. Then call Release at the end.
 	Memory Memory
 
-	conn    net.Conn
-	socket  socket
-	buffer  *[]byte // nil while nothing is buffered
-	unread  []byte
-	class   int // the size of the next buffer, as a power of two
-	large   int // the size of the last buffer that was larger than usual
-	idle    time.Duration
-	timeout *Timeout // apart from the Reader, which its timer must not keep in memory
-	timeOut func()   // ends the read in progress
-	first   [1]byte
+	conn      net.Conn
+	polled    *poll.Conn // nil unless the connection can be parked
+	buffer    *[]byte    // nil while nothing is buffered
+	unread    []byte
+	idle      time.Duration
+	class     uint8 // the size of the next buffer, as a power of two
+	parks     bool  // it may return ErrIdle
+	deepStack bool  // the goroutine has done more than read frames
+	first     [1]byte
+	large     int      // the size of the last buffer that was larger than usual
+	socket    *socket  // nil unless the connection is plain TCP
+	timeout   *Timeout // apart from the Reader, which its timer must not keep in memory
+	timeOut   func()   // ends the read in progress
 
 	allowance *core.Allowance // from a large frame's growth until the read that follows it
 
@@ -51,8 +55,8 @@ type Reader struct {
 
 // NewReader returns a reader of conn.
 func NewReader(conn net.Conn) *Reader {
-	r := &Reader{conn: conn, class: smallestBuffer}
-	r.socket.attach(r)
+	r := &Reader{conn: conn, polled: socketOf[*poll.Conn](conn), class: smallestBuffer}
+	r.socket = newSocket(r)
 	return r
 }
 
@@ -128,10 +132,13 @@ func (r *Reader) FillFrame(size int) error {
 		return *reason
 	}
 	var err error
-	if r.allowance == nil {
-		err = r.readInTime()
-	} else {
+	switch {
+	case r.allowance != nil:
 		err = r.receive()
+	case r.parks:
+		err = r.readOrIdle()
+	default:
+		err = r.readInTime()
 	}
 	if reason := r.interrupted.Load(); reason != nil {
 		return *reason
@@ -143,15 +150,22 @@ func (r *Reader) FillFrame(size int) error {
 // expired, because a WebSocket cannot be read again after a deadline has passed.
 func (r *Reader) readInTime() error {
 	if r.idle == 0 {
-		return r.socket.read()
+		return r.read()
 	}
 	r.timeout.Start(r.idle, r.timeOut)
-	err := r.socket.read()
+	err := r.read()
 	expired := r.timeout.Stop()
 	if expired {
 		_ = r.conn.SetReadDeadline(time.Time{}) // bytes may have come at the last moment
 	}
 	return err
+}
+
+func (r *Reader) read() error {
+	if r.socket == nil {
+		return r.readStream()
+	}
+	return r.socket.read()
 }
 
 // readStream reads from a connection that cannot be polled, such as TLS or WebSocket.
@@ -199,7 +213,7 @@ func (r *Reader) arrived(n int) {
 	}
 }
 
-func (r *Reader) moveTo(class int) {
+func (r *Reader) moveTo(class uint8) {
 	next, _ := buffers[class].Get().(*[]byte)
 	if next == nil {
 		next = new(make([]byte, 1<<class))

@@ -13,26 +13,34 @@ import (
 // the buffer back before it waits.
 type socket struct {
 	reader  *Reader
-	raw     syscall.RawConn // nil if the connection is not plain TCP
-	proxied *proxiedConn    // nil unless the connection is a proxy's
+	raw     syscall.RawConn
+	proxied *proxiedConn // nil unless the connection is a proxy's
 	attempt func(fd uintptr) bool
 	err     error
 }
 
-func (s *socket) attach(r *Reader) {
-	s.reader = r
+// newSocket returns nil if r's connection is not plain TCP.
+func newSocket(r *Reader) *socket {
 	conn := r.conn
-	if proxied, ok := conn.(*proxiedConn); ok {
-		s.proxied, conn = proxied, proxied.TCPConn
+	proxied, ok := conn.(*proxiedConn)
+	if ok {
+		conn = proxied.Conn
 	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		s.raw, _ = tcp.SyscallConn() // without it, the connection is read as a stream
-		s.attempt = s.tryRead
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return nil
 	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	s := &socket{reader: r, raw: raw, proxied: proxied}
+	s.attempt = s.tryRead
+	return s
 }
 
 func (s *socket) read() error {
-	if s.raw == nil || s.proxied != nil && len(s.proxied.unread) > 0 {
+	if s.proxied != nil && len(s.proxied.unread) > 0 {
 		return s.reader.readStream()
 	}
 	if err := s.raw.Read(s.attempt); err != nil {
