@@ -1,7 +1,6 @@
 package core
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -61,14 +60,6 @@ func describeRefusal(refusal *error) string {
 		return ""
 	}
 	return strings.TrimPrefix((*refusal).Error(), ErrFull.Error()+": ")
-}
-
-// shareOf names a limit that a cluster divides among its partitions. The totals may show room while one share is full.
-func (b *Broker) shareOf(key string) string {
-	if b.partitions <= 1 {
-		return key
-	}
-	return fmt.Sprintf("partition %d's share of %s", b.partition, key)
 }
 
 // limitReached is the refusal for a message that the volume has no room for.

@@ -67,7 +67,7 @@ type Broker struct {
 	ids            atomic.Uint64 // of messages, queues and clients alike
 	memory         memory.Account
 	topics         topicIndex
-	retained       retained
+	retained       retainedSlots
 	losses         losses
 	dropLog        loglimit.Drops
 	formatLog      loglimit.Causes

@@ -43,6 +43,14 @@ func (p placement) home(queue string) int { return Home(queue, p.partitions) }
 // IsHome reports whether a queue of that name would live in this partition, as all do on a single node.
 func (b *Broker) IsHome(queue string) bool { return b.home(queue) == b.partition }
 
+// shareOf names a limit that a cluster divides among its partitions. The totals may show room while one share is full.
+func (b *Broker) shareOf(key string) string {
+	if b.partitions <= 1 {
+		return key
+	}
+	return fmt.Sprintf("partition %d's share of %s", b.partition, key)
+}
+
 // ruleHome returns the partition that decides the declared rule for an address. All have a copy.
 func ruleHome(on Address, partitions int) int {
 	if on.Queue {

@@ -17,21 +17,21 @@ type liveTopics struct{ topics map[string]bool }
 func (w *liveTopics) has(topic string) bool { return w != nil && w.topics[topic] }
 
 // beginWatchLocked needs r.mu.
-func (r *retained) beginWatchLocked() *liveTopics {
+func (r *retainedSlots) beginWatchLocked() *liveTopics {
 	w := &liveTopics{make(map[string]bool)}
 	r.watches = append(r.watches, w)
 	return w
 }
 
 // touchLocked tells the watches of a live retained message.
-func (r *retained) touchLocked(topic string) {
+func (r *retainedSlots) touchLocked(topic string) {
 	for _, w := range r.watches {
 		w.topics[topic] = true
 	}
 }
 
 // endWatches ends those that the replays have.
-func (r *retained) endWatches(replays []*replay) {
+func (r *retainedSlots) endWatches(replays []*replay) {
 	if len(replays) == 0 {
 		return
 	}

@@ -23,7 +23,7 @@ package core
 //
 //	Client.workMu, Broker.configureMu
 //	outboxLock.mu
-//	retained.mu
+//	retainedSlots.mu
 //	historyCut.mu
 //	Broker.mu
 //	Queue.mu, several in order of their ids

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"bridge/core/internal/policy"
+	"bridge/core/internal/retained"
 )
 
 // history returns the queue that keeps a topic's history, and makes it on first use.
@@ -67,7 +68,7 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 	if err := TopicAddress(topic).Check(); err != nil {
 		return false, err
 	}
-	found := b.retained.clearIf(topic, func(m *retainedMessage) bool { return m.ID == id }) > 0
+	found := b.retained.clearIf(topic, func(m *retained.Message) bool { return m.ID == id }) > 0
 	for _, q := range b.historiesOf(topic) {
 		q.withLock(func(later *deferredWork) { found = q.purgeOneLocked(id, later) || found })
 		q.deleteIfSpent()
@@ -91,7 +92,7 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 		}
 		return cleared[id] && !scope.DryRun
 	}
-	b.retained.clearIf(filter, func(m *retainedMessage) bool { return clears(m.topic, m.ID) })
+	b.retained.clearIf(filter, func(m *retained.Message) bool { return clears(m.Topic, m.ID) })
 	logs := slices.DeleteFunc(b.everyQueue(), func(q *Queue) bool { return !q.isLog() })
 	for _, q := range append(logs, b.historiesOf(filter)...) {
 		_, err := q.remove(ctx, Unbounded(), 0, func(m *Message) bool { return !m.To.Queue && clears(m.To.Name, m.ID) })
@@ -114,7 +115,7 @@ func (b *Broker) TopicsHere(filter string) []string {
 		topics = append(topics, q.name)
 	}
 	b.retained.mu.RLock()
-	b.retained.topics.TopicsOf(filter, func(m *retainedMessage) { topics = append(topics, m.topic) })
+	b.retained.index.Each(filter, func(m *retained.Message) { topics = append(topics, m.Topic) })
 	b.retained.mu.RUnlock()
 	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).IsTemporary() })
 	slices.Sort(topics)

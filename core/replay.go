@@ -40,7 +40,7 @@ type replayCursor struct {
 	Since  Instant // if set, it walks the history from this time on
 	After  uint64  // the last id that it has passed
 	UpTo   uint64  // the last that it takes; the first page sets it if it is 0
-	Wide   bool    // the filter has more than narrowMatches retained messages
+	Wide   bool    // as in retained.Cursor
 	Done   bool
 
 	Began     uint64 // an id from when it first read the history; the first page sets it

@@ -5,89 +5,58 @@ import (
 	"context"
 	"iter"
 	"math"
-	"slices"
 	"sync"
 	"time"
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
-	"bridge/core/internal/topictree"
+	"bridge/core/internal/retained"
 )
 
-const (
-	// retainedExpiryStep spaces the passes over all retained messages. A read skips an expired one meanwhile.
-	retainedExpiryStep = 900 * time.Millisecond
+// retainedExpiryStep spaces the passes over all retained messages. A read skips an expired one meanwhile.
+const retainedExpiryStep = 900 * time.Millisecond
 
-	// A filter with more than narrowMatches is not looked up in the tree for each page, but
-	// tried on all retained messages in order, at most scanStep of them under one hold of the lock.
-	narrowMatches = 4 * loadEntries
-	scanStep      = 64 * 1024
-)
-
-// retained knows each topic's retained message. Their bodies are only in the store.
-type retained struct {
+// retainedSlots holds each topic's retained message, until that is cleared or expires.
+type retainedSlots struct {
 	broker *Broker
 
 	mu      sync.RWMutex
-	topics  topictree.Tree[*retainedMessage]
-	byID    []*retainedMessage // oldest first; at most half of them are cleared
-	count   int64
+	index   retained.Index
 	watches []*liveTopics
 	timer   *time.Timer
 	timerAt Instant
 }
 
-type retainedMessage struct {
-	topic string // empty once it is cleared
-	entrylist.Entry
-}
-
 // setLocked retains m in a slot that clear has emptied.
-func (r *retained) setLocked(m *Message, deadline Instant) {
+func (r *retainedSlots) setLocked(m *Message, deadline Instant) {
 	r.putLocked(m.To.Name, entrylist.Entry{ID: m.ID, Deadline: deadline, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee) | entrylist.Stored})
 }
 
 // putLocked takes an entry with a higher id than all before it.
-func (r *retained) putLocked(topic string, en entrylist.Entry) {
-	m := &retainedMessage{topic, en}
-	r.topics.Put(topic, m)
-	r.byID = append(r.byID, m)
-	r.count++
+func (r *retainedSlots) putLocked(topic string, en entrylist.Entry) {
+	r.index.Put(topic, en)
 	r.expireAtLocked(en.Deadline)
 }
 
 // clearLocked empties a topic's slot.
-func (r *retained) clearLocked(topic string, later *deferredWork) {
-	old, ok := r.topics.Get(topic)
-	if !ok {
-		return
-	}
-	r.topics.Remove(topic)
-	r.count--
-	r.broker.forget(retainedHolder, &old.Entry, later)
-	old.topic = ""
-	if int64(len(r.byID)) > 2*r.count+loadEntries {
-		r.byID = slices.Clone(slices.DeleteFunc(r.byID, func(m *retainedMessage) bool { return m.topic == "" }))
+func (r *retainedSlots) clearLocked(topic string, later *deferredWork) {
+	if old := r.index.Remove(topic); old != nil {
+		r.broker.forget(retainedHolder, old, later)
 	}
 }
 
 // clearIf empties the slots under a filter, or all for "", that doomed picks.
-func (r *retained) clearIf(filter string, doomed func(*retainedMessage) bool) int64 {
+func (r *retainedSlots) clearIf(filter string, doomed func(*retained.Message) bool) int64 {
 	var later deferredWork
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.broker.finish(&later) // under the lock, or a slot's next message could reach the disk first
 	var topics []string
-	pick := func(m *retainedMessage) {
+	r.index.Each(filter, func(m *retained.Message) {
 		if doomed(m) {
-			topics = append(topics, m.topic)
+			topics = append(topics, m.Topic)
 		}
-	}
-	if filter == "" {
-		r.topics.Each(pick)
-	} else {
-		r.topics.TopicsOf(filter, pick)
-	}
+	})
 	for _, topic := range topics {
 		r.clearLocked(topic, &later)
 	}
@@ -95,7 +64,7 @@ func (r *retained) clearIf(filter string, doomed func(*retainedMessage) bool) in
 }
 
 // expireAtLocked sets the timer, unless it is set for sooner.
-func (r *retained) expireAtLocked(deadline Instant) {
+func (r *retainedSlots) expireAtLocked(deadline Instant) {
 	at := deadline.Add(retainedExpiryStep)
 	if deadline == 0 || r.timerAt != 0 && r.timerAt <= at {
 		return
@@ -106,12 +75,12 @@ func (r *retained) expireAtLocked(deadline Instant) {
 	r.timerAt, r.timer = at, time.AfterFunc(time.Until(at.Time()), func() { r.broker.spawn(r.expire) })
 }
 
-func (r *retained) expire(context.Context) {
+func (r *retainedSlots) expire(context.Context) {
 	r.mu.Lock()
 	r.timerAt = 0
 	r.mu.Unlock()
 	now := Now()
-	r.clearIf("", func(m *retainedMessage) bool {
+	r.clearIf("", func(m *retained.Message) bool {
 		if m.Deadline.Passed(now) {
 			return true
 		}
@@ -120,48 +89,14 @@ func (r *retained) expire(context.Context) {
 	})
 }
 
-// anyLocked reports whether filter matches a retained message.
-func (r *retained) anyLocked(filter string) bool {
-	return !r.topics.TopicsWhile(filter, func(*retainedMessage) bool { return false })
-}
-
-// nextLocked returns the cursor's next page, which may be empty, of the topics that allowed accepts.
-func (r *retained) nextLocked(c *replayCursor, allowed func(topic string) bool) (page []entrylist.Entry) {
-	c.UpTo = cmp.Or(c.UpTo, r.broker.ids.Load())
-	candidates := r.byID
-	if !c.Wide {
-		var matches []*retainedMessage
-		c.Wide = !r.topics.TopicsWhile(c.Filter, func(m *retainedMessage) bool {
-			matches = append(matches, m)
-			return len(matches) <= narrowMatches
-		})
-		if !c.Wide {
-			slices.SortFunc(matches, func(a, b *retainedMessage) int { return entrylist.ByID(a.Entry, b.Entry) })
-			candidates = matches
-		}
-	}
-	first, _ := slices.BinarySearchFunc(candidates, c.After+1, func(m *retainedMessage, id uint64) int { return cmp.Compare(m.ID, id) })
-	now := Now()
-	for i, m := range candidates[first:] {
-		if m.ID > c.UpTo {
-			break
-		}
-		if len(page) == loadEntries || i == scanStep {
-			return page
-		}
-		c.After = m.ID
-		if m.topic != "" && !m.Deadline.Passed(now) && MatchFilter(c.Filter, m.topic) && allowed(m.topic) {
-			page = append(page, m.Entry)
-		}
-	}
-	c.Done = true
-	return page
-}
-
-func (r *retained) page(c *replayCursor, allowed func(topic string) bool) []entrylist.Entry {
+// page returns the cursor's next page, which may be empty, of the topics that allowed accepts.
+func (r *retainedSlots) page(c *replayCursor, allowed func(topic string) bool) []entrylist.Entry {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.nextLocked(c, allowed)
+	at := retained.Cursor{Filter: c.Filter, After: c.After, UpTo: cmp.Or(c.UpTo, r.broker.ids.Load()), Wide: c.Wide}
+	page := r.index.Next(&at, allowed)
+	c.After, c.UpTo, c.Wide, c.Done = at.After, at.UpTo, at.Wide, at.Done
+	return page
 }
 
 // Retained returns the retained messages under a filter, oldest first. It loads them only as they

@@ -67,7 +67,7 @@ func (b *Broker) localStats() Stats {
 	s.Subscriptions = b.topics.count
 	b.topics.mu.RUnlock()
 	b.retained.mu.RLock()
-	s.Retained = b.retained.count
+	s.Retained = b.retained.index.Len()
 	b.retained.mu.RUnlock()
 	b.mu.RLock()
 	s.Queues = int64(b.queues.Len())

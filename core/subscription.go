@@ -138,7 +138,7 @@ func (c *Client) registerWithReplay(s *subscription, when Replay, later *deferre
 		b.retained.mu.Lock()
 		defer b.retained.mu.Unlock()
 	}
-	if !b.keepsTopics || b.retained.anyLocked(s.Filter) {
+	if !b.keepsTopics || b.retained.index.Any(s.Filter) {
 		r = b.beginReplay(s, 0, later)
 	}
 	existed, err = c.register(s, later)
