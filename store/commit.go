@@ -45,30 +45,48 @@ func (p *partition) commitLocked(batch *core.Batch) error {
 		}
 		rising, p.lastID = batch.Messages[0].Message.ID > p.lastID, last.ID
 	}
-	if rising && p.suitsLogLocked(batch) {
-		switch fits, err := p.wal.append(batch); {
-		case err != nil:
-			p.failure = p.describe(err)
-			return p.failure
-		case fits:
+	if weight := estimateBytes(batch); rising && p.suitsLogLocked(weight) {
+		if logged, err := p.logLocked(batch, weight); logged || err != nil {
 			p.logged = last
-			p.recent.add(batch)
-			p.account()
-			return nil
+			return err
 		}
+		p.growLogLocked()
 	}
 	return p.foldLocked(batch, p.nextGenerationLocked())
 }
 
+// logLocked reports false if the log is full.
+func (p *partition) logLocked(batch *core.Batch, weight int64) (logged bool, err error) {
+	if p.recent.weight+weight > p.meta.generation.size {
+		return false, nil
+	}
+	logged, err = p.wal.append(batch)
+	if err != nil {
+		p.failure = p.describe(err)
+		return false, p.failure
+	}
+	if logged {
+		p.recent.add(batch)
+		p.account()
+	}
+	return logged, nil
+}
+
+// growLogLocked doubles a log that has filled quickly, since each fold holds up the commits behind it.
+func (p *partition) growLogLocked() {
+	if size := 2 * p.wal.generation.size; size <= p.store.largestLog() && time.Since(p.folded) < maintenanceInterval/2 {
+		_ = p.wal.grow(size) // On a full disk it stays as it is, and the fold reports any other fault.
+	}
+}
+
 // suitsLogLocked reports whether a batch is small enough to gain from being written
 // twice. Near the limit none is, because a release makes room only in bbolt.
-func (p *partition) suitsLogLocked(batch *core.Batch) bool {
+func (p *partition) suitsLogLocked(weight int64) bool {
 	size, limit := p.meta.generation.size, p.store.limit.Load()
 	if size == 0 || limit > 0 && p.Used() > limit/2 {
 		return false
 	}
-	w := estimateBytes(batch)
-	return w <= size/4 && p.recent.weight+w <= size
+	return weight <= min(size, p.store.growthStep())/4
 }
 
 // nextGenerationLocked makes the log if need be. Without one, every commit goes to bbolt.

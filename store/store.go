@@ -30,6 +30,8 @@ type Options struct {
 	// Limit is what the broker lets the files grow to, or 0. The store grows in
 	// steps that suit it, and compacts only when the copy fits.
 	Limit int64
+	// LogMemory is the memory that the batches in the write-ahead log may take. Only above 1 MB can a busy log grow.
+	LogMemory int64
 	// Scratch is for what need not survive a restart: a partition's
 	// file lasts only while it is open, and nothing is synced.
 	Scratch bool
@@ -38,12 +40,13 @@ type Options struct {
 
 // A Store is a locked folder of partitions.
 type Store struct {
-	dir     string
-	folder  *os.File // kept open, so that syncing it needs no new descriptor
-	lock    *flock.Flock
-	scratch bool
-	log     *slog.Logger
-	limit   atomic.Int64
+	dir       string
+	folder    *os.File // kept open, so that syncing it needs no new descriptor
+	lock      *flock.Flock
+	scratch   bool
+	log       *slog.Logger
+	limit     atomic.Int64
+	logMemory int64
 
 	smallMaps bool // for tests: maps grow with their files, as on Windows
 
@@ -70,7 +73,7 @@ func Open(dir string, o Options) (*Store, error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	s := &Store{
-		dir: dir, folder: folder, lock: lock, scratch: o.Scratch,
+		dir: dir, folder: folder, lock: lock, scratch: o.Scratch, logMemory: o.LogMemory,
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), partitions: make(map[int]*partition),
 	}
 	s.limit.Store(o.Limit)
@@ -157,6 +160,15 @@ func (s *Store) growthStep() int64 {
 	const most = 1 << 20
 	if limit := s.limit.Load(); limit > 0 {
 		return min(max(limit/128, pageSize), most)
+	}
+	return most
+}
+
+// largestLog bounds the growth of the write-ahead log.
+func (s *Store) largestLog() int64 {
+	most := min(s.logMemory, 8<<20)
+	if limit := s.limit.Load(); limit > 0 {
+		most = min(most, limit/128)
 	}
 	return most
 }

@@ -17,7 +17,7 @@ import (
 // several pages for the least change, so a small batch is synced here instead,
 // and reaches bbolt with the next large one.
 //
-// The file is written whole when it is made, so that a sync never has to grow it.
+// The file is written whole when it is made or grows, so that a sync never has to grow it.
 // It fills from the start in each generation.
 type wal struct {
 	file       *os.File
@@ -48,15 +48,27 @@ func (s *Store) createWAL(path string, size int64) (*wal, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Page by page: one large write would be cached in large pieces, which cost more to sync.
-	page := make([]byte, pageSize)
-	for at := int64(0); at < size && err == nil; at += pageSize {
-		_, err = file.Write(page[:min(pageSize, size-at)])
-	}
-	if err = errors.Join(err, file.Sync(), s.SyncFolder()); err != nil {
+	w := &wal{file: file}
+	if err = errors.Join(w.grow(size), s.SyncFolder()); err != nil {
 		return nil, errors.Join(err, file.Close(), os.Remove(path))
 	}
-	return &wal{file: file, generation: walGeneration{size: size}}, nil
+	return w, nil
+}
+
+// grow lengthens the file. Call restart before the next append.
+func (w *wal) grow(size int64) error {
+	// Page by page: one large write would be cached in large pieces, which cost more to sync.
+	page := make([]byte, pageSize)
+	for at := w.generation.size; at < size; at += pageSize {
+		if _, err := w.file.WriteAt(page[:min(pageSize, size-at)], at); err != nil {
+			return err
+		}
+	}
+	if err := w.file.Sync(); err != nil {
+		return err
+	}
+	w.generation.size = size
+	return nil
 }
 
 // resumeWAL opens the log of a generation that a crash has ended. It takes no more entries in that generation.

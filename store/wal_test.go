@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"bridge/core"
 	"bridge/integration/storetest"
@@ -130,6 +131,28 @@ func TestLazyCommitsOutlastACrashAndAPowerFailureCutsThemOffAtTheFirstGap(t *tes
 			t.Errorf("without bytes %d to %d: got %+v and %v, want %d messages", c.from, c.to, report, err, c.messages)
 		}
 	}
+}
+
+func TestLogThatFillsQuicklyGrowsWithinItsBoundAndStillOutlastsACrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // No time passes in here, however slow the disk is.
+		dir := t.TempDir()
+		s, err := Open(dir, Options{Limit: 64 << 20, LogMemory: 8 << 20})
+		must(t, err)
+		s.SetLimit(16 << 20)
+		p, err := crashingStore{s}.Open(0)
+		must(t, err)
+		must(t, p.Commit(adding(1, 11))) // The log starts with 128 KB.
+		s.SetLimit(64 << 20)
+		const batches = 40
+		for i := range uint64(batches) {
+			must(t, p.Commit(adding(11+50*i, 61+50*i)))
+		}
+		must(t, errors.Join(p.Close(), s.Close()))
+		if info, err := os.Stat(logIn(dir)); err != nil || info.Size() != 512<<10 {
+			t.Fatalf("the log is %+v (%v)", info, err)
+		}
+		holds(t, dir, 11+51*batches)
+	})
 }
 
 func TestDamagedLogIsReportedAndLeftAsItIs(t *testing.T) {

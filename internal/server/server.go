@@ -7,11 +7,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -134,7 +136,7 @@ func (s *Server) openStore(c *config.Config) (err error) {
 		s.opened = append(s.opened, s.node.Close)
 		return nil
 	}
-	if s.store, err = store.Open(config.StoreDir(c.DataDir), store.Options{Limit: c.Limits.Store, Log: s.log}); err != nil {
+	if s.store, err = store.Open(config.StoreDir(c.DataDir), store.Options{Limit: c.Limits.Store, LogMemory: cmp.Or(c.Limits.Memory, math.MaxInt64) / 64, Log: s.log}); err != nil {
 		return err
 	}
 	s.opened = append(s.opened, s.store.Close)
