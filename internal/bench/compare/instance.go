@@ -5,6 +5,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,6 +23,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bridge/internal/auth"
 	"bridge/internal/bench"
 )
 
@@ -34,6 +37,7 @@ type instance struct {
 	server
 	dir       string
 	variables *strings.Replacer // $DIR, and the ports
+	trust     *tls.Config       // accepts its certificate
 	processes []*exec.Cmd       // the server itself is last
 }
 
@@ -60,7 +64,7 @@ func (s server) with(ctx context.Context, parent string, t trial, use func(*inst
 }
 
 func (i *instance) start(ctx context.Context) error {
-	variables, err := freePorts(ctx, "$MQTT", "$STOMP", "$XMPP", "$OTHER", "$EPMD")
+	variables, err := freePorts(ctx, "$MQTT", "$SECURE", "$STOMP", "$AMQP", "$XMPP", "$OTHER", "$EPMD")
 	if err != nil {
 		return err
 	}
@@ -70,6 +74,9 @@ func (i *instance) start(ctx context.Context) error {
 		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(i.variables.Replace(content)), 0o600)); err != nil {
 			return err
 		}
+	}
+	if err := i.writeCertificate(); err != nil {
+		return err
 	}
 	log, err := os.Create(filepath.Join(i.dir, logName))
 	if err != nil {
@@ -82,6 +89,18 @@ func (i *instance) start(ctx context.Context) error {
 		}
 	}
 	return i.spawn(log, append([]string{i.program}, i.args...))
+}
+
+// writeCertificate makes cert.pem and key.pem.
+func (i *instance) writeCertificate() error {
+	const host = "127.0.0.1"
+	certificate, err := auth.SelfSigned(i.dir, []string{host})
+	if err != nil {
+		return err
+	}
+	i.trust = &tls.Config{RootCAs: x509.NewCertPool(), ServerName: host}
+	i.trust.RootCAs.AddCert(certificate.Leaf)
+	return nil
 }
 
 func (i *instance) spawn(log *os.File, args []string) error {
@@ -163,11 +182,14 @@ func (i *instance) stop() {
 
 func (i *instance) url(r route) string {
 	return i.variables.Replace(map[route]string{
-		mqttTopic:  "mqtt://" + i.login + "127.0.0.1:$MQTT",
-		stompTopic: "stomp://" + i.login + "127.0.0.1:$STOMP",
-		stompQueue: "stomp://" + i.login + "127.0.0.1:$STOMP/queue/bench.{run}.{n}",
-		xmppNode:   "pubsub://bench:bench@127.0.0.1:$XMPP",
-		xmppRoom:   "room://bench:bench@127.0.0.1:$XMPP",
+		mqttTopic:   "mqtt://" + i.login + "127.0.0.1:$MQTT",
+		stompTopic:  "stomp://" + i.login + "127.0.0.1:$STOMP",
+		stompQueue:  "stomp://" + i.login + "127.0.0.1:$STOMP/queue/bench.{run}.{n}",
+		mqttOverTLS: "mqtt://" + i.login + "127.0.0.1:$SECURE",
+		amqpTopic:   "amqp://guest:guest@127.0.0.1:$AMQP",
+		amqpQueue:   "amqp://guest:guest@127.0.0.1:$AMQP/queue/bench.{run}.{n}",
+		xmppNode:    "pubsub://bench:bench@127.0.0.1:$XMPP",
+		xmppRoom:    "room://bench:bench@127.0.0.1:$XMPP",
 	}[r])
 }
 

@@ -65,6 +65,8 @@ func (u unit) format(value float64) string {
 		return fmt.Sprintf("%.2f ms", value)
 	case kilobytesPerConnection:
 		return fmt.Sprintf("%.1f KB", value)
+	case cpuMicroseconds:
+		return fmt.Sprintf("%.1f µs of CPU", value)
 	default:
 		rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'e', 2, 64), 64)
 		return message.NewPrinter(language.English).Sprintf("%.0f/s", rounded)
@@ -95,13 +97,20 @@ func markdown(rows []row) string {
 		for _, f := range peers {
 			ratio := ""
 			if ourValue > 0 && f.err == nil && f.median() > 0 {
-				ratio = fmt.Sprintf("%.1f", ourValue/f.median())
+				ratio = formatRatio(ourValue / f.median())
 			}
 			fmt.Fprintf(&out, "| %s | %s | %s | %s | %s |\n", name, ourCell, f.label(), cell(f), ratio)
 			name, ourCell = "", ""
 		}
 	}
 	return out.String()
+}
+
+func formatRatio(ratio float64) string {
+	if ratio < 2 {
+		return fmt.Sprintf("%.2f", ratio)
+	}
+	return fmt.Sprintf("%.1f", ratio)
 }
 
 // conditions says how the figures were taken.

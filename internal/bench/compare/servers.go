@@ -12,7 +12,7 @@ import (
 const ourName = "Bridge"
 
 // A server is how to run a broker on loopback. Its texts may hold $DIR, and the
-// free ports $MQTT, $STOMP, $XMPP, $EPMD and $OTHER. Each peer keeps its defaults,
+// free ports $MQTT, $SECURE, $STOMP, $AMQP, $XMPP, $EPMD and $OTHER. Each peer keeps its defaults,
 // except where they would make it drop messages, throttle a client, or skip a sync that it can do.
 type server struct {
 	name      string
@@ -54,7 +54,9 @@ func firstMatch(globs ...string) string {
 
 func ours(program string) server {
 	return server{name: ourName, program: find(program), syncs: true, args: []string{"serve"}, files: map[string]string{"bridge.yaml": `
-mqtt: {listen: "127.0.0.1:$MQTT"}
+tls: {cert: cert.pem, key: key.pem}
+mqtt: {listen: ["127.0.0.1:$MQTT", "tls://127.0.0.1:$SECURE"]}
+amqp: {listen: "127.0.0.1:$AMQP"}
 stomp: {listen: "127.0.0.1:$STOMP"}
 xmpp: {listen: "127.0.0.1:$XMPP"}
 http: {listen: "127.0.0.1:0"}
@@ -75,6 +77,9 @@ set_tcp_nodelay true
 connection_messages false
 allow_anonymous true
 listener $MQTT 127.0.0.1
+listener $SECURE 127.0.0.1
+certfile $DIR/cert.pem
+keyfile $DIR/key.pem
 `},
 	}
 }
@@ -128,7 +133,7 @@ func rabbitMQ() server {
 		},
 		files: map[string]string{"enabled_plugins": "[rabbitmq_stomp, rabbitmq_mqtt].\n", "rabbitmq.conf": `
 default_queue_type = quorum
-listeners.tcp = none
+listeners.tcp.default = 127.0.0.1:$AMQP
 stomp.listeners.tcp.default = 127.0.0.1:$STOMP
 mqtt.listeners.tcp.default = 127.0.0.1:$MQTT
 mqtt.prefetch = 1000

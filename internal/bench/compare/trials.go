@@ -25,11 +25,14 @@ type trial struct {
 type route string
 
 const (
-	mqttTopic  route = "mqtt"
-	stompTopic route = "topic"
-	stompQueue route = "queue"
-	xmppNode   route = "pubsub"
-	xmppRoom   route = "room"
+	mqttTopic   route = "mqtt"
+	mqttOverTLS route = "mqtt over tls"
+	stompTopic  route = "topic"
+	stompQueue  route = "queue"
+	amqpTopic   route = "amqp topic"
+	amqpQueue   route = "amqp queue"
+	xmppNode    route = "pubsub"
+	xmppRoom    route = "room"
 )
 
 // A unit is what is read off a result.
@@ -39,6 +42,7 @@ const (
 	perSecond unit = iota
 	p99Milliseconds
 	kilobytesPerConnection
+	cpuMicroseconds // of the server, for each delivery
 )
 
 func (u unit) of(r bench.Result) float64 {
@@ -47,19 +51,44 @@ func (u unit) of(r bench.Result) float64 {
 		return r.Latency.P99.Seconds() * 1000
 	case kilobytesPerConnection:
 		return float64(r.ServerGrowth) / float64(r.Connections) / 1024
+	case cpuMicroseconds:
+		return r.ServerCPU.Seconds() * 1e6 / float64(max(r.Delivered, 1))
 	default:
 		return r.PerSecond
 	}
 }
 
 var (
+	fleetPeers = []string{"Mosquitto"}
+	amqpPeers  = []string{"RabbitMQ"}
 	mqttPeers  = []string{"Mosquitto", "NATS"}
 	stompPeers = []string{"ActiveMQ", "RabbitMQ"}
 	xmppPeers  = []string{"Prosody", "ejabberd"}
 )
 
+// A fleet is many connections that send one message at a time.
+var (
+	storedFleet   = bench.Load{Streams: 1000, Window: 1, Durable: true, Size: 256}
+	cleanFleet    = bench.Load{Streams: 1000, Window: 1, Size: 256}
+	gatheredFleet = bench.Load{Publishers: 2000, Window: 1, Ahead: 10_000, Durable: true, Size: 256}
+	idleFleet     = bench.Load{Streams: 10_000, Publishers: -1}
+)
+
+var (
+	pipelined      = bench.Load{Publishers: 16, Subscribers: 4, Compete: true, Window: 256, Ahead: 10_000, Durable: true, Size: 256}
+	waitingSenders = bench.Load{Publishers: 16, Subscribers: 4, Compete: true, Window: 1, Durable: true, Size: 256}
+)
+
 // In a trial's load, a count that is left out is DefaultLoad's, and -1 publishers are none.
 var trials = []trial{
+	{name: "Fleet, stored sessions", publish: mqttTopic, peers: fleetPeers, unit: cpuMicroseconds, load: storedFleet},
+	{name: "Fleet, clean sessions", publish: mqttTopic, peers: fleetPeers, unit: cpuMicroseconds, load: cleanFleet},
+	{name: "Fleet into one session", publish: mqttTopic, peers: fleetPeers, unit: cpuMicroseconds, load: gatheredFleet},
+	{name: "Fleet, stored sessions, TLS", publish: mqttOverTLS, peers: fleetPeers, unit: cpuMicroseconds, load: storedFleet},
+	{name: "Fleet, clean sessions, TLS", publish: mqttOverTLS, peers: fleetPeers, unit: cpuMicroseconds, load: cleanFleet},
+	{name: "Fleet into one session, TLS", publish: mqttOverTLS, peers: fleetPeers, unit: cpuMicroseconds, load: gatheredFleet},
+	{name: "Idle MQTT connection", publish: mqttTopic, peers: fleetPeers, unit: kilobytesPerConnection, load: idleFleet},
+	{name: "Idle MQTT connection, TLS", publish: mqttOverTLS, peers: fleetPeers, unit: kilobytesPerConnection, load: idleFleet},
 	{name: "MQTT QoS 0 pairs", publish: mqttTopic, peers: mqttPeers, load: bench.Load{Streams: 8}},
 	{name: "MQTT QoS 0 fan-out", publish: mqttTopic, peers: mqttPeers, load: bench.Load{Subscribers: 100, Ahead: 200}},
 	{name: "MQTT QoS 1 pairs", publish: mqttTopic, peers: []string{"Mosquitto"}, load: bench.Load{Streams: 8, Window: 16}},
@@ -68,26 +97,19 @@ var trials = []trial{
 		load: bench.Load{Streams: 16, Window: 16, Durable: true, Size: 256},
 	},
 	{name: "STOMP topic pairs", publish: stompTopic, peers: stompPeers, load: bench.Load{Streams: 8}},
-	{
-		name: "STOMP queue, pipelined", publish: stompQueue, peers: stompPeers,
-		load: bench.Load{Publishers: 16, Subscribers: 4, Compete: true, Window: 256, Ahead: 10_000, Durable: true, Size: 256},
-	},
-	{
-		name: "STOMP queue, 16 waiting senders", publish: stompQueue, peers: stompPeers,
-		load: bench.Load{Publishers: 16, Subscribers: 4, Compete: true, Window: 1, Durable: true, Size: 256},
-	},
+	{name: "STOMP queue, pipelined", publish: stompQueue, peers: stompPeers, load: pipelined},
+	{name: "STOMP queue, 16 waiting senders", publish: stompQueue, peers: stompPeers, load: waitingSenders},
 	{
 		name: "STOMP queue, one waiting sender", publish: stompQueue, peers: stompPeers,
 		load: bench.Load{Compete: true, Window: 1, Durable: true, Size: 256},
 	},
+	{name: "AMQP topic pairs", publish: amqpTopic, peers: amqpPeers, load: bench.Load{Streams: 8}},
+	{name: "AMQP queue, pipelined", publish: amqpQueue, peers: amqpPeers, load: pipelined},
+	{name: "AMQP queue, 16 waiting senders", publish: amqpQueue, peers: amqpPeers, load: waitingSenders},
 	{name: "XMPP node, 50 followers", publish: xmppNode, peers: xmppPeers, load: bench.Load{Subscribers: 50, Ahead: 50}},
 	{name: "XMPP room, 50 occupants", publish: xmppRoom, peers: xmppPeers, load: bench.Load{Subscribers: 50, Ahead: 50}},
 	{name: "MQTT to STOMP", publish: mqttTopic, subscribe: stompTopic, peers: []string{"RabbitMQ"}, load: bench.Load{Streams: 8}},
 	{name: "MQTT latency, p99", publish: mqttTopic, peers: mqttPeers, unit: p99Milliseconds, load: bench.Load{Streams: 10, Rate: 500}},
-	{
-		name: "Idle MQTT connection", publish: mqttTopic, peers: []string{"Mosquitto"}, unit: kilobytesPerConnection,
-		load: bench.Load{Streams: 10_000, Publishers: -1},
-	},
 }
 
 // on returns t's load for a server that runs.
@@ -97,6 +119,9 @@ func (t trial) on(i *instance, length time.Duration) (bench.Load, error) {
 	l.Publishers = max(cmp.Or(l.Publishers, usual.Publishers), 0)
 	l.Size, l.Ahead = cmp.Or(l.Size, usual.Size), cmp.Or(l.Ahead, usual.Ahead)
 	l.Duration, l.Patience, l.PID = length, 15*time.Second, i.pid()
+	if t.publish == mqttOverTLS {
+		l.TLS = i.trust
+	}
 	var publishErr, subscribeErr error
 	l.Publish, publishErr = bench.ParseTarget(i.url(t.publish))
 	l.Subscribe, subscribeErr = bench.ParseTarget(i.url(cmp.Or(t.subscribe, t.publish)))
