@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -41,7 +40,6 @@ type conn struct {
 
 	server  *Server
 	socket  net.Conn
-	ended   func()
 	claimed *core.Identity    // who it says it is, until it has a client
 	topics  *core.Consumer    // of the backlog, or else nil until the first subscription
 	shares  map[string]*share // by filter
@@ -60,39 +58,12 @@ func (c *conn) user() core.Identity {
 
 func (c *conn) clientID() string { return c.name[len(sessionPrefix):] }
 
-// Run handles packets until the connection is idle, and parks it, or until it ends.
-func (c *conn) Run() {
-	if err := c.guard(c.serve); errors.Is(err, transport.ErrIdle) {
-		c.reader.Park(c)
-	} else {
-		c.finish(err)
-	}
-}
-
-// guard keeps a panic in step from reaching any other connection.
-func (c *conn) guard(step func() error) (err error) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			c.server.log.Error("a connection's handler panicked", "remote", c.socket.RemoteAddr(), "panic", fault, "stack", string(debug.Stack()))
-			err = errPanicked
-		}
-	}()
-	return step()
-}
-
-func (c *conn) finish(reason error) {
-	defer c.ended()
-	defer c.socket.Close()
-	c.reader.Yield()
-	_ = c.guard(func() error { // it has logged what fails
-		c.end(reason)
-		return nil
-	})
-}
-
-// serve handles packets until there are no more for now, or the connection must end, and returns why.
-func (c *conn) serve() error {
+// Serve handles packets until there are no more for now, or the connection must end, and returns why.
+func (c *conn) Serve() error {
 	for {
+		if err := c.reader.AwaitFrame(); err != nil {
+			return c.readFailed(err)
+		}
 		b := c.reader.Buffered()
 		h, err := codec.ReadHeader(b, c.peer.Version)
 		switch {
@@ -221,9 +192,8 @@ func (c *conn) evicted(reason error) {
 	}
 }
 
-// end tells the client why, and gives up the session.
-func (c *conn) end(reason error) {
-	c.reader.Release()
+// End tells the client why, and gives up the session.
+func (c *conn) End(reason error) {
 	silent := errors.Is(reason, errClientDisconnect) || connectionLost(reason)
 	var closing []byte
 	if !silent {

@@ -30,8 +30,8 @@ var (
 	errLoginTimeout = errors.New("no CONNECT came within limits.login_timeout")
 )
 
-// handshake takes the connection from its first byte to a CONNACK that accepts it.
-func (c *conn) handshake() error {
+// LogIn takes the connection from its first byte to a CONNACK that accepts it.
+func (c *conn) LogIn() error {
 	options, limits := c.server.options.Load(), c.server.broker.Limits()
 	if limits.LoginTimeout > 0 {
 		c.reader.SetDeadline(time.Now().Add(limits.LoginTimeout))

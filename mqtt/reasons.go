@@ -15,7 +15,6 @@ import (
 var (
 	// errClientDisconnect ends a connection whose client has sent DISCONNECT.
 	errClientDisconnect = errors.New("the client said goodbye")
-	errPanicked         = errors.New("internal error")
 	errTakenOver        = fmt.Errorf("%w: another connection has this client id", packets.ErrSessionTakenOver)
 )
 

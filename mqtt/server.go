@@ -63,27 +63,19 @@ func (s *Server) Configure(o Options) {
 
 // ServeConn serves socket until it ends, and closes it.
 func (s *Server) ServeConn(socket net.Conn) {
-	if c := s.open(socket, func() {}); c != nil {
-		c.Run()
-	}
+	c := s.newConn(socket)
+	c.reader.Serve(c, s.log)
 }
 
-// StartConn is ServeConn, but returns after the login, and calls ended at the end. That takes less memory.
+// StartConn is ServeConn, but may return earlier, and calls ended at the end.
 func (s *Server) StartConn(socket net.Conn, ended func()) {
-	if c := s.open(socket, ended); c != nil {
-		c.reader.AllowParking()
-		c.Run()
-	}
+	c := s.newConn(socket)
+	c.reader.Start(c, s.log, ended)
 }
 
-// open returns nil if the connection has ended in its handshake.
-func (s *Server) open(socket net.Conn, ended func()) *conn {
-	c := &conn{server: s, socket: socket, reader: transport.NewReader(socket), ended: ended}
+func (s *Server) newConn(socket net.Conn) *conn {
+	c := &conn{server: s, socket: socket, reader: transport.NewReader(socket)}
 	c.reader.Memory = s.broker
-	if err := c.guard(c.handshake); err != nil {
-		c.finish(err)
-		return nil
-	}
 	return c
 }
 

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"runtime/debug"
 	"strings"
 	"sync"
 	"syscall"
@@ -134,8 +133,7 @@ func (l *Listener) ServeRaw(handle func(net.Conn)) {
 	})
 }
 
-// ServePolled is Serve for a handler that may return while its connection is parked in a Reader. The handler
-// catches its own panics, and calls ended when it has closed the connection. With a nil poller none is ever parked.
+// ServePolled is Serve for a handler that uses Reader.Start. With a nil poller, each connection keeps a goroutine.
 func (l *Listener) ServePolled(poller *poll.Poller, start func(conn net.Conn, ended func())) {
 	l.serve(poller, func(conn net.Conn) { start(l.secure(conn), func() { l.release(conn) }) })
 }
@@ -159,7 +157,7 @@ func (l *Listener) serve(poller *poll.Poller, start func(net.Conn)) {
 // finish keeps a handler's panic from reaching any other connection.
 func (l *Listener) finish(conn net.Conn) {
 	if fault := recover(); fault != nil {
-		l.log.Error("a connection's handler panicked", "remote", conn.RemoteAddr(), "panic", fault, "stack", string(debug.Stack()))
+		logPanic(l.log, conn, fault)
 	}
 	_ = conn.Close() // most handlers have closed it
 	l.release(conn)

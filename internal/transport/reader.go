@@ -4,6 +4,7 @@ package transport
 
 import (
 	"context"
+	"log/slog"
 	"math/bits"
 	"net"
 	"sync"
@@ -17,6 +18,9 @@ import (
 const (
 	smallestBuffer = 12 // as a power of two
 	usualBuffer    = 16
+
+	// streamBytes is a read that is worth a goroutine of its own, and so another core.
+	streamBytes = 16 << 10
 
 	// LargeBytes is the size past which a frame needs an allowance, and has a buffer of its own that is never pooled.
 	LargeBytes = 1 << usualBuffer
@@ -39,13 +43,17 @@ type Reader struct {
 	unread    []byte
 	idle      time.Duration
 	class     uint8 // the size of the next buffer, as a power of two
-	parks     bool  // it may return ErrIdle
+	parks     bool  // AwaitFrame may return ErrIdle
 	deepStack bool  // the goroutine has done more than read frames
 	first     [1]byte
 	large     int      // the size of the last buffer that was larger than usual
 	socket    *socket  // nil unless the connection is plain TCP
 	timeout   *Timeout // apart from the Reader, which its timer must not keep in memory
 	timeOut   func()   // ends the read in progress
+
+	handler Handler
+	log     *slog.Logger
+	ended   func()
 
 	allowance *core.Allowance // from a large frame's growth until the read that follows it
 
@@ -116,6 +124,10 @@ func (r *Reader) Fill() error { return r.FillFrame(0) }
 // FillFrame is Fill for a caller who knows that the frame at the start of the buffer has at most size bytes.
 // The wait for memory is not part of the idle time.
 func (r *Reader) FillFrame(size int) error {
+	return r.fill(size, false)
+}
+
+func (r *Reader) fill(size int, mayIdle bool) error {
 	if r.BeforeRead != nil {
 		r.BeforeRead()
 	}
@@ -135,7 +147,7 @@ func (r *Reader) FillFrame(size int) error {
 	switch {
 	case r.allowance != nil:
 		err = r.receive()
-	case r.parks:
+	case mayIdle:
 		err = r.readOrIdle()
 	default:
 		err = r.readInTime()
@@ -207,6 +219,9 @@ func (r *Reader) room() []byte {
 }
 
 func (r *Reader) arrived(n int) {
+	if n >= streamBytes && r.polled != nil {
+		r.polled.Yield()
+	}
 	r.unread = r.unread[:len(r.unread)+n]
 	if len(r.unread) == cap(r.unread) {
 		r.class = usualBuffer
