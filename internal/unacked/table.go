@@ -17,6 +17,8 @@ type Table[K comparable, V any] struct {
 	order  Order[K, V]
 	length int
 	spare  *Entry[K, V] // removed entries, linked by later
+
+	unindexed *Entry[K, V] // the oldest that Append has left out of byKey, as it has all later ones
 }
 
 // An Entry is one delivery in a Table. It is valid until it is removed.
@@ -25,6 +27,7 @@ type Entry[K comparable, V any] struct {
 	Value    V
 
 	key             K
+	indexed         bool
 	order           *Order[K, V]
 	earlier, later  *Entry[K, V] // in order
 	twin, newerTwin *Entry[K, V] // the next older and newer entries with the same key
@@ -41,34 +44,61 @@ func (t *Table[K, V]) Add(key K, d *core.Delivery, value V) *Entry[K, V] {
 
 // AddTo is Add for another order.
 func (t *Table[K, V]) AddTo(order *Order[K, V], key K, d *core.Delivery, value V) *Entry[K, V] {
-	if t.byKey == nil {
-		t.byKey = make(map[K]*Entry[K, V])
+	e := t.link(order, key, d, value)
+	t.index(e)
+	return e
+}
+
+// Append takes the place of Add in a table whose keys never repeat. It spares
+// the index for as long as the client settles its deliveries in their order.
+func (t *Table[K, V]) Append(key K, d *core.Delivery, value V) {
+	e := t.link(&t.order, key, d, value)
+	if t.unindexed == nil {
+		t.unindexed = e
 	}
+}
+
+func (t *Table[K, V]) link(order *Order[K, V], key K, d *core.Delivery, value V) *Entry[K, V] {
 	e := t.spare
 	if e == nil {
 		e = new(Entry[K, V])
 	}
 	t.spare = e.later
-	*e = Entry[K, V]{Delivery: d, Value: value, key: key, order: order, earlier: order.newest, twin: t.byKey[key]}
+	*e = Entry[K, V]{Delivery: d, Value: value, key: key, order: order, earlier: order.newest}
 	if e.earlier == nil {
 		order.oldest = e
 	} else {
 		e.earlier.later = e
 	}
 	order.newest = e
+	t.length++
+	return e
+}
+
+func (t *Table[K, V]) index(e *Entry[K, V]) {
+	if t.byKey == nil {
+		t.byKey = make(map[K]*Entry[K, V])
+	}
+	e.twin, e.indexed = t.byKey[e.key], true
 	if e.twin != nil {
 		e.twin.newerTwin = e
 	}
-	t.byKey[key] = e
-	t.length++
-	return e
+	t.byKey[e.key] = e
 }
 
 // Len returns the number of entries, in all orders.
 func (t *Table[K, V]) Len() int { return t.length }
 
 // Find returns the newest entry with a key, or nil.
-func (t *Table[K, V]) Find(key K) *Entry[K, V] { return t.byKey[key] }
+func (t *Table[K, V]) Find(key K) *Entry[K, V] {
+	if t.unindexed != nil && t.order.oldest.key == key {
+		return t.order.oldest
+	}
+	for ; t.unindexed != nil; t.unindexed = t.unindexed.later {
+		t.index(t.unindexed)
+	}
+	return t.byKey[key]
+}
 
 // Oldest returns the first entry in the table's own order, or nil.
 func (t *Table[K, V]) Oldest() *Entry[K, V] { return t.order.oldest }
@@ -78,7 +108,7 @@ func (t *Table[K, V]) All() iter.Seq[*Entry[K, V]] { return t.order.All() }
 
 // Take removes the newest entry with a key and returns its delivery, or nil if there is none.
 func (t *Table[K, V]) Take(key K) *core.Delivery {
-	e := t.byKey[key]
+	e := t.Find(key)
 	if e == nil {
 		return nil
 	}
@@ -100,6 +130,9 @@ func (t *Table[K, V]) Remove(e *Entry[K, V]) *core.Delivery {
 		e.twin.newerTwin = e.newerTwin
 	}
 	switch {
+	case e == t.unindexed:
+		t.unindexed = e.later
+	case !e.indexed:
 	case e.newerTwin != nil:
 		e.newerTwin.twin = e.twin
 	case e.twin != nil:

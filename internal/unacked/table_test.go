@@ -106,3 +106,30 @@ func BenchmarkAddAndTake(b *testing.B) {
 		table.Take(key - window)
 	}
 }
+
+func TestAppendedEntriesAreFoundInAnyOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var table unacked.Table[int, struct{}]
+		model, next := map[int]*core.Delivery{}, 0
+		t.Repeat(map[string]func(*rapid.T){
+			"append": func(*rapid.T) {
+				next++
+				model[next] = new(core.Delivery)
+				table.Append(next, model[next], struct{}{})
+			},
+			"take": func(t *rapid.T) {
+				key := rapid.IntRange(0, next).Draw(t, "key")
+				if table.Take(key) != model[key] {
+					t.Fatalf("key %d gives another delivery", key)
+				}
+				delete(model, key)
+			},
+			"remove the oldest": func(*rapid.T) {
+				if e := table.Oldest(); e != nil {
+					delete(model, e.Key())
+					table.Remove(e)
+				}
+			},
+		})
+	})
+}
