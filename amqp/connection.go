@@ -26,6 +26,7 @@ type connection struct {
 
 	// The login fixes these, and the writer reads them too.
 	name       string
+	loginName  string // as the client gave it; a token may name another user
 	user       core.Identity
 	namespace  core.Namespace
 	frameMax   int
@@ -143,11 +144,20 @@ func (c *connection) readFrame() error {
 		c.traceRead(prefix, nil)
 		return c.readBody(prefix)
 	}
+	if prefix.Size > largestPeek {
+		return c.readLargeFrame(prefix)
+	}
 	payload, err := c.peekPayload(prefix)
 	if err != nil {
 		return err
 	}
-	defer c.reader.Discard(codec.FrameOverhead + len(payload))
+	err = c.handleFrame(prefix, payload)
+	c.reader.Discard(codec.FrameOverhead + len(payload))
+	return err
+}
+
+// handleFrame takes any frame but a body.
+func (c *connection) handleFrame(prefix codec.Prefix, payload []byte) error {
 	c.traceRead(prefix, payload)
 	switch prefix.Type {
 	case codec.MethodFrame:
@@ -201,10 +211,12 @@ func (c *connection) handleMethod(number uint16, payload []byte) error {
 		return err
 	case number == 0 && m == codec.ConnectionClose:
 		return errGoodbye
+	case number == 0 && m == codec.ConnectionUpdateSecret:
+		return c.updateSecret(string(arguments))
 	case number == 0 && !m.OfConnection():
 		return exceptionOf(raise(channelError, "channel 0 is the connection's own"), m)
 	case number == 0:
-		return exceptionOf(raise(notImplemented, "an open connection takes only connection.close on channel 0"), m)
+		return exceptionOf(raise(notImplemented, "an open connection takes only close and update-secret on channel 0"), m)
 	case m.OfConnection():
 		return exceptionOf(raise(commandInvalid, "a method of the connection on channel %d", number), m)
 	case m == codec.ChannelOpen:

@@ -18,7 +18,7 @@ var errTooLong = errors.New("its routing key, a property or a header's name has 
 // writeOrigin writes the exchange and the routing key. On amq.topic that is the message's topic, which a route may have changed.
 func (c *connection) writeOrigin(w *codec.Writer, m *core.Message) {
 	if m.Via != nil {
-		if exchange, _ := c.namespace.Local(m.Via.Exchange); exchange != core.TopicSpace || m.To.Queue {
+		if exchange, _ := c.namespace.Local(m.Via.Exchange); m.AsSent || m.To.Queue || exchange != core.TopicSpace {
 			w.ShortString(exchange).ShortString(m.Via.Key)
 			return
 		}
@@ -41,8 +41,13 @@ func (c *connection) writeAddress(w *codec.Writer, a core.Address) {
 // finishDelivery adds the content to the method frame in w. Only once that has worked does the delivery get its tag, at tagAt.
 func (ch *channel) finishDelivery(out *core.Buffer, w *codec.Writer, tagAt int, d *core.Delivery) error {
 	m, start := withOriginalDestination(d.Message()), len(w.B)
-	p := ch.propertiesOf(m)
-	ch.writeProperties(w.Header(ch.number, len(m.Body)), m, &p, ch.attemptsOf(d))
+	w.Header(ch.number, len(m.Body))
+	if attempts := ch.attemptsOf(d); m.AsSent && attempts == 0 {
+		w.B = append(w.B, m.Via.Properties...)
+	} else {
+		p := ch.propertiesOf(m)
+		ch.writeProperties(w, m, &p, attempts)
+	}
 	out.B = w.End()
 	if err := ch.checkFits(w, len(w.B)-start); err != nil {
 		return err
@@ -75,7 +80,7 @@ func (ch *channel) track(d *core.Delivery) uint64 {
 	defer ch.mu.Unlock()
 	ch.lastTag++
 	if d.NeedsAck() {
-		ch.unacked.Add(ch.lastTag, d, unstaged)
+		ch.unacked.Append(ch.lastTag, d, unstaged)
 	}
 	return ch.lastTag
 }

@@ -12,6 +12,12 @@ import (
 
 // This file puts a message together from its method, its header and the frames of its body.
 
+// largestPeek is the largest payload that is parsed in the reader's own buffer. A larger one counts in limits.memory.
+const largestPeek = transport.LargeBytes - codec.FrameOverhead
+
+// headerMemory is enough for the largest header frame, with all that is made of it.
+const headerMemory = 32 * frameMax
+
 // An incoming is the message that a channel is receiving. Most channels
 // send the same method and properties again and again, so it keeps the last ones.
 type incoming struct {
@@ -65,7 +71,7 @@ func (ch *channel) handleHeader(payload []byte) error {
 		return ch.publish(core.NewMessage(core.Address{}, nil))
 	}
 	if len(properties) > keptPropertyBytes {
-		return ch.hold(len(properties))
+		return ch.hold(in.template.size())
 	}
 	return nil
 }
@@ -94,7 +100,7 @@ func (c *connection) readBody(prefix codec.Prefix) error {
 		return raise(unexpectedFrame, "a content body follows no content header")
 	case size > in.size-len(in.body):
 		return errLongBody
-	case size == in.size && size <= transport.LargeBytes-codec.FrameOverhead:
+	case size == in.size && size <= largestPeek:
 		body, err := c.peekPayload(prefix)
 		if err != nil {
 			return err
@@ -107,6 +113,24 @@ func (c *connection) readBody(prefix codec.Prefix) error {
 		return err
 	}
 	return ch.conclude(codec.BasicPublish, ch.publish(&core.Message{Body: in.body}))
+}
+
+// readLargeFrame reads and handles a method or a header, once there is memory for it.
+func (c *connection) readLargeFrame(prefix codec.Prefix) error {
+	size := int(prefix.Size)
+	defer c.assembly.shrink(size)
+	if err := c.reserve(size); err != nil {
+		return err
+	}
+	payload := make([]byte, 0, size)
+	err := c.readPieces(size, func(piece []byte) error {
+		payload = append(payload, piece...)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.handleFrame(prefix, payload)
 }
 
 // readPieces passes a frame's payload on as it arrives, so that the reader needs no large buffer besides the body.
@@ -154,12 +178,17 @@ func (ch *channel) appendBody(piece []byte) error {
 // hold waits for the memory of more of the incoming message.
 func (ch *channel) hold(bytes int) error {
 	ch.incoming.held += bytes
-	ch.assembly.bytes += int64(bytes)
-	most := max(ch.largestBody()+frameMax, ch.server.broker.Limits().Memory/2)
-	if ch.assembly.bytes > most {
+	return ch.reserve(bytes)
+}
+
+// reserve waits until the assembly has that many more bytes.
+func (c *connection) reserve(bytes int) error {
+	c.assembly.bytes += int64(bytes)
+	most := max(c.largestBody()+headerMemory, c.server.broker.Limits().Memory/2)
+	if c.assembly.bytes > most {
 		return raise(resourceError, "the messages that its channels are in the middle of take more than %d bytes", most)
 	}
-	if err := ch.assembly.grow(ch.connection); err != nil {
+	if err := c.assembly.grow(c); err != nil {
 		return raise(resourceError, "%v", err)
 	}
 	return nil
@@ -169,13 +198,9 @@ func (ch *channel) hold(bytes int) error {
 func (ch *channel) dropIncoming() {
 	in := &ch.incoming
 	in.expects, in.body = 0, nil
-	if in.held == 0 {
-		return
-	}
-	ch.assembly.bytes -= int64(in.held)
-	in.held = 0
-	if ch.assembly.bytes == 0 {
-		ch.assembly.release()
+	if in.held > 0 {
+		ch.assembly.shrink(in.held)
+		in.held = 0
 	}
 }
 
@@ -209,6 +234,13 @@ func (a *assembly) grow(c *connection) error {
 	a.mu.Unlock()
 	a.granted = a.bytes
 	return a.allowance.Grow(ctx, a.bytes)
+}
+
+func (a *assembly) shrink(bytes int) {
+	a.bytes -= int64(bytes)
+	if a.bytes == 0 {
+		a.release()
+	}
 }
 
 // interrupt ends the wait for memory, and every later one. It may be called from any goroutine.

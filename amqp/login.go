@@ -196,7 +196,7 @@ func (c *connection) identify(start codec.StartOK) error {
 		return raise(accessRefused, "EXTERNAL needs a client certificate")
 	}
 	credentials.User = strings.Clone(credentials.User) // or it would keep the password in memory
-	c.user.Name = credentials.User
+	c.loginName, c.user.Name = credentials.User, credentials.User
 	// Only now does a trace know whose frame that was.
 	c.server.broker.Trace(c.info(), core.FromClient, fmt.Sprintf("connection.start-ok mechanism=%q user=%.200q", start.Mechanism, c.user.Name))
 	auth := c.server.options.Load().Auth
@@ -208,6 +208,24 @@ func (c *connection) identify(start codec.StartOK) error {
 		c.user = user
 	}
 	return err
+}
+
+// updateSecret lets the connection outlive its token, by a new one for the same user.
+func (c *connection) updateSecret(arguments string) error {
+	secret, err := codec.ParseSecret(arguments)
+	if auth := c.server.options.Load().Auth; err == nil && auth != nil {
+		credentials := transport.Credentials("amqp", c.conn)
+		credentials.Client, credentials.User, credentials.Password = c.name, c.loginName, secret
+		var user core.Identity
+		if user, err = auth.Login(credentials); err == nil {
+			err = c.client.RenewLogin(user)
+		}
+	}
+	if err != nil {
+		return exceptionOf(raise(notAllowed, "the new secret is refused: %v", err), codec.ConnectionUpdateSecret)
+	}
+	c.client.Send(c.method(0, codec.ConnectionUpdateSecretOK).End())
+	return nil
 }
 
 // maxNameBytes bounds the name that a client gives its connection.

@@ -24,6 +24,7 @@ func (ch *channel) publish(m *core.Message) error {
 	ch.assembly.handOver(in.held)
 	defer ch.dropIncoming()
 	in.template.fill(m)
+	m.AsSent = true
 	blind := in.template.blind
 	if len(m.Via.Properties) > keptPropertyBytes {
 		in.template = template{}
@@ -97,18 +98,13 @@ func (ch *channel) submit(routed []*core.Message) error {
 		ch.published++
 		r.Data = ch.method(codec.BasicAck).LongLong(ch.published).Bit(false).End()
 	}
-	switch len(routed) {
-	case 0:
-		if ch.confirms {
-			ch.client.Reply(r.Data, core.InOrder)
-		}
-		return nil
-	case 1:
-		r.Message = routed[0]
-	default:
-		r.Tx = core.NewTx(routed...)
+	if len(routed) > 0 {
+		return ch.publisher.Submit(routed, r)
 	}
-	return ch.client.Submit(r)
+	if ch.confirms {
+		ch.client.Reply(r.Data, core.InOrder)
+	}
+	return nil
 }
 
 // finishPublish is the Done of every publish.
@@ -116,6 +112,8 @@ func (ch *channel) finishPublish(r core.Request, outcome error) (answer []byte, 
 	switch {
 	case outcome == nil && ch.closed.Load():
 		return nil, nil
+	case outcome == nil && len(r.Data) > 0 && r.TurnedAway():
+		return nackOf(r.Data), nil
 	case outcome == nil:
 		return r.Data, nil
 	case !errors.Is(outcome, core.ErrFull):

@@ -142,13 +142,27 @@ func TestQueueOfAnotherProtocolCanBeSentToAndDeclared(t *testing.T) {
 func TestArgumentWithNoCounterpartIsRefused(t *testing.T) {
 	ch := start(t).connect()
 	for name, value := range map[string]any{
-		"x-queue-type": "stream", "x-overflow": "reject-publish-dlx", "x-max-length": 0, "x-max-age": "1D",
+		"x-queue-type": "stream", "x-overflow": "drop-tail", "x-max-length": -1, "x-max-age": "1D",
 		"x-consumer-timeout": 1000, "x-stream-max-segment-size-bytes": 1, "x-single-active-consumer": "yes",
 	} {
 		_, err := ch.sibling().QueueDeclare("q", true, false, false, false, client.Table{name: value})
 		hasCode(t, err, client.PreconditionFailed)
 	}
 	ch.declare("q", client.Table{"x-queue-type": "quorum", "x-queue-mode": "lazy", "owner": "billing"})
+}
+
+func init() { core.RegisterBacklogKind(core.BacklogKind{Prefix: "session:"}) }
+
+func TestQueueMayBeNamedLikeABacklog(t *testing.T) {
+	f := start(t)
+	ch := f.connect().declare("session:7", nil)
+	must(t, f.broker.Publish(t.Context(), core.ClientInfo{}, core.NewMessage(core.QueueAddress("session%3A7"), []byte("1"))))
+	ch.send("", "session:7", "2")
+	work := ch.consume("session:7", nil)
+	if key := work.expect("1").RoutingKey; key != "session:7" {
+		t.Errorf("the key is %q", key)
+	}
+	work.expect("2")
 }
 
 func TestRetryThroughAWaitingQueueCountsInXDeath(t *testing.T) {

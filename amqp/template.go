@@ -13,6 +13,9 @@ import (
 // keptPropertyBytes bounds the properties that a channel remembers after their message.
 const keptPropertyBytes = 1 << 10
 
+// headerBytes is what a header takes besides its text.
+const headerBytes = 32
+
 // A template is all of a message but its body.
 type template struct {
 	via           *core.Via
@@ -32,6 +35,15 @@ func (t *template) fill(m *core.Message) {
 	if t.ttl != 0 {
 		m.Deadline = core.Now().Add(t.ttl)
 	}
+}
+
+// size returns the memory that t takes.
+func (t *template) size() int {
+	n := len(t.via.Properties)
+	for _, h := range t.headers {
+		n += headerBytes + len(h.Name) + len(h.Value)
+	}
+	return n
 }
 
 // newTemplate parses via's properties into p, and completes via.

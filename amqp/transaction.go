@@ -10,7 +10,6 @@ import (
 // What a step costs in memory besides its text, so that empty ones are bounded too.
 const (
 	stagedMessageBytes    = 320
-	stagedHeaderBytes     = 32
 	stagedSettlementBytes = 32
 )
 
@@ -44,7 +43,7 @@ func (ch *channel) selectTransactions() error {
 func (ch *channel) stagePublish(routed []*core.Message, returned []byte) error {
 	bytes := len(returned)
 	for _, m := range routed {
-		bytes += stagedMessageBytes + len(m.Headers)*stagedHeaderBytes + m.Size()
+		bytes += stagedMessageBytes + len(m.Headers)*headerBytes + m.Size()
 	}
 	ch.tx.messages = append(ch.tx.messages, routed...)
 	if returned != nil {

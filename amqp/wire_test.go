@@ -12,6 +12,7 @@ import (
 
 	"bridge/amqp"
 	"bridge/amqp/internal/codec"
+	"bridge/core"
 	"bridge/integration/coretest"
 )
 
@@ -204,4 +205,44 @@ func FuzzConnection(f *testing.F) {
 			q.Delete()
 		}
 	})
+}
+
+func TestLargeHeaderCountsInTheMemoryLimitWhileItArrives(t *testing.T) {
+	const size = 100 << 10
+	f := start(t)
+	properties := new(codec.Writer).Short(uint16(codec.HasHeaders)).LongString(string(new(codec.Writer).Field("a", codec.String).LongString(strings.Repeat("b", size)).B))
+	large := header(0, string(properties.B))
+	w := f.dial(tuned(0, 0, 0) + openHost + method(1, codec.ChannelOpen, "\x00") + publishQ + large[:size/2])
+	f.eventually("the frame is counted", func() bool { return f.broker.Usage().Memory.Used > size })
+	_, err := io.WriteString(w, large[size/2:]+declareQ)
+	must(t, err)
+	w.await(codec.QueueDeclareOK)
+	f.eventually("its memory is free", func() bool { return f.broker.Usage().Memory.Used < size })
+}
+
+// tokens is a login whose password is a user, a space, and how long it holds.
+type tokens struct{}
+
+func (tokens) Login(c core.Credentials) (core.Identity, error) {
+	user, span, _ := strings.Cut(c.Password, " ")
+	lasts, err := time.ParseDuration(span)
+	return core.Identity{Name: user, Expires: core.Now().Add(lasts)}, err
+}
+
+func TestNewSecretGivesTheConnectionItsEnd(t *testing.T) {
+	f := start(t)
+	f.server.Configure(amqp.Options{Auth: tokens{}})
+	update := func(secret string) string {
+		return method(0, codec.ConnectionUpdateSecret, string(new(codec.Writer).LongString(secret).ShortString("").B))
+	}
+	login := startOK("PLAIN", "\x00\x00ann 1h") + method(0, codec.ConnectionTuneOK, strings.Repeat("\x00", 8)) + openHost
+	for secret, reason := range map[string]string{"ann 1ms": "has expired", "bob 1h": "another user", "ann": "is refused"} {
+		w := f.dial(login + update("ann 2h"))
+		w.await(codec.ConnectionUpdateSecretOK)
+		_, err := io.WriteString(w, update(secret))
+		must(t, err)
+		if got := w.await(codec.ConnectionClose); !strings.Contains(string(got), reason) {
+			t.Errorf("%s: the reason is %q", secret, got)
+		}
+	}
 }

@@ -1,9 +1,11 @@
 package core
 
 import (
+	"context"
 	"crypto/x509"
 	"fmt"
 	"net/netip"
+	"time"
 )
 
 // Credentials are what a client shows to log in, and where it does so.
@@ -38,4 +40,27 @@ func (b *Broker) Authorize(user Identity, action Action, on Address) error {
 func (b *Broker) MayTakeOver(user, owner Identity) bool {
 	permissions := b.rules.Load().Permissions
 	return user.Name == owner.Name || permissions == nil || permissions.Gone(owner)
+}
+
+// RenewLogin gives the client the end of a new login, which must be the same in all else. One goroutine calls it.
+func (c *Client) RenewLogin(user Identity) error {
+	if user.Lasting() != c.info.Identity.Lasting() {
+		return fmt.Errorf("%w: it is for another user or other roles; connect again", ErrDenied)
+	}
+	c.expireLoginAt(user.Expires)
+	return nil
+}
+
+// expireLoginAt takes 0 for never.
+func (c *Client) expireLoginAt(end Instant) {
+	switch {
+	case c.loginExpiry != nil && end == 0:
+		c.loginExpiry.Stop()
+	case c.loginExpiry != nil:
+		c.loginExpiry.Reset(time.Until(end.Time()))
+	case end != 0:
+		timer := time.AfterFunc(time.Until(end.Time()), func() { c.Evict(errLoginExpired) })
+		context.AfterFunc(c.ctx, func() { timer.Stop() })
+		c.loginExpiry = timer
+	}
 }

@@ -94,6 +94,9 @@ func (q *Queue) capacitiesLocked(rule *policy.TopicRule) (all [2]capacity) {
 		own.used = amount{own.used.count - q.usage.inQuotas.count, own.used.bytes - q.usage.inQuotas.bytes}
 		own.everything = false
 	}
+	if q.terms.countsOnlyReady() {
+		q.leaveOutDeliveredLocked(&own)
+	}
 	all[1] = own
 	return all
 }
@@ -120,7 +123,7 @@ func (c *capacity) exceeded(more amount) (key string, limit int64) {
 // publisher must wait, or a refusal.
 func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admissionMode) error {
 	mayDisplace := mode != moving || q.isArchive()
-	if mayDisplace && !q.mayRefuseLocked(rule) {
+	if mayDisplace && (!q.mayRefuseLocked(rule) || q.terms.deadLettersRefused() && q.policy.WhenFull == Reject) {
 		return nil
 	}
 	for _, c := range q.capacitiesLocked(rule) {
@@ -182,6 +185,9 @@ func (q *Queue) trimLocked(rule *policy.TopicRule, later *deferredWork) {
 	total := q.usage.total
 	if !rule.HasQuota() && !policy.Exceeds(total.count, q.policy.MaxMessages) && !policy.Exceeds(total.bytes, q.policy.MaxBytes) {
 		return
+	}
+	if q.terms.countsOnlyReady() {
+		return // dispatchLocked trims it, once the consumers have taken what they can.
 	}
 	for i := range 2 {
 		for {

@@ -86,11 +86,12 @@ type Client struct {
 	temporary []*Queue
 	closing   bool
 
-	abandoning bool        // the parking goroutine's: nothing more that is parked may take effect
-	listening  int32       // subscriptions with no backlog; topicIndex.mu guards it
-	blocked    atomic.Bool // a limit holds the parked publishes back, rather than their way to other partitions
-	announced  atomic.Bool
-	ownsQueues atomic.Bool // it has declared an exclusive queue
+	abandoning  bool        // the parking goroutine's: nothing more that is parked may take effect
+	listening   int32       // subscriptions with no backlog; topicIndex.mu guards it
+	blocked     atomic.Bool // a limit holds the parked publishes back, rather than their way to other partitions
+	announced   atomic.Bool
+	loginExpiry *time.Timer // nil unless its login has had an end
+	ownsQueues  atomic.Bool // it has declared an exclusive queue
 
 	refusals refusals
 	cluster  clientCluster
@@ -122,10 +123,7 @@ func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error))
 		c.cancel(err)
 		return nil, err
 	}
-	if info.Identity.Expires != 0 {
-		timer := time.AfterFunc(time.Until(info.Identity.Expires.Time()), func() { c.Evict(errLoginExpired) })
-		context.AfterFunc(c.ctx, func() { timer.Stop() })
-	}
+	c.expireLoginAt(info.Identity.Expires)
 	if !info.Hidden {
 		b.watchers.Tell(info)
 	}

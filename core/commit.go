@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"bridge/core/internal/definition"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
@@ -203,6 +204,9 @@ func (p *plan) displace(pm *plannedMessage, later *deferredWork) {
 		if m.Group != "" {
 			s.flags |= entrylist.Grouped
 		}
+		if m.Via != nil && m.Via.Priority == definition.UsualPriority {
+			s.flags |= entrylist.Prioritized
+		}
 		if m.Death != nil {
 			s.flags |= entrylist.Letter
 		}
@@ -290,7 +294,7 @@ func (p *plan) enqueue(pm *plannedMessage, later *deferredWork) {
 		if q == nil {
 			continue
 		}
-		c := class{rule: s.rule, priority: m.Priority}
+		c := class{rule: s.rule, priority: q.terms.priorityOf(m.Priority, !m.To.Queue, s.flags)}
 		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags}
 		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.keepsInMemoryLocked(p.rules.WindowBytes) {
 			en.Message = m
@@ -303,6 +307,9 @@ func (p *plan) enqueue(pm *plannedMessage, later *deferredWork) {
 		switch {
 		case s.pin != nil:
 			s.pin.enterLocked(q, c, en)
+		case q.terms.deadLettersRefused() && q.overflowsLocked(Reject):
+			message.MarkTurnedAway(m)
+			q.deadLetterLocked(c, en, Overflowed, later)
 		case q.neverFitsLocked(s.rule, en.Size):
 			q.deadLetterLocked(c, en, Overflowed, later)
 		default:

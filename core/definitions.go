@@ -63,6 +63,11 @@ func (b *Broker) restoreDefinition(value []byte) (id uint64, err error) {
 	if c.Exchange != nil {
 		id = c.Exchange.ID
 	}
+	if c.Queue != nil {
+		if q := b.Queue(c.Queue.Name); q != nil && q.id == c.Queue.ID {
+			q.applyTerms(c.Queue) // before its messages are restored
+		}
+	}
 	return id, nil
 }
 

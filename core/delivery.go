@@ -53,6 +53,7 @@ func newDeliveryLocked(q *Queue, k *Consumer, c class, en entrylist.Entry) *Deli
 	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.Flags.Guarantee())
 	d.refusals = k.client.refusals.count(q)
 	k.held.push(d)
+	q.terms.countDelivered(d, +1)
 	if k.client.cluster.proxy != nil {
 		k.client.cluster.proxy.held[en.ID] = d
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
+	"sync/atomic"
 
 	"bridge/core/internal/definition"
 	"bridge/core/internal/exchange"
@@ -22,11 +22,21 @@ type Publisher struct {
 	search   exchange.Search
 	keys     []string
 	messages []*Message
+	last     route
+}
 
-	permitted struct { // the last publish that was
-		rules         *policy.Rules
-		exchange, key string
-	}
+// A route is where an exchange and a key have led, with the permission checked. Most publishers use the same again and again.
+type route struct {
+	exchange, key string
+	targets       []routeTarget
+
+	rules   *policy.Rules // nil if the next message may go elsewhere
+	version uint64        // of the definitions
+}
+
+type routeTarget struct {
+	address    Address
+	definition *definition.Queue // nil for a topic, and for a queue that has none
 }
 
 // NewPublisher returns a publisher for the client.
@@ -37,25 +47,90 @@ func (c *Client) NewPublisher() *Publisher { return &Publisher{client: c} }
 //
 // It fails with ErrNotFound if there is no such exchange, and with ErrDenied if the client may not publish to it.
 func (p *Publisher) Route(m *Message, blind []string) ([]*Message, error) {
-	b, via := p.client.broker, m.Via
-	p.keys = append(append(append(p.keys[:0], via.Key), via.CC...), blind...)
-	if err := p.check(via.Exchange); err != nil {
+	if err := p.findRoute(m, blind); err != nil {
 		return nil, err
 	}
 	clear(p.messages)
 	p.messages = p.messages[:0]
-	for _, to := range p.search.Route(&b.definitions.Table, via.Exchange, p.keys, m.Headers) {
-		if to.Queue && !b.hasQueue(to.Name, p.client) {
-			continue
-		}
+	for i, target := range p.last.targets {
 		next := m
-		if len(p.messages) > 0 {
+		if i > 0 {
 			next = m.Copy()
+			next.AsSent = m.AsSent
 		}
-		b.address(next, to)
+		target.addressMessage(next)
 		p.messages = append(p.messages, next)
 	}
 	return p.messages, p.client.Err()
+}
+
+// findRoute makes p.last the route of m.
+func (p *Publisher) findRoute(m *Message, blind []string) error {
+	b, via, last := p.client.broker, m.Via, &p.last
+	rules, version := b.rules.Load(), b.definitions.Version()
+	lasting := len(via.CC)+len(blind) == 0
+	if lasting && last.rules == rules && last.version == version && last.exchange == via.Exchange && last.key == via.Key {
+		return nil
+	}
+	p.keys = append(append(append(p.keys[:0], via.Key), via.CC...), blind...)
+	if err := p.check(via.Exchange); err != nil {
+		return err
+	}
+	*last = route{exchange: via.Exchange, key: via.Key, targets: last.targets[:0], version: version}
+	for _, to := range p.search.Route(&b.definitions.Table, via.Exchange, p.keys, m.Headers) {
+		target := b.routeTarget(to)
+		if to.Queue && target.definition == nil {
+			lasting = false // Such a queue comes and goes with no change to the definitions.
+			if !b.hasQueue(to.Name, p.client) {
+				continue
+			}
+		}
+		last.targets = append(last.targets, target)
+	}
+	if lasting && !p.search.ReadHeaders() {
+		last.rules = rules
+	}
+	return nil
+}
+
+// Submit is Client.Submit for the messages that Route has just returned, if any. They take effect
+// together, except that a queue whose terms say so refuses only its own. Done then gets that refusal.
+func (p *Publisher) Submit(routed []*Message, r Request) error {
+	if len(routed) == 1 {
+		r.Message = routed[0]
+		return p.client.Submit(r)
+	}
+	var together []*Message
+	var refused atomic.Pointer[refusedCopy]
+	for i, m := range routed {
+		if def := p.last.targets[i].definition; def == nil || !def.RefusesAlone() {
+			together = append(together, m)
+			continue
+		}
+		err := p.client.Submit(Request{Message: m, Done: func(_ Request, outcome error) ([]byte, error) {
+			if outcome != nil {
+				refused.CompareAndSwap(nil, &refusedCopy{m, outcome})
+			}
+			return nil, nil
+		}})
+		if err != nil {
+			return err
+		}
+	}
+	done := r.Done
+	r.Tx = NewTx(together...)
+	r.Done = func(r Request, outcome error) ([]byte, error) {
+		if first := refused.Load(); first != nil && outcome == nil {
+			r.Message, outcome = first.message, first.why
+		}
+		return done(r, outcome)
+	}
+	return p.client.Submit(r)
+}
+
+type refusedCopy struct {
+	message *Message
+	why     error
 }
 
 // Discard counts a message that Route has found no way for, and that its sender does not want back.
@@ -76,16 +151,14 @@ func (p *Publisher) check(name string) error {
 			return fmt.Errorf("%w: exchange %.200q is internal", ErrDenied, name)
 		}
 	}
-	rules, last := c.broker.rules.Load(), &p.permitted
+	if c.broker.rules.Load().Permissions == nil {
+		return nil
+	}
 	for _, key := range p.keys {
-		if rules.Permissions == nil || last.rules == rules && last.exchange == name && last.key == key {
-			continue
-		}
 		if err := c.access().Publish(name, key); err != nil {
 			c.countRefusal(err)
 			return err
 		}
-		last.rules, last.exchange, last.key = rules, name, key
 	}
 	return nil
 }
@@ -108,32 +181,21 @@ func (b *Broker) hasQueue(name string, asker *Client) bool {
 	return !errors.Is(err, ErrNotFound)
 }
 
-// usualPriority is what senders who count from 0 call a Message.Priority of 0.
-const usualPriority = 4
-
-func priorityOf(senders uint8) int8 { return int8(min(int(senders)-usualPriority, math.MaxInt8)) }
-
 // SendersPriority returns the priority of m as Via.Priority counts it.
-func SendersPriority(m *Message) uint8 {
-	if m.Priority == 0 {
-		return 0
+func SendersPriority(m *Message) uint8 { return definition.SendersPriority(m) }
+
+func (b *Broker) routeTarget(to Address) routeTarget {
+	if !to.Queue {
+		return routeTarget{address: to}
 	}
-	return uint8(max(int(m.Priority)+usualPriority, 0))
+	return routeTarget{to, b.definitions.Queue(to.Name)}
 }
 
-// address readies a message for one of an exchange's destinations.
-func (b *Broker) address(m *Message, to Address) {
-	m.To, m.Priority = to, 0
-	var def *definition.Queue
-	if to.Queue {
+// addressMessage readies a message for one of an exchange's destinations.
+func (t routeTarget) addressMessage(m *Message) {
+	m.To, m.Priority = t.address, t.definition.Priority(m.Via.Priority)
+	if t.address.Queue {
 		message.MarkRouted(m)
-		def = b.definitions.Queue(to.Name)
-	}
-	switch declared := def != nil && !def.Adopted; {
-	case declared && def.MaxPriority > 0:
-		m.Priority = priorityOf(min(m.Via.Priority, def.MaxPriority))
-	case !declared && m.Via.Priority > 0:
-		m.Priority = priorityOf(m.Via.Priority)
 	}
 }
 
@@ -182,7 +244,7 @@ func (b *Broker) routeLetter(d *deadEntry, letter *Message, now Instant) (sends 
 	for _, to := range new(exchange.Search).Route(&b.definitions.Table, via.Exchange, via.Keys(), letter.Headers) {
 		next := letter.Copy()
 		next.Via = via
-		b.address(next, to)
+		b.routeTarget(to).addressMessage(next)
 		if b.takesLetter(next) {
 			sends = append(sends, send{message: next})
 		}

@@ -45,7 +45,8 @@ type Queue struct {
 	left       wakeup.Signal // fires when a message leaves
 
 	mu             sync.Mutex
-	policy         *policy.Queue     // shared with other queues
+	policy         *policy.Queue // shared with other queues
+	terms          *appliedTerms
 	owner          string            // the user whose backlog it is
 	keep           int64             // how many messages a log, an archive or an inbox takes
 	keepBytes      int64             // and how many bytes, for the last two

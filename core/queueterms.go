@@ -144,6 +144,8 @@ func (b *Broker) declareQueueLocked(r *definitionRequest) (*Queue, error) {
 // defineQueueLocked gives q its terms.
 func (b *Broker) defineQueueLocked(q *Queue, terms QueueTerms, r *definitionRequest) error {
 	def := &definition.Queue{Terms: terms, ID: q.id}
+	old := b.definitions.Queue(terms.Name)
+	def.Amended = r.Amend && (old == nil || old.Adopted || old.Amended)
 	if terms.Exclusive {
 		def.Owner = r.Client
 	}
@@ -151,6 +153,7 @@ func (b *Broker) defineQueueLocked(q *Queue, terms QueueTerms, r *definitionRequ
 		return err
 	}
 	q.setLifetime(&terms)
+	q.applyTerms(def)
 	if r.Amend || terms.Rule == (Rule{}) {
 		return nil
 	}

@@ -204,7 +204,7 @@ func (r *recovery) readMessage(s *Summary) {
 }
 
 func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entrylist.Entry) {
-	c := class{priority: s.Priority}
+	c := class{priority: q.terms.priorityOf(s.Priority, s.Topic != "", en.Flags)}
 	switch {
 	case en.Flags.Has(entrylist.Kept):
 		c.rule = policy.KeptLetters

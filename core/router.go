@@ -132,6 +132,9 @@ func (q *Queue) dispatchLocked(later *deferredWork) {
 	for q.replays != nil && q.advanceReplaysLocked(later) {
 		q.offerAllLocked(later)
 	}
+	if q.terms.countsOnlyReady() {
+		q.trimReadyLocked(later)
+	}
 	if q.remote != nil {
 		q.remote.reportLocked()
 	}

@@ -171,6 +171,7 @@ func (q *Queue) recallAllLocked(k *Consumer, later *deferredWork) {
 func (q *Queue) unlinkLocked(d *Delivery, later *deferredWork) {
 	k := d.consumer
 	k.held.remove(d)
+	q.terms.countDelivered(d, -1)
 	if k.client.cluster.proxy != nil {
 		delete(k.client.cluster.proxy.held, d.entry.ID)
 	}

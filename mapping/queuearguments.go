@@ -46,11 +46,11 @@ func applyQueueArgument(t *core.QueueTerms, name string, value any) (problem str
 		}
 		return applyNumber(t, name, n)
 	case "x-overflow":
-		overflow := map[string]core.Overflow{"drop-head": core.DropOldest, "reject-publish": core.Reject}[text]
+		overflow := map[string]core.Overflow{"drop-head": core.DropOldest, "reject-publish": core.Reject, "reject-publish-dlx": core.Reject}[text]
 		if overflow == "" {
-			return "write drop-head or reject-publish"
+			return "write drop-head, reject-publish or reject-publish-dlx"
 		}
-		t.Rule.WhenFull = &overflow
+		t.Rule.WhenFull, t.Length.DeadLettersRefused = &overflow, text == "reject-publish-dlx"
 	case "x-dead-letter-exchange":
 		if !isText {
 			return "write the name of an exchange"
@@ -96,12 +96,22 @@ func applyNumber(t *core.QueueTerms, name string, n int64) (problem string) {
 		t.Expires = duration
 	case name == "x-max-priority" && n >= 0 && n <= math.MaxUint8:
 		t.MaxPriority = uint8(n)
-	case name == "x-max-length" && n > 0:
-		t.Rule.MaxMessages, t.Rule.WhenFull = &n, new(core.DropOldest)
-	case name == "x-max-length-bytes" && n > 0:
-		t.Rule.MaxBytes, t.Rule.WhenFull = &n, new(core.DropOldest)
+	case strings.HasPrefix(name, "x-max-length") && n >= 0:
+		applyLength(t, n, name == "x-max-length-bytes")
 	default:
 		return fmt.Sprintf("%d is out of range", n)
 	}
 	return ""
+}
+
+func applyLength(t *core.QueueTerms, n int64, inBytes bool) {
+	t.Rule.WhenFull, t.Length.ReadyOnly = new(core.DropOldest), true
+	switch {
+	case n == 0:
+		t.Rule.MaxMessages, t.Length.Zero = new(int64(1)), true
+	case inBytes:
+		t.Rule.MaxBytes = &n
+	default:
+		t.Rule.MaxMessages = &n
+	}
 }

@@ -14,7 +14,7 @@ import (
 const steps = 250
 
 // A player makes up methods from a seed, and notes the answers. It stays clear of the differences that
-// the manual lists: it nacks no message twice, and neither holds a message of a bounded queue nor purges while it holds one.
+// the manual lists: it nacks no message twice, and does not purge while it holds a message.
 type player struct {
 	*rand.Rand
 	*session
@@ -53,7 +53,7 @@ func (p *player) rarely() bool { return p.IntN(12) == 0 }
 
 // The name of a queue or an exchange says how it is usually declared.
 func (p *player) queue() string {
-	return p.prefix + pick(p, "plain", "transient", "exclusive", "auto", "ranked", "capped", "lettered", "rekeyed", "letters")
+	return p.prefix + pick(p, "plain", "transient", "exclusive", "auto", "ranked", "capped", "refusing", "spilling", "zero", "lettered", "rekeyed", "letters")
 }
 
 func (p *player) exchange() string {
@@ -117,6 +117,9 @@ func (p *player) declareQueue() string {
 	arguments := map[string]amqp.Table{
 		"ranked":   {"x-max-priority": int32(5)},
 		"capped":   {"x-max-length": int32(2), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "letters"},
+		"refusing": {"x-max-length": int32(1), "x-overflow": "reject-publish"},
+		"spilling": {"x-max-length": int32(1), "x-overflow": "reject-publish-dlx", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "letters"},
+		"zero":     {"x-max-length": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "letters"},
 		"lettered": {"x-dead-letter-exchange": p.prefix + "topic", "x-message-ttl": int64(3_600_000)},
 		"rekeyed":  {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "lettered"},
 	}[role]
@@ -220,7 +223,7 @@ func (p *player) quiet(err error) string {
 	outcome := p.outcome(err)
 	ch, err := p.conn.Channel()
 	p.must(err)
-	for _, role := range []string{"rekeyed", "lettered", "capped"} {
+	for _, role := range []string{"rekeyed", "lettered", "capped", "spilling", "zero"} {
 		if _, err := ch.QueueDeclarePassive(p.prefix+role, false, false, false, false, nil); err != nil {
 			ch, err = p.conn.Channel()
 			p.must(err)
@@ -243,9 +246,7 @@ func (p *player) publish() string {
 	key := p.key(exchange, "a", "b")
 	p.sent++
 	m := amqp.Publishing{Body: []byte(strconv.Itoa(p.sent)), Headers: p.headers(), DeliveryMode: pick[uint8](p, 0, 1, 2)}
-	if exchange != "amq.topic" {
-		m.Priority = pick[uint8](p, 0, 1, 3, 9)
-	}
+	m.Priority = pick[uint8](p, 0, 1, 4, 9)
 	if p.rarely() && exchange != "amq.topic" {
 		m.Headers[pick(p, "CC", "BCC")] = []any{p.key(exchange, "a", "b")}
 	}
@@ -269,7 +270,7 @@ func (p *player) take(d amqp.Delivery, autoAck bool) string {
 
 func (p *player) get() string {
 	queue := p.queue()
-	autoAck := p.IntN(3) == 0 || strings.HasSuffix(queue, "capped")
+	autoAck := p.IntN(3) == 0
 	d, found, err := p.ch.Get(queue, autoAck)
 	if !found {
 		return fmt.Sprintln("get", queue, "nothing", p.outcome(err))
@@ -281,7 +282,7 @@ func (p *player) get() string {
 func (p *player) consume() string {
 	queue, prefetch, exclusive := p.queue(), 1+p.IntN(3), p.rarely()
 	q, err := p.ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-	autoAck := strings.HasSuffix(queue, "capped")
+	autoAck := p.rarely()
 	if err != nil {
 		return fmt.Sprintln("consume", queue, p.outcome(err))
 	}

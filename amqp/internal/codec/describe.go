@@ -73,6 +73,7 @@ var methodNames = map[Method]string{
 	ConnectionOpen: "connection.open", ConnectionOpenOK: "connection.open-ok",
 	ConnectionClose: "connection.close", ConnectionCloseOK: "connection.close-ok",
 	ConnectionBlocked: "connection.blocked", ConnectionUnblocked: "connection.unblocked",
+	ConnectionUpdateSecret: "connection.update-secret", ConnectionUpdateSecretOK: "connection.update-secret-ok",
 
 	ChannelOpen: "channel.open", ChannelOpenOK: "channel.open-ok",
 	ChannelFlow: "channel.flow", ChannelFlowOK: "channel.flow-ok",

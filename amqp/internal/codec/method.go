@@ -18,6 +18,9 @@ const (
 	ConnectionBlocked   Method = 10<<16 | 60
 	ConnectionUnblocked Method = 10<<16 | 61
 
+	ConnectionUpdateSecret   Method = 10<<16 | 70
+	ConnectionUpdateSecretOK Method = 10<<16 | 71
+
 	ChannelOpen    Method = 20<<16 | 10
 	ChannelOpenOK  Method = 20<<16 | 11
 	ChannelFlow    Method = 20<<16 | 20

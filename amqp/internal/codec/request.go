@@ -197,3 +197,11 @@ func parseConsume(r *reader) any {
 	c.Arguments = r.table()
 	return c
 }
+
+// ParseSecret reads the arguments of connection.update-secret.
+func ParseSecret(arguments string) (string, error) {
+	r := reader{rest: arguments}
+	secret := r.longString()
+	r.shortString() // the reason
+	return secret, r.end()
+}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"bridge/core/internal/exchange"
 	"bridge/core/internal/fault"
@@ -16,13 +17,15 @@ import (
 
 // A Set holds the definitions of all namespaces. The zero Set has the built-in exchanges.
 //
-// Queue, CheckOwner, Exchange, Destinations and QueuesBehind may be called at any time.
+// Version, Queue, CheckOwner, Exchange, Destinations and QueuesBehind may be called at any time.
 // The caller lets only one of the other methods run at a time.
 type Set struct {
 	Table exchange.Table // Only Apply changes it.
 
 	queues sync.Map                       // by name, a *Queue
 	owned  map[uint64]map[string]struct{} // the exclusive queues, by the id of their client
+
+	version atomic.Uint64
 }
 
 // A Change adds or removes one definition. Its JSON is the stored record, and goes to the other partitions.
@@ -61,6 +64,7 @@ func (c Change) MovesTopics() bool { return c.Binding != nil && c.Binding.LeadsT
 // Apply makes a change. It returns all that has changed: c, and then the removal
 // of each binding that has ended by it. A binding whose source has been replaced changes nothing.
 func (s *Set) Apply(c Change) []Change {
+	defer s.version.Add(1)
 	var removed []*exchange.Binding
 	switch {
 	case c.Exchange != nil && c.Remove:
@@ -85,6 +89,9 @@ func (s *Set) Apply(c Change) []Change {
 	}
 	return changes
 }
+
+// Version rises after each change.
+func (s *Set) Version() uint64 { return s.version.Load() }
 
 func (s *Set) addQueue(q *Queue) {
 	s.queues.Store(q.Name, q)

@@ -32,6 +32,18 @@ type Terms struct {
 	ByPolicy bool `json:"by_policy,omitempty"`
 	// Rule is declared for the queue when it is made.
 	Rule policy.Rule `json:"rule,omitzero"`
+	// Length changes the meaning of the queue's capacity.
+	Length Length `json:"length,omitzero"`
+}
+
+// A Length says how a queue's capacity differs from that of a rule alone. Its JSON is part of the store's format.
+type Length struct {
+	// ReadyOnly leaves out the messages that consumers hold.
+	ReadyOnly bool `json:"ready_only,omitempty"`
+	// Zero lets no message wait. To a rule 0 is no limit, so the rule's max_messages is then 1.
+	Zero bool `json:"zero,omitempty"`
+	// DeadLettersRefused makes a dead letter of each message that policy.Reject would refuse.
+	DeadLettersRefused bool `json:"dead_letters_refused,omitempty"`
 }
 
 // A DeadLetterExchange routes a queue's dead letters. Its JSON is part of the store's format.
@@ -64,9 +76,14 @@ func (t *Terms) DeadLetterQueue() (message.Address, bool) {
 	return to, to.Queue
 }
 
+// RefusesAlone reports whether the queue, once it is full, refuses a message that an exchange still gives to its other queues.
+func (t *Terms) RefusesAlone() bool {
+	return policy.Or(t.Rule.WhenFull, "") == policy.Reject && !t.Length.DeadLettersRefused
+}
+
 // hasArguments reports whether the terms do more than give the queue its lifetime.
 func (t *Terms) hasArguments() bool {
-	return t.Expires != 0 || t.MaxPriority != 0 || t.DeadLetters != nil || t.Rule != policy.Rule{}
+	return t.Expires != 0 || t.MaxPriority != 0 || t.DeadLetters != nil || t.Rule != policy.Rule{} || t.Length != Length{}
 }
 
 // difference says what t has that other terms do not.
@@ -87,6 +104,7 @@ type Queue struct {
 	ID      uint64 `json:"id"`
 	Owner   uint64 `json:"owner,omitempty"`   // the id of its client, if it is exclusive
 	Adopted bool   `json:"adopted,omitempty"` // it was made by its first use, and nobody has declared it yet
+	Amended bool   `json:"amended,omitempty"` // its clients have given only some of its terms
 }
 
 // Redeclare returns the terms that a further declaration gives the queue, or nil if it changes nothing.

@@ -30,6 +30,8 @@ const (
 	Exhausted     Flags = 1 << 11
 	FailureFlags        = Rejected | Undeliverable | Exhausted
 
+	Prioritized Flags = 1 << 12 // its sender chose the usual priority, rather than none
+
 	Stored          Flags = 1 << 14 // the store has the message
 	Spooled         Flags = 1 << 15 // temp has it
 	PersistentFlags       = Stored - 1

@@ -68,6 +68,7 @@ var matchModes = []string{"all", "any", "all-with-x", "any-with-x"}
 type headersIndex struct{ fanoutIndex }
 
 func (x *headersIndex) match(s *Search) {
+	s.readHeaders = true
 	for _, b := range x.bindings.items {
 		if b.matchesHeaders(s.headers) {
 			s.follow(b)

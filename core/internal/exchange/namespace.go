@@ -61,9 +61,37 @@ var (
 	topicEscapes = strings.NewReplacer(".", "/", "/", ".", "+", "%2B", "#", "%23")
 )
 
+// escapedColon keeps a queue such as delay:5000 apart from the backlogs.
+const escapedColon = "%3A"
+
+// Enter returns the full address of a queue, a topic or a filter. A temporary queue has its namespace behind its prefix.
+func (n Namespace) Enter(local message.Address) message.Address {
+	if rest, temporary := strings.CutPrefix(local.Name, message.TemporaryQueuePrefix); temporary && local.Queue {
+		return message.QueueAddress(message.TemporaryQueuePrefix + n.Name(rest))
+	}
+	return message.Address{Name: n.Name(local.Name), Queue: local.Queue}
+}
+
+// Leave reverses Enter. It returns false for an address of another namespace.
+func (n Namespace) Leave(a message.Address) (message.Address, bool) {
+	if rest, temporary := strings.CutPrefix(a.Name, message.TemporaryQueuePrefix); temporary && a.Queue {
+		local, within := n.Local(rest)
+		if local != rest {
+			a.Name = message.TemporaryQueuePrefix + local
+		}
+		return a, within
+	}
+	local, within := n.Local(a.Name)
+	return message.Address{Name: local, Queue: a.Queue}, within
+}
+
 // Queue returns the queue that a key of the default exchange names.
 func (n Namespace) Queue(key string) message.Address {
-	return message.QueueAddress(n.Name(queueEscapes.Replace(key)))
+	name := queueEscapes.Replace(key)
+	if n == "" && message.BacklogPrefix(name) != "" {
+		name = strings.Replace(name, ":", escapedColon, 1)
+	}
+	return n.Enter(message.QueueAddress(name))
 }
 
 // Topic returns the topic that a key of the topic space names.
@@ -76,13 +104,17 @@ func (n Namespace) Topic(key string) message.Address {
 
 // Key reverses Queue and Topic. It returns false for an address of another namespace.
 func (n Namespace) Key(a message.Address) (string, bool) {
-	_, ok := n.Local(a.Name)
+	_, ok := n.Leave(a)
 	return string(n.AppendKey(nil, a)), ok
 }
 
 // AppendKey appends what Key returns.
 func (n Namespace) AppendKey(b []byte, a message.Address) []byte {
-	name, _ := n.Local(a.Name)
+	local, _ := n.Leave(a)
+	name := local.Name
+	if before, after, escaped := strings.Cut(name, escapedColon); escaped && a.Queue && n == "" && message.BacklogPrefix(before+":") != "" {
+		name = before + ":" + after
+	}
 	if !a.Queue && name == emptyKey {
 		return b
 	}

@@ -15,18 +15,14 @@ type Search struct {
 	exchanges    set[string] // each is visited once, however the bindings circle
 	destinations set[message.Address]
 	matched      bool // some binding of the exchange at hand has taken the message
+	readHeaders  bool
 	nodes        [2]set[*trie]
-
-	topic struct { // the last one that was worked out
-		exchange, key string
-		address       message.Address
-	}
 }
 
 // Route returns the queues and topics that an exchange leads a message to, each once. They are valid
 // until the next call. The default exchange yields the queues that the keys name, even if there are none such.
 func (s *Search) Route(t *Table, exchange string, keys []string, headers []message.Header) []message.Address {
-	s.keys, s.headers = keys, headers
+	s.keys, s.headers, s.readHeaders = keys, headers, false
 	s.destinations.clear()
 	s.exchanges.add(exchange)
 	for i := 0; i < len(s.exchanges.items); i++ { //nolint:intrange // each visit may add more
@@ -36,6 +32,9 @@ func (s *Search) Route(t *Table, exchange string, keys []string, headers []messa
 	s.keys, s.headers = nil, nil
 	return s.destinations.items
 }
+
+// ReadHeaders reports whether the last Route has depended on the headers.
+func (s *Search) ReadHeaders() bool { return s.readHeaders }
 
 // QueuesFrom returns the queues that a topic's message reaches through the exchanges which are BoundTo it,
 // each once. A binding back to the topic space leads to that same topic, which has the message already.
@@ -57,10 +56,7 @@ func (s *Search) visit(t *Table, exchange string) {
 		}
 	case TopicSpace:
 		for _, key := range s.keys {
-			if last := &s.topic; last.exchange != exchange || last.key != key {
-				last.exchange, last.key, last.address = exchange, key, namespace.Topic(key)
-			}
-			s.destinations.add(s.topic.address)
+			s.destinations.add(namespace.Topic(key))
 		}
 	default:
 		if n := t.node(exchange); n != nil {

@@ -134,13 +134,15 @@ func TestPartitionsAgreeInWhicheverOrderTheyHearOfABinding(t *testing.T) {
 	}
 }
 
+func init() { message.RegisterBacklogKind(message.BacklogKind{Prefix: "backlog:"}) }
+
 func TestNoKeyLeadsOutOfItsNamespace(t *testing.T) {
-	parts := rapid.SliceOfN(rapid.SampledFrom([]string{"$vhost", "/", ".", "b", "+", "#"}), 0, 6)
+	parts := rapid.SliceOfN(rapid.SampledFrom([]string{"$vhost", "$temp", "backlog:", "/", ".", "b", "+", "#"}), 0, 6)
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.SampledFrom([]exchange.Namespace{"", exchange.NamespaceOf("b"), exchange.NamespaceOf("b/+")}).Draw(t, "namespace")
 		key := strings.Join(parts.Draw(t, "key"), "")
 		for _, a := range []message.Address{n.Queue(key), n.Topic(key)} {
-			if back, within := n.Key(a); !within || back != key {
+			if back, within := n.Key(a); !within || back != key || a.Queue && message.BacklogPrefix(a.Name) != "" {
 				t.Fatalf("%v comes back as %q, %t", a, back, within)
 			}
 		}

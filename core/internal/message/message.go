@@ -73,10 +73,14 @@ type Message struct {
 	UTF8      bool // the sender says that Body is text
 	Blanks    Blanks
 
-	routed  bool         // see MarkRouted
-	holders atomic.Int32 // the places that keep it in memory
-	cost    uint32       // Size, worked out once
-	hidden  uint64       // nobody may see the message before the commit with this number is synced
+	// AsSent says that Via.Properties still tell all of its fields and headers. A Copy starts without it.
+	AsSent bool
+
+	turnedAway bool         // see MarkTurnedAway
+	routed     bool         // see MarkRouted
+	holders    atomic.Int32 // the places that keep it in memory
+	cost       uint32       // Size, worked out once
+	hidden     uint64       // nobody may see the message before the commit with this number is synced
 }
 
 // New returns a message that holds a copy of body. A small body shares

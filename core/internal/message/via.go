@@ -130,3 +130,9 @@ func MarkRouted(m *Message) { m.routed = true }
 
 // IsRouted reports whether MarkRouted was called. A Copy starts without the mark.
 func IsRouted(m *Message) bool { return m.routed }
+
+// MarkTurnedAway says that a full queue has made a dead letter of m as it was published.
+func MarkTurnedAway(m *Message) { m.turnedAway = true }
+
+// IsTurnedAway reports whether MarkTurnedAway was called. Only m's publisher may ask.
+func IsTurnedAway(m *Message) bool { return m.turnedAway }

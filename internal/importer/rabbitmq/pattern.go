@@ -134,7 +134,7 @@ func (p pattern) matchesAll() bool { return slices.Contains(p.globs, "*") }
 func (im *Import) queueGlobs(p pattern, host, what string) (globs []string) {
 	namespace := namespaceOf(host)
 	for _, glob := range p.globs {
-		globs = append(globs, namespace.Name(glob))
+		globs = append(globs, namespace.Queue(glob).Name)
 	}
 	if p.exact {
 		return globs

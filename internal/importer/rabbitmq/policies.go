@@ -71,6 +71,12 @@ func (im *Import) translatePolicies() {
 			im.note("%s is left out: %v", what, err)
 			continue
 		}
+		if terms.Length.Zero {
+			im.note("the length of %s is 1, since a rule cannot say 0", what)
+		}
+		if terms.Length.DeadLettersRefused {
+			im.note("the overflow of %s only refuses messages, and makes no dead letters of them", what)
+		}
 		if p.ApplyTo == "classic_queues" || p.ApplyTo == "quorum_queues" {
 			im.note("%s now holds for queues of any type", what)
 		}

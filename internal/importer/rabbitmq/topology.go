@@ -46,7 +46,7 @@ func (im *Import) translateTopology() {
 
 func (im *Import) translateExchange(e exchange, p *policy) {
 	namespace := namespaceOf(e.VHost)
-	declared := core.Exchange{Name: namespace.Name(e.Name), Kind: core.ExchangeKind(e.Type), Durable: true, AutoDelete: e.AutoDelete, Internal: e.Internal}
+	declared := core.Exchange{Name: namespace.Name(e.Name), Kind: core.ExchangeKind(e.Type), Durable: e.Durable, AutoDelete: e.AutoDelete, Internal: e.Internal}
 	if alternate, _ := e.Arguments["alternate-exchange"].(string); alternate != "" {
 		declared.Alternate = namespace.Name(alternate)
 	} else if alternate, _ := p.Definition["alternate-exchange"].(string); alternate != "" {
@@ -56,8 +56,6 @@ func (im *Import) translateExchange(e exchange, p *policy) {
 	case e.Name == "" || strings.HasPrefix(e.Name, "amq."): // It is built in.
 	case err != nil:
 		im.note("exchange %q in %q is left out: %v", e.Name, e.VHost, err)
-	case !e.Durable:
-		im.note("exchange %q in %q is left out: it is not durable", e.Name, e.VHost)
 	default:
 		im.exchanges = append(im.exchanges, declared)
 	}
