@@ -140,34 +140,26 @@ func setExpiration(p *codec.Properties, deadline core.Instant) {
 
 // translate returns the properties of a message from another protocol, but for its headers.
 func (c *connection) translate(m *core.Message) codec.Properties {
-	p := codec.Properties{Present: codec.HasDeliveryMode, DeliveryMode: codec.Transient, Priority: core.SendersPriority(m)}
+	header := func(name string) string {
+		value, _ := m.Header(name)
+		return value
+	}
+	p := codec.Properties{
+		DeliveryMode: codec.Transient, Priority: core.SendersPriority(m), ContentType: m.ContentType, CorrelationID: m.CorrelationID,
+		ContentEncoding: header(encodingHeader), MessageID: header(messageIDHeader), Type: header(typeHeader), AppID: header(appIDHeader),
+	}
 	if m.Guarantee > core.AtMostOnce {
 		p.DeliveryMode = codec.Persistent
 	}
 	if m.Via != nil {
 		p.Priority = m.Via.Priority
 	}
-	if p.Priority != 0 {
-		p.Present |= codec.HasPriority
-	}
-	text := func(property codec.Property, value string) string {
-		if value != "" {
-			p.Present |= property
-		}
-		return value
-	}
-	header := func(property codec.Property, name string) string {
-		value, _ := m.Header(name)
-		return text(property, value)
-	}
-	p.ContentType, p.CorrelationID = text(codec.HasContentType, m.ContentType), text(codec.HasCorrelationID, m.CorrelationID)
-	p.ContentEncoding, p.MessageID = header(codec.HasContentEncoding, encodingHeader), header(codec.HasMessageID, messageIDHeader)
-	p.Type, p.AppID = header(codec.HasType, typeHeader), header(codec.HasAppID, appIDHeader)
 	if m.Deadline != 0 {
 		setExpiration(&p, m.Deadline)
 	}
 	if !m.ReplyTo.IsZero() {
-		p.ReplyTo = text(codec.HasReplyTo, c.replyName(m.ReplyTo))
+		p.ReplyTo = c.replyName(m.ReplyTo)
 	}
+	p.MarkPresent()
 	return p
 }

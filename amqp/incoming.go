@@ -58,7 +58,7 @@ func (ch *channel) handleHeader(payload []byte) error {
 	if err != nil {
 		return err
 	}
-	if limit := ch.largestBody(); size > uint64(limit) {
+	if limit := largestBody(ch.server.broker.Limits()); size > uint64(limit) {
 		return fmt.Errorf("%w: the message's size is %d, and limits.message_size is %d", core.ErrTooLarge, size, limit)
 	}
 	if in.template.via == nil || string(properties) != in.template.via.Properties || in.template.rewritten {
@@ -77,9 +77,9 @@ func (ch *channel) handleHeader(payload []byte) error {
 }
 
 // largestBody returns limits.message_size, or what can be stored if that is no limit.
-func (c *connection) largestBody() int64 {
+func largestBody(limits *core.Limits) int64 {
 	const storable = 1 << 30
-	if limit := c.server.broker.Limits().MessageSize; limit > 0 {
+	if limit := limits.MessageSize; limit > 0 {
 		return min(limit, storable)
 	}
 	return storable
@@ -184,7 +184,8 @@ func (ch *channel) hold(bytes int) error {
 // reserve waits until the assembly has that many more bytes.
 func (c *connection) reserve(bytes int) error {
 	c.assembly.bytes += int64(bytes)
-	most := max(c.largestBody()+headerMemory, c.server.broker.Limits().Memory/2)
+	limits := c.server.broker.Limits()
+	most := max(largestBody(limits)+headerMemory, limits.Memory/2)
 	if c.assembly.bytes > most {
 		return raise(resourceError, "the messages that its channels are in the middle of take more than %d bytes", most)
 	}

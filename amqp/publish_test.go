@@ -13,16 +13,20 @@ import (
 	"bridge/core"
 )
 
-func TestAllPropertiesAndFieldTypesArriveUnchanged(t *testing.T) {
-	sent := client.Publishing{
+func everyProperty() client.Publishing {
+	return client.Publishing{
 		Headers: client.Table{
 			"bool": true, "int8": int8(-1), "byte": byte(2), "int16": int16(-3), "int32": int32(-4), "int64": int64(-5),
-			"float": float32(1.5), "double": 0.25, "decimal": client.Decimal{Scale: 2, Value: 7}, "time": time.Unix(60, 0),
+			"uint16": uint16(6), "uint32": uint32(7), "float": float32(1.5), "double": 0.25, "decimal": client.Decimal{Scale: 2, Value: 7}, "time": time.Unix(60, 0),
 			"text": "ünï", "bytes": []byte{0, 0xff}, "void": nil, "array": []any{"a", int32(1)}, "table": client.Table{"a": client.Table{}},
 		},
 		ContentType: "a/b", ContentEncoding: "gzip", DeliveryMode: client.Persistent, Priority: 200, CorrelationId: "\xff", ReplyTo: "mqtt:odd",
 		Expiration: "3600000", MessageId: "m", Timestamp: time.Unix(61, 0), Type: "t", UserId: "guest", AppId: "app", Body: []byte("body"),
 	}
+}
+
+func TestAllPropertiesAndFieldTypesArriveUnchanged(t *testing.T) {
+	sent := everyProperty()
 	onBoth(t, func(f *fixture, queue string) {
 		ch := f.connect().declare(queue, nil)
 		must(f.t, ch.Publish("", queue, false, false, sent))

@@ -3,10 +3,8 @@ package amqp
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
-	"time"
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
@@ -16,32 +14,14 @@ import (
 // remoteChannel is the one that a Remote uses.
 const remoteChannel = 1
 
-// A Remote is another broker, to which a link or the benchmark is connected as a client, with one channel.
-// Its caller writes the frames that it makes. Those methods may be called from any goroutine, but
-// the ones that return only an error, and Read, wait for the remote and belong to one.
+// A Remote is a broker to which the benchmark is connected, with one channel. The load shares its cores with
+// the broker, so it writes and skims the frames of its messages itself. Only the methods that return an error wait.
 type Remote struct {
 	c *connection // It has no server, and only reads and encodes.
 }
 
-// A RemoteLogin says who a client is. With no User, it logs in by its certificate if the remote offers that.
-type RemoteLogin struct {
-	User, Password string
-	VirtualHost    string // The default is "/".
-	Name           string
-	Heartbeat      time.Duration
-}
-
-// A RemoteError is the exception with which a remote has closed the channel or the connection.
-type RemoteError struct {
-	Code      int
-	Text      string
-	OfChannel bool // the connection itself is still open
-}
-
-func (e *RemoteError) Error() string { return fmt.Sprintf("the remote says: %d %s", e.Code, e.Text) }
-
-// Denied reports whether a permission is lacking.
-func (e *RemoteError) Denied() bool { return e.Code == int(accessRefused) }
+// A RemoteLogin says who a client is.
+type RemoteLogin struct{ User, Password, Name string }
 
 // ProtocolHeader is what the caller of LogIn must have written.
 const ProtocolHeader = codec.ProtocolHeader
@@ -52,24 +32,19 @@ func LogIn(conn net.Conn, reader *transport.Reader, l RemoteLogin) (*Remote, err
 	if first, err := reader.Peek(1); err == nil && first[0] != byte(codec.MethodFrame) {
 		return nil, errors.New("the remote does not speak AMQP 0-9-1 on this port")
 	}
-	start, err := r.call(nil, codec.ConnectionStart)
-	if err != nil {
+	if _, err := r.call(nil, codec.ConnectionStart); err != nil {
 		return nil, err
-	}
-	mechanism, response := "PLAIN", "\x00"+l.User+"\x00"+l.Password
-	if l.User == "" && strings.Contains(start.Mechanisms, "EXTERNAL") {
-		mechanism, response = "EXTERNAL", ""
 	}
 	w := new(codec.Writer).Method(0, codec.ConnectionStartOK)
 	writePeerProperties(w, "connection_name", l.Name)
-	tune, err := r.call(w.ShortString(mechanism).LongString(response).ShortString("en_US").End(), codec.ConnectionTune)
+	tune, err := r.call(w.ShortString("PLAIN").LongString("\x00"+l.User+"\x00"+l.Password).ShortString("en_US").End(), codec.ConnectionTune)
 	if err != nil {
 		return nil, err
 	}
 	r.c.frameMax = int(max(min(cmp.Or(tune.FrameMax, frameMax), frameMax), smallestFrameMax))
 	w = new(codec.Writer)
-	w.Method(0, codec.ConnectionTuneOK).Short(remoteChannel).Long(uint32(r.c.frameMax)).Short(uint16(l.Heartbeat / time.Second)).End()
-	w.Method(0, codec.ConnectionOpen).ShortString(cmp.Or(l.VirtualHost, defaultHost)).ShortString("").Bit(false)
+	w.Method(0, codec.ConnectionTuneOK).Short(remoteChannel).Long(uint32(r.c.frameMax)).Short(0).End()
+	w.Method(0, codec.ConnectionOpen).ShortString(defaultHost).ShortString("").Bit(false)
 	if _, err := r.call(w.End(), codec.ConnectionOpenOK); err != nil {
 		return nil, err
 	}
@@ -99,6 +74,24 @@ func (r *Remote) call(frames []byte, want codec.Method) (codec.Answer, error) {
 	}
 }
 
+// readAnswer fails with an exception if the method closes the channel or the connection.
+func (r *Remote) readAnswer() (codec.Answer, error) {
+	prefix, err := r.c.readPrefix()
+	if err != nil {
+		return codec.Answer{}, err
+	}
+	payload, err := r.c.peekPayload(prefix)
+	if err != nil {
+		return codec.Answer{}, err
+	}
+	a, err := codec.ParseAnswer(string(payload))
+	r.c.reader.Discard(codec.FrameOverhead + len(payload))
+	if a.Method == codec.ChannelClose || a.Method == codec.ConnectionClose {
+		err = &exception{code: replyCode(a.Code), text: strings.TrimPrefix(codec.TextOf(a.Text), replyNames[replyCode(a.Code)]+" - ")}
+	}
+	return a, err
+}
+
 // Prepare asks for confirms, if confirms is set, and sets the prefetch of each consumer.
 func (r *Remote) Prepare(confirms bool, prefetch uint16) error {
 	var frames []byte
@@ -123,67 +116,53 @@ func (r *Remote) writeDeclare(w *codec.Writer, queue string, flags uint8) []byte
 
 func (r *Remote) key(a core.Address) string { return string(r.c.namespace.AppendKey(nil, a)) }
 
-// EnsureQueue makes a durable queue, unless there is one of that name with whatever
-// arguments. Call it before Prepare. After an error of the channel, the Remote can go on.
+// EnsureQueue makes a durable queue, unless there is one of that name with whatever arguments. Call it before Prepare.
 func (r *Remote) EnsureQueue(queue string) error {
-	err := r.declare(queue, passiveFlag)
-	if e, ok := errors.AsType[*RemoteError](err); ok && e.Code == int(notFound) {
-		return r.declare(queue, durableFlag)
+	_, err := r.call(r.writeDeclare(new(codec.Writer), queue, passiveFlag), codec.QueueDeclareOK)
+	if e, ok := errors.AsType[*exception](err); !ok || e.code != notFound {
+		return err
 	}
+	if err := r.openChannel(remoteMethod(codec.ChannelCloseOK).End()); err != nil {
+		return err
+	}
+	_, err = r.call(r.writeDeclare(new(codec.Writer), queue, durableFlag), codec.QueueDeclareOK)
 	return err
 }
 
-// declare opens the channel again if the remote closes it.
-func (r *Remote) declare(queue string, flags uint8) error {
-	_, err := r.call(r.writeDeclare(new(codec.Writer), queue, flags), codec.QueueDeclareOK)
-	if e, ok := errors.AsType[*RemoteError](err); ok && e.OfChannel {
-		return cmp.Or(r.openChannel(remoteMethod(codec.ChannelCloseOK).End()), err)
-	}
-	return err
-}
-
-// Bind returns the frames that make a queue, durable or else exclusive, and bind it to a filter of amq.topic. They have no answer.
-func (r *Remote) Bind(queue, filter string, durable bool) []byte {
-	flags := uint8(exclusiveFlag | noWaitFlag)
-	if durable {
-		flags = durableFlag | noWaitFlag
-	}
+// Consume starts a consumer of a queue. For a topic, it first makes an exclusive queue with the consumer's tag as its name.
+func (r *Remote) Consume(from core.Address, tag string, noAck bool) error {
 	var w codec.Writer
-	r.writeDeclare(&w, queue, flags)
-	key := r.key(core.TopicAddress(strings.ReplaceAll(filter, "+", "*")))
-	w.Method(remoteChannel, codec.QueueBind).Short(0).ShortString(queue).ShortString(core.TopicSpace).ShortString(key).Bit(true).Long(0)
-	return w.End()
-}
-
-// Consume returns the frame that starts a consumer. Its answer is Done.
-func (r *Remote) Consume(queue, tag string, noAck bool) []byte {
+	queue := r.key(from)
+	if !from.Queue {
+		r.writeDeclare(&w, tag, exclusiveFlag|noWaitFlag)
+		w.Method(remoteChannel, codec.QueueBind).Short(0).ShortString(tag).ShortString(core.TopicSpace).ShortString(queue).Bit(true).Long(0).End()
+		queue = tag
+	}
 	var flags uint8
 	if noAck {
 		flags = 1 << 1
 	}
-	return remoteMethod(codec.BasicConsume).Short(0).ShortString(r.key(core.QueueAddress(queue))).ShortString(tag).Octet(flags).Long(0).End()
+	w.Method(remoteChannel, codec.BasicConsume).Short(0).ShortString(queue).ShortString(tag).Octet(flags).Long(0)
+	_, err := r.call(w.End(), codec.BasicConsumeOK)
+	return err
 }
 
-// Delete returns the frame that deletes a queue. Its answer is Done.
+// Delete returns the frame that deletes a queue.
 func (r *Remote) Delete(queue string) []byte {
 	return remoteMethod(codec.QueueDelete).Short(0).ShortString(r.key(core.QueueAddress(queue))).Octet(0).End()
 }
 
 // Publish returns the frames that send m to a queue, which must exist, or to amq.topic.
 func (r *Remote) Publish(m *core.Message) ([]byte, error) {
-	w := remoteMethod(codec.BasicPublish).Short(0)
-	r.c.writeAddress(w, m.To)
-	start := len(w.Bit(m.To.Queue).End())
-	p := r.c.propertiesOf(m)
-	p.Present &^= codec.HasUserID // The remote would take it for a claim about this client.
-	if m.Deadline != 0 {
-		setExpiration(&p, m.Deadline)
+	o, err := NewOutgoing(m, r.c.frameMax)
+	if err != nil {
+		return nil, err
 	}
-	r.c.writeProperties(w.Header(remoteChannel, len(m.Body)), m, &p, 0)
-	if err := r.c.checkFits(w, len(w.End())-start); err != nil {
-		return nil, fmt.Errorf("%w message: %w", core.ErrInvalid, err)
-	}
-	return r.c.appendBodyFrames(w.B, remoteChannel, m.Body), nil
+	w := remoteMethod(codec.BasicPublish)
+	w.Short(0).ShortString(o.Exchange).ShortString(o.Key).Bit(m.To.Queue).End()
+	w.Header(remoteChannel, len(m.Body))
+	w.B = append(w.B, o.Properties...)
+	return r.AppendBody(w.End(), m.Body), nil
 }
 
 // AppendBody appends the frames of a body, for a caller who repeats what comes before them in Publish.
@@ -197,16 +176,8 @@ func (*Remote) AppendAck(b []byte, tag uint64) []byte {
 	return w.Method(remoteChannel, codec.BasicAck).LongLong(tag).Bit(false).End()
 }
 
-// Reject returns the frame that refuses a delivery for good.
-func (*Remote) Reject(tag uint64) []byte {
-	return remoteMethod(codec.BasicReject).LongLong(tag).Bit(false).End()
-}
-
-// Ping returns a heartbeat.
-func (*Remote) Ping() []byte { return codec.Heartbeat() }
-
 // Close returns the frames that say goodbye. The channel closes first, since RabbitMQ may
-// otherwise drop its last acks. Once the remote has answered, Read fails with io.EOF.
+// otherwise drop its last acks.
 func (*Remote) Close() []byte {
 	const replySuccess = 200
 	w := remoteMethod(codec.ChannelClose)

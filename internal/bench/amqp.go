@@ -33,7 +33,7 @@ const (
 	amqpNack              = 60<<16 | 120
 )
 
-// An amqpClient speaks AMQP 0-9-1, in the frames of the broker's links. A delivery or a confirm is only skimmed.
+// An amqpClient speaks AMQP 0-9-1. A delivery or a confirm is only skimmed.
 type amqpClient struct {
 	remote *amqp.Remote
 	to     core.Address
@@ -69,7 +69,7 @@ func (d *amqpClient) open(c *conn) (err error) {
 	if !c.subscriber {
 		return d.prepareHead(c)
 	}
-	if err := d.subscribe(c); err != nil {
+	if err := d.remote.Consume(d.to, c.name, c.load.Window == 0); err != nil {
 		return err
 	}
 	c.buffer = bytes.Clone(reader.Buffered())
@@ -84,19 +84,6 @@ func (d *amqpClient) prepareHead(c *conn) error {
 	}
 	frames, err := d.remote.Publish(m)
 	d.head = bytes.Clone(bytes.TrimSuffix(frames, d.remote.AppendBody(nil, m.Body)))
-	return err
-}
-
-func (d *amqpClient) subscribe(c *conn) error {
-	queue, frames := d.to.Name, []byte(nil)
-	if !d.to.Queue {
-		queue = c.name
-		frames = d.remote.Bind(queue, d.to.Name, false)
-	}
-	if _, err := c.Write(append(frames, d.remote.Consume(queue, "bench", c.load.Window == 0)...)); err != nil {
-		return err
-	}
-	_, err := d.remote.Read(0)
 	return err
 }
 

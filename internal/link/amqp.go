@@ -1,176 +1,319 @@
 package link
 
 import (
+	"context"
 	"errors"
-	"slices"
+	"fmt"
+	"io"
+	"net"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/rabbitmq/amqp091-go"
 
 	"bridge/amqp"
 	"bridge/core"
+	"bridge/internal/transport"
 )
 
-// amqpCodec is the codec of AMQP 0-9-1. Topics are those of amq.topic, and each filter under in has a durable queue there.
-type amqpCodec struct {
-	remote   *amqp.Remote
-	limits   func() *core.Limits
+// An amqpClient is the codec, the input and the net.Conn of an AMQP 0-9-1 link. It speaks through
+// amqp091-go. Topics are those of amq.topic, and each filter under in has a durable queue there.
+//
+// This file logs in, and turns what the library reports into frames. amqp_command.go has the way out.
+type amqpClient struct {
+	net.Conn
+	socket   *amqpSocket
+	library  *amqp091.Connection
+	channel  *amqp091.Channel
 	clientID string
-	queues   map[string]core.Address // those that the link takes from, by consumer tag
-	answers  []frame                 // read, and not yet returned
 
-	// The remote numbers the publishes in the order in which they are written.
-	mu          sync.Mutex
-	published   uint64
-	unconfirmed []amqpPublish
+	ctx     context.Context // its cause is what read fails with
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
+	closing sync.Once
+
+	frames     chan frame
+	beforeWait func()
+	published  chan amqpPublish // those that are not yet confirmed, oldest first
+	commands   []byte           // the start of one that Write has yet to get whole
 }
 
 type amqpPublish struct {
-	number   uint64
-	id       uint16
-	to       core.Address
-	returned bool
+	id           uint16
+	queue        string // empty for a topic
+	confirmation *amqp091.DeferredConfirmation
 }
 
 func loginAMQP(c *connection, l login) error {
 	if err := l.exchange(c, []byte(amqp.ProtocolHeader), "not speak AMQP on this port"); err != nil {
 		return err
 	}
+	if first := c.reader.Buffered()[0]; first != amqpMethodFrame {
+		return errors.New("the remote does not speak AMQP 0-9-1 on this port")
+	}
+	a := &amqpClient{Conn: c.Conn, clientID: l.clientID, frames: make(chan frame), published: make(chan amqpPublish, maxInFlight)}
+	a.ctx, a.end = context.WithCancelCause(context.Background())
 	heartbeat := l.KeepAlive.Truncate(time.Second)
-	remote, err := amqp.LogIn(c.Conn, c.reader, amqp.RemoteLogin{
-		User: l.endpoint.username, Password: l.endpoint.password, VirtualHost: l.endpoint.virtualHost(), Name: l.clientID, Heartbeat: heartbeat,
+	c.reader.SetIdleTimeout(2 * heartbeat)
+	a.socket = newAMQPSocket(a.ctx, c, l.limits)
+	if err := a.logIn(l, heartbeat); err != nil {
+		err = explain(a.describe(err))
+		_ = a.Close()
+		return err
+	}
+	a.socket.paced.Store(true)
+	returns := a.channel.NotifyReturn(make(chan amqp091.Return, maxInFlight))
+	closed := a.channel.NotifyClose(make(chan *amqp091.Error, 1))
+	a.workers.Go(func() { a.end(a.reportConfirms(returns, closed)) })
+	c.Conn, c.codec, c.input = a, a, a
+	c.capabilities = capabilities{protocol: "AMQP 0-9-1", window: maxInFlight, maxQoS: 1}
+	return nil
+}
+
+const amqpMethodFrame = 1
+
+func (a *amqpClient) logIn(l login, heartbeat time.Duration) (err error) {
+	mechanisms := []amqp091.Authentication{&amqp091.PlainAuth{Username: l.endpoint.username, Password: l.endpoint.password}}
+	if l.endpoint.username == "" {
+		mechanisms = []amqp091.Authentication{&amqp091.ExternalAuth{}, mechanisms[0]}
+	}
+	a.library, err = amqp091.Open(a.socket, amqp091.Config{
+		SASL: mechanisms, Vhost: l.endpoint.virtualHost(), Heartbeat: heartbeat, FrameSize: amqp.LinkFrameMax, Locale: "en_US",
+		Properties: amqp091.Table{"product": "Bridge", "connection_name": l.clientID},
 	})
 	if err != nil {
-		return explain(err)
+		return err
 	}
-	a := &amqpCodec{remote: remote, limits: l.limits, clientID: l.clientID, queues: map[string]core.Address{}}
 	var used []core.Address
 	for _, r := range l.out {
 		used = append(used, r.To)
 	}
 	for _, r := range l.in {
 		used = append(used, r.From)
-		if r.From.Queue {
-			a.queues[a.nameOf(r.From)] = r.From
-		}
 	}
-	if err := a.ensureQueues(used); err != nil {
-		return explain(err)
-	}
-	if err := remote.Prepare(true, maxInFlight); err != nil {
-		return explain(err)
-	}
-	c.codec, c.sending = a, a.sending
-	c.capabilities = capabilities{protocol: "AMQP 0-9-1", window: maxInFlight, maxQoS: 1, pingInterval: heartbeat / 2, idleTimeout: 2 * heartbeat}
-	return nil
-}
-
-// ensureQueues passes over a queue that the link may not declare, so that it holds up only its own mapping.
-func (a *amqpCodec) ensureQueues(addresses []core.Address) error {
-	for _, address := range addresses {
-		if !address.Queue {
-			continue
-		}
-		err := a.remote.EnsureQueue(address.Name)
-		if e, ok := errors.AsType[*amqp.RemoteError](err); err != nil && (!ok || !e.OfChannel) {
+	for _, address := range used {
+		// A queue that the link may not declare holds up only its own mapping.
+		if err := a.ensureQueue(address); err != nil && a.library.IsClosed() {
 			return err
 		}
 	}
+	if a.channel, err = a.library.Channel(); err != nil {
+		return err
+	}
+	if err := a.channel.Confirm(false); err != nil {
+		return err
+	}
+	return a.channel.Qos(maxInFlight, 0, false)
+}
+
+// ensureQueue makes a durable queue, unless there is one of that name with whatever arguments.
+func (a *amqpClient) ensureQueue(address core.Address) error {
+	if !address.Queue {
+		return nil
+	}
+	err := a.declare(address, (*amqp091.Channel).QueueDeclarePassive)
+	if e, ok := errors.AsType[*amqp091.Error](err); ok && e.Code == amqp091.NotFound {
+		return a.declare(address, (*amqp091.Channel).QueueDeclare)
+	}
+	return err
+}
+
+type amqpDeclaration func(ch *amqp091.Channel, name string, durable, autoDelete, exclusive, noWait bool, arguments amqp091.Table) (amqp091.Queue, error)
+
+// declare takes a channel of its own, because a refusal closes that.
+func (a *amqpClient) declare(queue core.Address, method amqpDeclaration) error {
+	ch, err := a.library.Channel()
+	if err != nil {
+		return err
+	}
+	defer ch.Close()
+	_, err = method(ch, routingKey(queue), true, false, false, false, nil)
+	return err
+}
+
+func routingKey(a core.Address) string {
+	key, _ := core.Namespace("").Key(a)
+	return key
+}
+
+// describe returns the remote's words for an error of the library, or else what has happened to the socket.
+func (a *amqpClient) describe(err error) error {
+	if e, ok := errors.AsType[*amqp091.Error](err); ok && e.Server {
+		return fmt.Errorf("the remote says: %d %s", e.Code, transport.Excerpt(e.Reason))
+	}
+	failure := a.socket.failure.Load()
+	switch {
+	case failure == nil:
+		return err
+	case errors.Is(err, amqp091.ErrCredentials) && isClosed(*failure):
+		return errors.New("the remote closed the connection in answer to the login; check username and password")
+	}
+	return *failure
+}
+
+func (a *amqpClient) open(_ time.Duration, beforeWait func(), _ transport.Memory) {
+	a.beforeWait = beforeWait
+}
+
+// read lets the library read on only while the session has taken all that came before.
+func (a *amqpClient) read() (frame, error) {
+	for {
+		select {
+		case f := <-a.frames:
+			return f, nil
+		default:
+		}
+		a.beforeWait()
+		select {
+		case f := <-a.frames:
+			return f, nil
+		case a.socket.turn <- struct{}{}:
+		case <-a.ctx.Done():
+			return frame{}, context.Cause(a.ctx)
+		}
+	}
+}
+
+func (a *amqpClient) report(f frame) {
+	select {
+	case a.frames <- f:
+	case <-a.ctx.Done():
+	}
+}
+
+// reportConfirms returns why the channel has closed, once it has reported all that the remote confirmed before.
+// It does not use NotifyPublish, which takes a nack for an ack if a later ack covers both it and an earlier publish.
+func (a *amqpClient) reportConfirms(returns <-chan amqp091.Return, closed <-chan *amqp091.Error) error {
+	missing := map[string]bool{}
+	for {
+		select {
+		case p := <-a.published:
+			a.reportConfirm(p, returns, missing)
+		case e := <-closed:
+			for len(a.published) > 0 {
+				a.reportConfirm(<-a.published, returns, missing)
+			}
+			return a.closeReason(e)
+		}
+	}
+}
+
+// reportConfirm waits for the answer to a publish. A return comes before that, but does not say which
+// publish it is for. So all to its queue count as refused from then on, and at worst one is sent twice.
+func (a *amqpClient) reportConfirm(p amqpPublish, returns <-chan amqp091.Return, missing map[string]bool) {
+	acked := p.confirmation.Wait()
+	for len(returns) > 0 {
+		missing[(<-returns).RoutingKey] = true
+	}
+	switch {
+	case missing[p.queue]:
+		a.report(frame{answers: p.id, refusal: &refusal{denied, "it has no such queue"}})
+	case acked:
+		a.report(frame{answers: p.id})
+	case !a.channel.IsClosed():
+		a.report(frame{answers: p.id, refusal: &refusal{throttled, "it answered with basic.nack, as it does for a full queue"}})
+	}
+}
+
+// closeReason returns a refusal if the remote has closed only the channel.
+func (a *amqpClient) closeReason(e *amqp091.Error) error {
+	switch {
+	case e == nil:
+		return io.EOF
+	case !e.Server || a.library.IsClosed():
+		return a.describe(e)
+	case e.Code == amqp091.AccessRefused:
+		return &refusal{denied, a.describe(e).Error()}
+	}
+	return &refusal{unexplained, a.describe(e).Error()}
+}
+
+// reportDeliveries serves one consumer. A queue's messages get its address, whichever exchange has fed it.
+func (a *amqpClient) reportDeliveries(deliveries <-chan amqp091.Delivery, from core.Address) {
+	for d := range deliveries {
+		f := frame{ack: amqpCommand{kind: amqpAck, number: d.DeliveryTag}.encode(), nack: amqpCommand{kind: amqpReject, number: d.DeliveryTag}.encode()}
+		f.message, f.malformed = a.socket.screen.Message(&d)
+		if from.Queue {
+			f.message.To = from
+		}
+		a.report(f)
+	}
+	if !a.channel.IsClosed() {
+		a.end(errors.New("the remote has deleted a queue that is being consumed"))
+	}
+}
+
+// Interrupt ends read at once. The last acks get a moment to go out, and then no wait for the remote goes on.
+func (a *amqpClient) Interrupt(reason error) {
+	a.end(reason)
+	time.AfterFunc(2*stopTimeout, func() { _ = a.Conn.Close() })
+}
+
+func (*amqpClient) Release() {}
+
+// Close says goodbye, if the remote answers soon, and waits for the client's goroutines.
+func (a *amqpClient) Close() error {
+	a.closing.Do(func() {
+		a.end(net.ErrClosed)
+		defer time.AfterFunc(stopTimeout, func() { _ = a.Conn.Close() }).Stop()
+		a.sayGoodbye()
+		_ = a.Conn.Close() // The library may have closed it.
+		a.workers.Wait()
+	})
 	return nil
 }
 
-// nameOf returns the consumer tag for a source, which also names a filter's queue.
-func (a *amqpCodec) nameOf(from core.Address) string {
-	return "bridge-link-" + digest(a.clientID, []byte(from.String()))
+// sayGoodbye closes the channel first, since RabbitMQ may otherwise drop its last acks. Both end even if that fails.
+func (a *amqpClient) sayGoodbye() {
+	if a.channel != nil {
+		_ = a.channel.Close()
+	}
+	_ = a.library.Close()
 }
 
-func (a *amqpCodec) sending(id uint16, to core.Address) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.published++
-	a.unconfirmed = append(a.unconfirmed, amqpPublish{number: a.published, id: id, to: to})
+// An amqpSocket is the connection as the library sees it.
+type amqpSocket struct {
+	conn    net.Conn
+	screen  *amqp.Screen
+	greeted bool
+	failure atomic.Pointer[error] // the first; the library passes on only its text
+
+	// The library would gather any number of deliveries. Once it is paced, each read waits for a turn.
+	paced atomic.Bool
+	turn  chan struct{}
 }
 
-func (a *amqpCodec) read() (frame, error) {
-	for len(a.answers) == 0 {
-		e, err := a.remote.Read(a.limits().MessageSize)
-		switch {
-		case err != nil:
-			return frame{}, amqpRefusal(err)
-		case e.Kind == amqp.Delivered:
-			return a.messageFrame(e), nil
-		case e.Kind == amqp.Done:
-			return frame{answers: requestID}, nil
+// newAMQPSocket returns a socket that is no longer paced once ctx ends.
+func newAMQPSocket(ctx context.Context, c *connection, limits func() *core.Limits) *amqpSocket {
+	s := &amqpSocket{conn: c.Conn, screen: amqp.NewScreen(c.reader, limits), turn: make(chan struct{})}
+	c.reader.BeforeRead = func() {
+		if s.paced.Load() {
+			select {
+			case <-s.turn:
+			case <-ctx.Done():
+			}
 		}
-		a.confirm(e)
 	}
-	next := a.answers[0]
-	a.answers = a.answers[1:]
-	return next, nil
+	return s
 }
 
-// amqpRefusal returns the refusal that a closed channel stands for, and any other error as it is.
-func amqpRefusal(err error) error {
-	switch e, ok := errors.AsType[*amqp.RemoteError](err); {
-	case !ok || !e.OfChannel:
-		return err
-	case e.Denied():
-		return &refusal{denied, e.Error()}
-	default:
-		return &refusal{unexplained, e.Error()}
+func (s *amqpSocket) Read(p []byte) (int, error) { return s.note(s.screen.Read(p)) }
+
+// Write leaves out the protocol's header, which has been sent to find out what the remote speaks.
+func (s *amqpSocket) Write(p []byte) (int, error) {
+	if !s.greeted {
+		s.greeted = true
+		return len(p), nil
 	}
+	return s.note(s.conn.Write(p))
 }
 
-// confirm answers the publishes that an event is about. A return does not say which it is for,
-// so all that are on their way to its queue count as refused. At worst one is then sent twice.
-func (a *amqpCodec) confirm(e amqp.Event) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if e.Kind == amqp.Returned {
-		for i := range a.unconfirmed {
-			p := &a.unconfirmed[i]
-			p.returned = p.returned || p.to == e.Message.To
-		}
-		return
+func (s *amqpSocket) Close() error { return s.conn.Close() }
+
+func (s *amqpSocket) note(n int, err error) (int, error) {
+	if err != nil {
+		s.failure.CompareAndSwap(nil, new(err))
 	}
-	a.unconfirmed = slices.DeleteFunc(a.unconfirmed, func(p amqpPublish) bool {
-		if p.number > e.Tag || p.number < e.Tag && !e.Multiple {
-			return false
-		}
-		answer := frame{answers: p.id}
-		if p.returned {
-			answer.refusal = &refusal{denied, "it has no such queue"}
-		} else if e.Kind == amqp.Nacked {
-			answer.refusal = &refusal{throttled, "it answered with basic.nack, as it does for a full queue"}
-		}
-		a.answers = append(a.answers, answer)
-		return true
-	})
+	return n, err
 }
-
-func (a *amqpCodec) messageFrame(e amqp.Event) frame {
-	if queue, ok := a.queues[e.Consumer]; ok {
-		e.Message.To = queue
-	}
-	return frame{message: e.Message, malformed: e.Malformed, ack: a.remote.AppendAck(nil, e.Tag), nack: a.remote.Reject(e.Tag)}
-}
-
-func (a *amqpCodec) publish(_ uint16, m *core.Message, _ byte) ([]byte, error) {
-	return a.remote.Publish(m)
-}
-
-func (a *amqpCodec) subscribe(_ uint16, s subscription) ([]byte, error) {
-	name := a.nameOf(s.from)
-	if s.from.Queue {
-		return a.remote.Consume(s.from.Name, name, false), nil
-	}
-	return append(a.remote.Bind(name, s.from.Name, true), a.remote.Consume(name, name, false)...), nil
-}
-
-// unsubscribe is asked only for a filter, whose queue is the link's own.
-func (a *amqpCodec) unsubscribe(_ uint16, from core.Address) []byte {
-	return a.remote.Delete(a.nameOf(from))
-}
-
-func (a *amqpCodec) ping() []byte { return a.remote.Ping() }
-
-func (a *amqpCodec) disconnect() []byte { return a.remote.Close() }

@@ -66,10 +66,26 @@ type connection struct {
 	net.Conn
 	codec
 	reader *transport.Reader
+	input  input
 	capabilities
+}
 
-	// sending, if set, is told of each message just before its frame is written. Not all that publish makes are.
-	sending func(id uint16, to core.Address)
+// An input is where a codec's read waits for the remote.
+type input interface {
+	// open comes before the first read. Each wait then begins with beforeWait, and lasts for idle at most.
+	open(idle time.Duration, beforeWait func(), memory transport.Memory)
+	// Interrupt makes read fail. It may be called from any goroutine.
+	Interrupt(reason error)
+	// Release follows the last read.
+	Release()
+}
+
+// A socketInput is the input of a codec that reads the connection itself.
+type socketInput struct{ *transport.Reader }
+
+func (in socketInput) open(idle time.Duration, beforeWait func(), memory transport.Memory) {
+	in.SetIdleTimeout(idle)
+	in.BeforeRead, in.Memory = beforeWait, memory
 }
 
 // capabilities are what the login has settled.

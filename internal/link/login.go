@@ -97,6 +97,7 @@ func (l login) connect(ctx context.Context) (*connection, error) {
 		return nil, fmt.Errorf("connecting: %w", inTime(ctx, err))
 	}
 	c := &connection{Conn: conn, reader: transport.NewReader(conn)}
+	c.input = socketInput{c.reader}
 	disarm := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	again := false
 	switch {

@@ -134,9 +134,6 @@ func (s *session) send(m *outgoing, now time.Time) {
 	if len(s.inFlight) == 0 {
 		s.waitingSince, s.overtaken = now, false
 	}
-	if s.conn.sending != nil {
-		s.conn.sending(m.packetID, m.to)
-	}
 	s.buffer = append(s.buffer, m.frame...)
 	s.inFlight, s.inFlightBytes, s.lastSize = append(s.inFlight, m), s.inFlightBytes+m.size, m.size
 	m.sent, m.frame = now, nil

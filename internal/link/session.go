@@ -65,7 +65,6 @@ func runSession(stop context.Context, l *link, backlog *core.Queue, conn *connec
 	s.loadSubscriptions()
 	s.catchingUp = len(s.stored) > 0
 	s.reverse.connected(conn.capabilities)
-	conn.reader.SetIdleTimeout(conn.idleTimeout)
 
 	var workers sync.WaitGroup
 	workers.Go(s.read)
@@ -229,8 +228,8 @@ func (s *session) read() {
 		}
 		batch = nil
 	}
-	s.conn.reader.BeforeRead, s.conn.reader.Memory = handOver, s.local.memory()
-	defer s.conn.reader.Release()
+	s.conn.input.open(s.conn.idleTimeout, handOver, s.local.memory())
+	defer s.conn.input.Release()
 	defer close(s.frames)
 	defer handOver()
 	for {
@@ -259,7 +258,7 @@ func (s *session) supervise(stop context.Context) {
 		}
 	}
 	s.local.evict(context.Cause(s.ctx))
-	s.conn.reader.Interrupt(context.Cause(s.ctx))
+	s.conn.input.Interrupt(context.Cause(s.ctx))
 }
 
 // pings counts them, for the answer to a ping also shows that the remote has read all before it.

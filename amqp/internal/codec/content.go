@@ -46,6 +46,27 @@ type Properties struct {
 // Has reports whether a property is present.
 func (p *Properties) Has(property Property) bool { return p.Present&property != 0 }
 
+// MarkPresent adds each property but the timestamp to Present, unless it has its zero value.
+func (p *Properties) MarkPresent() {
+	mark := func(property Property, present bool) {
+		if present {
+			p.Present |= property
+		}
+	}
+	mark(HasContentType, p.ContentType != "")
+	mark(HasContentEncoding, p.ContentEncoding != "")
+	mark(HasHeaders, p.Headers != "")
+	mark(HasDeliveryMode, p.DeliveryMode != 0)
+	mark(HasPriority, p.Priority != 0)
+	mark(HasCorrelationID, p.CorrelationID != "")
+	mark(HasReplyTo, p.ReplyTo != "")
+	mark(HasExpiration, p.Expiration != "")
+	mark(HasMessageID, p.MessageID != "")
+	mark(HasType, p.Type != "")
+	mark(HasUserID, p.UserID != "")
+	mark(HasAppID, p.AppID != "")
+}
+
 const (
 	basicClass = 60
 

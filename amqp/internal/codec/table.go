@@ -232,3 +232,28 @@ func (v Value) plain() any {
 	}
 	return json.RawMessage(text)
 }
+
+// Respelled returns t with each OldInt64 as an Int64.
+func (t Table) Respelled() Table {
+	var w Writer
+	for name, v := range t.All {
+		w.Copy(name, v.respelled())
+	}
+	return Table(w.B)
+}
+
+func (v Value) respelled() Value {
+	switch v.Type {
+	case OldInt64:
+		v.Type = Int64
+	case Nested:
+		v.Data = string(v.Table().Respelled())
+	case Array:
+		var w Writer
+		for item := range v.Items {
+			w.Value(item.respelled())
+		}
+		v.Data = string(w.B)
+	}
+	return v
+}

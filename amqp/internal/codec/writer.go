@@ -108,8 +108,11 @@ func (w *Writer) Field(name string, t FieldType) *Writer { return w.ShortString(
 func (w *Writer) Text(name, value string) { w.Field(name, String).LongString(value) }
 
 // Copy appends a field that was read from another table.
-func (w *Writer) Copy(name string, v Value) {
-	w.Field(name, v.Type)
+func (w *Writer) Copy(name string, v Value) { w.ShortString(name).Value(v) }
+
+// Value appends a value with its type, as an array has it.
+func (w *Writer) Value(v Value) {
+	w.Octet(byte(v.Type))
 	if v.Type.size() == variable {
 		w.LongString(v.Data)
 	} else {
