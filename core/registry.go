@@ -212,13 +212,16 @@ func (q *Queue) admits(user Identity, trusted bool) error {
 // Temporary returns a topic or a queue with a name that cannot be guessed.
 // Anyone who learns the name may send to it, but only this client can
 // receive from it. The queue ends with the client.
-func (c *Client) Temporary(queue bool) (Address, error) {
+func (c *Client) Temporary(queue bool) (Address, error) { return c.TemporaryIn("", queue) }
+
+// TemporaryIn is Temporary for a client of a virtual host.
+func (c *Client) TemporaryIn(in Namespace, queue bool) (Address, error) {
 	if !queue {
 		return TopicAddress(c.replyPrefix() + rand.Text()), nil
 	}
-	name := message.TemporaryQueuePrefix + rand.Text()
+	name := message.TemporaryQueuePrefix + in.Name(rand.Text())
 	for !c.broker.IsHome(name) {
-		name = message.TemporaryQueuePrefix + rand.Text()
+		name = message.TemporaryQueuePrefix + in.Name(rand.Text())
 	}
 	q, _, err := c.broker.open(queueRecord{Kind: namedKind, Name: name, Owner: c.info.Identity.Name}, false)
 	if err != nil {

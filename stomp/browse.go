@@ -74,7 +74,7 @@ func (e *encoder) browse(from core.Address, wants core.Selector) error {
 		if wants != nil && !wants(m) {
 			continue
 		}
-		b = stompframe.AppendMessageHeaders(e.appendCopyStart(b, from, m), c.version, m, m.Deadline)
+		b = stompframe.AppendMessageHeaders(e.appendCopyStart(b, from, m), c.version, c.shown(m), m.Deadline)
 		b = stompframe.Finish(b, m.Body)
 		if len(b) >= browseBatchBytes {
 			if err := c.browsers.send(c.client, b); err != nil {

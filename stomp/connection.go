@@ -28,6 +28,7 @@ type connection struct {
 
 	version    stompframe.Version // fixed by the login, and read by the writer too
 	user       core.Identity
+	namespace  core.Namespace
 	clientID   string
 	session    string
 	origin     string // marks its messages, once a subscription may want to skip them

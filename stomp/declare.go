@@ -28,7 +28,7 @@ func (c *connection) declare(f *stompframe.Frame, addresses ...core.Address) err
 			return err
 		}
 		declared, _ := broker.Declared(address)
-		rule, err := withArguments(declared, f)
+		rule, err := c.withArguments(declared, f)
 		if err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (c *connection) amend(f *stompframe.Frame, queue core.Address) (err error) 
 	if len(arguments) == 0 && !terms.AutoDelete && !terms.Exclusive || strings.HasPrefix(queue.Name, backlogPrefix) {
 		return nil
 	}
-	if terms.Rule, err = withArguments(core.Rule{}, f); err != nil {
+	if terms.Rule, err = c.withArguments(core.Rule{}, f); err != nil {
 		return err
 	}
 	if err := mapping.ApplyQueueArguments(&terms, arguments); err != nil {
@@ -94,7 +94,7 @@ func hasArguments(f *stompframe.Frame) bool {
 	return false
 }
 
-func withArguments(rule core.Rule, f *stompframe.Frame) (_ core.Rule, err error) {
+func (c *connection) withArguments(rule core.Rule, f *stompframe.Frame) (_ core.Rule, err error) {
 	number := func(name string) *int64 {
 		text, present := f.Lookup(name)
 		n, _ := stompframe.ParseNumber(text)
@@ -126,7 +126,7 @@ func withArguments(rule core.Rule, f *stompframe.Frame) (_ core.Rule, err error)
 	}
 	// The default exchange's routing keys are the names of queues.
 	if queue := f.Get("x-dead-letter-routing-key"); queue != "" && f.Get("x-dead-letter-exchange") == "" {
-		rule.DeadStore = new(core.QueueAddress(queue))
+		rule.DeadStore = new(c.enter(core.QueueAddress(queue)))
 	}
 	if isSet(f, "x-single-active-consumer") {
 		rule.Router = new(core.Exclusive)

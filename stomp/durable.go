@@ -33,8 +33,8 @@ func readDurableName(f *stompframe.Frame) (durableName, bool) {
 }
 
 // readBoundQueue returns the named queue that a RabbitMQ client wants as a durable subscription's backlog.
-func readBoundQueue(f *stompframe.Frame) (core.Address, bool) {
-	queue := core.QueueAddress(f.Get("x-queue-name"))
+func (c *connection) readBoundQueue(f *stompframe.Frame) (core.Address, bool) {
+	queue := c.enter(core.QueueAddress(f.Get("x-queue-name")))
 	_, durable := readDurableName(f)
 	return queue, durable && !queue.IsZero()
 }
@@ -123,7 +123,7 @@ func (c *connection) backlogName(name durableName, destination string) (string, 
 	if err := checkName("durable subscription's name or id", name.name); err != nil {
 		return "", err
 	}
-	backlog := DurablePrefix(cmp.Or(c.clientID, c.user.Name)) + name.name
+	backlog := c.backlogNamed(clientEscaper.Replace(cmp.Or(c.clientID, c.user.Name)) + "/" + name.name)
 	if !name.perDestination || destination == "" {
 		return backlog, nil
 	}
@@ -148,7 +148,7 @@ const (
 )
 
 func init() {
-	core.RegisterBacklogKind(core.BacklogKind{Prefix: backlogPrefix})
+	core.RegisterBacklogKind(core.BacklogKind{Prefix: backlogPrefix, Namespaced: true})
 }
 
 // DurablePrefix returns how the backlogs of a client's durable subscriptions begin.

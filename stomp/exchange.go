@@ -57,14 +57,14 @@ func (c *connection) exchangeOf(destination string) (exchange, key string, ok bo
 	if !isExchange || name == core.DefaultExchange || name == core.TopicSpace {
 		return "", "", false
 	}
-	exchange = core.Namespace("").Name(name)
+	exchange = c.namespace.Name(name)
 	_, err := c.server.broker.Exchange(exchange)
 	return exchange, key, err == nil
 }
 
 // isExchange reports whether an exchange takes a topic's place.
 func (c *connection) isExchange(topic core.Address) bool {
-	_, _, ok := c.exchangeOf(exchangeDestination(topic))
+	_, _, ok := c.exchangeOf(exchangeDestination(c.leave(topic)))
 	return ok
 }
 
@@ -72,7 +72,7 @@ var errCompositeExchange = fmt.Errorf("%w SUBSCRIBE: name an exchange as /exchan
 
 // appendRouted appends m, or else what its exchange makes of it.
 func (c *connection) appendRouted(messages []*core.Message, m *core.Message) ([]*core.Message, error) {
-	exchange, key, ok := c.exchangeOf(exchangeDestination(m.To))
+	exchange, key, ok := c.exchangeOf(exchangeDestination(c.leave(m.To)))
 	if !ok {
 		return append(messages, m), nil
 	}
@@ -109,9 +109,9 @@ func (c *connection) bind(r *request, exchange, key string) error {
 // queueToBind makes the queue that the subscription names, or else one that ends with it.
 func (c *connection) queueToBind(r *request) (queue core.Address, err error) {
 	name, durable := readDurableName(r.frame)
-	queue = core.QueueAddress(r.frame.Get("x-queue-name"))
+	queue = c.enter(core.QueueAddress(r.frame.Get("x-queue-name")))
 	if queue.IsZero() && !durable {
-		r.ownQueue, err = c.client.Temporary(true)
+		r.ownQueue, err = c.client.TemporaryIn(c.namespace, true)
 		return r.ownQueue, err
 	}
 	if queue.IsZero() {
@@ -125,7 +125,7 @@ func (c *connection) queueToBind(r *request) (queue core.Address, err error) {
 
 // unbind ends a durable subscription to an exchange. A queue that the client has named stays, because others may be using it.
 func (c *connection) unbind(f *stompframe.Frame, name durableName, destination string, binding core.Binding) error {
-	if queue, ok := readBoundQueue(f); ok {
+	if queue, ok := c.readBoundQueue(f); ok {
 		binding.Destination = queue.Name
 		return c.client.RemoveBinding(binding)
 	}
@@ -136,13 +136,14 @@ func (c *connection) unbind(f *stompframe.Frame, name durableName, destination s
 // durableQueue returns the queue of a durable subscription to an exchange.
 func (c *connection) durableQueue(name durableName, destination string) core.Address {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", c.user.Name, c.clientID, name.name, destination))
-	return core.QueueAddress("stomp-subscription-" + hex.EncodeToString(sum[:16]))
+	return c.enter(core.QueueAddress("stomp-subscription-" + hex.EncodeToString(sum[:16])))
 }
 
 // viaDestination returns the destination that a message was sent to, if that is an exchange.
-func viaDestination(via *core.Via) string {
+func (c *connection) viaDestination(via *core.Via) string {
+	exchange, _ := c.namespace.Local(via.Exchange)
 	if via.Key == "" {
-		return exchangePrefix + via.Exchange
+		return exchangePrefix + exchange
 	}
-	return exchangePrefix + via.Exchange + "/" + via.Key
+	return exchangePrefix + exchange + "/" + via.Key
 }

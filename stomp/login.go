@@ -51,6 +51,7 @@ func (c *connection) logIn() error {
 	if err := c.identify(header("login"), header("passcode"), header("client-id")); err != nil {
 		return err
 	}
+	c.chooseHost(header("host"))
 	if err := c.join(); err != nil {
 		return err
 	}

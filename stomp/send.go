@@ -37,7 +37,7 @@ func (c *connection) send(f *stompframe.Frame) error {
 	if err != nil {
 		return err
 	}
-	if t == nil && len(to) == 1 && !strings.HasPrefix(to[0].Name, exchangeTopics) {
+	if t == nil && len(to) == 1 && !strings.HasPrefix(c.leave(to[0]).Name, exchangeTopics) {
 		return c.submit(f, m, nil, c.done)
 	}
 	var copies []*core.Message
@@ -92,6 +92,7 @@ func (c *connection) resolve(addresses []core.Address, list string, parse func(s
 			address, err = c.temporaryAddress(destination)
 		} else {
 			address, err = parse(destination)
+			address = c.enter(address)
 		}
 		if err != nil {
 			return nil, err
@@ -108,7 +109,7 @@ func (c *connection) unpack(f *stompframe.Frame, to core.Address) (*core.Message
 	if err != nil {
 		return nil, err
 	}
-	m.Origin = c.origin
+	m.Origin, m.ReplyTo = c.origin, c.enter(m.ReplyTo)
 	// The unpacker leaves a reply-to that it cannot read among the headers.
 	name, unread := m.Header("reply-to")
 	if !unread {
@@ -119,6 +120,7 @@ func (c *connection) unpack(f *stompframe.Frame, to core.Address) (*core.Message
 		m.ReplyTo, err = c.expectReplies(name)
 	} else {
 		m.ReplyTo, err = parseTarget(f.Get("reply-to"))
+		m.ReplyTo = c.enter(m.ReplyTo)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("header reply-to: %w", err)

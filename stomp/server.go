@@ -28,6 +28,8 @@ type Options struct {
 	// NackDead sends a nacked message to the dead store, as ActiveMQ does,
 	// unless the NACK says requeue:true.
 	NackDead bool
+	// VirtualHosts are those that the host header of a CONNECT can choose.
+	VirtualHosts []string
 }
 
 // A Server connects STOMP clients to a broker.

@@ -12,7 +12,7 @@ func (c *connection) share(r *request, name string, filters []string) error {
 	if err := cmp.Or(checkName("x-queue-name", name), c.precheck(r, filters)); err != nil {
 		return err
 	}
-	consumer, err := c.client.Join(backlogPrefix+clientEscaper.Replace(name), core.BacklogOptions{AutoDelete: true}, r.consumerOptions(""))
+	consumer, err := c.client.Join(c.backlogNamed(clientEscaper.Replace(name)), core.BacklogOptions{AutoDelete: true}, r.consumerOptions(""))
 	if err != nil {
 		return err
 	}

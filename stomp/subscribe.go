@@ -85,7 +85,7 @@ func (c *connection) readRequest(f *stompframe.Frame) (*request, error) {
 	if r.from, err = c.sourcesOf(string(destination)); err != nil {
 		return nil, err
 	}
-	if err := r.readSince(); err != nil {
+	if err := c.readSince(r); err != nil {
 		return nil, err
 	}
 	c.claimTemporaries(r.from)
@@ -97,11 +97,11 @@ func (c *connection) readRequest(f *stompframe.Frame) (*request, error) {
 }
 
 // readSince reads where in the topics' history the subscription begins.
-func (r *request) readSince() (err error) {
+func (c *connection) readSince(r *request) (err error) {
 	if _, ok := r.frame.Lookup("since"); !ok {
 		return nil
 	}
-	_, bound := readBoundQueue(r.frame)
+	_, bound := c.readBoundQueue(r.frame)
 	if bound || slices.ContainsFunc(r.from, func(a core.Address) bool { return a.Queue }) {
 		return fmt.Errorf("%w header since: only topics have a history; bridge replay copies it into a queue", core.ErrInvalid)
 	}
@@ -196,7 +196,7 @@ func (c *connection) prepare(r *request) error {
 	if r.noLocal && c.origin == "" {
 		c.origin = "stomp:" + c.session
 	}
-	if queue, ok := readBoundQueue(r.frame); ok && len(r.from) > 0 {
+	if queue, ok := c.readBoundQueue(r.frame); ok && len(r.from) > 0 {
 		// What the queue is bound to flows into it, as if the client had sent it there.
 		if err := c.server.broker.Authorize(c.user, core.ActionPublish, queue); err != nil {
 			return err
@@ -215,7 +215,7 @@ func (c *connection) open(r *request) error {
 		var err error
 		switch {
 		case from.Queue:
-			err = c.consume(r, from.Name, virtualTopic(from.Name)...)
+			err = c.consume(r, from.Name, c.feedOf(from)...)
 		case c.isExchange(from):
 			err = errCompositeExchange
 		case c.aliasOf(from) != "":
@@ -230,7 +230,7 @@ func (c *connection) open(r *request) error {
 	if len(filters) == 0 {
 		return nil
 	}
-	if queue, ok := readBoundQueue(r.frame); ok {
+	if queue, ok := c.readBoundQueue(r.frame); ok {
 		return c.consume(r, queue.Name, filters...)
 	}
 	if name, ok := readDurableName(r.frame); ok {
@@ -313,6 +313,14 @@ func parseSource(destination string) (core.Address, error) {
 		return queue, nil
 	}
 	return mapping.ParseDestinationFilter(exchangeAsTopic(destination, true))
+}
+
+// feedOf is virtualTopic for the core's names.
+func (c *connection) feedOf(queue core.Address) (filters []string) {
+	for _, filter := range virtualTopic(c.leave(queue).Name) {
+		filters = append(filters, c.enter(core.TopicAddress(filter)).Name)
+	}
+	return filters
 }
 
 // virtualTopic returns the filter that feeds a queue named Consumer.GROUP.VirtualTopic.NAME, or none.

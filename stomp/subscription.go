@@ -100,7 +100,7 @@ func (e *encoder) Encode(out *core.Buffer, d *core.Delivery) error {
 	if d.Retained() {
 		b = append(b, "retain:true\n"...)
 	}
-	out.B = append(stompframe.AppendMessageHeaders(b, c.version, m, d.Deadline()), '\n')
+	out.B = append(stompframe.AppendMessageHeaders(b, c.version, c.shown(m), d.Deadline()), '\n')
 	out.Share(m.Body)
 	out.B = append(out.B, stompframe.End...)
 	return nil
@@ -120,14 +120,14 @@ func (e *encoder) appendStart(b []byte, from core.Address, m *core.Message) []by
 		if name := e.nameFor(from); name != "" {
 			start = stompframe.AppendHeader(start, v, "destination", name)
 		} else {
-			start = stompframe.AppendDestination(start, v, "destination", from)
+			start = stompframe.AppendDestination(start, v, "destination", e.connection.leave(from))
 		}
 		start = append(start, "message-id:"...)
 		e.from, e.start = from, start
 	}
 	b = append(strconv.AppendUint(append(b, e.start...), m.ID, 10), '\n')
 	if sentTo := m.OriginalDestination(); sentTo != from {
-		b = stompframe.AppendDestination(b, e.connection.version, mapping.OriginalDestinationHeader, sentTo)
+		b = stompframe.AppendDestination(b, e.connection.version, mapping.OriginalDestinationHeader, e.connection.leave(sentTo))
 	}
 	return b
 }
@@ -135,10 +135,10 @@ func (e *encoder) appendStart(b []byte, from core.Address, m *core.Message) []by
 // nameFor returns the client's own name for an address, or "" if it knows it by the usual one.
 func (e *encoder) nameFor(from core.Address) string {
 	if e.via != nil {
-		return viaDestination(e.via)
+		return e.connection.viaDestination(e.via)
 	}
 	if e.alias == "" && strings.HasPrefix(e.destination, exchangePrefix) {
-		return exchangeDestination(from)
+		return exchangeDestination(e.connection.leave(from))
 	}
 	return e.alias
 }

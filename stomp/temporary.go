@@ -41,7 +41,7 @@ func (c *connection) temporaryAddress(name string) (core.Address, error) {
 	if err := c.roomFor(len(c.temporaries.byName)); err != nil {
 		return core.Address{}, err
 	}
-	address, err := c.client.Temporary(strings.HasPrefix(name, temporaryQueue))
+	address, err := c.client.TemporaryIn(c.namespace, strings.HasPrefix(name, temporaryQueue))
 	if err != nil {
 		return core.Address{}, err
 	}

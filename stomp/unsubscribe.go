@@ -28,7 +28,7 @@ func (c *connection) unsubscribe(f *stompframe.Frame) error {
 			return c.unbind(f, name, destination, core.Binding{Source: exchange, Key: key})
 		}
 	}
-	if queue, ok := readBoundQueue(f); ok {
+	if queue, ok := c.readBoundQueue(f); ok {
 		return c.client.Unbind(queue.Name) // its messages stay, because others may be using it
 	}
 	switch name, durable := readDurableName(f); {

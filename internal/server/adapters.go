@@ -117,7 +117,7 @@ func mqttOptions(p *partition, c *config.Config) mqtt.Options {
 }
 
 func stompOptions(p *partition, c *config.Config) stomp.Options {
-	return stomp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), NackDead: c.STOMP.Nack == "dead"}
+	return stomp.Options{Auth: p.users, Log: p.server.log, Version: version.String(), NackDead: c.STOMP.Nack == "dead", VirtualHosts: c.AMQP.VirtualHosts}
 }
 
 func amqpOptions(p *partition, c *config.Config) amqp.Options {

@@ -12,6 +12,9 @@ type BacklogKind struct {
 	// InPrimary keeps them all in partition 0 of a cluster, rather than spread by name.
 	// Stored data depends on it, so it never changes.
 	InPrimary bool
+
+	// Namespaced says that a virtual host may follow the prefix, and that no client can spell one there.
+	Namespaced bool
 }
 
 // backlogKinds is written only while packages are initialized.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +19,11 @@ const DefaultDeadStore = "dead"
 
 // DefaultDeadStoreOf returns the default dead store for a queue or a topic. Each virtual host has its own.
 func DefaultDeadStoreOf(name string) message.Address {
+	if kind := message.BacklogKindOf(name); kind.Namespaced {
+		name = name[len(kind.Prefix):]
+	} else {
+		name = strings.TrimPrefix(name, message.TemporaryQueuePrefix)
+	}
 	namespace, _ := message.SplitNamespace(name)
 	return message.QueueAddress(namespace + DefaultDeadStore)
 }

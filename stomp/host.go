@@ -1,0 +1,48 @@
+package stomp
+
+import (
+	"slices"
+
+	"bridge/core"
+)
+
+// This file keeps a client within the virtual host that its CONNECT names. A client of
+// the default host uses the core's names as they are, like those of MQTT, XMPP and HTTP.
+
+// chooseHost passes over a host that is not listed, because most clients send the name of the machine.
+func (c *connection) chooseHost(host string) {
+	if slices.Contains(c.server.options.Load().VirtualHosts, host) {
+		c.namespace = core.NamespaceOf(host)
+	}
+}
+
+// enter returns the core's address for one that the client has written. A temporary topic is the same in every host.
+func (c *connection) enter(a core.Address) core.Address {
+	if c.namespace == "" || a.IsZero() || !a.Queue && a.IsReplyAddress() {
+		return a
+	}
+	return c.namespace.Enter(a)
+}
+
+// leave reverses enter.
+func (c *connection) leave(a core.Address) core.Address {
+	if c.namespace != "" {
+		a, _ = c.namespace.Leave(a)
+	}
+	return a
+}
+
+// shown returns m, or a copy with the client's name for its reply address.
+func (c *connection) shown(m *core.Message) *core.Message {
+	if c.namespace == "" || m.ReplyTo.IsZero() {
+		return m
+	}
+	m = m.Copy()
+	m.ReplyTo = c.leave(m.ReplyTo)
+	return m
+}
+
+// backlogNamed returns the full name of a backlog, which has its virtual host behind its prefix.
+func (c *connection) backlogNamed(local string) string {
+	return backlogPrefix + c.namespace.Name(local)
+}
