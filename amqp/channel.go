@@ -142,6 +142,7 @@ func (ch *channel) handleMethod(m codec.Method, arguments []byte) error {
 	case m == codec.BasicAck || m == codec.BasicNack || m == codec.BasicReject:
 		return ch.settle(m, arguments)
 	}
+	ch.reader.Yield() // The rest are rare, and can take long.
 	request, err := codec.ParseRequest(m, string(arguments))
 	if err != nil {
 		return fmt.Errorf("method %d of class %d: %w", uint16(m), m>>16, err)

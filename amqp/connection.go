@@ -49,25 +49,30 @@ func newConnection(s *Server, conn net.Conn) *connection {
 }
 
 var (
-	errSilent   = errors.New("no heartbeat came in the agreed time")
-	errPanicked = errors.New("the server failed on this connection; its log says more")
-	errGoodbye  = errors.New("the client has sent connection.close")
+	errSilent  = errors.New("no heartbeat came in the agreed time")
+	errGoodbye = errors.New("the client has sent connection.close")
 )
 
-func (c *connection) serve() {
-	defer transport.Linger(c.conn)
-	if err := c.logIn(); err != nil {
-		c.refuseLogin(err)
-		return
+// LogIn is the first step of a transport.Handler.
+func (c *connection) LogIn() error {
+	if !c.server.connections.Add(c) {
+		return core.ErrStopping
+	}
+	if err := c.handshake(); err != nil {
+		return err
 	}
 	c.reader.BeforeRead = c.client.Flush
-	reason := errPanicked
-	defer func() { c.end(reason) }()
-	reason = c.readFrames()
+	return nil
 }
 
-// end gives back all that the client holds. A nil reason is an orderly goodbye.
-func (c *connection) end(reason error) {
+// End gives back all that the client holds. A nil reason is an orderly goodbye.
+func (c *connection) End(reason error) {
+	defer c.server.connections.Remove(c)
+	defer transport.Linger(c.conn)
+	if c.client == nil {
+		c.refuseLogin(reason)
+		return
+	}
 	c.heartbeat.Stop()
 	c.assembly.release()
 	c.client.Close(reason)
@@ -93,8 +98,8 @@ func (c *connection) joined() (_ *core.Client, host string) {
 	return c.client, c.host
 }
 
-// stop may be called from any goroutine.
-func (c *connection) stop() {
+// Stop may be called from any goroutine.
+func (c *connection) Stop() {
 	c.reader.Interrupt(core.ErrStopping)
 	if client, _ := c.joined(); client != nil {
 		client.Evict(core.ErrStopping)
@@ -110,8 +115,8 @@ func (c *connection) evicted(reason error) {
 	}
 }
 
-// readFrames returns nil after a connection.close.
-func (c *connection) readFrames() error {
+// Serve returns nil after a connection.close.
+func (c *connection) Serve() error {
 	for {
 		switch err := c.readFrame(); {
 		case err == nil:
@@ -129,6 +134,7 @@ func (c *connection) readFrames() error {
 
 // finish lets all that the client has sent take effect, however long a limit holds that back.
 func (c *connection) finish() error {
+	c.reader.Yield()
 	for _, ch := range c.channels {
 		ch.shut() // What it holds may be what keeps a queue full.
 	}
@@ -136,6 +142,9 @@ func (c *connection) finish() error {
 }
 
 func (c *connection) readFrame() error {
+	if err := c.reader.AwaitFrame(); err != nil {
+		return err
+	}
 	prefix, err := c.readPrefix()
 	if err != nil {
 		return err

@@ -225,6 +225,7 @@ func (a *assembly) grow(c *connection) error {
 		a.allowance = c.client.NewAllowance(c.evicted)
 	}
 	c.client.Flush()
+	c.reader.Yield()
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	a.mu.Lock()

@@ -47,7 +47,7 @@ type traits struct {
 
 var errProtocolHeader = errors.New("the client does not speak AMQP 0-9-1")
 
-func (c *connection) logIn() error {
+func (c *connection) handshake() error {
 	timeout := c.server.broker.Limits().LoginTimeout
 	if timeout > 0 {
 		deadline := time.Now().Add(timeout)
@@ -212,6 +212,7 @@ func (c *connection) identify(start codec.StartOK) error {
 
 // updateSecret lets the connection outlive its token, by a new one for the same user.
 func (c *connection) updateSecret(arguments string) error {
+	c.reader.Yield()
 	secret, err := codec.ParseSecret(arguments)
 	if auth := c.server.options.Load().Auth; err == nil && auth != nil {
 		credentials := transport.Credentials("amqp", c.conn)
@@ -264,7 +265,9 @@ func (c *connection) join(host string) error {
 	if host != defaultHost {
 		c.namespace = core.NamespaceOf(host)
 	}
-	client, err := c.server.broker.Connect(c.info(), c.conn, c.evicted)
+	info := c.info()
+	info.Scheduler = c.reader.Scheduler()
+	client, err := c.server.broker.Connect(info, c.conn, c.evicted)
 	if errors.Is(err, core.ErrFull) {
 		return raise(notAllowed, "%v", err)
 	}

@@ -9,13 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"bridge/core"
+	"bridge/internal/transport"
 )
 
 // Options configure a Server.
@@ -40,10 +39,7 @@ type Server struct {
 
 	transactionBytes atomic.Int64 // of all open transactions
 
-	mu          sync.Mutex
-	connections map[*connection]struct{}
-	closed      bool
-	serving     sync.WaitGroup
+	connections transport.Connections[*connection]
 }
 
 // NewServer returns a server of broker.
@@ -51,7 +47,7 @@ func NewServer(broker *core.Broker, o Options) (*Server, error) {
 	if broker == nil {
 		return nil, errors.New("an AMQP server needs a broker")
 	}
-	s := &Server{broker: broker, connections: map[*connection]struct{}{}}
+	s := &Server{broker: broker}
 	s.Configure(o)
 	return s, nil
 }
@@ -62,7 +58,7 @@ func (s *Server) Configure(o Options) {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
 	s.options.Store(&o)
-	for _, c := range s.open() {
+	for _, c := range s.connections.All() {
 		if client, host := c.joined(); client != nil {
 			if err := s.checkHost(host); err != nil {
 				client.Evict(err)
@@ -81,46 +77,17 @@ func (s *Server) checkHost(host string) error {
 // ServeConn speaks AMQP on conn until either side ends it, and closes it.
 func (s *Server) ServeConn(conn net.Conn) {
 	c := newConnection(s, conn)
-	if !s.admit(c) {
-		_ = conn.Close()
-		return
-	}
-	defer s.release(c)
-	c.serve()
+	c.reader.Serve(c, s.options.Load().Log)
 }
 
-// Close ends every connection and waits until its ServeConn has returned.
+// StartConn is ServeConn, but may return earlier, and calls ended at the end.
+func (s *Server) StartConn(conn net.Conn, ended func()) {
+	c := newConnection(s, conn)
+	c.reader.Start(c, s.options.Load().Log, ended)
+}
+
+// Close ends every connection, and waits for that.
 func (s *Server) Close() error {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
-	for _, c := range s.open() {
-		c.stop()
-	}
-	s.serving.Wait()
+	s.connections.Close()
 	return nil
-}
-
-func (s *Server) open() []*connection {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.connections))
-}
-
-func (s *Server) admit(c *connection) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return false
-	}
-	s.connections[c] = struct{}{}
-	s.serving.Add(1)
-	return true
-}
-
-func (s *Server) release(c *connection) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.connections, c)
-	s.serving.Done()
 }

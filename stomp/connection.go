@@ -59,24 +59,28 @@ func newConnection(s *Server, conn net.Conn) *connection {
 	return c
 }
 
-func (c *connection) serve() {
-	defer transport.Linger(c.conn)
+// LogIn is the first step of a transport.Handler.
+func (c *connection) LogIn() error {
+	if !c.server.connections.Add(c) {
+		return core.ErrStopping
+	}
 	c.reader.Memory = c.server.broker
-	defer c.reader.Release()
-	if err := c.logIn(); err != nil {
-		c.refuseLogin(err)
-		return
+	if err := c.handshake(); err != nil {
+		return err
 	}
 	c.reader.BeforeRead, c.reader.Memory = c.client.Flush, c.client
-	reason := errPanicked
-	defer func() { c.end(reason) }()
-	reason = c.readFrames()
+	return nil
 }
 
-// end gives back all that the client holds. A nil reason is an orderly goodbye.
-func (c *connection) end(reason error) {
+// End gives back all that the client holds. A nil reason is an orderly goodbye.
+func (c *connection) End(reason error) {
+	defer c.server.connections.Remove(c)
+	defer transport.Linger(c.conn)
+	if c.client == nil {
+		c.refuseLogin(reason)
+		return
+	}
 	c.heartBeats.Stop()
-	c.reader.Release()
 	c.client.Close(reason)
 	c.browsers.running.Wait()
 	c.countStaged(-c.transactionBytes)
@@ -85,8 +89,8 @@ func (c *connection) end(reason error) {
 	c.writeError(reason)
 }
 
-// stop may be called from any goroutine.
-func (c *connection) stop() {
+// Stop may be called from any goroutine.
+func (c *connection) Stop() {
 	c.reader.Interrupt(core.ErrStopping)
 	c.loginMu.Lock()
 	defer c.loginMu.Unlock()
@@ -103,15 +107,20 @@ func (c *connection) evicted(reason error) {
 	}
 }
 
-// readFrames returns nil after a DISCONNECT.
-func (c *connection) readFrames() error {
+// Serve returns nil after a DISCONNECT.
+func (c *connection) Serve() error {
 	for {
 		c.decoder.Limits = c.server.broker.Limits()
 		f, err := c.decoder.Read(c.reader)
 		if err == nil && c.client.Traced() {
 			c.client.Trace(core.FromClient, f.Describe())
 		}
+		if err == nil && f.Command != stompframe.Send && f.Command != stompframe.Ack {
+			c.reader.Yield() // The others are rare, and can take long.
+		}
 		switch {
+		case errors.Is(err, transport.ErrIdle):
+			return err
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return errSilent
 		case err == nil && f.Command == stompframe.Disconnect:
@@ -167,6 +176,7 @@ func (c *connection) disconnect(f *stompframe.Frame) error {
 
 // finish lets all that the client has sent take effect, however long a limit holds that back.
 func (c *connection) finish() error {
+	c.reader.Yield()
 	c.heartBeats.Stop()
 	for _, t := range c.transactions {
 		t.release()
@@ -203,8 +213,7 @@ func receiptHeader(receipt []byte) string {
 }
 
 var (
-	errSilent   = errors.New("no heart-beat came in the agreed time")
-	errPanicked = errors.New("the server failed on this connection; its log says more")
+	errSilent = errors.New("no heart-beat came in the agreed time")
 )
 
 // A refusal is an error about a frame that asked for a receipt.

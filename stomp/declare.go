@@ -38,6 +38,7 @@ func (c *connection) declare(f *stompframe.Frame, addresses ...core.Address) err
 		if err := c.authorizeRule(address, rule); err != nil {
 			return err
 		}
+		c.reader.Yield()
 		if err := broker.Operator().Declare(context.Background(), address, rule); err != nil {
 			return err
 		}

@@ -24,7 +24,7 @@ var errNoVersion = errors.New("no version in common: this server speaks STOMP " 
 // preLoginLimits bound what a client can make the server hold before it has logged in.
 var preLoginLimits = core.Limits{MessageSize: 4 << 10, Headers: 100, HeaderSize: 60 << 10}
 
-func (c *connection) logIn() error {
+func (c *connection) handshake() error {
 	f, err := c.readConnect()
 	if err != nil {
 		return err
@@ -129,7 +129,9 @@ func (c *connection) info() core.ClientInfo {
 }
 
 func (c *connection) join() error {
-	client, err := c.server.broker.Connect(c.info(), c.conn, c.evicted)
+	info := c.info()
+	info.Scheduler = c.reader.Scheduler()
+	client, err := c.server.broker.Connect(info, c.conn, c.evicted)
 	if err != nil {
 		return err
 	}

@@ -8,13 +8,12 @@ package stomp
 import (
 	"errors"
 	"log/slog"
-	"maps"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"bridge/core"
+	"bridge/internal/transport"
 )
 
 // Options configure a Server.
@@ -41,10 +40,7 @@ type Server struct {
 
 	backlogLocks [256]sync.Mutex // by client; held while a durable subscription's backlog is chosen, changed or deleted
 
-	mu          sync.Mutex
-	connections map[*connection]struct{}
-	closed      bool
-	serving     sync.WaitGroup
+	connections transport.Connections[*connection]
 }
 
 // NewServer returns a server of broker.
@@ -52,7 +48,7 @@ func NewServer(broker *core.Broker, o Options) (*Server, error) {
 	if broker == nil {
 		return nil, errors.New("a STOMP server needs a broker")
 	}
-	s := &Server{broker: broker, connections: map[*connection]struct{}{}}
+	s := &Server{broker: broker}
 	s.Configure(o)
 	return s, nil
 }
@@ -68,41 +64,17 @@ func (s *Server) Configure(o Options) {
 // ServeConn speaks STOMP on conn until either side ends it, and closes it.
 func (s *Server) ServeConn(conn net.Conn) {
 	c := newConnection(s, conn)
-	if !s.admit(c) {
-		_ = conn.Close()
-		return
-	}
-	defer s.release(c)
-	c.serve()
+	c.reader.Serve(c, s.options.Load().Log)
 }
 
-// Close ends every connection and waits until its ServeConn has returned.
+// StartConn is ServeConn, but may return earlier, and calls ended at the end.
+func (s *Server) StartConn(conn net.Conn, ended func()) {
+	c := newConnection(s, conn)
+	c.reader.Start(c, s.options.Load().Log, ended)
+}
+
+// Close ends every connection, and waits for that.
 func (s *Server) Close() error {
-	s.mu.Lock()
-	s.closed = true
-	connections := slices.Collect(maps.Keys(s.connections))
-	s.mu.Unlock()
-	for _, c := range connections {
-		c.stop()
-	}
-	s.serving.Wait()
+	s.connections.Close()
 	return nil
-}
-
-func (s *Server) admit(c *connection) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return false
-	}
-	s.connections[c] = struct{}{}
-	s.serving.Add(1)
-	return true
-}
-
-func (s *Server) release(c *connection) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.connections, c)
-	s.serving.Done()
 }

@@ -42,10 +42,10 @@ type adapter struct {
 // An openFunc starts an adapter on a partition's core.
 type openFunc func(*partition, *config.Config) (instance, error)
 
-// An instance is an adapter that is open on one partition. It has either serveConn or handler.
+// An instance is an adapter that is open on one partition. It has one of serveConn, startConn and handler.
 type instance struct {
 	serveConn      func(net.Conn)
-	startConn      func(_ net.Conn, ended func()) // if set, it stands in for serveConn, and may park the connection
+	startConn      func(_ net.Conn, ended func()) // is serveConn for an adapter whose idle connections need no goroutine
 	handler        http.Handler
 	serveWebSocket func(net.Conn)             // for an adapter with subprotocols
 	configure      func(*config.Config) error // nil if a reload changes nothing of it
@@ -80,13 +80,9 @@ func (p *partition) adapter(name string) runningAdapter {
 // A socketServer serves a protocol on any connection, and takes all of its options again at a reload.
 type socketServer[O any] interface {
 	ServeConn(conn net.Conn)
+	StartConn(conn net.Conn, ended func())
 	Configure(options O)
 	Close() error
-}
-
-// A parkingServer's connections need no goroutine while they are idle.
-type parkingServer interface {
-	StartConn(conn net.Conn, ended func())
 }
 
 // opener returns the open function of an adapter that is a socketServer.
@@ -100,11 +96,7 @@ func opener[O any, S socketServer[O]](newServer func(*core.Broker, O) (S, error)
 			server.Configure(options(p, c))
 			return nil
 		}
-		opened := instance{serveConn: server.ServeConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}
-		if s, ok := any(server).(parkingServer); ok {
-			opened.startConn = s.StartConn
-		}
-		return opened, nil
+		return instance{startConn: server.StartConn, serveWebSocket: server.ServeConn, configure: configure, close: server.Close}, nil
 	}
 }
 

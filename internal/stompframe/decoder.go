@@ -20,6 +20,7 @@ const (
 type Source interface {
 	Buffered() []byte
 	Discard(n int)
+	AwaitFrame() error
 	FillFrame(size int) error
 	Keep(body []byte) bool
 }
@@ -71,15 +72,20 @@ func (d *Decoder) read(src Source) error {
 	return nil
 }
 
-// fill waits for more bytes, and lets go of the buffer meanwhile. The frame has at most size bytes, or 0 if that is not known.
+// fill waits for more bytes. The frame has at most size bytes, or 0 if that is not known.
 func (d *Decoder) fill(src Source, size int) error {
+	d.forgetFrame()
+	return src.FillFrame(size)
+}
+
+// forgetFrame lets go of the source's buffer before a wait.
+func (d *Decoder) forgetFrame() {
 	headers := d.frame.Headers[:0]
 	if cap(headers) > usualHeaders {
 		headers = nil
 	}
 	clear(headers[:cap(headers)])
 	d.frame = Frame{Headers: headers}
-	return src.FillFrame(size)
 }
 
 func (d *Decoder) skipHeartBeats(src Source) error {
@@ -94,7 +100,8 @@ func (d *Decoder) skipHeartBeats(src Source) error {
 		if n < len(b) {
 			return nil
 		}
-		if err := d.fill(src, 0); err != nil {
+		d.forgetFrame()
+		if err := src.AwaitFrame(); err != nil {
 			return err
 		}
 	}

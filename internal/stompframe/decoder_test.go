@@ -26,6 +26,8 @@ func (s *trickle) Discard(n int) { s.buffered = s.buffered[n:] }
 
 func (s *trickle) Keep([]byte) bool { return false }
 
+func (s *trickle) AwaitFrame() error { return s.FillFrame(0) }
+
 func (s *trickle) FillFrame(int) error {
 	if s.rest == "" {
 		return io.EOF

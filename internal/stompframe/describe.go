@@ -55,5 +55,7 @@ type written []byte
 
 func (w *written) Buffered() []byte  { return *w }
 func (w *written) Discard(n int)     { *w = (*w)[n:] }
+func (w *written) AwaitFrame() error { return w.FillFrame(0) }
+
 func (*written) FillFrame(int) error { return io.EOF }
 func (*written) Keep([]byte) bool    { return false }
