@@ -29,6 +29,12 @@ func (c *Client) NewAllowance(evict func(reason error)) *Allowance {
 // in use, or with a negative number takes them out. The adapter bounds them.
 func (b *Broker) CountMemory(bytes int64) { b.memory.Add(bytes) }
 
+// HoldMessage is CountMemory for a message that the core has handed out. It counts once, however many hold it.
+func (b *Broker) HoldMessage(m *Message) { b.memory.Hold(m) }
+
+// ReleaseMessage reverses HoldMessage.
+func (b *Broker) ReleaseMessage(m *Message) { b.memory.Release(m) }
+
 func (b *Broker) memoryTimedOut() error {
 	b.refused.Add(1)
 	b.reportLimit("limits.memory", "")

@@ -4,6 +4,7 @@ package memory
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"testing"
 
@@ -33,4 +34,44 @@ func TestLargeMessagesInEveryProtocol(t *testing.T) {
 			return err
 		})
 	})
+}
+
+func TestHTTPReadersOfLargeMessages(t *testing.T) {
+	readers, body := size(12, 40), payload(size(4*mb, 15*mb))
+	for name, way := range map[string]struct {
+		method, path, accept string
+		distinct, live       bool
+	}{
+		"one live message":  {http.MethodGet, "/topics/film/0?selector=%d>=0", "text/event-stream", false, true},
+		"retained messages": {http.MethodGet, "/topics/film/%d", "text/event-stream", true, false},
+		"leases":            {http.MethodPost, "/leases?queue=film%d", "application/json", true, false},
+		"one Atom feed":     {http.MethodGet, "/topics/film/0?limit=1%d", "application/atom+xml", false, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := start(t, size(16*mb, 64*mb), readers*busyConnectionBytes, `topics: [{match: "film/0", history: 1}]`)
+			factory := b.dial(login{name: "factory"})
+			for i := range readers {
+				switch {
+				case way.method == http.MethodPost:
+					peer.Check(t, factory.publish(qos1, fmt.Sprint("$queue/film", i), body))
+				case way.distinct, i == 0 && !way.live:
+					peer.Check(t, factory.publish(qos1|retain, fmt.Sprint("film/", i), body))
+				}
+			}
+			answers := make([]func() (io.Reader, error), readers)
+			for i := range answers {
+				answers[i] = b.request(way.method, fmt.Sprintf(way.path, i), way.accept)
+				if way.live {
+					stream, err := answers[i]()
+					peer.Check(t, err)
+					answers[i] = func() (io.Reader, error) { return stream, nil }
+				}
+			}
+			if way.live {
+				peer.Check(t, factory.publish(qos1, "film/0", body))
+				b.awaitUsed(len(body), len(body)+mb)
+			}
+			together(t, readers, func(i int) error { return skip(answers[i], len(body)) })
+		})
+	}
 }

@@ -88,6 +88,7 @@ func (e *explorer) close() {
 func (e *explorer) stopLocked() {
 	if e.watch != nil {
 		e.watch.client.Close(nil)
+		e.watch.forget(func(string) bool { return true })
 	}
 	e.watch, e.names, e.namesAt, e.namesExpire = nil, nil, time.Time{}, time.Time{}
 }

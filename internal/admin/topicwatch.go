@@ -29,6 +29,7 @@ const (
 
 // A topicWatch is a passive subscriber to every topic.
 type topicWatch struct {
+	broker *core.Broker
 	client *core.Client
 	ctx    context.Context // ends if the core evicts the client
 	began  time.Time
@@ -52,7 +53,7 @@ type activity struct {
 
 func watchTopics(b *core.Broker) (*topicWatch, error) {
 	ctx, evict := context.WithCancelCause(context.Background())
-	w := &topicWatch{ctx: ctx, began: time.Now(), topics: map[string]*activity{}, room: mostExplorerBytes}
+	w := &topicWatch{broker: b, ctx: ctx, began: time.Now(), topics: map[string]*activity{}, room: mostExplorerBytes}
 	if memory := b.Limits().Memory; memory > 0 {
 		w.room = min(w.room, memory/8)
 	}
@@ -88,6 +89,7 @@ func (w *topicWatch) Encode(_ *core.Buffer, d *core.Delivery) error {
 			return nil
 		}
 		w.room -= costOf(to.Name)
+		w.broker.CountMemory(costOf(to.Name))
 		a = new(activity)
 		w.topics[strings.Clone(to.Name)] = a // the name may share its memory with the body
 	}
@@ -161,6 +163,7 @@ func (w *topicWatch) forget(purged func(topic string) bool) {
 		if purged(topic) {
 			delete(w.topics, topic)
 			w.room += costOf(topic)
+			w.broker.CountMemory(-costOf(topic))
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 const (
 	pageEntries = 50
 	pageBytes   = 4 << 20 // a page ends early once its bodies come to this
+	entryCopies = 4       // of a body, while it becomes an entry
 )
 
 // feed serves a page of a filter's history, newest first, as RFC 5005 pages it.
@@ -54,6 +55,9 @@ func (h *Handler) feed(r *request) error {
 			break
 		}
 		page, bytes = append(page, m), bytes+len(m.Body)
+		if err := r.reserveEntries(bytes); err != nil {
+			return err
+		}
 	}
 	out := h.appendFeedHead(r, page, more)
 	if r.unchanged(pageTag(out, page)) {
@@ -64,6 +68,14 @@ func (h *Handler) feed(r *request) error {
 	}
 	r.answer(http.StatusOK, atomType+"; charset=utf-8", append(out, "</feed>\n"...))
 	return nil
+}
+
+// reserveEntries waits for the memory in which bodies of that size become entries.
+func (r *request) reserveEntries(bytes int) error {
+	if bytes <= writeStep {
+		return nil
+	}
+	return r.output.reserve(r.Context(), entryCopies*bytes)
 }
 
 func (h *Handler) appendFeedHead(r *request, page []*core.Message, more bool) []byte {

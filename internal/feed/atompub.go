@@ -79,6 +79,9 @@ func (h *Handler) readEntry(r *request) error {
 		return err
 	}
 	m, err := h.findEntry(r)
+	if err == nil {
+		err = r.reserveEntries(len(m.Body))
+	}
 	if err == nil && !r.unchanged(entryTag(m)) {
 		r.answerEntry(http.StatusOK, m)
 	}

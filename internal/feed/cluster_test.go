@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 
@@ -34,7 +35,9 @@ func TestNewFollowerWhoWaitsForAPartitionHoldsUpNoOther(t *testing.T) {
 
 // In a cluster, a delivery can overtake the answer to an attachment that then fails.
 func TestBatchThatNeverGotItsConsumerSeals(t *testing.T) {
-	b := &batch{attached: make(chan struct{}), sealed: make(chan struct{})}
+	ctx, end := context.WithCancel(t.Context())
+	end()
+	b := &batch{ctx: ctx, attached: make(chan struct{}), sealed: make(chan struct{})}
 	close(b.attached)
 	if _, err := b.Write([]byte{0}); err != nil {
 		t.Fatal(err)

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
+	"strings"
 	"time"
 
 	"bridge/core"
@@ -27,8 +29,6 @@ type follower struct {
 	handler  *Handler
 	tail     *tail
 	position uint64
-	out      []byte
-	gone     bool // a write has failed
 }
 
 // newFollower starts at the present, or at the beginning of a new replay. The caller must leave its tail.
@@ -70,27 +70,27 @@ func (h *Handler) stream(r *request) error {
 	}
 	r.w.Header().Set("Content-Type", eventStreamType)
 	r.w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
-	f.out = append(f.out, retryField...)
+	f.output.text(retryField)
 	if err != nil {
 		f.skipGap()
 	}
 	if withRetained && (cursor == "" || err != nil) {
 		for m := range f.retained() {
-			f.out = append(appendJSON(append(f.out, "data: "...), m), "\n\n"...)
+			f.appendData(m)
 		}
 	}
 	// The id lets a client resume from here even if it is cut off before the first message.
 	// It follows the retained messages, so that a client which is cut off among them gets them again.
 	f.appendID()
-	f.out = append(f.out, '\n')
+	f.output.text("\n")
 	f.streamEvents()
 	return nil
 }
 
 func (f *follower) streamEvents() {
 	for {
-		f.flush()
-		if f.gone {
+		f.output.flush()
+		if f.output.gone {
 			return
 		}
 		events, err := f.await(streamBatch, heartbeat)
@@ -98,17 +98,17 @@ func (f *follower) streamEvents() {
 		case errors.Is(err, errCursorTooOld):
 			f.skipGap()
 			f.appendID()
-			f.out = append(f.out, '\n')
+			f.output.text("\n")
 		case err != nil:
-			f.out = appendNotice(f.out, "end", err)
-			f.flush()
+			f.output.text(notice("end", err))
+			f.output.flush()
 			return
 		case len(events) == 0:
-			f.out = append(f.out, ":\n\n"...)
+			f.output.text(":\n\n")
 		}
 		for m := range f.readable(events) {
 			f.appendID()
-			f.out = append(appendJSON(append(f.out, "data: "...), m), "\n\n"...)
+			f.appendData(m)
 		}
 	}
 }
@@ -117,16 +117,21 @@ func (f *follower) streamEvents() {
 // would make a browser's EventSource give up for good.
 func (f *follower) skipGap() {
 	_, f.position = f.tail.span()
-	f.out = appendNotice(f.out, "gap", errors.New("messages were missed: they are no longer kept"))
+	f.output.text(notice("gap", errors.New("messages were missed: they are no longer kept")))
+}
+
+func (f *follower) appendData(m message) {
+	f.output.text("data: ")
+	f.output.message(m)
+	f.output.text("\n\n")
 }
 
 func (f *follower) appendID() {
-	f.out = append(append(append(f.out, "id: "...), f.tail.cursor(f.position)...), '\n')
+	f.output.text("id: " + f.tail.cursor(f.position) + "\n")
 }
 
-func appendNotice(out []byte, kind string, why error) []byte {
-	out = append(out, "event: "+kind+"\ndata: "...)
-	return append(appendJSON(out, map[string]string{"error": why.Error()}), "\n\n"...)
+func notice(kind string, why error) string {
+	return fmt.Sprintf("event: %s\ndata: %s\n\n", kind, appendJSON(nil, map[string]string{"error": why.Error()}))
 }
 
 // poll answers as soon as there are messages after the cursor, or when the wait is over.
@@ -147,29 +152,18 @@ func (h *Handler) poll(r *request) error {
 		withRetained = false
 	}
 	r.w.Header().Set("Content-Type", jsonType)
-	f.out = append(f.out, `{"messages":[`...)
-	if !withRetained || f.appendList(f.retained()) == 0 {
+	f.output.text(`{"messages":[`)
+	if !withRetained || f.output.list(f.retained()) == 0 {
 		f.tail.awaitHistory(r.Context(), f.position, int(most))
 		events, err := f.await(int(most), wait)
 		if err != nil {
 			return err
 		}
-		f.appendList(f.readable(events))
+		f.output.list(f.readableUpTo(events, int(most)))
 	}
-	f.out = append(f.out, `],"next":"`+f.tail.cursor(f.position)+"\"}\n"...)
-	f.flush()
+	f.output.text(`],"next":"` + f.tail.cursor(f.position) + "\"}\n")
+	f.output.flush()
 	return nil
-}
-
-func (f *follower) appendList(messages iter.Seq[message]) (count int) {
-	for m := range messages {
-		count++
-		if count > 1 {
-			f.out = append(f.out, ',')
-		}
-		f.out = appendJSON(f.out, m)
-	}
-	return count
 }
 
 // await returns the next events, or none once it has waited for patience.
@@ -195,23 +189,71 @@ func (f *follower) await(most int, longest time.Duration) ([]event, error) {
 func (f *follower) readable(events []event) iter.Seq[message] {
 	return func(yield func(message) bool) {
 		for _, e := range events {
-			f.flushIfFull()
 			f.position++
 			expired := e.deadline != 0 && e.deadline <= core.Now()
-			if f.gone || !expired && f.handler.mayRead(f.request, e.message) && !yield(show(e.message, e.deadline)) {
+			if f.output.gone || !expired && f.handler.mayRead(f.request, e.message) && !yield(show(e.message, e.deadline)) {
 				return
 			}
 		}
 	}
 }
 
+// readableUpTo is readable for events, and for those that follow them now, up to most in all.
+func (f *follower) readableUpTo(events []event, most int) iter.Seq[message] {
+	return func(yield func(message) bool) {
+		for len(events) > 0 && !f.output.gone {
+			for m := range f.readable(events) {
+				if !yield(m) {
+					return
+				}
+			}
+			most -= len(events)
+			events = f.tail.readOn(f.position, most)
+		}
+	}
+}
+
 // retained yields the filter's retained messages, which take no place in the tail.
+// While memory is short the large ones come last, each loaded anew once there is room for it.
 func (f *follower) retained() iter.Seq[message] {
 	return func(yield func(message) bool) {
+		postponed := map[string]int{} // sizes by topic
+		for m := range f.retainedOn(f.name) {
+			if size := len(m.source.Body); size > writeStep && f.handler.memoryIsShort() {
+				postponed[strings.Clone(m.Name)] = size
+			} else if !yield(m) {
+				return
+			}
+		}
+		for topic, size := range postponed {
+			if !f.yieldOnceItFits(topic, size, yield) {
+				return
+			}
+		}
+	}
+}
+
+func (f *follower) yieldOnceItFits(topic string, size int, yield func(message) bool) bool {
+	defer f.output.release()
+	if err := f.output.reserve(f.Context(), size); err != nil {
+		f.output.abort() // A client must not take a part of the messages for all.
+		return false
+	}
+	for m := range f.retainedOn(topic) {
+		f.output.allowance.HandOver()
+		if !yield(m) {
+			return false
+		}
+	}
+	return true
+}
+
+func (f *follower) retainedOn(filter string) iter.Seq[message] {
+	return func(yield func(message) bool) {
 		selects, _ := f.handler.broker.Selector(f.tail.key.selector) // the tail has parsed it before
-		for m, err := range f.handler.broker.Retained(f.name) {
+		for m, err := range f.handler.broker.Retained(filter) {
 			if err != nil {
-				f.handler.log.Error("cannot read a retained message", "filter", f.name, "error", err)
+				f.handler.log.Error("cannot read a retained message", "filter", filter, "error", err)
 				continue
 			}
 			if !f.handler.mayRead(f.request, m) || selects != nil && !selects(m) {
@@ -219,22 +261,15 @@ func (f *follower) retained() iter.Seq[message] {
 			}
 			shown := show(m, m.Deadline)
 			shown.Retained = true
-			if f.gone || !yield(shown) {
+			if f.output.gone || !yield(shown) {
 				return
 			}
-			f.flushIfFull()
 		}
 	}
 }
 
-func (f *follower) flushIfFull() {
-	if len(f.out) >= writeStep {
-		f.flush()
-	}
-}
-
-// flush gives the buffer up, so that an idle stream holds none.
-func (f *follower) flush() {
-	f.gone = f.gone || f.send(f.out) != nil
-	f.out = nil
+// memoryIsShort reports whether more than half of limits.memory is in use.
+func (h *Handler) memoryIsShort() bool {
+	memory := h.broker.Usage().Memory
+	return memory.Limit > 0 && memory.Used > memory.Limit/2
 }

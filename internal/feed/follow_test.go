@@ -2,6 +2,7 @@ package feed
 
 import (
 	"bufio"
+	"encoding/json"
 	"io"
 	"log/slog"
 	"net/http"
@@ -78,4 +79,19 @@ func TestLoneStreamMissesNothingOfABurstThatExceedsItsBuffer(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestLargeBodyIsTheSameJSONAsASmallOne(t *testing.T) {
+	b, _ := startHandler(t)
+	for _, unit := range []string{"a\"<é\u2028😀\n", "\xff\x00binary"} {
+		body := strings.Repeat(unit, writeStep/4+1)
+		w := httptest.NewRecorder()
+		out := output{broker: b, w: w}
+		out.message(show(core.NewMessage(core.TopicAddress("news"), []byte(body)), 0))
+		out.flush()
+		got := message{Body: new(string)}
+		if err := json.Unmarshal(w.Body.Bytes(), &got); err != nil || *got.Body+string(got.BodyBase64) != body || got.Name != "news" {
+			t.Errorf("%q came as %.200s: %v", unit, w.Body, err)
+		}
+	}
 }

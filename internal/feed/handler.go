@@ -54,7 +54,7 @@ type endpoint func(*request) error
 
 // ServeHTTP implements http.Handler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, hr *http.Request) {
-	r := &request{Request: hr, w: w}
+	r := &request{Request: hr, w: w, output: output{broker: h.broker, w: w}}
 	defer r.release()
 	r.setHeaders()
 	if r.ContentLength != 0 { // the server also reads a body that we refuse

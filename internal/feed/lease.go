@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -51,9 +52,10 @@ type batch struct {
 
 	consumer *core.Consumer
 	attached chan struct{} // closed once consumer is set
-	messages []byte        // as JSON; the writer's until sealed is closed
+	messages []message     // the writer's until sealed is closed
 	seal     sync.Once
 	sealed   chan struct{}
+	answered chan struct{} // closed once the messages are written
 }
 
 func newLeases(b *core.Broker) *leases {
@@ -103,11 +105,7 @@ func (ls *leases) take(r *request) error {
 		b.end(nil)
 		return err
 	}
-	if len(b.messages) == 0 {
-		b.end(nil)
-	}
-	r.answer(http.StatusOK, jsonType, fmt.Appendf(nil, "{\"messages\":[%s]}\n", b.messages))
-	b.messages = nil
+	b.answer(r)
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	b.runsOut = time.Now().Add(term)
@@ -118,7 +116,7 @@ func (ls *leases) take(r *request) error {
 func (ls *leases) open(r *request, queue core.Address, options core.ConsumerOptions) (*batch, error) {
 	b := &batch{
 		leases: ls, user: r.user, queue: queue,
-		attached: make(chan struct{}), sealed: make(chan struct{}),
+		attached: make(chan struct{}), sealed: make(chan struct{}), answered: make(chan struct{}),
 	}
 	defer close(b.attached)
 	b.ctx, b.end = context.WithCancelCause(ls.ctx)
@@ -170,6 +168,26 @@ func (b *batch) fill(ctx context.Context, wait time.Duration) error {
 	}
 }
 
+// answer writes the messages of a sealed batch.
+func (b *batch) answer(r *request) {
+	defer close(b.answered)
+	if len(b.messages) == 0 {
+		b.end(nil)
+	} else {
+		defer context.AfterFunc(b.ctx, func() {
+			if reasonFor(b.ctx) != nil {
+				r.output.abort()
+			}
+		})()
+	}
+	r.w.Header().Set("Content-Type", jsonType)
+	r.output.text(`{"messages":[`)
+	r.output.list(slices.Values(b.messages))
+	r.output.text("]}\n")
+	r.output.flush()
+	b.messages = nil
+}
+
 // Encode leases a message.
 func (b *batch) Encode(out *core.Buffer, d *core.Delivery) error {
 	shown := showFrom(d.Address(), d.Message(), d.Deadline())
@@ -179,10 +197,7 @@ func (b *batch) Encode(out *core.Buffer, d *core.Delivery) error {
 	b.held.Add(shown.Lease, d, struct{}{})
 	b.leases.byID[shown.Lease] = b
 	b.leases.mu.Unlock()
-	if len(b.messages) > 0 {
-		b.messages = append(b.messages, ',')
-	}
-	b.messages = appendJSON(b.messages, shown)
+	b.messages = append(b.messages, shown)
 	out.B = append(out.B, 0) // makes the writer call Write
 	return nil
 }
@@ -197,6 +212,10 @@ func (b *batch) Write(p []byte) (int, error) {
 		}
 		close(b.sealed)
 	})
+	select { // Meanwhile the core counts the messages, and loads no more large ones than there is memory for.
+	case <-b.answered:
+	case <-b.ctx.Done():
+	}
 	return len(p), nil
 }
 

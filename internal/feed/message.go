@@ -2,7 +2,6 @@ package feed
 
 import (
 	"time"
-	"unicode/utf8"
 
 	"bridge/core"
 	"bridge/mapping"
@@ -25,6 +24,8 @@ type message struct {
 	Headers       map[string]string `json:"headers"`
 	Body          *string           `json:"body,omitempty"`
 	BodyBase64    []byte            `json:"body_base64,omitempty"`
+
+	source *core.Message // output.message takes the body from here
 }
 
 func show(m *core.Message, deadline core.Instant) message { return showFrom(m.To, m, deadline) }
@@ -34,7 +35,7 @@ func showFrom(from core.Address, m *core.Message, deadline core.Instant) message
 	shown := message{
 		ID: m.ID, Name: m.To.Name, Time: m.Time.Time().UTC(), ContentType: m.ContentType,
 		ReplyTo: mapping.Path(m.ReplyTo), CorrelationID: mapping.CorrelationText(m.CorrelationID), Group: m.Group,
-		Headers: make(map[string]string, len(m.Headers)),
+		Headers: make(map[string]string, len(m.Headers)), source: m,
 	}
 	// JSON has no way to write a year past 9999.
 	if expires := deadline.Time().UTC(); deadline > 0 && expires.Year() <= 9999 {
@@ -47,11 +48,6 @@ func showFrom(from core.Address, m *core.Message, deadline core.Instant) message
 		if _, repeated := shown.Headers[h.Name]; !repeated {
 			shown.Headers[h.Name] = h.Value
 		}
-	}
-	if utf8.Valid(m.Body) {
-		shown.Body = new(string(m.Body))
-	} else {
-		shown.BodyBase64 = m.Body
 	}
 	return shown
 }

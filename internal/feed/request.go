@@ -39,6 +39,7 @@ type request struct {
 	query   url.Values
 	errs    []error // of the parameters read so far
 
+	output    output
 	allowance *core.Allowance // the memory of its body, once that has been read
 }
 
@@ -198,6 +199,7 @@ func (r *request) body(b *core.Broker, limit int64) ([]byte, error) {
 }
 
 func (r *request) release() {
+	r.output.close()
 	if r.allowance != nil {
 		r.allowance.Release()
 	}
@@ -213,36 +215,12 @@ func (r *request) extendReadDeadline() {
 	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(stallTimeout)) // on a closed connection the read fails
 }
 
-// send writes part of the answer to a client that may be slow, but must not stall.
-func (r *request) send(p []byte) error {
-	control := http.NewResponseController(r.w)
-	for part := range slices.Chunk(p, writeStep) {
-		_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // on a closed connection the write fails
-		if _, err := r.w.Write(part); err != nil {
-			return err
-		}
-	}
-	if err := control.Flush(); err != nil {
-		return err
-	}
-	_ = control.SetWriteDeadline(time.Time{}) // a stream may be silent for longer
-	return nil
-}
-
-// answer sends a whole answer. If the client has gone, there is nobody to tell.
-func (r *request) answer(status int, contentType string, body []byte) {
-	r.w.Header().Set("Content-Type", contentType)
-	r.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	r.w.WriteHeader(status)
-	_ = r.send(body)
-}
-
 func (r *request) refuse(err error) (status int) {
 	status = statusOf(err, r.user.Name)
 	passing := status == http.StatusServiceUnavailable || status == http.StatusInsufficientStorage
 	if passing && r.Method == http.MethodGet && r.accepted(eventStreamType, jsonType, atomType) == eventStreamType {
 		// A browser's EventSource gives up for good on an error status, and comes back to a stream that ends.
-		r.answer(http.StatusOK, eventStreamType, appendNotice([]byte(retryField), "end", err))
+		r.answer(http.StatusOK, eventStreamType, []byte(retryField+notice("end", err)))
 		return status
 	}
 	if status == http.StatusUnauthorized {
@@ -253,9 +231,18 @@ func (r *request) refuse(err error) (status int) {
 }
 
 // appendJSON escapes < and >, so that the text cannot pass for HTML either.
-func appendJSON[T message | map[string]string](dst []byte, value T) []byte {
-	text, _ := json.Marshal(value) // neither type holds anything that can fail
+func appendJSON[T message | map[string]string | string](dst []byte, value T) []byte {
+	text, _ := json.Marshal(value) // none of these holds anything that can fail
 	return append(dst, text...)
+}
+
+// answer sends a whole answer. If the client has gone, there is nobody to tell.
+func (r *request) answer(status int, contentType string, body []byte) {
+	r.w.Header().Set("Content-Type", contentType)
+	r.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	r.w.WriteHeader(status)
+	r.output.pending = body
+	r.output.flush()
 }
 
 // absolute returns the URL by which the client reaches path.

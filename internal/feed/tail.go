@@ -194,18 +194,23 @@ func (t *tail) awaitRoom(size int64) {
 func (t *tail) fullSignal(size int64) <-chan struct{} {
 	t.tails.mu.Lock()
 	defer t.tails.mu.Unlock()
-	room := int64(tailBytes)
+	room := t.tails.shareLocked()
 	if t.replaying {
-		room = min(replayAhead, t.tails.budget()/int64(2*len(t.tails.byKey)+1))
+		room = min(room, replayAhead)
 	}
 	unread := t.events[max(t.furthest, t.first)-t.first:]
 	fits := len(unread) == 0 || len(unread) < tailMessages && t.added-unread[0].offset+size <= room
-	if fits || !t.replaying && t.readers == 0 && !time.Now().Before(t.expected) {
+	if fits || !t.awaitedLocked() {
 		return nil
 	}
 	t.moved = make(chan struct{})
 	t.wakeReadersLocked()
 	return t.moved
+}
+
+// awaitedLocked reports whether a reader is coming for the next events.
+func (t *tail) awaitedLocked() bool {
+	return t.replaying || t.readers > 0 || time.Now().Before(t.expected)
 }
 
 func (t *tail) wakeReadersLocked() {
@@ -223,6 +228,9 @@ func (t *tail) advanceLocked(position uint64) {
 			close(t.moved)
 			t.moved = nil
 		}
+	}
+	if t.first < position && len(t.events) == 1 && t.tails.bytes > t.tails.budget() {
+		t.dropOldestLocked() // It was kept beyond the budget only until it was read.
 	}
 }
 
@@ -243,6 +251,7 @@ func (t *tail) add(e event) {
 	e.offset = t.added
 	t.added += e.size()
 	t.events = append(t.events, e)
+	ts.broker.HoldMessage(e.message)
 	t.bytes += e.size()
 	ts.bytes += e.size()
 	t.trimLocked(tailBytes)
@@ -263,26 +272,33 @@ func (t *tail) dropOldestLocked() {
 	size := t.events[0].size()
 	t.bytes -= size
 	t.tails.bytes -= size
+	t.tails.broker.ReleaseMessage(t.events[0].message)
 	t.events[0] = event{}
 	t.events = t.events[1:]
 	t.first++
 }
 
-// budget is what all tails together may hold: an eighth of limits.memory, within reason.
+// budget is what all tails together may hold: an eighth of limits.memory.
 func (ts *tails) budget() int64 {
 	if memory := ts.broker.Limits().Memory; memory > 0 {
-		return max(memory/8, tailBytes)
+		return memory / 8
 	}
 	return 16 * tailBytes
+}
+
+// shareLocked returns the bytes that each tail can be sure to keep. All shares together are half of the budget.
+func (ts *tails) shareLocked() int64 {
+	return min(tailBytes, ts.budget()/int64(2*len(ts.byKey)+1))
 }
 
 // shrinkLocked lowers a ceiling on every tail until a quarter of the budget is free,
 // so that the largest give way first and the next shrink is far off.
 func (ts *tails) shrinkLocked(budget int64, growing *tail) {
-	for ceiling := int64(tailBytes); ts.bytes > budget/4*3 && ceiling > 0; ceiling = ceiling / 4 * 3 {
+	for ceiling, share := min(tailBytes, budget), ts.shareLocked(); ts.bytes > budget/4*3 && ceiling > share; {
+		ceiling = max(ceiling/4*3, share)
 		for _, t := range ts.byKey {
 			t.trimLocked(ceiling)
-			if t.bytes > ceiling && t != growing && t.readers == 0 {
+			if t.bytes > ceiling && t != growing && (t.furthest > t.first || !t.awaitedLocked()) {
 				t.dropOldestLocked()
 			}
 		}
@@ -368,12 +384,32 @@ func (t *tail) read(position uint64, most int) ([]event, <-chan struct{}, error)
 		return nil, nil, errCursorTooOld
 	}
 	t.advanceLocked(position)
-	if rest := t.events[position-t.first:]; len(rest) > 0 {
-		rest = rest[:min(most, len(rest))]
-		t.served = max(t.served, position+uint64(len(rest)))
-		return slices.Clone(rest), nil, nil
+	if events := t.serveLocked(position, most); len(events) > 0 {
+		return events, nil, nil
 	}
 	return nil, t.arrivalLocked(), nil
+}
+
+// readOn is read for more of the same answer. The client may yet lose that, so what came before position is still needed.
+func (t *tail) readOn(position uint64, most int) []event {
+	t.tails.mu.Lock()
+	defer t.tails.mu.Unlock()
+	if position < t.first {
+		return nil
+	}
+	return t.serveLocked(position, most)
+}
+
+// serveLocked returns about one write's worth at most, because a reader that stalls keeps those in memory.
+func (t *tail) serveLocked(position uint64, most int) []event {
+	rest, n := t.events[position-t.first:], 0
+	for n < min(most, len(rest)) && rest[n].offset-rest[0].offset < writeStep {
+		n++
+	}
+	if n > 0 {
+		t.served = max(t.served, position+uint64(n))
+	}
+	return slices.Clone(rest[:n])
 }
 
 // reasonFor returns why ctx ended as Client.Close wants it: nil if all was in order.

@@ -1,0 +1,56 @@
+//go:build !race
+
+package memory
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+	"time"
+
+	"bridge/integration/internal/peer"
+)
+
+// request sends a request to the http listener, and reads nothing yet.
+func (b broker) request(method, path, accept string) func() (io.Reader, error) {
+	b.t.Helper()
+	conn := b.openTCP(b.Addr("http"))
+	b.t.Cleanup(func() { _ = conn.Close() })
+	peer.Check(b.t, conn.SetDeadline(time.Now().Add(peer.Patience)))
+	_, err := fmt.Fprintf(conn, "%s %s HTTP/1.1\r\nHost: localhost\r\nAccept: %s\r\n\r\n", method, path, accept)
+	peer.Check(b.t, err)
+	return func() (io.Reader, error) {
+		answer, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // The cleanup closes its connection.
+		if err != nil {
+			return nil, err
+		}
+		return answer.Body, nil
+	}
+}
+
+func skip(answer func() (io.Reader, error), bytes int) error {
+	body, err := answer()
+	if err == nil {
+		_, err = io.CopyN(io.Discard, body, int64(bytes))
+	}
+	return err
+}
+
+func TestHTTPBuffersAndTheExplorerAreCountedAndBounded(t *testing.T) {
+	const limit, tails = 64 * mb, 8
+	topics, body := size(20_000, 300_000), payload(kb)
+	b := start(t, limit, tails*busyConnectionBytes)
+	for i := range tails {
+		peer.Check(t, skip(b.request(http.MethodGet, fmt.Sprintf("/topics/site/%d/%%23?wait=0s", i), "application/json"), 1))
+	}
+	factory, name := b.dial(login{name: "factory"}), func(i int) string { return fmt.Sprint("site/", i%tails, "/", i) }
+	peer.Check(t, factory.publishMany(qos1, topics, name, body))
+	b.awaitUsed(limit/16, limit/8+mb)
+
+	_, err := peer.AdminOf(b.Broker).Do(http.MethodGet, "/api/v1/explorer", "")
+	peer.Check(t, err)
+	peer.Check(t, factory.publishMany(qos1, topics, name, body))
+	b.awaitUsed(limit/8+mb, limit/4+mb)
+}
