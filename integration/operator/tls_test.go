@@ -8,7 +8,10 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"io"
+	"os"
 	"testing"
 	"time"
 
@@ -147,4 +150,35 @@ func TestReloadTakesARenewedCertificateAndKeepsConnections(t *testing.T) {
 	secureTalk(t, b, "stomp", renewed).say("CONNECT\n\n\x00").await("CONNECTED")
 	secureXMPP(t, b, renewed)
 	early.say("DISCONNECT\nreceipt:r\n\n\x00").await("RECEIPT")
+}
+
+func TestReloadEndsTheConnectionsOfAnAuthorityThatItRemoves(t *testing.T) {
+	t.Parallel()
+	config := func(authorities string) string {
+		return secureListeners + "tls: {client_ca: " + authorities + "}\nauth: {certificates: {}}\neveryone: {allow: [{actions: [publish], queue: in}]}"
+	}
+	b := harness.New(t, config("both.pem"))
+	var both []byte
+	devices := map[string]*tls.Certificate{}
+	for _, name := range []string{"old", "new"} {
+		authority := issue(t, b, name+"-ca", nil)
+		both = append(both, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Leaf.Raw})...)
+		devices[name] = issue(t, b, name, authority)
+	}
+	b.Write("both.pem", string(both))
+	b.Start()
+	login := func(name string) *talk {
+		showing := trusting(t, b.CertFile())
+		showing.Certificates = []tls.Certificate{*devices[name]}
+		return secureTalk(t, b, "stomp", showing).say("CONNECT\n\n\x00").await("CONNECTED")
+	}
+	removed, kept := login("old"), login("new")
+
+	b.Reload(config("new-ca.pem"))
+	peer.Check(t, removed.conn.SetReadDeadline(time.Now().Add(peer.Patience)))
+	if _, err := io.ReadAll(removed.conn); errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("the client of the removed authority is still connected")
+	}
+	b.AwaitLog("user=old")
+	kept.say("SEND\ndestination:/queue/in\nreceipt:r\n\n\x00").await("RECEIPT")
 }

@@ -16,7 +16,8 @@ import (
 const (
 	mostHookCalls = 64
 	// longestQueue is how long a login waits for its turn before it is told that the server is busy.
-	longestQueue = 10 * time.Second
+	// It is just short of the 30 seconds after which many clients give up by themselves.
+	longestQueue = 25 * time.Second
 	// hangUpGrace spares a client that sends all it has and closes without waiting for an answer.
 	hangUpGrace = time.Second
 )
@@ -174,6 +175,11 @@ func (a *Authenticator) checkPassword(user *account, c core.Credentials) error {
 	if a.throttle.repeats(try) {
 		return errWrongLogin
 	}
+	quick := isQuick(user.hash)
+	if quick && a.throttle.hears(try) && user.hash.matches(c.Password) {
+		user.verified.Store(&offered)
+		return a.answer(try, nil)
+	}
 	return a.answer(try, a.inTurn(a.hashing, c, func() error {
 		switch {
 		case !a.throttle.hears(try):
@@ -185,7 +191,7 @@ func (a *Authenticator) checkPassword(user *account, c core.Credentials) error {
 			return nil
 		}
 		// Each wrong password costs a slow hash, so that the time does not tell which names exist.
-		if _, quick := user.hash.(mosquittoHash); quick || user.hash == nil {
+		if quick || user.hash == nil {
 			decoy("").matches(c.Password)
 		}
 		return errWrongLogin

@@ -27,6 +27,20 @@ type verifier interface {
 	matches(password string) bool
 }
 
+// mostQuickIterations covers what mosquitto_passwd uses, which takes less time than a TLS handshake.
+const mostQuickIterations = 1000
+
+// isQuick reports whether a hash, which may be nil, costs too little to wait for a turn.
+func isQuick(hash verifier) bool {
+	switch h := hash.(type) {
+	case mosquittoHash:
+		return h.iterations <= mostQuickIterations
+	case rabbitMQHash:
+		return true
+	}
+	return false
+}
+
 // CheckHash reports whether text is a hash that password_hash takes. The error does not repeat it.
 func CheckHash(text string) error {
 	_, err := parseHash(text)

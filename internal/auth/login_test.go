@@ -3,6 +3,7 @@ package auth
 import (
 	"bytes"
 	"crypto"
+	"crypto/sha512"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/base64"
@@ -212,6 +213,27 @@ func TestReturningDevicesNeedNoHashingAndNewOnesWaitTheirTurn(t *testing.T) {
 		time.AfterFunc(time.Second, g.auth.Close)
 		if _, err := g.Login(from("192.0.2.2", "new", "x")); !errors.Is(err, core.ErrStopping) {
 			t.Errorf("at a stop: got %v", err)
+		}
+	})
+}
+
+func TestImportedFleetNeedsNoTurnAndOthersWaitAsLongAsAClientWould(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sum := sha512.Sum512([]byte("x" + "salt"))
+		imported := "$6$" + base64.StdEncoding.EncodeToString([]byte("salt")) + "$" + base64.StdEncoding.EncodeToString(sum[:])
+		g := usersOf(t, User{Name: "imported", PasswordHash: imported}, User{Name: "new", PasswordHash: HashPassword("x")})
+		for range cap(g.auth.hashing) {
+			g.auth.hashing <- struct{}{}
+		}
+		if _, err := g.Login(from("192.0.2.1", "imported", "x")); err != nil {
+			t.Errorf("with every turn taken: got %v", err)
+		}
+		time.AfterFunc(20*time.Second, func() { <-g.auth.hashing })
+		if _, err := g.Login(from("192.0.2.1", "new", "x")); err != nil {
+			t.Errorf("with a turn after 20 seconds: got %v", err)
+		}
+		if _, err := g.Login(from("192.0.2.1", "imported", "y")); !errors.Is(err, core.ErrDenied) {
+			t.Errorf("for a wrong password: got %v", err)
 		}
 	})
 }

@@ -150,9 +150,9 @@ func (d *decoder) checkRoleNames(path string, names []string, scope accessScope)
 		switch {
 		case scope.roles == nil || scope.roles[name] != "":
 		case len(scope.roles) == 0:
-			d.refuse(path, "there is no role %.60q; list it under roles", name)
+			d.refuse(path, "there is no role %.60q; list it under roles (a stored role cannot be named here)", name)
 		default:
-			d.refuse(path, "there is no role %.60q; %.200s", name, suggest(name, slices.Sorted(maps.Keys(scope.roles))))
+			d.refuse(path, "there is no role %.60q; %.200s (a stored role cannot be named here)", name, suggest(name, slices.Sorted(maps.Keys(scope.roles))))
 		}
 	}
 }

@@ -100,6 +100,9 @@ func (s *Server) prepare(c *config.Config) (apply func() error, err error) {
 		for _, warning := range c.Warnings {
 			s.log.Warn("doubtful configuration", "warning", warning)
 		}
+		if closed := s.certified.trust(c.TLS.Authorities); closed > 0 {
+			s.log.Info("connections closed", "count", closed, "reason", errAuthorityRemoved)
+		}
 		s.tls.Store(secure)
 		s.proxies.Set(c.Proxies(), c.Limits.LoginTimeout)
 		s.connections.SetLimit(c.Limits.Connections)

@@ -57,6 +57,7 @@ type Server struct {
 	config                    atomic.Pointer[config.Config] // what is in effect
 	auth                      *auth.Authenticator
 	tls                       atomic.Pointer[tlsSettings]
+	certified                 certified
 	proxies                   transport.Proxies
 	connections               transport.Quota
 	httpOrigins, adminOrigins transport.Origins

@@ -74,9 +74,9 @@ func (s *Server) serverTLS() *tls.Config {
 	return &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		settings := s.tls.Load()
 		if settings.requiredAt.Has(transport.ListenerOf(hello.Conn)) {
-			return settings.required, nil
+			return s.certified.watch(hello.Conn, settings.required), nil
 		}
-		return settings.optional, nil
+		return s.certified.watch(hello.Conn, settings.optional), nil
 	}}
 }
 
