@@ -7,17 +7,19 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"bridge/integration/internal/peer"
 )
 
 func TestConsoleShowsWhatIsWrongAndWhere(t *testing.T) {
 	inOneBrowser(t, map[string]func(*testing.T, page){
-		"overview": overviewLeadsToTheCause,
-		"client":   clientHasAPage,
-		"explorer": topicsAreATreeWithValues,
-		"users":    usersCanBeManaged,
-		"roles":    rolesCanBeManaged,
+		"overview":  overviewLeadsToTheCause,
+		"client":    clientHasAPage,
+		"explorer":  topicsAreATreeWithValues,
+		"exchanges": exchangesLeadToTheirQueues,
+		"users":     usersCanBeManaged,
+		"roles":     rolesCanBeManaged,
 	})
 }
 
@@ -158,4 +160,21 @@ func rolesCanBeManaged(t *testing.T, p page) {
 	p.press("Remove from 1 user")
 	p.shows("Removed reader")
 	lacks(t, c.want(200, "GET roles"), "reader")
+}
+
+func exchangesLeadToTheirQueues(t *testing.T, p page) {
+	c := another(t, "amqp: {}")
+	conn, err := amqp.Dial("amqp://" + c.broker.Addr("amqp"))
+	peer.Check(t, err)
+	defer conn.Close()
+	ch, err := conn.Channel()
+	peer.Check(t, err)
+	peer.Check(t, ch.ExchangeDeclare("<b>orders", "topic", true, false, false, false, nil))
+	_, err = ch.QueueDeclare("paid", true, false, false, false, nil)
+	peer.Check(t, err)
+	peer.Check(t, ch.QueueBind("paid", "#.paid", "<b>orders", false, amqp.Table{"why": "audit"}))
+	p = p.at(c, "exchanges")
+	p.shows("amq.fanout")
+	p.press("<b>orders")
+	p.shows("1 binding", "#.paid", "why=audit")
 }
