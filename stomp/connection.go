@@ -28,6 +28,7 @@ type connection struct {
 
 	version    stompframe.Version // fixed by the login, and read by the writer too
 	user       core.Identity
+	host       string // empty for the default one
 	namespace  core.Namespace
 	clientID   string
 	session    string

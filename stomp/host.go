@@ -1,6 +1,7 @@
 package stomp
 
 import (
+	"fmt"
 	"slices"
 
 	"bridge/core"
@@ -12,7 +13,16 @@ import (
 // chooseHost passes over a host that is not listed, because most clients send the name of the machine.
 func (c *connection) chooseHost(host string) {
 	if slices.Contains(c.server.options.Load().VirtualHosts, host) {
-		c.namespace = core.NamespaceOf(host)
+		c.host, c.namespace = host, core.NamespaceOf(host)
+	}
+}
+
+// reviewHost ends the connection if its host is no longer listed. It may be called from any goroutine.
+func (c *connection) reviewHost(listed []string) {
+	c.loginMu.Lock()
+	defer c.loginMu.Unlock()
+	if c.client != nil && c.host != "" && !slices.Contains(listed, c.host) {
+		c.client.Evict(fmt.Errorf("%w: amqp.vhosts no longer lists the virtual host %.80q", core.ErrDenied, c.host))
 	}
 }
 

@@ -85,3 +85,10 @@ func TestClientOfTheDefaultHostCannotNameAnothersBacklog(t *testing.T) {
 		}
 	}
 }
+
+func TestRemovedVirtualHostEndsItsConnections(t *testing.T) {
+	f := startWithHosts(t)
+	c := f.connect("host:shop")
+	f.server.Configure(stomp.Options{})
+	c.Refused("amqp.vhosts")
+}

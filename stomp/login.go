@@ -51,8 +51,7 @@ func (c *connection) handshake() error {
 	if err := c.identify(header("login"), header("passcode"), header("client-id")); err != nil {
 		return err
 	}
-	c.chooseHost(header("host"))
-	if err := c.join(); err != nil {
+	if err := c.join(header("host")); err != nil {
 		return err
 	}
 	c.client.Announce()
@@ -128,15 +127,17 @@ func (c *connection) info() core.ClientInfo {
 	}
 }
 
-func (c *connection) join() error {
+func (c *connection) join(host string) error {
+	// Held throughout, so that Configure either sees this client or is seen by it.
+	c.loginMu.Lock()
+	defer c.loginMu.Unlock()
+	c.chooseHost(host)
 	info := c.info()
 	info.Scheduler = c.reader.Scheduler()
 	client, err := c.server.broker.Connect(info, c.conn, c.evicted)
 	if err != nil {
 		return err
 	}
-	c.loginMu.Lock()
-	defer c.loginMu.Unlock()
 	c.client = client
 	return nil
 }

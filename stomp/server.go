@@ -53,12 +53,15 @@ func NewServer(broker *core.Broker, o Options) (*Server, error) {
 	return s, nil
 }
 
-// Configure replaces the options, for open connections too.
+// Configure replaces the options, for open connections too. It ends those whose virtual host is no longer listed.
 func (s *Server) Configure(o Options) {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
 	s.options.Store(&o)
+	for _, c := range s.connections.All() {
+		c.reviewHost(o.VirtualHosts)
+	}
 }
 
 // ServeConn speaks STOMP on conn until either side ends it, and closes it.
