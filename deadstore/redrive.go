@@ -9,7 +9,7 @@ import (
 // Redrive moves dead letters out of a queue, each in one commit, and returns how many.
 // A letter returns to the queue that it came from, not to its topic, with a
 // fresh TTL and delivery count; only one that no queue ever held is published
-// again. A message that is no letter stays, and so does a letter whose backlog
+// again. A message that is no letter, or only a part of one, stays, and so does a letter whose backlog
 // has ended, unless To is set. Redrive displaces nothing: it stops at a destination
 // that is full. Letters that would reach nobody stay too, and the error says so.
 func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved int64, err error) {
@@ -31,7 +31,7 @@ func Redrive(ctx context.Context, b *core.Broker, name string, o Options) (moved
 
 // sendBack returns a letter's way out of the dead store.
 func (t *transfer) sendBack(ctx context.Context, m *core.Message) (shipment, error) {
-	if m.Death == nil {
+	if m.Death == nil || isPart(m) {
 		return shipment{}, core.ErrNotFound
 	}
 	if to := t.options.To; !to.IsZero() {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -159,25 +160,105 @@ func TestInboundMessageIsNotAcknowledgedWhileItIsBlocked(t *testing.T) {
 	})
 }
 
-func TestInboundMessageThatIsTooLargeBlocksNothing(t *testing.T) {
-	each(t, []dialect{mqtt5, mqtt311, stomp, amqp}, func(t *testing.T, d dialect) {
-		s, remote := newSite(t, d, "in: [{remote: down}]", "limits: {message_size: 1kb}"), harness.Start(t, "amqp: {}")
+func TestInboundMessageThatIsTooLargeBlocksNothingAndIsDeadStoredInParts(t *testing.T) {
+	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
+		s, remote := newSite(t, d, "in: [{remote: down}]", "limits: {message_size: 64kb}"), harness.Start(t, "")
 		s.restore(remote)
 		near := at(t, s.Broker).watch(peer.Topic("down"))
-		at(t, remote).publish(say("down", strings.Repeat("x", 1<<20)), say("down", strings.Repeat("x", 2000)), say("down", "fits"))
+		bodies := []string{strings.Repeat("0123456", 100_000), strings.Repeat("abcdefg", 10_000)}
+		at(t, remote).publish(say("down", bodies[0]), say("down", bodies[1]), say("down", "fits"))
 		near.Expect(t, say("down", "fits"))
-		equal(t, statuses(t, s.Broker)[0].Refused, 2)
+		status := statuses(t, s.Broker)[0]
+		equal(t, status.Refused, 2)
+		equal(t, status.Connects, 1)
 		s.AwaitLog("limits.message_size")
+		contains(t, s.Run("redrive", "dead").Stdout, "Redrove 0")
+		letters := at(t, s.Broker).watch(peer.Queue("dead"))
+		for _, body := range bodies {
+			if joinParts(t, letters) != body {
+				t.Errorf("the parts do not make the message of %d bytes", len(body))
+			}
+		}
 	})
 }
 
-// A remote may read nothing until it has written a whole frame, and nothing at all once a write has failed.
-func TestRefusalReachesARemoteThatIsStillWriting(t *testing.T) {
+// joinParts returns the body that the next letters hold.
+func joinParts(t *testing.T, letters *peer.Client) (body string) {
+	t.Helper()
+	for {
+		d := letters.Take(t)
+		equal(t, d.Headers["dead-origin"], "topic:down")
+		equal(t, d.Headers["dead-offset"], strconv.Itoa(len(body)))
+		body += string(d.Body)
+		if size, last := d.Headers["dead-size"]; last {
+			equal(t, size, strconv.Itoa(len(body)))
+			return body
+		}
+	}
+}
+
+func TestInboundMessageThatNoQueueHereCanTakeIsDeadStoredWhole(t *testing.T) {
+	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
+		s, remote := linked(t, d, "in: [{remote: down, local: 'queue:small'}]", "queues: [{match: small, max_bytes: 1kb}]", "limits: {headers: 20}")
+		large, wordy := say("down", strings.Repeat("x", 2000)), say("down", "wordy")
+		wordy.Headers = map[string]string{}
+		for i := range 100 {
+			wordy.Headers[fmt.Sprint("h", i)] = "v"
+		}
+		at(t, remote).publish(large, wordy, say("down", "fits"))
+		at(t, s.Broker).watch(peer.Queue("small")).Expect(t, say("down", "fits"))
+		letters := at(t, s.Broker).watch(peer.Queue("dead"))
+		letter := letters.Take(t)
+		equal(t, string(letter.Body), string(large.Body))
+		equal(t, letter.Headers["dead-origin"], "queue:small")
+		text := string(letters.Take(t).Body)
+		contains(t, text, "h99: v\n")
+		contains(t, text, "\n\nwordy")
+	})
+}
+
+func TestInboundMessageStaysOnTheRemoteWhileTheDeadStoreIsFull(t *testing.T) {
+	t.Parallel()
+	s, remote := linked(t, mqtt311, "in: [{remote: down}]", "limits: {message_size: 1kb}", "queues: [{match: dead, max_messages: 2, when_full: reject}]")
+	at(t, s.Broker).publish(peer.Numbered(peer.Queue("dead"), 0, 2)...)
+	body := strings.Repeat("x", 2000)
+	at(t, remote).publish(say("down", body))
+	s.await("it says why", func(st status) bool { return strings.Contains(st.LastError, "its dead store does not take it") })
+	peer.Check(t, peer.AdminOf(s.Broker).Declare("dead", `{"max_messages": 100}`))
+	letters := at(t, s.Broker).watch(peer.Queue("dead"))
+	letters.Expect(t, peer.Numbered(peer.Queue("dead"), 0, 2)...)
+	equal(t, joinParts(t, letters), body)
+}
+
+func TestRetainedMessageThatIsTooLargeIsNotDeadStoredAgainAtEachConnect(t *testing.T) {
+	t.Parallel()
+	s, remote := linked(t, mqtt5, "in: [{remote: down}]", "limits: {message_size: 1kb}")
+	at(t, remote).publish(retain("down", strings.Repeat("x", 2000)))
+	s.await("it is refused", func(st status) bool { return st.Refused == 1 })
+	s.cut()
+	s.restore(remote)
+	s.await("it is refused again", func(st status) bool { return st.Refused >= 2 })
+	stats, err := peer.AdminOf(s.Broker).Queue("dead")
+	peer.Check(t, err)
+	equal(t, stats.Ready, 2)
+}
+
+func TestAMQPLinkRejectsWhatIsTooLarge(t *testing.T) {
+	t.Parallel()
+	s, remote := newSite(t, amqp, "in: [{remote: down}]", "limits: {message_size: 1kb}"), harness.Start(t, "amqp: {}")
+	s.restore(remote)
+	near := at(t, s.Broker).watch(peer.Topic("down"))
+	at(t, remote).publish(say("down", strings.Repeat("x", 1<<20)), say("down", "fits"))
+	near.Expect(t, say("down", "fits"))
+	equal(t, statuses(t, s.Broker)[0].Refused, 1)
+}
+
+func TestSTOMPMessageThatIsTooLargeAndHasNoLengthIsDeadStoredAndAcked(t *testing.T) {
 	t.Parallel()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	peer.Check(t, err)
 	defer listener.Close()
-	harness.Start(t, stomp.config(listener.Addr().String(), "in: [{remote: down}]")+"limits: {message_size: 1kb}")
+	b := harness.Start(t, stomp.config(listener.Addr().String(), "in: [{remote: down}]")+"limits: {message_size: 100kb}")
 	conn, err := listener.Accept()
 	peer.Check(t, err)
 	defer conn.Close()
@@ -193,7 +274,14 @@ func TestRefusalReachesARemoteThatIsStillWriting(t *testing.T) {
 	}
 	exchange("", "CONNECT\n")
 	exchange("CONNECTED\nversion:1.2\n\n\x00", "SUBSCRIBE\n")
-	exchange("MESSAGE\ndestination:/topic/down\nack:7\n\n"+strings.Repeat("x", 16<<20)+"\x00", "NACK\nid:7\n")
+	body := strings.Repeat("0123456", 100_000)
+	exchange("MESSAGE\ndestination:/topic/down\nack:7\n\n"+body+"\x00", "ACK\nid:7\n")
+	exchange("MESSAGE\ndestination:/topic/down\nack:8\npriority:high\n\nodd\x00", "ACK\nid:8\n")
+	letters := at(t, b).watch(peer.Queue("dead"))
+	if joinParts(t, letters) != body {
+		t.Error("the parts do not make the message")
+	}
+	equal(t, letters.Take(t).Headers["remote-priority"], "high")
 }
 
 func TestFullRemoteGetsNothingAgainThatItHasTaken(t *testing.T) {

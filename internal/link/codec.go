@@ -27,6 +27,7 @@ type codec interface {
 type frame struct {
 	message   *core.Message // under the remote's name for it
 	malformed error         // why the message could not be read whole
+	part      *part         // if set, the message still has its body, or this part of it
 	ack, nack []byte        // the frames that accept and refuse it; nil if it needs neither
 
 	answers uint16

@@ -26,7 +26,7 @@ func codecsOver(t *testing.T, sent []byte) []codec {
 		return transport.NewReader(near)
 	}
 	return []codec{
-		&mqtt5{mqttFramer: mqttFramer{reader: reader(), limits: limits}, maxSizeOut: maxPacketSize},
+		&mqtt5{mqttFramer: mqttFramer{reader: reader(), limits: limits, hasProperties: true}, maxSizeOut: maxPacketSize},
 		&mqtt311{mqttFramer{reader: reader(), limits: limits}},
 		&stomp{reader: reader(), limits: limits, version: stompframe.V12},
 	}

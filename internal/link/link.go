@@ -46,10 +46,11 @@ type link struct {
 	sent, received, refused, echoed atomic.Int64
 	heldPart                        atomic.Pointer[heldPart] // for the feeders; nil while nothing is held
 
-	mu         sync.Mutex
-	status     Status
-	loggedAt   time.Time // of the last error that was logged
-	candidates map[candidate]bool
+	mu           sync.Mutex
+	status       Status
+	loggedAt     time.Time // of the last error that was logged
+	candidates   map[candidate]bool
+	deadRetained map[string]bool // by partsName
 }
 
 func newLink(b *core.Broker, log *slog.Logger, s *settings) *link {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -35,7 +36,7 @@ const (
 // loginMQTT uses Paho's packets, but not its clients: they keep queues of their
 // own, out of a purge's reach, and acknowledge on a timer.
 func loginMQTT(c *connection, l login, level byte) error {
-	framer := mqttFramer{reader: c.reader, limits: l.limits}
+	framer := mqttFramer{reader: c.reader, limits: l.limits, hasProperties: level == level5}
 	c.capabilities = capabilities{window: maxInFlight, maxQoS: 1, pingInterval: l.KeepAlive / 2, idleTimeout: l.KeepAlive * 3 / 2}
 	if level == level5 {
 		return (&mqtt5{mqttFramer: framer}).login(c, l)
@@ -47,12 +48,14 @@ var errNoConnack = errors.New("the remote did not answer with a CONNACK; is it a
 
 // An mqttFramer is what both versions share.
 type mqttFramer struct {
-	reader *transport.Reader
-	limits func() *core.Limits
+	reader        *transport.Reader
+	limits        func() *core.Limits
+	hasProperties bool
+	oversized     *oversized // the message that is being read in parts
 }
 
 // connack returns the packet that answers a CONNECT.
-func (f mqttFramer) connack(c *connection, l login, connect []byte, hint string) ([]byte, error) {
+func (f *mqttFramer) connack(c *connection, l login, connect []byte, hint string) ([]byte, error) {
 	if err := l.exchange(c, connect, hint); err != nil {
 		return nil, err
 	}
@@ -69,28 +72,47 @@ func (f mqttFramer) connack(c *connection, l login, connect []byte, hint string)
 	return packet, nil
 }
 
-// next returns the next whole packet, valid until the next read. It skips a
-// PUBLISH that is too large without holding it, and returns a frame that says so.
-func (f mqttFramer) next() (packet []byte, skipped frame, err error) {
-	head, length, err := f.peekHeader()
-	if err != nil {
-		return nil, frame{}, err
+// readWith returns the next packet as decode sees it, or the next part of a PUBLISH that is too large.
+func (f *mqttFramer) readWith(decode func(packet []byte) (frame, error)) (frame, error) {
+	if f.oversized == nil {
+		packet, left, err := f.next()
+		if err != nil {
+			return frame{}, err
+		}
+		in, err := decode(packet)
+		if left == 0 || err != nil {
+			return in, err
+		}
+		f.oversized = &oversized{head: in, left: left, limits: f.limits()}
 	}
-	if most := f.maxSize(); length > most {
-		skipped, err = f.skip(head, length)
-		return nil, skipped, err
+	in, err := f.oversized.read(f.reader)
+	if f.oversized.left == 0 {
+		f.oversized = nil
 	}
-	if packet, err = f.reader.Peek(head + length); err != nil {
-		return nil, frame{}, err
-	}
-	if err := f.reader.Reserve(3 * len(packet)); err != nil { // the decoder copies it twice
-		return nil, frame{}, err
-	}
-	f.reader.Discard(len(packet))
-	return packet, frame{}, nil
+	return in, err
 }
 
-func (f mqttFramer) maxSize() int {
+// next returns the next whole packet, valid until the next read. Of a PUBLISH
+// that is too large it returns one with no payload, and how much is left to read.
+func (f *mqttFramer) next() (packet []byte, left int, err error) {
+	head, length, err := f.peekNumber(1)
+	if err != nil {
+		return nil, 0, err
+	}
+	if length > f.maxSize() {
+		return f.nextWithoutPayload(head, length)
+	}
+	if packet, err = f.reader.Peek(head + length); err != nil {
+		return nil, 0, err
+	}
+	if err := f.reader.Reserve(3 * len(packet)); err != nil { // the decoder copies it twice
+		return nil, 0, err
+	}
+	f.reader.Discard(len(packet))
+	return packet, 0, nil
+}
+
+func (f *mqttFramer) maxSize() int {
 	limits := f.limits()
 	if limits.MessageSize == 0 || limits.HeaderSize == 0 {
 		return maxPacketSize
@@ -98,46 +120,55 @@ func (f mqttFramer) maxSize() int {
 	return int(min(limits.MessageSize+limits.HeaderSize+packetOverhead, maxPacketSize))
 }
 
-func (f mqttFramer) peekHeader() (head, length int, err error) {
-	for head = 2; head <= 5; head++ {
-		b, err := f.reader.Peek(head)
+// peekNumber returns the variable byte integer at an offset, and where that ends.
+func (f *mqttFramer) peekNumber(at int) (end, number int, err error) {
+	for end = at + 1; end <= at+4; end++ {
+		b, err := f.reader.Peek(end)
 		if err != nil {
 			return 0, 0, err
 		}
-		if length, n := binary.Uvarint(b[1:]); n > 0 {
-			return head, int(length), nil
+		if number, n := binary.Uvarint(b[at:]); n > 0 {
+			return end, int(number), nil
 		}
 	}
 	return 0, 0, errors.New("the remote sent a packet whose length is malformed")
 }
 
-func (f mqttFramer) skip(head, length int) (frame, error) {
+// nextWithoutPayload leaves properties that are too large as well to be read with the payload.
+func (f *mqttFramer) nextWithoutPayload(head, length int) (packet []byte, left int, err error) {
 	b, err := f.reader.Peek(head + 2)
 	if err != nil {
-		return frame{}, err
+		return nil, 0, err
 	}
 	if b[0]>>4 != packets.PUBLISH {
-		return frame{}, fmt.Errorf("the remote sent a control packet of %d bytes; is it an MQTT broker?", length)
+		return nil, 0, fmt.Errorf("the remote sent a control packet of %d bytes; is it an MQTT broker?", length)
 	}
-	topicEnd := head + 2 + int(binary.BigEndian.Uint16(b[head:]))
-	if b, err = f.reader.Peek(topicEnd + 2); err != nil {
-		return frame{}, err
+	end := head + 2 + int(binary.BigEndian.Uint16(b[head:]))
+	if qos := b[0] >> 1 & 3; qos > 0 {
+		end += 2
 	}
-	in := publishFrame(string(b[head+2:topicEnd]), nil, b[0]>>1&3, binary.BigEndian.Uint16(b[topicEnd:]), false)
-	in.malformed = fmt.Errorf("%w: the packet is %d bytes, and limits.message_size is %d", core.ErrTooLarge, length, f.limits().MessageSize)
-	for left := head + length; left > 0; {
-		if _, err := f.reader.Peek(1); err != nil {
-			return frame{}, err
+	var noProperties []byte
+	if f.hasProperties {
+		start, size, err := f.peekNumber(end)
+		if err != nil {
+			return nil, 0, err
 		}
-		n := min(left, len(f.reader.Buffered()))
-		f.reader.Discard(n)
-		left -= n
+		if start+size < f.maxSize() {
+			end = start + size
+		} else {
+			noProperties = []byte{0}
+		}
 	}
-	return in, nil
+	if b, err = f.reader.Peek(end); err != nil {
+		return nil, 0, err
+	}
+	packet = binary.AppendUvarint([]byte{b[0]}, uint64(end-head+len(noProperties)))
+	packet = slices.Concat(packet, b[head:], noProperties)
+	f.reader.Discard(end)
+	return packet, head + length - end, nil
 }
 
-// publishFrame returns the frame for a PUBLISH. A plain PUBACK also answers one that
-// we refuse, which the remote would otherwise send for ever.
+// publishFrame returns the frame for a PUBLISH. MQTT 3.1.1 has no way to refuse one.
 func publishFrame(topic string, body []byte, qos byte, id uint16, retain bool) frame {
 	in := frame{message: &core.Message{To: mapping.ParsePath(topic), Body: body, Retain: retain}}
 	if qos > 0 {
@@ -148,8 +179,8 @@ func publishFrame(topic string, body []byte, qos byte, id uint16, retain bool) f
 	return in
 }
 
-func (mqttFramer) ping() []byte       { return []byte{packets.PINGREQ << 4, 0} }
-func (mqttFramer) disconnect() []byte { return []byte{packets.DISCONNECT << 4, 0} }
+func (*mqttFramer) ping() []byte       { return []byte{packets.PINGREQ << 4, 0} }
+func (*mqttFramer) disconnect() []byte { return []byte{packets.DISCONNECT << 4, 0} }
 
 // mqttTopic returns a as a topic name, unless a broker may close the connection over it.
 func mqttTopic(a core.Address) (string, error) {

@@ -40,11 +40,9 @@ func (q *mqtt311) login(c *connection, l login, level byte) error {
 	return nil
 }
 
-func (q *mqtt311) read() (frame, error) {
-	packet, skipped, err := q.next()
-	if packet == nil {
-		return skipped, err
-	}
+func (q *mqtt311) read() (frame, error) { return q.readWith(q.decode) }
+
+func (*mqtt311) decode(packet []byte) (frame, error) {
 	decoded, err := packets.ReadPacket(bytes.NewReader(packet))
 	if err != nil {
 		return frame{}, malformed(err)

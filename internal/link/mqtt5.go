@@ -95,12 +95,10 @@ func (q *mqtt5) obey(c *connection, offer *packets.Properties) {
 	q.takesNacks = c.mayLinkBack
 }
 
-func (q *mqtt5) read() (frame, error) {
-	packet, skipped, err := q.next()
-	switch {
-	case packet == nil:
-		return skipped, err
-	case bytes.Equal(packet, q.disconnect()): // Paho cannot read the short form
+func (q *mqtt5) read() (frame, error) { return q.readWith(q.decode) }
+
+func (q *mqtt5) decode(packet []byte) (frame, error) {
+	if bytes.Equal(packet, q.disconnect()) { // Paho cannot read the short form
 		return frame{}, io.EOF
 	}
 	decoded, err := packets.ReadPacket(bytes.NewReader(packet))

@@ -24,6 +24,9 @@ func (s *session) receive(f frame) {
 			return
 		}
 	}
+	if err == nil && f.malformed != nil {
+		m.To = here // where a redrive should send it
+	}
 	if f.malformed != nil {
 		err = f.malformed
 	}
@@ -85,6 +88,7 @@ func (s *session) publishReceived(f frame, here core.Address, r route) {
 	if m.Retain {
 		ours = s.beforeReplacing(here, there)
 	}
+	f.message = m
 	s.local.publish(m, f.ack != nil, func(err error) []byte {
 		record.end(err)
 		return s.answerFor(f, there, err)
@@ -95,26 +99,42 @@ func (s *session) publishReceived(f frame, here core.Address, r route) {
 	}
 }
 
-// answerFor returns the frame that tells the remote what became of a message, or nil. If there is
-// no room for the message at present, the session ends instead, and the remote keeps it.
+// answerFor returns the frame that tells the remote what became of a message, or nil. One that can never be accepted
+// goes to the dead store first. If there is no room for it at present, the session ends instead, and the remote keeps it.
 // It may be called from any goroutine.
-func (s *session) answerFor(f frame, there core.Address, err error) []byte {
+func (s *session) answerFor(f frame, there core.Address, outcome error) []byte {
 	answer := f.ack
-	if err == nil {
+	if outcome == nil {
 		s.received.Add(1)
 	} else {
-		err = fmt.Errorf("receiving %.100q: %w", there, err)
-		forGood := errors.Is(err, core.ErrInvalid) || errors.Is(err, core.ErrTooLarge) || errors.Is(err, core.ErrDenied)
-		if !forGood && f.ack != nil {
-			s.end(err)
-			return nil
-		}
-		s.refused.Add(1)
-		s.report("link refused a message", err)
-		answer = f.nack
+		answer = s.refuseReceived(f, there, outcome)
 	}
 	if s.ctx.Err() != nil { // acks must keep their order, so none follows one that was withheld
 		return nil
 	}
 	return answer
+}
+
+// refuseReceived returns the answer for a message that was not accepted, or ends the session.
+func (s *session) refuseReceived(f frame, there core.Address, why error) (answer []byte) {
+	why = fmt.Errorf("receiving %.100q: %w", there, why)
+	kept, obstacle := false, why
+	if errors.Is(why, core.ErrInvalid) || errors.Is(why, core.ErrTooLarge) || errors.Is(why, core.ErrDenied) {
+		if kept, obstacle = s.deadStoreReceived(f, why); obstacle != nil {
+			obstacle = fmt.Errorf("receiving %.100q: %w", there, obstacle)
+		}
+	}
+	if obstacle != nil && f.ack != nil {
+		s.end(obstacle)
+		return nil
+	}
+	if f.part != nil && !f.part.last {
+		return nil
+	}
+	s.refused.Add(1)
+	s.report("link refused a message", why)
+	if kept {
+		return f.ack
+	}
+	return f.nack
 }

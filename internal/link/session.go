@@ -17,9 +17,6 @@ const (
 	// stopTimeout is how long a session that is told to stop waits for each step of an orderly end.
 	stopTimeout = time.Second
 
-	// oversizeTimeout is how long a remote may go on writing a message that has been refused as too large.
-	oversizeTimeout = time.Minute
-
 	// The remote has handed over what it kept for us once it is silent for lullTime. No protocol marks that end.
 	lullTime   = 750 * time.Millisecond
 	maxCatchUp = 30 * time.Second
@@ -85,11 +82,7 @@ func runSession(stop context.Context, l *link, backlog *core.Queue, conn *connec
 		defer context.AfterFunc(stop, func() { _ = conn.Close() })()
 		l.report("link is down", reason)
 		l.enter(Disconnected, reason)
-		timeout := stopTimeout
-		if errors.Is(reason, core.ErrTooLarge) {
-			timeout = oversizeTimeout
-		}
-		transport.LingerFor(conn.Conn, timeout)
+		transport.Linger(conn.Conn)
 	}
 	return reason
 }

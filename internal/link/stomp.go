@@ -24,11 +24,12 @@ const disconnectReceipt = "disconnect"
 // stomp is the codec of STOMP 1.1 and 1.2. It writes the headers of ActiveMQ and
 // of RabbitMQ side by side wherever each ignores the other's.
 type stomp struct {
-	reader   *transport.Reader
-	limits   func() *core.Limits
-	decoder  stompframe.Decoder
-	unpacker stompframe.Unpacker
-	broken   error // the stream cannot be read on
+	reader     *transport.Reader
+	limits     func() *core.Limits
+	decoder    stompframe.Decoder
+	readLimits core.Limits // the decoder's
+	unpacker   stompframe.Unpacker
+	oversized  *oversized // the message that is being read in parts
 
 	clientID         string
 	version          stompframe.Version
@@ -78,21 +79,42 @@ func agreeOnBeat(theirs string, ours time.Duration) time.Duration {
 }
 
 func (s *stomp) next() (*stompframe.Frame, error) {
-	s.decoder.Limits = s.limits()
+	// A message with too many headers is read all the same, so that it can go to the dead store.
+	limits := s.limits()
+	s.readLimits = core.Limits{MessageSize: limits.MessageSize}
+	if limits.HeaderSize > 0 {
+		s.readLimits.HeaderSize = limits.HeaderSize + packetOverhead
+	}
+	s.decoder.Limits = &s.readLimits
 	return s.decoder.Read(s.reader)
 }
 
+// beginOversized returns the first part of a MESSAGE that the decoder has refused.
+func (s *stomp) beginOversized() (frame, error) {
+	f, left, err := s.decoder.ReadStart(s.reader)
+	if err != nil {
+		return frame{}, err
+	}
+	s.oversized = &oversized{head: s.messageFrame(f), left: left, limits: s.limits()}
+	return s.readOversized()
+}
+
+func (s *stomp) readOversized() (frame, error) {
+	in, err := s.oversized.read(s.reader)
+	if s.oversized.left == 0 {
+		s.oversized = nil // the decoder passes over the NUL that follows
+	}
+	return in, err
+}
+
 func (s *stomp) read() (frame, error) {
-	if s.broken != nil {
-		return frame{}, s.broken
+	if s.oversized != nil {
+		return s.readOversized()
 	}
 	f, err := s.next()
 	switch {
 	case errors.Is(err, core.ErrTooLarge) && f.Command == stompframe.Message:
-		// The NACK goes out before the connection ends, or the message would come again for ever.
-		in := s.messageFrame(f)
-		in.malformed, s.broken = err, err
-		return in, nil
+		return s.beginOversized()
 	case err != nil:
 		return frame{}, err
 	case f.Command == stompframe.Message:
@@ -124,7 +146,8 @@ func (s *stomp) messageFrame(f *stompframe.Frame) (in frame) {
 		in.message, err = s.unpacker.Unpack(f, to)
 	}
 	if err != nil {
-		in.message, in.malformed = &core.Message{To: to}, err
+		in.message, in.malformed, in.part = rawMessage(f, to), err, &part{last: true}
+		in.part.of = partsName(in.message, 0)
 	}
 	in.message.Due = 0 // the remote has served the delay
 	names := []string{"id", f.Get("ack")}
@@ -133,6 +156,15 @@ func (s *stomp) messageFrame(f *stompframe.Frame) (in frame) {
 	}
 	in.ack, in.nack = stompframe.Encode(s.version, stompframe.Ack, names...), stompframe.Encode(s.version, stompframe.Nack, append(names, "requeue", "false")...)
 	return in
+}
+
+// rawMessage returns a MESSAGE that makes no sense as one, with all its headers as they are.
+func rawMessage(f *stompframe.Frame, to core.Address) *core.Message {
+	m := &core.Message{To: to, Body: bytes.Clone(f.Body), Guarantee: core.AtLeastOnce}
+	for _, h := range f.Headers {
+		m.Headers = append(m.Headers, core.Header{Name: "remote-" + string(h.Name), Value: string(h.Value)})
+	}
+	return m
 }
 
 // source returns the queue or the topic that a MESSAGE comes from. Its destination

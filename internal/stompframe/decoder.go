@@ -56,15 +56,42 @@ func (d *Decoder) read(src Source) error {
 		return err
 	}
 	end, waited, err := d.awaitBody(src, head)
-	b := src.Buffered()
 	if waited {
-		_, _ = d.parseHead(b) // the bytes may have moved; they were found good before
+		_, _ = d.parseHead(src.Buffered()) // the bytes may have moved; they were found good before
 	}
 	if err != nil {
 		return err
 	}
+	return d.take(src, head, end, end+1)
+}
+
+// UntilNUL stands for the length of a body that ends with its first NUL.
+const UntilNUL = -1
+
+// ReadStart follows a Read that has failed with core.ErrTooLarge. If only the body was too large, it returns the frame
+// with as much of that as has arrived, and how much is left, or UntilNUL. The caller reads that before the next frame.
+func (d *Decoder) ReadStart(src Source) (f *Frame, left int, err error) {
+	b := src.Buffered()
+	head, err := d.parseHead(b)
+	if err != nil {
+		return nil, 0, err
+	}
+	length, counted, _ := d.contentLength() // Read has found it good
+	end, left := len(b), UntilNUL
+	if counted {
+		end = min(end, head+length)
+		left = head + length - end
+	} else if n := bytes.IndexByte(b[head:], 0); n >= 0 {
+		end, left = head+n, 0
+	}
+	return &d.frame, left, d.take(src, head, end, end)
+}
+
+// take gives the frame its body, which lies between two offsets, and discards all before a third.
+func (d *Decoder) take(src Source, head, end, next int) error {
+	b := src.Buffered()
 	d.frame.Body = b[head:end]
-	src.Discard(end + 1)
+	src.Discard(next)
 	d.frame.ownsBody = src.Keep(d.frame.Body)
 	if d.Version >= V11 && bytes.IndexByte(b[:head], '\\') >= 0 {
 		return d.unescapeHeaders()

@@ -64,18 +64,15 @@ func socketOf[S net.Conn](conn net.Conn) (socket S) {
 // closing with input unread would reset the connection and take the last error
 // with it. It waits for the peer to close, for a second at most.
 // Nothing else may be reading conn.
-func Linger(conn net.Conn) { LingerFor(conn, lingerTime) }
-
-// LingerFor is Linger for a peer that may have more to write than a second allows.
-func LingerFor(conn net.Conn, most time.Duration) {
+func Linger(conn net.Conn) {
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(most)) // on a closed connection the rest fails at once
+	_ = conn.SetDeadline(time.Now().Add(lingerTime)) // on a closed connection the rest fails at once
 	if small, ok := conn.(smallRecords); ok {
 		conn = small.Conn
 	}
 	if secure, ok := conn.(*tls.Conn); ok {
 		// CloseWrite sets a longer deadline of its own.
-		defer time.AfterFunc(most, func() { _ = secure.NetConn().Close() }).Stop()
+		defer time.AfterFunc(lingerTime, func() { _ = secure.NetConn().Close() }).Stop()
 		_ = secure.CloseWrite()
 		conn = secure.NetConn()
 	}
