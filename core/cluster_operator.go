@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 
 	"bridge/core/internal/partset"
@@ -144,18 +145,27 @@ func (o clusterOperator) setPausedHere(from caller, request pauseRequest) (nothi
 	return nothing{}, o.localOperator.SetPaused(from, request.Queue, request.Paused)
 }
 
+type deletion struct {
+	Queue string
+	Most  int64
+}
+
 func (o clusterOperator) Delete(ctx context.Context, name string) error {
-	_, err := deleteQueue.ask(ctx, o.cluster, o.cluster.home(name), name)
+	_, err := o.DeleteAtMost(ctx, name, math.MaxInt64)
 	return err
 }
 
-func (o clusterOperator) deleteHere(from caller, name string) (nothing, error) {
-	_, declared := o.broker.Declared(QueueAddress(name))
-	err := o.localOperator.Delete(from, name)
+func (o clusterOperator) DeleteAtMost(ctx context.Context, name string, most int64) (int64, error) {
+	return deleteQueue.ask(ctx, o.cluster, o.cluster.home(name), deletion{name, most})
+}
+
+func (o clusterOperator) deleteHere(from caller, d deletion) (int64, error) {
+	_, declared := o.broker.Declared(QueueAddress(d.Queue))
+	held, err := o.localOperator.DeleteAtMost(from, d.Queue, d.Most)
 	if err == nil && declared {
 		err = o.cluster.drainAll(from) // the others learn that its rule has ended
 	}
-	return nothing{}, err
+	return held, err
 }
 
 // A declaration has its rule as JSON, because gob would not tell a key that is none from one that is unset.

@@ -29,7 +29,7 @@ const (
 	describeQueue    procedure[string, QueueInfo]                 = "describe"
 	listQueues       procedure[string, []QueueInfo]               = "list"
 	browseQueue      procedure[pageRequest, page]                 = "browse"
-	deleteQueue      procedure[string, nothing]                   = "delete"
+	deleteQueue      procedure[deletion, int64]                   = "delete"
 	fenceQueue       procedure[purgeRequest, purgeResult]         = "fence"
 	removeSelected   procedure[purgeRequest, purgeResult]         = "remove"
 	removeLetters    procedure[lettersRequest, int64]             = "remove letters"

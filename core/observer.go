@@ -12,7 +12,7 @@ import (
 type Observer interface {
 	// Connected is called for each client that is announced, and Disconnected when that client has ended.
 	Connected(info ClientInfo)
-	Disconnected(info ClientInfo, reason string)
+	Disconnected(last ClientStatus, reason string)
 	// LimitReached is called each time that a limit refuses a request or keeps it waiting. The queue is "" unless
 	// one is the cause. Of the broker's methods it may call only Emit and Listens, because the caller holds locks.
 	LimitReached(key, queue string)
@@ -87,7 +87,7 @@ func (c *Client) reportClose(reason error) {
 		return
 	}
 	if o := b.observer.Load(); o != nil {
-		(*o).Disconnected(c.info, why)
+		(*o).Disconnected(c.status(), why)
 	}
 	b.emitClientEvent(EventClientDisconnected, c.info, why)
 	c.Trace(Note, "disconnected: "+why)

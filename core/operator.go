@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"maps"
+	"math"
 )
 
 // An Operator looks at queues, topics and clients, and changes them by name. In a
@@ -28,6 +29,8 @@ type Operator interface {
 	Oldest(queues []string) map[string]Instant
 	// Delete is Queue.Delete, and syncs that. It fails with ErrNotFound if there is no such queue.
 	Delete(ctx context.Context, queue string) error
+	// DeleteAtMost is Delete, unless the queue holds more messages than most at that very moment. It returns how many it held.
+	DeleteAtMost(ctx context.Context, queue string, most int64) (held int64, err error)
 	// Declare stores a rule for one queue or one topic filter. It wins over the
 	// settings, and replaces what was declared before. A named queue is created.
 	// For a topic filter, a rule with no key only removes that.
@@ -128,12 +131,20 @@ func (o localOperator) Inspect(_ context.Context, name string, after uint64) ite
 }
 
 func (o localOperator) Delete(ctx context.Context, name string) error {
+	_, err := o.DeleteAtMost(ctx, name, math.MaxInt64)
+	return err
+}
+
+func (o localOperator) DeleteAtMost(ctx context.Context, name string, most int64) (held int64, err error) {
 	q, err := o.broker.existing(name)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	q.Delete()
-	return o.broker.Sync(ctx)
+	q.deleteIf(func() bool {
+		held = q.usage.total.count
+		return held <= most
+	})
+	return held, o.broker.Sync(ctx)
 }
 
 func (o localOperator) Kick(_ context.Context, id uint64) (bool, error) {

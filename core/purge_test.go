@@ -192,3 +192,17 @@ func TestDamagedLetterStopsNoPurgeAndNoRedrive(t *testing.T) {
 		r.holds("other", "redriven")
 	})
 }
+
+func TestDeleteLeavesAQueueThatHoldsMoreThanWasCounted(t *testing.T) {
+	clusterScenario(t, core.Settings{}, func(t *testing.T, c *cluster) {
+		orders := queueIn(1, "orders")
+		c.publish(0, orders, "a", "b")
+		for _, most := range []int64{1, 2} {
+			c.holds(orders.Name, "a", "b")
+			held, err := c.rigs[0].DeleteAtMost(t.Context(), orders.Name, most)
+			c.rigs[0].must(err)
+			equal(t, "held", held, 2)
+		}
+		equal(t, "the queue", c.rigs[1].Queue(orders.Name), nil)
+	})
+}

@@ -101,16 +101,23 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 	if q := b.lookUpLocked(r); q != nil {
 		return q, true, nil
 	}
-	// A limit must not turn dead letters into losses.
-	rules := b.rules.Load()
-	if limit := rules.Limits.Queues; policy.Exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.IsDeadStore(r.Name)) {
+	if err := b.checkQueueCountLocked(r); err != nil {
 		b.reportLimit("limits.queues", "")
-		return nil, false, fault.LimitReached("limits.queues", limit)
+		return nil, false, err
 	}
 	q = b.newQueue(b.nextID(), r, durable)
 	q.saveLocked()
 	b.listLocked(q)
 	return q, false, nil
+}
+
+// checkQueueCountLocked reports why there is no room for one more queue. A limit must not turn dead letters into losses.
+func (b *Broker) checkQueueCountLocked(r queueRecord) error {
+	rules := b.rules.Load()
+	if limit := rules.Limits.Queues; policy.Exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.IsDeadStore(r.Name)) {
+		return fault.LimitReached("limits.queues", limit)
+	}
+	return nil
 }
 
 // namedQueue returns a queue that clients can address, and makes it on first use.

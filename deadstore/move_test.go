@@ -43,6 +43,29 @@ func TestRedriveLeavesWhatIsNoLetterAndAMovedLetterStaysOne(t *testing.T) {
 	coretest.Holds(t, b, "spare", "no letter")
 }
 
+func TestDryRunForeseesTheBrokersLimitsItsRoutesAndATopicWithNoReceiver(t *testing.T) {
+	b, _ := coretest.Open(t, t.TempDir())
+	coretest.Publish(t, b, orders, "a", "b", "c", "long")
+	limit := func(l core.Limits) {
+		if err := b.Configure(core.Settings{Limits: l}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	limit(core.Limits{Queues: 1})
+	move(t, b, "orders", deadstore.Options{To: spare}, 0, core.ErrFull)
+
+	news := core.TopicAddress("news")
+	move(t, b, "orders", deadstore.Options{To: news}, 0, core.ErrNoReceiver)
+	coretest.Configure(t, b, core.Settings{
+		Routes: []core.Route{{From: news, To: []core.Address{spare}}},
+		Queues: []core.Rule{{Match: "spare", MaxMessages: new(int64(2))}},
+	})
+	move(t, b, "orders", deadstore.Options{To: news}, 2, core.ErrFull)
+
+	limit(core.Limits{MessageSize: 3})
+	move(t, b, "orders", deadstore.Options{To: spare}, 1, core.ErrTooLarge)
+}
+
 func TestRefusedMoveMovesNothing(t *testing.T) {
 	b, _ := coretest.Open(t, t.TempDir())
 	coretest.Publish(t, b, orders, "a")

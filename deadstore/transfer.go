@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"bridge/core"
 )
@@ -17,7 +18,7 @@ type Options struct {
 
 	UpTo   uint64 // if set, no message with a higher id goes; see core.QueueInfo.LastID
 	Limit  *int64 // if set, the most messages that go, oldest first
-	DryRun bool   // only count; this foresees a full queue, but no broker limit and no topic without a receiver
+	DryRun bool   // only count
 }
 
 // A shipment is a message on its way to another place.
@@ -115,15 +116,31 @@ func (t *transfer) move(ctx context.Context, m *core.Message) error {
 	return t.broker.Commit(ctx, &tx)
 }
 
-// rehearse counts a shipment against the capacity of its queue, and fails where the commit would.
-func (t *transfer) rehearse(ctx context.Context, s shipment) error {
-	name := s.queue
-	if name == "" && s.message.To.Queue {
-		name = s.message.To.Name
+// rehearse counts a shipment against the capacities of the queues that it would enter, and fails where the commit would.
+func (t *transfer) rehearse(ctx context.Context, s shipment) (err error) {
+	queues := []core.Address{core.QueueAddress(s.queue)}
+	if s.queue == "" {
+		queues, err = t.broker.Foresee(s.message)
+	} else {
+		err = t.broker.Limits().CheckMessage(s.message)
 	}
-	if name == "" {
-		return nil
+	if err != nil {
+		return err
 	}
+	slices.SortFunc(queues, func(a, b core.Address) int { return cmp.Compare(a.Name, b.Name) })
+	for _, q := range slices.Compact(queues) {
+		if q.Name == t.from { // the message makes room for itself
+			continue
+		}
+		if err := t.takeRoom(ctx, q.Name, s.message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeRoom adds a message to what is known of a queue, and fails if that is then over its capacity.
+func (t *transfer) takeRoom(ctx context.Context, name string, m *core.Message) error {
 	q, err := t.lookUp(ctx, name)
 	if err != nil {
 		return err
@@ -133,9 +150,9 @@ func (t *transfer) rehearse(ctx context.Context, s shipment) error {
 		t.queues[name] = q
 	}
 	q.Ready++
-	q.Bytes += int64(s.message.Size())
+	q.Bytes += int64(m.Size())
 	switch p := q.Policy; {
-	case p.MaxMessages > 0 && q.Ready+q.Delayed+q.Unacked > p.MaxMessages:
+	case p.MaxMessages > 0 && q.Depth() > p.MaxMessages:
 		return fmt.Errorf("%w: max_messages of queue %.200q is %d", core.ErrFull, name, p.MaxMessages)
 	case p.MaxBytes > 0 && q.Bytes > p.MaxBytes:
 		return fmt.Errorf("%w: max_bytes of queue %.200q is %d", core.ErrFull, name, p.MaxBytes)

@@ -89,6 +89,8 @@ func topicsAreATreeWithValues(t *testing.T, p page) {
 	p.fitsAPhone("explorer")
 	p.fill("[type=search]", "ET/14")
 	p.shows("fleet/149")
+	p.visit("queues")
+	c.awaitAnswer("GET stats", `"subscriptions":0`)
 }
 
 func usersCanBeManaged(t *testing.T, p page) {

@@ -15,9 +15,9 @@ import (
 
 var exploredTopics = flag.Int("topics", 12_000, "how many topics the explorer is tried with")
 
-func TestExplorerTakesManyTopicsAndLetsGoWhenNobodyLooks(t *testing.T) {
+func TestExplorerTakesManyTopics(t *testing.T) {
 	c := start(t, "")
-	c.want(200, "GET explorer")
+	c.watchTopics()
 	messages := make([]peer.Message, *exploredTopics)
 	for i := range messages {
 		messages[i] = retained(fmt.Sprintf("fleet/%06d/temp", i), "21.5")
@@ -30,17 +30,13 @@ func TestExplorerTakesManyTopicsAndLetsGoWhenNobodyLooks(t *testing.T) {
 	}
 	c.awaitAnswer("GET explorer?fold=true", fmt.Sprintf(`"topics":%d`, len(messages)))
 	equal(t, "values", strings.Count(c.run(0, "topics"), "21.5"), len(messages))
-
-	holds(t, c.want(200, "GET stats"), `"subscriptions":1`)
-	time.Sleep(30 * time.Second) // it listens for that long after the last question
-	c.awaitAnswer("GET stats", `"subscriptions":0`)
 }
 
 func TestBlockNamesAPartitionsShareAndAttentionADeadNode(t *testing.T) {
 	t.Parallel()
 	nodes := harness.StartCluster(t, "limits: {store: 12 mb, message_size: 256 kb}")
 	c := caller{t: t, broker: nodes.Owner()}
-	c.want(200, "GET explorer")
+	c.watchTopics()
 	elsewhere := strings.TrimPrefix(harness.NameIn(2, "mqtt:", "sensor"), "mqtt:")
 	publisher := peer.Connect(t, c.broker, peer.MQTT5, peer.Options{Name: elsewhere})
 	peer.Check(t, publisher.Publish(peer.Message{To: peer.Topic("site/a"), Body: []byte("21.5")}))

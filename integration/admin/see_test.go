@@ -98,6 +98,41 @@ func TestAttentionListsLinksDeadLettersAndGrowingQueues(t *testing.T) {
 	lacks(t, shown, "jobs1", "orders")
 }
 
+// watchTopics looks at the explorer until the test ends, or until leave is called.
+func (c caller) watchTopics() (leave func()) {
+	c.t.Helper()
+	watch, err := http.DefaultClient.Do(c.request("GET", "/api/v1/watch", ""))
+	peer.Check(c.t, err)
+	leave = func() { _ = watch.Body.Close() }
+	c.t.Cleanup(leave)
+	equal(c.t, "the watch's status", watch.StatusCode, http.StatusOK)
+	return leave
+}
+
+func TestExplorerIsSubscribedOnlyWhileSomebodyWatches(t *testing.T) {
+	c := start(t, "")
+	c.want(200, "GET explorer")
+	holds(t, c.want(200, "GET stats"), `"subscriptions":0`)
+	first, second := c.watchTopics(), c.watchTopics()
+	first()
+	c.publish(peer.Message{To: peer.Topic("live"), Body: []byte("seen")})
+	c.awaitAnswer("GET explorer", `"body":"seen"`)
+	second()
+	c.awaitAnswer("GET stats", `"subscriptions":0`)
+}
+
+func TestOfflineClientShowsItsRefusalsAfterARestartToo(t *testing.T) {
+	c := start(t, "queues: [{match: orders, max_messages: 1, when_full: reject}]")
+	c.fill("orders", 1)
+	shop := peer.Connect(t, c.broker, peer.MQTT5, peer.Options{Name: "shop", Durable: true})
+	for range 2 {
+		equal(t, "refused", shop.Publish(peer.Message{To: peer.Queue("orders")}) != nil, true)
+	}
+	shop.Close()
+	c.broker.Restart()
+	holds(t, c.run(0, "client", "shop"), "Connection none", "Refused 2 messages", `max_messages of queue "orders" is 1`)
+}
+
 func TestExplorerShowsValuesAndRatesAsFarAsTheCallerMay(t *testing.T) {
 	c := start(t, withUsers+`topics: [{match: "log/#", history: 5}]`).as("ops")
 	c.publish(retained("site/hall/temp", "21.5"), retained("site/hall-way", "x"+strings.Repeat("é", 100)), retained("site/hall", "\x1b[2J"),
@@ -105,6 +140,7 @@ func TestExplorerShowsValuesAndRatesAsFarAsTheCallerMay(t *testing.T) {
 	holds(t, c.want(200, "GET stats"), `"subscriptions":0`)
 	holds(t, c.run(0, "topics", "--listen", "0s"), "- new", "yes 21.5", `yes \x1b[2J`, "éé…")
 
+	c.watchTopics()
 	c.publish(peer.Numbered(peer.Topic("site/live"), 0, 50)...)
 	c.awaitAnswer("GET explorer?match=site/live", `"body":"49"`)
 	var names []string
@@ -129,7 +165,7 @@ func TestExplorerShowsValuesAndRatesAsFarAsTheCallerMay(t *testing.T) {
 func TestExplorerAndSampledTailAreNoReceiversForARedrive(t *testing.T) {
 	c := start(t, "")
 	c.overflow("orders", 1)
-	c.want(200, "GET explorer")
+	c.watchTopics()
 	tail, err := http.DefaultClient.Do(c.request("GET", "/api/v1/tail?filter=%23&rate=50", ""))
 	peer.Check(t, err)
 	defer tail.Body.Close()

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -8,8 +9,8 @@ import (
 )
 
 const (
-	// explorerIdle is how long the explorer goes on listening after it was last asked.
-	explorerIdle = 20 * time.Second
+	// laterPageLife is how long the list of names serves the later pages of a listing.
+	laterPageLife = 20 * time.Second
 
 	// The list of names is made again once it is namesShare times as old as it took to make, or longestNamesLife old.
 	namesShare       = 20
@@ -17,13 +18,13 @@ const (
 )
 
 // An explorer learns the rate and the last value of every topic, for all callers at once. It has
-// a subscription only while somebody asks. It checks no permissions.
+// a subscription only while somebody watches. It checks no permissions.
 type explorer struct {
 	broker *core.Broker
 
-	mu          sync.Mutex // held while subscribing and while listing, so Encode must not take it
-	watch       *topicWatch
-	askedAt     time.Time
+	mu          sync.Mutex  // held while subscribing and while listing, so Encode must not take it
+	watch       *topicWatch // nil while it has no viewers
+	viewers     int
 	names       []string // sorted, and never changed
 	namesAt     time.Time
 	namesExpire time.Time
@@ -35,29 +36,49 @@ type explorer struct {
 func (e *explorer) look(laterPage bool) (*topicWatch, []string, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
-		return nil, nil, core.ErrStopping
-	}
-	if e.watch != nil && e.watch.ctx.Err() != nil {
-		e.stopLocked()
-	}
-	if e.watch == nil {
-		watch, err := watchTopics(e.broker)
-		if err != nil {
-			return nil, nil, err
-		}
-		e.watch = watch
+	if err := e.keepWatchingLocked(); err != nil {
+		return nil, nil, err
 	}
 	now := time.Now()
-	e.askedAt = now
-	if now.After(e.namesExpire) && (!laterPage || now.Sub(e.namesAt) > explorerIdle) {
-		e.names = e.watch.withSeen(e.broker.Operator().Topics("#"))
+	watch := cmp.Or(e.watch, &topicWatch{began: now})
+	if now.After(e.namesExpire) && (!laterPage || now.Sub(e.namesAt) > laterPageLife) {
+		e.names = watch.withSeen(e.broker.Operator().Topics("#"))
 		e.namesAt, e.namesExpire = now, time.Now().Add(min(namesShare*time.Since(now), longestNamesLife))
 		if len(e.names) <= largestPage {
 			e.namesExpire = now // so few are never worth a stale answer
 		}
 	}
-	return e.watch, e.names, nil
+	return watch, e.names, nil
+}
+
+// join adds a viewer, who must leave whatever it returns.
+func (e *explorer) join() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.viewers++
+	return e.keepWatchingLocked()
+}
+
+func (e *explorer) leave() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.viewers--
+	if e.viewers == 0 {
+		e.stopLocked()
+	}
+}
+
+// keepWatchingLocked subscribes for the viewers, and again if the core has evicted the watch.
+func (e *explorer) keepWatchingLocked() (err error) {
+	switch {
+	case e.closed:
+		return core.ErrStopping
+	case e.viewers == 0, e.watch != nil && e.watch.ctx.Err() == nil:
+		return nil
+	}
+	e.stopLocked()
+	e.watch, err = watchTopics(e.broker)
+	return err
 }
 
 // forget drops what was seen of some topics, because they are purged.
@@ -70,11 +91,12 @@ func (e *explorer) forget(purged func(topic string) bool) {
 	}
 }
 
-func (e *explorer) stopIfIdle() {
+// expireNames lets go of the names that a caller who does not watch has asked for.
+func (e *explorer) expireNames() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if time.Since(e.askedAt) > explorerIdle {
-		e.stopLocked()
+	if time.Since(e.namesAt) > laterPageLife {
+		e.names, e.namesExpire = nil, time.Time{}
 	}
 }
 

@@ -42,7 +42,10 @@ func (h *Handler) listOffline(c *call, limit int) error {
 
 func offlineClientOf(s fleet.Sighting) api.OfflineClient {
 	protocol, name := s.Client()
-	return api.OfflineClient{Protocol: protocol, Name: name, User: s.User, Remote: s.Remote, LastSeen: s.At.Time().UTC(), Reason: s.Reason}
+	return api.OfflineClient{
+		Protocol: protocol, Name: name, User: s.User, Remote: s.Remote, LastSeen: s.At.Time().UTC(), Reason: s.Reason,
+		Refused: s.Refused, LastRefusal: s.LastRefusal,
+	}
 }
 
 // trace streams a client's packets. The answer begins once every partition that can be reached is tracing.

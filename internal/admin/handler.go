@@ -75,13 +75,13 @@ func NewHandler(b *core.Broker, o Options) *Handler {
 	return &Handler{broker: b, options: o, started: time.Now(), explorer: explorer{broker: b}}
 }
 
-// Run keeps the samples of the last hour, and ends the topic explorer's subscription
-// when nobody looks, until ctx ends. A gateway needs none of that.
+// Run keeps the samples of the last hour, and lets go of the lists that nobody
+// pages through any more, until ctx ends. A gateway needs none of that.
 func (h *Handler) Run(ctx context.Context) {
 	defer h.explorer.close()
 	for {
 		h.trends.record(h.broker.Operator())
-		h.explorer.stopIfIdle()
+		h.explorer.expireNames()
 		h.kept.expire()
 		if !clock.Sleep(ctx, sampleInterval) {
 			return

@@ -329,7 +329,7 @@ paths:
   /api/v1/explorer:
     get:
       operationId: explore
-      summary: List topics with their last values and rates. The broker measures those from a call until 30 seconds after the last.
+      summary: List topics with their last values and rates. The broker measures those only while a call to /api/v1/watch is open.
       parameters:
         - {name: match, in: query, schema: {type: string}, description: "A filter. The default is #."}
         - {name: prefix, in: query, schema: {type: string}, description: "Only the topics that start with this, such as a branch's name."}
@@ -339,6 +339,13 @@ paths:
         - {$ref: "#/components/parameters/after"}
       responses:
         "200": {description: Done., content: {application/json: {schema: {$ref: "#/components/schemas/TopicRowPage"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /api/v1/watch:
+    get:
+      operationId: watchTopics
+      summary: Make the broker measure the topics' rates and last values for as long as this call is open.
+      responses:
+        "200": {description: "Empty lines. If the broker ends the stream, its last line is a Failure.", content: {application/x-ndjson: {}}}
         default: {$ref: "#/components/responses/Failure"}
   /api/v1/tail:
     get:
@@ -842,6 +849,8 @@ components:
         remote: {type: string}
         last_seen: {type: string, format: date-time}
         reason: {type: string}
+        refused: {type: integer, description: "The publishes that were refused on its last connection."}
+        last_refusal: {type: string}
     ClientDetail:
       type: object
       properties:

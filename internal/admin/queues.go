@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"iter"
+	"math"
 	"slices"
 
 	"bridge/core"
@@ -84,29 +85,18 @@ func (h *Handler) declareQueue(c *call) error {
 }
 
 func (h *Handler) deleteQueue(c *call) error {
-	if err := cmp.Or(h.authorizeQueue(c, core.ActionManage), c.only("limit")); err != nil {
+	limit, limitErr := c.bound("limit")
+	if err := cmp.Or(h.authorizeQueue(c, core.ActionManage), c.only("limit"), limitErr); err != nil {
 		return err
 	}
-	if err := h.checkDepth(c); err != nil {
+	most := *cmp.Or(limit, new(int64(math.MaxInt64)))
+	switch held, err := h.broker.Operator().DeleteAtMost(c.r.Context(), c.name, most); {
+	case err != nil:
 		return err
-	}
-	if err := h.broker.Operator().Delete(c.r.Context(), c.name); err != nil {
-		return err
+	case held > most:
+		return conflict("nothing changed: the queue now holds %d messages, not %d", held, most)
 	}
 	return c.done()
-}
-
-// checkDepth refuses to go on if the queue holds more messages than the caller's limit.
-func (h *Handler) checkDepth(c *call) error {
-	limit, err := c.bound("limit")
-	if limit == nil {
-		return err
-	}
-	q, err := h.broker.Operator().Describe(c.r.Context(), c.name)
-	if depth := q.Depth(); depth > *limit {
-		return conflict("nothing changed: the queue now holds %d messages, not %d", depth, *limit)
-	}
-	return err
 }
 
 func (h *Handler) pauseQueue(c *call) error  { return h.setPaused(c, true) }

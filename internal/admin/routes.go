@@ -62,6 +62,7 @@ var routes = []route{
 	{"POST", "/api/v1/topics/{name}/purge", users, (*Handler).purgeTopic, "purge topic"},
 	{"POST", "/api/v1/topics/{name}/replay", users, (*Handler).replay, "replay"},
 	{"GET", "/api/v1/explorer", users, (*Handler).explore, ""},
+	{"GET", "/api/v1/watch", users, (*Handler).watchTopics, ""},
 	{"GET", "/api/v1/tail", users, (*Handler).tail, ""},
 	{"POST", "/api/v1/messages", users, (*Handler).publish, ""},
 

@@ -51,7 +51,8 @@ func (h *Handler) declare(c *call, on core.Address, show func(*call) error) erro
 	return show(c)
 }
 
-// declareChecked declares a rule only if things are as the caller expects.
+// declareChecked declares a rule only if things are as the caller expects. It need not stop the publishers
+// meanwhile: a message that comes between the count and the rule displaces what it would have a moment later.
 func (h *Handler) declareChecked(c *call, on core.Address, rule core.Rule) (effect api.RuleEffect, err error) {
 	limit, limitErr := c.bound("limit")
 	c.dryRun, err = c.flag("dry_run")

@@ -62,6 +62,21 @@ func (h *Handler) explore(c *call) error {
 	return c.reply(answer)
 }
 
+// watchTopics makes the explorer measure for as long as the request lasts. It sends only empty lines.
+func (h *Handler) watchTopics(c *call) error {
+	defer h.explorer.leave()
+	if err := h.explorer.join(); err != nil {
+		return err
+	}
+	f, err := h.follow(c, "topic explorer", newStream(c.w))
+	if err != nil {
+		return err
+	}
+	c.begin("application/x-ndjson")
+	f.serve()
+	return nil
+}
+
 // startingWith returns the part of some sorted names that have a prefix.
 func startingWith(names []string, prefix string) []string {
 	first, _ := slices.BinarySearch(names, prefix)

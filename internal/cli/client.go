@@ -55,5 +55,8 @@ func writeClient(w io.Writer, detail api.ClientDetail) {
 	}
 	for _, left := range detail.Disconnects {
 		line("Last disconnect", "%s, over %s: %s", left.LastSeen.Local().Format(time.DateTime), left.Protocol, left.Reason)
+		if left.Refused > 0 {
+			line("  Refused", "%s, the last with: %s", counted(left.Refused, "message"), left.LastRefusal)
+		}
 	}
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"strconv"
 	"time"
@@ -34,27 +35,15 @@ A topic with no retained message and no history has a value once a message passe
 			}
 			query.Set("match", address.Name)
 		}
-		if err := r.awaitRates(query, *listen); err != nil {
+		watch, err := r.Open(cmd.Context(), http.MethodGet, api.Path(nil, "watch"), nil)
+		if err != nil {
 			return err
 		}
+		defer watch.Body.Close()
+		clock.Sleep(cmd.Context(), *listen)
 		return r.listTopics(query, *limit)
 	})
 	return cmd
-}
-
-// awaitRates keeps asking, so that the broker goes on measuring, until it has done that for long enough.
-func (r *remote) awaitRates(query url.Values, listen time.Duration) error {
-	const askEvery = 5 * time.Second
-	query.Set("limit", "1")
-	for left := listen; left > 0; left -= askEvery {
-		var page api.TopicRowPage
-		if err := r.get(api.Path(query, "explorer"), &page); err != nil {
-			return err
-		}
-		left = min(left, listen-time.Duration(page.Watched*float64(time.Second)))
-		clock.Sleep(r.cmd.Context(), min(left, askEvery))
-	}
-	return nil
 }
 
 func (r *remote) listTopics(query url.Values, limit uint) error {

@@ -95,11 +95,12 @@ func (r *registry) Connected(info core.ClientInfo) {
 }
 
 // Disconnected notes when and why a client's last connection has ended.
-func (r *registry) Disconnected(info core.ClientInfo, reason string) {
-	if info.StableName == "" {
+func (r *registry) Disconnected(last core.ClientStatus, reason string) {
+	if last.StableName == "" {
 		return
 	}
-	s := sightingOf(info)
+	s := sightingOf(last.ClientInfo)
+	s.Refused, s.LastRefusal = last.Refused, fmt.Sprintf("%.200s", last.LastRefusal)
 	s.Reason = fmt.Sprintf("%.200s", cmp.Or(reason, "unknown"))
 	r.mu.Lock()
 	defer r.mu.Unlock()

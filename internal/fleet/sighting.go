@@ -17,6 +17,9 @@ type Sighting struct {
 	At     core.Instant // when it left, or else when it came
 	Reason string       // why it left; empty while it is connected
 
+	Refused     int64  // the publishes of its last connection that were
+	LastRefusal string // why the last of those was
+
 	left []byte // while it is connected: its record as it was when it last left
 
 	regular bool // it has come more than once, or stayed for long
@@ -46,8 +49,12 @@ func (s Sighting) encode() []byte {
 	w.Int(int64(s.At))
 	w.Text(s.Reason)
 	w.Flags(s.regular)
-	if len(s.left) > 0 {
+	if len(s.left) > 0 || s.Refused > 0 {
 		w.Bytes(s.left)
+	}
+	if s.Refused > 0 {
+		w.Int(s.Refused)
+		w.Text(s.LastRefusal)
 	}
 	return w.B
 }
@@ -59,6 +66,9 @@ func decode(key string, value []byte) (Sighting, bool) {
 	r.Flags(&s.regular)
 	if r.More() {
 		s.left = r.Bytes()
+	}
+	if r.More() {
+		s.Refused, s.LastRefusal = r.Int(), r.Text()
 	}
 	return s, key != aliveKey && r.Err() == nil
 }

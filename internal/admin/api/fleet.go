@@ -16,6 +16,9 @@ type OfflineClient struct {
 	Remote   string    `json:"remote"`
 	LastSeen time.Time `json:"last_seen"`
 	Reason   string    `json:"reason"`
+
+	Refused     int64  `json:"refused"` // publishes, on its last connection
+	LastRefusal string `json:"last_refusal,omitempty"`
 }
 
 // An OfflinePage is part of the list of offline clients.

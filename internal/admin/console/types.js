@@ -37,7 +37,7 @@
  * @typedef {{cause: string, queue?: string, publishers: number}} Blockage
  * @typedef {{time: string, received: number, sent: number, memory: number, store: number, temp: number}} Sample
  * @typedef {{kind: string, name?: string, urgent: boolean, text: string}} Concern
- * @typedef {{protocol: string, name: string, user: string, remote: string, last_seen: string, reason: string}} OfflineClient
+ * @typedef {{protocol: string, name: string, user: string, remote: string, last_seen: string, reason: string, refused: number, last_refusal?: string}} OfflineClient
  * @typedef {Queue & {filters: string[]}} ClientBacklog
  * @typedef {{connections: Client[], last_disconnects: OfflineClient[], backlogs: ClientBacklog[]}} ClientDetail
  * @typedef {{time: string, remote: string, direction: string, text: string}} Packet

@@ -1,7 +1,7 @@
 // The tree of topics. Only the branches that are open are asked for, a page of each.
 
 /** @import { Identity, LastValue, TopicRow, TopicRowPage } from "../types.js" */
-import { call } from "../api.js";
+import { call, follow } from "../api.js";
 import { el, patch } from "../dom.js";
 import { age, compact, count, counted, size } from "../format.js";
 import { poll } from "../poll.js";
@@ -88,6 +88,10 @@ export function topicTree(me, signal, choose, chosen) {
       passed.length > 0 && button("Previous", turn(passed.slice(0, -1)), "small"),
       !!page.next && button("Next", turn([...passed, page.next]), "small"));
   }
+
+  // The broker measures only while this stream is open. What keeps it from opening shows when the tree is asked for.
+  const watch = poll(signal, 2000, async (signal) => void (document.hidden || (await follow("watch", { signal }, () => {}))), () => {});
+  document.addEventListener("visibilitychange", watch, { signal });
 
   const refresh = poll(signal, 2000, async (signal) => {
     const { rows, page } = await level("", 0, signal);

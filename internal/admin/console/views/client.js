@@ -63,7 +63,10 @@ const connectionCard = (c, action) =>
 /** @param {OfflineClient} c */
 const disconnectCard = (c) =>
   keyed(`left ${c.protocol}`, card(el("span", { class: "named" }, "Last disconnect", badge(protocolName(c.protocol))), null,
-    pairs({ When: `${moment(c.last_seen)}, ${age(c.last_seen)} ago`, Why: c.reason, User: c.user, Address: c.remote })));
+    pairs({
+      When: `${moment(c.last_seen)}, ${age(c.last_seen)} ago`, Why: c.reason, User: c.user, Address: c.remote,
+      Refused: c.refused > 0 && `${count(c.refused)} of its publishes`, "Last refusal": c.last_refusal,
+    })));
 
 /** @param {ClientBacklog} b */
 const backlogCard = (b) =>

@@ -1,0 +1,65 @@
+package core
+
+import "bridge/core/internal/policy"
+
+// Foresee returns the named queues and backlogs that a publish of m would enter, and changes nothing. It fails where a limit
+// on messages or on the number of queues would refuse m, and with ErrNoReceiver. It does not ask the queues for room.
+func (b *Broker) Foresee(m *Message) (queues []Address, err error) {
+	limits := b.Limits()
+	if err := limits.CheckMessage(m); err != nil {
+		return nil, err
+	}
+	walk := policy.Walk{RoutesFrom: b.routesFrom, Observe: func(policy.Step) {}, Limits: limits}
+	stops, err := walk.Follow(nil, m)
+	if err != nil {
+		return nil, err
+	}
+	heard := false // by a receiver that is none of those queues
+	for _, stop := range stops {
+		dest, err := b.destination(stop.Address)
+		switch {
+		case err != nil:
+			return nil, err
+		case stop.Moved:
+		case stop.Address.Queue:
+			if err := b.mayHaveQueue(stop.Address.Name); err != nil {
+				return nil, err
+			}
+			queues = append(queues, stop.Address)
+		default:
+			taking, others := dest.queuesTaking(stop.Message)
+			queues = append(append(queues, taking...), b.definitions.QueuesBehind(dest.exchanges, dest.address, stop.Message.Headers)...)
+			heard = heard || others
+		}
+	}
+	if len(queues) == 0 && !heard {
+		return nil, noReceiver(m)
+	}
+	return queues, nil
+}
+
+// queuesTaking returns the subscribed queues that select m, and reports whether anything else would get it.
+func (dest *destination) queuesTaking(m *Message) (queues []Address, others bool) {
+	others = dest.keepsHistory() || dest.cluster.elsewhere
+	for i := range dest.receivers {
+		r := &dest.receivers[i]
+		switch _, accepts := r.accepts(m); {
+		case !accepts:
+		case r.queue != nil && r.queue.isNamed():
+			queues = append(queues, QueueAddress(r.queue.name))
+		case r.queue != nil || !r.consumer.options.Metering:
+			others = true
+		}
+	}
+	return queues, others
+}
+
+// mayHaveQueue reports why this partition could not make a named queue that it lacks.
+func (b *Broker) mayHaveQueue(name string) error {
+	if !b.IsHome(name) || b.Queue(name) != nil {
+		return nil
+	}
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.checkQueueCountLocked(queueRecord{Kind: namedKind, Name: name})
+}
