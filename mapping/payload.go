@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
-	"encoding/xml"
 	"fmt"
 	"slices"
 	"strconv"
@@ -43,7 +42,7 @@ func ItemID(m *core.Message) string {
 // becomes an Atom entry, and anything else is base64 as in XEP-0231.
 func AppendPayload(dst []byte, m *core.Message) []byte {
 	kind := kindOf(m.ContentType)
-	if !isXMLText(m.Body) || kind == otherKind && !m.UTF8 {
+	if !xmlstream.CanHold(m.Body) || kind == otherKind && !m.UTF8 {
 		return appendBinary(dst, m)
 	}
 	start := bytes.TrimSpace(m.Body)
@@ -62,32 +61,28 @@ func AppendPayload(dst []byte, m *core.Message) []byte {
 	return appendEntry(dst, m)
 }
 
-// ParsePayload reverses AppendPayload for a well-formed element. The body may share its bytes.
-func ParsePayload(element []byte) (body []byte, contentType string, err error) {
-	decoder := xml.NewDecoder(bytes.NewReader(element))
-	token, err := decoder.Token()
-	root, ok := token.(xml.StartElement)
-	if err != nil || !ok {
-		return nil, "", fmt.Errorf("%w payload: it is not an XML element", core.ErrInvalid)
-	}
-	switch root.Name {
-	case xml.Name{Space: jsonSpace, Local: "json"}:
-		if err := decoder.DecodeElement(&body, &root); err != nil || !json.Valid(body) {
+// ParsePayload reverses AppendPayload.
+func ParsePayload(e *xmlstream.Element) (body []byte, contentType string, err error) {
+	switch {
+	case e.Is(jsonSpace, "json"):
+		body = []byte(e.Text())
+		if !e.HasOnlyText() || !json.Valid(body) {
 			return nil, "", fmt.Errorf("%w payload: <json> does not hold JSON", core.ErrInvalid)
 		}
 		return body, "application/json", nil
-	case xml.Name{Space: binarySpace, Local: "data"}:
-		return parseBinary(decoder, root)
-	case xml.Name{Space: atomSpace, Local: "entry"}:
-		if text, ok := parseEntry(decoder, root); ok {
+	case e.Is(binarySpace, "data"):
+		return parseBinary(e)
+	case e.Is(atomSpace, "entry"):
+		if text, ok := parseEntry(e); ok {
 			return []byte(text), "text/plain", nil
 		}
-		return element, "application/atom+xml", nil
+		return []byte(e.XML()), "application/atom+xml", nil
 	}
-	if nameEnd := bytes.IndexAny(element, tagNameEnds); bytes.HasPrefix(element[nameEnd:], []byte(noNamespace)) {
-		element = slices.Concat(element[:nameEnd], element[nameEnd+len(noNamespace):])
+	body = []byte(e.XML())
+	if nameEnd := bytes.IndexAny(body, tagNameEnds); bytes.HasPrefix(body[nameEnd:], []byte(noNamespace)) {
+		body = slices.Delete(body, nameEnd, nameEnd+len(noNamespace))
 	}
-	return element, "application/xml", nil
+	return body, "application/xml", nil
 }
 
 // Text returns m's body as people can read it: control characters and bad
@@ -118,11 +113,13 @@ func Text(m *core.Message) string {
 
 // Headline returns the start of text's first line, to serve as its title.
 func Headline(text string) string {
+	text, _, _ = strings.Cut(text, "\n")
+	text, _, _ = strings.Cut(text, "\r")
+	if len(text) <= headlineRunes {
+		return text
+	}
 	runes := 0
-	for i, r := range text {
-		if r == '\n' || r == '\r' {
-			return text[:i]
-		}
+	for i := range text {
 		runes++
 		if runes > headlineRunes {
 			return text[:i] + "…"
@@ -172,18 +169,12 @@ func appendBinary(dst []byte, m *core.Message) []byte {
 	return append(base64.StdEncoding.AppendEncode(append(dst, "'>"...), m.Body), "</data>"...)
 }
 
-func parseBinary(decoder *xml.Decoder, root xml.StartElement) (body []byte, contentType string, err error) {
-	var data struct {
-		Type string `xml:"type,attr"`
-		Text string `xml:",chardata"`
-	}
-	if err = decoder.DecodeElement(&data, &root); err == nil {
-		body, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(data.Text), ""))
-	}
-	if err != nil {
+func parseBinary(data *xmlstream.Element) (body []byte, contentType string, err error) {
+	body, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(data.Text()), ""))
+	if err != nil || !data.HasOnlyText() {
 		return nil, "", fmt.Errorf("%w payload: <data> does not hold base64", core.ErrInvalid)
 	}
-	return body, data.Type, nil
+	return body, data.Attr("type"), nil
 }
 
 func appendEntry(dst []byte, m *core.Message) []byte {
@@ -196,37 +187,31 @@ func appendEntry(dst []byte, m *core.Message) []byte {
 }
 
 // parseEntry returns the text of an Atom entry that says nothing besides it.
-func parseEntry(decoder *xml.Decoder, root xml.StartElement) (string, bool) {
-	var entry struct {
-		Parts []struct {
-			XMLName  xml.Name
-			Attrs    []xml.Attr `xml:",any,attr"`
-			Text     string     `xml:",chardata"`
-			Children []struct{} `xml:",any"`
-		} `xml:",any"`
+func parseEntry(entry *xmlstream.Element) (string, bool) {
+	title, content := entry.Child("title"), entry.Child("content")
+	var id, updated *xmlstream.Element // they say nothing if appendEntry has made them
+	if strings.HasPrefix(entry.Child("id").Text(), entryIDPrefix) {
+		id, updated = entry.Child("id"), entry.Child("updated")
 	}
-	if decoder.DecodeElement(&entry, &root) != nil {
-		return "", false
-	}
-	parts := make(map[string]string, len(entry.Parts))
-	for _, part := range entry.Parts {
-		plain := len(part.Attrs) == 0 || len(part.Attrs) == 1 && part.Attrs[0].Value == "text"
-		if _, repeated := parts[part.XMLName.Local]; repeated || !plain || part.XMLName.Space != atomSpace || len(part.Children) > 0 {
+	for _, part := range entry.Children {
+		expected := part == title || part == content || part == id || part == updated
+		if !expected || !isPlainText(part) {
 			return "", false
 		}
-		parts[part.XMLName.Local] = part.Text
 	}
-	if strings.HasPrefix(parts["id"], entryIDPrefix) {
-		delete(parts, "id")
-		delete(parts, "updated")
+	if content == nil {
+		return title.Text(), title != nil
 	}
-	title, titled := parts["title"]
-	content, filled := parts["content"]
-	switch {
-	case len(parts) == 1 && titled:
-		return title, true
-	case len(parts) == 1 && filled, len(parts) == 2 && titled && filled && title == Headline(content):
-		return content, true
+	text := content.Text()
+	return text, title == nil || title.Text() == Headline(text)
+}
+
+// isPlainText reports whether a part of an Atom entry is text, with no markup and no other attribute.
+func isPlainText(part *xmlstream.Element) bool {
+	for name, value := range part.Attrs() {
+		if name != "type" || value != "text" {
+			return false
+		}
 	}
-	return "", false
+	return part.HasOnlyText()
 }

@@ -6,8 +6,19 @@ import (
 	"testing"
 
 	"bridge/core"
+	"bridge/internal/xmlstream"
 	"bridge/mapping"
 )
+
+// parsePayload reads an element at the depth that it has in a publish request.
+func parsePayload(t *testing.T, element []byte) (body []byte, contentType string, err error) {
+	t.Helper()
+	iq, err := xmlstream.Parse("<iq><pubsub><publish><item>" + string(element) + "</item></publish></pubsub></iq>")
+	if err != nil {
+		t.Fatalf("%.200s: %v", element, err)
+	}
+	return mapping.ParsePayload(iq.First().First().First().First())
+}
 
 func TestPayloadIsWrappedByKindAndComesBackUnchanged(t *testing.T) {
 	for _, c := range []struct{ body, contentType, opens, typeBack string }{
@@ -23,13 +34,17 @@ func TestPayloadIsWrappedByKindAndComesBackUnchanged(t *testing.T) {
 		{`<t u='C'>21</t>`, "", `<t xmlns="" u=`, "application/xml"},
 		{`<p:t xmlns:p='urn:p' xml:lang='en'/>`, "", `<p:t xmlns=""`, "application/xml"},
 		{`<entry xmlns='http://www.w3.org/2005/Atom'><title>a</title><id>x:1</id></entry>`, "", "<entry", "application/atom+xml"},
-		{"<t>" + strings.Repeat("<v/>", 200_000) + "</t>", "", `<t xmlns=""><v/>`, "application/xml"},
+		{`<entry xmlns='http://www.w3.org/2005/Atom'><title>a<b>c</b></title></entry>`, "", "<entry", "application/atom+xml"},
+		{`<entry xmlns='http://www.w3.org/2005/Atom'><title type='html'>a</title></entry>`, "", "<entry", "application/atom+xml"},
+		{`<entry xmlns='http://www.w3.org/2005/Atom'><title>a</title><title>b</title></entry>`, "", "<entry", "application/atom+xml"},
+		{`<entry xmlns='http://www.w3.org/2005/Atom'><title>a</title><content>b</content></entry>`, "", "<entry", "application/atom+xml"},
+		{"<t><u>" + strings.Repeat("<v/>", 200_000) + "</u></t>", "", `<t xmlns=""><u><v/>`, "application/xml"},
 		{"\x1b[31mred", "", "<data", "application/octet-stream"},
 		{"\x00\xff", "image/png", "<data", "image/png"},
 		{"plain", "application/x-protobuf", "<data", "application/x-protobuf"},
 	} {
 		element := mapping.AppendPayload(nil, &core.Message{Body: []byte(c.body), ContentType: c.contentType})
-		body, contentType, err := mapping.ParsePayload(element)
+		body, contentType, err := parsePayload(t, element)
 		if !bytes.HasPrefix(element, []byte(c.opens)) || string(body) != c.body || contentType != c.typeBack || err != nil {
 			t.Errorf("%q travels as %s and comes back as %q, %q, %v", c.body, element, body, contentType, err)
 		}
@@ -43,7 +58,7 @@ func TestXMLThatCouldBreakAStreamTravelsAsText(t *testing.T) {
 		strings.Repeat("<a>", 60) + strings.Repeat("</a>", 60),
 	} {
 		element := mapping.AppendPayload(nil, &core.Message{Body: []byte(body), ContentType: "application/xml"})
-		if back, contentType, _ := mapping.ParsePayload(element); string(back) != body || contentType != "text/plain" {
+		if back, contentType, _ := parsePayload(t, element); string(back) != body || contentType != "text/plain" {
 			t.Errorf("%s travels as %s", body, element)
 		}
 	}
@@ -57,8 +72,8 @@ func TestXMLDeclarationIsLeftOut(t *testing.T) {
 }
 
 func TestMalformedWrappersAreRefused(t *testing.T) {
-	for _, element := range []string{`<json xmlns='urn:xmpp:json:0'>{</json>`, `<data xmlns='urn:xmpp:bob'>!</data>`, `text`} {
-		if body, _, err := mapping.ParsePayload([]byte(element)); err == nil {
+	for _, element := range []string{`<json xmlns='urn:xmpp:json:0'>{</json>`, `<json xmlns='urn:xmpp:json:0'>1<b/>2</json>`, `<data xmlns='urn:xmpp:bob'>!</data>`} {
+		if body, _, err := parsePayload(t, []byte(element)); err == nil {
 			t.Errorf("%s gave %q", element, body)
 		}
 	}

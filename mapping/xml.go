@@ -3,7 +3,6 @@ package mapping
 import (
 	"bytes"
 	"regexp"
-	"unicode/utf8"
 
 	"bridge/internal/xmlstream"
 )
@@ -12,10 +11,6 @@ import (
 const maxPayloadDepth = 50
 
 var declaration = regexp.MustCompile(`^\x{FEFF}?(<\?xml\s[^>]*\?>)?\s*`)
-
-func isXMLText(body []byte) bool {
-	return utf8.Valid(body) && !bytes.ContainsFunc(body, func(r rune) bool { return !xmlstream.IsChar(r) })
-}
 
 // appendElement appends the root element of a document, unless the document is
 // not well formed or holds what XMPP forbids: a comment, a DTD or an instruction.

@@ -120,7 +120,7 @@ func extensionsPassAndOnlyTextIsPublished(t *testing.T, s *site) {
 	same(t, typing.each("occupant-id", "id"), annsID)
 	same(t, typing.each("stanza-id", "id"))
 
-	a.sayWith(talk, "a1", "helo", forged)
+	a.sayWith(talk, "a1", "helo", forged+"<origin-id xmlns='urn:xmpp:sid:0' id='a1'/>")
 	first := b.line()
 	same(t, first.each("occupant-id", "id"), annsID)
 	equal(t, len(first.all("stanza-id")), 1)

@@ -19,6 +19,7 @@ type Element struct {
 	inner   string
 	scope   *binding
 	depth   int
+	nests   bool // it has children, even if they lie too deep to be listed
 	borrows bool // it uses a prefix that an ancestor declares
 }
 
@@ -53,6 +54,20 @@ func (e *Element) Attr(name string) string {
 func (e *Element) HasAttr(name string) bool {
 	return e != nil && slices.ContainsFunc(e.attrs, func(a attribute) bool { return a.name == name })
 }
+
+// Attrs returns the name and the value of each attribute.
+func (e *Element) Attrs() iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for _, a := range e.attrs {
+			if !yield(strings.Clone(a.name), decodeAttribute(a.raw)) {
+				return
+			}
+		}
+	}
+}
+
+// HasOnlyText reports whether e holds no element, so that Text returns all of its content.
+func (e *Element) HasOnlyText() bool { return e == nil || !e.nests }
 
 // First returns the first child, or nil.
 func (e *Element) First() *Element {

@@ -26,12 +26,17 @@ var plainBytes = func() (plain [256]bool) {
 }()
 
 // cutPlain splits text after its leading plainBytes. Most text has nothing else.
-func cutPlain(text string) (plain, rest string) {
+func cutPlain[T string | []byte](text T) (plain, rest T) {
 	n := 0
 	for n < len(text) && plainBytes[text[n]] {
 		n++
 	}
 	return text[:n], text[n:]
+}
+
+func isPlain(text string) bool {
+	_, rest := cutPlain(text)
+	return rest == ""
 }
 
 func appendEscaped(dst []byte, text string, attribute bool) []byte {

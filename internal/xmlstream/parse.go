@@ -125,6 +125,7 @@ func (p *parser) content(e *Element, tag string) error {
 			if err != nil {
 				return err
 			}
+			e.nests = true
 			if child.depth <= p.treeDepth {
 				e.Children = append(e.Children, child)
 			}

@@ -130,10 +130,11 @@ func FuzzAnyPayloadIsSafeInAStream(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte, contentType string) {
 		payload := mapping.AppendPayload(nil, &core.Message{Body: body, ContentType: contentType})
-		if _, err := xmlstream.Parse(string(payload)); err != nil {
+		element, err := xmlstream.Parse(string(payload))
+		if err != nil {
 			t.Fatalf("%q: %v", payload, err)
 		}
-		back, _, _ := mapping.ParsePayload(payload)
+		back, _, _ := mapping.ParsePayload(element)
 		if string(back) != string(body) && !strings.Contains(string(body), "<") {
 			t.Fatalf("%q comes back as %q", body, back)
 		}

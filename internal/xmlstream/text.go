@@ -1,6 +1,7 @@
 package xmlstream
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -16,9 +17,9 @@ func Format(format string, args ...any) XML {
 	for i, arg := range args {
 		switch arg := arg.(type) {
 		case string:
-			args[i] = AppendAttribute(nil, arg)
+			args[i] = Value(arg)
 		case fmt.Stringer:
-			args[i] = AppendAttribute(nil, arg.String())
+			args[i] = Value(arg.String())
 		}
 	}
 	return XML(fmt.Sprintf(format, args...))
@@ -29,11 +30,24 @@ func Attr(name, value string) XML {
 	if value == "" {
 		return ""
 	}
-	return XML(" " + name + "='" + string(AppendAttribute(nil, value)) + "'")
+	return " " + XML(name) + "='" + Value(value) + "'"
+}
+
+// Value returns text as the value of an attribute, without the quotes.
+func Value(text string) XML {
+	if isPlain(text) {
+		return XML(text)
+	}
+	return XML(AppendAttribute(nil, text))
 }
 
 // Text returns text as the content of an element.
-func Text(text string) XML { return XML(AppendText(nil, text)) }
+func Text(text string) XML {
+	if isPlain(text) {
+		return XML(text)
+	}
+	return XML(AppendText(nil, text))
+}
 
 // Join returns the parts, one after the other.
 func Join(parts []XML) XML {
@@ -57,6 +71,9 @@ func newlines(text string) string {
 }
 
 func decodeAttribute(raw string) string {
+	if isPlain(raw) {
+		return strings.Clone(raw)
+	}
 	if strings.ContainsAny(raw, "\r\n\t") {
 		raw = spaces.Replace(raw)
 	}
@@ -131,15 +148,25 @@ func IsChar(r rune) bool {
 	return r >= ' ' && utf8.ValidRune(r) && r != 0xFFFE && r != 0xFFFF || r == '\t' || r == '\n' || r == '\r'
 }
 
-func checkChars(text string) error {
+// CanHold reports whether text is UTF-8, and has only characters that XML can hold.
+func CanHold(text []byte) bool {
 	_, text = cutPlain(text)
+	return utf8.Valid(text) && !bytes.ContainsFunc(text, func(r rune) bool { return !IsChar(r) })
+}
+
+var errBadChar = malformed("a character that XML cannot hold")
+
+func checkChars(text string) error {
 	if !utf8.ValidString(text) {
 		return malformed("the text is not UTF-8")
 	}
-	for _, r := range text {
-		if (r < ' ' || r >= 0xFFFE) && !IsChar(r) {
-			return malformed("a character that XML cannot hold")
+	for i := range len(text) {
+		if b := text[i]; b < ' ' && !IsChar(rune(b)) {
+			return errBadChar
 		}
+	}
+	if strings.Contains(text, "\uFFFE") || strings.Contains(text, "\uFFFF") {
+		return errBadChar
 	}
 	return nil
 }

@@ -59,9 +59,6 @@ func (s *Service) beginTurn(p *peer.Peer, st *stanza.Stanza) (*turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if st.Find(idSpace, "origin-id") == nil && st.ID != "" && len(st.ID) <= maxIDBytes {
-		extensions += xmlstream.Format("<origin-id xmlns='"+idSpace+"' id='%s'/>", st.ID)
-	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	o, err := s.speakerLocked(p, st)
@@ -109,7 +106,10 @@ func (t *turn) sayLine() error {
 	if err != nil {
 		return err
 	}
-	line := v.typedLine(st.ID, t.speaker, st.Body(), t.extensions+stanza.Headers(post))
+	if st.Find(stanza.HeadersSpace, "headers") != nil {
+		t.extensions += stanza.Headers(post) // as they are published, so that none is forged
+	}
+	line := v.typedLine(st.ID, t.speaker, st.Body(), t.extensions)
 	line.Deadline = post.Deadline
 	return t.commit(core.NewTx(post), line)
 }

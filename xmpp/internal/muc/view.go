@@ -107,9 +107,9 @@ func (v *view) show(m *core.Message, shortenFor *peer.Peer) peer.Notice {
 	if content == "" {
 		return ""
 	}
-	stableID := strconv.FormatUint(m.ID, 10)
-	return peer.Notice(xmlstream.Format(" from='%s' type='groupchat' id='%s'>%s<stanza-id xmlns='"+idSpace+"' by='%s' id='%s'/>",
-		v.jid.With(nick), cmp.Or(id, stableID), content, v.jid, stableID))
+	room, stableID := xmlstream.Value(v.jid.String()), stanza.MessageID(m)
+	return peer.Notice(" from='" + room + "/" + xmlstream.Value(nick) + "' type='groupchat' id='" + cmp.Or(xmlstream.Value(id), stableID) + "'>" +
+		content + "<stanza-id xmlns='" + idSpace + "' by='" + room + "' id='" + stableID + "'/>")
 }
 
 func (v *view) topicContent(m *core.Message, shortenFor *peer.Peer) xmlstream.XML {

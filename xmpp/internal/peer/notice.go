@@ -56,17 +56,32 @@ func (p *Peer) Shortened(text string, size int) string {
 	return fmt.Sprintf("%s… [shortened: the whole message has %d bytes]", strings.ToValidUTF8(text[:keep], ""), size)
 }
 
-// A Cache lets all the recipients of a message share one encoding of it. It
-// holds its notices weakly, so their size needs no bound. The zero Cache is ready.
+// smallNoticeBytes bounds a notice that a Cache keeps in memory by itself.
+const smallNoticeBytes = 2 << 10
+
+// A Cache lets all the recipients of a message share one encoding of it. It holds large
+// notices weakly, so their size needs no bound. That is too slow for small ones. The zero Cache is ready.
 type Cache struct {
-	slots [1024]atomic.Pointer[weak.Pointer[cached]]
+	slots [1024]atomic.Pointer[cached]
 }
 
 type cached struct {
-	id     uint64
-	to     core.Address
-	view   View
-	notice Notice
+	id    uint64
+	to    core.Address
+	view  View
+	small Notice
+	large weak.Pointer[Notice]
+}
+
+// notice reports false once the garbage collector has taken a large notice.
+func (c *cached) notice() (Notice, bool) {
+	if c.large == (weak.Pointer[Notice]{}) {
+		return c.small, true
+	}
+	if large := c.large.Value(); large != nil {
+		return *large, true
+	}
+	return "", false
 }
 
 // A View is one way to show messages. It must be comparable, and give the same notice each time.
@@ -77,12 +92,19 @@ type View interface {
 // Show returns v's notice of m.
 func (c *Cache) Show(v View, m *core.Message) Notice {
 	slot := &c.slots[m.ID%uint64(len(c.slots))]
-	if pointer := slot.Load(); pointer != nil {
-		if hit := pointer.Value(); hit != nil && hit.id == m.ID && hit.view == v && hit.to == m.To {
-			return hit.notice
+	if hit := slot.Load(); hit != nil && hit.id == m.ID && hit.view == v && hit.to == m.To {
+		if notice, ok := hit.notice(); ok {
+			return notice
 		}
 	}
-	fresh := &cached{m.ID, m.To, v, v.Show(m)}
-	slot.Store(new(weak.Make(fresh)))
-	return fresh.notice
+	notice := v.Show(m)
+	fresh := &cached{id: m.ID, to: m.To, view: v}
+	fresh.to.Name = strings.Clone(m.To.Name) // or it could keep all of m in memory
+	if len(notice)+len(m.To.Name) <= smallNoticeBytes {
+		fresh.small = notice
+	} else {
+		fresh.large = weak.Make(new(notice))
+	}
+	slot.Store(fresh)
+	return notice
 }

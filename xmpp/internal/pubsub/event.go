@@ -23,8 +23,9 @@ func (v eventView) Show(m *core.Message) peer.Notice {
 	if v.queue != "" {
 		node = core.QueueAddress(v.queue)
 	}
-	return peer.Notice(xmlstream.Format(" from='%s' type='headline' id='%d'><event xmlns='"+eventSpace+"'><items node='%s'>%s</items></event>%s",
-		v.service.domain, m.ID, mapping.Path(node), item(m), stanza.HeadersFrom(node, m)))
+	return peer.Notice(" from='" + xmlstream.Value(v.service.domain.String()) + "' type='headline' id='" + stanza.MessageID(m) + "'>" +
+		"<event xmlns='" + eventSpace + "'><items node='" + xmlstream.Value(mapping.Path(node)) + "'>" + item(m) + "</items></event>" +
+		stanza.HeadersFrom(node, m))
 }
 
 var errLongName = errors.New("the topic's name alone is more than the XMPP server takes")

@@ -196,8 +196,8 @@ func itemIDs(items []*core.Message) []string {
 }
 
 func item(m *core.Message) xmlstream.XML {
-	item := make([]byte, 0, 256+len(m.Body)*3/2)
-	item = xmlstream.AppendAttribute(append(item, "<item id='"...), mapping.ItemID(m))
+	var room [1024]byte // most items need no more
+	item := xmlstream.AppendAttribute(append(room[:0], "<item id='"...), mapping.ItemID(m))
 	return xmlstream.XML(append(mapping.AppendPayload(append(item, "'>"...), m), "</item>"...))
 }
 

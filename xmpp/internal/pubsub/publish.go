@@ -33,7 +33,8 @@ func (s *Service) publish(r request) error {
 		case err != nil:
 			return envelope.Refusal(err)
 		}
-		return envelope.Result(stanza.PubSub(space, xmlstream.Format("<publish node='%s'><item id='%s'/></publish>", mapping.Path(m.To), mapping.ItemID(m))))
+		node, id := xmlstream.Value(mapping.Path(m.To)), xmlstream.Value(mapping.ItemID(m))
+		return envelope.Result(stanza.PubSub(space, "<publish node='"+node+"'><item id='"+id+"'/></publish>"))
 	})
 	return nil
 }
@@ -117,7 +118,7 @@ func payload(item *xmlstream.Element) (body []byte, contentType string, err erro
 		}
 		return []byte(item.Text()), "", nil
 	}
-	if body, contentType, err = mapping.ParsePayload([]byte(element.XML())); err != nil {
+	if body, contentType, err = mapping.ParsePayload(element); err != nil {
 		return nil, "", stanza.PubSubError(stanza.BadRequest, "invalid-payload", err.Error())
 	}
 	return body, contentType, nil

@@ -79,9 +79,12 @@ func Headers(m *core.Message) xmlstream.XML { return HeadersFrom(m.To, m) }
 
 // HeadersFrom is Headers for a message that may come from a queue which it was not sent to.
 func HeadersFrom(from core.Address, m *core.Message) xmlstream.XML {
-	var headers []xmlstream.XML
+	var room [256]byte // most headers need no more
+	headers := room[:0]
 	add := func(name, value string) {
-		headers = append(headers, xmlstream.Format("<header name='%s'>%s</header>", name, xmlstream.Text(value)))
+		headers = xmlstream.AppendAttribute(append(headers, "<header name='"...), name)
+		headers = xmlstream.AppendText(append(headers, "'>"...), value)
+		headers = append(headers, "</header>"...)
 	}
 	if m.ContentType != "" {
 		add("Content-Type", m.ContentType)
@@ -109,8 +112,8 @@ func HeadersFrom(from core.Address, m *core.Message) xmlstream.XML {
 			add(h.Name, h.Value)
 		}
 	}
-	if headers == nil {
+	if len(headers) == 0 {
 		return ""
 	}
-	return "<headers xmlns='" + HeadersSpace + "'>" + xmlstream.Join(headers) + "</headers>"
+	return "<headers xmlns='" + HeadersSpace + "'>" + xmlstream.XML(headers) + "</headers>"
 }

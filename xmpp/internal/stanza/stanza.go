@@ -4,6 +4,7 @@ package stanza
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"bridge/core"
@@ -118,6 +119,9 @@ func (s *Stanza) Content(without ...string) xmlstream.XML {
 	}
 	return xmlstream.Join(parts)
 }
+
+// MessageID returns the id of m as the value of an attribute.
+func MessageID(m *core.Message) xmlstream.XML { return xmlstream.XML(strconv.FormatUint(m.ID, 10)) }
 
 // Delay returns the mark of XEP-0203 for something that happened at a past time.
 func Delay(from JID, at core.Instant) xmlstream.XML {
