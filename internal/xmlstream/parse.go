@@ -17,6 +17,9 @@ const (
 	// No service reads below treeDepth, so a payload's inside takes no memory.
 	treeDepth = 6
 
+	// Most stanzas have no more attributes in all, so their elements share one allocation.
+	usualAttributes = 8
+
 	// These bound the memory and the time that one stanza can take.
 	maxDepth      = 1000
 	maxNodes      = 100_000
@@ -32,6 +35,8 @@ type parser struct {
 	at        int
 	nodes     int
 	outermost int // the depth of the outermost prefix binding that the present element has used
+
+	attrs []attribute // of the start tag in progress; the spare capacity is for the next ones
 }
 
 // Parse reads text, which must be exactly one element.
@@ -144,6 +149,7 @@ func (p *parser) startTag(e *Element) (tag string, empty bool, err error) {
 		spaced := p.skipSpace()
 		empty = p.skip("/>")
 		if empty || p.skip(">") {
+			e.attrs, p.attrs = slices.Clip(p.attrs), p.attrs[len(p.attrs):]
 			return tag, empty, p.resolve(e, tag)
 		}
 		if !spaced {
@@ -174,17 +180,18 @@ func (p *parser) attribute(e *Element) error {
 	if err := checkReferences(raw); err != nil {
 		return err
 	}
-	if len(e.attrs) == maxAttributes {
+	if len(p.attrs) == maxAttributes {
 		return overLimit("an element has more than %d attributes", maxAttributes)
 	}
-	if e.attrs == nil {
-		e.attrs = make([]attribute, 0, 4)
+	if cap(p.attrs) == 0 {
+		p.attrs = make([]attribute, 0, usualAttributes)
 	}
-	e.attrs = append(e.attrs, attribute{name, raw})
-	if prefix, local := splitName(name); prefix == "xmlns" {
-		return e.bind(local, raw)
-	} else if name == "xmlns" {
+	p.attrs = append(p.attrs, attribute{name, raw})
+	if name == "xmlns" {
 		return e.bind("", raw)
+	}
+	if prefix, declares := strings.CutPrefix(name, "xmlns:"); declares {
+		return e.bind(prefix, raw)
 	}
 	return nil
 }
@@ -250,8 +257,8 @@ func (p *parser) space(e *Element, prefix string) (string, error) {
 }
 
 func splitName(name string) (prefix, local string) {
-	if prefix, local, found := strings.Cut(name, ":"); found {
-		return prefix, local
+	if colon := strings.IndexByte(name, ':'); colon >= 0 {
+		return name[:colon], name[colon+1:]
 	}
 	return "", name
 }

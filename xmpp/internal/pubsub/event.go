@@ -3,6 +3,7 @@ package pubsub
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"bridge/core"
 	"bridge/internal/xmlstream"
@@ -25,7 +26,16 @@ func (v eventView) Show(m *core.Message) peer.Notice {
 	}
 	return peer.Notice(" from='" + xmlstream.Value(v.service.domain.String()) + "' type='headline' id='" + stanza.MessageID(m) + "'>" +
 		"<event xmlns='" + eventSpace + "'><items node='" + xmlstream.Value(mapping.Path(node)) + "'>" + item(m) + "</items></event>" +
-		stanza.HeadersFrom(node, m))
+		eventHeaders(node, m))
+}
+
+// eventHeaders leaves out the content type that Bridge has given to an XMPP client's text. The payload says as much.
+func eventHeaders(node core.Address, m *core.Message) xmlstream.XML {
+	contentType := m.ContentType
+	if contentType == "text/plain" && strings.HasPrefix(m.Origin, originPrefix) {
+		contentType = ""
+	}
+	return stanza.HeadersFrom(node, contentType, m)
 }
 
 var errLongName = errors.New("the topic's name alone is more than the XMPP server takes")

@@ -124,7 +124,9 @@ func payload(item *xmlstream.Element) (body []byte, contentType string, err erro
 	return body, contentType, nil
 }
 
-func origin(p *peer.Peer) string { return "xmpp:" + p.JID.Bare().String() }
+const originPrefix = "xmpp:"
+
+func origin(p *peer.Peer) string { return originPrefix + p.JID.Bare().String() }
 
 // retract removes items from a topic's history. One's own need the permission to publish, others' that to purge.
 func (s *Service) retract(r request) error {

@@ -75,10 +75,10 @@ func parseFlag(name, value string) (bool, error) {
 }
 
 // Headers returns the headers of m, led by the fields that it has set, or nothing if there are none.
-func Headers(m *core.Message) xmlstream.XML { return HeadersFrom(m.To, m) }
+func Headers(m *core.Message) xmlstream.XML { return HeadersFrom(m.To, m.ContentType, m) }
 
-// HeadersFrom is Headers for a message that may come from a queue which it was not sent to.
-func HeadersFrom(from core.Address, m *core.Message) xmlstream.XML {
+// HeadersFrom is Headers for a message that may come from a queue which it was not sent to. contentType stands for m's own.
+func HeadersFrom(from core.Address, contentType string, m *core.Message) xmlstream.XML {
 	var room [256]byte // most headers need no more
 	headers := room[:0]
 	add := func(name, value string) {
@@ -86,8 +86,8 @@ func HeadersFrom(from core.Address, m *core.Message) xmlstream.XML {
 		headers = xmlstream.AppendText(append(headers, "'>"...), value)
 		headers = append(headers, "</header>"...)
 	}
-	if m.ContentType != "" {
-		add("Content-Type", m.ContentType)
+	if contentType != "" {
+		add("Content-Type", contentType)
 	}
 	if !m.ReplyTo.IsZero() {
 		add("Reply-To", mapping.Path(m.ReplyTo))
