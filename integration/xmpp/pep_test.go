@@ -91,7 +91,7 @@ func TestPersonalNodesObeyTheirAccessModelAndOptions(t *testing.T) {
 	ann.ask("set", "", opening)
 	same(t, cat.ask("get", ann.bare, itemsOf("presence")).each("content", ""), "presence", "2")
 	same(t, cat.ask("get", ann.bare, pubsub("<items node='presence'><item id='b'/></items>")).each("content", ""), "2")
-	equal(t, ann.try("set", "", withOptions(publication("new", "", note("x")), "pubsub#access_model", "roster")).condition(), "conflict")
+	equal(t, ann.try("set", "", withOptions(publication("new", "", note("x")), "pubsub#access_model", "authorize")).condition(), "conflict")
 
 	cat.expectEvents("open")
 	ann.ask("set", "", publication("open", "", note("subscribed")))
@@ -100,6 +100,37 @@ func TestPersonalNodesObeyTheirAccessModelAndOptions(t *testing.T) {
 	ann.ask("set", "", owner("<configure node='open'>"+form("pubsub#access_model", "whitelist")+"</configure>"))
 	ann.ask("set", "", publication("open", "", note("closed")))
 	cat.quiet("localhost", "event")
+}
+
+func TestPersonalNodeForSomeRosterGroupsFollowsTheRoster(t *testing.T) {
+	t.Parallel()
+	s := builtIn(t, "")
+	ann, bea, cat := s.logIn(t, "ann", "desk"), s.logIn(t, "bea", "desk"), s.logIn(t, "cat", "desk")
+	putInGroup := func(c *client, group string) {
+		ann.ask("set", "", "<query xmlns='jabber:iq:roster'><item jid='"+c.bare+"'><group>"+group+"</group></item></query>")
+	}
+	for c, group := range map[*client]string{bea: "Team", cat: "Others"} {
+		c.watch(ann)
+		c.wants("place")
+		putInGroup(c, group)
+	}
+	publish := func(text string, groups ...string) *element {
+		request := withOptions(publication("place", "", note(text)), "pubsub#access_model", "roster", "pubsub#roster_groups_allowed", "GROUPS")
+		return ann.try("set", "", strings.Replace(request, "GROUPS", strings.Join(groups, "</value><value>"), 1))
+	}
+	equal(t, publish("lab", "Family", "Team").condition(), "")
+	bea.expectEvents("lab")
+	same(t, bea.ask("get", ann.bare, itemsOf("place")).each("content", ""), "lab")
+	refusal := cat.try("get", ann.bare, itemsOf("place"))
+	equal(t, refusal.condition() == "not-authorized" && refusal.find("not-in-roster-group") != nil, true)
+	equal(t, publish("secret", "Family").condition(), "conflict")
+	holds(t, ann.ask("get", "", owner("<configure node='place'/>")).Inner, "<value>Family</value><value>Team</value><option><value>Family</value></option><option><value>Others</value>")
+
+	putInGroup(bea, "Others")
+	putInGroup(cat, "Family")
+	equal(t, publish("home", "Team", "Family").condition(), "")
+	cat.expectEvents("home")
+	bea.quiet("localhost", "event")
 }
 
 func TestPersonalNodesAreBoundedSurviveACrashAndGoWithTheirUser(t *testing.T) {

@@ -2,6 +2,7 @@ package host
 
 import (
 	"errors"
+	"slices"
 
 	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/peer"
@@ -85,6 +86,24 @@ func (h *Host) Sees(watcher, account stanza.JID) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.rosterLocked(account)[watcher.Bare().String()].From && !h.separated(watcher, account)
+}
+
+// IsInGroup reports whether an account's roster has somebody in one of some groups, and neither blocks the other.
+func (h *Host) IsInGroup(jid, account stanza.JID, groups []string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	theirs := h.rosterLocked(account)[jid.Bare().String()].Groups
+	return slices.ContainsFunc(theirs, func(group string) bool { return slices.Contains(groups, group) }) && !h.separated(jid, account)
+}
+
+// Groups returns the groups of each contact of an account, so a name may repeat.
+func (h *Host) Groups(account stanza.JID) (groups []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, c := range h.rosterLocked(account) {
+		groups = append(groups, c.Groups...)
+	}
+	return groups
 }
 
 // request answers an iq to the domain or to an account.

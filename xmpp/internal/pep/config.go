@@ -3,6 +3,7 @@ package pep
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 
@@ -13,6 +14,7 @@ import (
 const (
 	openAccess      = "open"
 	presenceAccess  = "presence"
+	rosterAccess    = "roster"
 	whitelistAccess = "whitelist" // of the owner alone
 
 	sendNever      = "never"
@@ -20,6 +22,7 @@ const (
 	sendOnPresence = "on_sub_and_presence"
 
 	accessField = "pubsub#access_model"
+	groupsField = "pubsub#roster_groups_allowed"
 	itemsField  = "pubsub#max_items"
 
 	maxItems = 1000 // what "max" stands for
@@ -33,6 +36,8 @@ type config struct {
 	Title       string `json:"title,omitempty"`
 	Description string `json:"description,omitempty"`
 	Type        string `json:"type,omitempty"`
+
+	Groups []string `json:"groups,omitempty"` // of the owner's roster, for rosterAccess; sorted
 
 	Transient    bool `json:"transient,omitempty"`
 	QuietItems   bool `json:"quiet_items,omitempty"`
@@ -63,7 +68,7 @@ type option struct {
 
 func (c *config) options() []option {
 	return []option{
-		{name: accessField, label: "Who may read", text: &c.Access, choices: []string{openAccess, presenceAccess, whitelistAccess}},
+		{name: accessField, label: "Who may read", text: &c.Access, choices: []string{openAccess, presenceAccess, rosterAccess, whitelistAccess}},
 		{name: "pubsub#send_last_published_item", label: "When to send the last item", text: &c.SendLast, choices: []string{sendNever, sendOnSub, sendOnPresence}},
 		{name: "pubsub#title", label: "Title", text: &c.Title},
 		{name: "pubsub#description", label: "Description", text: &c.Description},
@@ -76,12 +81,19 @@ func (c *config) options() []option {
 	}
 }
 
-func (c config) form() xmlstream.XML {
+func (c config) equal(other config) bool { return reflect.DeepEqual(c, other) }
+
+// form offers the groups of the owner's roster, and those that c names.
+func (c config) form(rosterGroups []string) xmlstream.XML {
 	items := stanza.Field{Name: itemsField, Type: "text-single", Label: "Items to keep, or max", Value: strconv.Itoa(c.MaxItems)}
 	if c.MaxItems == maxItems {
 		items.Value = "max"
 	}
-	fields := []stanza.Field{items}
+	groups := stanza.Field{Name: groupsField, Type: "list-multi", Label: "Roster groups that may read", Values: c.Groups}
+	for _, group := range sortedSet(slices.Concat(rosterGroups, c.Groups)) {
+		groups.Options = append(groups.Options, stanza.Option{Value: group})
+	}
+	fields := []stanza.Field{items, groups}
 	for _, o := range c.options() {
 		fields = append(fields, o.field())
 	}
@@ -99,14 +111,21 @@ func (o option) field() stanza.Field {
 	return f
 }
 
-// with returns c as a submitted form changes it, or why the form cannot be met.
-func (c config) with(form map[string]string) (config, error) {
-	options := c.options()
+func sortedSet(names []string) []string {
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// with returns c as the form in parent changes it, or why the form cannot be met.
+func (c config) with(parent *xmlstream.Element) (config, error) {
+	form, options := stanza.Submitted(parent), c.options()
 	for _, name := range slices.Sorted(maps.Keys(form)) {
 		var err error
 		switch i := slices.IndexFunc(options, func(o option) bool { return o.name == name }); {
 		case i >= 0:
 			err = options[i].set(form[name])
+		case name == groupsField:
+			c.Groups = sortedSet(stanza.SubmittedList(parent, name))
 		case name == itemsField && form[name] != "":
 			c.MaxItems, err = parseItems(form[name])
 		default:

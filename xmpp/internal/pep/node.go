@@ -102,6 +102,10 @@ func (s *service) admit(reader stanza.JID, n *node) error {
 		return nil
 	case n.Config.Access == whitelistAccess:
 		return stanza.PubSubError(stanza.NotAllowed, "closed-node", "the node is private")
+	case n.Config.Access == rosterAccess:
+		if !s.host.IsInGroup(reader, owner, n.Config.Groups) {
+			return stanza.PubSubError(stanza.NotAuthorized, "not-in-roster-group", "the node is for some groups of its owner's contacts")
+		}
 	case !s.host.Sees(reader, owner):
 		return stanza.PubSubError(stanza.NotAuthorized, "presence-subscription-required", "the node is for its owner's contacts")
 	}

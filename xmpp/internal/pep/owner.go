@@ -3,7 +3,6 @@ package pep
 import (
 	"cmp"
 	"crypto/rand"
-	"slices"
 
 	"bridge/core"
 	"bridge/internal/xmlstream"
@@ -24,11 +23,11 @@ func (s *service) publishLocked(r request) error {
 	if err != nil {
 		return err
 	}
-	wanted, err := n.Config.with(stanza.Submitted(r.First().Child("publish-options")))
+	wanted, err := n.Config.with(r.First().Child("publish-options"))
 	switch {
 	case err != nil:
 		return stanza.PubSubError(stanza.Conflict, "precondition-not-met", err.Error())
-	case (n.stored || len(n.Items) > 0) && wanted != n.Config:
+	case (n.stored || len(n.Items) > 0) && !wanted.equal(n.Config):
 		return stanza.PubSubError(stanza.Conflict, "precondition-not-met", "the node is configured otherwise")
 	}
 	n.Config = wanted
@@ -110,7 +109,7 @@ func (s *service) createLocked(r request) error {
 	case n.stored:
 		return stanza.Errorf(stanza.Conflict, "the node %.200q exists already", r.name)
 	}
-	if err := s.reconfigureLocked(n, stanza.Submitted(r.First().Child("configure"))); err != nil {
+	if err := s.reconfigureLocked(n, r.First().Child("configure")); err != nil {
 		return err
 	}
 	r.peer.Done(r.Stanza, stanza.PubSub(stanza.PubSubSpace, xmlstream.Format("<create node='%s'/>", r.name)))
@@ -118,7 +117,7 @@ func (s *service) createLocked(r request) error {
 }
 
 func (s *service) showDefaultLocked(r request) error {
-	return r.reply("<default>" + defaultConfig.form() + "</default>")
+	return r.reply("<default>" + defaultConfig.form(s.host.Groups(r.owner)) + "</default>")
 }
 
 func (s *service) showConfigurationLocked(r request) error {
@@ -126,13 +125,13 @@ func (s *service) showConfigurationLocked(r request) error {
 	if err != nil {
 		return err
 	}
-	return r.reply(xmlstream.Format("<configure node='%s'>%s</configure>", r.name, n.Config.form()))
+	return r.reply(xmlstream.Format("<configure node='%s'>%s</configure>", r.name, n.Config.form(s.host.Groups(r.owner))))
 }
 
 func (s *service) configureLocked(r request) error {
 	n, err := s.existingLocked(r)
 	if err == nil {
-		err = s.reconfigureLocked(n, stanza.Submitted(r.verb))
+		err = s.reconfigureLocked(n, r.verb)
 	}
 	if err == nil {
 		r.peer.Done(r.Stanza, "")
@@ -140,11 +139,11 @@ func (s *service) configureLocked(r request) error {
 	return err
 }
 
-func (s *service) reconfigureLocked(n *node, form map[string]string) (err error) {
-	if model := form[accessField]; slices.Contains([]string{"authorize", "roster"}, model) {
-		return stanza.PubSubError(stanza.NotAcceptable, "unsupported-access-model", "the access model may be open, presence or whitelist")
+func (s *service) reconfigureLocked(n *node, parent *xmlstream.Element) (err error) {
+	if stanza.Submitted(parent)[accessField] == "authorize" {
+		return stanza.PubSubError(stanza.NotAcceptable, "unsupported-access-model", "the access model may be open, presence, roster or whitelist")
 	}
-	n.Config, err = n.Config.with(form)
+	n.Config, err = n.Config.with(parent)
 	if err != nil {
 		return stanza.Errorf(stanza.NotAcceptable, "%v", err)
 	}

@@ -38,7 +38,7 @@ func Extend(h *host.Host, autoJoin func(*peer.Peer) []muc.Bookmark) {
 		clients: map[*peer.Peer]*client{}, subscribers: map[address]map[stanza.JID]bool{},
 	}
 	features := stanza.PubSubFeatures(
-		"access-open", "access-presence", "access-whitelist", "auto-create", "auto-subscribe", "config-node", "config-node-max",
+		"access-open", "access-presence", "access-roster", "access-whitelist", "auto-create", "auto-subscribe", "config-node", "config-node-max",
 		"create-and-configure", "create-nodes", "delete-items", "delete-nodes", "filtered-notifications", "instant-nodes", "item-ids",
 		"last-published", "multi-items", "persistent-items", "presence-notifications", "presence-subscribe", "publish", "publish-node-full",
 		"publish-options", "purge-nodes", "retract-items", "retrieve-default", "retrieve-items", "retrieve-subscriptions", "subscribe",

@@ -9,6 +9,7 @@ type Field struct {
 	Name, Type, Label, Value string
 
 	Required bool
+	Values   []string // of a list-multi, in place of Value
 	Options  []Option // of a list
 }
 
@@ -22,6 +23,9 @@ func (f Field) xml() xmlstream.XML {
 	}
 	if f.Value != "" {
 		parts = append(parts, xmlstream.Format("<value>%s</value>", f.Value))
+	}
+	for _, value := range f.Values {
+		parts = append(parts, xmlstream.Format("<value>%s</value>", value))
 	}
 	for _, o := range f.Options {
 		parts = append(parts, xmlstream.Format("<option%s><value>%s</value></option>", xmlstream.Attr("label", o.Label), o.Value))
@@ -56,5 +60,20 @@ func Submitted(parent *xmlstream.Element) map[string]string {
 		values[field.Attr("var")] = field.Child("value").Text()
 	}
 	delete(values, "FORM_TYPE")
+	return values
+}
+
+// SubmittedList returns all values of one field of the form in parent, but for empty ones.
+func SubmittedList(parent *xmlstream.Element, name string) (values []string) {
+	for field := range parent.Find(formSpace, "x").All("field") {
+		if field.Attr("var") != name {
+			continue
+		}
+		for value := range field.All("value") {
+			if text := value.Text(); text != "" {
+				values = append(values, text)
+			}
+		}
+	}
 	return values
 }
