@@ -61,7 +61,7 @@ type frameWriter struct {
 	connection *Connection // nil while the peer is detached
 	enabling   *management // takes effect at the enabledFrame
 
-	// Only the client's writer uses these.
+	// Only the client's writer uses these, and Peer.Close after it.
 	partial  []byte // the start of a frame whose end is in the next write
 	batch    []byte // the XML of the write in progress
 	unasked  int    // the deliveries in it since the last request for an ack
@@ -150,8 +150,8 @@ func (w *frameWriter) unwrapLocked(frames []byte) {
 		if kind != deliveryFrame && kind != heldFrame {
 			w.peer.waiting.Add(-int64(len(element)))
 		}
-		if w.inactive && (kind == stanzaFrame || kind == deliveryFrame) && len(w.deferred) < maxDeferredBytes && canWait(element) {
-			w.deferred = append(append(append(w.deferred, byte(kind)), element...), frameEnd)
+		if w.inactive && (kind == stanzaFrame || kind == deliveryFrame) && len(w.deferred)+len(element) < maxDeferredBytes && canWait(element) {
+			w.setDeferred(append(append(append(w.deferred, byte(kind)), element...), frameEnd))
 			continue
 		}
 		if w.deferred != nil {
@@ -168,7 +168,12 @@ func (w *frameWriter) releaseDeferredLocked() {
 	for kind, element := range splitFrames(w.deferred) {
 		w.passLocked(kind, element)
 	}
-	w.deferred = nil
+	w.setDeferred(nil)
+}
+
+func (w *frameWriter) setDeferred(frames []byte) {
+	w.peer.broker.CountMemory(int64(cap(frames) - cap(w.deferred)))
+	w.deferred = frames
 }
 
 // passLocked puts one frame on the wire.

@@ -115,6 +115,9 @@ func ConnectOver(b *core.Broker, o Options, c *Connection, evict func(reason err
 func (p *Peer) Close(reason error) {
 	p.Client.Close(reason)
 	p.acks.close()
+	if p.writer.deferred != nil {
+		p.writer.setDeferred(nil)
+	}
 }
 
 // Send sends a stanza at once.

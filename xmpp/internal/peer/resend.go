@@ -22,6 +22,7 @@ const (
 )
 
 // A ResendBudget bounds what all streams together keep of the stanzas that their clients have yet to ack.
+// Those count as memory in use.
 type ResendBudget struct {
 	broker *core.Broker
 	used   atomic.Int64
@@ -40,7 +41,8 @@ type resendBuffer struct {
 	budget   *ResendBudget
 	keepsAll bool // or else only the forwardedFrames have their XML, and the others are there to be counted
 	frames   []byte
-	count    int
+	acked    int // the bytes at the start of frames that are no longer needed
+	count    int // of the frames after those
 	charged  int // what the budget has been told
 }
 
@@ -58,17 +60,18 @@ func (r *resendBuffer) add(kind frameKind, element []byte) {
 // keepLast drops all but the last n stanzas.
 func (r *resendBuffer) keepLast(n int) {
 	for ; r.count > n; r.count-- {
-		r.frames = r.frames[bytes.IndexByte(r.frames, frameEnd)+1:]
+		r.acked += bytes.IndexByte(r.frames[r.acked:], frameEnd) + 1
 	}
-	if r.count == 0 {
-		r.frames = nil
+	if r.acked > len(r.frames)/2 {
+		r.frames, r.acked = append([]byte(nil), r.frames[r.acked:]...), 0
 	}
 	r.charge()
 }
 
 func (r *resendBuffer) charge() {
-	if change := len(r.frames) - r.charged; change != 0 {
+	if change := cap(r.frames) - r.charged; change != 0 {
 		r.budget.used.Add(int64(change))
+		r.budget.broker.CountMemory(int64(change))
 		r.charged += change
 	}
 }
@@ -76,10 +79,11 @@ func (r *resendBuffer) charge() {
 // overflows reports whether the buffer is past a bound.
 func (r *resendBuffer) overflows() bool {
 	r.charge()
-	return len(r.frames) > maxResendBytes || len(r.frames) > assuredResendBytes && r.budget.exceeded()
+	size := len(r.frames) - r.acked
+	return size > maxResendBytes || size > assuredResendBytes && r.budget.exceeded()
 }
 
-func (r *resendBuffer) all() iter.Seq2[frameKind, []byte] { return splitFrames(r.frames) }
+func (r *resendBuffer) all() iter.Seq2[frameKind, []byte] { return splitFrames(r.frames[r.acked:]) }
 
 // forwarded returns the envelopes of the forwardedFrames.
 func (r *resendBuffer) forwarded() (envelopes []stanza.Envelope) {
