@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 )
 
@@ -63,7 +64,7 @@ func (p *plan) addBroadcast(s *send, later *deferredWork) {
 	pm := plannedMessage{message: m, targeted: true, entries: span{from: len(p.entries)}, targets: span{from: len(p.targets)}}
 	pm.deadline = p.rules.TopicRule(m.To.Name).Deadline(m, later.time())
 	if s.queue != nil {
-		p.entries = append(p.entries, plannedEntry{queue: s.queue, deadline: pm.deadline})
+		p.entries = append(p.entries, plannedEntry{queue: s.queue, deadline: pm.deadline, flags: entrylist.Flags(m.Guarantee)})
 	}
 	for _, k := range s.audience.list() {
 		p.targets = append(p.targets, directTarget{consumer: k})

@@ -241,6 +241,9 @@ func (p *plan) record(tx *Tx, later *deferredWork) {
 		}
 	}
 	if !confirms {
+		if stores && p.logsPersistent() {
+			later.await(b.store.LatestLocked())
+		}
 		return
 	}
 	b.store.AddLocked(later.changes, p.state)

@@ -53,9 +53,22 @@ func TestWhatTouchesNoDiskIsConfirmedAtOnce(t *testing.T) {
 		r.must(err)
 		p := r.connect("")
 		r.disk.hold()
-		p.send(persistent(news, "only a room's log keeps it"))
+		p.send(core.NewMessage(news, []byte("a room's log keeps it in the background")))
 		p.send(core.NewMessage(jobs, []byte("not persistent")))
 		p.wrote("++")
+	})
+}
+
+func TestPersistentMessageIsConfirmedOnceALogHasItOnDisk(t *testing.T) {
+	scenario(t, core.Settings{}, func(_ *testing.T, r *rig) {
+		_, err := r.OpenLog("room", core.Subscription{Filter: "news/#"}, 10)
+		r.must(err)
+		p := r.connect("")
+		r.disk.hold()
+		p.send(persistent(news, "only a room's log keeps it"))
+		p.wrote("")
+		r.disk.release(nil)
+		p.wrote("+")
 	})
 }
 

@@ -2,11 +2,12 @@ package core
 
 import (
 	"iter"
+	"slices"
 )
 
 // A Log keeps the last messages under a filter, or those of Tx.Broadcast, such as a room's lines.
-// It is stored in the background, so no confirmation waits for it. It survives
-// restarts, obeys TTL and the purge of a topic, and counts as no consumer.
+// A persistent message is confirmed once the log has it on disk, but no publisher waits for room
+// in a log. It obeys TTL and the purge of a topic, and counts as no consumer.
 type Log struct{ queue *Queue }
 
 // OpenLog returns the log with that name, and makes it if there is none. It keeps at least one
@@ -54,3 +55,11 @@ func (l *Log) Lines() iter.Seq2[*Message, error] { return l.queue.browse(0) }
 
 // Delete removes the log.
 func (l *Log) Delete() { l.queue.Delete() }
+
+// logsPersistent reports whether a persistent message of the plan enters a log. Its confirmation
+// then waits for the sync. Its receivers do not, just as they do not for a topic's history.
+func (p *plan) logsPersistent() bool {
+	return slices.ContainsFunc(p.entries, func(e plannedEntry) bool {
+		return e.queue != nil && e.queue.isLog() && e.flags.Guarantee() > AtMostOnce
+	})
+}

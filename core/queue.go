@@ -148,7 +148,7 @@ func (q *Queue) Stats() QueueStats {
 // isArchive reports whether the queue is only ever read, never consumed.
 func (q *Queue) isArchive() bool { return q.kind == historyKind || q.isLog() }
 
-// isLog reports whether the queue is a Log's. Nobody waits for it, and it counts as no consumer.
+// isLog reports whether the queue is a Log's. Nobody waits for room in it, and it counts as no consumer.
 func (q *Queue) isLog() bool { return q.kind == logKind || q.kind == archiveKind }
 
 // isNamed reports whether rules and operators know the queue by its name.

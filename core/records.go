@@ -40,6 +40,7 @@ type queueRecord struct {
 	Owner       string       `json:"owner,omitempty"`
 	OwnerMethod LoginMethod  `json:"owner_method,omitempty"`
 	SkipAbsent  bool         `json:"skip_absent,omitempty"`
+	Passive     bool         `json:"passive,omitempty"`
 	Keep        int64        `json:"keep,omitempty"`
 	KeepBytes   int64        `json:"keep_bytes,omitempty"`
 	Fence       uint64       `json:"fence,omitempty"`
@@ -87,7 +88,7 @@ func (q *Queue) saveLocked() journal.Seq {
 	return q.broker.store.Write(nil, stateRecord(queueKey(q.id), queueRecord{
 		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep, KeepBytes: q.keepBytes,
 		Fence: q.fence, Purge: q.purge, Paused: q.paused, Unclaimed: q.unclaimed, Consumed: q.redelivery.consumed, Doubt: q.redelivery.upTo,
-		Displaced: q.displaced.id,
+		Displaced: q.displaced.id, Passive: q.subscriber.passive && !q.isLog(),
 	}))
 }
 

@@ -46,7 +46,7 @@ func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 		unclaimed: r.Unclaimed, autoDelete: r.autoDelete, displaced: displacement{id: r.Displaced},
 	}
 	q.redelivery = redeliveryState{consumed: r.Consumed, upTo: r.Doubt}
-	q.subscriber = subscriber{id: id, queue: q, passive: q.isLog()}
+	q.subscriber = subscriber{id: id, queue: q, passive: r.Passive || q.isLog()}
 	q.table = b.queueTable(id, durable)
 	q.policy = q.currentPolicyLocked()
 	return q
@@ -139,6 +139,7 @@ func (b *Broker) namedQueue(name string) (*Queue, error) {
 type BacklogOptions struct {
 	Durable    bool
 	SkipAbsent bool // AtMostOnce messages are not kept while it has no consumer
+	Passive    bool // its subscriptions do not count against no_consumers
 	AutoDelete bool // it ends with its last consumer; not with Durable
 	// Claim makes it last until each partition that has opened it so has called Broker.Release.
 	// Unlike the others, it applies each time.
@@ -174,7 +175,7 @@ func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *
 	user := terms.Identity
 	r := queueRecord{
 		Kind: backlogKind, Name: name, Owner: user.Name, OwnerMethod: user.Method,
-		SkipAbsent: terms.SkipAbsent, autoDelete: terms.AutoDelete && !terms.Durable,
+		SkipAbsent: terms.SkipAbsent, Passive: terms.Passive, autoDelete: terms.AutoDelete && !terms.Durable,
 	}
 	if terms.Claim {
 		r.Unclaimed = b.unclaimedBut(claimant)

@@ -193,6 +193,55 @@ func TestDeadStreamsUnackedStanzasAreStoredOrBounced(t *testing.T) {
 	})
 }
 
+func TestDeadStreamsPrivateMessagesFromARoomAreStoredOrBounced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const inRoom = "a@rooms.localhost/ann"
+		_, s := start(t)
+		ann, bea := logInDevice(t, s, "ann", "phone"), logInDevice(t, s, "bea", "desk")
+		ann.handle(join)
+		bea.handle(strings.Replace(join, "/ann", "/bea", 1) + chatTo(inRoom, "kept") +
+			"<message type='chat' to='" + inRoom + "'><composing xmlns='http://jabber.org/protocol/chatstates'/><x xmlns='http://jabber.org/protocol/muc#user'/></message>" +
+			"<message type='chat' id='secret' to='" + inRoom + "'><body>not kept</body><no-store xmlns='urn:xmpp:hints'/></message>")
+		ann.drop()
+		time.Sleep(11 * time.Minute)
+		if got := bea.handle(" "); !strings.Contains(got, "<message type='error' id='secret'") || strings.Count(got, "<recipient-unavailable") != 1 {
+			t.Errorf("got %s", got)
+		}
+		got := logInDevice(t, s, "ann", "laptop").handle("<presence/>")
+		expectBodies(t, got, "kept")
+		expect(t, got, "from='a@rooms.localhost/bea'")
+		if strings.Contains(got, "composing") {
+			t.Errorf("a typing notice was kept: %s", got)
+		}
+	})
+}
+
+func TestWhatWaitsForAStreamCountsAsMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 40 << 10
+		b, s := start(t)
+		ann, bea := logInDevice(t, s, "ann", "phone"), logInDevice(t, s, "bea", "desk")
+		ann.handle("<presence/><inactive xmlns='urn:xmpp:csi:0'/>")
+		typing := "<message type='chat' to='ann@localhost'><composing xmlns='http://jabber.org/protocol/chatstates'>" + strings.Repeat("x", size) + "</composing></message>"
+		for _, step := range []struct {
+			name string
+			do   func()
+			held int64
+		}{
+			{"deferred", func() { bea.handle(typing) }, 1},
+			{"unacked", func() { bea.handle(typing) }, 2},
+			{"acked", func() { ann.handle(" "); ann.ack() }, 0},
+			{"both", func() { bea.handle(typing + typing + typing) }, 3},
+			{"ended", func() { ann.drop(); time.Sleep(11 * time.Minute) }, 0},
+		} {
+			step.do()
+			if used := b.Usage().Memory.Used; used < step.held*size || used > step.held*size*3/2+size/2 {
+				t.Errorf("%s: %d bytes are in use for %d stanzas", step.name, used, step.held)
+			}
+		}
+	})
+}
+
 func TestNewLoginGetsAtOnceWhatADetachedSessionHolds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, s := start(t)

@@ -1,6 +1,8 @@
 package xmpp_test
 
 import (
+	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -12,6 +14,12 @@ import (
 	"bridge/mapping"
 	"bridge/xmpp"
 )
+
+const roomBacklog = "xmpp-room:a@rooms.localhost"
+
+func sayInRoom(text string) string {
+	return "<message type='groupchat' to='a@rooms.localhost'><body>" + text + "</body></message>"
+}
 
 // serveRoom starts a server whose only room is the one that join enters.
 func serveRoom(t *testing.T, b *core.Broker, rule mapping.RoomRule) (_ *xmpp.Server, stop func()) {
@@ -67,13 +75,81 @@ func TestRestartDoesNotEndACooldown(t *testing.T) {
 	})
 }
 
+// historyAfterACrash returns the room's history from a copy of the store as it is now. No time passes, so nothing is written in the background.
+func historyAfterACrash(t *testing.T, dir string, rule mapping.RoomRule) string {
+	t.Helper()
+	synctest.Wait()
+	copied := t.TempDir()
+	check(t, os.CopyFS(copied, os.DirFS(dir)))
+	b, _ := coretest.Open(t, copied)
+	s, _ := serveRoom(t, b, rule)
+	return connect(t, s).exchange(join)
+}
+
+func TestCrashTakesNoConfirmedLineFromTheHistory(t *testing.T) {
+	for _, rule := range []mapping.RoomRule{{PostTo: "a/chat"}, {PostTo: "a/chat", Format: "{{.Text}}"}} {
+		synctest.Test(t, func(t *testing.T) {
+			dir := t.TempDir()
+			b, _ := coretest.Open(t, dir)
+			s, _ := serveRoom(t, b, rule)
+			publish(t, b, core.TopicAddress("a/door"), "published")
+			expectBodies(t, historyAfterACrash(t, dir, rule), "published")
+			expect(t, connect(t, s).exchange(join+enable+sayInRoom("typed")+"<r xmlns='urn:xmpp:sm:3'/>"), " h='1'")
+			expectBodies(t, historyAfterACrash(t, dir, rule), "published", "typed")
+		})
+	}
+}
+
+func TestFilteredRoomCatchesUpOnWhatCameBeforeItOpened(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := coretest.Open(t, t.TempDir())
+		rule, door := mapping.RoomRule{RoomOptions: mapping.RoomOptions{OnChange: true}}, core.TopicAddress("a/door")
+		s, _ := serveRoom(t, b, rule)
+		publish(t, b, door, "open")
+		synctest.Wait()
+		check(t, s.Close())
+		publish(t, b, door, "open")
+		publish(t, b, door, "shut")
+		s, _ = serveRoom(t, b, rule)
+		c := connect(t, s)
+		expectBodies(t, c.exchange(join), "open", "shut")
+		if stats := b.Queue(roomBacklog).Stats(); stats.Acked != 3 {
+			t.Errorf("got %+v", stats)
+		}
+
+		check(t, b.Operator().Delete(t.Context(), roomBacklog))
+		synctest.Wait()
+		publish(t, b, door, "ajar")
+		expectBodies(t, c.exchange(" "), "ajar")
+	})
+}
+
+func TestFilteredRoomIsNoConsumerAndItsBacklogGoesWithItsFilter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		for run, format := range []string{"{{.Text}}", "{{.Text}}", ""} {
+			b, closeCore := coretest.Open(t, dir)
+			coretest.Configure(t, b, core.Settings{Topics: []core.Rule{{Match: "a/#", DeadIfNoConsumers: new(true), DeadStore: new(core.QueueAddress("unheard"))}}})
+			_, stop := serveRoom(t, b, mapping.RoomRule{Format: format})
+			publish(t, b, core.TopicAddress("a/door"), "open")
+			synctest.Wait()
+			coretest.Holds(t, b, "unheard", slices.Repeat([]string{"open"}, run+1)...)
+			if exists := b.Queue(roomBacklog) != nil; exists != (format != "") {
+				t.Errorf("with the format %q, it is %t that the backlog exists", format, exists)
+			}
+			stop()
+			closeCore()
+		}
+	})
+}
+
 func TestPurgeAndTTLReachFilteredAndTypedLines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, _ := coretest.Open(t, t.TempDir())
 		check(t, b.Configure(core.Settings{Limits: core.DefaultLimits(), Topics: []core.Rule{{Match: "a/chat", TTL: new(time.Hour)}}}))
 		s, _ := serveRoom(t, b, mapping.RoomRule{PostTo: "a/chat", Format: "[{{.Text}}]"})
 		c := connect(t, s)
-		c.exchange(join + "<message type='groupchat' to='a@rooms.localhost'><body>typed</body></message>")
+		c.exchange(join + sayInRoom("typed"))
 		coretest.Publish(t, b, core.TopicAddress("a/purged"), "purged")
 		coretest.Publish(t, b, core.TopicAddress("a/kept"), "kept")
 		c.exchange(" ")
@@ -95,7 +171,7 @@ func TestCommandToAnotherPartitionIsShownOnlyOnceItIsAccepted(t *testing.T) {
 		c := connect(t, s)
 		c.exchange(join)
 		release = pair.Hold()
-		expectBodies(t, c.exchange("<message type='groupchat' to='a@rooms.localhost'><body>go</body></message>"))
+		expectBodies(t, c.exchange(sayInRoom("go")))
 		release()
 		time.Sleep(time.Second)
 		expectBodies(t, c.exchange(" "), "go", "Published to $queue/"+queue)

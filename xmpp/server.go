@@ -72,7 +72,7 @@ func NewServer(b *core.Broker, o Options) (*Server, error) {
 	s.rooms = muc.New(b, muc.Options{Domain: roomsDomain, Log: log, UserOf: s.userOf, Open: o.Users.Open, Deliver: s.deliver}, rules, o.MaxRooms)
 	s.host = host.New(b, host.Options{
 		Domain: domain, Auth: o.Auth, Users: o.Users, TLS: o.TLS, RecordSize: o.RecordSize, Log: log, Limits: limits, Feeds: s.nodes.Feeds(),
-		Version: o.Version, Archive: archives, FeedLines: s.nodes,
+		Version: o.Version, Archive: archives, FeedLines: s.nodes, BounceToRoom: s.rooms.Bounce,
 		PubSub: host.Service{Service: s.nodes, Domain: nodesDomain}, Rooms: host.Service{Service: s.rooms, Domain: roomsDomain},
 	})
 	vcard.Extend(s.host)
@@ -133,8 +133,8 @@ func (s *Server) userOf(jid stanza.JID) (core.Identity, bool) {
 }
 
 // deliver leads from the rooms to the host, which is made after them.
-func (s *Server) deliver(sender *peer.Peer, e stanza.Envelope, content xmlstream.XML) error {
-	return s.host.Deliver(sender, e, content)
+func (s *Server) deliver(sender *peer.Peer, request *xmlstream.Element, e stanza.Envelope, content xmlstream.XML) error {
+	return s.host.Deliver(sender, request, e, content)
 }
 
 // wasRemoved reports whether an owner was a user, and is none any more.

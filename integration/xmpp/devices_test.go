@@ -1,6 +1,7 @@
 package xmpp_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,6 +38,47 @@ func (c *client) sync() {
 	c.await(func(e *element) bool { return e.is("a") })
 }
 
+// deviceThatNeverAcks returns a client that has been sent one message of each kind, and the id of its stream.
+func (s *site) deviceThatNeverAcks(t *testing.T, sender *client) (_ *client, streamID string) {
+	t.Helper()
+	c, hall := s.logIn(t, "cat", "phone"), room("hall")
+	c.command("follow alarms")
+	c.ask("set", nodes, subscription("subscribe", "$queue/jobs", c.bare))
+	c.join(hall, "cat")
+	sender.join(hall, "sender")
+	c.send("<enable xmlns='urn:xmpp:sm:3' resume='true'/>")
+	streamID = c.await(func(e *element) bool { return e.is("enabled") }).attr("id")
+	s.publish(t, "alarms", "fire")
+	s.publish(t, "$queue/jobs", "job")
+	c.expectLines("alarms: fire")
+	c.expectEvents("job")
+	sender.say("chat", c.jid, "direct")
+	sender.say("chat", hall+"/cat", "private")
+	sender.say("groupchat", hall, "typed")
+	c.expectLines("direct", "private", "typed")
+	return c, streamID
+}
+
+// expectUnackedAgain checks that the stream of deviceThatNeverAcks cannot be resumed, and that a new one gets all that it had not acked.
+func (s *site) expectUnackedAgain(lost *client, streamID string) {
+	t := lost.t
+	t.Helper()
+	w := dial(t, s.addr())
+	w.open()
+	w.auth("PLAIN", "\x00cat\x00cat")
+	w.open()
+	w.send("<resume xmlns='urn:xmpp:sm:3' previd='%s' h='0'/>", streamID)
+	equal(t, w.read().XMLName.Local, "failed")
+	c := w.bound("phone")
+	c.send("<presence/>")
+	c.expectEvents("job")
+	lines := []string{c.line().find("body").text(), c.line().find("body").text(), c.line().find("body").text()}
+	slices.Sort(lines)
+	same(t, lines, "alarms: fire", "direct", "private")
+	c.join(room("hall"), "cat")
+	c.expectLines("typed")
+}
+
 // catchUp sends chat and a feed's line, lets the broker crash, and checks that every device gets them.
 func (s *site) catchUp(t *testing.T, crash func()) {
 	t.Helper()
@@ -46,16 +88,18 @@ func (s *site) catchUp(t *testing.T, crash func()) {
 	id := ann.line().find("stanza-id").attr("id")
 	s.leave(ann)
 	bea.say("chat", ann.bare, "waiting")
+	cat, streamID := s.deviceThatNeverAcks(t, bea)
 	bea.sync()
 	crash()
 
+	s.expectUnackedAgain(cat, streamID)
 	s.again(ann, "desk").expectLines("waiting")
 	phone := s.again(ann, "phone")
 	lines, fin := phone.archive(ann.bare, "")
 	same(t, lines, "news: acked", "waiting")
 	equal(t, fin.find("first").text(), id)
 	lines, _ = s.again(bea, "phone").archive(bea.bare, "")
-	same(t, lines, "waiting")
+	same(t, lines, "waiting", "direct")
 }
 
 func TestDevicesCatchUpAfterAKill(t *testing.T) {

@@ -14,33 +14,35 @@ import (
 
 const hintSpace = "urn:xmpp:hints"
 
-// A chat is a message on its way from one session to an account.
+// A chat is a message on its way from a session, or from a room, to an account.
 type chat struct {
 	*stanza.Stanza
-	sender  *session
+	sender  *peer.Peer
 	content xmlstream.XML
 	stored  *core.Message // nil unless the core has it
 }
 
-// chat passes a message to its recipient's devices. One that is worth keeping goes through the recipient's inbox.
 func (s *session) chat(st *stanza.Stanza) error {
-	h := s.host
 	if st.To.IsZero() {
 		st.To = s.JID.Bare()
 	}
-	c := &chat{Stanza: st, sender: s, content: contentOf(st)}
+	return s.host.send(&chat{Stanza: st, sender: s.Peer, content: contentOf(st)})
+}
+
+// send passes a message to its recipient's devices. One that is worth keeping goes through the recipient's inbox.
+func (h *Host) send(c *chat) error {
 	var err error
 	switch {
 	case len(c.content) > peer.ReplyBytes:
 		return stanza.Errorf(stanza.NotAcceptable, "the stanza is larger than %d bytes", peer.ReplyBytes)
-	case h.blocks(st.To, s.JID):
+	case h.blocks(c.To, c.From):
 		err = c.errAbsent()
-	case c.isLasting() && h.Exists(st.To):
+	case c.isLasting() && h.Exists(c.To):
 		return h.store(c)
 	default:
 		err = h.relay(c)
 	}
-	if st.Type == "headline" || st.Type != "groupchat" && !c.saysSomething() {
+	if c.Type == "headline" || c.Type != "groupchat" && !c.saysSomething() {
 		return nil // nobody wants an error for a typing notice
 	}
 	return err
@@ -70,7 +72,8 @@ func (c *chat) isConversation() bool {
 func (c *chat) saysSomething() bool {
 	return slices.ContainsFunc(c.Children, func(e *xmlstream.Element) bool {
 		aside := e.Space == stanza.ChatStateSpace || e.Space == hintSpace || e.Space == archive.IDSpace || e.Space == stanza.CarbonsSpace
-		return !aside && !e.Is(stanza.ClientSpace, "thread")
+		roomMark := e.Space == stanza.OccupantSpace && len(e.Children) == 0
+		return !aside && !roomMark && !e.Is(c.Space, "thread")
 	})
 }
 
@@ -81,7 +84,8 @@ func (c *chat) isLasting() bool {
 // wantsCarbons follows XEP-0280, section 6.1.
 func (c *chat) wantsCarbons() bool {
 	private := c.Find(stanza.CarbonsSpace, "private") != nil || c.Find(hintSpace, "no-copy") != nil
-	return !private && (c.Type == "chat" || c.isLasting() || c.isConversation() && c.Child("body") != nil)
+	fromRoom := c.From != c.sender.JID
+	return !private && !fromRoom && (c.Type == "chat" || c.isLasting() || c.isConversation() && c.Child("body") != nil)
 }
 
 // relay passes a message to whoever is online. It is for what must not be kept, and for guests, who have no inbox.
@@ -217,7 +221,7 @@ func (h *Host) sendCarbons(c *chat, served []*session) {
 			direction = "sent"
 		}
 		for _, to := range h.sessions[account.Local] {
-			if !to.carbons || to.JID.Bare() != account || to == c.sender || slices.Contains(served, to) || to.Congested() {
+			if !to.carbons || to.JID.Bare() != account || to.Peer == c.sender || slices.Contains(served, to) || to.Congested() {
 				continue
 			}
 			carbon := stanza.Envelope{Name: stanza.Message, Type: "chat", From: account, To: to.JID}.Wrap(

@@ -50,6 +50,9 @@ type Options struct {
 	Feeds         stanza.JID // is in every roster
 	FeedLines     archive.Feeds
 	Archive       *archive.Store
+
+	// BounceToRoom tells the occupant who has sent a private message why it has not arrived.
+	BounceToRoom func(stanza.Envelope, error)
 }
 
 // A Host serves the accounts of one domain.

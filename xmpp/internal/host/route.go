@@ -34,11 +34,17 @@ func (s *session) route(st *stanza.Stanza) error {
 
 // bounce tells the senders of what an ended session never acked, and no inbox holds.
 func (h *Host) bounce(undelivered []stanza.Envelope) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	for _, e := range undelivered {
-		if sender := h.findLocked(e.From); sender != nil && !sender.Congested() {
-			sender.Send(e.Refusal(stanza.Errorf(stanza.RecipientUnavailable, "the connection of %s ended before this arrived", e.To)))
+		err := stanza.Errorf(stanza.RecipientUnavailable, "the connection of %s ended before this arrived", e.To)
+		if e.From.Domain == h.Rooms.Domain.Domain {
+			h.BounceToRoom(e, err)
+			continue
+		}
+		h.mu.Lock()
+		sender := h.findLocked(e.From)
+		h.mu.Unlock()
+		if sender != nil && !sender.Congested() {
+			sender.Send(e.Refusal(err))
 		}
 	}
 }

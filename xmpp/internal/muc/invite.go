@@ -87,5 +87,5 @@ func (s *Service) mediate(p *peer.Peer, st *stanza.Stanza, e *xmlstream.Element,
 	if p.Relayed { // whomever p can name, its own server can find
 		return p.Pass(envelope, content)
 	}
-	return s.Deliver(p, envelope, content)
+	return s.Deliver(p, st.Element, envelope, content)
 }

@@ -252,6 +252,11 @@ func (s *sender) retry(why string, suspect bool, failed func(*attachment) bool) 
 	s.attachment = nil
 }
 
+// servesLocked reports whether jid is one of the service's own rooms, or one that it mirrors into.
+func (s *Service) servesLocked(jid stanza.JID) bool {
+	return s.mirrors[jid] != nil || jid.Domain == s.Domain.Domain && s.rooms[jid.Local] != nil
+}
+
 // closeUnusedBacklogsLocked ends the subscriptions of rooms that no rule names any more.
 // A backlog that still holds messages stays, for the operator or for the rule's return.
 func (s *Service) closeUnusedBacklogsLocked() {
@@ -260,7 +265,7 @@ func (s *Service) closeUnusedBacklogsLocked() {
 		if !ours {
 			continue
 		}
-		if jid, err := stanza.ParseJID(name); err == nil && s.mirrors[jid] != nil {
+		if jid, err := stanza.ParseJID(name); err == nil && s.servesLocked(jid) {
 			continue
 		}
 		client, err := s.connect(name, nil)

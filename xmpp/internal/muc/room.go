@@ -46,7 +46,7 @@ func (r *room) applyLocked(rule mapping.Room) error {
 	}
 	moved := r.record.Filter != "" && rule.Filter != r.record.Filter
 	if moved || rule.Plain() {
-		r.closeFilterLocked()
+		r.deleteFilterLocked()
 	}
 	if moved || rule.History == 0 {
 		r.forgetLinesLocked()
@@ -103,6 +103,14 @@ func (r *room) closeFilterLocked() {
 	}
 }
 
+// deleteFilterLocked deletes the backlog too, which may be from an earlier run.
+func (r *room) deleteFilterLocked() {
+	r.closeFilterLocked()
+	if backlog := r.service.broker.Queue(r.backlogName()); backlog != nil {
+		backlog.Delete()
+	}
+}
+
 func (r *room) forgetLinesLocked() {
 	topicLines, typedLines, err := r.openLogs(core.Subscription{}, 1)
 	if err != nil {
@@ -124,7 +132,7 @@ func (r *room) destroyLocked() {
 	for len(r.occupants) > 0 {
 		r.occupants[0].removeLocked(change{codes: statusKicked, reason: "This room has been removed from the configuration."})
 	}
-	r.closeFilterLocked()
+	r.deleteFilterLocked()
 	r.forgetBansLocked()
 	r.forgetLinesLocked()
 	r.service.records.Delete(r.jid.Local)

@@ -110,7 +110,7 @@ func (t *turn) sayLine() error {
 		t.extensions += stanza.Headers(post) // as they are published, so that none is forged
 	}
 	line := v.typedLine(st.ID, t.speaker, st.Body(), t.extensions)
-	line.Deadline = post.Deadline
+	line.Deadline, line.Guarantee = post.Deadline, post.Guarantee
 	return t.commit(core.NewTx(post), line)
 }
 

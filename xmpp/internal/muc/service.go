@@ -31,8 +31,8 @@ type Options struct {
 	UserOf func(stanza.JID) (user core.Identity, ok bool)
 	// Open reports whether the broker lets anybody in under any name.
 	Open func() bool
-	// Deliver passes a message from a room to an account of the built-in server, at the wish of another.
-	Deliver func(sender *peer.Peer, e stanza.Envelope, content xmlstream.XML) error
+	// Deliver passes a message from a room to an account of the built-in server, at the wish that sender has made in request.
+	Deliver func(sender *peer.Peer, request *xmlstream.Element, e stanza.Envelope, content xmlstream.XML) error
 }
 
 // A Service is the rooms domain.

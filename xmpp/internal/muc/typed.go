@@ -143,7 +143,7 @@ func (v *view) command(st *stanza.Stanza, by speaker) (*core.Message, error) {
 // typedLine returns what the occupants get, and the history keeps, of a stanza.
 func (v *view) typedLine(id string, by speaker, text string, extensions xmlstream.XML) *core.Message {
 	m := core.NewMessage(v.typedTopic(), []byte(text))
-	m.Origin = v.origin + "/"
+	m.Origin, m.Guarantee = v.origin+"/", core.AtLeastOnce
 	if len(id) <= maxIDBytes {
 		m.Origin += id
 	}
