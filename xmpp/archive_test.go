@@ -62,6 +62,8 @@ func TestArchiveIsSearchedAndPaged(t *testing.T) {
 			{searchArchive("<max>2</max><after>" + ids[1] + "</after>"), "out,note", "complete='true'"},
 			{searchArchive("<max>3</max><before/>"), "news: 1,out,note", "<first>" + ids[1] + "</first><last>" + ids[3]},
 			{searchArchive("<after>" + ids[0] + "</after><before>" + ids[3] + "</before>"), "news: 1,out", "complete='true'"},
+			{strings.Replace(searchArchive(""), "</set>", "</set><after>"+ids[2]+"</after>", 1), "note", "complete='true'"},
+			{strings.Replace(searchArchive(""), "<iq ", "<iq to='localhost' ", 1), "in,news: 1,out,note", "<count>4<"},
 			{searchArchive("<max>0</max>"), "", "<count>4<"},
 			{searchArchive("<after>1</after>"), "", "<item-not-found"},
 			{searchArchive("", "colour", "red"), "", "<feature-not-implemented"},

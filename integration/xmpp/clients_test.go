@@ -118,4 +118,12 @@ func useProfanity(t *testing.T, s *site, user, _ string) {
 	p.sees("You are now following garden/#")
 	s.publish(t, "garden/gate", "open")
 	p.sees("garden/gate: open")
+	if s.server != "" {
+		return
+	}
+	laptop := startProfanity(t, s, user)
+	laptop.types("/mam on")
+	laptop.sees("Message Archive Management enabled")
+	laptop.types("/msg " + feeds)
+	laptop.sees("garden/gate: open")
 }

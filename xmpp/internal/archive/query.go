@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -43,7 +44,7 @@ type result struct {
 // Answer serves a request for an archive. It returns stanza.ErrUnhandled for any other iq.
 func (s *Store) Answer(p *peer.Peer, to stanza.JID, st *stanza.Stanza, feeds Feeds) error {
 	switch {
-	case !st.Asks(Space, "query") || to.Local == "":
+	case !st.Asks(Space, "query"):
 		return stanza.ErrUnhandled
 	case to != p.JID.Bare():
 		return stanza.Errorf(stanza.Forbidden, "that archive is somebody else's")
@@ -93,7 +94,8 @@ func (s *Store) readSearch(account stanza.JID, query *xmlstream.Element) (q sear
 		return q, err
 	}
 	q.size, q.backwards = min(q.size, stanza.MaxPage), set.Child("before") != nil
-	if q.after, err = s.locate(account, set.Child("after").Text(), 0); err != nil {
+	after := cmp.Or(set.Child("after"), query.Child("after")) // Profanity 0.13 leaves out the set, and would show the page twice
+	if q.after, err = s.locate(account, after.Text(), 0); err != nil {
 		return q, err
 	}
 	q.before, err = s.locate(account, set.Child("before").Text(), math.MaxUint64)

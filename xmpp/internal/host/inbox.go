@@ -137,9 +137,12 @@ func (e chatEncoder) Encode(out *core.Buffer, d *core.Delivery) error {
 // personalArchive returns the extension for XEP-0313 and for chat that waits.
 func (h *Host) personalArchive() Extension {
 	return Extension{
-		Server:  Discovery{Features: []string{"msgoffline"}},
+		Server:  Discovery{Features: []string{"msgoffline", archive.Space}}, // Profanity looks for the archive only here
 		Account: Discovery{Features: []string{archive.Space, archive.IDSpace}},
 		Request: func(p *peer.Peer, to stanza.JID, st *stanza.Stanza) error {
+			if to == h.Domain {
+				to = p.JID.Bare()
+			}
 			return h.Archive.Answer(p, to, st, h.FeedLines)
 		},
 		Removed: func(account stanza.JID) {
