@@ -48,7 +48,7 @@ func repliesCross(t *testing.T, s *site) {
 	same(t, c.event().each("header", "name"))
 
 	c.ask("set", nodes, publication("replies", "", entry("x")+headers("Reply-To", "$queue/answers", "Correlation-ID", "7")))
-	same(t, c.event().each("header", ""), "text/plain", "$queue/answers", "7")
+	same(t, c.event().each("header", ""), "$queue/answers", "7")
 }
 
 func oddNamesSurvive(t *testing.T, s *site) {

@@ -60,6 +60,7 @@ async def talk(alice, bob, alices_id):
     typing.send()
     print("state", (await bob.seen["chatstate_composing"].get())["from"].resource)
 
+    alice.use_origin_id = True  # a retraction of this version names its line by that
     first = alice.message("helo")
     first.send()
     line = await bob.seen["groupchat_message"].get()
