@@ -104,9 +104,13 @@ func dial(t *testing.T, s *xmpp.Server) *client {
 	return c
 }
 
+// syncSpacing is more than the core leaves between two syncs, and less than it takes to write in the background.
+const syncSpacing = 11 * time.Millisecond
+
 // exchange sends input, and returns what has come since the last exchange once all is still.
 func (c *client) exchange(input string) string {
 	_, _ = io.WriteString(c.conn, input)
+	time.Sleep(syncSpacing)
 	synctest.Wait()
 	c.mu.Lock()
 	defer c.mu.Unlock()
