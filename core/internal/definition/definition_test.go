@@ -121,7 +121,7 @@ func TestRequestsAskForThesePermissions(t *testing.T) {
 			return may.SetTerms(&Terms{Name: "q", DeadLetters: &DeadLetterExchange{Key: new("letters")}})
 		},
 	} {
-		for _, denied := range strings.Split(want, ", ") {
+		for denied := range strings.SplitSeq(want, ", ") {
 			err := request(func(action policy.Action, on message.Address) error {
 				asked := string(action) + " " + on.String()
 				if !strings.Contains(want, asked) {

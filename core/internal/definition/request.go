@@ -31,7 +31,7 @@ func (s *Set) DeclareExchange(e exchange.Exchange, limit int64) (*Change, error)
 		e.Alternate, e.ByPolicy = old.Alternate, true
 	}
 	if e == old {
-		return nil, nil
+		return nil, nil //nolint:nilnil // nothing changes
 	}
 	return nil, fmt.Errorf("%w declaration of exchange %.200q: it exists as type=%s durable=%t auto-delete=%t internal=%t alternate-exchange=%q",
 		fault.ErrInvalid, e.Name, old.Kind, old.Durable, old.AutoDelete, old.Internal, old.Alternate)
@@ -50,7 +50,7 @@ func (s *Set) DeleteExchange(name string, ifUnused bool) (*Change, error) {
 	case isReserved(name):
 		return nil, fmt.Errorf("%w: exchange %.200q is the broker's own", fault.ErrDenied, name)
 	case !exists:
-		return nil, nil
+		return nil, nil //nolint:nilnil // nothing changes
 	case ifUnused && s.Table.CountFrom(name) > 0:
 		return nil, fmt.Errorf("%w deletion of exchange %.200q: it is in use", fault.ErrInvalid, name)
 	default:

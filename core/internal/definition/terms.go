@@ -115,7 +115,7 @@ func (q *Queue) Redeclare(terms Terms) (*Terms, error) {
 	}
 	switch {
 	case !q.Adopted && reflect.DeepEqual(terms, q.Terms):
-		return nil, nil
+		return nil, nil //nolint:nilnil // nothing changes
 	case terms.Exclusive != q.Exclusive:
 		return nil, fmt.Errorf("%w: queue %.200q exists with exclusive=%t", fault.ErrLocked, q.Name, q.Exclusive)
 	case !q.Adopted || !terms.Durable || terms.AutoDelete:
