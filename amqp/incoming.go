@@ -58,8 +58,8 @@ func (ch *channel) handleHeader(payload []byte) error {
 	if err != nil {
 		return err
 	}
-	if limit := largestBody(ch.server.broker.Limits()); size > uint64(limit) {
-		return fmt.Errorf("%w: the message's size is %d, and limits.message_size is %d", core.ErrTooLarge, size, limit)
+	if err := checkSize(size, ch.server.broker.Limits()); err != nil {
+		return err
 	}
 	if in.template.via == nil || string(properties) != in.template.via.Properties || in.template.rewritten {
 		if in.template, err = ch.readProperties(string(properties)); err != nil {
@@ -72,6 +72,13 @@ func (ch *channel) handleHeader(payload []byte) error {
 	}
 	if len(properties) > keptPropertyBytes {
 		return ch.hold(in.template.size())
+	}
+	return nil
+}
+
+func checkSize(body uint64, limits *core.Limits) error {
+	if limit := largestBody(limits); body > uint64(limit) {
+		return fmt.Errorf("%w: the message's size is %d, and limits.message_size is %d", core.ErrTooLarge, body, limit)
 	}
 	return nil
 }

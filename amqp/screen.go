@@ -1,9 +1,8 @@
 package amqp
 
 import (
-	"crypto/rand"
 	"fmt"
-	"strconv"
+	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -15,33 +14,51 @@ import (
 // LinkFrameMax is the frame_max that the reader of a Screen must ask for.
 const LinkFrameMax = frameMax
 
-// A Screen is what amqp091-go reads another broker through. The library would hold a body of any
-// size, and would end every connection at the same message if it could not read that one's headers.
-// So such a message reaches it as an empty stand-in, which the link can refuse by itself.
+// A Screen is what amqp091-go reads another broker through. The library would hold a body of any size,
+// and would end every connection at the same message if it could not read that one's properties. So such
+// a message reaches it in pieces: each frame of its body is a delivery, and all have the same tag.
 type Screen struct {
 	c      *connection // It has no server, and only reads.
 	limits func() *core.Limits
-	mark   string // the app_id of a stand-in, which no sender can guess
 
-	frame    []byte // what the library has yet to read
-	consumed int    // the size that it had in the reader
-	skipping bool   // the body frames that come are a stand-in's
+	frames   []byte // what the library has yet to read
+	consumed int    // the size of the frame that is still in the reader
+
+	deliver    []byte // the last method, if it is basic.deliver
+	tag        uint64 // and its delivery's
+	left       uint64 // of the body, if that goes in pieces
+	properties []byte
+	started    bool // a piece has used up the remote's own basic.deliver
+
+	mu      sync.Mutex
+	refused map[uint64]*refusedMessage // by tag, until Message has seen the last piece
 }
 
-// NewScreen returns a screen for a link with one channel that consumes.
+type refusedMessage struct {
+	why          error
+	size, offset uint64
+}
+
+// A Piece says which part of its body a message holds.
+type Piece struct {
+	Offset int
+	Last   bool
+}
+
+// NewScreen returns a screen for a connection on which one channel consumes.
 func NewScreen(reader *transport.Reader, limits func() *core.Limits) *Screen {
-	return &Screen{c: &connection{reader: reader, frameMax: frameMax}, limits: limits, mark: rand.Text()}
+	return &Screen{c: &connection{reader: reader, frameMax: frameMax}, limits: limits, refused: map[uint64]*refusedMessage{}}
 }
 
 // Read implements io.Reader.
 func (s *Screen) Read(p []byte) (int, error) {
-	for len(s.frame) == 0 {
+	for len(s.frames) == 0 {
 		if err := s.nextFrame(); err != nil {
 			return 0, err
 		}
 	}
-	n := copy(p, s.frame)
-	s.frame = s.frame[n:]
+	n := copy(p, s.frames)
+	s.frames = s.frames[n:]
 	return n, nil
 }
 
@@ -57,46 +74,80 @@ func (s *Screen) nextFrame() error {
 		return err
 	}
 	s.consumed = codec.FrameOverhead + len(payload)
+	s.frames = s.c.reader.Buffered()[:s.consumed]
 	switch {
-	case prefix.Type == codec.HeaderFrame:
-		s.frame, err = s.screenHeader(prefix.Channel, payload)
-	case prefix.Type != codec.BodyFrame || !s.skipping:
-		s.frame = s.c.reader.Buffered()[:s.consumed]
+	case prefix.Type == codec.MethodFrame && prefix.Channel != 0:
+		s.deliver = s.deliver[:0]
+		if tag, ok := codec.DeliveryTag(payload); ok {
+			s.deliver, s.tag = append(s.deliver, s.frames...), tag
+		}
+	case prefix.Type == codec.HeaderFrame && len(s.deliver) > 0:
+		s.frames, err = s.screenHeader(prefix.Channel, payload)
+	case prefix.Type == codec.BodyFrame && s.left > 0:
+		s.frames, err = s.piece(prefix.Channel, payload)
 	}
 	return err
 }
 
+// screenHeader returns nothing if the message goes in pieces.
 func (s *Screen) screenHeader(channel uint16, payload []byte) ([]byte, error) {
 	size, encoded, err := codec.SplitHeader(payload)
 	if err != nil {
 		return nil, err
 	}
 	var p codec.Properties
-	tooLarge := size > uint64(largestBody(s.limits()))
-	s.skipping = tooLarge || p.Parse(string(encoded)) != nil
-	if s.skipping {
-		p = codec.Properties{AppID: s.mark}
-		if tooLarge {
-			p.MessageID = strconv.FormatUint(size, 10)
-		}
-		p.MarkPresent()
-		size = 0
+	var why error
+	if err := p.Parse(string(encoded)); err != nil {
+		p, why = codec.Properties{}, fmt.Errorf("%w properties: %w", core.ErrInvalid, err)
+	} else {
+		why = checkSize(size, s.limits())
 	}
 	p.Headers = p.Headers.Respelled() // The library does not know py-amqp's tag for a large number.
-	return new(codec.Writer).Header(channel, int(size)).Properties(&p).End(), nil
+	s.properties = (&codec.Writer{B: s.properties[:0]}).Properties(&p).B
+	if why != nil {
+		s.mu.Lock()
+		s.refused[s.tag] = &refusedMessage{why: why, size: size}
+		s.mu.Unlock()
+		s.left, s.started = size, false
+	}
+	if s.left > 0 {
+		return nil, nil
+	}
+	return s.appendHeader(nil, channel, int(size)), nil
 }
 
-// Message returns a delivery's message, with its routing key for its topic. With an
-// error, it has only that address. Unlike Read, it may be called from any goroutine.
-func (s *Screen) Message(d *amqp091.Delivery) (*core.Message, error) {
-	m, err := messageOf(d)
-	switch {
-	case d.AppId != s.mark:
-		return m, err
-	case d.MessageId == "":
-		err = fmt.Errorf("%w properties: %w", core.ErrInvalid, codec.ErrMalformed)
-	default:
-		err = fmt.Errorf("%w: the message's size is %s, and limits.message_size is %d", core.ErrTooLarge, d.MessageId, largestBody(s.limits()))
+func (s *Screen) appendHeader(b []byte, channel uint16, size int) []byte {
+	w := codec.Writer{B: b}
+	w.B = append(w.Header(channel, size).B, s.properties...)
+	return w.End()
+}
+
+func (s *Screen) piece(channel uint16, body []byte) (frames []byte, err error) {
+	if uint64(len(body)) > s.left {
+		return nil, errLongBody
 	}
-	return &core.Message{To: m.To}, err
+	if s.started {
+		frames = append(frames, s.deliver...)
+	}
+	s.left, s.started = s.left-uint64(len(body)), true
+	return s.c.appendBodyFrames(s.appendHeader(frames, channel, len(body)), channel, body), nil
+}
+
+// Message returns a delivery's message, with its routing key for its topic. With an error,
+// this broker can never accept that. Unlike Read, it may be called from any goroutine.
+func (s *Screen) Message(d *amqp091.Delivery) (*core.Message, Piece, error) {
+	m, err := messageOf(d)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.refused[d.DeliveryTag]
+	if r == nil {
+		return m, Piece{Last: true}, err
+	}
+	piece := Piece{Offset: int(r.offset)}
+	r.offset += uint64(len(d.Body))
+	piece.Last = r.offset == r.size
+	if piece.Last {
+		delete(s.refused, d.DeliveryTag)
+	}
+	return m, piece, r.why
 }

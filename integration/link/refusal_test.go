@@ -161,8 +161,8 @@ func TestInboundMessageIsNotAcknowledgedWhileItIsBlocked(t *testing.T) {
 }
 
 func TestInboundMessageThatIsTooLargeBlocksNothingAndIsDeadStoredInParts(t *testing.T) {
-	each(t, []dialect{mqtt5, mqtt311, stomp}, func(t *testing.T, d dialect) {
-		s, remote := newSite(t, d, "in: [{remote: down}]", "limits: {message_size: 64kb}"), harness.Start(t, "")
+	each(t, []dialect{mqtt5, mqtt311, stomp, amqp}, func(t *testing.T, d dialect) {
+		s, remote := newSite(t, d, "in: [{remote: down}]", "limits: {message_size: 64kb}"), harness.Start(t, "amqp: {}")
 		s.restore(remote)
 		near := at(t, s.Broker).watch(peer.Topic("down"))
 		bodies := []string{strings.Repeat("0123456", 100_000), strings.Repeat("abcdefg", 10_000)}
@@ -198,7 +198,7 @@ func joinParts(t *testing.T, letters *peer.Client) (body string) {
 }
 
 func TestInboundMessageThatNoQueueHereCanTakeIsDeadStoredWhole(t *testing.T) {
-	each(t, []dialect{mqtt5, stomp}, func(t *testing.T, d dialect) {
+	each(t, []dialect{mqtt5, stomp, amqp}, func(t *testing.T, d dialect) {
 		s, remote := linked(t, d, "in: [{remote: down, local: 'queue:small'}]", "queues: [{match: small, max_bytes: 1kb}]", "limits: {headers: 20}")
 		large, wordy := say("down", strings.Repeat("x", 2000)), say("down", "wordy")
 		wordy.Headers = map[string]string{}
@@ -241,16 +241,6 @@ func TestRetainedMessageThatIsTooLargeIsNotDeadStoredAgainAtEachConnect(t *testi
 	stats, err := peer.AdminOf(s.Broker).Queue("dead")
 	peer.Check(t, err)
 	equal(t, stats.Ready, 2)
-}
-
-func TestAMQPLinkRejectsWhatIsTooLarge(t *testing.T) {
-	t.Parallel()
-	s, remote := newSite(t, amqp, "in: [{remote: down}]", "limits: {message_size: 1kb}"), harness.Start(t, "amqp: {}")
-	s.restore(remote)
-	near := at(t, s.Broker).watch(peer.Topic("down"))
-	at(t, remote).publish(say("down", strings.Repeat("x", 1<<20)), say("down", "fits"))
-	near.Expect(t, say("down", "fits"))
-	equal(t, statuses(t, s.Broker)[0].Refused, 1)
 }
 
 func TestSTOMPMessageThatIsTooLargeAndHasNoLengthIsDeadStoredAndAcked(t *testing.T) {

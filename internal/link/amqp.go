@@ -231,11 +231,19 @@ func (a *amqpClient) closeReason(e *amqp091.Error) error {
 
 // reportDeliveries serves one consumer. A queue's messages get its address, whichever exchange has fed it.
 func (a *amqpClient) reportDeliveries(deliveries <-chan amqp091.Delivery, from core.Address) {
+	var partsOf string
 	for d := range deliveries {
 		f := frame{ack: amqpCommand{kind: amqpAck, number: d.DeliveryTag}.encode(), nack: amqpCommand{kind: amqpReject, number: d.DeliveryTag}.encode()}
-		f.message, f.malformed = a.socket.screen.Message(&d)
+		var piece amqp.Piece
+		f.message, piece, f.malformed = a.socket.screen.Message(&d)
 		if from.Queue {
 			f.message.To = from
+		}
+		if f.malformed != nil {
+			if piece.Offset == 0 {
+				partsOf = partsName(f.message, 0)
+			}
+			f.part = &part{of: partsOf, offset: piece.Offset, last: piece.Last}
 		}
 		a.report(f)
 	}

@@ -92,6 +92,15 @@ func SplitMethod(payload []byte) (Method, []byte, error) {
 	return Method(binary.BigEndian.Uint32(payload)), payload[4:], nil
 }
 
+// DeliveryTag returns the tag in the payload of a method frame, if that is basic.deliver.
+func DeliveryTag(payload []byte) (uint64, bool) {
+	r := reader{rest: string(payload)}
+	m := Method(r.long())
+	r.shortString() // the consumer
+	tag := r.longLong()
+	return tag, m == BasicDeliver && !r.failed
+}
+
 // A Settlement is basic.ack, basic.nack or basic.reject.
 type Settlement struct {
 	Tag               uint64
