@@ -82,6 +82,7 @@ type Broker struct {
 	stopping       atomic.Bool
 	failure        *journal.Failure
 	tasks          *tasks.Group
+	cuts           *Table
 
 	historyCut     historyCut
 	historyReaders historyReaders

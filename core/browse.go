@@ -94,20 +94,9 @@ func (q *Queue) pages(after uint64) iter.Seq[[]entrylist.Entry] {
 	}
 }
 
-// waitingLocked returns the first n ready or delayed entries above an id.
+// waitingLocked returns the first n waiting entries above an id.
 func (q *Queue) waitingLocked(after uint64, n int) []entrylist.Entry {
-	var run []entrylist.Entry
-	for _, l := range q.subqueues {
-		for _, list := range l.lists() {
-			en, ok := list.After(after)
-			for taken := 0; ok && taken < n; taken++ {
-				run = append(run, en)
-				en, ok = list.After(en.ID)
-			}
-		}
-	}
-	slices.SortFunc(run, entrylist.ByID)
-	return run[:min(n, len(run))]
+	return q.listsLocked().Above(after, n)
 }
 
 func (b *Broker) messages(entries []entrylist.Entry) iter.Seq2[*Message, error] {
@@ -151,11 +140,9 @@ func (b *Broker) loaded(entries []entrylist.Entry) iter.Seq2[entrylist.Entry, er
 func (q *Queue) lastID() (id uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, l := range q.subqueues {
-		for _, list := range l.lists() {
-			if en, ok := list.Before(math.MaxUint64); ok {
-				id = max(id, en.ID)
-			}
+	for _, list := range q.listsLocked() {
+		if en, ok := list.Before(math.MaxUint64); ok {
+			id = max(id, en.ID)
 		}
 	}
 	for d := range q.deliveriesLocked {

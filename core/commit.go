@@ -298,7 +298,7 @@ func (p *plan) enqueue(pm *plannedMessage, later *deferredWork) {
 			continue
 		}
 		c := class{rule: s.rule, priority: q.terms.priorityOf(m.Priority, !m.To.Queue, s.flags)}
-		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags}
+		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags, Group: groupSlot(m)}
 		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.keepsInMemoryLocked(p.rules.WindowBytes) {
 			en.Message = m
 			b.memory.Hold(m)

@@ -2,12 +2,15 @@ package core
 
 import (
 	"errors"
+	"math"
+	"slices"
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/slowstart"
+	"bridge/core/internal/turns"
 )
 
 // ConsumerOptions say how a consumer takes its messages.
@@ -34,7 +37,7 @@ type ConsumerOptions struct {
 	// Cancelled, if set, is called when the queue is deleted, holding no lock. Otherwise the client is evicted.
 	Cancelled func()
 
-	// Match, with Attach to a backlog, takes the place of Selector. It runs under the queue's lock.
+	// Match, with Attach to a backlog, takes the place of Selector. It runs on any goroutine, and may hold the queue's lock.
 	Match Selector
 }
 
@@ -52,8 +55,10 @@ type Consumer struct {
 
 	// Its queue's lock guards these.
 	held        deliveryList
-	passed      map[*subqueue]uint64 // in each subqueue, the id up to which it wants nothing
-	turn        int                  // if it is the first of its priority: which of those is next
+	seat        turns.Seat[*Consumer]
+	searches    map[*subqueue]*search
+	searching   bool // one of them waits for the searcher
+	hasGroups   bool
 	stopped     bool
 	gone        bool // it has closed too
 	pendingAcks int  // of those that it holds, the ones that no longer count against its prefetch
@@ -129,7 +134,10 @@ func (k *Consumer) SetPrefetch(n int) {
 	k.prefetch.Store(int64(n))
 	k.source().tune()
 	if q := k.currentQueue(); q != nil {
-		q.withLock(q.dispatchLocked)
+		q.withLock(func(later *deferredWork) {
+			q.router.wake(k)
+			q.dispatchLocked(later)
+		})
 	}
 }
 
@@ -152,6 +160,7 @@ func (k *Consumer) resume(later *deferredWork) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	k.starved.Store(false)
+	q.router.wake(k)
 	q.dispatchLocked(later)
 }
 
@@ -300,38 +309,55 @@ func (k *Consumer) close(blamed *Delivery) {
 	if q == nil {
 		return
 	}
-	q.withLock(func(later *deferredWork) {
+	// Others get the lock between steps, but no message until all are back in their places.
+	var held []*Delivery
+	q.withLock(func(*deferredWork) {
 		k.gone = true
-		for d := range k.held.all {
-			switch {
-			case d.state.Load() == reservedForTx, d.ackPending && k.client.cluster.proxy == nil:
-				continue // a transaction or a deferred ack will settle it
-			case d == blamed:
-				q.settleLocked(d, interrupted, later)
-			case d.needsAck:
-				q.settleLocked(d, returned, later)
-			default:
-				continue
-			}
-			d.state.Store(withdrawn)
-		}
+		q.suspended++
+		held = slices.AppendSeq(make([]*Delivery, 0, k.held.length), k.held.all)
+	})
+	for ; len(held) > workStep; held = held[workStep:] {
+		q.withLock(func(later *deferredWork) { q.withdrawLocked(held[:workStep], blamed, later) })
+	}
+	q.withLock(func(later *deferredWork) {
+		q.withdrawLocked(held, blamed, later)
 		q.saveLeavingLocked(later)
 		if q.skipAbsent && len(q.router.consumers) == 0 {
 			q.dropTransientLocked(later)
 		}
-		q.dispatchLocked(later)
+		q.resumeLocked(later)
 	})
+}
+
+func (q *Queue) withdrawLocked(held []*Delivery, blamed *Delivery, later *deferredWork) {
+	for _, d := range held {
+		switch {
+		case d.state.Load() != sent, d.ackPending && d.consumer.client.cluster.proxy == nil:
+			continue // it is settled, or a transaction or a deferred ack will settle it
+		case d == blamed:
+			q.settleLocked(d, interrupted, later)
+		case d.needsAck:
+			q.settleLocked(d, returned, later)
+		default:
+			continue
+		}
+		d.state.Store(withdrawn)
+	}
 }
 
 // dropTransientLocked drops the ready AtMostOnce messages.
 func (q *Queue) dropTransientLocked(later *deferredWork) {
+	persistent := func(_ uint16, flags entrylist.Flags) bool { return flags.Guarantee() > AtMostOnce }
 	for _, l := range q.subqueues {
-		for en, ok := l.ready.After(0); ok && q.usage.atMostOnce > 0; en, ok = l.ready.After(en.ID) {
-			if en.Flags.Guarantee() == AtMostOnce {
-				l.ready.Remove(en.ID)
-				q.ready--
-				q.dropLocked(l.class, en, noConsumer, later)
+		for id := uint64(0); q.usage.atMostOnce > 0; {
+			en, ok := l.ready.After(l.ready.Skip(id, new(math.MaxInt), persistent))
+			if !ok {
+				break
 			}
+			id = en.ID
+			l.ready.Remove(id)
+			q.ready--
+			q.dropLocked(l.class, en, noConsumer, later)
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bridge/core/internal/entrylist"
 	"bridge/core/internal/wakeup"
 )
 
@@ -75,7 +74,6 @@ func (k *Consumer) take() (d *Delivery, err error) {
 				return nil, err
 			}
 		}
-		budget := workStep
 		var fetched <-chan struct{}
 		q.withLock(func(later *deferredWork) {
 			if q.deleted || k.stopped {
@@ -83,28 +81,37 @@ func (k *Consumer) take() (d *Delivery, err error) {
 				return
 			}
 			q.noteUseLocked()
-			d, fetched, err = q.pullLocked(k, elsewhere.Left, &budget, later)
+			d, fetched, err = q.pullLocked(k, elsewhere.Left, later)
 			q.dispatchLocked(later)
 		})
 		if fetched != nil {
 			if err := k.awaitPage(fetched); err != nil {
 				return nil, err
 			}
-		} else if d != nil || err != nil || budget > 0 && q.remote == nil {
+		} else if d != nil || err != nil || q.remote == nil {
 			return d, err
 		}
 	}
 }
 
-// pullLocked delivers k's next message, if there is one. If a replay has yet to read that, it returns what to wait for.
-func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, budget *int, later *deferredWork) (d *Delivery, fetched <-chan struct{}, err error) {
-	if q.purging > 0 || q.paused {
+// pullLocked delivers k's next message, if there is one. If it cannot tell yet, it returns what to wait for.
+func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, later *deferredWork) (d *Delivery, fetched <-chan struct{}, err error) {
+	switch {
+	case q.paused:
 		return nil, nil, nil
+	case q.suspended > 0:
+		return nil, q.left.Next(), nil
+	case k.searching:
+		return nil, q.router.searcher.advanced.Next(), nil
 	}
-	from, first := q.firstToPullLocked(k, budget)
+	from, first, known := q.firstForLocked(k, new(workStep))
 	left := leftElsewhere
 	switch r := q.owingLocked(); {
-	case r != nil && (from == nil || first.ID > r.Position):
+	case k.searching:
+		return nil, q.router.searcher.advanced.Next(), nil
+	case !known:
+		return nil, q.left.Next(), nil
+	case r != nil && from == nil:
 		r = q.nextReplayLocked(k, later)
 		if len(r.ready) == 0 {
 			fetched, err = r.demandPageLocked()
@@ -127,22 +134,10 @@ func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, budget *int, later 
 func (k *Consumer) awaitPage(fetched <-chan struct{}) error {
 	select {
 	case <-fetched:
-	case <-time.After(recheck): // the replay may have ended instead
+	case <-time.After(recheck): // it may be over in a way that fires nothing
 	case <-k.client.ctx.Done():
 	}
 	return context.Cause(k.client.ctx)
-}
-
-func (q *Queue) firstToPullLocked(k *Consumer, budget *int) (from *subqueue, first entrylist.Entry) {
-	for _, l := range q.subqueues {
-		if from != nil && l.priority < from.priority {
-			break
-		}
-		if en, ok := q.firstForLocked(k, l, budget); ok && (from == nil || en.ID < first.ID) {
-			from, first = l, en
-		}
-	}
-	return from, first
 }
 
 // handOver delivers a message whatever room the client has, since it has asked for that one.

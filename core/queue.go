@@ -56,7 +56,6 @@ type Queue struct {
 	subqueues      []*subqueue       // by falling priority
 	ready          int64
 	delayed        int64
-	dues           dueHeap
 	held           heldMessages
 	redelivery     redeliveryState
 	replays        *replays    // nil unless a subscription is still owed retained messages or history
@@ -70,8 +69,10 @@ type Queue struct {
 	pendingLetters *sync.WaitGroup // counts dead entries on their way to a dead store
 	timer          *time.Timer
 	timerAt        Instant
-	purging        int         // purges under way; nothing is offered meanwhile
-	unclaimed      partset.Set // the partitions that do not need a backlog that lasts while it is claimed
+	expiryAt       Instant          // when the timer next looks for expired messages
+	purges         []*scanningPurge // those under way
+	suspended      int32            // nothing is offered until this many steps are over, such as the sync of a fence
+	unclaimed      partset.Set      // the partitions that do not need a backlog that lasts while it is claimed
 	ownerMethod    LoginMethod
 	ticking        bool // the timer is set again only when the tick is over
 	paused         bool // by an operator; nothing is offered meanwhile
@@ -92,10 +93,19 @@ type class struct {
 type subqueue struct {
 	class
 	ready, delayed, held entrylist.List
+	passed               uint64 // no search has passed over a higher id
 }
 
 func (l *subqueue) lists() [3]*entrylist.List {
 	return [...]*entrylist.List{&l.ready, &l.delayed, &l.held}
+}
+
+// listsLocked returns the lists of all the waiting entries.
+func (q *Queue) listsLocked() (all entrylist.Lists) {
+	for _, l := range q.subqueues {
+		all = append(all, &l.ready, &l.delayed, &l.held)
+	}
+	return all
 }
 
 // QueueStats account for a queue since the broker started:
@@ -163,6 +173,13 @@ func (q *Queue) withLock(step func(later *deferredWork)) {
 	step(&later)
 	q.mu.Unlock()
 	q.broker.finish(&later)
+}
+
+// resumeLocked ends a step that has suspended the offers.
+func (q *Queue) resumeLocked(later *deferredWork) {
+	q.suspended--
+	q.left.Fire() // for Pull
+	q.dispatchLocked(later)
 }
 
 // currentPolicyLocked works out the queue's policy from the rules. q.mu is held, or q is new.
@@ -237,13 +254,13 @@ func (q *Queue) admitLocked(c class, en *entrylist.Entry, later *deferredWork) {
 func (q *Queue) placeLocked(c class, en entrylist.Entry, due Instant, later *deferredWork) {
 	l := q.subqueueLocked(c)
 	if due != 0 && due > later.time() {
-		l.delayed.Insert(en)
+		l.delayed.InsertUntil(en, due)
 		q.delayed++
-		q.scheduleLocked(l, en.ID, due)
+		q.wakeAtLocked(due)
 	} else {
 		l.ready.Insert(en)
 		q.ready++
-		q.router.reconsider(l, en.ID)
+		q.router.notice(l, &en)
 	}
 	q.expireAtLocked(en.Deadline)
 }

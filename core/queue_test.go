@@ -397,6 +397,7 @@ func TestSelectorLooksAtAMessageItPassedOverOnlyOnce(t *testing.T) {
 		r.publish(jobs, numbered(100, 1)...)
 		r.restart()
 		r.connect("").consume("jobs", core.ConsumerOptions{Selector: "colour = 'red'"})
+		pass(0)
 		before := r.disk.loaded.Load()
 		for priority := range int8(3) {
 			r.publishAll(with(persistent(jobs, ""), func(m *core.Message) { m.Priority = 1 + priority }))

@@ -19,6 +19,7 @@ import (
 //	table/NAME/KEY     a value in one of the broker's tables, likewise
 //	table/users/NAME   a user or a role that was added at run time, as Operator.StoreUser got it
 //	table/silence/NAME a topic that expect_every watches: "active" or "silent"
+//	table/cuts/ID      a cut: the messages that a counted purge has yet to remove
 //	table/definitions/ a definition.Change that adds an exchange, a binding or a queue's terms
 //	rule/queue:NAME    a declared Rule; rule/topic:FILTER for topics
 //	receipt/PARTITION  the id of the last outbox record that was applied of another partition's, in decimal

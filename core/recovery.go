@@ -61,7 +61,7 @@ func (b *Broker) recover(purge bool) error {
 	if q := b.Queue(policy.DelayQueue); q != nil {
 		b.spawn(q.publishWhenDue)
 	}
-	return nil
+	return b.resumeCuts()
 }
 
 // resume takes up what a queue was in the middle of.

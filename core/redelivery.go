@@ -21,6 +21,11 @@ type redeliveryState struct {
 	seq      journal.Seq // so they go out only once this is synced
 	idleAt   Instant     // when its last consumer left
 	upTo     uint64      // messages up to this id may have gone out before a crash
+
+	// Messages above this id go out only once that commit is synced, because a purge has removed earlier ones in
+	// it. After a crash, those would otherwise come back and be delivered behind later messages.
+	purgedFrom uint64
+	purgeSeq   journal.Seq
 }
 
 func (q *Queue) noteConsumerLocked() {
@@ -70,10 +75,22 @@ func (b *Broker) noteAllIdle() {
 	}
 }
 
-// seqFor returns what must be synced before an entry goes out.
-func (d *redeliveryState) seqFor(en *entrylist.Entry) journal.Seq {
-	if en.ID <= d.since {
-		return d.seq
+// holdBackLocked keeps the messages above an id off the wire until a purge's commit is synced.
+func (q *Queue) holdBackLocked(id uint64, seq journal.Seq) {
+	d := &q.redelivery
+	if !q.broker.store.IsSynced(d.purgeSeq) {
+		id = min(id, d.purgedFrom)
 	}
-	return 0
+	d.purgedFrom, d.purgeSeq = id, seq
+}
+
+// seqFor returns what must be synced before an entry goes out.
+func (d *redeliveryState) seqFor(en *entrylist.Entry) (seq journal.Seq) {
+	if en.ID <= d.since {
+		seq = d.seq
+	}
+	if en.ID > d.purgedFrom {
+		seq = max(seq, d.purgeSeq)
+	}
+	return seq
 }

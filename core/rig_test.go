@@ -247,8 +247,9 @@ var errDisk = errors.New("the disk failed")
 type disk struct {
 	core.Partition
 	store   core.Store
-	loaded  atomic.Int64  // messages
-	damaged atomic.Uint64 // the id of one that does not load
+	loaded  atomic.Int64       // messages
+	damaged atomic.Uint64      // the id of one that does not load
+	onLoad  func(ids []uint64) // optional
 
 	mu      sync.Mutex
 	held    chan struct{}
@@ -279,6 +280,9 @@ func (d *disk) Commit(b *core.Batch) error {
 
 func (d *disk) Load(ids []uint64, into []*core.Message) error {
 	d.loaded.Add(int64(len(ids)))
+	if d.onLoad != nil {
+		d.onLoad(ids)
+	}
 	err := d.Partition.Load(ids, into)
 	if i := slices.Index(ids, d.damaged.Load()); i >= 0 {
 		into[i], err = nil, errDisk

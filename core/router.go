@@ -2,10 +2,11 @@ package core
 
 import (
 	"hash/maphash"
+	"maps"
 	"slices"
 
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/policy"
+	"bridge/core/internal/turns"
 )
 
 // groupSlots bounds the memory for message groups. Groups that share a slot share a consumer.
@@ -17,9 +18,11 @@ var groupSeed = maphash.MakeSeed()
 type router struct {
 	consumers []*Consumer // exclusive ones first, then by falling priority, then by age
 	stopped   []*Consumer // no longer offered anything, but still holding deliveries
-	turn      int
+	line      turns.Line[*Consumer]
 	groups    map[uint16]*Consumer
-	picky     bool // some consumer has passed over a message
+	picky     map[*Consumer]struct{} // those that have a search
+	searcher  *searcher              // nil unless a search is waiting
+	recheck   bool                   // an idle consumer waits for something other than a message
 }
 
 func (r *router) add(k *Consumer) {
@@ -32,6 +35,8 @@ func (r *router) add(k *Consumer) {
 		at--
 	}
 	r.consumers = slices.Insert(r.consumers, at, k)
+	k.seat.Member, k.seat.Priority = k, k.options.Priority
+	r.line.Join(&k.seat)
 }
 
 func (k *Consumer) outranks(other *Consumer) bool {
@@ -48,81 +53,51 @@ func (r *router) excludes(k *Consumer) bool {
 
 // stop ends the offers to k, and frees its groups for the others.
 func (r *router) stop(k *Consumer) {
+	delete(r.picky, k)
+	k.searches = nil
 	at := slices.Index(r.consumers, k)
 	if at < 0 {
 		return
 	}
 	r.consumers, r.stopped = slices.Delete(r.consumers, at, at+1), append(r.stopped, k)
-	if at < r.turn {
-		r.turn--
+	r.line.Leave(&k.seat)
+	if k.hasGroups {
+		maps.DeleteFunc(r.groups, func(_ uint16, owner *Consumer) bool { return owner == k })
 	}
-	for slot, owner := range r.groups {
-		if owner == k {
-			delete(r.groups, slot)
-			r.rewind()
-		}
+	if k.hasGroups || at == 0 { // The next may now be the only one that some messages are offered to.
+		r.rewindGroups()
 	}
 }
 
-// rewind makes every consumer look again at what it passed over.
-func (r *router) rewind() {
-	if r.picky {
-		for _, k := range r.consumers {
-			k.passed = nil
-		}
-		r.picky = false
+// groupSlot returns a message's Entry.Group.
+func groupSlot(m *Message) uint16 {
+	if m.Group == "" {
+		return 0
 	}
+	return uint16(1 + maphash.String(groupSeed, m.Group)%groupSlots)
 }
 
-// reconsider makes every consumer look at an entry that entered a subqueue behind it.
-func (r *router) reconsider(l *subqueue, id uint64) {
-	if r.picky {
-		for _, k := range r.consumers {
-			if k.passed[l] >= id {
-				k.passed[l] = id - 1
-			}
-		}
-	}
-}
-
-// forget drops what the consumers remember of a subqueue that has ended.
-func (r *router) forget(l *subqueue) {
-	if r.picky {
-		for _, k := range r.consumers {
-			delete(k.passed, l)
-		}
-	}
-}
-
-func (r *router) passOver(k *Consumer, l *subqueue, id uint64) {
-	if k.passed == nil {
-		k.passed = make(map[*subqueue]uint64)
-	}
-	k.passed[l], r.picky = id, true
-}
-
-func groupSlot(m *Message) uint16 { return uint16(maphash.String(groupSeed, m.Group) % groupSlots) }
-
-// wants reports whether m is for k: its selector takes it, and no other consumer
-// has its group. If k is the sole one to be offered m, groups do not matter.
-func (r *router) wants(k *Consumer, m *Message, sole bool) bool {
-	if !k.selects(m) {
-		return false
-	}
-	if m.Group == "" || sole {
-		return true
-	}
-	owner := r.groups[groupSlot(m)]
-	return owner == nil || owner == k || !owner.selects(m)
-}
-
-func (r *router) claimGroup(k *Consumer, m *Message) {
+func (r *router) claimGroup(k *Consumer, slot uint16) {
 	if r.groups == nil {
 		r.groups = make(map[uint16]*Consumer)
 	}
-	if slot := groupSlot(m); r.groups[slot] == nil {
-		r.groups[slot] = k
+	if r.groups[slot] == nil {
+		r.groups[slot], k.hasGroups = k, true
 	}
+}
+
+// wake puts k back in turn. Call it when k may have room for another message.
+func (r *router) wake(k *Consumer) { r.line.Wake(&k.seat) }
+
+// wakeFor puts the idle consumers back in turn that may want a message of that group.
+func (r *router) wakeFor(slot uint16) {
+	owner := r.groups[slot]
+	if owner == nil || owner.selector != nil {
+		r.line.WakeIdle()
+		return
+	}
+	r.wake(owner)
+	r.wake(r.consumers[0]) // A topic's rule may give it the message, whatever its group.
 }
 
 // dispatchLocked offers ready messages to the consumers in turn until all decline. q.mu is held.
@@ -142,51 +117,50 @@ func (q *Queue) dispatchLocked(later *deferredWork) {
 
 func (q *Queue) offerAllLocked(later *deferredWork) {
 	r := &q.router
-	consumers := r.consumers
-	if len(consumers) == 0 || q.purging > 0 {
+	if len(r.consumers) == 0 || q.suspended > 0 {
 		return
 	}
-	if q.exclusiveLocked() {
-		consumers = consumers[:1]
-	}
-	if len(q.pinned) > 0 && !q.offerPinnedLocked(consumers[0], later) {
+	if len(q.pinned) > 0 && !q.offerPinnedLocked(r.consumers[0], later) {
 		return
 	}
 	if q.paused { // only now, since a pinned delivery is a handshake that has begun
 		return
 	}
+	if r.recheck || q.replays != nil {
+		r.line.WakeIdle()
+		r.recheck = q.replays != nil
+	}
 	budget := workStep
-	for turn := &r.turn; ; turn = &consumers[0].turn {
-		peers := countPeers(consumers)
-		q.offerInTurnLocked(consumers[:peers], turn, &budget, later)
-		consumers = consumers[peers:]
-		if len(consumers) == 0 {
-			break
-		}
+	if !q.exclusiveLocked() {
+		q.offerInTurnLocked(&budget, later)
+		return
 	}
-	if budget <= 0 {
-		q.wakeAtLocked(later.time()) // look further once others have had the lock
+	for answer := took; answer == took && q.hasOffersLocked(); {
+		answer = q.offerLocked(r.consumers[0], &budget, later)
 	}
 }
 
-// countPeers returns how many consumers have the priority of the first.
-func countPeers(consumers []*Consumer) int {
-	priority := consumers[0].options.Priority
-	if consumers[len(consumers)-1].options.Priority == priority {
-		return len(consumers)
-	}
-	return slices.IndexFunc(consumers, func(k *Consumer) bool { return k.options.Priority != priority })
-}
+func (q *Queue) hasOffersLocked() bool { return q.ready > 0 || q.replays != nil }
 
-func (q *Queue) offerInTurnLocked(consumers []*Consumer, turn, budget *int, later *deferredWork) {
-	for declined := 0; (q.ready > 0 || q.replays != nil) && declined < len(consumers); declined++ {
-		if *turn >= len(consumers) {
-			*turn = 0
-		}
-		k := consumers[*turn]
-		*turn++
-		if q.offerLocked(k, budget, later) {
-			declined = -1
+// An offerResult is what a consumer has made of its turn.
+type offerResult uint8
+
+const (
+	took       offerResult = iota
+	wantsNone              // of the messages that it may have now
+	cannotTake             // it has no room, or its search goes on; the end of either wakes it
+)
+
+func (q *Queue) offerInTurnLocked(budget *int, later *deferredWork) {
+	line := &q.router.line
+	for seat := line.First(); seat != nil && q.hasOffersLocked(); seat = line.First() {
+		switch q.offerLocked(seat.Member, budget, later) {
+		case took:
+			line.Served(seat)
+		case wantsNone:
+			line.Idle(seat)
+		case cannotTake:
+			line.Park(seat)
 		}
 	}
 }
@@ -196,107 +170,63 @@ func (q *Queue) exclusiveLocked() bool {
 	return q.policy.Router == Exclusive || len(q.router.consumers) > 0 && q.router.consumers[0].options.Exclusive
 }
 
-// offerLocked gives k the first message that it wants, and reports whether it took one.
-func (q *Queue) offerLocked(k *Consumer, budget *int, later *deferredWork) bool {
-	if !k.hasCreditLocked() {
-		return false
+// offerLocked gives k the first message that it wants.
+func (q *Queue) offerLocked(k *Consumer, budget *int, later *deferredWork) offerResult {
+	if !k.hasCreditLocked() || k.searching {
+		return cannotTake
 	}
-	var from *subqueue
-	var first entrylist.Entry
-	owed := q.owingLocked()
-	for _, l := range q.subqueues {
-		if from != nil && l.priority < from.priority {
-			break
-		}
-		en, ok := q.firstForLocked(k, l, budget)
-		if !ok && *budget <= 0 {
-			return false
-		}
-		if ok && (from == nil || en.ID < first.ID) && (owed == nil || en.ID <= owed.Position) {
-			from, first = l, en
-		}
-	}
-	if from == nil {
-		return owed != nil && q.offerReplayedLocked(k, later)
+	from, first, known := q.firstForLocked(k, budget)
+	switch owed := q.owingLocked(); {
+	case k.searching:
+		return cannotTake
+	case !known:
+		return wantsNone
+	case from != nil:
+	case owed != nil && q.offerReplayedLocked(k, later):
+		return took
+	default:
+		return wantsNone
 	}
 	paced := q.startsSlowlyLocked(k, first.Flags)
 	if paced {
 		if at := k.slowStart.Next(later.time()); at != 0 {
 			q.wakeAtLocked(at)
-			return false
+			q.router.recheck = true
+			return wantsNone
 		}
 	}
-	// first may hold a message that was loaded only to be looked at; the line's own entry stays paged out.
 	if !k.client.reserve(k, first.Size, k.needsAck(first.Flags.Guarantee())) {
-		return false
+		return cannotTake
 	}
-	en, _ := from.ready.Remove(first.ID)
+	from.ready.Remove(first.ID)
 	q.ready--
 	if paced {
 		k.slowStart.Take()
 	}
-	if en.Flags.Has(entrylist.Grouped) && first.Message != nil {
-		q.router.claimGroup(k, first.Message)
+	if first.Group != 0 {
+		q.router.claimGroup(k, first.Group)
 	}
-	k.client.deliver(newDeliveryLocked(q, k, from.class, en), later)
-	return true
+	k.client.deliver(newDeliveryLocked(q, k, from.class, first), later)
+	return took
 }
 
-// firstForLocked returns the first ready entry of a subqueue that k wants. Only a selector
-// or a group makes it load a message, and that is the one read under a queue's lock.
-func (q *Queue) firstForLocked(k *Consumer, l *subqueue, budget *int) (entrylist.Entry, bool) {
-	reserved := l.rule != nil && policy.Or(l.rule.Router, RoundRobin) == Exclusive
-	if l.ready.Len() == 0 || reserved && k != q.router.consumers[0] {
-		return entrylist.Entry{}, false
-	}
-	var ahead readAhead
-	for {
-		en, ok := l.ready.After(k.passed[l])
-		if !ok || k.selector == nil && !en.Flags.Has(entrylist.Grouped) {
-			return en, ok
-		}
-		if *budget <= 0 {
-			return entrylist.Entry{}, false
-		}
-		if en.Message == nil {
-			en.Message = ahead.load(q.broker, &l.ready, en)
-		}
-		// A damaged message is offered, so that the writer reports it.
-		if en.Message == nil || q.router.wants(k, en.Message, reserved || q.exclusiveLocked()) {
-			return en, true
-		}
-		q.router.passOver(k, l, en.ID)
-		*budget--
-	}
-}
-
-// A readAhead loads the messages of a list that is being searched. A load costs much the same for one
-// message as for many neighbours, so each takes four times as many as the last, and little is read in vain.
-type readAhead struct {
-	loaded []entrylist.Entry // those that the search has yet to reach
-	length int               // of the last load
-}
-
-// load returns en's message, or nil if it is damaged. Each call must be for a later entry than the last.
-func (r *readAhead) load(b *Broker, list *entrylist.List, en entrylist.Entry) *Message {
-	for len(r.loaded) > 0 && r.loaded[0].ID < en.ID {
-		r.loaded = r.loaded[1:]
-	}
-	if len(r.loaded) > 0 {
-		return r.loaded[0].Message
-	}
-	r.length = min(max(4*r.length, 1), loadEntries)
-	r.loaded = append(make([]entrylist.Entry, 0, r.length), en)
-	for size := en.Size; len(r.loaded) < r.length; {
-		next, ok := list.After(r.loaded[len(r.loaded)-1].ID)
-		size += next.Size
-		if !ok || size > loadBytes {
+// firstForLocked returns the ready entry that k should have next. The subqueue is nil if there
+// is none, or if a replay comes first. Which it is may not be known until a search or a purge has gone further.
+func (q *Queue) firstForLocked(k *Consumer, budget *int) (from *subqueue, first entrylist.Entry, known bool) {
+	owed := q.owingLocked()
+	for _, l := range q.subqueues {
+		if from != nil && l.priority < from.priority {
 			break
 		}
-		r.loaded = append(r.loaded, next)
+		en, v := q.searchLocked(k, l, budget)
+		if v == undecided {
+			return nil, en, false
+		}
+		if v == wanted && (from == nil || en.ID < first.ID) && (owed == nil || en.ID <= owed.Position) {
+			from, first = l, en
+		}
 	}
-	_ = b.load(r.loaded) // What cannot be read stays nil.
-	return r.loaded[0].Message
+	return from, first, true
 }
 
 // deliveriesLocked visits every delivery that a consumer holds. The visitor may end the one it is given.

@@ -81,16 +81,26 @@ func (c *Client) gather(s settlement) {
 	w.settlements = append(w.settlements, s)
 }
 
-// settleAll settles deliveries, with one hold of the lock for each run from one queue.
+// settleAll settles deliveries, with one hold of the lock for each run from one queue. During a long
+// run others get the lock between steps, but no message until all that come back are in their places.
 func settleAll(all []settlement, later *deferredWork) {
-	for len(all) > 0 {
+	for suspended := false; len(all) > 0; {
 		q := all[0].delivery.queue
 		q.mu.Lock()
-		for ; len(all) > 0 && all[0].delivery.queue == q; all = all[1:] {
+		if suspended {
+			q.suspended--
+		}
+		for n := 0; len(all) > 0 && all[0].delivery.queue == q && n < workStep; n++ {
 			q.settleLocked(all[0].delivery, all[0].outcome, later)
 			q.setDetailLocked(all[0].delivery.entry.ID, all[0].detail, later)
+			all = all[1:]
 		}
-		q.dispatchLocked(later)
+		suspended = len(all) > 0 && all[0].delivery.queue == q
+		if suspended {
+			q.suspended++
+		} else {
+			q.dispatchLocked(later)
+		}
 		q.mu.Unlock()
 	}
 }
@@ -98,6 +108,7 @@ func settleAll(all []settlement, later *deferredWork) {
 func (q *Queue) settleLocked(d *Delivery, o outcome, later *deferredWork) {
 	if o == ackDeferred {
 		q.markAckPendingLocked(d, later)
+		q.router.wake(d.consumer)
 		return
 	}
 	if !d.state.CompareAndSwap(sent, settled) {
@@ -172,6 +183,7 @@ func (q *Queue) unlinkLocked(d *Delivery, later *deferredWork) {
 	k := d.consumer
 	k.held.remove(d)
 	q.terms.countDelivered(d, -1)
+	q.router.wake(k)
 	if k.client.cluster.proxy != nil {
 		delete(k.client.cluster.proxy.held, d.entry.ID)
 	}

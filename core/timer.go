@@ -1,7 +1,6 @@
 package core
 
 import (
-	"container/heap"
 	"context"
 	"slices"
 	"time"
@@ -19,44 +18,11 @@ const (
 	workStep = 1024
 )
 
-// A due says when a delayed entry becomes ready. The entry may be gone by then.
-type due struct {
-	at       Instant
-	id       uint64
-	subqueue *subqueue
-}
-
-type dueHeap []due
-
-func (h dueHeap) Len() int      { return len(h) }
-func (h dueHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h dueHeap) Less(i, j int) bool {
-	return h[i].at < h[j].at || h[i].at == h[j].at && h[i].id < h[j].id
-}
-func (h *dueHeap) Push(x any) { d, _ := x.(due); *h = append(*h, d) }
-func (h *dueHeap) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
-}
-
-// scheduleLocked makes a delayed entry ready at a time.
-func (q *Queue) scheduleLocked(l *subqueue, id uint64, at Instant) {
-	if int64(len(q.dues)) > 2*q.delayed+workStep {
-		q.dues = slices.DeleteFunc(q.dues, func(d due) bool {
-			en, _ := d.subqueue.delayed.After(d.id - 1)
-			return en.ID != d.id
-		})
-		heap.Init(&q.dues)
-	}
-	heap.Push(&q.dues, due{at, id, l})
-	q.wakeAtLocked(at)
-}
-
 // expireAtLocked makes sure that the queue looks for expired messages soon after deadline.
 func (q *Queue) expireAtLocked(deadline Instant) {
 	if deadline != 0 {
-		q.wakeAtLocked(deadline.Add(expiryStep))
+		q.expiryAt = message.Earlier(q.expiryAt, deadline.Add(expiryStep))
+		q.wakeAtLocked(q.expiryAt)
 	}
 }
 
@@ -111,39 +77,61 @@ func (q *Queue) tick(ctx context.Context) {
 	q.deleteIfSpent()
 }
 
+// expireLocked ends the messages that are ready, or wait in a send queue, past their deadline.
 func (q *Queue) expireLocked(later *deferredWork) {
 	now, budget := later.time(), workStep
+	if !q.expiryAt.Passed(now) {
+		q.wakeAtLocked(q.expiryAt)
+		return
+	}
+	q.expiryAt = 0
 	var next Instant
 	for _, l := range q.subqueues {
-		next = message.Earlier(next, l.ready.Expire(now, &budget, func(en entrylist.Entry) { q.ready--; q.deadLetterLocked(l.class, en, Expired, later) }))
-		next = message.Earlier(next, l.delayed.Expire(now, &budget, func(en entrylist.Entry) { q.delayed--; q.deadLetterLocked(l.class, en, Expired, later) }))
+		next = message.Earlier(next, l.ready.TakeDue(now, &budget, func(en entrylist.Entry) {
+			q.ready--
+			q.deadLetterLocked(l.class, en, Expired, later)
+		}))
 	}
-	for d := range q.deliveriesLocked {
-		switch {
-		case d.state.Load() != offered || d.pin != 0 || d.replayed != nil:
-		case d.entry.Deadline.Passed(now) && q.recallLocked(d, later):
-			q.deadLetterLocked(d.class, d.takeEntry(), Expired, later)
-		case d.entry.Deadline > now:
-			next = message.Earlier(next, d.entry.Deadline)
-		}
-	}
-	if next.Passed(now) {
+	if next.Passed(now) { // The budget ran out.
+		q.expiryAt = now
 		q.wakeAtLocked(now)
+	}
+	for _, k := range slices.Concat(q.router.consumers, q.router.stopped) {
+		next = message.Earlier(next, q.expireUnsentLocked(k, later))
 	}
 	q.expireAtLocked(next)
 }
 
+// expireUnsentLocked is expireLocked for k's send queue, and returns the next deadline there.
+func (q *Queue) expireUnsentLocked(k *Consumer, later *deferredWork) (next Instant) {
+	// The writer sends in order, so the unsent deliveries are the newest. Only a pin can add a sent one behind them.
+	var first *Delivery
+	for d := k.held.last; d != nil && (d.state.Load() == offered || d.pin != 0); d = d.prev {
+		first = d
+	}
+	for d := range (&deliveryList{first: first}).all {
+		switch {
+		case d.state.Load() != offered || d.pin != 0 || d.replayed != nil:
+		case !d.entry.Deadline.Passed(later.time()):
+			next = message.Earlier(next, d.entry.Deadline)
+		case q.recallLocked(d, later):
+			q.deadLetterLocked(d.class, d.takeEntry(), Expired, later)
+		}
+	}
+	return next
+}
+
+// readyDueLocked ends the delays that are over, and the delayed messages that have expired first.
 func (q *Queue) readyDueLocked(later *deferredWork) {
-	for n := 0; len(q.dues) > 0; n++ {
-		next := q.dues[0]
-		if !next.at.Passed(later.time()) || n == workStep {
-			q.wakeAtLocked(next.at)
-			return
-		}
-		heap.Pop(&q.dues)
-		if en, ok := next.subqueue.delayed.Remove(next.id); ok {
+	now, budget := later.time(), workStep
+	for _, l := range q.subqueues {
+		q.wakeAtLocked(l.delayed.TakeDue(now, &budget, func(en entrylist.Entry) {
 			q.delayed--
-			q.placeLocked(next.subqueue.class, en, 0, later)
-		}
+			if en.Deadline.Passed(now) {
+				q.deadLetterLocked(l.class, en, Expired, later)
+			} else {
+				q.placeLocked(l.class, en, 0, later)
+			}
+		}))
 	}
 }

@@ -51,6 +51,7 @@ type Entry struct {
 	Size     uint32
 	Failures uint16
 	Flags    Flags
+	Group    uint16 // the slot of the message's group; 0 if it has none, or if that is not known yet
 }
 
 // FailureFlag returns the flag for a reason that keeps a message until its letter is stored.

@@ -2,112 +2,150 @@ package entrylist
 
 import (
 	"cmp"
-	"encoding/binary"
+	"iter"
 	"slices"
 
 	"bridge/core/internal/message"
 )
 
-const chunkEntries = 256
+const (
+	chunkEntries = 256
 
-// A List holds entries in order of id. The chunks in its middle, if their
-// messages are all on disk, are packed to a few bytes for each entry, which is
-// how a backlog of millions stays small in memory. The zero List is empty. It has no lock of its own.
+	// chunkCost is what a look at each row of a chunk takes from a budget, in which the work on one entry costs 1.
+	chunkCost = 16
+)
+
+// A List holds entries in order of id. The chunks in its middle are packed to a few bytes for each entry,
+// which is how a backlog of millions stays small in memory. The zero List is empty. It has no lock of its own.
 type List struct {
-	chunks []*chunk // only a lone one may be empty
-	opened *chunk   // the one last unpacked, to be packed when another is
-	length int64
-}
+	chunks  []*chunk // only a lone one may be empty
+	length  int64
+	soonest message.Instant // no deadline or due time in the list is earlier
 
-type chunk struct {
-	entries []Entry // those before head are gone; nil while packed
-	head    int
-	packed  []byte
-	last    uint64          // no id in the chunk is higher
-	soonest message.Instant // no deadline in the chunk is earlier
+	// TakeDue has begun to take what was due at this time, and has reached this id.
+	passAt  message.Instant
+	reached uint64
 }
 
 // Len returns the number of entries.
 func (l *List) Len() int64 { return l.length }
 
 // Insert puts en in its place, which is nearly always the end.
-func (l *List) Insert(en Entry) {
+func (l *List) Insert(en Entry) { l.InsertUntil(en, 0) }
+
+// InsertUntil is Insert for an entry that TakeDue takes at that time, if not at its deadline.
+func (l *List) InsertUntil(en Entry, due message.Instant) {
 	l.length++
-	n := len(l.chunks)
-	if n > 0 && en.ID <= l.chunks[n-1].last {
-		l.insertInside(en)
+	l.soonest = message.Earlier(l.soonest, message.Earlier(en.Deadline, due))
+	if n := len(l.chunks); n == 0 || en.ID > l.chunks[n-1].last {
+		c := l.tail()
+		c.insert(c.end, en, due)
 		return
 	}
-	if n == 0 || len(l.chunks[n-1].entries) >= chunkEntries || l.chunks[n-1].packed != nil {
-		next := new(chunk)
-		if n > 0 {
-			next.entries = make([]Entry, 0, chunkEntries)
-		}
-		if n > 1 {
-			l.chunks[n-1].pack()
-		}
-		l.chunks = append(l.chunks, next)
-	}
-	c := l.chunks[len(l.chunks)-1]
-	c.entries = append(c.entries, en)
-	c.last, c.soonest = en.ID, message.Earlier(c.soonest, en.Deadline)
-}
-
-func (l *List) insertInside(en Entry) {
 	i, at := l.find(en.ID)
 	c := l.chunks[i]
-	c.soonest = message.Earlier(c.soonest, en.Deadline)
-	if at == c.head && at > 0 {
-		c.head--
-		c.entries[c.head] = en
-		return
-	}
-	c.entries = slices.Insert(c.entries, at, en)
-	if live := c.entries[c.head:]; len(live) >= 2*chunkEntries {
-		front := &chunk{entries: slices.Clone(live[:chunkEntries]), last: live[chunkEntries-1].ID, soonest: c.soonest}
-		c.entries, c.head = slices.Clone(live[chunkEntries:]), 0
-		l.chunks = slices.Insert(l.chunks, i, front)
+	c.insert(at, en, due)
+	if c.length() >= 2*chunkEntries {
+		middle := c.head + chunkEntries
+		front := c.packed(c.head, middle, c.row(c.head))
+		front.last = c.value(middle-1, idColumn)
+		*c = c.packed(middle, c.end, c.row(middle))
+		l.chunks = slices.Insert(l.chunks, i, &front)
 	}
 }
 
-// find opens the chunk where id belongs and returns its index and the position
-// of the first entry at or above id. The index is len(l.chunks) if there is none.
-func (l *List) find(id uint64) (i, at int) {
+// tail returns the last chunk, after it has made sure that this has room.
+func (l *List) tail() *chunk {
+	next := chunk{layout: wide}
+	if n := len(l.chunks); n > 0 {
+		c := l.chunks[n-1]
+		if c.end < chunkEntries {
+			return c
+		}
+		if n > 1 && c.layout == wide { // The first chunk is about to be consumed.
+			next.rows = c.rows[:0]
+			*c = c.packed(c.head, c.end, c.row(c.head))
+		}
+	}
+	l.chunks = append(l.chunks, new(next))
+	return l.chunks[len(l.chunks)-1]
+}
+
+// chunkOf returns the index of the chunk where id belongs, or len(l.chunks).
+func (l *List) chunkOf(id uint64) (i int) {
 	if len(l.chunks) > 0 && id > l.chunks[0].last {
 		i, _ = slices.BinarySearchFunc(l.chunks, id, func(c *chunk, id uint64) int { return cmp.Compare(c.last, id) })
 	}
+	return i
+}
+
+// find is chunkOf, and also returns the number in that chunk of the first entry at or above id.
+func (l *List) find(id uint64) (i, at int) {
+	i = l.chunkOf(id)
 	if i == len(l.chunks) {
 		return i, 0
 	}
-	c := l.open(i)
-	live := c.entries[c.head:]
-	if len(live) > 0 && id > live[0].ID {
-		at, _ = slices.BinarySearchFunc(live, id, func(en Entry, id uint64) int { return cmp.Compare(en.ID, id) })
-	}
-	return i, c.head + at
+	return i, l.chunks[i].search(id)
 }
 
 // After returns the first entry above id.
 func (l *List) After(id uint64) (Entry, bool) {
-	for i, at := l.find(id + 1); i < len(l.chunks); i, at = l.find(l.chunks[i].last + 1) {
-		if c := l.chunks[i]; at < len(c.entries) {
-			return c.entries[at], true
+	for _, c := range l.chunks[l.chunkOf(id+1):] {
+		if at := c.search(id + 1); at < c.end {
+			return c.entry(at), true
 		}
 	}
 	return Entry{}, false
+}
+
+// Above visits the entries above id. The list must not change meanwhile.
+func (l *List) Above(id uint64) iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		for _, c := range l.chunks[l.chunkOf(id+1):] {
+			for at := c.search(id + 1); at < c.end; at++ {
+				if !yield(c.entry(at)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Before returns the last entry below id.
 func (l *List) Before(id uint64) (Entry, bool) {
 	i, at := l.find(id)
 	if i < len(l.chunks) && at > l.chunks[i].head {
-		return l.chunks[i].entries[at-1], true
+		return l.chunks[i].entry(at - 1), true
 	}
 	if i == 0 || l.length == 0 {
 		return Entry{}, false
 	}
-	c := l.open(i - 1)
-	return c.entries[len(c.entries)-1], true
+	c := l.chunks[i-1]
+	return c.entry(c.end - 1), true
+}
+
+// Skip passes over the unwanted entries that follow an id, while the budget lasts, and returns the id
+// that it has reached. A chunk whose entries all have the same group and flags takes one step.
+func (l *List) Skip(id uint64, budget *int, unwanted func(group uint16, flags Flags) bool) uint64 {
+	for _, c := range l.chunks[l.chunkOf(id+1):] {
+		if *budget <= 0 {
+			break
+		}
+		from, to := c.search(id+1), c.end
+		if c.width[groupColumn] == 0 && c.width[flagsColumn] == 0 {
+			to = min(from+1, to)
+		}
+		at := from
+		for at < to && unwanted(uint16(c.value(at, groupColumn)), Flags(c.value(at, flagsColumn))) {
+			at++
+		}
+		*budget -= 1 + (at-from)*chunkCost/chunkEntries
+		if at < to {
+			return c.value(at, idColumn) - 1
+		}
+		id = c.last
+	}
+	return id
 }
 
 // Remove takes the entry with that id out of the list, if it is there.
@@ -117,29 +155,33 @@ func (l *List) Remove(id uint64) (Entry, bool) {
 		return Entry{}, false
 	}
 	c := l.chunks[i]
-	if at == len(c.entries) || c.entries[at].ID != id {
+	if at == c.end || c.value(at, idColumn) != id {
 		return Entry{}, false
 	}
-	en := c.entries[at]
-	if at == c.head {
-		c.entries[at] = Entry{}
-		c.head++
-	} else {
-		c.entries = slices.Delete(c.entries, at, at+1)
-	}
+	en := c.entry(at)
+	c.remove(at)
 	l.length--
 	l.dropIfEmpty(i)
 	return en, true
+}
+
+// SetGroup changes the Group of the entry with that id, if it is there. The entry must have no due time.
+func (l *List) SetGroup(id uint64, group uint16) {
+	if en, ok := l.Remove(id); ok {
+		en.Group = group
+		l.Insert(en)
+	}
 }
 
 // dropIfEmpty keeps a lone chunk, so that a queue that keeps up allocates nothing.
 func (l *List) dropIfEmpty(i int) bool {
 	c := l.chunks[i]
 	switch {
-	case c.head < len(c.entries):
+	case c.length() > 0:
 		return false
 	case len(l.chunks) == 1:
-		*c = chunk{entries: c.entries[:0]}
+		*c = chunk{layout: wide, rows: c.rows[:0], messages: c.messages[:0]}
+		l.soonest = 0
 		return false
 	case i == 0:
 		l.chunks[0] = nil
@@ -150,90 +192,65 @@ func (l *List) dropIfEmpty(i int) bool {
 	return true
 }
 
-// Expire removes entries whose deadline has passed, chunk by chunk while the
-// budget lasts, and returns the next deadline, which has passed if any are left.
-func (l *List) Expire(now message.Instant, budget *int, expired func(Entry)) message.Instant {
-	var next message.Instant
-	for i := 0; i < len(l.chunks); i++ {
+// TakeDue removes the entries whose deadline or due time has passed, in order of id and while the budget
+// lasts. It returns when to call it again. That has passed if the budget ran out, and the next call
+// then goes on with what was due at the first, so that no entry overtakes an older one with the same time.
+func (l *List) TakeDue(now message.Instant, budget *int, take func(Entry)) message.Instant {
+	if !l.passAt.Passed(now) {
+		if !l.soonest.Passed(now) {
+			return l.soonest
+		}
+		l.passAt, l.reached = now, 0
+	}
+	counted := func(en Entry) {
+		l.length--
+		*budget--
+		take(en)
+	}
+	for i := l.chunkOf(l.reached + 1); i < len(l.chunks); i++ {
 		c := l.chunks[i]
-		if c.soonest.Passed(now) && *budget > 0 {
-			l.open(i)
-			c.soonest = 0
-			kept := c.entries[:0]
-			for _, en := range c.entries[c.head:] {
-				if en.Deadline.Passed(now) {
-					l.length--
-					*budget--
-					expired(en)
-					continue
-				}
-				kept, c.soonest = append(kept, en), message.Earlier(c.soonest, en.Deadline)
-			}
-			clear(c.entries[len(kept):])
-			c.entries, c.head = kept, 0
-			if l.dropIfEmpty(i) {
-				i--
-			}
+		if !c.soonest.Passed(l.passAt) {
+			continue
 		}
-		next = message.Earlier(next, c.soonest)
+		if *budget <= 0 {
+			return now
+		}
+		*budget -= chunkCost
+		c.takeDue(l.passAt, counted)
+		l.reached = c.last
+		if l.dropIfEmpty(i) {
+			i--
+		}
 	}
-	return next
+	l.passAt, l.soonest = 0, 0
+	for _, c := range l.chunks {
+		l.soonest = message.Earlier(l.soonest, c.soonest)
+	}
+	return l.soonest
 }
 
-// Drain empties the list, a chunk at a time, for as long as yield returns true.
-func (l *List) Drain(yield func([]Entry) bool) {
-	for i, c := range l.chunks {
-		c.unpack()
-		l.chunks[i] = nil
-		if !yield(c.entries[c.head:]) {
-			break
-		}
-	}
+// Drain empties the list. It visits the entries for as long as yield returns true.
+func (l *List) Drain(yield func(Entry) bool) {
+	chunks := l.chunks
 	*l = List{}
-}
-
-func (l *List) open(i int) *chunk {
-	c := l.chunks[i]
-	if c.packed != nil {
-		if l.opened != nil && l.opened != l.chunks[0] {
-			l.opened.pack()
+	for i, c := range chunks {
+		chunks[i] = nil
+		for at := c.head; at < c.end; at++ {
+			if !yield(c.entry(at)) {
+				return
+			}
 		}
-		c.unpack()
-		l.opened = c
 	}
-	return c
 }
 
-func (c *chunk) pack() {
-	live := c.entries[c.head:]
-	if len(live) == 0 || slices.ContainsFunc(live, func(en Entry) bool { return en.Message != nil }) {
-		return
+// countUpTo returns the number of entries up to an id.
+func (l *List) countUpTo(id uint64) (n int64) {
+	i, at := l.find(id + 1)
+	if i == len(l.chunks) {
+		return l.length
 	}
-	var space [chunkEntries * 12]byte
-	b, prev := space[:0], Entry{}
-	for _, en := range live {
-		b = binary.AppendUvarint(b, en.ID-prev.ID)
-		b = binary.AppendVarint(b, int64(en.Deadline-prev.Deadline))
-		b = binary.AppendVarint(b, int64(en.Size)-int64(prev.Size))
-		b = binary.AppendUvarint(b, uint64(en.Failures)<<16|uint64(en.Flags^prev.Flags))
-		prev = en
+	for _, c := range l.chunks[:i] {
+		n += int64(c.length())
 	}
-	c.entries, c.head, c.packed = nil, 0, append([]byte(nil), b...)
-}
-
-func (c *chunk) unpack() {
-	b := c.packed
-	if b == nil {
-		return
-	}
-	unsigned := func() uint64 { v, n := binary.Uvarint(b); b = b[n:]; return v }
-	signed := func() int64 { v, n := binary.Varint(b); b = b[n:]; return v }
-	c.entries, c.packed = make([]Entry, 0, chunkEntries), nil
-	for en := (Entry{}); len(b) > 0; c.entries = append(c.entries, en) {
-		en.ID += unsigned()
-		en.Deadline += message.Instant(signed())
-		en.Size = uint32(int64(en.Size) + signed())
-		rest := unsigned()
-		en.Failures, en.Flags = uint16(rest>>16), en.Flags^Flags(rest)
-	}
+	return n + int64(at-l.chunks[i].head)
 }
