@@ -22,7 +22,7 @@ func (b broker) request(method, path, accept string) func() (io.Reader, error) {
 	_, err := fmt.Fprintf(conn, "%s %s HTTP/1.1\r\nHost: localhost\r\nAccept: %s\r\n\r\n", method, path, accept)
 	peer.Check(b.t, err)
 	return func() (io.Reader, error) {
-		answer, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // The cleanup closes its connection.
+		answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		if err != nil {
 			return nil, err
 		}
