@@ -47,7 +47,7 @@ func (p *plan) prune(mode admissionMode) error {
 				return fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
 			case q.deleted,
 				q.skipAbsent && !pm.targeted && s.flags.Guarantee() == AtMostOnce && len(q.router.consumers) == 0,
-				q.buffer != nil && q.buffer.losing():
+				q.buffer != nil && q.buffer.Losing():
 				s.queue = nil
 			case mode == keptLetter && hasLeft(pm.message, q),
 				mode == bestEffort && (hasLeft(pm.message, q) || q.checkRoomLocked(s.rule, message.SealedSize(pm.message), mode) != nil):

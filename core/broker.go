@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"bridge/core/internal/backpressure"
 	"bridge/core/internal/definition"
 	"bridge/core/internal/event"
 	"bridge/core/internal/journal"
@@ -66,6 +67,7 @@ type Broker struct {
 
 	ids            atomic.Uint64 // of messages, queues and clients alike
 	memory         memory.Account
+	bufferLimits   backpressure.Limits
 	topics         topicIndex
 	retained       retainedSlots
 	losses         losses
@@ -146,6 +148,8 @@ func Open(o Options) (*Broker, error) {
 	}
 	b.rules.Store(rules)
 	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
+	b.store.share.Log = b.log
+	b.bufferLimits = backpressure.Limits{Rules: &b.rules, Memory: &b.memory.Memory, Temp: b.temp.Journal}
 	b.silence = b.newSilenceWatch()
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 
+	"bridge/core/internal/backpressure"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/partset"
@@ -170,7 +171,7 @@ func (conn *peerConn) sendReceipt(id uint64, taken bool) {
 	full := conn.later.full
 	conn.later.full = nil
 	conn.Go(func() {
-		awaitBuffers(conn.Context(), full)
+		backpressure.Await(conn.Context(), full)
 		conn.client.answer(receipt.B)
 		conn.client.Flush()
 	})

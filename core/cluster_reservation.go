@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"bridge/core/internal/backpressure"
 	"bridge/core/internal/message"
 )
 
@@ -113,6 +114,6 @@ func (b *Broker) finishAndPace(ctx context.Context, later *deferredWork) {
 	full := slices.Clone(later.full)
 	later.demand = later.seq
 	b.finish(later)
-	awaitBuffers(ctx, full)
+	backpressure.Await(ctx, full)
 	b.pace(ctx)
 }

@@ -43,8 +43,8 @@ func (b *Broker) applyRulesLocked(rules *policy.Rules, affected func() []*Queue)
 	for _, q := range affected() {
 		q.refresh()
 	}
-	b.watchDisk(b.store)
-	b.watchDisk(b.temp)
+	b.store.share.Check()
+	b.temp.share.Check()
 }
 
 // applyDeclaredLocked is applyRulesLocked for one declared rule, or for its end if rule is nil.

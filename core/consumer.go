@@ -75,7 +75,7 @@ type Consumer struct {
 func (c *Client) Listen(o ConsumerOptions) (*Consumer, error) {
 	k := &Consumer{client: c, options: o}
 	k.subscriber = &subscriber{id: c.broker.nextID(), consumer: k, passive: o.Passive}
-	k.buffer.consumer = k
+	k.buffer.Owner, k.buffer.Limits = bufferOwner{k}, &c.broker.bufferLimits
 	if err := c.remember(k); err != nil {
 		return nil, err
 	}
@@ -172,7 +172,7 @@ func (k *Consumer) spoolBuffer() {
 	defer x.mu.Unlock()
 	if k.subscriber.queue == nil && !k.subscriber.closed {
 		k.subscriber.queue = k.ownQueueLocked()
-		k.buffer.beginSpooling()
+		k.buffer.BeginSpooling()
 		x.invalidate()
 	}
 }
@@ -192,7 +192,7 @@ func (k *Consumer) ownQueueLocked() *Queue {
 
 // push puts a topic's message straight into the send queue.
 func (k *Consumer) push(en entrylist.Entry, later *deferredWork) {
-	if k.buffer.losing() {
+	if k.buffer.Losing() {
 		later.miss(k)
 		return
 	}
@@ -200,7 +200,7 @@ func (k *Consumer) push(en entrylist.Entry, later *deferredWork) {
 	if en.Message != nil {
 		c.broker.memory.Hold(en.Message)
 	}
-	k.buffer.fill(bufferBytes(&en), later)
+	later.fill(&k.buffer, &en)
 	c.mu.Lock()
 	if k.gate != 0 && (en.ID > k.gate || len(k.withheld) > 0) {
 		k.withheld = append(k.withheld, sendItem{consumer: k, entry: en})
@@ -262,7 +262,7 @@ func (k *Consumer) stop() {
 		k.client.broker.topics.close(k.subscriber)
 	}
 	k.closed.Store(true)
-	k.buffer.drained.Fire()
+	k.buffer.Close()
 	q := k.currentQueue()
 	if q == nil {
 		k.client.forget(k)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"bridge/core/internal/backpressure"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/policy"
 )
@@ -138,7 +139,7 @@ func (b *Broker) deadLetterAll(dead []deadEntry, later *deferredWork) {
 		}
 		b.paceLetters(later)
 		b.moveToDeadStore(p, d, later)
-		throttleBuffers(later.full)
+		backpressure.Throttle(later.full)
 	}
 }
 
@@ -147,7 +148,7 @@ func (b *Broker) deadLetterAll(dead []deadEntry, later *deferredWork) {
 func (b *Broker) paceLetters(later *deferredWork) {
 	if len(later.full) > 0 {
 		later.wakeWriters()
-		awaitBuffers(b.tasks.Context(), later.full)
+		backpressure.Await(b.tasks.Context(), later.full)
 		clear(later.full)
 		later.full, later.now = later.full[:0], 0
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"bridge/core/internal/backpressure"
 	"bridge/core/internal/message"
 )
 
@@ -183,7 +184,7 @@ func (c *Client) pace(full []*buffer, outcome error) {
 	}
 	c.Flush()
 	c.yield()
-	awaitBuffers(c.ctx, full)
+	backpressure.Await(c.ctx, full)
 	b.pace(c.ctx)
 }
 

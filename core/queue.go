@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/message"
 	"bridge/core/internal/partset"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/wakeup"
@@ -246,7 +245,7 @@ func (q *Queue) admitLocked(c class, en *entrylist.Entry, later *deferredWork) {
 	q.enqueued++
 	q.usage.add(c.rule, en, +1)
 	if q.buffer != nil {
-		q.buffer.fill(int64(en.Size)+message.Overhead, later)
+		later.fill(q.buffer, en)
 	}
 }
 
@@ -300,7 +299,7 @@ func (q *Queue) takeLocked(id uint64) (class, entrylist.Entry, bool) {
 func (q *Queue) leaveLocked(c class, en *entrylist.Entry) {
 	q.usage.add(c.rule, en, -1)
 	if q.buffer != nil {
-		q.buffer.empty(int64(en.Size) + message.Overhead)
+		q.buffer.Empty(bufferBytes(en))
 	}
 	q.left.Fire()
 }

@@ -134,7 +134,7 @@ func (q *Queue) moveGateLocked(later *deferredWork) {
 	if q.replays != nil && len(q.replays.owing) > 0 {
 		gate = q.replays.owing[0].Position
 	}
-	q.buffer.consumer.moveGate(gate, later)
+	q.buffer.Owner.moveGate(gate, later)
 }
 
 // owingLocked returns the replay that later messages wait for, if any.
@@ -344,7 +344,7 @@ func (m *replayed) releaseLocked() {
 func (r *replay) progressLocked(later *deferredWork) {
 	q := r.queue
 	if q.buffer != nil {
-		q.buffer.moved.Store(true) // its consumer has not stopped, though nothing leaves the buffer
+		q.buffer.Progress()
 	}
 	switch {
 	case r.ended:

@@ -57,7 +57,7 @@ func (b *Broker) localStats() Stats {
 	s.Blocked, s.Blockages = b.blocked.summary()
 	s.FormatFailures = b.formatFailures.Load()
 	s.TopicPurges = b.topicPurges.Load()
-	s.LargeBacklogs = b.largeBacklogs()
+	s.LargeBacklogs = b.store.share.Largest()
 	b.clientsMu.Lock()
 	for protocol, t := range b.traffic {
 		s.Protocols[protocol] = Traffic{t.clients.Load(), t.received.Load(), t.receivedBytes.Load(), t.sent.Load(), t.sentBytes.Load()}

@@ -6,6 +6,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/share"
 )
 
 // These types belong to package journal, which documents their fields and methods.
@@ -35,15 +36,16 @@ type volume struct {
 	partition Partition
 	key       string       // of that limit
 	reserved  atomic.Int64 // the bytes of transactions that are admitted, but not yet decided
-	share     backlogShare
+	share     share.Watch[*Queue]
 }
 
 func newVolume(b *Broker, p Partition, key string) *volume {
 	v := &volume{broker: b, partition: p, key: key}
 	v.Journal = journal.New(journal.Options{
 		Name: key, Partition: p, Memory: &b.memory.Memory, Failure: b.failure,
-		Owned: b.checkOwned, Committed: func() { b.watchDisk(v) },
+		Owned: b.checkOwned, Committed: v.share.Check,
 	})
+	v.share.Options = share.Options[*Queue]{File: v.Journal, Limit: v.limit, Rules: b.rules.Load, Spawn: b.spawn, Weigh: v.weigh, Shed: v.shed}
 	return v
 }
 

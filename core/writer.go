@@ -482,7 +482,7 @@ func (w *writer) flush() {
 
 func (w *writer) creditBuffer() {
 	if w.buffer != nil {
-		w.buffer.empty(w.bufferBytes)
+		w.buffer.Empty(w.bufferBytes)
 		w.buffer, w.bufferBytes = nil, 0
 	}
 }
