@@ -1,6 +1,10 @@
 package core
 
-import "bytes"
+import (
+	"bytes"
+
+	"bridge/core/internal/gather"
+)
 
 // A Direction says which way a traced packet went.
 type Direction string
@@ -52,15 +56,9 @@ func (c *Client) Trace(d Direction, text string) { c.broker.Trace(c.info, d, tex
 
 // traceWrite describes the frames of one write. They are cut where a body is shared, so that no body is copied or loaded.
 func (c *Client) traceWrite(out *Buffer) {
-	from := 0
-	describeUpTo := func(end int) {
-		for _, text := range c.info.Describe(bytes.Clone(out.B[from:end])) {
+	for frames := range gather.Unshared(out) {
+		for _, text := range c.info.Describe(bytes.Clone(frames)) {
 			c.Trace(ToClient, text)
 		}
-		from = end
 	}
-	for _, s := range out.shared {
-		describeUpTo(s.at)
-	}
-	describeUpTo(len(out.B))
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/gather"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
@@ -222,9 +223,9 @@ func (w *writer) gather(items []sendItem) {
 	it.entry.Message = nil
 	switch {
 	case m == nil || loaded && !large:
-	case len(m.Body) < shareBytes:
+	case len(m.Body) < gather.ShareBytes:
 		w.memory += message.Unhold(m)
-	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && w.leaveOnDisk(m, b.volumeOf(it.entry.Flags)):
+	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && gather.LeaveOnDisk(&w.out, m, b.volumeOf(it.entry.Flags).Journal, w.client.w):
 		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
@@ -396,11 +397,11 @@ func (w *writer) maySee(to Address) bool {
 
 // encode leaves the buffer as it was if the encoder fails. One that panics breaks only its own client.
 func (w *writer) encode(d *Delivery, m *Message) (err error) {
-	length, shared := len(w.out.B), len(w.out.shared)
+	before := gather.End(&w.out)
 	defer func() {
 		d.message = nil
 		if err != nil {
-			w.out.B, w.out.shared = w.out.B[:length], w.out.shared[:shared]
+			gather.Truncate(&w.out, before)
 		}
 		if cause := recover(); cause != nil {
 			w.client.broker.log.Error("an encoder panicked", "cause", cause, "stack", string(debug.Stack()))
@@ -427,7 +428,7 @@ func (w *writer) fail(err error) {
 // flush writes the buffer and then settles what it held.
 func (w *writer) flush() {
 	c, b := w.client, w.client.broker
-	if !w.broken && len(w.out.B)+len(w.out.shared) > 0 {
+	if !w.broken && (len(w.out.B) > 0 || gather.Shares(&w.out)) {
 		bytes := int64(cap(w.out.B))
 		b.memory.AddWriting(bytes)
 		err := w.send()
@@ -444,8 +445,8 @@ func (w *writer) flush() {
 		w.memory += message.Unhold(m)
 	}
 	clear(w.held)
-	clear(w.out.shared)
-	w.out.B, w.out.shared, w.held = w.out.B[:0], w.out.shared[:0], w.held[:0]
+	w.held = w.held[:0]
+	gather.Truncate(&w.out, gather.Position{})
 	if cap(w.out.B) > pooledBufferBytes {
 		w.out.B = nil
 	}
