@@ -47,6 +47,8 @@ type peer struct {
 	outbox   *Queue
 	conn     atomic.Pointer[peerConn] // the latest
 	interest map[string]interestLevel // topicIndex.mu guards it
+	oneWay   oneWaySender
+	silence  atomic.Int64             // in nanoseconds
 	awaited  map[uint64]*receiptGroup // by outbox record; outboxLock.mu guards it
 
 	turn     sync.Mutex // held by the connection that runs
@@ -64,6 +66,7 @@ func newCluster(b *Broker) *cluster {
 	cl.totals = newPeerTotals(b.partitions)
 	for number := range cl.others().All {
 		cl.peers[number] = &peer{number: number, awaited: make(map[uint64]*receiptGroup), blockedRuns: make(map[uint64]<-chan struct{})}
+		cl.peers[number].silence.Store(disconnected)
 	}
 	for _, step := range []*barrier{&cl.greeted, &cl.flushed, &cl.joined} {
 		step.init(cl.others())
@@ -147,5 +150,8 @@ func (cl *cluster) close() {
 		}
 	}
 	cl.conns.Wait()
+	for number := range cl.others().All {
+		cl.peers[number].closeOneWay(cl.broker)
+	}
 	cl.letters.await(context.Background())
 }

@@ -25,6 +25,7 @@ type twoPhaseCommit struct {
 
 	plan     plan
 	splits   []*split
+	detour   detour
 	reserved reservations // in this partition
 	conns    []*peerConn  // to the participants that have been asked to reserve
 }
@@ -68,6 +69,7 @@ func (c *Client) commitAcross(txs []*Tx, mode admissionMode, patient bool, later
 	if err != nil {
 		return 0, x.refusal(err, patient)
 	}
+	x.sendDiverted(n)
 	for _, s := range x.splits[:n] {
 		s.nameMessages()
 	}
@@ -85,10 +87,14 @@ func (c *Client) commitAcross(txs []*Tx, mode admissionMode, patient bool, later
 // split begins the run with as many of txs as it takes.
 func (x *twoPhaseCommit) split(txs []*Tx) {
 	x.coordinator, x.splits = twophase.NewCoordinator(x.cluster.partition, x.connect), nil
+	x.detour = x.cluster.newDetour()
 	for index, tx := range txs {
 		s, err := x.plan.split(x.cluster.broker, tx, x.later)
 		if err != nil {
 			x.coordinator.StopAt(index, err)
+			return
+		}
+		if !x.detour.add(tx, s) {
 			return
 		}
 		outline := twophase.Transaction{Partitions: s.keep, Atomic: s.whole, Lasting: tx.lasts()}
@@ -209,18 +215,21 @@ type remoteParticipant struct {
 func (p remoteParticipant) Prepare(byOutbox bool) func() (twophase.Vote, error) {
 	x := p.commit
 	x.conns = append(x.conns, p.conn)
-	var parts binenc.Writer // It is filled beforehand, so that the connection is not locked meanwhile.
-	parts.Uint(x.id)
-	parts.Flags(byOutbox)
-	parts.Byte(byte(x.mode))
-	for index, s := range x.splits {
-		if part := s.parts[p.conn.peer.number]; part != nil {
-			parts.Count(index)
-			writeTx(&parts, part)
+	call := p.conn.Call(framePrepare, func(w *binenc.Writer) {
+		w.Uint(x.id)
+		w.Flags(byOutbox)
+		w.Byte(byte(x.mode))
+		for index, s := range x.splits {
+			if part := s.parts[p.conn.peer.number]; part != nil {
+				w.Count(index)
+				writeTx(w, part)
+			}
 		}
-	}
-	call := p.conn.Call(framePrepare, func(w *binenc.Writer) { w.B = append(w.B, parts.B...) })
+	})
 	return func() (twophase.Vote, error) {
+		if p.givesUp(call) {
+			return twophase.Vote{}, blocked{p.conn.lost(), wakeup.Fired} // The next try goes round it.
+		}
 		r, err := call.Await()
 		if err != nil {
 			return twophase.Vote{}, blocked{refusal: refusalOf(err)} // Nothing is decided, so it can wait for the next owner.
@@ -236,6 +245,9 @@ func (p remoteParticipant) Conclude(c twophase.Conclusion) func() error {
 		w.Flags(c.AwaitRoom)
 	})
 	return func() error {
+		if p.givesUp(call) {
+			return nil
+		}
 		r, err := call.Await()
 		if err != nil {
 			return err

@@ -8,7 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/journal"
 	"bridge/core/internal/rpc"
+	"bridge/core/internal/wakeup"
 	"bridge/internal/binenc"
 )
 
@@ -31,6 +33,11 @@ const (
 	frameDelivery // a proxy
 	frameReport   // a proxy
 	frameEvicted  // a proxy
+
+	frameSynced       // a commit
+	frameOneWay       // a client
+	frameOneWayCredit // the footprint of what has arrived
+	frameOneWayHold   // a client
 )
 
 // A peerConn is one connection to another partition. Frames take effect in the order in which
@@ -46,6 +53,11 @@ type peerConn struct {
 
 	syncWanted     chan struct{} // says that there is a new pending sync
 	round, settled atomic.Uint64 // the pending syncs of the rounds before settled are synced
+
+	syncOwed       chan struct{} // says that owed has risen
+	owed, reported atomic.Uint64 // the commits here of which the peer must hear, and has heard, that they are synced
+	synced         atomic.Uint64 // the last commit there of which it has said so
+	syncedMore     wakeup.Signal
 
 	// These belong to the reader.
 	later  deferredWork
@@ -65,7 +77,8 @@ func newPeerConn(cl *cluster, p *peer, stream io.ReadWriteCloser) *peerConn {
 			Stream: stream, Memory: &b.memory.Memory, MayWrite: b.checkOwned, Lost: unreachableError(p.number),
 			WriteError: writeError, ReadError: readError,
 		}),
-		broker: b, cluster: cl, peer: p, statsAtConnect: b.localStats(), syncWanted: make(chan struct{}, 1),
+		broker: b, cluster: cl, peer: p, statsAtConnect: b.localStats(),
+		syncWanted: make(chan struct{}, 1), syncOwed: make(chan struct{}, 1),
 		remoteQueues: make(map[uint64]*remoteQueue), proxies: make(map[uint64]*proxy), sentRecords: make(map[uint64]*Delivery),
 	}
 }
@@ -80,6 +93,8 @@ func (conn *peerConn) run() error {
 		err = conn.serve()
 	}
 	conn.End(err)
+	conn.peer.silence.Store(disconnected)
+	conn.endOneWay()
 	conn.broker.topics.dismiss(conn)
 	conn.endRemoteQueues()
 	conn.endProxies()
@@ -98,6 +113,7 @@ func (conn *peerConn) serve() error {
 	}
 	conn.Go(conn.flush)
 	conn.Go(conn.syncPeriodically)
+	conn.Go(conn.reportSyncs)
 	for runDeferred := conn.runDeferred; ; {
 		f, err := conn.Read(runDeferred)
 		if err == nil {
@@ -137,11 +153,20 @@ func (conn *peerConn) handle(f rpc.Frame) (err error) {
 	case frameInterest:
 		conn.broker.topics.learn(conn.peer, r, false)
 	case framePrepare:
-		conn.answer(f, conn.onPrepare)
+		conn.onPrepare(f.Number, r)
 	case frameConclude:
-		conn.answer(f, conn.onConclude)
+		conn.onConclude(f.Number, r)
 	case frameSync:
-		conn.answer(f, conn.onSync)
+		conn.broker.runDeferred(&conn.later) // the acks that it is to cover
+		conn.Answer(f, conn.onSync)
+	case frameSynced:
+		conn.onSynced(journal.Seq(f.Number))
+	case frameOneWay:
+		conn.onOneWay(f.Number, r)
+	case frameOneWayCredit:
+		conn.onOneWayCredit(f.Number)
+	case frameOneWayHold:
+		conn.onOneWayHold(f.Number, r)
 	case frameRecall:
 		conn.onRecall(f.Number, r)
 	case frameOutboxRecord:
@@ -165,15 +190,10 @@ func (conn *peerConn) handle(f rpc.Frame) (err error) {
 	return r.Err()
 }
 
-func (conn *peerConn) answer(f rpc.Frame, answer func(*binenc.Reader, *binenc.Writer) error) {
-	conn.broker.runDeferred(&conn.later) // earlier acks make room first
-	conn.Answer(f, answer)
-}
-
 // awaitQuiet returns once the connection owes the peer nothing and its consumers' last acks are in, or it has ended.
 func (conn *peerConn) awaitQuiet(ctx context.Context) {
 	for ctx.Err() == nil && !conn.Ended() {
-		idle := conn.Idle() && !conn.peer.hasPrepared()
+		idle := conn.reported.Load() >= conn.owed.Load() && conn.Idle() && !conn.peer.hasPrepared()
 		conn.mu.Lock()
 		idle = idle && len(conn.sentRecords)+len(conn.proxies) == 0
 		conn.mu.Unlock()

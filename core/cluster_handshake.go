@@ -52,6 +52,8 @@ func (conn *peerConn) onFlushed() {
 }
 
 func (conn *peerConn) onReady() {
+	conn.beginOneWay()
+	conn.peer.silence.Store(0)
 	conn.up.Store(true)
 	conn.cluster.changed.Fire()
 	conn.Go(func() {

@@ -19,19 +19,24 @@ const (
 	noInterest      interestLevel = iota
 	passiveInterest               // by passive subscribers only
 	activeInterest
+	queuedInterest // by some queue, which may refuse a message
 )
 
 // An interest is that of the other partitions in one filter.
-type interest struct{ any, active partset.Set }
+type interest struct{ any, active, queued partset.Set }
 
+// interestOf takes any crowd to have a queue in it, or each change would cost a search of it all.
 func interestOf(subs []*subscription) interestLevel {
+	const crowd = 64
 	switch {
 	case len(subs) == 0:
 		return noInterest
-	case slices.ContainsFunc(subs, func(s *subscription) bool { return !s.owner.passive }):
-		return activeInterest
+	case !slices.ContainsFunc(subs, func(s *subscription) bool { return !s.owner.passive }):
+		return passiveInterest
+	case len(subs) > crowd || slices.ContainsFunc(subs, func(s *subscription) bool { return s.owner.consumer == nil }):
+		return queuedInterest
 	}
-	return passiveInterest
+	return activeInterest
 }
 
 // indexCluster is the cluster's part of the topicIndex, whose lock guards it.
@@ -97,14 +102,18 @@ func (x *topicIndex) learn(p *peer, r *binenc.Reader, whole bool) {
 
 func (x *topicIndex) note(p *peer, filter string, h interestLevel) {
 	i, _ := x.cluster.interests.Get(filter)
-	i.any, i.active = i.any&^partset.Only(p.number), i.active&^partset.Only(p.number)
+	own := partset.Only(p.number)
+	i = interest{i.any &^ own, i.active &^ own, i.queued &^ own}
 	delete(p.interest, filter)
 	if h != noInterest {
 		p.interest[filter] = h
-		i.any |= partset.Only(p.number)
+		i.any |= own
 	}
-	if h == activeInterest {
-		i.active |= partset.Only(p.number)
+	if h >= activeInterest {
+		i.active |= own
+	}
+	if h == queuedInterest {
+		i.queued |= own
 	}
 	if i.any == 0 {
 		x.cluster.interests.Remove(filter)
@@ -117,7 +126,7 @@ func (x *topicIndex) interestIn(topic string) (sum interest) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	x.cluster.interests.FiltersOf(topic, func(i interest) {
-		sum.any, sum.active = sum.any|i.any, sum.active|i.active
+		sum = interest{sum.any | i.any, sum.active | i.active, sum.queued | i.queued}
 	})
 	return sum
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -11,9 +12,17 @@ import (
 )
 
 // This file is a partition's part in the two-phase commits that others coordinate.
+// The reader does it, so that it keeps its place among the frames, even if the coordinator has stopped waiting.
 
-// onPrepare reserves for each transaction of a run until one does not fit, and answers with its vote.
-func (conn *peerConn) onPrepare(r *binenc.Reader, w *binenc.Writer) error {
+func (conn *peerConn) onPrepare(call uint64, r *binenc.Reader) {
+	conn.broker.runDeferred(&conn.later) // earlier acks make room first
+	var vote binenc.Writer
+	err := conn.prepare(r, &vote)
+	conn.Reply(call, vote.B, err)
+}
+
+// prepare reserves for each transaction of a run until one does not fit, and writes its vote.
+func (conn *peerConn) prepare(r *binenc.Reader, w *binenc.Writer) error {
 	b := conn.broker
 	if b.stopping.Load() {
 		return blocked{refusal: unreachableError(b.partition)}
@@ -96,13 +105,13 @@ func readVote(r *binenc.Reader) twophase.Vote {
 }
 
 // onConclude answers with the commit that covers what it has committed, or 0.
-func (conn *peerConn) onConclude(r *binenc.Reader, w *binenc.Writer) error {
-	b, p := conn.broker, conn.peer
+func (conn *peerConn) onConclude(call uint64, r *binenc.Reader) {
+	b, p, later := conn.broker, conn.peer, &conn.later
 	run := r.Uint()
 	c := twophase.Conclusion{Accepted: int(r.Uint())}
 	r.Flags(&c.AwaitRoom)
 	if r.Err() != nil {
-		return r.Err()
+		return
 	}
 
 	p.mu.Lock()
@@ -111,25 +120,37 @@ func (conn *peerConn) onConclude(r *binenc.Reader, w *binenc.Writer) error {
 	delete(p.blockedRuns, run)
 	p.mu.Unlock()
 
-	reservations(givenUp).release(b)
-	if c.AwaitRoom {
-		select {
-		case <-room:
-		case <-time.After(recheck):
-		}
+	b.runDeferred(later)
+	later.seq = 0
+	for _, one := range givenUp {
+		one.release(b, later)
 	}
 	var commit plan
-	var later deferredWork
 	for _, one := range accepted {
-		b.commitReserved(&commit, one.tx, &later)
+		b.commitReserved(&commit, one.tx, later)
+		one.release(b, later)
 	}
-	reservations(accepted).release(b)
-	b.finishAndPace(conn.Context(), &later)
-	if b.Err() != nil {
-		return unreachableError(b.partition)
+	b.runDeferred(later)
+	seq := later.seq
+	later.demand = max(later.demand, seq)
+	conn.oweSync(seq)
+
+	wait := b.pacing(later)
+	if c.AwaitRoom {
+		wait = func(context.Context) {
+			select {
+			case <-room:
+			case <-time.After(recheck):
+			}
+		}
 	}
-	w.Uint(uint64(later.seq))
-	return nil
+	conn.ReplyAfter(call, wait, func(w *binenc.Writer) error {
+		if b.Err() != nil {
+			return unreachableError(b.partition)
+		}
+		w.Uint(uint64(seq))
+		return nil
+	})
 }
 
 // decided takes out the reservation that an outbox record names, unless an earlier owner made it.

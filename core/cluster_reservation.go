@@ -14,6 +14,7 @@ import (
 type reservation struct {
 	index       int // in its two-phase commit
 	tx          *Tx
+	sends       []send // whose messages it holds
 	claims      []claim
 	store, temp int64
 	received    bool // it must reach somebody, and does so here
@@ -57,6 +58,10 @@ func (p *plan) reserve(r *reservation) {
 		return !s.delivery.state.CompareAndSwap(sent, reservedForTx)
 	})
 	r.tx.cluster.reserved = true
+	r.sends = r.tx.sends
+	for _, s := range r.sends {
+		p.broker.memory.Hold(s.message)
+	}
 }
 
 // release gives back what is left of a reservation, whether its transaction was committed or not.
@@ -66,6 +71,9 @@ func (r *reservation) release(b *Broker, later *deferredWork) {
 		c.queue.reserved.add(c.size, -1)
 		c.queue.left.Fire()
 		c.queue.mu.Unlock()
+	}
+	for _, s := range r.sends {
+		b.memory.Release(s.message)
 	}
 	b.store.reserved.Add(-r.store)
 	b.temp.reserved.Add(-r.temp)
@@ -116,4 +124,18 @@ func (b *Broker) finishAndPace(ctx context.Context, later *deferredWork) {
 	b.finish(later)
 	backpressure.Await(ctx, full)
 	b.pace(ctx)
+}
+
+// pacing takes over the buffers that a step has filled. It returns the wait for those and
+// for the disk that its publisher is due, which the connection's reader must not do, or nil.
+func (b *Broker) pacing(later *deferredWork) (wait func(context.Context)) {
+	if len(later.full) == 0 && !b.store.congested() && !b.temp.congested() {
+		return nil
+	}
+	full := later.full
+	later.full = nil
+	return func(ctx context.Context) {
+		awaitBuffers(ctx, full)
+		b.pace(ctx)
+	}
 }

@@ -33,9 +33,10 @@ type split struct {
 	broker   *Broker
 	parts    []*Tx // by partition; nil where there is nothing to do
 	keep     partset.Set
-	first    *Message // of those that it sends, if any
-	archives bool     // some of it goes to a history
-	whole    bool     // its parts must take effect together, across a crash too
+	oneWay   partset.Set // those that get their parts outside the two-phase commit
+	first    *Message    // of those that it sends, if any
+	archives bool        // some of it goes to a history
+	whole    bool        // its parts must take effect together, across a crash too
 }
 
 // local returns the part for the broker's own partition, which may be empty.
@@ -198,6 +199,7 @@ func (b *Broker) settlesElsewhere(tx *Tx) bool {
 
 // txCluster is the cluster's part of a Tx.
 type txCluster struct {
+	quiet    bool // nobody is told that it is accepted
 	placed   bool // it is one partition's part of a split
 	joint    bool // other parts may send, so it must not lose an ack
 	reserved bool // its deliveries are reserved for it

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"bridge/core/internal/journal"
-	"bridge/core/internal/rpc"
 	"bridge/internal/binenc"
 )
 
@@ -28,15 +27,81 @@ const everything = journal.Seq(math.MaxUint64)
 const syncInterval = 4 * journal.LazyCommit
 
 func (conn *peerConn) newPendingSync(seq journal.Seq) pendingSync {
-	d := pendingSync{conn: conn, seq: seq, round: conn.round.Load()}
-	select {
-	case conn.syncWanted <- struct{}{}:
-	default:
-	}
-	return d
+	return pendingSync{conn: conn, seq: seq, round: conn.round.Load()}
 }
 
-func (d pendingSync) settled() bool { return d.round < d.conn.settled.Load() }
+func nudge(wanted chan<- struct{}) {
+	select {
+	case wanted <- struct{}{}:
+	default:
+	}
+}
+
+func (d pendingSync) settled() bool {
+	return uint64(d.seq) <= d.conn.synced.Load() || d.round < d.conn.settled.Load()
+}
+
+// oweSync makes the connection tell the peer once a commit is synced. Only the reader calls it.
+func (conn *peerConn) oweSync(seq journal.Seq) {
+	if uint64(seq) > conn.owed.Load() {
+		conn.owed.Store(uint64(seq))
+		nudge(conn.syncOwed)
+	}
+}
+
+// reportSyncs sends one frame for each commit, however many of the peer's clients wait for that.
+func (conn *peerConn) reportSyncs() {
+	store := conn.broker.store
+	for {
+		select {
+		case <-conn.syncOwed:
+		case <-conn.Context().Done():
+			return
+		}
+		for conn.reported.Load() < conn.owed.Load() {
+			if err := store.Wait(conn.Context(), min(journal.Seq(conn.owed.Load()), store.Synced()+1)); err != nil {
+				conn.End(err)
+				return
+			}
+			synced := uint64(store.Synced())
+			conn.Send(frameSynced, synced, nil)
+			conn.reported.Store(synced)
+		}
+	}
+}
+
+func (conn *peerConn) onSynced(seq journal.Seq) {
+	conn.synced.Store(uint64(seq))
+	conn.syncedMore.Fire()
+}
+
+// begin asks for the sync unless the peer reports it unasked, and returns a function that waits for it.
+func (d pendingSync) begin() (await func() error) {
+	if d.seq != everything {
+		return d.awaitReport
+	}
+	call := d.conn.Call(frameSync, nil)
+	return func() error {
+		_, err := call.Await()
+		return err
+	}
+}
+
+func (d pendingSync) awaitReport() error {
+	for {
+		more, ended := d.conn.syncedMore.Next(), d.conn.Ended()
+		if d.settled() {
+			return nil
+		}
+		if ended {
+			return d.conn.lost()
+		}
+		select {
+		case <-more:
+		case <-d.conn.Context().Done():
+		}
+	}
+}
 
 // syncPeriodically keeps those that no confirmation has asked about from failing one long after, when the connection has ended.
 func (conn *peerConn) syncPeriodically() {
@@ -52,14 +117,10 @@ func (conn *peerConn) syncPeriodically() {
 			return
 		}
 		next := conn.round.Add(1)
-		if _, err := conn.sync(everything).Await(); err == nil {
+		if _, err := conn.Call(frameSync, nil).Await(); err == nil {
 			conn.settled.Store(next)
 		}
 	}
-}
-
-func (conn *peerConn) sync(seq journal.Seq) rpc.Call {
-	return conn.Call(frameSync, func(w *binenc.Writer) { w.Uint(uint64(seq)) })
 }
 
 func (c *Client) notePendingSync(d pendingSync) {
@@ -67,10 +128,16 @@ func (c *Client) notePendingSync(d pendingSync) {
 	defer c.mu.Unlock()
 	c.cluster.syncsNoted++
 	d.serial = c.cluster.syncsNoted
+	c.cluster.pendingSyncs = slices.DeleteFunc(c.cluster.pendingSyncs, pendingSync.settled)
 	if i := slices.IndexFunc(c.cluster.pendingSyncs, func(other pendingSync) bool { return other.conn == d.conn }); i >= 0 {
-		c.cluster.pendingSyncs[i] = pendingSync{d.conn, max(c.cluster.pendingSyncs[i].seq, d.seq), max(c.cluster.pendingSyncs[i].round, d.round), d.serial}
+		old := c.cluster.pendingSyncs[i]
+		d.seq, d.round = max(old.seq, d.seq), max(old.round, d.round)
+		c.cluster.pendingSyncs[i] = d
 	} else {
-		c.cluster.pendingSyncs = append(slices.DeleteFunc(c.cluster.pendingSyncs, pendingSync.settled), d)
+		c.cluster.pendingSyncs = append(c.cluster.pendingSyncs, d)
+	}
+	if d.seq == everything {
+		nudge(d.conn.syncWanted)
 	}
 }
 
@@ -80,12 +147,12 @@ func (c *Client) syncElsewhere() (err error) {
 	c.cluster.pendingSyncs = slices.DeleteFunc(c.cluster.pendingSyncs, pendingSync.settled)
 	pending := slices.Clone(c.cluster.pendingSyncs)
 	c.mu.Unlock()
-	calls := make([]rpc.Call, len(pending))
+	waits := make([]func() error, len(pending))
 	for i, d := range pending {
-		calls[i] = d.conn.sync(d.seq)
+		waits[i] = d.begin()
 	}
-	for i, call := range calls {
-		if _, failure := call.Await(); failure != nil {
+	for i, await := range waits {
+		if failure := await(); failure != nil {
 			err = errors.Join(err, failure)
 			continue
 		}
@@ -96,18 +163,18 @@ func (c *Client) syncElsewhere() (err error) {
 	return err
 }
 
-func (conn *peerConn) onSync(r *binenc.Reader, _ *binenc.Writer) error {
-	store := conn.broker.store
-	if store.Wait(conn.Context(), min(journal.Seq(r.Uint()), store.Latest())) != nil {
+func (conn *peerConn) onSync(*binenc.Reader, *binenc.Writer) error {
+	if conn.broker.store.Sync(conn.Context()) != nil {
 		return unreachableError(conn.broker.partition)
 	}
-	return r.Err()
+	return nil
 }
 
 // clientCluster is the cluster's part of a Client.
 type clientCluster struct {
-	proxy    *proxy        // set if the client stands for a consumer in another partition
-	unsynced atomic.Uint32 // the partset.Set of its last persistent publishes, until they are known to be synced
+	proxy      *proxy        // set if the client stands for a consumer in another partition
+	unsynced   atomic.Uint32 // the partset.Set of its last persistent publishes, until they are known to be synced
+	sentOneWay atomic.Uint32 // the partset.Set to which it has sent messages one way
 
 	// Client.mu guards these.
 	pendingSyncs []pendingSync

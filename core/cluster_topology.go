@@ -16,11 +16,13 @@ type destinationCluster struct {
 	partitions partset.Set // those that have a part in a publish, routes aside
 	elsewhere  bool        // some of them are others
 	splits     bool        // each publish must be split by partition
+	direct     bool        // this partition's part only has to fill send queues
+	oneWay     bool        // so do the others' parts
 }
 
 func (cl *cluster) extend(dest *destination) {
 	a := dest.address
-	var partitions partset.Set
+	var partitions, queued partset.Set
 	switch {
 	case a.Queue:
 		partitions = partset.Only(cl.home(a.Name))
@@ -30,7 +32,7 @@ func (cl *cluster) extend(dest *destination) {
 		}
 	default:
 		others := cl.broker.topics.interestIn(a.Name)
-		partitions = others.any
+		partitions, queued = others.any, others.queued
 		dest.consumed = dest.consumed || others.active != 0
 		if dest.keepsHistory() {
 			partitions |= partset.Only(primary)
@@ -41,6 +43,8 @@ func (cl *cluster) extend(dest *destination) {
 	}
 	elsewhere := partitions&cl.others() != 0
 	dest.cluster = destinationCluster{partitions: partitions, elsewhere: elsewhere, splits: elsewhere || dest.leadsOn()}
+	dest.cluster.direct = dest.fillsOnlySendQueues()
+	dest.cluster.oneWay = dest.cluster.direct && queued == 0
 }
 
 // partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.

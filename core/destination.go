@@ -111,9 +111,13 @@ func (b *Broker) resolve(dest *destination) error {
 		dest.consumed = slices.ContainsFunc(dest.receivers, func(r receiver) bool { return !r.subs[0].owner.passive })
 	}
 	b.topology.extend(dest)
-	queued := slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.queue != nil })
-	dest.direct = !a.Queue && !queued && !dest.leadsOn() && !dest.keepsHistory() && !dest.deadLettersAll() && !dest.cluster.elsewhere
+	dest.direct = dest.fillsOnlySendQueues() && !dest.cluster.elsewhere
 	return nil
+}
+
+func (dest *destination) fillsOnlySendQueues() bool {
+	queued := slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.queue != nil })
+	return !dest.address.Queue && !queued && !dest.leadsOn() && !dest.keepsHistory() && !dest.deadLettersAll()
 }
 
 // weight is about the destination's memory in units of 64 bytes.

@@ -17,6 +17,7 @@ import (
 //
 //   - destination.cluster says that a publish needs other partitions. The commit then
 //     fails with errElsewhere, and the client takes it through a two-phase commit.
+//     A publish that is Quiet may instead be sent one way.
 //   - Tx.cluster describes one partition's part of such a commit.
 //   - Queue.remote makes a queue report its settlements to another partition's, rather than apply them.
 //   - Client.cluster has the syncs in other partitions that a confirmation waits for,

@@ -63,6 +63,9 @@ func (c *Client) Submit(r Request) error {
 
 // start carries out a request if it can. ErrBlocked means that the request has to wait.
 func (c *Client) start(r *Request) error {
+	if r.Quiet && r.Tx == nil && c.forwards() && c.publishOneWay(r.Message) {
+		return nil
+	}
 	var err error
 	if r.Tx == nil {
 		err = c.publish(r.Message, r.NoWait)
@@ -80,7 +83,9 @@ func (r *Request) transaction() *Tx {
 	if r.Tx != nil {
 		return r.Tx
 	}
-	return NewTx(r.Message)
+	tx := NewTx(r.Message)
+	tx.cluster.quiet = r.Quiet
+	return tx
 }
 
 // finishNow reports the outcome of a request that has not waited, and returns what Submit does.
@@ -174,6 +179,7 @@ func (c *Client) Drain() error {
 	if !c.awaitParked(c.ctx, nil) {
 		return context.Cause(c.ctx)
 	}
+	c.drainOneWay()
 	return nil
 }
 

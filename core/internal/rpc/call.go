@@ -1,16 +1,25 @@
 package rpc
 
-import "bridge/internal/binenc"
+import (
+	"context"
+
+	"bridge/internal/binenc"
+)
 
 // A Call is a frame whose reply is yet to come.
 type Call struct {
 	conn  *Conn
-	reply chan *binenc.Reader
+	reply *reply
+}
+
+type reply struct {
+	arrived chan struct{}
+	payload []byte
 }
 
 // Call sends a frame that the other end must Answer or Reply to.
 func (c *Conn) Call(kind byte, fill func(*binenc.Writer)) Call {
-	call := Call{c, make(chan *binenc.Reader, 1)}
+	call := Call{c, &reply{arrived: make(chan struct{})}}
 	c.mu.Lock()
 	c.numbers++
 	number := c.numbers
@@ -20,17 +29,20 @@ func (c *Conn) Call(kind byte, fill func(*binenc.Writer)) Call {
 	return call
 }
 
+// Answered returns a channel that is closed once the reply has come.
+func (call Call) Answered() <-chan struct{} { return call.reply.arrived }
+
 // Await returns the reply. Only the connection's end cuts it short, so that
 // the caller either knows what became of the call or has lost the connection.
 func (call Call) Await() (*binenc.Reader, error) {
 	o := &call.conn.options
 	select {
-	case r := <-call.reply:
-		return r, o.ReadError(r)
+	case <-call.Answered():
 	case <-call.conn.ctx.Done():
 	}
 	select {
-	case r := <-call.reply:
+	case <-call.Answered():
+		r := binenc.NewReader(call.reply.payload)
 		return r, o.ReadError(r)
 	default:
 		return nil, o.Lost
@@ -41,7 +53,8 @@ func (c *Conn) onReply(f Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if reply := c.calls[f.Number]; reply != nil {
-		reply <- binenc.NewReader(f.Payload)
+		reply.payload = f.Payload
+		close(reply.arrived)
 		delete(c.calls, f.Number)
 	}
 }
@@ -54,6 +67,24 @@ func (c *Conn) Reply(number uint64, result []byte, err error) {
 	})
 }
 
+// ReplyAfter replies to a call with what answer writes. If wait is not nil, a goroutine of its own runs that first.
+func (c *Conn) ReplyAfter(number uint64, wait func(context.Context), answer func(*binenc.Writer) error) {
+	if wait == nil {
+		c.replyWith(number, answer)
+		return
+	}
+	c.Answer(Frame{Number: number}, func(_ *binenc.Reader, w *binenc.Writer) error {
+		wait(c.ctx)
+		return answer(w)
+	})
+}
+
+func (c *Conn) replyWith(number uint64, answer func(*binenc.Writer) error) {
+	var result binenc.Writer
+	err := answer(&result)
+	c.Reply(number, result.B, err)
+}
+
 // Answer replies to a call with what answer writes. That may wait, so it gets a goroutine of its own.
 func (c *Conn) Answer(f Frame, answer func(*binenc.Reader, *binenc.Writer) error) {
 	c.busy.Add(1)
@@ -62,8 +93,6 @@ func (c *Conn) Answer(f Frame, answer func(*binenc.Reader, *binenc.Writer) error
 	c.tasks.Go(func() {
 		defer c.options.Memory.Free(bytes)
 		defer c.busy.Add(-1)
-		var result binenc.Writer
-		err := answer(binenc.NewReader(f.Payload), &result)
-		c.Reply(f.Number, result.B, err)
+		c.replyWith(f.Number, func(w *binenc.Writer) error { return answer(binenc.NewReader(f.Payload), w) })
 	})
 }

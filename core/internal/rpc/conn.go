@@ -19,6 +19,7 @@ const (
 	kindReply     byte = 255
 
 	bufferBytes = 128 << 10
+	joinedBytes = 32 << 10 // Extend adds to no frame of this length
 
 	// countStep is how much is queued before it is added to the memory in use, so that most frames update no counter.
 	countStep = 4 << 10
@@ -50,19 +51,20 @@ type Conn struct {
 	busy    atomic.Int32  // calls that are being answered
 	wanted  chan struct{} // asks the writer to write
 
-	mu      sync.Mutex // taken after every lock of the caller's
-	out     binenc.Writer
-	counted int64 // of out, in the memory in use
-	writing bool
-	calls   map[uint64]chan *binenc.Reader
-	numbers uint64
+	mu         sync.Mutex // taken after every lock of the caller's
+	out        binenc.Writer
+	extensible int   // the length of the last frame in out if Extend has made that, or else 0
+	counted    int64 // of out, in the memory in use
+	writing    bool
+	calls      map[uint64]*reply
+	numbers    uint64
 }
 
 // New returns a connection that writes nothing until Start.
 func New(o Options) *Conn {
 	c := &Conn{
 		options: o, in: bufio.NewReaderSize(o.Stream, bufferBytes),
-		wanted: make(chan struct{}, 1), calls: make(map[uint64]chan *binenc.Reader),
+		wanted: make(chan struct{}, 1), calls: make(map[uint64]*reply),
 	}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c
@@ -133,6 +135,24 @@ func (c *Conn) Send(kind byte, number uint64, fill func(*binenc.Writer)) {
 	}
 }
 
+// Extend is Send for a kind whose payloads may be joined. It adds to the last frame if that has the same kind and number, and still waits.
+func (c *Conn) Extend(kind byte, number uint64, fill func(*binenc.Writer)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.Ended() {
+		return
+	}
+	start := len(c.out.B) - c.extensible
+	if c.extensible == 0 || c.extensible >= joinedBytes || !hasHeader(c.out.B[start:], kind, number) {
+		start = len(c.out.B)
+		AppendFrame(&c.out, kind, number, nil)
+	}
+	fill(&c.out)
+	sealFrame(c.out.B[start:])
+	c.wakeLocked()
+	c.extensible = len(c.out.B) - start
+}
+
 // Write queues whole frames that AppendFrame has made.
 func (c *Conn) Write(frames []byte) (int, error) {
 	c.mu.Lock()
@@ -147,6 +167,7 @@ func (c *Conn) Write(frames []byte) (int, error) {
 
 // wakeLocked follows each addition to c.out.
 func (c *Conn) wakeLocked() {
+	c.extensible = 0
 	if grown := int64(len(c.out.B)) - c.counted; grown >= countStep {
 		c.counted += grown
 		c.options.Memory.Add(grown)
@@ -163,7 +184,7 @@ func (c *Conn) write() {
 		c.mu.Lock()
 		frames, c.out.B = c.out.B, frames[:0]
 		counted := c.counted
-		c.writing, c.counted = len(frames) > 0, 0
+		c.writing, c.counted, c.extensible = len(frames) > 0, 0, 0
 		c.mu.Unlock()
 		if len(frames) == 0 {
 			select {

@@ -25,7 +25,14 @@ func AppendFrame(w *binenc.Writer, kind byte, number uint64, fill func(*binenc.W
 	if fill != nil {
 		fill(w)
 	}
-	binary.BigEndian.PutUint32(w.B[start:], uint32(len(w.B)-start-headerBytes))
+	sealFrame(w.B[start:])
+}
+
+// sealFrame writes the length of a frame's payload.
+func sealFrame(frame []byte) { binary.BigEndian.PutUint32(frame, uint32(len(frame)-headerBytes)) }
+
+func hasHeader(frame []byte, kind byte, number uint64) bool {
+	return frame[4] == kind && binary.BigEndian.Uint64(frame[5:]) == number
 }
 
 // readFrame returns the next frame, with a payload of its own.
