@@ -95,3 +95,9 @@ func TestBackupDoesNotWaitForACopyOnceItIsCalledOff(t *testing.T) {
 		t.Error("it has saved a copy that never came")
 	}
 }
+
+func TestElectionsBeginNoSoonerThanALeaseEndsAndLittleLater(t *testing.T) {
+	if minElectionTimeout != leaseTime || maxElectionTimeout != latestElection {
+		t.Errorf("they begin after %v to %v; has NATS changed its variables?", minElectionTimeout, maxElectionTimeout)
+	}
+}
