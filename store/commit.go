@@ -57,10 +57,14 @@ func (p *partition) commitLocked(batch *core.Batch) error {
 
 // logLocked reports false if the log is full.
 func (p *partition) logLocked(batch *core.Batch, weight int64) (logged bool, err error) {
-	if p.recent.weight+weight > p.meta.generation.size {
+	switch {
+	case p.recent.weight+weight > p.logSizeLocked():
 		return false, nil
+	case p.leader != nil:
+		logged, err = p.leader.append(batch)
+	default:
+		logged, err = p.wal.append(batch)
 	}
-	logged, err = p.wal.append(batch)
 	if err != nil {
 		p.failure = p.describe(err)
 		return false, p.failure
@@ -72,8 +76,19 @@ func (p *partition) logLocked(batch *core.Batch, weight int64) (logged bool, err
 	return logged, nil
 }
 
+// logSizeLocked returns 0 if there is no log.
+func (p *partition) logSizeLocked() int64 {
+	if p.leader != nil {
+		return p.store.growthStep()
+	}
+	return p.meta.generation.size
+}
+
 // growLogLocked doubles a log that has filled quickly, since each fold holds up the commits behind it.
 func (p *partition) growLogLocked() {
+	if p.wal == nil {
+		return
+	}
 	if size := 2 * p.wal.generation.size; size <= p.store.largestLog() && time.Since(p.folded) < maintenanceInterval/2 {
 		_ = p.wal.grow(size) // On a full disk it stays as it is, and the fold reports any other fault.
 	}
@@ -82,7 +97,7 @@ func (p *partition) growLogLocked() {
 // suitsLogLocked reports whether a batch is small enough to gain from being written
 // twice. Near the limit none is, because a release makes room only in bbolt.
 func (p *partition) suitsLogLocked(weight int64) bool {
-	size, limit := p.meta.generation.size, p.store.limit.Load()
+	size, limit := p.logSizeLocked(), p.store.limit.Load()
 	if size == 0 || limit > 0 && p.Used() > limit/2 {
 		return false
 	}
@@ -107,7 +122,7 @@ func (p *partition) nextGenerationLocked() walGeneration {
 // foldLocked commits the recent batches to bbolt, and one more. That ends the log's generation.
 func (p *partition) foldLocked(batch *core.Batch, next walGeneration) error {
 	err := p.writeLocked(func(e *editor) error {
-		p.meta.generation = next
+		p.meta.generation, e.folds = next, true
 		return errors.Join(e.apply(&p.recent.Batch), e.apply(batch))
 	})
 	if err == nil {
@@ -137,7 +152,7 @@ func (p *partition) foldRecent() {
 
 // completeLocked makes the bbolt file whole by itself, until the next commit.
 func (p *partition) completeLocked() error {
-	if p.meta.generation == (walGeneration{}) {
+	if p.meta.generation == (walGeneration{}) && p.recent.weight == 0 {
 		return nil
 	}
 	return p.foldLocked(new(core.Batch), walGeneration{})

@@ -21,7 +21,8 @@ type editor struct {
 	noting bool // a compaction wants to know the edits
 	edits  []edit
 
-	replicate func([]Record, uint64) error // set while a Replica leads
+	replicate func(records []Record, count uint64, folds bool) error // set while a Replica leads
+	folds     bool                                                   // the transaction has the recent batches
 	records   []Record
 
 	arena   []byte // holds the values, which bbolt reads only when it commits
@@ -39,7 +40,7 @@ type edit struct {
 const keptArenaBytes = 8 << 20
 
 func (e *editor) begin(tx *bolt.Tx, c *metaRecord, budget int, noting bool) {
-	e.tx, e.meta, e.budget, e.noting = tx, c, budget, noting
+	e.tx, e.meta, e.budget, e.noting, e.folds = tx, c, budget, noting, false
 	e.buckets = openBuckets(tx)
 	e.buckets[stateBucket].FillPercent = bolt.DefaultFillPercent
 }
@@ -60,7 +61,7 @@ func (e *editor) end() error {
 	if err := e.tx.Bucket(metaBucket).Put(metaRecordKey, e.arena[start:]); err != nil || e.replicate == nil {
 		return err
 	}
-	return e.replicate(e.records, e.meta.total())
+	return e.replicate(e.records, e.meta.total(), e.folds)
 }
 
 // forget lets go of the transaction once it is committed.

@@ -37,8 +37,9 @@ type partition struct {
 	backups int
 	failure error // of a write; what is on disk is unknown from then on
 
-	wal        *wal // nil until the first commit, and for a file that is never synced
-	walRefused bool // it could not be made
+	wal        *wal             // nil until the first commit, and for a file that is never synced
+	leader     *leaderPartition // set while a Replica leads, whose log takes the place of wal
+	walRefused bool             // it could not be made
 	recent     recent
 	folded     time.Time     // when recent was last emptied
 	logged     *core.Message // the last of the last batch that went to the log

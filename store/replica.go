@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"bridge/core"
+	"bridge/internal/binenc"
 )
 
 // A Record is the unit in which a partition is replicated: a state record, a
@@ -60,19 +61,35 @@ func (r *Replica) Count() (uint64, error) {
 	return r.p.meta.total(), r.p.failure
 }
 
-// Lead returns the Replica as a partition, until that is closed. Each write first
-// goes to replicate, with the Count that it leads to, and is undone if that fails.
-// The records are valid only during the call.
-func (r *Replica) Lead(replicate func(records []Record, count uint64) error) core.Partition {
-	r.p.writeMu.Lock()
-	defer r.p.writeMu.Unlock()
-	l := &leaderPartition{partition: r.p}
-	r.p.editor.replicate = func(records []Record, count uint64) error {
-		err := replicate(records, count)
-		l.refused = err != nil
-		return err
+// A Replicator makes a leading Replica's writes last. What it is given is valid only during the call.
+type Replicator interface {
+	// Append adds a small batch to the log, or reports that this has no room for it.
+	Append(entry []byte) (fits bool, err error)
+	// Write takes changed records, with the Count that they lead to. If folds is set, they hold all that is in the log.
+	Write(records []Record, count uint64, folds bool) error
+}
+
+// Lead returns the Replica as a partition, until that is closed. Each write first goes to the Replicator,
+// and is undone if that fails. log has the entries that the last leader appended after its last fold.
+func (r *Replica) Lead(to Replicator, log [][]byte) (core.Partition, error) {
+	p := r.p
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	for _, entry := range log {
+		batch, err := readBatch(binenc.NewReader(entry))
+		if err != nil {
+			p.recent.forget()
+			return nil, fmt.Errorf("an entry of the replicated log is %w", err)
+		}
+		if n := len(batch.Messages); n > 0 {
+			p.lastID = batch.Messages[n-1].Message.ID
+		}
+		p.recent.add(batch)
 	}
-	return l
+	p.account()
+	p.leader = &leaderPartition{partition: p, to: to}
+	p.editor.replicate = p.leader.write
+	return p.leader, nil
 }
 
 // Backup is Store.Backup.
@@ -92,14 +109,32 @@ func (r *Replica) Close() error {
 
 type leaderPartition struct {
 	*partition
+	to      Replicator
+	entry   []byte
 	refused bool // the partition's failure is not its file's
 }
 
-// Close leaves the file open, as it was after the last write that was replicated.
+func (l *leaderPartition) append(batch *core.Batch) (fits bool, err error) {
+	l.entry = appendBatch(l.entry[:0], batch)
+	fits, err = l.to.Append(l.entry)
+	l.refused = err != nil
+	return fits, err
+}
+
+func (l *leaderPartition) write(records []Record, count uint64, folds bool) error {
+	err := l.to.Write(records, count, folds)
+	l.refused = err != nil
+	return err
+}
+
+// Close folds the log if it can. It leaves the file open, with the last records that were replicated.
 func (l *leaderPartition) Close() error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	l.editor.replicate = nil
+	_ = l.completeLocked() // it leaves l.failure
+	l.recent.forget()
+	l.account()
+	l.leader, l.logged, l.editor.replicate = nil, nil, nil
 	clear(l.editor.sparse) // only the one that leads may repack
 	if l.refused {
 		l.failure = nil

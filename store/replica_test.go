@@ -31,14 +31,20 @@ func (p *pair) Open(number int) (core.Partition, error) {
 		r = [2]*Replica{openReplica(p.t, p.stores[0], number), openReplica(p.t, p.stores[1], number)}
 	}
 	p.replicas[number] = [2]*Replica{r[1], r[0]}
-	return r[0].Lead(func(records []Record, want uint64) error {
+	return r[0].Lead(writeFunc(func(records []Record, want uint64) error {
 		err := r[1].Apply(records)
 		if got, _ := r[1].Count(); got != want {
 			p.t.Errorf("the follower counts %d records, and the leader %d", got, want)
 		}
 		return err
-	}), nil
+	}), nil)
 }
+
+// A writeFunc is a Replicator whose log has no room.
+type writeFunc func(records []Record, count uint64) error
+
+func (writeFunc) Append([]byte) (bool, error)                          { return false, nil }
+func (f writeFunc) Write(records []Record, count uint64, _ bool) error { return f(records, count) }
 
 func TestReplicasThatTakeTurnsConform(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) core.Store {
@@ -54,13 +60,15 @@ func TestReplicaUndoesWhatWasNotReplicatedAndCanLeadAgain(t *testing.T) {
 	r := openReplica(t, s, 0)
 	put := func(key string) *core.Batch { return &core.Batch{State: []core.State{{Key: key, Value: []byte("v")}}} }
 
-	p := r.Lead(func([]Record, uint64) error { return core.ErrFenced })
+	p, err := r.Lead(writeFunc(func([]Record, uint64) error { return core.ErrFenced }), nil)
+	must(t, err)
 	if err := p.Commit(put("refused")); !errors.Is(err, core.ErrFenced) {
 		t.Fatalf("got %v", err)
 	}
 	must(t, p.Close())
 
-	p = r.Lead(func([]Record, uint64) error { return nil })
+	p, err = r.Lead(writeFunc(func([]Record, uint64) error { return nil }), nil)
+	must(t, err)
 	must(t, p.Commit(put("taken")))
 	state, err := p.State()
 	must(t, errors.Join(err, p.Close()))

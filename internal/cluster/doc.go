@@ -11,6 +11,6 @@
 // owner's fence. And its lease runs out by its own clock before anybody else may
 // take it, which stops the confirmations that need no commit.
 //
-// docs/cluster.md describes the format. To read: stream.go, writer.go,
+// docs/cluster.md describes the format. To read: stream.go, writer.go, log.go,
 // follower.go, lease.go, epoch.go, partition.go, balance.go, node.go, route.go, protocol.go.
 package cluster

@@ -141,7 +141,7 @@ func (e *Epoch) Open(partition int) (core.Partition, error) {
 		return nil, err
 	}
 	if f := e.local.follower; partition == f.partition {
-		return f.lead(e.ctx, e.writer, e.end), nil
+		return f.lead(e.ctx, e.writer, e.end)
 	}
 	return nil, fmt.Errorf("partition %d: %w", partition, core.ErrNotFound)
 }

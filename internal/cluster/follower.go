@@ -49,6 +49,7 @@ type follower struct {
 
 type progress struct {
 	at          position
+	unfolded    unfolded
 	assembly    assembly
 	intent      []byte // of the commit that is under way, once it is whole
 	intentParts int
@@ -94,7 +95,11 @@ func (f *follower) close() error {
 	if err := f.replica.Close(); err != nil || f.assembly.name != "" || f.intent != nil {
 		return err
 	}
-	text, _ := json.Marshal(checkpoint{f.stream.identity, f.at}) // it has nothing that could fail
+	at := f.at
+	if len(f.unfolded) > 0 {
+		at.Sequence = f.unfolded[0].sequence - 1 // to read a record again does no harm
+	}
+	text, _ := json.Marshal(checkpoint{f.stream.identity, at}) // it has nothing that could fail
 	return os.WriteFile(f.checkpointFile, text, 0o600)
 }
 
@@ -159,9 +164,12 @@ func (f *follower) apply(messages []stored) error {
 	var records []store.Record
 	for _, m := range messages {
 		var err error
-		if m.Subject == headSubject {
+		switch {
+		case m.Subject == headSubject:
 			err = f.takeHead(m.Data)
-		} else {
+		case strings.HasPrefix(m.Subject, logSubject):
+			f.unfolded.add(m)
+		default:
 			records, err = f.takePart(records, m.message)
 		}
 		if err != nil {
@@ -177,6 +185,7 @@ func (f *follower) apply(messages []stored) error {
 
 func (f *follower) takeHead(data []byte) (err error) {
 	f.at.Head, err = parseHead(data)
+	f.unfolded.dropFolded(f.at.Head.logState)
 	if !f.at.Head.Unfinished {
 		f.intent, f.intentParts = nil, 0
 	}
@@ -220,7 +229,7 @@ func (f *follower) takeOver(ctx context.Context, epoch string) (*writer, error) 
 		} else if !f.warm.Load() {
 			continue
 		}
-		w := &writer{stream: f.stream, epoch: epoch, at: f.at}
+		w := &writer{stream: f.stream, epoch: epoch, at: f.at, entries: len(f.unfolded)}
 		err := w.fence(ctx)
 		f.at = w.at
 		if err == nil && f.at.Head.Unfinished {
@@ -247,76 +256,11 @@ func (f *follower) takeOver(ctx context.Context, epoch string) (*writer, error) 
 
 // finish completes the last owner's commit if its intent is whole. If not, none of it has taken effect.
 func (f *follower) finish(ctx context.Context, w *writer) (err error) {
-	i := intent{Count: f.at.Head.Count}
+	i := intent{Count: f.at.Head.Count, Log: f.at.Head.logState}
 	if f.intent != nil {
 		if i, err = parseIntent(f.intent); err != nil {
 			return err
 		}
 	}
 	return w.finish(ctx, i, f.intentParts)
-}
-
-// lead returns the copy as a partition whose commits go to w. It calls fail if
-// one of them is not confirmed, or if the copy turns out to be damaged.
-func (f *follower) lead(ctx context.Context, w *writer, fail func(error)) core.Partition {
-	p := f.replica.Lead(func(records []store.Record, count uint64) error {
-		if len(records) == 0 {
-			if ctx.Err() != nil {
-				return errNotOwner
-			}
-			return nil
-		}
-		if err := w.commit(ctx, messagesOf(records), count); err != nil {
-			fail(err)
-			return errNotOwner // the next owner may serve them, so clients are told only to come back
-		}
-		f.at = w.at
-		f.stream.meter.add(records)
-		return nil
-	})
-	return &ownedPartition{Partition: p, follower: f, fail: fail}
-}
-
-// An ownedPartition mends by a new epoch what a single node could only report.
-type ownedPartition struct {
-	core.Partition
-	follower *follower
-	fail     func(error)
-	damage   atomic.Pointer[error]
-}
-
-func (p *ownedPartition) failOn(err error) error {
-	if err != nil {
-		p.damage.Store(&err)
-		p.fail(err)
-	}
-	return err
-}
-
-func (p *ownedPartition) State() ([]core.State, error) {
-	state, err := p.Partition.State()
-	return state, p.failOn(err)
-}
-
-func (p *ownedPartition) Messages(visit func(*core.Summary)) error {
-	return p.failOn(p.Partition.Messages(visit))
-}
-
-func (p *ownedPartition) Load(ids []uint64, into []*core.Message) error {
-	return p.failOn(p.Partition.Load(ids, into))
-}
-
-func (p *ownedPartition) Used() int64 {
-	return max(p.Partition.Used(), p.follower.stream.meter.bytes())
-}
-
-func (p *ownedPartition) Close() error {
-	err := p.Partition.Close()
-	if damage := p.damage.Load(); damage != nil {
-		err = *damage
-	}
-	if err != nil {
-		p.follower.discard(err)
-	}
-	return err
 }

@@ -109,7 +109,10 @@ func (f *follower) inspect(ctx context.Context, step func(core.Partition) error)
 			return err
 		}
 	}
-	p := f.replica.Lead(func([]store.Record, uint64) error { return core.ErrFenced })
+	p, err := f.open(readOnly{})
+	if err != nil {
+		return err
+	}
 	defer p.Close() // it has written nothing
 	if name, err := unsettledImport(p); name != "" || err != nil {
 		return err // what it holds is known only once that is settled

@@ -47,7 +47,8 @@ func TestImportThatFailsIsUndoneInEveryPartition(t *testing.T) {
 	}
 
 	for _, lp := range n.partitions {
-		p := lp.follower.replica.Lead(nil)
+		p, err := lp.follower.open(readOnly{})
+		must(t, err)
 		if err := errors.Join(checkEmpty(p), p.Close()); err == nil {
 			t.Fatalf("partition %d got nothing that could be undone", lp.number)
 		}

@@ -74,12 +74,16 @@ func splitSubject(subject string) (name string, part int, err error) {
 	return subject[:dot], part, nil
 }
 
-// An intent is a commit that is too large for one batch. It is first written
+// An intent is a commit of records. One that is too large for one batch is first written
 // whole, as one value, so that the next owner can finish what this one could not.
 type intent struct {
 	Messages []message
 	Count    uint64
+	Log      logState
 }
+
+// head returns the one that follows the commit.
+func (i intent) head() head { return head{Count: i.Count, logState: i.Log} }
 
 func (i intent) encode() ([]byte, error) {
 	var b bytes.Buffer

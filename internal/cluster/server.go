@@ -21,6 +21,9 @@ import (
 // to have no port for clients, but with it the server never connects to its peers.
 const noPort = 1 << 16
 
+// catchUpBytes is what a server may have on its way to replicas that are far behind. It waits in memory at both ends.
+const catchUpBytes = 4 << 20
+
 // An embedded server is the node's own NATS. Only its peers can reach it.
 type embedded struct {
 	*server.Server
@@ -61,6 +64,7 @@ func serverOptions(o Options) (*server.Options, error) {
 	options := &server.Options{
 		ServerName: o.Name, Host: "127.0.0.1", Port: noPort, NoSigs: true,
 		JetStream: true, StoreDir: Dir(o.DataDir), SyncAlways: true, DisableJetStreamBanner: true,
+		JetStreamMaxCatchup: catchUpBytes,
 		Cluster: server.ClusterOpts{
 			Name: "bridge", Host: host, Port: number, Advertise: o.Advertise, TLSConfig: secure, TLSTimeout: 5,
 			// One account needs one route, besides the one that Raft has. A peer that is silent gets no more requests.

@@ -15,7 +15,7 @@ import (
 )
 
 // formatVersion is the newest format of a stream that this release reads, and the one that it writes.
-// Format 2 is format 1 with optional fields in the records, which a reader of format 1 would misread.
+// Format 2 is format 1 with a log, and with optional fields in the records, which a reader of format 1 would misread.
 const formatVersion = 2
 
 const (
@@ -36,6 +36,7 @@ const (
 const (
 	headSubject   = "head"
 	recordSubject = "record." // then the key in hex, a dot and the part's number
+	logSubject    = "log."    // then the entry's number
 	intentSubject = "intent"  // then a dot and the part's number
 )
 
@@ -81,6 +82,7 @@ type head struct {
 	Count uint64 `json:"count"`
 	// Unfinished says that a commit of several batches is under way. Count is from before it.
 	Unfinished bool `json:"unfinished,omitempty"`
+	logState
 }
 
 func parseHead(data []byte) (h head, err error) {
@@ -163,7 +165,7 @@ type stored struct {
 
 const (
 	readMessages = 2000
-	readBytes    = 4 << 20
+	readBytes    = 1 << 20
 )
 
 var errReadLost = errors.New("part of a read was lost")

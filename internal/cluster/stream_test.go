@@ -64,7 +64,9 @@ func own(t *testing.T, f *follower) (core.Partition, *writer) {
 	t.Helper()
 	w, err := f.takeOver(t.Context(), rand.Text())
 	must(t, err)
-	return f.lead(t.Context(), w, func(error) {}), w
+	p, err := f.lead(t.Context(), w, func(error) {})
+	must(t, err)
+	return p, w
 }
 
 // rivals are a store whose partitions pass to the other of two nodes each time that they are opened.
@@ -121,11 +123,14 @@ func TestStreams(t *testing.T) {
 		storetest.Run(t, func(t *testing.T) core.Store { return &rivals{t, s, map[int][2]*follower{}} })
 	})
 	for name, test := range map[string]func(*testing.T, *stream){
-		"RefuseAFormerOwnerWhole":             refuseAFormerOwner,
-		"TakeALargeCommitWholeOrNotAtAll":     takeALargeCommitWhole,
-		"MendACopyThatMissedADeletion":        mendAMissedDeletion,
-		"OfANewerFormatAreRefused":            refuseANewerFormat,
-		"ThatWereSetToLoseMessagesAreRefused": refuseALossyStream,
+		"RefuseAFormerOwnerWhole":                    refuseAFormerOwner,
+		"TakeALargeCommitWholeOrNotAtAll":            takeALargeCommitWhole,
+		"KeepTheLogOfAnOwnerThatDies":                keepTheLog,
+		"HoldOnlyWhatOutlivesAFold":                  holdOnlyWhatOutlivesAFold,
+		"TellAnEntryThatWasWrittenFromOneThatWasNot": resolveAnEntry,
+		"MendACopyThatMissedADeletion":               mendAMissedDeletion,
+		"OfANewerFormatAreRefused":                   refuseANewerFormat,
+		"ThatWereSetToLoseMessagesAreRefused":        refuseALossyStream,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -147,6 +152,94 @@ func refuseAFormerOwner(t *testing.T, s *stream) {
 	expectState(t, next, 3, "confirmed")
 }
 
+// A dyingWriter has no room in its log, and fails after it has run.
+type dyingWriter func(records []store.Record, count uint64)
+
+func (dyingWriter) Append([]byte) (bool, error) { return false, nil }
+
+func (w dyingWriter) Write(records []store.Record, count uint64, _ bool) error {
+	w(records, count)
+	return core.ErrFenced
+}
+
+// The owners are deposed with entries in their logs, at every distance from a fold. Each must find its own again too.
+func keepTheLog(t *testing.T, s *stream) {
+	nodes := [2]*follower{newFollower(t, s), newFollower(t, s)}
+	former, _ := own(t, nodes[1])
+	value := ""
+	for turn, commits := range []int{1, 3, logEntries + 2, 2, 0, 1} {
+		f := nodes[turn%2]
+		if turn%3 == 2 { // it has been restarted
+			must(t, errors.Join(f.step(t.Context()), f.close()))
+			f.replica, f.progress = nil, progress{}
+			_, err := s.js.Info(t.Context())
+			must(t, errors.Join(err, f.resume()))
+		}
+		p, _ := own(t, f)
+		must(t, former.Close())
+		if state, err := p.State(); err != nil || turn > 0 && (len(state) != 1 || string(state[0].Value) != value) {
+			t.Fatalf("owner %d has %q (%v), want %q", turn, state, err, value)
+		}
+		for i := range commits {
+			value = fmt.Sprint(turn, ".", i)
+			must(t, p.Commit(setting(1, []byte(value))))
+		}
+		former = p
+	}
+	expectState(t, former, 1, value)
+}
+
+func holdOnlyWhatOutlivesAFold(t *testing.T, s *stream) {
+	f := newFollower(t, s)
+	for _, commits := range []int{40, 1} {
+		p, _ := own(t, f)
+		for i := range commits {
+			m := core.NewMessage(core.QueueAddress("q"), []byte("passing"))
+			m.ID = uint64(100/commits + i)
+			hold := core.Hold{Queue: 1}
+			must(t, p.Commit(&core.Batch{Messages: []core.Stored{{Message: m, Holds: []core.Hold{hold}}}}))
+			must(t, p.Commit(&core.Batch{Changes: []core.Change{{ID: m.ID, Hold: hold, Release: true}}}))
+		}
+		must(t, p.Close())
+	}
+	var live []string
+	for after := uint64(0); after < f.at.Sequence; { // any replica may answer, and may be behind
+		messages, _, _ := s.read(t.Context(), 0)
+		live = nil
+		for _, m := range messages {
+			after = m.sequence
+			if len(m.Data) > 0 {
+				live = append(live, m.Subject)
+			}
+		}
+	}
+	if len(live) > 3 {
+		t.Errorf("the stream holds %q, which is more than a head and the last two entries", live)
+	}
+}
+
+func resolveAnEntry(t *testing.T, s *stream) {
+	w, err := newFollower(t, s).takeOver(t.Context(), "first")
+	must(t, err)
+	unaware := *w // as if the answer had been lost
+	_, err = w.appendEntry(t.Context(), []byte("entry"))
+	must(t, err)
+	resolve := func(w *writer) error {
+		for {
+			err := w.resolve(t.Context(), entrySubject(w.entries), position{w.at.Sequence + 1, w.at.Head})
+			if err == nil || errors.Is(err, core.ErrFenced) {
+				return err
+			}
+		}
+	}
+	must(t, resolve(&unaware))
+	_, err = newFollower(t, s).takeOver(t.Context(), "second")
+	must(t, err)
+	if resolve(w) == nil {
+		t.Error("an entry that was never written passes for written")
+	}
+}
+
 // The owner dies at each step of a commit that needs several batches.
 func takeALargeCommitWhole(t *testing.T, s *stream) {
 	const keys = 2 * batchMessages
@@ -158,15 +251,16 @@ func takeALargeCommitWhole(t *testing.T, s *stream) {
 		dying := newFollower(t, s)
 		p, w := own(t, dying)
 		must(t, errors.Join(p.Commit(setting(keys, []byte(padded("old")))), p.Close()))
-		p = dying.replica.Lead(func(records []store.Record, count uint64) error {
+		p, err := dying.open(dyingWriter(func(records []store.Record, count uint64) {
 			messages := messagesOf(records)
-			value, err := intent{messages, count}.encode()
+			value, err := intent{messages, count, w.at.Head.logState}.encode()
 			must(t, err)
-			parts := appendParts(nil, intentSubject, value, 0)
-			must(t, w.appendAll(t.Context(), parts[:min(c.parts, len(parts))], head{Count: w.at.Head.Count, Unfinished: true}))
+			parts, unfinished := appendParts(nil, intentSubject, value, 0), w.at.Head
+			unfinished.Unfinished = true
+			must(t, w.appendAll(t.Context(), parts[:min(c.parts, len(parts))], unfinished))
 			must(t, w.appendAll(t.Context(), messages[:c.records], w.at.Head))
-			return core.ErrFenced
-		})
+		}))
+		must(t, err)
 		if err := p.Commit(setting(keys, []byte(padded("new")))); !errors.Is(errors.Join(err, p.Close()), core.ErrFenced) {
 			t.Fatalf("got %v", err)
 		}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -34,28 +35,30 @@ type position struct {
 
 // A writer appends to a stream for one epoch.
 type writer struct {
-	stream *stream
-	epoch  string
-	at     position
+	stream  *stream
+	epoch   string
+	at      position
+	entries int // in the log
 }
 
 // fence succeeds only if the writer stands at the stream's end. No earlier owner's batch is taken after it.
 func (w *writer) fence(ctx context.Context) error { return w.append(ctx, nil, w.at.Head) }
 
-// commit makes all of messages take effect or none, and returns once a majority has synced them.
-func (w *writer) commit(ctx context.Context, messages []message, count uint64) error {
-	if fitting(messages) == len(messages) {
-		return w.append(ctx, messages, head{Count: count})
+// commit makes all of i take effect or none, and returns once a majority has synced it.
+func (w *writer) commit(ctx context.Context, i intent) error {
+	if fitting(i.Messages) == len(i.Messages) {
+		return w.append(ctx, i.Messages, i.head())
 	}
-	i := intent{messages, count}
 	value, err := i.encode()
 	if err != nil {
 		return err
 	}
-	if err := w.appendAll(ctx, appendParts(nil, intentSubject, value, 0), head{Count: w.at.Head.Count, Unfinished: true}); err != nil {
+	parts, unfinished := partsOf(len(value)), w.at.Head
+	unfinished.Unfinished = true
+	if err := w.appendAll(ctx, appendParts(nil, intentSubject, value, 0), unfinished); err != nil {
 		return err
 	}
-	return w.finish(ctx, i, partsOf(len(value)))
+	return w.finish(ctx, i, parts)
 }
 
 // finish carries out an intent, and deletes its parts.
@@ -63,7 +66,7 @@ func (w *writer) finish(ctx context.Context, i intent, parts int) error {
 	if err := w.appendAll(ctx, i.Messages, w.at.Head); err != nil {
 		return err
 	}
-	return w.appendAll(ctx, appendParts(nil, intentSubject, nil, max(parts, 1)), head{Count: i.Count})
+	return w.appendAll(ctx, appendParts(nil, intentSubject, nil, max(parts, 1)), i.head())
 }
 
 func (w *writer) appendAll(ctx context.Context, messages []message, h head) error {
@@ -89,21 +92,25 @@ func fitting(messages []message) int {
 	return len(messages)
 }
 
-// append writes one atomic batch. It sends it until it knows what became of it:
-// the expected sequence number lets only one of the attempts take effect.
+// append writes one atomic batch that ends in h.
 func (w *writer) append(ctx context.Context, messages []message, h head) error {
-	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
-	defer cancel()
 	h.Format, h.Epoch = formatVersion, w.epoch
 	data, _ := json.Marshal(h) // it has nothing that could fail
-	messages = append(messages[:len(messages):len(messages)], message{headSubject, data})
+	return w.write(ctx, append(slices.Clip(messages), message{headSubject, data}), h)
+}
+
+// write sends messages, after which h is the last head, until it knows what became of them:
+// the expected sequence number lets only one of the attempts take effect.
+func (w *writer) write(ctx context.Context, messages []message, h head) error {
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
 	next := position{w.at.Sequence + uint64(len(messages)), h}
 
 	var err error
 	for timeout, first := requestTimeout, true; ctx.Err() == nil; first = false {
 		err = w.send(ctx, messages, timeout)
 		if errors.Is(err, core.ErrFenced) && !first {
-			err = w.resolve(ctx, next)
+			err = w.resolve(ctx, messages[len(messages)-1].Subject, next)
 		}
 		switch {
 		case err == nil:
@@ -123,22 +130,25 @@ func (w *writer) send(ctx context.Context, messages []message, timeout time.Dura
 	batch := rand.Text()
 	var last *nats.Msg
 	for n, m := range messages {
-		last = &nats.Msg{Subject: w.stream.prefix + m.Subject, Data: m.Data, Header: nats.Header{
-			"Nats-Batch-Id": {batch}, "Nats-Batch-Sequence": {strconv.Itoa(n + 1)},
-		}}
+		last = &nats.Msg{Subject: w.stream.prefix + m.Subject, Data: m.Data, Header: make(nats.Header)}
 		if n == 0 {
 			last.Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(w.at.Sequence, 10))
 		}
 		if len(m.Data) == 0 {
 			last.Header.Set(jetstream.MsgTTLHeader, tombstoneLife.String())
 		}
+		if len(messages) > 1 {
+			last.Header.Set("Nats-Batch-Id", batch)
+			last.Header.Set("Nats-Batch-Sequence", strconv.Itoa(n+1))
+		}
 		if n < len(messages)-1 {
 			if err := w.stream.nc.PublishMsg(last); err != nil {
 				return err
 			}
+		} else if n > 0 {
+			last.Header.Set("Nats-Batch-Commit", "1")
 		}
 	}
-	last.Header.Set("Nats-Batch-Commit", "1")
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	reply, err := w.stream.nc.RequestMsgWithContext(ctx, last)
@@ -164,9 +174,15 @@ var errUnresolved = errors.New("an earlier attempt is still under way")
 
 // resolve finds out whether it was an earlier attempt that moved the stream on.
 // A replica shows only what a majority has synced.
-func (w *writer) resolve(ctx context.Context, next position) error {
+func (w *writer) resolve(ctx context.Context, lastSubject string, next position) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	if lastSubject != headSubject { // Another owner would have begun with a head, so an entry in that place is this one's.
+		m, err := w.stream.js.GetLastMsgForSubject(ctx, w.stream.prefix+lastSubject)
+		if err == nil && m.Sequence == next.Sequence {
+			return nil
+		}
+	}
 	m, err := w.stream.js.GetLastMsgForSubject(ctx, w.stream.prefix+headSubject)
 	if err != nil {
 		return err
