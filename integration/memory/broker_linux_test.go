@@ -57,6 +57,12 @@ func start(t *testing.T, limit, extra int, config ...string) broker {
 	b := harness.New(t, strings.Join(config, "\n"))
 	b.Env = []string{fmt.Sprintf("BRIDGE_LIMITS_MEMORY=%dkb", limit/kb)}
 	b.Start()
+	return watch(t, b, limit, extra)
+}
+
+// watch is start for a broker that runs already.
+func watch(t *testing.T, b *harness.Broker, limit, extra int) broker {
+	t.Helper()
 	bound := limit*3/2 + 32*mb + extra
 
 	// This limit is on address space, which Go takes in large steps, also for its threads, and never returns.
