@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/message"
 	"bridge/core/internal/rpc"
 	"bridge/core/internal/wakeup"
 	"bridge/internal/binenc"
@@ -36,7 +37,7 @@ const (
 
 	frameSynced       // a commit
 	frameOneWay       // a client
-	frameOneWayCredit // the footprint of what has arrived
+	frameOneWayCredit // the credit
 	frameOneWayHold   // a client
 )
 
@@ -54,15 +55,16 @@ type peerConn struct {
 	syncWanted     chan struct{} // says that there is a new pending sync
 	round, settled atomic.Uint64 // the pending syncs of the rounds before settled are synced
 
-	syncOwed       chan struct{} // says that owed has risen
-	owed, reported atomic.Uint64 // the commits here of which the peer must hear, and has heard, that they are synced
-	synced         atomic.Uint64 // the last commit there of which it has said so
-	syncedMore     wakeup.Signal
+	synced     atomic.Uint64 // the last commit of the peer's that it has reported as synced
+	syncedMore wakeup.Signal
+	unreported atomic.Int32 // the commits here that are yet to be reported to it
 
 	// These belong to the reader.
-	later  deferredWork
-	filled []*Queue // remote queues that have yet to offer what has come
-	client *Client  // sends the outbox, and the receipts for the peer's
+	oneWayIn message.StreamReader
+	owed     journal.Seq // the last commit that it has promised to report
+	later    deferredWork
+	filled   []*Queue // remote queues that have yet to offer what has come
+	client   *Client  // sends the outbox, and the receipts for the peer's
 
 	mu           sync.Mutex
 	remoteQueues map[uint64]*remoteQueue
@@ -78,7 +80,7 @@ func newPeerConn(cl *cluster, p *peer, stream io.ReadWriteCloser) *peerConn {
 			WriteError: writeError, ReadError: readError,
 		}),
 		broker: b, cluster: cl, peer: p, statsAtConnect: b.localStats(),
-		syncWanted: make(chan struct{}, 1), syncOwed: make(chan struct{}, 1),
+		syncWanted:   make(chan struct{}, 1),
 		remoteQueues: make(map[uint64]*remoteQueue), proxies: make(map[uint64]*proxy), sentRecords: make(map[uint64]*Delivery),
 	}
 }
@@ -113,7 +115,6 @@ func (conn *peerConn) serve() error {
 	}
 	conn.Go(conn.flush)
 	conn.Go(conn.syncPeriodically)
-	conn.Go(conn.reportSyncs)
 	for runDeferred := conn.runDeferred; ; {
 		f, err := conn.Read(runDeferred)
 		if err == nil {
@@ -162,7 +163,7 @@ func (conn *peerConn) handle(f rpc.Frame) (err error) {
 	case frameSynced:
 		conn.onSynced(journal.Seq(f.Number))
 	case frameOneWay:
-		conn.onOneWay(f.Number, r)
+		conn.onOneWay(f.Number, r, len(f.Payload))
 	case frameOneWayCredit:
 		conn.onOneWayCredit(f.Number)
 	case frameOneWayHold:
@@ -193,7 +194,7 @@ func (conn *peerConn) handle(f rpc.Frame) (err error) {
 // awaitQuiet returns once the connection owes the peer nothing and its consumers' last acks are in, or it has ended.
 func (conn *peerConn) awaitQuiet(ctx context.Context) {
 	for ctx.Err() == nil && !conn.Ended() {
-		idle := conn.reported.Load() >= conn.owed.Load() && conn.Idle() && !conn.peer.hasPrepared()
+		idle := conn.unreported.Load() == 0 && conn.Idle() && !conn.peer.hasPrepared()
 		conn.mu.Lock()
 		idle = idle && len(conn.sentRecords)+len(conn.proxies) == 0
 		conn.mu.Unlock()

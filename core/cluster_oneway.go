@@ -25,8 +25,9 @@ type oneWaySender struct {
 
 	mu             sync.Mutex // taken before the connection's
 	conn           *peerConn  // nil while there is none that takes requests
+	stream         message.StreamWriter
 	waiting        binenc.Writer
-	sent, credited int64          // the footprints of all messages so far
+	sent, credited int64          // of all messages so far, their encoded bytes and their message.Overhead
 	held           map[uint64]int // by client
 }
 
@@ -76,14 +77,19 @@ func (p *peer) sendOneWay(from *Client, m *Message) (room bool) {
 		b.countDropped("partition "+strconv.Itoa(p.number), slowConsumer, 1)
 		return true
 	}
-	s.sent += message.Footprint(m)
-	if s.conn != nil {
-		s.conn.Extend(frameOneWay, from.id, func(w *binenc.Writer) { message.Write(w, m) })
-	} else {
-		before := len(s.waiting.B)
-		message.Write(&s.waiting, m)
-		b.memory.Add(int64(len(s.waiting.B) - before))
+	var bytes int64
+	write := func(w *binenc.Writer) {
+		before := len(w.B)
+		s.stream.Write(w, m)
+		bytes = int64(len(w.B) - before)
 	}
+	if s.conn != nil {
+		s.conn.Extend(frameOneWay, from.id, write)
+	} else {
+		write(&s.waiting)
+		b.memory.Add(bytes)
+	}
+	s.sent += bytes + message.Overhead
 	return s.hasRoomLocked(from)
 }
 
@@ -99,6 +105,7 @@ func (s *oneWaySender) hasRoomLocked(c *Client) bool {
 func (c *Client) paceOneWay(crowded partset.Set) {
 	for partition := range crowded.All {
 		c.Flush()
+		c.yield()
 		p := c.broker.cluster.peers[partition]
 		p.awaitOneWay(c.ctx, func() bool { return p.oneWay.hasRoomLocked(c) })
 	}
@@ -109,6 +116,7 @@ func (c *Client) drainOneWay() {
 	for partition := range partset.Set(c.cluster.sentOneWay.Swap(0)).All {
 		p := c.broker.cluster.peers[partition]
 		s := &p.oneWay
+		c.yield()
 		s.mu.Lock()
 		sent := s.sent
 		s.mu.Unlock()
@@ -153,7 +161,7 @@ func (conn *peerConn) endOneWay() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conn == conn {
-		s.conn, s.credited, s.held = nil, s.sent, nil
+		s.conn, s.stream, s.credited, s.held = nil, message.StreamWriter{}, s.sent, nil
 		s.changed.Fire()
 	}
 }
@@ -166,23 +174,23 @@ func (p *peer) closeOneWay(b *Broker) {
 }
 
 // onOneWay delivers messages of one of the peer's clients.
-func (conn *peerConn) onOneWay(client uint64, r *binenc.Reader) {
+func (conn *peerConn) onOneWay(client uint64, r *binenc.Reader, bytes int) {
 	b, later := conn.broker, &conn.later
 	var p plan
-	var credit int64
+	credit := uint64(bytes)
 	for r.More() {
-		m := message.Read(r)
+		m := conn.oneWayIn.Read(r)
 		if r.Err() != nil {
 			return
 		}
-		credit += message.Footprint(m)
+		credit += message.Overhead
 		if dest, err := p.lookUp(b, m.To); err == nil && dest.cluster.direct && !m.Retain {
 			b.fanOut(dest, m, later)
 		} else {
 			b.commitReserved(&p, &Tx{sends: []send{{message: m, target: partTarget{source: true}}}, cluster: txCluster{placed: true}}, later)
 		}
 	}
-	conn.Send(frameOneWayCredit, uint64(credit), nil)
+	conn.Send(frameOneWayCredit, credit, nil)
 
 	if wait := b.pacing(later); wait != nil {
 		conn.Send(frameOneWayHold, client, func(w *binenc.Writer) { w.Int(+1) })
@@ -193,12 +201,12 @@ func (conn *peerConn) onOneWay(client uint64, r *binenc.Reader) {
 	}
 }
 
-func (conn *peerConn) onOneWayCredit(footprints uint64) {
+func (conn *peerConn) onOneWayCredit(credit uint64) {
 	s := &conn.peer.oneWay
 	conn.peer.silence.Store(0)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.credited += int64(footprints)
+	s.credited += int64(credit)
 	s.changed.Fire()
 }
 

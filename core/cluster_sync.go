@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -30,48 +31,39 @@ func (conn *peerConn) newPendingSync(seq journal.Seq) pendingSync {
 	return pendingSync{conn: conn, seq: seq, round: conn.round.Load()}
 }
 
-func nudge(wanted chan<- struct{}) {
-	select {
-	case wanted <- struct{}{}:
-	default:
-	}
-}
-
 func (d pendingSync) settled() bool {
 	return uint64(d.seq) <= d.conn.synced.Load() || d.round < d.conn.settled.Load()
 }
 
-// oweSync makes the connection tell the peer once a commit is synced. Only the reader calls it.
+// oweSync tells the peer once a commit is synced, in one frame for all its clients that wait for that.
 func (conn *peerConn) oweSync(seq journal.Seq) {
-	if uint64(seq) > conn.owed.Load() {
-		conn.owed.Store(uint64(seq))
-		nudge(conn.syncOwed)
+	if seq <= conn.owed {
+		return
+	}
+	conn.owed = seq
+	conn.unreported.Add(1)
+	if report := (syncReport{conn, seq}); !conn.broker.store.Notify(seq, report) {
+		report.Synced()
 	}
 }
 
-// reportSyncs sends one frame for each commit, however many of the peer's clients wait for that.
-func (conn *peerConn) reportSyncs() {
-	store := conn.broker.store
-	for {
-		select {
-		case <-conn.syncOwed:
-		case <-conn.Context().Done():
-			return
-		}
-		for conn.reported.Load() < conn.owed.Load() {
-			if err := store.Wait(conn.Context(), min(journal.Seq(conn.owed.Load()), store.Synced()+1)); err != nil {
-				conn.End(err)
-				return
-			}
-			synced := uint64(store.Synced())
-			conn.Send(frameSynced, synced, nil)
-			conn.reported.Store(synced)
-		}
+// A syncReport is a journal.Waiter.
+type syncReport struct {
+	conn *peerConn
+	seq  journal.Seq
+}
+
+func (r syncReport) Synced() {
+	defer r.conn.unreported.Add(-1)
+	if b := r.conn.broker; b.store.IsSynced(r.seq) {
+		r.conn.Send(frameSynced, uint64(r.seq), nil)
+	} else {
+		r.conn.End(cmp.Or(b.Err(), ErrStopping))
 	}
 }
 
 func (conn *peerConn) onSynced(seq journal.Seq) {
-	conn.synced.Store(uint64(seq))
+	conn.synced.Store(max(conn.synced.Load(), uint64(seq)))
 	conn.syncedMore.Fire()
 }
 
@@ -137,7 +129,10 @@ func (c *Client) notePendingSync(d pendingSync) {
 		c.cluster.pendingSyncs = append(c.cluster.pendingSyncs, d)
 	}
 	if d.seq == everything {
-		nudge(d.conn.syncWanted)
+		select {
+		case d.conn.syncWanted <- struct{}{}:
+		default:
+		}
 	}
 }
 

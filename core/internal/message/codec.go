@@ -156,15 +156,18 @@ func Write(w *binenc.Writer, m *Message) {
 
 // Read reverses Write. The message is sealed, and keeps none of r's bytes but a very large body.
 func Read(r *binenc.Reader) *Message {
-	var m *Message
-	if body := r.Bytes(); len(body) > uncopiedBytes {
-		m = &Message{Body: body}
-	} else {
-		m = New(Address{}, body)
-	}
+	m := readBody(r)
 	ReadEnvelope(r, m)
 	Seal(m)
 	return m
+}
+
+func readBody(r *binenc.Reader) *Message {
+	body := r.Bytes()
+	if len(body) > uncopiedBytes {
+		return &Message{Body: body}
+	}
+	return New(Address{}, body)
 }
 
 // ReadFormat1 is Read for the outbox records that a cluster of format 1 has left in its store.

@@ -79,3 +79,25 @@ func BenchmarkAppendEnvelope(b *testing.B) {
 		out = AppendEnvelope(out[:0], m)
 	}
 }
+
+func TestStreamRepeatsNoEnvelopeAndLosesNoField(t *testing.T) {
+	plain, other := New(TopicAddress("a/b"), []byte("one")), New(TopicAddress("a/b"), []byte("two"))
+	messages := []*Message{full(), full(), plain, other, full()}
+	var out StreamWriter
+	var w binenc.Writer
+	for i, m := range messages {
+		before := len(w.B)
+		out.Write(&w, m)
+		if bare := len(w.B)-before == len(m.Body)+2; bare != (i%2 == 1) {
+			t.Errorf("message %d took %d bytes", i, len(w.B)-before)
+		}
+	}
+	var in StreamReader
+	r := binenc.NewReader(w.B)
+	for _, m := range messages {
+		Seal(m)
+		if got := in.Read(r); !reflect.DeepEqual(got, m) || r.Err() != nil {
+			t.Fatalf("%+v became %+v (%v)", m, got, r.Err())
+		}
+	}
+}

@@ -111,8 +111,14 @@ func New(to Address, body []byte) *Message {
 // Copy returns an unpublished message like m. It shares m's body and headers:
 // replace them rather than write into them.
 func (m *Message) Copy() *Message {
-	return &Message{
-		To: m.To, SentTo: m.SentTo, Body: m.Body, ContentType: m.ContentType, Headers: slices.Clip(m.Headers),
+	c := new(Message)
+	m.copyTo(c, m.Body)
+	return c
+}
+
+func (m *Message) copyTo(c *Message, body []byte) {
+	*c = Message{
+		To: m.To, SentTo: m.SentTo, Body: body, ContentType: m.ContentType, Headers: slices.Clip(m.Headers),
 		ReplyTo: m.ReplyTo, CorrelationID: m.CorrelationID, Group: m.Group, Key: m.Key, Origin: m.Origin,
 		Death: m.Death, Via: m.Via, Time: m.Time, Deadline: m.Deadline, Due: m.Due,
 		Guarantee: m.Guarantee, Priority: m.Priority, Retain: m.Retain, UTF8: m.UTF8, Blanks: m.Blanks,
