@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 
+	"bridge/core/internal/backpressure"
 	"bridge/core/internal/message"
 	"bridge/core/internal/partset"
 	"bridge/core/internal/wakeup"
@@ -73,7 +74,7 @@ func (p *peer) sendOneWay(from *Client, m *Message) (room bool) {
 	b, s := from.broker, &p.oneWay
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.fullLocked(b) && p.silentFor(publisherWait) {
+	if s.fullLocked(b) && p.silentFor(backpressure.PublisherWait) {
 		b.countDropped("partition "+strconv.Itoa(p.number), slowConsumer, 1)
 		return true
 	}
@@ -132,7 +133,7 @@ func (p *peer) awaitOneWay(ctx context.Context, doneLocked func() bool) {
 		s.mu.Lock()
 		done, conn := doneLocked(), s.conn
 		s.mu.Unlock()
-		if done || conn == nil || !conn.awaitUnlessSilent(ctx, changed, publisherWait) {
+		if done || conn == nil || !conn.awaitUnlessSilent(ctx, changed, backpressure.PublisherWait) {
 			return
 		}
 	}

@@ -135,7 +135,7 @@ func (b *Broker) pacing(later *deferredWork) (wait func(context.Context)) {
 	full := later.full
 	later.full = nil
 	return func(ctx context.Context) {
-		awaitBuffers(ctx, full)
+		backpressure.Await(ctx, full)
 		b.pace(ctx)
 	}
 }

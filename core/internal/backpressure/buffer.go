@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	// publisherWait is the longest that a publisher waits for a subscriber.
-	publisherWait = time.Second
+	// PublisherWait is the longest that a publisher waits for a subscriber.
+	PublisherWait = time.Second
 
 	// stallLimit is how many times that a full buffer which spools may stand still before its client is evicted.
 	stallLimit = 5
 
 	// pauseDelay is how late the timer must be to show that the broker itself was not running.
-	pauseDelay = publisherWait / 4
+	pauseDelay = PublisherWait / 4
 
 	// spoolingBufferBytes is where a buffer that spools begins to slow its publishers.
 	spoolingBufferBytes = 32 << 20
@@ -158,8 +158,8 @@ func (b *Buffer[O]) throttle() {
 		b.throttles++
 		b.stalls = 0
 		throttle := b.throttles
-		b.due = time.Now().Add(publisherWait)
-		b.timer = time.AfterFunc(publisherWait, func() { b.throttleTimedOut(throttle) })
+		b.due = time.Now().Add(PublisherWait)
+		b.timer = time.AfterFunc(PublisherWait, func() { b.throttleTimedOut(throttle) })
 		b.low.Store(b.bytes.Load()/2 + 1)
 	}
 	b.mu.Unlock()
@@ -224,6 +224,6 @@ func (b *Buffer[O]) lagLocked() {
 }
 
 func (b *Buffer[O]) restartTimerLocked() {
-	b.due = time.Now().Add(publisherWait)
-	b.timer.Reset(publisherWait)
+	b.due = time.Now().Add(PublisherWait)
+	b.timer.Reset(PublisherWait)
 }

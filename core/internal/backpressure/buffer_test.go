@@ -49,16 +49,16 @@ func overfill(t *testing.T, b *Buffer[*owner], wait time.Duration) {
 func TestPublisherWaitsUntilTheBufferIsHalfEmpty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBuffer(t)
-		time.AfterFunc(publisherWait/4, func() { b.Empty(size - 1) })
-		time.AfterFunc(publisherWait/2, func() { b.Empty(1) })
-		overfill(t, b, publisherWait/2)
+		time.AfterFunc(PublisherWait/4, func() { b.Empty(size - 1) })
+		time.AfterFunc(PublisherWait/2, func() { b.Empty(1) })
+		overfill(t, b, PublisherWait/2)
 	})
 }
 
 func TestConsumerThatSendsNoAcksLosesUntilItHasCaughtUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBuffer(t)
-		overfill(t, b, publisherWait)
+		overfill(t, b, PublisherWait)
 		b.Empty(2*size - 1)
 		if !b.Losing() || !b.Owner.warned.Load() {
 			t.Error("it should lose messages, with a warning")
@@ -74,15 +74,15 @@ func TestConsumerThatAcksIsEvictedOnlyOnceItHasStopped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBuffer(t)
 		b.BeginSpooling()
-		overfill(t, b, publisherWait)
+		overfill(t, b, PublisherWait)
 		for range 3 * stallLimit {
 			b.Empty(1)
-			time.Sleep(publisherWait)
+			time.Sleep(PublisherWait)
 		}
 		if b.Fill(1) || b.Losing() {
 			t.Error("while it moves, it should neither slow a publisher nor lose")
 		}
-		time.Sleep(2 * stallLimit * publisherWait)
+		time.Sleep(2 * stallLimit * PublisherWait)
 		if !b.Owner.evicted.Load() {
 			t.Error("it should be evicted")
 		}
