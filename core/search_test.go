@@ -169,7 +169,7 @@ func (w *worker) selects(m *core.Message) bool {
 func TestNoMessageWaitsWhileItsConsumersHaveRoom(t *testing.T) {
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			scenario(t, mostlyOnDisk, func(t *testing.T, r *rig) {
+			scenario(t, mostlyOnDisk, func(_ *testing.T, r *rig) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				shape := func(_ int, m *core.Message) {
 					m.Group, m.Priority = []string{"", "a", "b", "c"}[random.IntN(4)], int8(random.IntN(2))
