@@ -153,6 +153,16 @@ func TestArgumentWithNoCounterpartIsRefused(t *testing.T) {
 
 func init() { core.RegisterBacklogKind(core.BacklogKind{Prefix: "session:"}) }
 
+func TestUnbindingAnothersExclusiveQueueIsRefusedOnlyIfItIsBound(t *testing.T) {
+	f := start(t)
+	owner, other := f.connect(), f.connect()
+	_, err := owner.QueueDeclare("q", false, false, true, false, nil)
+	must(t, err)
+	must(t, owner.QueueBind("q", "bound", "amq.topic", false, nil))
+	must(t, other.QueueUnbind("q", "unbound", "amq.topic", nil))
+	hasCode(t, other.QueueUnbind("q", "bound", "amq.topic", nil), client.ResourceLocked)
+}
+
 func TestQueueMayBeNamedLikeABacklog(t *testing.T) {
 	f := start(t)
 	ch := f.connect().declare("session:7", nil)

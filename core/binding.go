@@ -99,12 +99,17 @@ func (b *Broker) storeBinding(r *definitionRequest) error {
 	if _, err := b.Exchange(r.Binding.Source); err != nil {
 		return err
 	}
+	var queueErr error
 	if !r.Binding.ToExchange {
-		if _, _, err := b.adoptQueueLocked(r.Binding.Destination, r.Client); err != nil {
-			return err
-		}
+		_, _, queueErr = b.adoptQueueLocked(r.Binding.Destination, r.Client)
 	}
 	change, err := b.definitions.Bind(*r.Binding, r.Remove, b.Limits().Queues)
+	if r.Remove && change == nil && errors.Is(queueErr, ErrLocked) {
+		return fmt.Errorf("%w: there is no such binding", ErrNotFound) // whoever owns the queue
+	}
+	if queueErr != nil {
+		return queueErr
+	}
 	if change == nil {
 		return err
 	}

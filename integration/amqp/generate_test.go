@@ -114,12 +114,13 @@ func (p *player) declareExchange() string {
 func (p *player) declareQueue() string {
 	who, name := p.anybody(), p.queue()
 	role := strings.TrimPrefix(name, p.prefix)
+	// Each bounded queue has its own target, since RabbitMQ keeps no order between the letters of two queues.
 	arguments := map[string]amqp.Table{
 		"ranked":   {"x-max-priority": int32(5)},
 		"capped":   {"x-max-length": int32(2), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "letters"},
 		"refusing": {"x-max-length": int32(1), "x-overflow": "reject-publish"},
-		"spilling": {"x-max-length": int32(1), "x-overflow": "reject-publish-dlx", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "letters"},
-		"zero":     {"x-max-length": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "letters"},
+		"spilling": {"x-max-length": int32(1), "x-overflow": "reject-publish-dlx", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "plain"},
+		"zero":     {"x-max-length": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "transient"},
 		"lettered": {"x-dead-letter-exchange": p.prefix + "topic", "x-message-ttl": int64(3_600_000)},
 		"rekeyed":  {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": p.prefix + "lettered"},
 	}[role]
