@@ -219,7 +219,7 @@ func TestFiltersThatBeginTogetherAreReplayedInOneOrderAndEachMessageOnce(t *test
 	clusterScenario(t, keeping("s/#", 1000), func(t *testing.T, c *cluster) {
 		want := c.rigs[0].record(0, 1400)
 		var all []core.Subscription
-		for _, filter := range strings.Fields("s/6 s/5 s/4 s/3 s/2 s/1 s/0 +/0 s/none") {
+		for filter := range strings.FieldsSeq("s/6 s/5 s/4 s/3 s/2 s/1 s/0 +/0 s/none") {
 			all = append(all, core.Subscription{Filter: filter, Since: core.Now().Add(-time.Hour)})
 		}
 		peers := []*peer{c.connect(0), c.connect(1), c.connect(2)}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/chromedp/chromedp"
+
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
 )
@@ -78,6 +80,9 @@ func purgeTakesWhatItCounted(t *testing.T, p page) {
 	p.keys(" ")
 	p.shows("Purge 0 messages and 50 dead letters")
 	p.photograph("purge")
+	p.do(chromedp.EmulateViewport(340, 700))
+	p.await(`[...document.querySelectorAll("dialog[open]")].some((e) => e.scrollWidth <= e.clientWidth)`)
+	p.do(chromedp.EmulateViewport(1280, 900))
 	c.overflow("orders", 4)
 	p.press("Purge 0 messages and 50")
 	p.shows("Purged 0 messages and 50 dead letters")
