@@ -257,8 +257,8 @@ func (p *parser) space(e *Element, prefix string) (string, error) {
 }
 
 func splitName(name string) (prefix, local string) {
-	if colon := strings.IndexByte(name, ':'); colon >= 0 {
-		return name[:colon], name[colon+1:]
+	if prefix, local, found := strings.Cut(name, ":"); found {
+		return prefix, local
 	}
 	return "", name
 }
