@@ -74,7 +74,7 @@ func (x *topicIndex) introduce(conn *peerConn, begin func(*binenc.Writer)) {
 	x.cluster.conns = append(x.cluster.conns, conn)
 	conn.Send(frameHello, 0, func(w *binenc.Writer) {
 		begin(w)
-		x.filters.Each(func(subs []*subscription) { writeInterest(w, subs[0].Filter, interestOf(subs)) })
+		x.filters.Each(func(f filterEntry) { writeInterest(w, f.subs[0].Filter, interestOf(f.subs)) })
 	})
 }
 
@@ -88,7 +88,7 @@ func (x *topicIndex) dismiss(conn *peerConn) {
 func (x *topicIndex) learn(p *peer, r *binenc.Reader, whole bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	defer x.invalidate()
+	x.generation.Add(1)
 	if whole {
 		for filter := range p.interest {
 			x.note(p, filter, noInterest)
@@ -122,10 +122,19 @@ func (x *topicIndex) note(p *peer, filter string, h interestLevel) {
 	}
 }
 
-func (x *topicIndex) interestIn(topic string) (sum interest) {
+func (x *topicIndex) interestIn(topic string) interest {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	x.cluster.interests.FiltersOf(topic, func(i interest) {
+	return x.cluster.interestInLocked(topic)
+}
+
+// holdsLocked reports whether the other partitions care for a topic as they did when dest was worked out.
+func (x *indexCluster) holdsLocked(dest *destination) bool {
+	return x.interestInLocked(dest.address.Name) == dest.cluster.others
+}
+
+func (x *indexCluster) interestInLocked(topic string) (sum interest) {
+	x.interests.FiltersOf(topic, func(i interest) {
 		sum = interest{sum.any | i.any, sum.active | i.active, sum.queued | i.queued}
 	})
 	return sum

@@ -13,6 +13,7 @@ import (
 
 // destinationCluster is the cluster's part of a destination.
 type destinationCluster struct {
+	others     interest    // in its topic
 	partitions partset.Set // those that have a part in a publish, routes aside
 	elsewhere  bool        // some of them are others
 	splits     bool        // each publish must be split by partition
@@ -22,7 +23,8 @@ type destinationCluster struct {
 
 func (cl *cluster) extend(dest *destination) {
 	a := dest.address
-	var partitions, queued partset.Set
+	var partitions partset.Set
+	var others interest
 	switch {
 	case a.Queue:
 		partitions = partset.Only(cl.home(a.Name))
@@ -31,8 +33,8 @@ func (cl *cluster) extend(dest *destination) {
 			dest.routes, dest.exchanges = nil, nil // or each partition would route its copy of the figures
 		}
 	default:
-		others := cl.broker.topics.interestIn(a.Name)
-		partitions, queued = others.any, others.queued
+		others = cl.broker.topics.interestIn(a.Name)
+		partitions = others.any
 		dest.consumed = dest.consumed || others.active != 0
 		if dest.keepsHistory() {
 			partitions |= partset.Only(primary)
@@ -42,9 +44,9 @@ func (cl *cluster) extend(dest *destination) {
 		partitions |= partset.Only(cl.partition)
 	}
 	elsewhere := partitions&cl.others() != 0
-	dest.cluster = destinationCluster{partitions: partitions, elsewhere: elsewhere, splits: elsewhere || dest.leadsOn()}
+	dest.cluster = destinationCluster{others: others, partitions: partitions, elsewhere: elsewhere, splits: elsewhere || dest.leadsOn()}
 	dest.cluster.direct = dest.fillsOnlySendQueues()
-	dest.cluster.oneWay = dest.cluster.direct && queued == 0
+	dest.cluster.oneWay = dest.cluster.direct && others.queued == 0
 }
 
 // partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.

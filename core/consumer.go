@@ -173,7 +173,7 @@ func (k *Consumer) spoolBuffer() {
 	if k.subscriber.queue == nil && !k.subscriber.closed {
 		k.subscriber.queue = k.ownQueueLocked()
 		k.buffer.BeginSpooling()
-		x.invalidate()
+		x.redirectLocked(k.subscriber)
 	}
 }
 

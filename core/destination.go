@@ -16,10 +16,12 @@ import (
 
 // A destination is an address with all that a publish needs to know, worked out
 // once: its rule, its routes, and for a topic the receivers it fans out to.
-// It is immutable, and stale once the index's generation has moved on.
+// That never changes. Once the index's generation has moved on, it must be confirmed or worked out anew.
 type destination struct {
 	address    Address
-	generation uint64
+	generation atomic.Uint64 // the latest for which it is known to hold
+	epoch      uint64
+	filters    int // how many matched its topic
 	rules      *policy.Rules
 	rule       *policy.TopicRule
 	routes     []*policy.CompiledRoute
@@ -62,22 +64,55 @@ func (r *receiver) accepts(m *Message) (entrylist.Flags, bool) {
 // The topicIndex finds the subscriptions that match a topic. Publishers reach
 // its trie, and its lock, only when the cache misses.
 type topicIndex struct {
-	generation atomic.Uint64
+	generation atomic.Uint64 // counts all changes
+	epoch      atomic.Uint64 // counts those that may concern any address
 	cache      addrcache.Cache[destination]
 
 	mu      sync.RWMutex // also guards each subscriber
-	filters topictree.Tree[[]*subscription]
+	filters topictree.Tree[filterEntry]
 	count   int64
 
 	cluster indexCluster
 }
 
-func (x *topicIndex) invalidate() { x.generation.Add(1) }
+// A filterEntry is the subscriptions that have one filter.
+type filterEntry struct {
+	subs    []*subscription
+	changed uint64 // the generation that made them so
+}
 
-func (x *topicIndex) current(dest *destination) bool { return dest.generation == x.generation.Load() }
+// invalidate has every destination worked out anew.
+func (x *topicIndex) invalidate() {
+	x.epoch.Add(1) // first, so that whoever sees the generation sees this too
+	x.generation.Add(1)
+}
+
+func (x *topicIndex) current(dest *destination) bool {
+	return dest.generation.Load() == x.generation.Load()
+}
+
+// confirm makes dest current if no filter that matches it has changed, so that
+// subscriptions which come and go cost the publishers of other topics little.
+func (x *topicIndex) confirm(dest *destination) bool {
+	known, now := dest.generation.Load(), x.generation.Load()
+	holds := dest.epoch == x.epoch.Load() && (dest.address.Queue || x.sameFilters(dest, known))
+	if holds {
+		dest.generation.Store(now)
+	}
+	return holds
+}
+
+// sameFilters counts too, since a filter that has ended leaves no other trace.
+func (x *topicIndex) sameFilters(dest *destination, since uint64) bool {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	filters, changed := 0, false
+	x.filters.FiltersOf(dest.address.Name, func(f filterEntry) { filters, changed = filters+1, changed || f.changed > since })
+	return filters == dest.filters && !changed && x.cluster.holdsLocked(dest)
+}
 
 func (b *Broker) destination(a Address) (*destination, error) {
-	if dest := b.topics.cache.Get(a); dest != nil && b.topics.current(dest) {
+	if dest := b.topics.cache.Get(a); dest != nil && (b.topics.current(dest) || b.topics.confirm(dest)) {
 		return dest, nil
 	}
 	entry := new(addrcache.Entry[destination])
@@ -94,7 +129,8 @@ func (b *Broker) destination(a Address) (*destination, error) {
 func (b *Broker) resolve(dest *destination) error {
 	a := dest.address
 	// The generation is read first, so that a change while resolving makes the result stale.
-	dest.generation = b.topics.generation.Load()
+	dest.generation.Store(b.topics.generation.Load())
+	dest.epoch = b.topics.epoch.Load()
 	dest.rules = b.rules.Load()
 	if err := a.Check(); err != nil {
 		return err
@@ -107,7 +143,7 @@ func (b *Broker) resolve(dest *destination) error {
 		dest.rule = dest.rules.TopicRule(a.Name)
 		dest.watched = silence.Period(a, dest.rule) > 0
 		dest.exchanges = b.definitions.Table.BoundTo(a.Name)
-		dest.receivers = b.topics.receivers(a, dest.rules)
+		dest.receivers, dest.filters = b.topics.receivers(a, dest.rules)
 		dest.consumed = slices.ContainsFunc(dest.receivers, func(r receiver) bool { return !r.subs[0].owner.passive })
 	}
 	b.topology.extend(dest)
@@ -140,13 +176,14 @@ func (dest *destination) deadLettersAll() bool {
 	return dest.rule != nil && policy.Or(dest.rule.DeadIfNoConsumers, false) && !dest.consumed
 }
 
-// receivers returns the subscribers who may see topic, each once.
-func (x *topicIndex) receivers(topic Address, rules *policy.Rules) []receiver {
+// receivers returns the subscribers who may see topic, each once, and how many filters match it.
+func (x *topicIndex) receivers(topic Address, rules *policy.Rules) (receivers []receiver, filters int) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	var subs []*subscription
-	x.filters.FiltersOf(topic.Name, func(matching []*subscription) {
-		for _, s := range matching {
+	x.filters.FiltersOf(topic.Name, func(f filterEntry) {
+		filters++
+		for _, s := range f.subs {
 			if s.covers(topic.Name) && (s.Trusted || rules.Allows(s.Identity, ActionSubscribe, topic)) {
 				subs = append(subs, s)
 			}
@@ -155,7 +192,6 @@ func (x *topicIndex) receivers(topic Address, rules *policy.Rules) []receiver {
 	slices.SortFunc(subs, func(a, b *subscription) int {
 		return cmp.Or(cmp.Compare(a.owner.queueID(), b.owner.queueID()), cmp.Compare(a.owner.id, b.owner.id))
 	})
-	var receivers []receiver
 	for len(subs) > 0 {
 		owner, n := subs[0].owner, 1
 		for n < len(subs) && subs[n].owner == owner {
@@ -164,7 +200,7 @@ func (x *topicIndex) receivers(topic Address, rules *policy.Rules) []receiver {
 		receivers = append(receivers, receiver{queue: owner.queue, consumer: owner.consumer, subs: subs[:n]})
 		subs = subs[n:]
 	}
-	return receivers
+	return receivers, filters
 }
 
 // addLocked puts s in the index, in place of its owner's subscription with that key.
@@ -198,16 +234,22 @@ func (x *topicIndex) removeLocked(owner *subscriber, key string) bool {
 
 // updateFilterLocked replaces a filter's subscriptions.
 func (x *topicIndex) updateFilterLocked(filter string, change func([]*subscription) []*subscription) {
-	subs, _ := x.filters.Get(filter)
-	before := x.cluster.levelLocked(subs)
-	subs = change(subs)
+	old, _ := x.filters.Get(filter)
+	before := x.cluster.levelLocked(old.subs)
+	subs, generation := change(old.subs), x.generation.Add(1)
 	if len(subs) == 0 {
 		x.filters.Remove(filter)
 	} else {
-		x.filters.Put(filter, subs)
+		x.filters.Put(filter, filterEntry{subs, generation})
 	}
-	x.invalidate()
 	x.cluster.changedLocked(filter, before, subs)
+}
+
+// redirectLocked is for a subscriber whose messages take another way from now on.
+func (x *topicIndex) redirectLocked(owner *subscriber) {
+	for _, s := range owner.subs.All {
+		x.updateFilterLocked(s.Filter, func(all []*subscription) []*subscription { return all })
+	}
 }
 
 // recent returns the topics under a filter that were published to lately.

@@ -118,7 +118,7 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 			return nil, err
 		}
 		// If the rules have changed meanwhile, the permission is older than the destination, and is not kept.
-		if dest.generation == generation {
+		if dest.generation.Load() == generation {
 			c.permitted = dest
 		}
 	}

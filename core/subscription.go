@@ -251,26 +251,30 @@ func (c *Client) unsubscribe(owner *subscriber, key string) bool {
 }
 
 // close removes all of a subscriber's subscriptions, for good, and returns their keys.
-func (x *topicIndex) close(owner *subscriber) (keys []string) {
+func (x *topicIndex) close(owner *subscriber) []string {
 	x.mu.Lock()
-	defer x.mu.Unlock()
 	owner.closed = true
+	keys := owner.subs.Keys()
+	x.mu.Unlock()
+	for some := range slices.Chunk(keys, workStep) {
+		x.mu.Lock()
+		for _, key := range some {
+			if x.removeLocked(owner, key) && owner.consumer != nil {
+				owner.consumer.client.listening--
+			}
+		}
+		x.mu.Unlock()
+	}
 	x.cache.AddWeight(leaverWeight)
-	keys = owner.subs.Keys()
-	for _, key := range keys {
-		x.removeLocked(owner, key)
-	}
-	if owner.consumer != nil {
-		owner.consumer.client.listening -= int32(len(keys))
-	}
 	return keys
 }
 
 func (x *topicIndex) list(owner *subscriber) []Subscription {
 	x.mu.RLock()
-	defer x.mu.RUnlock()
-	subs := make([]Subscription, 0, owner.subs.Len())
-	for _, s := range owner.subs.All {
+	all := owner.subs.Snapshot()
+	x.mu.RUnlock()
+	var subs []Subscription
+	for _, s := range all {
 		subs = append(subs, s.Subscription)
 	}
 	return sortedByKey(subs)
@@ -293,11 +297,21 @@ func (x *topicIndex) matching(owner *subscriber, m *Message) []Subscription {
 		}
 		return sortedByKey(subs)
 	}
-	x.filters.FiltersOf(m.To.Name, func(all []*subscription) {
-		for _, s := range all {
-			if s.owner == owner && s.selects(m) {
+	x.filters.FiltersOf(m.To.Name, func(f filterEntry) {
+		take := func(s *subscription) {
+			if s.owner == owner && s.Filter == f.subs[0].Filter && s.selects(m) {
 				subs = append(subs, s.Subscription)
 			}
+		}
+		// Either may be long: a fleet shares a filter, and a gateway has many.
+		if len(f.subs) <= owner.subs.Len() {
+			for _, s := range f.subs {
+				take(s)
+			}
+			return
+		}
+		for _, s := range owner.subs.All {
+			take(s)
 		}
 	})
 	return sortedByKey(subs)

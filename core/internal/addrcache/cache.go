@@ -21,6 +21,7 @@ type Cache[V any] struct {
 	mu     sync.Mutex // held to write
 	count  int
 	weight int64
+	most   int64 // as the last Put gave it
 }
 
 // An Entry is a value with room for its key, so that both take one allocation. Fill in Value, and Put it once.
@@ -72,7 +73,7 @@ func (c *Cache[V]) Put(a message.Address, e *Entry[V], weight int32, most int64)
 	if old := c.entry(a); old != nil {
 		c.count, c.weight = c.count-1, c.weight-int64(old.weight)
 	}
-	c.count, c.weight = c.count+1, c.weight+int64(weight)
+	c.count, c.weight, c.most = c.count+1, c.weight+int64(weight), most
 	s := c.slots.Load()
 	switch {
 	case s == nil || c.weight > most:
@@ -87,11 +88,15 @@ func (c *Cache[V]) Put(a message.Address, e *Entry[V], weight int32, most int64)
 	c.slots.Store(s)
 }
 
-// AddWeight counts what stale values may be keeping in memory, until the cache next forgets them.
+// AddWeight counts what stale values may be keeping in memory. If the cache then weighs too much, it forgets all.
 func (c *Cache[V]) AddWeight(weight int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.weight += weight
+	if c.weight > c.most {
+		c.slots.Store(nil)
+		c.count, c.weight = 0, 0
+	}
 }
 
 // Addresses yields those that have a value, in no order.
