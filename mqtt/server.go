@@ -2,7 +2,7 @@
 //
 // It owns what is MQTT's alone: packets and their identifiers, sessions and
 // their timers, wills, shared groups and $SYS. A stored session is the backlog
-// mqtt:CLIENT with its table, so an absent client takes nothing here but a timer.
+// mqtt:CLIENT with its table, so an absent client takes nothing here but its time to expire.
 package mqtt
 
 import (

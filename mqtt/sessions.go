@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"bridge/core"
+	"bridge/mqtt/internal/timetable"
 )
 
 // takeoverGrace lets a connection read what its client sent before connecting
@@ -25,10 +26,12 @@ var errForeignSession = fmt.Errorf("%w: this client id belongs to another user",
 type sessions struct {
 	server *Server
 	firing sync.WaitGroup
+	slots  chan struct{} // one for each goroutine that fires, since a fleet's sessions may all end at once
 
 	mu     sync.Mutex // never held during a call to the core
 	holds  map[string]sessionHold
-	timers map[string]*time.Timer // of ids that have no holder
+	due    *timetable.Table // of ids that have no holder
+	timer  *time.Timer      // for the first of those
 	closed bool
 }
 
@@ -38,7 +41,7 @@ type sessionHold struct {
 }
 
 func newSessions(s *Server) *sessions {
-	return &sessions{server: s, holds: make(map[string]sessionHold), timers: make(map[string]*time.Timer)}
+	return &sessions{server: s, holds: make(map[string]sessionHold), due: timetable.New(), slots: make(chan struct{}, willsAtOnce)}
 }
 
 // recover goes on from where the last run stopped, which ended all its connections.
@@ -55,7 +58,11 @@ func (r *sessions) recover() {
 	var waking errgroup.Group
 	waking.SetLimit(willsAtOnce)
 	for _, id := range ids {
-		waking.Go(func() error { r.wake(id); return nil })
+		if r.server.wills.has(id) {
+			waking.Go(func() error { r.wake(id); return nil })
+		} else {
+			r.wake(id)
+		}
 	}
 	_ = waking.Wait() // none fails
 }
@@ -99,10 +106,7 @@ func (r *sessions) tryClaim(c *conn) (sessionHold, error) {
 }
 
 func (r *sessions) holdLocked(id string, holder *conn) {
-	if timer := r.timers[id]; timer != nil {
-		timer.Stop()
-		delete(r.timers, id)
-	}
+	r.due.Delete(id)
 	r.holds[id] = sessionHold{holder: holder}
 }
 
@@ -121,8 +125,53 @@ func (r *sessions) dropHold(id string, next core.Instant) {
 	}
 	delete(r.holds, id)
 	if next != 0 && !r.closed {
-		r.timers[id] = time.AfterFunc(time.Until(next.Time()), func() { r.wake(id) })
+		r.due.Set(id, next)
+		if first, _, _ := r.due.First(); first == id {
+			r.setTimerLocked(next)
+		}
 	}
+}
+
+func (r *sessions) setTimerLocked(at core.Instant) {
+	if r.timer == nil {
+		r.timer = time.AfterFunc(time.Until(at.Time()), r.fire)
+	} else {
+		r.timer.Reset(time.Until(at.Time()))
+	}
+}
+
+// fire does all that is due.
+func (r *sessions) fire() {
+	for {
+		r.slots <- struct{}{}
+		id, ok := r.holdFirstDue()
+		if !ok {
+			<-r.slots
+			return
+		}
+		go func() {
+			defer r.firing.Done()
+			r.release(id)
+			<-r.slots
+		}()
+	}
+}
+
+// holdFirstDue takes an id whose time has come, or else sets the timer for the next.
+func (r *sessions) holdFirstDue() (id string, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	id, at, ok := r.due.First()
+	switch {
+	case !ok || r.closed:
+		return "", false
+	case time.Until(at.Time()) > 0:
+		r.setTimerLocked(at)
+		return "", false
+	}
+	r.holdLocked(id, nil)
+	r.firing.Add(1)
+	return id, true
 }
 
 // wake does what is due for id, unless it has a holder, who will.
@@ -191,7 +240,7 @@ func (r *sessions) deferWill(id string) {
 func (r *sessions) holdIfUnused(id string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, held := r.holds[id]; held || r.timers[id] != nil {
+	if _, held := r.holds[id]; held || r.due.Has(id) {
 		return false
 	}
 	r.holdLocked(id, nil)
@@ -201,8 +250,8 @@ func (r *sessions) holdIfUnused(id string) bool {
 func (r *sessions) close() {
 	r.mu.Lock()
 	r.closed = true
-	for _, timer := range r.timers {
-		timer.Stop()
+	if r.timer != nil {
+		r.timer.Stop()
 	}
 	r.mu.Unlock()
 	r.firing.Wait()
