@@ -14,6 +14,7 @@ import (
 	"bridge/core/internal/backpressure"
 	"bridge/core/internal/definition"
 	"bridge/core/internal/event"
+	"bridge/core/internal/idle"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/loglimit"
 	"bridge/core/internal/memory"
@@ -100,6 +101,7 @@ type Broker struct {
 	logs      map[string]*Queue
 	listed    int64 // how many those three hold
 	tables    map[string]*Table
+	unused    idle.List[*Queue] // it has a lock of its own
 
 	clientsMu sync.Mutex
 	clients   btree.Map[uint64, *Client]

@@ -44,7 +44,7 @@ func (p *plan) reserve(r *reservation) {
 	for i := range p.messages {
 		size := message.SealedSize(p.messages[i].message)
 		for _, s := range p.entriesOf(&p.messages[i]) {
-			if s.queue != nil && (r.tx.mode == moving || s.queue.mayRefuseLocked(s.rule)) {
+			if s.queue != nil && (r.tx.mode == moving || s.queue.mayRefuseLocked(s.rule) || s.queue.mayBeRemovedLocked()) {
 				s.queue.reserved.add(size, +1)
 				r.claims = append(r.claims, claim{s.queue, size})
 			}

@@ -84,7 +84,7 @@ func (b *Broker) declare(on Address, r Rule) error {
 	} else if _, known := rules.Declared.Get(on); !known && policy.Exceeds(rules.Declared.Count()+1, rules.Limits.Queues) {
 		return fault.LimitReached("limits.queues", rules.Limits.Queues)
 	}
-	if on.Queue && b.Queue(on.Name) == nil {
+	for on.Queue && !b.keepQueue(on.Name) {
 		if message.BacklogPrefix(on.Name) != "" || on.IsTemporary() {
 			return fmt.Errorf("queue %q: %w", on.Name, ErrNotFound)
 		}

@@ -29,6 +29,6 @@ package core
 //	Queue.mu, several in order of their ids
 //	topicIndex.mu
 //	journal.Journal.mu, the store's before temp's
-//	Table.mu, Client.mu, backpressure.Buffer.mu, tasks.Group.mu, cluster.mu, peer.mu
+//	idle.List.mu, Table.mu, Client.mu, backpressure.Buffer.mu, tasks.Group.mu, cluster.mu, peer.mu
 //	peerConn.mu
 //	rpc.Conn.mu

@@ -28,7 +28,7 @@ func (b *Broker) brokerFills() []Fill {
 	connections := b.countListedLocked()
 	b.clientsMu.Unlock()
 	b.mu.RLock()
-	queues := b.listed
+	queues := b.listed - int64(b.unused.Len())
 	b.mu.RUnlock()
 	usage, limits := b.Usage(), b.Limits()
 	return []Fill{

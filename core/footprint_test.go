@@ -41,3 +41,24 @@ func TestSubscriberWithoutAcksTakesUnderAKilobyte(t *testing.T) {
 		t.Errorf("a consumer with one subscription takes %d bytes", each)
 	}
 }
+
+func TestAnAbsentSessionTakesLittleOfItsTwoKilobytes(t *testing.T) {
+	const sessions = 2000
+	r := newRig(t, t.TempDir(), core.Settings{})
+	defer r.stop()
+	p := r.connect("")
+	for i := range sessions {
+		p.backlog("mqtt:device-"+strconv.Itoa(i), "devices/"+strconv.Itoa(i))
+	}
+	r.restart()
+	before := heapBytes()
+	for _, q := range r.Queues() {
+		q.Delete()
+	}
+	r.restart()
+	each := int(before-heapBytes()) / sessions
+	t.Log(each, "bytes each")
+	if each > 1700 {
+		t.Errorf("a session with one subscription takes %d bytes", each)
+	}
+}

@@ -27,8 +27,12 @@ type Viewer struct {
 	Actions []Action
 }
 
-func (v *Viewer) sees(rules *policy.Rules, q *Queue) bool {
-	return len(v.Actions) == 0 || slices.ContainsFunc(v.Actions, func(a Action) bool { return rules.Allows(v.User, a, QueueAddress(q.name)) })
+func (v Viewer) filter(rules *policy.Rules) func(*Queue) bool {
+	if len(v.Actions) == 0 {
+		return anyQueue
+	}
+	allows := rules.QueueFilter(v.User, v.Actions)
+	return func(q *Queue) bool { return allows(q.name) }
 }
 
 // A Search finds the texts that contain it, in any letter case.
@@ -39,7 +43,7 @@ func NewSearch(text string) Search { return Search(strings.ToLower(text)) }
 
 // Finds reports whether it finds one of the texts.
 func (s Search) Finds(texts ...string) bool {
-	return s == "" || slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), string(s)) })
+	return s == "" || slices.ContainsFunc(texts, func(text string) bool { return listing.ContainsLower(text, string(s)) })
 }
 
 // A QueueQuery asks for a page of the named queues and backlogs, in order of name.
@@ -52,13 +56,8 @@ type QueueQuery struct {
 
 // queuesFrom visits in order the named queues and backlogs that have a prefix, from one name on.
 func (b *Broker) queuesFrom(name, prefix string, wanted func(*Queue) bool) iter.Seq[*Queue] {
-	return func(yield func(*Queue) bool) {
-		for q := range listing.Ascend(b.mu.RLocker(), &b.queues, max(name, prefix)) {
-			if !strings.HasPrefix(q.name, prefix) || wanted(q) && !yield(q) {
-				return
-			}
-		}
-	}
+	within := func(q *Queue) bool { return strings.HasPrefix(q.name, prefix) }
+	return listing.Select(listing.Ascend(b.mu.RLocker(), &b.queues, max(name, prefix)), within, wanted)
 }
 
 func anyQueue(*Queue) bool { return true }
@@ -74,10 +73,10 @@ func (o localOperator) List(prefix string) (iter.Seq[QueueInfo], error) {
 }
 
 func (o localOperator) FindQueues(query QueueQuery) (Page[QueueInfo], error) {
-	rules := o.broker.rules.Load()
+	sees := query.Viewer.filter(o.broker.rules.Load())
 	prefix := query.Glob[:strings.IndexAny(query.Glob+"*", "*?")]
 	wanted := func(q *Queue) bool {
-		return (query.Glob == "" || policy.MatchGlob(query.Glob, q.name)) && query.Search.Finds(q.name) && query.Viewer.sees(rules, q)
+		return (query.Glob == "" || policy.MatchGlob(query.Glob, q.name)) && query.Search.Finds(q.name) && sees(q)
 	}
 	from := func(name string) iter.Seq[*Queue] { return o.broker.queuesFrom(name, prefix, wanted) }
 	return listing.Map(listing.Take(query.Cursor, from, (*Queue).Name), (*Queue).info), nil
@@ -87,8 +86,10 @@ func (o localOperator) FindQueues(query QueueQuery) (Page[QueueInfo], error) {
 func (s *QueueStats) Depth() int64 { return s.Ready + s.Delayed + s.Unacked }
 
 // Fill returns how many percent of its capacity the queue uses, or 0 if it has none.
-func (q *QueueInfo) Fill() int64 {
-	return max(percentOf(q.Depth(), q.Policy.MaxMessages), percentOf(q.Bytes, q.Policy.MaxBytes))
+func (q *QueueInfo) Fill() int64 { return q.fill(q.Policy) }
+
+func (s *QueueStats) fill(p Policy) int64 {
+	return max(percentOf(s.Depth(), p.MaxMessages), percentOf(s.Bytes, p.MaxBytes))
 }
 
 func percentOf(used, limit int64) int64 {
@@ -116,6 +117,7 @@ const (
 const NearlyFullPercent = 90
 
 // A SummaryQuery asks for the totals of the queues, and for so many of the deepest in each group.
+// Only AllQueues is sure to be counted if none of its queues is asked for.
 type SummaryQuery struct {
 	Viewer  Viewer
 	Deepest [queueGroups]int
@@ -136,8 +138,8 @@ func (o localOperator) Summarize(query SummaryQuery) (QueueSummary, error) {
 	for g := range groups {
 		groups[g].Limit = query.Deepest[g]
 	}
-	for q := range o.broker.queuesFrom("", "", func(q *Queue) bool { return query.Viewer.sees(rules, q) }) {
-		s := QueueInfo{QueueStats: q.Stats(), Policy: q.Policy()}
+	for q := range o.broker.queuesFrom("", "", query.Viewer.filter(rules)) {
+		s := q.Stats()
 		sum.add(s.Ready, s.Delayed, s.Unacked, s.Held, s.Bytes)
 		if q.kind == backlogKind && s.Consumers == 0 {
 			sum.Unconsumed[q.name[:strings.IndexByte(q.name, ':')+1]]++
@@ -147,7 +149,7 @@ func (o localOperator) Summarize(query SummaryQuery) (QueueSummary, error) {
 			AllQueues:        true,
 			HoldingQueues:    s.Held > 0,
 			PausedQueues:     s.Paused && depth > 0,
-			NearlyFullQueues: s.Fill() >= NearlyFullPercent,
+			NearlyFullQueues: depth > 0 && query.Deepest[NearlyFullQueues] > 0 && s.fill(q.Policy()) >= NearlyFullPercent,
 			DeadStores:       dead,
 			OtherReadyQueues: q.kind == namedKind && !dead && s.Ready > 0,
 		} {
@@ -190,13 +192,7 @@ func (o localOperator) FindClients(query ClientQuery) Page[ClientStatus] {
 			query.Search.Finds(info.Name, info.Identity.Name, info.Remote, info.Protocol)
 	}
 	from := func(id uint64) iter.Seq[*Client] {
-		return func(yield func(*Client) bool) {
-			for c := range listing.Ascend(&b.clientsMu, &b.clients, id) {
-				if wanted(c) && !yield(c) {
-					return
-				}
-			}
-		}
+		return listing.Select(listing.Ascend(&b.clientsMu, &b.clients, id), func(*Client) bool { return true }, wanted)
 	}
 	return listing.Map(listing.Take(query.Cursor, from, func(c *Client) uint64 { return c.id }), (*Client).status)
 }

@@ -10,8 +10,9 @@ func (o localOperator) SetPaused(ctx context.Context, name string, paused bool) 
 	if err != nil {
 		return err
 	}
+	var deleted bool
 	q.withLock(func(later *deferredWork) {
-		q.paused = paused
+		deleted, q.paused = q.deleted, paused
 		q.saveLocked()
 		if paused {
 			for _, k := range q.router.consumers {
@@ -20,6 +21,9 @@ func (o localOperator) SetPaused(ctx context.Context, name string, paused bool) 
 		}
 		q.dispatchLocked(later)
 	})
+	if deleted {
+		return o.SetPaused(ctx, name, paused) // there may be a new one
+	}
 	var unreached error
 	if paused {
 		unreached = o.broker.topology.recall(q)

@@ -119,7 +119,11 @@ func (p *plan) addTargeted(s send, later *deferredWork) (err error) {
 		if !p.broker.IsHome(s.into) {
 			return errElsewhere
 		}
-		if s.queue, err = p.broker.existing(s.into); err != nil {
+		find := p.broker.namedQueue
+		if message.BacklogPrefix(s.into) != "" {
+			find = p.broker.existing
+		}
+		if s.queue, err = find(s.into); err != nil {
 			return err
 		}
 		s.flags = entrylist.Flags(m.Guarantee)

@@ -165,6 +165,7 @@ func (p *Publisher) check(name string) error {
 
 // hasQueue reports whether a named queue exists, or routes lead on from its name. A queue that was made
 // by its first use in another partition has no definition yet. Only for a client is that partition asked.
+// An exchange makes no queue, so one that it has found is never removed as unused.
 func (b *Broker) hasQueue(name string, asker *Client) bool {
 	on := QueueAddress(name)
 	switch {
@@ -172,7 +173,7 @@ func (b *Broker) hasQueue(name string, asker *Client) bool {
 		return true
 	case on.Check() != nil:
 		return false
-	case b.Queue(name) != nil || len(b.rules.Load().RoutesFrom(on)) > 0:
+	case b.keepQueue(name) || len(b.rules.Load().RoutesFrom(on)) > 0:
 		return true
 	case asker == nil || b.IsHome(name):
 		return false

@@ -76,6 +76,8 @@ type Queue struct {
 	ticking        bool // the timer is set again only when the tick is over
 	paused         bool // by an operator; nothing is offered meanwhile
 	deleted        bool
+	kept           bool         // it is never removed as unused
+	unused         *unusedEntry // nil while it is in use
 
 	enqueued, acked, purged, dead, dropped int64
 	recovered                              int64

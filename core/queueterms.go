@@ -84,7 +84,7 @@ func (c *Client) declareQueue(terms QueueTerms, amend bool) (QueueStatus, error)
 		c.ownsQueues.Store(true)
 	}
 	status, err := c.define(c.broker.home(terms.Name), r)
-	if to, ok := terms.DeadLetterQueue(); ok && err == nil && !c.broker.IsHome(to.Name) {
+	if to, ok := terms.DeadLetterQueue(); ok && err == nil {
 		c.broker.hasQueue(to.Name, c) // A letter cannot wait for another partition to say so.
 	}
 	return status, err
@@ -110,11 +110,11 @@ func (b *Broker) declareQueue(r *definitionRequest) (QueueStatus, error) {
 
 func (b *Broker) declareQueueLocked(r *definitionRequest) (*Queue, error) {
 	terms := *r.Queue
-	if b.Queue(terms.Name) == nil {
+	if !b.keepQueue(terms.Name) {
 		if err := cmp.Or(r.refusal(), b.endOutdatedLocked(terms.Name)); err != nil {
 			return nil, err
 		}
-		q, existed, err := b.open(queueRecord{Kind: namedKind, Name: terms.Name}, terms.Durable && !terms.Exclusive)
+		q, existed, err := b.open(queueRecord{Kind: namedKind, Name: terms.Name, Kept: true}, terms.Durable && !terms.Exclusive)
 		if err != nil {
 			return nil, err
 		}
@@ -180,6 +180,7 @@ func (b *Broker) findQueue(name string, client uint64) (*Queue, error) {
 // adoptQueueLocked is findQueue, and gives a queue that has no definition one. Its bindings
 // end with that, and the other partitions learn from it that the queue exists.
 func (b *Broker) adoptQueueLocked(name string, client uint64) (*Queue, *definition.Queue, error) {
+	b.keepQueue(name)
 	if err := b.endOutdatedLocked(name); err != nil {
 		return nil, nil, err
 	}

@@ -48,6 +48,7 @@ type queueRecord struct {
 	Purge       *PurgeRecord `json:"purge,omitempty"`
 	Unclaimed   partset.Set  `json:"unclaimed,omitempty"`
 	Paused      bool         `json:"paused,omitempty"`
+	Kept        bool         `json:"kept,omitempty"`
 	Consumed    bool         `json:"consumed,omitempty"`
 	Doubt       uint64       `json:"doubt,omitempty"`     // redeliveryState.upTo
 	Displaced   uint64       `json:"displaced,omitempty"` // a history has been full, and has let this message go
@@ -89,7 +90,7 @@ func (q *Queue) saveLocked() journal.Seq {
 	return q.broker.store.Write(nil, stateRecord(queueKey(q.id), queueRecord{
 		Kind: q.kind, Name: q.name, Owner: q.owner, OwnerMethod: q.ownerMethod, SkipAbsent: q.skipAbsent, Keep: q.keep, KeepBytes: q.keepBytes,
 		Fence: q.fence, Purge: q.purge, Paused: q.paused, Unclaimed: q.unclaimed, Consumed: q.redelivery.consumed, Doubt: q.redelivery.upTo,
-		Displaced: q.displaced.id, Passive: q.subscriber.passive && !q.isLog(),
+		Displaced: q.displaced.id, Passive: q.subscriber.passive && !q.isLog(), Kept: q.kept,
 	}))
 }
 

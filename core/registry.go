@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unique"
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
-	"bridge/core/internal/listing"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/table"
@@ -27,7 +27,7 @@ func (b *Broker) Queue(name string) *Queue {
 
 // Queues returns the named queues and the backlogs of this partition, in order of name. List has all.
 func (b *Broker) Queues() []*Queue {
-	return slices.Collect(listing.Ascend(b.mu.RLocker(), &b.queues, ""))
+	return slices.Collect(b.queuesFrom("", "", anyQueue))
 }
 
 // everyQueue returns the histories and logs too.
@@ -41,9 +41,9 @@ func (b *Broker) everyQueue() []*Queue {
 
 func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
 	q := &Queue{
-		broker: b, id: id, name: strings.Clone(r.Name), kind: r.Kind, owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
+		broker: b, id: id, name: strings.Clone(r.Name), kind: unique.Make(r.Kind).Value(), owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
 		skipAbsent: r.SkipAbsent, keep: r.Keep, keepBytes: r.KeepBytes, fence: r.Fence, purge: r.Purge, paused: r.Paused,
-		unclaimed: r.Unclaimed, autoDelete: r.autoDelete, displaced: displacement{id: r.Displaced},
+		unclaimed: r.Unclaimed, autoDelete: r.autoDelete, kept: r.Kept, displaced: displacement{id: r.Displaced},
 	}
 	q.redelivery = redeliveryState{consumed: r.Consumed, upTo: r.Doubt}
 	q.subscriber = subscriber{id: id, queue: q, passive: r.Passive || q.isLog()}
@@ -96,19 +96,35 @@ func (b *Broker) unlistLocked(q *Queue) {
 
 // open returns the queue with a record's kind and name, and makes it if there is none.
 func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err error) {
+	for again := true; again; again = q == nil && b.removeOldestUnused() {
+		q, existed = b.openWithinLimit(r, durable)
+	}
+	if q == nil {
+		b.reportLimit("limits.queues", "")
+		return nil, false, fault.LimitReached("limits.queues", b.Limits().Queues)
+	}
+	return q, existed, nil
+}
+
+// openWithinLimit returns nil if limits.queues leaves no room.
+func (b *Broker) openWithinLimit(r queueRecord, durable bool) (q *Queue, existed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if q := b.lookUpLocked(r); q != nil {
-		return q, true, nil
+		return q, true
 	}
-	if err := b.checkQueueCountLocked(r); err != nil {
-		b.reportLimit("limits.queues", "")
-		return nil, false, err
+	if b.checkQueueCountLocked(r) != nil {
+		return nil, false
 	}
 	q = b.newQueue(b.nextID(), r, durable)
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.saveLocked()
+	if q.mayBeRemovedLocked() {
+		q.wakeAtLocked(Now().Add(unusedRecheck)) // in case that it is never used
+	}
 	b.listLocked(q)
-	return q, false, nil
+	return q, false
 }
 
 // checkQueueCountLocked reports why there is no room for one more queue. A limit must not turn dead letters into losses.
@@ -286,9 +302,11 @@ func (q *Queue) deleteIf(condition func() bool) {
 	q.mu.Lock()
 	deleting := !q.deleted && condition()
 	address, declared := QueueAddress(q.name), false
+	defined := q.kind == namedKind && (!q.mayBeRemovedLocked() || b.definitions.Queue(q.name) != nil)
 	if deleting {
 		q.deleted, q.fence = true, math.MaxUint64
 		b.unlistLocked(q)
+		q.noteUnusedLocked()
 		var records []State
 		if q.durable {
 			records = append(records, State{Key: queueKey(q.id)})
@@ -309,6 +327,9 @@ func (q *Queue) deleteIf(condition func() bool) {
 		return
 	}
 	b.finish(&later)
+	if dest := b.topics.cache.Get(address); dest != nil {
+		dest.queue.CompareAndSwap(q, nil)
+	}
 
 	// Should a crash come first, recovery deletes these records as orphans.
 	for _, key := range b.topics.close(&q.subscriber) {
@@ -320,7 +341,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 	if declared && q.isNamed() {
 		b.undeclare(address)
 	}
-	if q.kind == namedKind {
+	if defined {
 		b.endDefinition(q.name)
 	}
 	for _, k := range consumers {

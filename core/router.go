@@ -113,6 +113,9 @@ func (q *Queue) dispatchLocked(later *deferredWork) {
 	if q.remote != nil {
 		q.remote.reportLocked()
 	}
+	if q.unused != nil || len(q.router.consumers) == 0 {
+		q.noteUnusedLocked()
+	}
 }
 
 func (q *Queue) offerAllLocked(later *deferredWork) {

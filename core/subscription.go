@@ -162,6 +162,12 @@ func (x *topicIndex) has(owner *subscriber, key string) bool {
 	return owner.subs.Get(key) != nil
 }
 
+func (x *topicIndex) hasAny(owner *subscriber) bool {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return owner.subs.Len() > 0
+}
+
 func (c *Client) compile(s Subscription) (*subscription, error) {
 	if err := CheckFilter(s.Filter); err != nil {
 		return nil, err
@@ -347,6 +353,7 @@ func (b *Broker) unbind(ctx context.Context, name string) error {
 		for _, s := range q.Subscriptions() {
 			q.Unsubscribe(c, s.Key)
 		}
+		q.withLock(q.dispatchLocked) // it may be unused now
 	}
 	return b.Sync(ctx)
 }

@@ -80,7 +80,7 @@ func (tx *Tx) Publish(m *Message) {
 }
 
 // Enqueue adds a message for one named queue or backlog, whatever its address and the routes say.
-// No permission is checked. The commit fails with ErrNotFound if there is no such queue.
+// No permission is checked. A named queue is made on first use. If there is no such backlog, the commit fails with ErrNotFound.
 // With Retain, the message is delivered from a backlog with that flag, and is not retained.
 func (tx *Tx) Enqueue(queue string, m *Message) {
 	tx.sends = append(tx.sends, send{message: m, into: queue})

@@ -44,7 +44,7 @@ func (t *transfer) sendBack(ctx context.Context, m *core.Message) (shipment, err
 	}
 	if origin.Queue {
 		q, err := t.lookUp(ctx, origin.Name)
-		if err != nil || q != nil {
+		if err != nil || q != nil || origin.Check() == nil && !origin.IsTemporary() { // a named queue is made again
 			return shipment{revive(m, m.Death.To), origin.Name}, err // straight in: routes have already made their copies
 		}
 	}

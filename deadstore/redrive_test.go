@@ -80,3 +80,14 @@ func TestRedriveNeedsItsPermissionAndThatOfTheDestination(t *testing.T) {
 	}
 	coretest.Holds(t, b, "dead", "a", "b", "c")
 }
+
+func TestALetterReturnsPastTheRoutesOfAQueueThatIsGone(t *testing.T) {
+	b := withLetters(t)
+	b.Queue("invoices").Delete()
+	coretest.Configure(t, b, core.Settings{Routes: []core.Route{{From: core.QueueAddress("invoices"), To: []core.Address{spare}}}})
+	redrive(t, b, deadstore.Options{}, 3, nil)
+	coretest.Holds(t, b, "invoices", "c")
+	if b.Queue(spare.Name) != nil {
+		t.Error("the route has made a second copy")
+	}
+}

@@ -63,6 +63,11 @@ func remove(ctx context.Context, operator core.Operator, name string, o Options)
 	case o.KeepDead || o.Selector != "":
 	case err == nil:
 		r.DeadPurged, err = operator.RemoveLetters(ctx, core.QueueAddress(name), core.NewScope(0, o.DeadLimit, o.DryRun))
+	case errors.Is(err, core.ErrNotFound): // an unused queue is removed, and its letters stay
+		letters, failure := operator.RemoveLetters(ctx, core.QueueAddress(name), core.NewScope(0, o.DeadLimit, o.DryRun))
+		if letters > 0 || failure != nil {
+			r.DeadPurged, err = letters, failure
+		}
 	case errors.Is(err, core.ErrUnavailable):
 		err = fmt.Errorf("%w; none of its dead letters was removed", err)
 	}

@@ -115,3 +115,12 @@ func TestPurgeTakesNoMoreThanItsDryRunCounted(t *testing.T) {
 	coretest.Holds(t, b, far.Name, "later")
 	coretest.Holds(t, b, "dead", "worse")
 }
+
+func TestPurgeTakesTheLettersOfAQueueThatIsGone(t *testing.T) {
+	b := withOrders(t)
+	b.Queue("invoices").Delete()
+	if report, err := purge.Queue(t.Context(), b, "invoices", purge.Options{}); err != nil || report.DeadPurged != 1 {
+		t.Errorf("got %+v and %v", report, err)
+	}
+	coretest.Holds(t, b, "dead", "bad order")
+}

@@ -76,7 +76,7 @@ func BenchmarkConnectAndDisconnect(b *testing.B) {
 }
 
 func BenchmarkSubscribeToManyFilters(b *testing.B) {
-	atBothSizes(b, 10_000, func(b *testing.B, n int) {
+	atBothSizes(b, 6000, func(b *testing.B, n int) {
 		broker := harness.Start(b, "")
 		request := subscribe(each(n, "site/+/%d", strings.Clone)...)
 		measure(b, broker, func() {

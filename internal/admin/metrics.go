@@ -37,10 +37,13 @@ func (h *Handler) metrics(c *call) error {
 	s.addCluster(h.clusterStatus(c))
 
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(&s, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(&s, collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(c.w, c.r)
 	return nil
 }
+
+// liveHeap adds what the last collection found in use. The usual figures include garbage, which hides a slow leak.
+var liveHeap = collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile(`^/gc/heap/live:bytes$`)})
 
 // samples are the broker's metrics at one scrape.
 type samples []prometheus.Metric

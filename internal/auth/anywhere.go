@@ -19,3 +19,16 @@ func (d *Directory) AllowsSome(user core.Identity, action core.Action, onQueue b
 	}
 	return slices.ContainsFunc(d.rightsOf(nil, p, &user), func(r *Rights) bool { return r.Admin || slices.ContainsFunc(r.Allow, allows) })
 }
+
+// QueueFilter returns a test of whether user may take any of some actions on a queue. It looks the user's rights up only once.
+func (d *Directory) QueueFilter(user core.Identity, actions []core.Action) func(queue string) bool {
+	p := d.policy()
+	if p == nil {
+		return func(string) bool { return true }
+	}
+	rights := d.rightsOf(nil, p, &user)
+	granted := slices.DeleteFunc(slices.Clone(actions), func(a core.Action) bool { return !d.AllowsSome(user, a, true) })
+	return func(queue string) bool {
+		return slices.ContainsFunc(granted, func(a core.Action) bool { return rights.decide(&user, a, core.QueueAddress(queue)).Allowed })
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"syscall"
@@ -68,6 +69,7 @@ func serve(cmd *cobra.Command, file string) error {
 	defer trimming.Wait()
 	defer release()
 	fmt.Fprintln(cmd.OutOrStdout(), readyLine(b))
+	debug.FreeOSMemory() // reading the store leaves as much garbage as it keeps
 
 	for {
 		select {

@@ -80,22 +80,26 @@ func Offline(b *core.Broker) ([]Sighting, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A client that any partition may serve has a record in several.
-	latest := map[string]Sighting{}
+	var all []*Sighting
 	for _, answer := range answers {
 		for r := binenc.NewReader(answer); r.More() && r.Err() == nil; {
-			s, ok := decode(r.Text(), r.Bytes())
-			if other, seen := latest[s.Key]; ok && (!seen || s.online() || !other.online() && s.At > other.At) {
-				latest[s.Key] = s
+			if s, ok := decode(r.Text(), r.Bytes()); ok {
+				all = append(all, &s)
 			}
 		}
 	}
-	maps.DeleteFunc(latest, func(_ string, s Sighting) bool { return s.online() })
-	offline := make([]Sighting, 0, len(latest))
-	for _, key := range slices.Sorted(maps.Keys(latest)) {
-		offline = append(offline, latest[key])
+	slices.SortFunc(all, func(a, b *Sighting) int { return strings.Compare(a.Key, b.Key) })
+	latest := make([]Sighting, 0, len(all))
+	for _, s := range all {
+		// A client that any partition may serve has a record in several.
+		switch last := len(latest) - 1; {
+		case last < 0 || latest[last].Key != s.Key:
+			latest = append(latest, *s)
+		case s.online() || !latest[last].online() && s.At > latest[last].At:
+			latest[last] = *s
+		}
 	}
-	return offline, nil
+	return slices.DeleteFunc(latest, func(s Sighting) bool { return s.online() }), nil
 }
 
 // Departures returns the last disconnect of each protocol's client with a stable name, even if it is back, in order of key.

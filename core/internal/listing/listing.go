@@ -2,10 +2,13 @@
 package listing
 
 import (
+	"bytes"
 	"cmp"
 	"iter"
 	"slices"
+	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/tidwall/btree"
 )
@@ -13,10 +16,10 @@ import (
 // batch is how many values Ascend takes under one hold of the lock.
 const batch = 256
 
-// Ascend visits the values of m in order of key, from one key on. The visitor runs without the lock
-// that guards m, so m may change meanwhile. A value that stays throughout is visited exactly once.
-func Ascend[K cmp.Ordered, V any](lock sync.Locker, m *btree.Map[K, V], from K) iter.Seq[V] {
-	return func(yield func(V) bool) {
+// Ascend visits the values of m in order of key, from one key on, a batch at a time. The visitor may change the batch, but
+// not keep it. It runs without the lock that guards m, so m may change meanwhile. A value that stays throughout is visited exactly once.
+func Ascend[K cmp.Ordered, V any](lock sync.Locker, m *btree.Map[K, V], from K) iter.Seq[[]V] {
+	return func(yield func([]V) bool) {
 		var values []V
 		for next, more := from, true; more; {
 			values, more = values[:0], false
@@ -29,10 +32,27 @@ func Ascend[K cmp.Ordered, V any](lock sync.Locker, m *btree.Map[K, V], from K) 
 				return !more
 			})
 			lock.Unlock()
-			for _, value := range values {
-				if !yield(value) {
+			more = yield(values) && more
+		}
+	}
+}
+
+// Select visits the values that are wanted, up to the first that is not within the range. It tests a whole
+// batch before it visits any, since the processor then fetches many values from memory at a time.
+func Select[V any](batches iter.Seq[[]V], within, wanted func(V) bool) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for values := range batches {
+			end := slices.IndexFunc(values, func(v V) bool { return !within(v) })
+			if end >= 0 {
+				values = values[:end]
+			}
+			for _, v := range slices.DeleteFunc(values, func(v V) bool { return !wanted(v) }) {
+				if !yield(v) {
 					return
 				}
+			}
+			if end >= 0 {
+				return
 			}
 		}
 	}
@@ -94,4 +114,20 @@ func Merge[T any](pages []Page[T], limit int, compare func(a, b T) int) (all Pag
 		all.Items, all.More = all.Items[:limit], true
 	}
 	return all
+}
+
+// ContainsLower reports whether text, in lower case, contains part. It allocates nothing for a short text in ASCII.
+func ContainsLower(text, part string) bool {
+	var room [128]byte
+	lower := room[:0]
+	for _, c := range []byte(text) {
+		switch {
+		case c >= utf8.RuneSelf:
+			return strings.Contains(strings.ToLower(text), part)
+		case 'A' <= c && c <= 'Z':
+			c += 'a' - 'A'
+		}
+		lower = append(lower, c)
+	}
+	return bytes.Contains(lower, []byte(part))
 }

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -23,14 +24,14 @@ func TestAVisitorMayChangeTheMapAndSeesWhatStaysOnce(t *testing.T) {
 	var mu sync.Mutex
 	m := numbers(3*batch + 1)
 	var seen []int
-	for n := range Ascend(&mu, m, 2) {
+	for n := range Select(Ascend(&mu, m, 2), func(n int) bool { return n <= 3*batch }, func(n int) bool { return n > 2 }) {
 		mu.Lock()
 		m.Delete(n)
 		m.Set(-n, -n)
 		mu.Unlock()
 		seen = append(seen, n)
 	}
-	if want := numbers(3*batch + 1).Values()[1:]; !slices.Equal(seen, want) {
+	if want := numbers(3 * batch).Values()[2:]; !slices.Equal(seen, want) {
 		t.Errorf("it visited %v", seen)
 	}
 }
@@ -78,6 +79,14 @@ func TestTopIsTheStartOfAStableSort(t *testing.T) {
 		slices.SortStableFunc(all, func(a, b [2]int64) int { return cmp.Compare(b[0], a[0]) })
 		if p := top.Page(); !slices.Equal(p.Items, all[:min(top.Limit, len(all))]) || p.Total != len(all) {
 			t.Fatalf("the top %d of %v is %+v", top.Limit, all, p)
+		}
+	}
+}
+
+func TestATextIsSearchedInLowerCase(t *testing.T) {
+	for text, want := range map[string]bool{"Jobs-AZ": true, "ÄAZ": true, "a-z": false, strings.Repeat("x", 200) + "aZ": true} {
+		if ContainsLower(text, "az") != want {
+			t.Errorf("%q: want %t", text, want)
 		}
 	}
 }

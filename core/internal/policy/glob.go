@@ -29,6 +29,8 @@ func MatchGlob(glob, name string) bool {
 		want, wantSize := utf8.DecodeRuneInString(glob)
 		got, size := utf8.DecodeRuneInString(name)
 		switch {
+		case glob == "*":
+			return true
 		case want == '*':
 			glob = glob[1:]
 			afterStar, resume, starred = glob, name, true

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"slices"
 	"time"
 
 	"bridge/core/internal/message"
@@ -57,4 +58,19 @@ func (r *Rules) Allows(user Identity, action Action, on message.Address) bool {
 		return true
 	}
 	return r.Permissions == nil || r.Permissions.Allows(user, action, on)
+}
+
+// A QueueFilterer is Permissions that answer faster for many queues than Allows would for each.
+type QueueFilterer interface {
+	QueueFilter(user Identity, actions []Action) func(queue string) bool
+}
+
+// QueueFilter returns a test of whether user may take any of some actions on a queue. None may be to publish or to subscribe.
+func (r *Rules) QueueFilter(user Identity, actions []Action) func(queue string) bool {
+	if p, ok := r.Permissions.(QueueFilterer); ok {
+		return p.QueueFilter(user, actions)
+	}
+	return func(queue string) bool {
+		return slices.ContainsFunc(actions, func(a Action) bool { return r.Allows(user, a, message.QueueAddress(queue)) })
+	}
 }

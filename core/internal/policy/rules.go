@@ -51,7 +51,8 @@ type Rules struct {
 	Declared   *Declarations
 	TopicRules []*Rule // the file's, then the declared ones that have a wildcard
 	compiled   []CompiledRoute
-	deadStores map[string]bool // the queues that the settings name
+	deadStores map[string]bool // the queues that the settings name as such
+	matches    map[string]bool // those of the settings' rules for queues
 
 	// TransientLetters bounds the non-persistent letters in the default dead
 	// store by themselves, so that they displace no persistent one.
@@ -105,7 +106,10 @@ func newRules(s Settings, declared *Declarations, routes []CompiledRoute) *Rules
 		r.TopicRules = append(r.TopicRules, &rule)
 	}
 	r.TopicRules = append(r.TopicRules, declared.ofFilters()...)
-	r.deadStores = make(map[string]bool)
+	r.deadStores, r.matches = make(map[string]bool), make(map[string]bool)
+	for _, rule := range s.Queues {
+		r.matches[rule.Match] = true
+	}
 	for _, rule := range slices.Concat(s.Queues, s.Topics) {
 		if queue := rule.deadQueue(); queue != "" {
 			r.deadStores[queue] = true
@@ -174,6 +178,12 @@ func (r *Rules) NamedTopics(wanted func(*Rule) bool) (topics []string) {
 // IsDeadStore reports whether a named queue is the default dead store, or some rule's.
 func (r *Rules) IsDeadStore(queue string) bool {
 	return queue == DefaultDeadStore || r.deadStores[queue] || r.Declared.namesDeadStore(queue)
+}
+
+// NamesQueue reports whether a rule is for that very queue, or makes it a dead store.
+func (r *Rules) NamesQueue(queue string) bool {
+	_, declared := r.Declared.Get(message.QueueAddress(queue))
+	return declared || r.matches[queue] || IsDefaultDeadStore(queue) || r.IsDeadStore(queue)
 }
 
 // deadQueue returns the queue that the rule makes the dead store, or "".
