@@ -56,7 +56,7 @@ func (dest *destination) queuesTaking(m *Message) (queues []Address, others bool
 
 // mayHaveQueue reports why this partition could not make a named queue that it lacks.
 func (b *Broker) mayHaveQueue(name string) error {
-	if !b.IsHome(name) || b.Queue(name) != nil {
+	if !b.IsHome(name) || b.Queue(name) != nil || b.unused.Len() > 0 {
 		return nil
 	}
 	b.mu.RLock()

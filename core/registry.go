@@ -96,25 +96,24 @@ func (b *Broker) unlistLocked(q *Queue) {
 
 // open returns the queue with a record's kind and name, and makes it if there is none.
 func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err error) {
-	for again := true; again; again = q == nil && b.removeOldestUnused() {
-		q, existed = b.openWithinLimit(r, durable)
+	q, existed, err = b.openWithinLimit(r, durable)
+	for err != nil && b.removeOldestUnused() {
+		q, existed, err = b.openWithinLimit(r, durable)
 	}
-	if q == nil {
+	if err != nil {
 		b.reportLimit("limits.queues", "")
-		return nil, false, fault.LimitReached("limits.queues", b.Limits().Queues)
 	}
-	return q, existed, nil
+	return q, existed, err
 }
 
-// openWithinLimit returns nil if limits.queues leaves no room.
-func (b *Broker) openWithinLimit(r queueRecord, durable bool) (q *Queue, existed bool) {
+func (b *Broker) openWithinLimit(r queueRecord, durable bool) (q *Queue, existed bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if q := b.lookUpLocked(r); q != nil {
-		return q, true
+		return q, true, nil
 	}
-	if b.checkQueueCountLocked(r) != nil {
-		return nil, false
+	if err := b.checkQueueCountLocked(r); err != nil {
+		return nil, false, err
 	}
 	q = b.newQueue(b.nextID(), r, durable)
 	q.mu.Lock()
@@ -124,7 +123,7 @@ func (b *Broker) openWithinLimit(r queueRecord, durable bool) (q *Queue, existed
 		q.wakeAtLocked(Now().Add(unusedRecheck)) // in case that it is never used
 	}
 	b.listLocked(q)
-	return q, false
+	return q, false, nil
 }
 
 // checkQueueCountLocked reports why there is no room for one more queue. A limit must not turn dead letters into losses.
