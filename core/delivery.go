@@ -1,7 +1,6 @@
 package core
 
 import (
-	"sync"
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
@@ -35,21 +34,13 @@ type Delivery struct {
 	prev, next *Delivery // among its consumer's
 }
 
-// Deliveries are cut from slabs and never reused, so that a late ack cannot hit another's.
-var slabs = sync.Pool{New: func() any { return new([]Delivery) }}
-
+// Deliveries are cut from slabs and never reused, so that a late ack cannot hit another's. No two consumers share
+// a slab: one delivery keeps all of its slab in memory, with their clients, and through those their other slabs.
 const slabDeliveries = 32
 
 // newDeliveryLocked returns a delivery that k holds.
 func newDeliveryLocked(q *Queue, k *Consumer, c class, en entrylist.Entry) *Delivery {
-	slab, _ := slabs.Get().(*[]Delivery)
-	if len(*slab) == 0 {
-		*slab = make([]Delivery, slabDeliveries)
-	}
-	d := &(*slab)[0]
-	*slab = (*slab)[1:]
-	slabs.Put(slab)
-
+	d := k.held.blank()
 	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.Flags.Guarantee())
 	d.refusals = k.client.refusals.count(q)
 	k.held.push(d)
@@ -113,6 +104,20 @@ func (d *Delivery) FromHistory() bool { return d.replayed != nil && !d.Replayed(
 type deliveryList struct {
 	first, last *Delivery
 	length      int
+	spare       *Delivery // the rest of the slab, linked by next
+}
+
+// blank returns a new delivery. A slab is as long as the list, so that a consumer with few deliveries wastes little.
+func (l *deliveryList) blank() *Delivery {
+	if l.spare == nil {
+		slab := make([]Delivery, min(l.length+1, slabDeliveries))
+		for i := range slab {
+			slab[i].next, l.spare = l.spare, &slab[i]
+		}
+	}
+	d := l.spare
+	l.spare, d.next = d.next, nil
+	return d
 }
 
 func (l *deliveryList) push(d *Delivery) {
@@ -139,6 +144,9 @@ func (l *deliveryList) remove(d *Delivery) {
 	}
 	d.prev, d.next = nil, nil
 	l.length--
+	if l.length == 0 {
+		l.spare = nil // an idle consumer keeps no slab
+	}
 }
 
 // all visits each delivery. The visitor may remove the one it is given.

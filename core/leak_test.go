@@ -63,6 +63,33 @@ func TestClientsThatHaveLeftAreNotKept(t *testing.T) {
 	}
 }
 
+// A holdingEncoder holds its deliveries as an adapter does, after its client has gone too.
+type holdingEncoder struct{ deliveries []*core.Delivery }
+
+func (k *holdingEncoder) Encode(_ *core.Buffer, d *core.Delivery) error {
+	k.deliveries = append(k.deliveries, d)
+	return nil
+}
+
+func TestUnackedDeliveriesDoNotKeepTheClientsThatHaveLeft(t *testing.T) {
+	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
+		r.publish(jobs, "a", "b", "c", "d", "e")
+		var gone []weak.Pointer[holdingEncoder]
+		var last *holdingEncoder
+		for range 30 {
+			c, err := r.Connect(core.ClientInfo{}, io.Discard, nil)
+			r.must(err)
+			gone, last = append(gone, weak.Make(last)), new(holdingEncoder)
+			_, err = c.Consume(jobs.Name, core.ConsumerOptions{Encoder: last, AckAll: true})
+			r.must(err)
+			synctest.Wait()
+			c.Close(nil)
+		}
+		equal(t, "the number in memory", survivors(gone...), 0)
+		equal(t, "what the last one has kept", len(last.deliveries), 5)
+	})
+}
+
 func TestClosedConsumerOfAnotherPartitionIsNotKeptUntilItsMessagesDeadline(t *testing.T) {
 	clusterScenario(t, core.Settings{Queues: []core.Rule{{Match: "work*", TTL: new(24 * time.Hour)}}}, func(t *testing.T, c *cluster) {
 		c.publish(1, work, "job")

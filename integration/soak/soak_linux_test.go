@@ -31,6 +31,7 @@ topics:
 type gauge struct {
 	name    string
 	slack   float64 // growth that is only noise
+	steady  bool    // it may not grow for a while and fall back either
 	read    func() float64
 	samples []float64
 }
@@ -48,7 +49,7 @@ func gauges(t *testing.T, b *harness.Broker) []*gauge {
 	return []*gauge{
 		{name: "goroutines", slack: 40, read: metric("go_goroutines")},
 		{name: "descriptors", slack: 30, read: func() float64 { return float64(descriptors(t, b)) }},
-		{name: "heap MB", slack: 12, read: func() float64 { return metric("go_memstats_heap_alloc_bytes")() / mb }},
+		{name: "live heap MB", slack: 6, steady: true, read: func() float64 { return metric("go_gc_heap_live_bytes")() / mb }},
 		{name: "memory MB", slack: 64, read: func() float64 { return float64(peer.AnonymousMemory(b.PID())) / mb }},
 		{name: "disk MB", slack: 16, read: func() float64 { return float64(peer.FolderSize(b, "store")+peer.FolderSize(b, "temp")) / mb }},
 	}
@@ -77,9 +78,13 @@ func TestMemoryGoroutinesDescriptorsAndDiskLevelOff(t *testing.T) {
 
 	for _, g := range gauges {
 		first, middle, last := median(g.samples[:third]), median(g.samples[third:2*third]), median(g.samples[2*third:])
-		t.Logf("%-11s by thirds: %6.1f %6.1f %6.1f, at most %6.1f", g.name, first, middle, last, slices.Max(g.samples))
+		t.Logf("%-12s by thirds: %6.1f %6.1f %6.1f, at most %6.1f", g.name, first, middle, last, slices.Max(g.samples))
 		if last > middle*1.1+g.slack {
 			t.Errorf("%s went on growing: %.0f", g.name, g.samples)
+		}
+		// The second highest is taken, so that one burst of messages does not count.
+		if later := slices.Sorted(slices.Values(g.samples[third:])); g.steady && later[len(later)-2] > slices.Max(g.samples[:third])+g.slack {
+			t.Errorf("%s rose after the first third: %.0f", g.name, g.samples)
 		}
 	}
 	harness.Eventually(t, "goroutines and descriptors are back where they began", func() bool {
