@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -18,6 +19,9 @@ import (
 const takeoverGrace = 100 * time.Millisecond
 
 const willsAtOnce = 256
+
+// endsPerSync keeps the end of a whole fleet's sessions from making one commit, for which all clients would wait.
+const endsPerSync = 1024
 
 var errForeignSession = fmt.Errorf("%w: this client id belongs to another user", core.ErrDenied)
 
@@ -142,12 +146,15 @@ func (r *sessions) setTimerLocked(at core.Instant) {
 
 // fire does all that is due.
 func (r *sessions) fire() {
-	for {
+	for n := 1; ; n++ {
 		r.slots <- struct{}{}
 		id, ok := r.holdFirstDue()
 		if !ok {
 			<-r.slots
 			return
+		}
+		if n%endsPerSync == 0 {
+			_ = r.server.broker.Sync(context.Background()) // a failure reaches everybody through Err
 		}
 		go func() {
 			defer r.firing.Done()
