@@ -118,7 +118,8 @@ func (s *Screen) screenHeader(channel uint16, payload []byte) ([]byte, error) {
 
 func (s *Screen) appendHeader(b []byte, channel uint16, size int) []byte {
 	w := codec.Writer{B: b}
-	w.B = append(w.Header(channel, size).B, s.properties...)
+	w.Header(channel, size)
+	w.B = append(w.B, s.properties...)
 	return w.End()
 }
 
