@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tidwall/btree"
 
@@ -60,6 +61,7 @@ type Broker struct {
 	owned         func() error
 	userStored    func(name string, record []byte)
 	store, temp   *volume
+	opened        time.Time
 
 	placement
 	topology topology
@@ -133,7 +135,7 @@ func Open(o Options) (*Broker, error) {
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
 		parseFormat: o.ParseFormat, userStored: o.UserStored, placement: place, losses: newLosses(), tasks: tasks.NewGroup(),
-		logs: make(map[string]*Queue), tables: make(map[string]*Table), traffic: make(map[string]*traffic),
+		logs: make(map[string]*Queue), tables: make(map[string]*Table), traffic: make(map[string]*traffic), opened: time.Now(),
 	}
 	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
 	b.retained.broker, b.dropLog.Log = b, b.log
@@ -176,6 +178,9 @@ func (b *Broker) begin() {
 
 // spawn runs work in the background, once recovery is over and unless the broker has closed.
 func (b *Broker) spawn(work func(context.Context)) { b.tasks.Go(work) }
+
+// uptime is a clock that takes a third of a time.Time's bytes, and never goes back.
+func (b *Broker) uptime() time.Duration { return time.Since(b.opened) }
 
 // Log returns the logger that the broker was opened with.
 func (b *Broker) Log() *slog.Logger { return b.log }

@@ -74,7 +74,7 @@ type Client struct {
 	work      *work         // nil after Flush
 	recent    *destination  // the last one published to
 	permitted *destination  // the last one that it was allowed to publish to
-	demanded  time.Duration // when it last asked for a sync, since it connected
+	demanded  time.Duration // when it last asked for a sync, on the broker's clock
 	ended     error         // what a Done has ended the connection with during Submit
 
 	received, sent atomic.Int64
@@ -90,12 +90,13 @@ type Client struct {
 	listening   int32       // subscriptions with no backlog; topicIndex.mu guards it
 	blocked     atomic.Bool // a limit holds the parked publishes back, rather than their way to other partitions
 	announced   atomic.Bool
-	loginExpiry *time.Timer // nil unless its login has had an end
 	ownsQueues  atomic.Bool // it has declared an exclusive queue
+	sharers     int32       // so many other clients divide the bound on offered bytes with this one
+	loginExpiry *time.Timer // nil unless its login has had an end
 
 	refusals refusals
 	cluster  clientCluster
-	since    time.Time
+	since    time.Duration // when it connected, on the broker's clock
 	info     ClientInfo
 	id       uint64
 	evict    func(error)
@@ -116,7 +117,7 @@ type Client struct {
 // end. It must not block: interrupt the reader, whose goroutine then sends the
 // protocol's farewell and calls Close.
 func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error)) (*Client, error) {
-	c := &Client{broker: b, id: b.nextID(), info: info, since: time.Now(), w: w, evict: evict}
+	c := &Client{broker: b, id: b.nextID(), info: info, since: b.uptime(), w: w, evict: evict}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	err := b.addClient(c, b.topology.connections(info))
 	if err != nil {

@@ -196,7 +196,7 @@ func (cl *cluster) attachProxyHere(from caller, a attachment) (uint64, error) {
 	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, conn, p.evict); err != nil {
 		return 0, unreachableError(b.partition)
 	}
-	p.client.cluster.proxy, p.client.sendQueue.sharers = p, int64(min(a.Siblings, mostSharers))
+	p.client.cluster.proxy, p.client.sharers = p, int32(min(a.Siblings, mostSharers))
 	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, SkipOrigin: a.SkipOrigin, Exclusive: a.Exclusive}
 	options.Sole, options.Priority, options.Pull, options.Existing = a.Sole, a.Priority, a.Pull, a.Existing
 	p.client.HoldDeliveries(func() { // nothing may be sent before reports can find it

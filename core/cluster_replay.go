@@ -78,7 +78,7 @@ func (r *replay) ask(ctx context.Context, cursor *replayCursor, bytes int) ([]en
 
 func (r *replay) request(cursor replayCursor, bytes int) replayRequest {
 	s := r.subscription
-	return replayRequest{cursor, bytes, s.Pattern, s.Identity, s.Trusted}
+	return replayRequest{cursor, bytes, s.Pattern, s.Lasting(), s.Trusted}
 }
 
 // selected returns the messages of a page that the subscription selects.
@@ -104,7 +104,7 @@ func (q *Queue) remoteQueuesAreBehindLocked() bool {
 func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer, error) {
 	b := cl.broker
 	cursor := request.Cursor
-	s := &subscription{Subscription: Subscription{Pattern: request.Pattern}, Identity: request.User, Trusted: request.Trusted}
+	s := &subscription{Subscription: Subscription{Pattern: request.Pattern}, Identity: &request.User, Trusted: request.Trusted}
 	entries := b.replayPage(&cursor, request.Bytes, b.visibleTo(s))
 	n := 0
 	for bytes := 0; n < len(entries) && bytes < request.Bytes; n++ {

@@ -43,7 +43,7 @@ func (m *remoteQueue) subscribe(want Subscription, when Replay) (existed bool, e
 	if err != nil {
 		return false, err
 	}
-	existed, err = subscribeQueue.over(m.conn, subscribeRequest{m.request("", nil), s.Subscription, when, s.Identity, s.Trusted})
+	existed, err = subscribeQueue.over(m.conn, subscribeRequest{m.request("", nil), s.Subscription, when, s.Lasting(), s.Trusted})
 	if errors.Is(err, ErrUnavailable) {
 		m.check(err)
 	}
@@ -56,7 +56,7 @@ func (cl *cluster) subscribeHere(from caller, r subscribeRequest) (existed bool,
 	if err != nil {
 		return false, err
 	}
-	s := &subscription{Subscription: r.Subscription, Identity: r.Identity, Trusted: r.Trusted, owner: &q.subscriber}
+	s := &subscription{Subscription: r.Subscription, Identity: &r.Identity, Trusted: r.Trusted, owner: &q.subscriber}
 	if s.selector, err = b.Selector(s.Selector); err != nil {
 		return false, err
 	}

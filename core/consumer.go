@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -60,14 +61,17 @@ type Consumer struct {
 	searching   bool // one of them waits for the searcher
 	hasGroups   bool
 	stopped     bool
-	gone        bool // it has closed too
-	pendingAcks int  // of those that it holds, the ones that no longer count against its prefetch
+	gone        bool  // it has closed too
+	pendingAcks int32 // of those that it holds, the ones that no longer count against its prefetch
 
 	slowStart slowstart.Pace
 
-	// Its client's lock guards these. While it is owed retained messages, the
-	// live ones that come through no queue wait here if their ids are above the gate.
-	gate     uint64
+	gate *gate // Its client's lock guards it. It is nil unless the consumer is owed retained messages.
+}
+
+// A gate holds back the live messages that come through no queue, from the first whose id is above its own.
+type gate struct {
+	id       uint64
 	withheld []sendItem
 }
 
@@ -151,7 +155,7 @@ func (k *Consumer) selects(m *Message) bool { return k.selector == nil || k.sele
 
 // hasCreditLocked needs its queue's lock.
 func (k *Consumer) hasCreditLocked() bool {
-	return !k.starved.Load() && !policy.Exceeds(k.held.length-k.pendingAcks+1, k.prefetch.Load())
+	return !k.starved.Load() && !policy.Exceeds(k.held.length-int(k.pendingAcks)+1, k.prefetch.Load())
 }
 
 // resume offers a starved consumer's queue another chance. The caller holds no lock.
@@ -202,8 +206,8 @@ func (k *Consumer) push(en entrylist.Entry, later *deferredWork) {
 	}
 	later.fill(&k.buffer, &en)
 	c.mu.Lock()
-	if k.gate != 0 && (en.ID > k.gate || len(k.withheld) > 0) {
-		k.withheld = append(k.withheld, sendItem{consumer: k, entry: en})
+	if g := k.gate; g != nil && (en.ID > g.id || len(g.withheld) > 0) {
+		g.withheld = append(g.withheld, sendItem{consumer: k, entry: en})
 	} else {
 		c.addLocked(sendItem{consumer: k, entry: en}, later)
 	}
@@ -215,14 +219,15 @@ func (k *Consumer) moveGate(id uint64, later *deferredWork) {
 	c := k.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	k.gate = id
-	for len(k.withheld) > 0 && (id == 0 || k.withheld[0].entry.ID <= id) {
-		c.addLocked(k.withheld[0], later)
-		k.withheld[0] = sendItem{}
-		k.withheld = k.withheld[1:]
+	g := cmp.Or(k.gate, new(gate))
+	for len(g.withheld) > 0 && (id == 0 || g.withheld[0].entry.ID <= id) {
+		c.addLocked(g.withheld[0], later)
+		g.withheld[0] = sendItem{}
+		g.withheld = g.withheld[1:]
 	}
-	if len(k.withheld) == 0 {
-		k.withheld = nil
+	g.id, k.gate = id, g
+	if id == 0 {
+		k.gate = nil
 	}
 }
 

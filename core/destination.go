@@ -184,7 +184,7 @@ func (x *topicIndex) receivers(topic Address, rules *policy.Rules) (receivers []
 	x.filters.FiltersOf(topic.Name, func(f filterEntry) {
 		filters++
 		for _, s := range f.subs {
-			if s.covers(topic.Name) && (s.Trusted || rules.Allows(s.Identity, ActionSubscribe, topic)) {
+			if s.covers(topic.Name) && (s.Trusted || rules.Allows(*s.Identity, ActionSubscribe, topic)) {
 				subs = append(subs, s)
 			}
 		}

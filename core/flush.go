@@ -2,7 +2,6 @@ package core
 
 import (
 	"sync"
-	"time"
 
 	"bridge/core/internal/journal"
 )
@@ -85,8 +84,8 @@ func (c *Client) demandLocked(seq journal.Seq) {
 	if store.IsSynced(seq) {
 		return
 	}
-	now := time.Since(c.since)
-	store.DemandSpaced(seq, (now-c.demanded)/8)
+	now := c.broker.uptime()
+	store.DemandSpaced(seq, (now-max(c.demanded, c.since))/8)
 	c.demanded = now
 }
 

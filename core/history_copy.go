@@ -34,7 +34,7 @@ func (b *Broker) CopyHistory(ctx context.Context, c HistoryCopy) (copied int64, 
 	cursor := replayCursor{Filter: c.Filter, Since: max(c.Since, 1), UpTo: b.nextID()}
 	defer func() { b.closeHistoryReader(cursor) }()
 	for !cursor.Done && err == nil {
-		page, damage := b.historyPage(&cursor, pageBytes, b.visibleTo(&subscription{Identity: c.User}))
+		page, damage := b.historyPage(&cursor, pageBytes, b.visibleTo(&subscription{Identity: &c.User}))
 		var wanted []*Message
 		for _, en := range page {
 			if m := en.Message; (c.Until == 0 || m.Time < c.Until) && (selects == nil || selects(m)) {

@@ -43,7 +43,7 @@ func (b *Broker) OpenLog(name string, records Subscription, keep int64) (*Log, e
 			b.store.Write(nil, State{Key: key})
 		}
 	case !q.subscriber.closed && (old == nil || old.Subscription != records):
-		s := &subscription{Subscription: records, Trusted: true, selector: selector, owner: &q.subscriber}
+		s := &subscription{Subscription: records, Identity: new(Identity), Trusted: true, selector: selector, owner: &q.subscriber}
 		b.topics.addLocked(s)
 		b.store.Write(nil, stateRecord(key, s))
 	}

@@ -165,7 +165,7 @@ func (r *recovery) readQueue(decimal string, value []byte) error {
 }
 
 func (r *recovery) readSubscription(q *Queue, key string, value []byte) error {
-	s := &subscription{owner: &q.subscriber}
+	s := &subscription{Identity: new(Identity), owner: &q.subscriber}
 	err := json.Unmarshal(value, s)
 	if err == nil && s.Selector != "" {
 		s.selector, err = r.broker.parseSelector(s.Selector)

@@ -94,7 +94,7 @@ func (b *Broker) replayPage(cursor *replayCursor, bytes int, allowed func(topic 
 func (b *Broker) visibleTo(s *subscription) func(topic string) bool {
 	rules := b.rules.Load()
 	return func(topic string) bool {
-		return s.covers(topic) && (s.Trusted || rules.Allows(s.Identity, ActionSubscribe, TopicAddress(topic)))
+		return s.covers(topic) && (s.Trusted || rules.Allows(*s.Identity, ActionSubscribe, TopicAddress(topic)))
 	}
 }
 

@@ -12,7 +12,7 @@ const (
 	// These are what a sendItem, a frameRun and a Delivery take in memory.
 	itemBytes     = 64
 	frameRunBytes = 8
-	deliveryBytes = 112
+	deliveryBytes = 120
 
 	// A batch's own memory is counted in steps of this many bytes, so that most deliveries update no counter.
 	countStep = 4 << 10

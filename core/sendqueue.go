@@ -20,22 +20,21 @@ type sendQueue struct {
 
 	hold *deliveryHold // It is set while any call of HoldDeliveries runs.
 
-	writing   bool          // A writer is running, or waits for a sync.
-	scheduled bool          // Somebody's deferred work will start one.
-	broken    bool          // Nothing more can be written.
-	written   wakeup.Signal // It fires when frames have been written, and when the writer ends.
+	writing   bool // A writer is running, or waits for a sync.
+	scheduled bool // Somebody's deferred work will start one.
+	broken    bool // Nothing more can be written.
 
-	// These two need no lock.
+	// These three need no lock.
 	writes    atomic.Uint32 // It is odd during a write, and different after each piece of one.
 	copyBytes atomic.Int64  // It is this client's part of memory.copies.
+	written   wakeup.Signal // It fires when frames have been written, and when the writer ends.
 
 	// These count the waiting bytes of messages straight from topics, of control frames, and of deliveries from queues.
 	topicBytes   int64
 	frameBytes   int64
 	offeredBytes int64
 
-	sharers int64 // This many other send queues divide the bound on offeredBytes with this one.
-	window  int   // It bounds unacked, unless it is zero.
+	window  int // It bounds unacked, unless it is zero.
 	unacked int
 
 	starving *starving // It is nil until a consumer has declined a message for want of room.

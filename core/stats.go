@@ -121,7 +121,7 @@ type ClientStatus struct {
 
 func (c *Client) status() ClientStatus {
 	s := ClientStatus{
-		ClientInfo: c.info, ID: c.id, Since: c.since, Blocked: c.blocked.Load(),
+		ClientInfo: c.info, ID: c.id, Since: c.broker.opened.Add(c.since), Blocked: c.blocked.Load(),
 		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(), Refused: c.refused.Load(),
 	}
 	if s.Blocked {

@@ -46,8 +46,8 @@ const (
 
 type subscription struct {
 	Subscription
-	Identity      // whose permissions decide what it sees
-	Trusted  bool `json:"trusted,omitempty"`
+	*Identity      // whose permissions decide what it sees
+	Trusted   bool `json:"trusted,omitempty"`
 
 	selector Selector
 	owner    *subscriber
@@ -183,12 +183,15 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 	}
 	s.Key = cmp.Or(s.Key, s.Filter)
 	selector, err := c.broker.Selector(s.Selector)
-	return &subscription{Subscription: s, Identity: c.info.Identity.Lasting(), Trusted: c.info.Trusted, selector: selector}, err
+	return &subscription{Subscription: s, Identity: &c.info.Identity, Trusted: c.info.Trusted, selector: selector}, err
 }
 
 // register enters s in the index.
 func (c *Client) register(s *subscription, later *deferredWork) (existed bool, err error) {
 	b, owner := c.broker, s.owner
+	if owner.consumer == nil {
+		s.Identity = new(s.Lasting()) // A queue's subscription must not keep the client in memory.
+	}
 	if k := owner.consumer; k != nil && k.needsAck(s.Guarantee) {
 		k.spoolBuffer()
 	}
@@ -223,13 +226,13 @@ func (b *Broker) reassign(owner *subscriber, user Identity) {
 	defer b.topics.mu.Unlock()
 	var outdated []*subscription
 	for _, s := range owner.subs.All {
-		if !s.Trusted && s.Identity != user {
+		if !s.Trusted && *s.Identity != user {
 			outdated = append(outdated, s)
 		}
 	}
 	for _, old := range outdated {
 		s := *old // a copy, since publishers read the old one without the lock
-		s.Identity = user
+		s.Identity = &user
 		b.topics.addLocked(&s)
 		if owner.durable() {
 			b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), &s))

@@ -50,7 +50,7 @@ func (q *sendQueue) windowOpen() bool { return q.window == 0 || q.unacked < q.wi
 // takesBytesLocked reports whether queues may offer the client more.
 func (c *Client) takesBytesLocked() bool {
 	rules := c.broker.rules.Load()
-	return c.sendQueue.offeredBytes*(1+c.sendQueue.sharers) < c.broker.memory.PerClient(rules.SendBytes, rules)
+	return c.sendQueue.offeredBytes*(1+int64(c.sharers)) < c.broker.memory.PerClient(rules.SendBytes, rules)
 }
 
 // offeredBytes is what an entry from a queue counts for in a send queue.

@@ -36,7 +36,7 @@ func (r *rig) polled(secure bool) (dial func() net.Conn) {
 		r.check(err)
 		r.Cleanup(func() { _ = conn.Close() })
 		if secure {
-			return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // the server is the test's own
+			return tls.Client(conn, &tls.Config{InsecureSkipVerify: true})
 		}
 		return conn
 	}

@@ -62,11 +62,15 @@ type Buffer[O Owner] struct {
 	low     atomic.Int64 // while it is throttled, the size that ends that; else 0
 	drained wakeup.Signal
 
-	mu        sync.Mutex
-	throttles int         // how many there have been
-	stalls    int         // how often in a row the clock has found that nothing moved
-	timer     *time.Timer // ends the patience with the last one
-	due       time.Time   // when it should
+	mu    sync.Mutex
+	clock *clock // of the last throttle
+}
+
+// A clock ends the publishers' patience with one throttle.
+type clock struct {
+	timer  *time.Timer
+	due    time.Time // when that should fire
+	stalls int       // how often in a row it has found that nothing moved
 }
 
 // Progress notes that the consumer has not stopped, though nothing has left the buffer.
@@ -141,7 +145,7 @@ func (b *Buffer[O]) endThrottleIfDrained() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.bytes.Load() < b.low.Load() {
-		b.timer.Stop()
+		b.clock.timer.Stop()
 		b.low.Store(0)
 		b.lagging.Store(false)
 		if !b.spools.Load() { // one that acks has been evicted for its loss
@@ -155,11 +159,9 @@ func (b *Buffer[O]) endThrottleIfDrained() {
 func (b *Buffer[O]) throttle() {
 	b.mu.Lock()
 	if b.low.Load() == 0 && b.overfull() {
-		b.throttles++
-		b.stalls = 0
-		throttle := b.throttles
-		b.due = time.Now().Add(PublisherWait)
-		b.timer = time.AfterFunc(PublisherWait, func() { b.throttleTimedOut(throttle) })
+		c := &clock{due: time.Now().Add(PublisherWait)}
+		c.timer = time.AfterFunc(PublisherWait, func() { b.throttleTimedOut(c) })
+		b.clock = c
 		b.low.Store(b.bytes.Load()/2 + 1)
 	}
 	b.mu.Unlock()
@@ -189,11 +191,11 @@ func Await[O Owner](ctx context.Context, full []*Buffer[O]) {
 }
 
 // throttleTimedOut ends the publishers' patience, unless that throttle is over.
-func (b *Buffer[O]) throttleTimedOut(throttle int) {
+func (b *Buffer[O]) throttleTimedOut(c *clock) {
 	b.mu.Lock()
 	switch {
-	case b.throttles != throttle || b.low.Load() == 0 || b.Owner.Closed():
-	case time.Since(b.due) > pauseDelay:
+	case b.clock != c || b.low.Load() == 0 || b.Owner.Closed():
+	case time.Since(b.clock.due) > pauseDelay:
 		b.restartTimerLocked()
 		b.mu.Unlock()
 		return
@@ -211,11 +213,11 @@ func (b *Buffer[O]) throttleTimedOut(throttle int) {
 
 // lagLocked lets a buffer that spools grow until the clock looks again, unless its consumer has stopped.
 func (b *Buffer[O]) lagLocked() {
-	b.stalls++
+	b.clock.stalls++
 	if b.moved.Swap(false) {
-		b.stalls = 0
+		b.clock.stalls = 0
 	}
-	if b.stalls >= stallLimit || b.tempIsFull() {
+	if b.clock.stalls >= stallLimit || b.tempIsFull() {
 		b.abandon()
 		return
 	}
@@ -224,6 +226,6 @@ func (b *Buffer[O]) lagLocked() {
 }
 
 func (b *Buffer[O]) restartTimerLocked() {
-	b.due = time.Now().Add(PublisherWait)
-	b.timer.Reset(PublisherWait)
+	b.clock.due = time.Now().Add(PublisherWait)
+	b.clock.timer.Reset(PublisherWait)
 }

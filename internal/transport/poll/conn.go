@@ -24,21 +24,22 @@ func (idleError) Temporary() bool { return true }
 
 // A Conn is a TCP connection in a loop. One goroutine may read it while one writes it.
 type Conn struct {
-	loop   *loop
-	remote netip.AddrPort
-	local  unique.Handle[netip.AddrPort]
-	key    key
+	loop *loop
 
 	// These are the reader's.
 	noWait  bool
 	hadTurn bool // it has read since it was last parked
 
 	mu      sync.Mutex // held through each system call, none of which waits
-	fd      descriptor
 	closed  bool
 	hungUp  bool // a short read no longer shows that nothing is left, since the end may be
-	in, out direction
+	fd      descriptor
+	key     key
 	parked  Task
+	in, out direction
+
+	remote netip.AddrPort
+	local  unique.Handle[netip.AddrPort]
 }
 
 // A direction is the state of reading, or of writing.
