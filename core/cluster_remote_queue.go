@@ -80,7 +80,7 @@ func (k *Consumer) credit() credit {
 	c := credit{Proxy: k.currentQueue().id, Prefetch: int(k.prefetch.Load())}
 	k.client.mu.Lock()
 	defer k.client.mu.Unlock()
-	if window := k.client.sendQueue.window; k.needsAck(ExactlyOnce) && window > 0 && (c.Prefetch == 0 || window < c.Prefetch) {
+	if window := int(k.client.sendQueue.window); k.needsAck(ExactlyOnce) && window > 0 && (c.Prefetch == 0 || window < c.Prefetch) {
 		c.Prefetch = window
 	}
 	if w := k.window(); w != nil && k.needsAck(ExactlyOnce) && w.size > 0 && (c.Prefetch == 0 || w.size < c.Prefetch) {

@@ -34,8 +34,8 @@ type sendQueue struct {
 	frameBytes   int64
 	offeredBytes int64
 
-	window  int // It bounds unacked, unless it is zero.
-	unacked int
+	window  int32 // It bounds unacked, unless it is zero.
+	unacked int32
 
 	starving *starving // It is nil until a consumer has declined a message for want of room.
 }

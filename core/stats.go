@@ -129,7 +129,7 @@ func (c *Client) status() ClientStatus {
 	}
 	s.LastRefusal = describeRefusal(c.lastRefusal.Load())
 	c.mu.Lock()
-	s.Unacked = c.sendQueue.unacked
+	s.Unacked = int(c.sendQueue.unacked)
 	c.mu.Unlock()
 	filters := c.filters()
 	slices.Sort(filters)

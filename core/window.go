@@ -1,6 +1,10 @@
 package core
 
-import "bridge/core/internal/entrylist"
+import (
+	"math"
+
+	"bridge/core/internal/entrylist"
+)
 
 // This file bounds what queues offer one client: its unacked deliveries, and the bytes in its send queue.
 
@@ -8,7 +12,7 @@ import "bridge/core/internal/entrylist"
 func (c *Client) SetWindow(n int) {
 	var later deferredWork
 	c.mu.Lock()
-	c.sendQueue.window = n
+	c.sendQueue.window = int32(min(n, math.MaxInt32))
 	c.noteRoomLocked(&later)
 	c.mu.Unlock()
 	c.broker.finish(&later)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"runtime"
 	"runtime/debug"
 	"time"
 )
@@ -30,6 +31,7 @@ func trimHeap(ctx context.Context) {
 		// A collection costs in proportion to what lives, so a larger heap waits for more garbage.
 		worth := max(leastTrim, sumMetrics("/gc/heap/live:bytes")/2)
 		if allocated-atTick < quietBytes && allocated-atTrim > worth {
+			runtime.GC() // What lies in a sync.Pool takes two collections.
 			debug.FreeOSMemory()
 			atTrim = allocated
 		}
