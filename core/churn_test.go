@@ -40,7 +40,7 @@ func TestSubscriptionsToOtherTopicsDoNotMakeAPublisherLookForItsReceiversAgain(t
 }
 
 func TestAPublisherSeesEachChangeOfTheFiltersThatMatch(t *testing.T) {
-	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
+	scenario(t, core.Settings{}, func(_ *testing.T, r *rig) {
 		ann, bob := r.connect("ann"), r.connect("bob")
 		first := ann.listen(core.ConsumerOptions{}, core.Subscription{Filter: "news/+"})
 		r.publish(news, "1")

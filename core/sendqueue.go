@@ -163,8 +163,13 @@ func (c *Client) wake() {
 func (c *Client) wakeLocked() {
 	q := &c.sendQueue
 	q.scheduled = false
-	if q.batch != nil && !q.writing {
-		q.writing = true
+	if q.batch == nil || q.writing {
+		return
+	}
+	q.writing = true
+	if q.topicBytes+q.offeredBytes >= streamBytes {
+		go (*writerTask)(c).runAlone()
+	} else {
 		c.resumeWriter(q.batch.next())
 	}
 }

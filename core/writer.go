@@ -20,6 +20,9 @@ const (
 	// writeBytes is about the most that one write carries. What is in that write counts as on the wire.
 	writeBytes = 128 << 10
 
+	// streamBytes is what is worth a goroutine of its own to write, and so another core.
+	streamBytes = 32 << 10
+
 	// pooledBufferBytes bounds a buffer that is kept for the next write.
 	pooledBufferBytes = 2 * writeBytes
 
@@ -98,12 +101,14 @@ func (c *Client) resumeWriter(next *sendItem) {
 func (t *writerTask) Synced() {
 	if s := t.info.Scheduler; s != nil {
 		s.Schedule(t)
-		return
+	} else {
+		go t.runAlone()
 	}
-	go func() {
-		growStack(0)
-		t.Run()
-	}()
+}
+
+func (t *writerTask) runAlone() {
+	growStack(0)
+	t.Run()
 }
 
 func (t *writerTask) Run() {

@@ -26,7 +26,7 @@ func (r *rig) polled(secure bool) (dial func() net.Conn) {
 	}
 	l, err := transport.Listen(address, options)
 	r.check(err)
-	go l.ServePolled(poller, r.server.StartConn)
+	go l.ServePolled(transport.Polling{Poller: poller}, r.server.StartConn)
 	r.Cleanup(func() {
 		l.Shutdown()
 		r.check(poller.Close())

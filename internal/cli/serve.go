@@ -62,7 +62,6 @@ func serve(cmd *cobra.Command, file string) error {
 	} else if !errors.Is(controlErr, errors.ErrUnsupported) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "reload --pid will not reach this broker:", controlErr)
 	}
-	addProcessor()
 	defer paceCollector(b.MemoryLimit)()
 	var trimming sync.WaitGroup
 	trimming.Go(func() { trimHeap(stopped) })

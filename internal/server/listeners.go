@@ -109,7 +109,7 @@ func (p *partition) serve(ls listeners) {
 		case a.handler != nil:
 			s.serveWeb(l, s.httpOrigins.Guard(l.Addr(), p.withWebSockets(a.handler)))
 		case a.startConn != nil:
-			l.accepting.Go(func() { l.ServePolled(s.poller, a.startConn) })
+			l.accepting.Go(func() { l.ServePolled(transport.Polling{Poller: s.poller, Beyond: a.unpolled}, a.startConn) })
 		default:
 			l.accepting.Go(func() { l.Serve(a.serveConn) })
 		}

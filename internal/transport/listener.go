@@ -127,20 +127,26 @@ func (l *Listener) Encrypts() bool { return l.tls != nil }
 
 // ServeRaw is Serve for a handler that passes the bytes on, TLS and all.
 func (l *Listener) ServeRaw(handle func(net.Conn)) {
-	l.serve(nil, func(conn net.Conn) {
+	l.serve(Polling{}, func(conn net.Conn) {
 		defer l.finish(conn)
 		handle(conn)
 	})
 }
 
-// ServePolled is Serve for a handler that uses Reader.Start. With a nil poller, each connection keeps a goroutine.
-func (l *Listener) ServePolled(poller *poll.Poller, start func(conn net.Conn, ended func())) {
-	l.serve(poller, func(conn net.Conn) { start(l.secure(conn), func() { l.release(conn) }) })
+// Polling says which of a listener's connections go into a poller. The zero Polling has none do so.
+type Polling struct {
+	Poller *poll.Poller
+	Beyond int // so many connections may be open before the next goes there
 }
 
-func (l *Listener) serve(poller *poll.Poller, start func(net.Conn)) {
+// ServePolled is Serve for a handler that uses Reader.Start.
+func (l *Listener) ServePolled(polling Polling, start func(conn net.Conn, ended func())) {
+	l.serve(polling, func(conn net.Conn) { start(l.secure(conn), func() { l.release(conn) }) })
+}
+
+func (l *Listener) serve(polling Polling, start func(net.Conn)) {
 	for {
-		conn, err := l.admit(poller)
+		conn, err := l.admit(polling)
 		if err != nil {
 			return
 		}
@@ -166,7 +172,7 @@ func (l *Listener) finish(conn net.Conn) {
 // Accept returns the next connection, which counts until it is closed.
 // It fails only once the listener is closed.
 func (l *Listener) Accept() (net.Conn, error) {
-	conn, err := l.admit(nil)
+	conn, err := l.admit(Polling{})
 	if err != nil {
 		return nil, err
 	}
@@ -217,14 +223,14 @@ func (l *Listener) secure(conn net.Conn) net.Conn {
 }
 
 // admit returns the next connection for which there is room.
-func (l *Listener) admit(poller *poll.Poller) (net.Conn, error) {
+func (l *Listener) admit(polling Polling) (net.Conn, error) {
 	for {
 		conn, err := l.accept()
 		if err != nil {
 			return nil, err
 		}
 		if l.quota.take() {
-			conn = l.proxies.wrap(adopt(poller, conn), l.refuseHeader)
+			conn = l.proxies.wrap(l.adopt(polling, conn), l.refuseHeader)
 			return conn, l.track(conn)
 		}
 		if l.mayWarn() {
@@ -234,14 +240,20 @@ func (l *Listener) admit(poller *poll.Poller) (net.Conn, error) {
 	}
 }
 
-// adopt moves conn into poller if it can. A connection that stays out, for want of a descriptor, merely keeps its goroutine.
-func adopt(poller *poll.Poller, conn net.Conn) net.Conn {
-	if tcp, ok := conn.(*net.TCPConn); ok && poller != nil {
-		if polled, err := poller.Adopt(tcp); err == nil {
-			return polled
-		}
+// adopt moves conn into the poller if it should and can. A connection that stays out, for want of a descriptor, merely keeps its goroutine.
+func (l *Listener) adopt(polling Polling, conn net.Conn) net.Conn {
+	l.mu.Lock()
+	few := len(l.open) < polling.Beyond
+	l.mu.Unlock()
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok || few || polling.Poller == nil {
+		return conn
 	}
-	return conn
+	polled, err := polling.Poller.Adopt(tcp)
+	if err != nil {
+		return conn
+	}
+	return polled
 }
 
 func (l *Listener) refuseHeader(err error) {

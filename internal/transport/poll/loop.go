@@ -22,10 +22,11 @@ type job struct {
 	task Task
 }
 
-// A loop has one goroutine at a time, its runner. Whoever takes current away from the runner must start the next.
+// A loop has at most one runner, the goroutine that runs its jobs. Whoever takes current away from the runner must start the next.
+// A runner with nothing to do becomes the sleeper, which waits for events. A job that is scheduled meanwhile gets
+// a new runner and leaves the sleeper alone, because to start a goroutine costs less than to wake a thread.
 type loop struct {
-	epoll   *epoll
-	runners sync.WaitGroup // also those that have been replaced, and still run their last task
+	runners sync.WaitGroup // also the sleeper, and those that have been replaced and still run their last task
 	current atomic.Pointer[Conn]
 	started atomic.Uint64 // counts the tasks
 
@@ -34,11 +35,16 @@ type loop struct {
 	next       int
 	sliceBegan time.Time
 
+	// These are the sleeper's, or else the runner's.
+	epoll *epoll
+	ready []job
+
 	mu       sync.Mutex
 	conns    map[key]*Conn
 	lastKey  key
 	queue    []job
-	sleeping bool // the runner waits for events, and nobody has woken it yet
+	running  bool
+	sleeping bool
 	closed   bool
 	watchdog *time.Timer
 	watching bool
@@ -53,14 +59,14 @@ func startLoop() (*loop, error) {
 	l := &loop{epoll: e, conns: make(map[key]*Conn)}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.watchdog, l.watching = time.AfterFunc(patience, l.watch), true
-	l.runners.Add(1)
-	go l.run()
+	l.watchdog = time.AfterFunc(patience, l.watch)
+	l.startRunnerLocked()
 	return l, nil
 }
 
 func (l *loop) run() {
 	defer l.runners.Done()
+	growStack(0)
 	for l.next < len(l.round) || l.nextRound() {
 		j := l.round[l.next]
 		l.round[l.next] = job{}
@@ -74,22 +80,45 @@ func (l *loop) run() {
 	}
 }
 
-// nextRound waits for jobs, and reports false once the loop is closed. Those that the last
-// round has scheduled come first, so that answers go out before more is read.
+// nextRound finds jobs, and reports false if the caller is no longer the runner. Those that the
+// last round has scheduled come first, so that answers go out before more is read.
 func (l *loop) nextRound() bool {
 	l.endTimeSlice()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for {
-		l.mu.Lock()
-		idle, closed := len(l.queue) == 0, l.closed
-		l.sleeping = idle
-		l.mu.Unlock()
-		if idle && closed {
-			return false
+		if !l.sleeping && !l.closed {
+			if stillRunner := l.pollLocked(); !stillRunner {
+				return false
+			}
 		}
-		if l.takeRound(l.epoll.wait(idle)) {
+		if len(l.queue) > 0 {
+			l.round, l.queue, l.next = l.queue, l.round[:0], 0
 			return true
 		}
+		if l.sleeping || l.closed {
+			l.running = false
+			return false
+		}
 	}
+}
+
+// pollLocked queues the jobs of the events so far, and with no job at all it sleeps until there is an event.
+// Like sync.Cond.Wait, it lets go of the lock meanwhile.
+func (l *loop) pollLocked() (stillRunner bool) {
+	sleeps := len(l.queue) == 0
+	l.sleeping, l.running = sleeps, !sleeps
+	l.mu.Unlock()
+	l.notify(l.epoll.wait(sleeps))
+	l.mu.Lock()
+	l.queue = append(l.queue, l.ready...)
+	clear(l.ready)
+	l.ready, l.sleeping = l.ready[:0], false
+	if sleeps && l.running {
+		return false
+	}
+	l.markRunningLocked()
+	return true
 }
 
 // endTimeSlice lets other goroutines run before the runtime would force that. Once it has had
@@ -102,48 +131,48 @@ func (l *loop) endTimeSlice() {
 	}
 }
 
-func (l *loop) takeRound(events []event) bool {
+// notify passes events on, and adds the tasks that were parked for them to l.ready.
+func (l *loop) notify(events []event) {
 	l.mu.Lock()
-	l.sleeping = false
-	l.round, l.queue, l.next = l.queue, l.round[:0], 0
 	for i := range events {
 		events[i].conn = l.conns[events[i].key]
 	}
-	if !l.watching {
-		l.watching = true
-		l.watchdog.Reset(patience)
-	}
 	l.mu.Unlock()
-
 	for _, e := range events {
 		if e.conn == nil {
 			continue // it has been closed since
 		}
 		if task := e.conn.notify(e); task != nil {
-			l.round = append(l.round, job{e.conn, task})
+			l.ready = append(l.ready, job{e.conn, task})
 		}
 	}
 	clear(events)
-	return len(l.round) > 0
 }
 
 func (l *loop) schedule(j job) {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.closed {
-		l.mu.Unlock()
 		go j.task.Run() // It can only find its connection closed.
 		return
 	}
 	l.queue = append(l.queue, j)
-	asleep := l.sleeping
-	l.sleeping = false
-	if asleep {
-		l.runners.Add(1) // The epoll must stay open for the wake.
+	if !l.running {
+		l.startRunnerLocked()
 	}
-	l.mu.Unlock()
-	if asleep {
-		l.epoll.wake() // outside the lock, which is the first thing that the runner needs
-		l.runners.Done()
+}
+
+func (l *loop) startRunnerLocked() {
+	l.markRunningLocked()
+	l.runners.Add(1)
+	go l.run()
+}
+
+func (l *loop) markRunningLocked() {
+	l.running = true
+	if !l.watching {
+		l.watching = true
+		l.watchdog.Reset(patience)
 	}
 }
 
@@ -174,7 +203,7 @@ func (l *loop) watch() {
 	if c := l.current.Load(); c != nil && still {
 		l.replaceRunner(c, l.scatter)
 	}
-	l.watching = !still || !l.sleeping
+	l.watching = !still || l.running
 	if l.watching {
 		l.watchdog.Reset(patience)
 	}
@@ -229,4 +258,12 @@ type event struct {
 	key                        key
 	readable, writable, hungUp bool
 	conn                       *Conn
+}
+
+// growStack makes a new runner's stack large at once. To grow it in steps, deep in a task, would copy many frames.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [5 << 10]byte
+	return frame[i]
 }
