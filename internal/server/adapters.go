@@ -16,7 +16,7 @@ import (
 
 // adapters has a row for each protocol, in the order in which they open.
 var adapters = []adapter{
-	{name: "mqtt", open: opener(mqtt.NewServer, mqttOptions), everyPartition: true, session: mqtt.Session, unpolled: 0, subprotocols: []string{"mqtt", "mqttv3.1"}},
+	{name: "mqtt", open: opener(mqtt.NewServer, mqttOptions), everyPartition: true, session: mqtt.Session, unpolled: 64, subprotocols: []string{"mqtt", "mqttv3.1"}},
 	{name: "stomp", open: opener(stomp.NewServer, stompOptions), everyPartition: true, subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}, textFrames: true},
 	{name: "amqp", open: opener(amqp.NewServer, amqpOptions), everyPartition: true},
 	{name: "xmpp", open: openXMPP, subprotocols: []string{"xmpp"}, textFrames: true},
