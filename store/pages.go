@@ -16,6 +16,7 @@ const (
 	pageFlagsAt     = 8
 	pageCountAt     = 10
 	leafFlag        = 2
+	freelistFlag    = 16
 	branchBytes     = 16 // of each element after the header
 	branchChildAt   = 8
 	metaPages       = 2
@@ -91,7 +92,7 @@ func (s *pageCheck) claimFree(meta uint64) {
 	if count == math.MaxUint16 { // the true count comes first
 		at, count = at+idBytes, binary.NativeEndian.Uint64(s.read(list, at, idBytes))
 	}
-	if count > uint64(len(s.claimed)) {
+	if count > uint64(len(s.claimed)) || binary.NativeEndian.Uint16(s.read(list, pageFlagsAt, 2)) != freelistFlag {
 		s.blind, s.fault = true, fmt.Errorf("%w list of free pages", errDamaged)
 		return
 	}

@@ -102,7 +102,7 @@ type frameSource []byte
 
 func (s *frameSource) Buffered() []byte  { return *s }
 func (s *frameSource) Discard(n int)     { *s = (*s)[n:] }
-func (w *frameSource) AwaitFrame() error { return w.FillFrame(0) }
+func (s *frameSource) AwaitFrame() error { return s.FillFrame(0) }
 
 func (*frameSource) FillFrame(int) error { return io.ErrUnexpectedEOF }
 func (*frameSource) Keep([]byte) bool    { return false }

@@ -32,7 +32,6 @@ var (
 	ErrPanicked = errors.New("the server failed on this connection; its log says more")
 )
 
-
 // A run is a Reader as the poller sees it.
 type run Reader
 
@@ -141,4 +140,3 @@ func (r *Reader) readOrIdle() error {
 	r.arrived(n)
 	return nil
 }
-
