@@ -16,7 +16,12 @@ import (
 // request sends a request to the http listener, and reads nothing yet.
 func (b broker) request(method, path, accept string) func() (io.Reader, error) {
 	b.t.Helper()
-	conn := b.openTCP(b.Addr("http"))
+	return b.requestAt("http", method, path, accept)
+}
+
+func (b broker) requestAt(listener, method, path, accept string) func() (io.Reader, error) {
+	b.t.Helper()
+	conn := b.openTCP(b.Addr(listener))
 	b.t.Cleanup(func() { _ = conn.Close() })
 	peer.Check(b.t, conn.SetDeadline(time.Now().Add(peer.Patience)))
 	_, err := fmt.Fprintf(conn, "%s %s HTTP/1.1\r\nHost: localhost\r\nAccept: %s\r\n\r\n", method, path, accept)
@@ -49,8 +54,7 @@ func TestHTTPBuffersAndTheExplorerAreCountedAndBounded(t *testing.T) {
 	peer.Check(t, factory.publishMany(qos1, topics, name, body))
 	b.awaitUsed(limit/16, limit/8+mb)
 
-	_, err := peer.AdminOf(b.Broker).Do(http.MethodGet, "/api/v1/explorer", "")
-	peer.Check(t, err)
+	peer.Check(t, skip(b.requestAt("admin", http.MethodGet, "/api/v1/watch", "text/event-stream"), 0))
 	peer.Check(t, factory.publishMany(qos1, topics, name, body))
 	b.awaitUsed(limit/8+mb, limit/4+mb)
 }
