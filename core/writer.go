@@ -14,6 +14,7 @@ import (
 	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/internal/stack"
 )
 
 const (
@@ -75,15 +76,6 @@ type visibility struct {
 
 var writers = sync.Pool{New: func() any { return new(writer) }}
 
-// growStack makes a new goroutine's stack as large as a writer needs. Growing it later, deep
-// in a write and in several steps, would copy many frames, and cost a tenth of a QoS 1 delivery.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [5 << 10]byte
-	return frame[i]
-}
-
 // A writerTask is a client as its Scheduler and the journal see it.
 type writerTask Client
 
@@ -107,7 +99,7 @@ func (t *writerTask) Synced() {
 }
 
 func (t *writerTask) runAlone() {
-	growStack(0)
+	stack.Grow()
 	t.Run()
 }
 

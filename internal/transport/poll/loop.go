@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"bridge/internal/stack"
 )
 
 const (
@@ -66,7 +68,7 @@ func startLoop() (*loop, error) {
 
 func (l *loop) run() {
 	defer l.runners.Done()
-	growStack(0)
+	stack.Grow()
 	for l.next < len(l.round) || l.nextRound() {
 		j := l.round[l.next]
 		l.round[l.next] = job{}
@@ -258,12 +260,4 @@ type event struct {
 	key                        key
 	readable, writable, hungUp bool
 	conn                       *Conn
-}
-
-// growStack makes a new runner's stack large at once. To grow it in steps, deep in a task, would copy many frames.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [5 << 10]byte
-	return frame[i]
 }
