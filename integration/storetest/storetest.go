@@ -70,7 +70,8 @@ func keepsEveryField(t *testing.T, s core.Store) {
 	want := FullMessage(7)
 	fields := reflect.ValueOf(want).Elem()
 	for field, value := range fields.Fields() {
-		if field.IsExported() && value.IsZero() {
+		stored := field.IsExported() && field.Name != "AsSent" // That one only spares an encoder some work.
+		if stored && value.IsZero() {
 			t.Fatalf("FullMessage lacks %s", field.Name)
 		}
 	}

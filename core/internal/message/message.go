@@ -73,7 +73,7 @@ type Message struct {
 	UTF8      bool // the sender says that Body is text
 	Blanks    Blanks
 
-	// AsSent says that Via.Properties still tell all of its fields and headers. A Copy starts without it.
+	// AsSent says that Via.Properties still tell all of its fields and headers. A Copy starts without it, and it is not stored.
 	AsSent bool
 
 	turnedAway bool         // see MarkTurnedAway
