@@ -189,6 +189,7 @@ func (x *machine) Transact(t *rapid.T, got received, _ *modelMessage) {
 	x.must(x.consumer.commit(tx))
 	x.consumer.Reply([]byte("+"), core.InOrder)
 	x.consumer.Flush()
+	x.must(x.Sync(t.Context())) // Otherwise the answer, and deliveries behind it, may wait for a spaced sync.
 	x.model.publish(msg)
 }
 

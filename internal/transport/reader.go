@@ -45,6 +45,7 @@ type Reader struct {
 	class     uint8 // the size of the next buffer, as a power of two
 	parks     bool  // AwaitFrame may return ErrIdle
 	deepStack bool  // the goroutine has done more than read frames
+	filled    bool  // the last read of a stream got all that it asked for
 	first     [1]byte
 	large     int      // the size of the last buffer that was larger than usual
 	socket    *socket  // nil unless the connection is plain TCP
@@ -180,22 +181,25 @@ func (r *Reader) read() error {
 	return r.socket.read()
 }
 
-// readStream reads from a connection that cannot be polled, such as TLS or WebSocket.
-// With nothing buffered it waits for a single byte, so that it can wait without a buffer.
+// readStream reads from a connection that cannot be polled, such as TLS or WebSocket. With nothing buffered it waits
+// for a single byte, so that it can wait without a buffer. It does not if more seems to be on its way,
+// or a caller who takes all that has come would get a whole stream byte by byte.
 func (r *Reader) readStream() error {
 	into := r.first[:]
 	r.release()
-	if r.buffer != nil {
+	if r.buffer != nil || r.filled {
 		into = r.room()
 	}
 	n, err := r.conn.Read(into)
 	for n == 0 && err == nil {
 		n, err = r.conn.Read(into)
 	}
+	r.filled = n == len(into)
 	if n == 0 {
 		return err
 	}
 	if r.buffer == nil {
+		r.class = smallestBuffer // If this byte is a heartbeat, the next read waits with a buffer.
 		r.room()[0] = r.first[0]
 	}
 	r.arrived(n)

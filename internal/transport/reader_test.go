@@ -154,3 +154,21 @@ func TestDeadlineIsNotPutOffByTricklingBytes(t *testing.T) {
 		time.Sleep(time.Second)
 	})
 }
+
+func TestStreamThatIsTakenAsItComesIsNotReadByteByByte(t *testing.T) {
+	near, far := net.Pipe() // Like TLS, it is read as a stream.
+	defer near.Close()
+	go func() { _, _ = near.Write(make([]byte, 1000)) }() // the read fails too
+	r := NewReader(far)
+	taken := 0
+	for range 2 {
+		if err := r.Fill(); err != nil {
+			t.Fatal(err)
+		}
+		taken += len(r.Buffered())
+		r.Discard(len(r.Buffered()))
+	}
+	if taken != 1000 {
+		t.Fatalf("two reads gave %d bytes", taken)
+	}
+}
