@@ -9,23 +9,22 @@ import (
 	"bridge/integration/internal/peer"
 )
 
-// A listener serves its first MQTT connections in another way than the rest, and most tests make only a few.
-func TestDevicesBeyondTheFirstHundredAreServedAlikeAndToldOfAStop(t *testing.T) {
+// A listener serves its first connections in another way than the rest, and most tests make only a few.
+func TestClientsBeyondTheFirstHundredAreServedAlikeAndToldOfAStop(t *testing.T) {
 	t.Parallel()
-	b := harness.Start(t, "")
-	for i := range 100 {
-		peer.Connect(t, b, peer.MQTT3, peer.Options{Name: "idle" + strconv.Itoa(i)})
-	}
-	readings := append(peer.Numbered(peer.Topic("readings"), 0, 2000), peer.Message{To: peer.Topic("readings"), Body: []byte(strings.Repeat("x", 4<<20))})
-	session := peer.Connect(t, b, peer.MQTT5, peer.Options{Name: "collector", Durable: true})
-	peer.Check(t, session.Subscribe(peer.Subscription{From: peer.Topic("readings")}))
-	worker := subscribe(t, b, peer.STOMP, peer.Topic("readings"))
-	peer.Check(t, peer.Connect(t, b, peer.MQTT3, peer.Options{Name: "sensor"}).Publish(readings...))
-	session.Expect(t, readings...)
-	worker.Expect(t, readings...)
+	harness.AtOnce(t, []peer.Protocol{peer.MQTT5, peer.STOMP, peer.AMQP}, func(t *testing.T, p peer.Protocol) {
+		b, to := harness.Start(t, ""), peer.Queue("readings")
+		for i := range 100 {
+			peer.Connect(t, b, p, peer.Options{Name: "idle" + strconv.Itoa(i)})
+		}
+		readings := append(peer.Numbered(to, 0, 2000), peer.Message{To: to, Body: []byte(strings.Repeat("x", 4<<20))})
+		worker := subscribe(t, b, p, to)
+		peer.Check(t, peer.Connect(t, b, p, peer.Options{Name: "sensor"}).Publish(readings...))
+		worker.Expect(t, readings...)
 
-	b.Stop()
-	if _, err := session.Next(); err == nil || !strings.Contains(err.Error(), "stopping") {
-		t.Errorf("the session ended with %v", err)
-	}
+		b.Stop()
+		if _, err := worker.Next(); err == nil || !strings.Contains(err.Error(), "stopping") {
+			t.Errorf("the worker ended with %v", err)
+		}
+	})
 }

@@ -16,7 +16,7 @@ import (
 
 // adapters has a row for each protocol, in the order in which they open.
 var adapters = []adapter{
-	{name: "mqtt", open: opener(mqtt.NewServer, mqttOptions), everyPartition: true, session: mqtt.Session, unpolled: 64, subprotocols: []string{"mqtt", "mqttv3.1"}},
+	{name: "mqtt", open: opener(mqtt.NewServer, mqttOptions), everyPartition: true, session: mqtt.Session, subprotocols: []string{"mqtt", "mqttv3.1"}},
 	{name: "stomp", open: opener(stomp.NewServer, stompOptions), everyPartition: true, subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}, textFrames: true},
 	{name: "amqp", open: opener(amqp.NewServer, amqpOptions), everyPartition: true},
 	{name: "xmpp", open: openXMPP, subprotocols: []string{"xmpp"}, textFrames: true},
@@ -34,10 +34,6 @@ type adapter struct {
 	// session, if set, reads the name of a client's backlog from its first bytes,
 	// so that a cluster can forward the client to the partition that has the backlog.
 	session func(first []byte) (backlog string, known bool)
-
-	// unpolled is how many of a listener's connections keep a goroutine. A few busy MQTT clients
-	// that wait for their acks get a tenth more that way, because they then use all cores.
-	unpolled int
 
 	subprotocols []string // of its WebSocket, the preferred one first; with none it has no WebSocket
 	textFrames   bool     // whether its WebSocket sends what is UTF-8 as text

@@ -27,6 +27,10 @@ const (
 	// The admin listener has connections of its own, so that it answers when clients have used up theirs.
 	adminConnections = 1024
 
+	// unpolled is how many of a listener's connections keep a goroutine. The poller pays off with many.
+	// A few busy ones get up to a quarter more without it, because they then have all cores.
+	unpolled = 64
+
 	httpHeaderTimeout = 30 * time.Second
 	httpIdleTimeout   = 2 * time.Minute
 	httpStopGrace     = 2 * time.Second
@@ -109,7 +113,7 @@ func (p *partition) serve(ls listeners) {
 		case a.handler != nil:
 			s.serveWeb(l, s.httpOrigins.Guard(l.Addr(), p.withWebSockets(a.handler)))
 		case a.startConn != nil:
-			l.accepting.Go(func() { l.ServePolled(transport.Polling{Poller: s.poller, Beyond: a.unpolled}, a.startConn) })
+			l.accepting.Go(func() { l.ServePolled(transport.Polling{Poller: s.poller, Beyond: unpolled}, a.startConn) })
 		default:
 			l.accepting.Go(func() { l.Serve(a.serveConn) })
 		}
