@@ -13,7 +13,7 @@ import (
 func TestClientsBeyondTheFirstHundredAreServedAlikeAndToldOfAStop(t *testing.T) {
 	t.Parallel()
 	harness.AtOnce(t, []peer.Protocol{peer.MQTT5, peer.STOMP, peer.AMQP}, func(t *testing.T, p peer.Protocol) {
-		b, to := harness.Start(t, ""), peer.Queue("readings")
+		b, to := harness.Start(t, `amqp: {listen: "127.0.0.1:0"}`), peer.Queue("readings")
 		for i := range 100 {
 			peer.Connect(t, b, p, peer.Options{Name: "idle" + strconv.Itoa(i)})
 		}
