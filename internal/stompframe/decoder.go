@@ -329,12 +329,16 @@ func (v Version) unescape(text []byte) ([]byte, error) {
 // ParseNumber reads a decimal number that is not negative and fits an int64. Spaces may pad it.
 func ParseNumber(text []byte) (n int64, ok bool) {
 	text = bytes.TrimSpace(text)
+	var sum uint64
 	for _, c := range text {
-		digit := int64(c - '0')
-		if digit > 9 || n > (math.MaxInt64-digit)/10 {
+		digit := uint64(c - '0')
+		if digit > 9 || sum > math.MaxInt64/10 {
 			return 0, false
 		}
-		n = n*10 + digit
+		sum = sum*10 + digit
 	}
-	return n, len(text) > 0
+	if sum > math.MaxInt64 {
+		return 0, false
+	}
+	return int64(sum), len(text) > 0
 }

@@ -38,6 +38,30 @@ type layout struct {
 // wide is the layout that any row fits.
 var wide = newLayout(row{}, [columns]uint8{8, 8, 8, 4, 2, 2, 2})
 
+const wideBytes = 34
+
+// A wideRow spells the wide layout out, because every message of a queue that keeps up passes through it.
+type wideRow []byte
+
+func (w wideRow) entry() Entry {
+	le, w := binary.LittleEndian, w[:wideBytes]
+	return Entry{
+		ID: le.Uint64(w), Deadline: message.Instant(le.Uint64(w[8:])), Size: le.Uint32(w[24:]),
+		Failures: le.Uint16(w[28:]), Flags: Flags(le.Uint16(w[30:])), Group: le.Uint16(w[32:]),
+	}
+}
+
+func (w wideRow) put(en *Entry, due message.Instant) {
+	le, w := binary.LittleEndian, w[:wideBytes]
+	le.PutUint64(w, en.ID)
+	le.PutUint64(w[8:], uint64(en.Deadline))
+	le.PutUint64(w[16:], uint64(due))
+	le.PutUint32(w[24:], en.Size)
+	le.PutUint16(w[28:], en.Failures)
+	le.PutUint16(w[30:], uint16(en.Flags))
+	le.PutUint16(w[32:], en.Group)
+}
+
 func newLayout(base row, width [columns]uint8) *layout {
 	l := &layout{base: base, width: width}
 	for column, bytes := range width {
@@ -102,10 +126,14 @@ func (c *chunk) row(at int) (r row) {
 	return r
 }
 
-func (c *chunk) entry(at int) Entry {
-	en := Entry{
-		ID: c.value(at, idColumn), Deadline: message.Instant(c.value(at, deadlineColumn)), Size: uint32(c.value(at, sizeColumn)),
-		Failures: uint16(c.value(at, failuresColumn)), Flags: Flags(c.value(at, flagsColumn)), Group: uint16(c.value(at, groupColumn)),
+func (c *chunk) entry(at int) (en Entry) {
+	if c.layout == wide {
+		en = wideRow(c.rows[at*wideBytes:]).entry()
+	} else {
+		en = Entry{
+			ID: c.value(at, idColumn), Deadline: message.Instant(c.value(at, deadlineColumn)), Size: uint32(c.value(at, sizeColumn)),
+			Failures: uint16(c.value(at, failuresColumn)), Flags: Flags(c.value(at, flagsColumn)), Group: uint16(c.value(at, groupColumn)),
+		}
 	}
 	if c.messages != nil {
 		en.Message = c.messages[at]
@@ -138,9 +166,13 @@ func (c *chunk) insert(at int, en Entry, due message.Instant) {
 		c.grow()
 		c.move(at+1, at, c.end-1-at)
 	}
-	var packed [(columns + 1) * wordBytes]byte
-	c.put(packed[:], &r)
-	copy(c.rows[at*c.rowBytes:], packed[:c.rowBytes])
+	if c.layout == wide {
+		wideRow(c.rows[at*wideBytes:]).put(&en, due)
+	} else {
+		var packed [(columns + 1) * wordBytes]byte
+		c.put(packed[:], &r)
+		copy(c.rows[at*c.rowBytes:], packed[:c.rowBytes])
+	}
 	if c.messages != nil {
 		c.messages[at] = en.Message
 	}
