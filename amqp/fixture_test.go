@@ -12,6 +12,7 @@ import (
 
 	"bridge/amqp"
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/integration/coretest"
 )
 
@@ -101,7 +102,7 @@ func (f *fixture) eventually(what string, holds func() bool) {
 	}
 }
 
-func (f *fixture) describe(queue string) (core.QueueInfo, error) {
+func (f *fixture) describe(queue string) (operator.QueueInfo, error) {
 	return f.broker.Operator().Describe(f.t.Context(), queue)
 }
 

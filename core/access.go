@@ -2,24 +2,9 @@ package core
 
 import (
 	"context"
-	"crypto/x509"
 	"fmt"
-	"net/netip"
 	"time"
 )
-
-// Credentials are what a client shows to log in, and where it does so.
-type Credentials struct {
-	User, Password string
-	Bearer         bool              // Password is a token from an Authorization header
-	Certificate    *x509.Certificate // verified by the listener, or nil
-
-	Protocol         string
-	Client           string // the id that the client chose, if its protocol has one
-	Remote, Listener netip.AddrPort
-	// HungUp reports whether the client has closed its connection. It may be nil.
-	HungUp func() bool
-}
 
 // An Authenticator says who a client is.
 type Authenticator interface {

@@ -8,8 +8,10 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/subqueue"
 )
 
 // An admissionMode says how a commit stands to the limits.
@@ -36,17 +38,17 @@ func (p *plan) prune(mode admissionMode) error {
 		entries := p.entriesOf(pm)
 		for j := range entries {
 			s := &entries[j]
-			if s.queue != nil && policy.IsDefaultDeadStore(s.queue.name) && s.queue.kind == namedKind {
+			if s.queue != nil && policy.IsDefaultDeadStore(s.queue.name) && s.queue.kind == kind.Named {
 				s.classifyLetter(pm.message, p.rules)
 			}
 			switch q := s.queue; {
 			case q == nil:
-			case q.deleted && !pm.targeted && (q.kind == namedKind || q.kind == historyKind || q.kind == delayKind):
+			case q.deleted && !pm.targeted && (q.kind == kind.Named || q.kind == kind.History || q.kind == kind.Delay):
 				return errStalePlan // these are made again on first use
 			case q.deleted && pm.targeted && mode != bestEffort:
 				return fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
 			case q.deleted,
-				q.skipAbsent && !pm.targeted && s.flags.Guarantee() == AtMostOnce && len(q.router.consumers) == 0,
+				q.skipAbsent && !pm.targeted && s.flags.Guarantee() == AtMostOnce && q.router.Len() == 0,
 				q.buffer != nil && q.buffer.Losing():
 				s.queue = nil
 			case mode == keptLetter && hasLeft(pm.message, q),
@@ -81,7 +83,7 @@ func noReceiver(m *Message) error { return fmt.Errorf("%.200q: %w", m.To, ErrNoR
 
 // hasLeft reports whether m is a letter that left q and has not been delivered since.
 func hasLeft(m *Message, q *Queue) bool {
-	return m.Death != nil && !q.isArchive() && slices.Contains(m.Death.Trail, QueueAddress(q.name))
+	return m.Death != nil && !q.kind.IsReadOnly() && slices.Contains(m.Death.Trail, QueueAddress(q.name))
 }
 
 // checkCapacity reports whether every queue has room, once the transaction's acks have made theirs.
@@ -109,15 +111,15 @@ func (p *plan) simulate(tx *Tx, mode admissionMode) error {
 	}
 	var moves []move
 	play := func(m move) {
-		m.queue.usage.addSize(m.rule, m.size, m.sign)
+		m.queue.usage.AddSize(m.rule, m.size, m.sign)
 		moves = append(moves, m)
 	}
 	defer func() {
 		for _, m := range moves {
-			m.queue.usage.addSize(m.rule, m.size, -m.sign)
+			m.queue.usage.AddSize(m.rule, m.size, -m.sign)
 		}
 	}()
-	tx.eachLeaving(func(q *Queue, c class, en entrylist.Entry) { play(move{q, c.rule, en.Size, -1}) })
+	tx.eachLeaving(func(q *Queue, c subqueue.Class, en entrylist.Entry) { play(move{q, c.Rule, en.Size, -1}) })
 	leaving := len(moves)
 	for i := range p.messages {
 		size := message.SealedSize(p.messages[i].message)
@@ -132,7 +134,7 @@ func (p *plan) simulate(tx *Tx, mode admissionMode) error {
 			}
 			// If the queue holds nothing but this transaction, waiting would never end.
 			own := slices.DeleteFunc(slices.Clone(moves[leaving:]), func(m move) bool { return m.queue != s.queue })
-			if wait, ok := errors.AsType[blocked](err); ok && s.queue.usage.total.count+s.queue.reserved.count <= int64(len(own)) {
+			if wait, ok := errors.AsType[blocked](err); ok && s.queue.usage.Count+s.queue.reserved.Count <= int64(len(own)) {
 				return wait.refusal
 			}
 			return err
@@ -142,7 +144,7 @@ func (p *plan) simulate(tx *Tx, mode admissionMode) error {
 }
 
 // eachLeaving visits the entries that the transaction takes out of their queues for good.
-func (tx *Tx) eachLeaving(visit func(*Queue, class, entrylist.Entry)) {
+func (tx *Tx) eachLeaving(visit func(*Queue, subqueue.Class, entrylist.Entry)) {
 	for _, s := range tx.settlements {
 		if d := s.delivery; s.outcome != requeued && d.state.Load() == sent && d.replayed == nil {
 			visit(d.queue, d.class, d.entry)
@@ -166,12 +168,12 @@ func (p *plan) assignVolumes() (store, temp int64) {
 		needed, holds := pm.retain && !m.ClearsRetained(), 0
 		for j := range entries {
 			s := &entries[j]
-			if s.queue != nil && s.queue.isLog() && !logging {
+			if s.queue != nil && s.queue.kind.IsLog() && !logging {
 				s.queue = nil // nobody is blocked for a room's history
 			}
 			if s.queue != nil && s.durable() {
 				s.flags |= entrylist.Stored
-				needed = needed || !s.queue.isLog()
+				needed = needed || !s.queue.kind.IsLog()
 				pm.volume, holds = b.store, holds+1
 			}
 		}
@@ -196,7 +198,7 @@ func (p *plan) assignVolumes() (store, temp int64) {
 func (s *plannedEntry) durable() bool {
 	// A link passes retained state on, and would leave its remote stale for good if it lost some.
 	passesState := s.flags.Has(entrylist.Retained) && !s.queue.skipAbsent
-	return s.queue.isArchive() || s.queue.durable && (s.flags.Guarantee() > AtMostOnce || passesState)
+	return s.queue.kind.IsReadOnly() || s.queue.durable && (s.flags.Guarantee() > AtMostOnce || passesState)
 }
 
 // spool moves a planned message's slots out of memory: into temp, or into the record that the store gets anyway.
@@ -233,7 +235,7 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, mode admissionMode) error {
 	case credited:
 		over = overshoot{percent: 2, bytes: 2 * p.rules.ParkingBytes}
 	}
-	tx.eachLeaving(func(_ *Queue, _ class, en entrylist.Entry) {
+	tx.eachLeaving(func(_ *Queue, _ subqueue.Class, en entrylist.Entry) {
 		over.percent = max(over.percent, 2)
 		switch b.volumeOf(en.Flags) {
 		case b.store:

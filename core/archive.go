@@ -9,8 +9,12 @@ import (
 	"slices"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/history"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
+	"bridge/core/operator"
 )
 
 // This file has what a person's messages need: an inbox, which keeps them until
@@ -23,9 +27,9 @@ const archiveSuffix = "/archive"
 type Capacity struct{ Messages, Bytes int64 }
 
 // OpenInbox returns a durable backlog that Tx.Deposit fills, and makes it if there is none.
-// It belongs to owner from now on, and takes no more when it is full. This partition must be its Home.
+// It belongs to owner from now on, and takes no more when it is full.
 func (b *Broker) OpenInbox(name string, owner Identity, most Capacity) (*Queue, error) {
-	q, err := b.openBounded(queueRecord{Kind: backlogKind, Name: name, Owner: owner.Name, OwnerMethod: owner.Method}, most)
+	q, err := b.openBounded(record.Queue{Kind: kind.Backlog, Name: name, Owner: owner.Name, OwnerMethod: owner.Method}, most)
 	if err == nil {
 		q.setOwner(owner)
 	}
@@ -37,7 +41,7 @@ func (b *Broker) OpenInbox(name string, owner Identity, most Capacity) (*Queue, 
 // An archive is a Log that operators see as the queue BACKLOG/archive, so rules and purges reach it by that name.
 // What is purged from the backlog leaves the archive too. Its oldest messages give way when it or the store is full.
 func (b *Broker) OpenArchive(backlog string, most Capacity) (*Log, error) {
-	q, err := b.openBounded(queueRecord{Kind: archiveKind, Name: backlog + archiveSuffix}, most)
+	q, err := b.openBounded(record.Queue{Kind: kind.Archive, Name: backlog + archiveSuffix}, most)
 	if err != nil {
 		return nil, err
 	}
@@ -46,13 +50,13 @@ func (b *Broker) OpenArchive(backlog string, most Capacity) (*Log, error) {
 
 // Archive returns what OpenArchive has made, or nil.
 func (b *Broker) Archive(backlog string) *Log {
-	if q := b.Queue(backlog + archiveSuffix); q != nil && q.kind == archiveKind {
+	if q := b.Queue(backlog + archiveSuffix); q != nil && q.kind == kind.Archive {
 		return &Log{q}
 	}
 	return nil
 }
 
-func (b *Broker) openBounded(r queueRecord, most Capacity) (*Queue, error) {
+func (b *Broker) openBounded(r record.Queue, most Capacity) (*Queue, error) {
 	q := b.Queue(r.Name)
 	if q == nil {
 		err := message.CheckBacklogName(r.Name)
@@ -73,7 +77,7 @@ func (b *Broker) openBounded(r queueRecord, most Capacity) (*Queue, error) {
 // withOwnCapacityLocked completes what the rules say about an inbox or an archive. It changes nothing for other queues.
 func (q *Queue) withOwnCapacityLocked(p policy.Queue) policy.Queue {
 	p.MaxMessages, p.MaxBytes = cmp.Or(p.MaxMessages, q.keep), cmp.Or(p.MaxBytes, q.keepBytes)
-	if q.kind == archiveKind {
+	if q.kind == kind.Archive {
 		p.WhenFull = DropOldest
 	}
 	return p
@@ -117,7 +121,7 @@ func (l *Log) Record(by *Client, subscriptions []Subscription) (err error) {
 
 // Matching returns those of an archive's subscriptions that select m now, in order of key.
 func (l *Log) Matching(m *Message) []Subscription {
-	return l.queue.broker.topics.matching(&l.queue.subscriber, m)
+	return l.queue.broker.topics.Matching(&l.queue.subscriber, m)
 }
 
 // Holds reports whether the log has the message with that id. A nil log has none.
@@ -126,21 +130,21 @@ func (l *Log) Holds(id uint64) bool { return l != nil && l.queue.isWaiting(id) }
 func (q *Queue) isWaiting(id uint64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	_, _, found := q.findLocked(id)
+	_, _, found := q.waiting.Find(id)
 	return found
 }
 
 // Reconsider offers the waiting messages again. Call it when a consumer's Match has changed its mind.
 func (q *Queue) Reconsider() {
 	q.withLock(func(later *deferredWork) {
-		q.router.rewind()
+		q.router.Rewind()
 		q.dispatchLocked(later)
 	})
 }
 
 // purgeArchived comes before a purge of q. It takes the messages that the purge
 // will take out of q's archive, or they would still reach their reader. A nil match takes all.
-func (q *Queue) purgeArchived(ctx context.Context, scope Scope, match Selector) error {
+func (q *Queue) purgeArchived(ctx context.Context, scope operator.Scope, match Selector) error {
 	archive := q.broker.Archive(q.name)
 	if archive == nil {
 		return nil
@@ -152,11 +156,11 @@ func (q *Queue) purgeArchived(ctx context.Context, scope Scope, match Selector) 
 // ReadLogs merges logs, and returns their messages with ids above from, oldest first.
 // Backwards it returns those below from, newest first. A nil log is empty.
 func (b *Broker) ReadLogs(from uint64, backwards bool, logs ...*Log) iter.Seq2[*Message, error] {
-	var queues []*Queue
+	var all []history.History
 	for _, l := range logs {
 		if l != nil {
-			queues = append(queues, l.queue)
+			all = append(all, historyQueue{l.queue})
 		}
 	}
-	return b.readMerged(func() []*Queue { return queues }, from, backwards)
+	return b.histories.Merge(func() []history.History { return all }, from, backwards)
 }

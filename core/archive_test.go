@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 const (
@@ -64,7 +65,7 @@ func TestPurgeWithASelectorTakesOnlyWaitingMatchesFromTheArchive(t *testing.T) {
 		p.settle(p.Ack, p.expect("read")...)
 		k.Close()
 		r.publishAll(wrong("unread"), persistent(news, "right"))
-		_, _, err = r.Remove(t.Context(), feedsName, "", "kind = 'wrong'", core.Unbounded())
+		_, _, err = r.Remove(t.Context(), feedsName, "", "kind = 'wrong'", operator.Unbounded())
 		r.must(err)
 		r.crash()
 		r.holds(feedsName+"/archive", "read", "right")

@@ -4,10 +4,17 @@ import (
 	"errors"
 	"fmt"
 
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 )
 
-// This file gives a client a consumer of a queue, in whichever partition that lives.
+// This file gives a client a consumer of a queue.
+
+// An attachment names the queue that a consumer is wanted of.
+type attachment struct {
+	Queue   string
+	Backlog *backlogTerms // nil for a named queue
+}
 
 // Consume returns a consumer of a named queue, which is made on first use.
 func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
@@ -26,7 +33,7 @@ func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
 	return c.find(attachment{Queue: queue}, o)
 }
 
-// Join is OpenBacklog and Attach in one step, for a backlog in any partition.
+// Join is OpenBacklog and Attach in one step.
 func (c *Client) Join(backlog string, terms BacklogOptions, o ConsumerOptions) (*Consumer, error) {
 	if err := message.CheckBacklogName(backlog); err != nil {
 		return nil, err
@@ -36,18 +43,10 @@ func (c *Client) Join(backlog string, terms BacklogOptions, o ConsumerOptions) (
 
 func (c *Client) find(a attachment, o ConsumerOptions) (*Consumer, error) {
 	c.Wait()
-	if c.broker.IsHome(a.Queue) {
-		return c.consume(a, c.broker.partition, o)
-	}
-	k, err := c.attach(a, o)
-	if errors.Is(err, ErrUnavailable) {
-		c.Evict(err) // as it would be a moment later; an adapter that resumes a stored subscription has nobody to tell
-	}
-	return k, err
+	return c.broker.topology.consume(c, a, o)
 }
 
-// consume returns a consumer of one of this partition's queues, for a client of any.
-func (c *Client) consume(a attachment, claimant int, o ConsumerOptions) (k *Consumer, err error) {
+func (c *Client) consume(a attachment, o ConsumerOptions) (k *Consumer, err error) {
 	b := c.broker
 	selector, err := b.Selector(o.Selector)
 	if err != nil {
@@ -61,7 +60,7 @@ func (c *Client) consume(a attachment, claimant int, o ConsumerOptions) (k *Cons
 		var q *Queue
 		switch {
 		case a.Backlog != nil:
-			q, _, err = c.openBacklog(a.Queue, *a.Backlog, claimant)
+			q, _, err = c.openBacklog(a.Queue, *a.Backlog)
 		case o.Existing:
 			q, err = b.existing(a.Queue)
 		default:
@@ -80,7 +79,7 @@ func (c *Client) consume(a attachment, claimant int, o ConsumerOptions) (k *Cons
 
 // Attach returns a consumer of a backlog.
 func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
-	if q.kind == namedKind {
+	if q.kind == kind.Named {
 		return c.Consume(q.name, o)
 	}
 	if err := q.admits(c.info.Identity, c.info.Trusted); err != nil {
@@ -98,15 +97,15 @@ func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
 
 func (c *Client) join(q *Queue, o ConsumerOptions, selector Selector) (*Consumer, error) {
 	k := c.newQueueConsumer(q, o)
-	k.selector = selector
+	k.member.Selector = selector
 	var err error
 	q.withLock(func(later *deferredWork) {
 		if q.deleted {
 			err = fmt.Errorf("queue %.200q: %w", q.name, ErrNotFound)
-		} else if q.router.excludes(k) {
+		} else if !o.Pull && !q.router.Admits(&k.member) {
 			err = fmt.Errorf("%w: queue %.200q is in exclusive use", ErrDenied, q.name)
 		} else if err = c.remember(k); err == nil {
-			q.router.add(k)
+			q.addConsumerLocked(k)
 			q.noteUseLocked()
 			q.noteConsumerLocked()
 			q.dispatchLocked(later)

@@ -38,7 +38,7 @@ func (a *Audience) list() []*Consumer {
 	return nil
 }
 
-// Broadcast adds a message for an audience of this partition, and for a log unless that is nil. No
+// Broadcast adds a message for an audience, and for a log unless that is nil. No
 // subscriber or route of its topic gets it, but the topic's TTL and purge apply. No permission is checked.
 func (tx *Tx) Broadcast(m *Message, to *Audience, log *Log) {
 	s := send{message: m, audience: to}

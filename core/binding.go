@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"bridge/core/internal/definition"
 	"bridge/core/internal/exchange"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/policy"
@@ -30,7 +31,7 @@ func (b *Broker) Destinations(source, key string, headers []Header) []Address {
 	return b.definitions.Destinations(source, key, headers)
 }
 
-// AddBinding makes a binding hold in every partition, and syncs that. It needs the permissions to
+// AddBinding makes a binding hold, and syncs that. It needs the permissions to
 // subscribe to all that it takes of its source and to publish to its destination, since messages then flow with no
 // further check. A binding from the topic space to a queue is a subscription of that, with the client's permissions.
 func (c *Client) AddBinding(binding Binding) error { return c.AddBindingSince(binding, 0) }
@@ -40,15 +41,15 @@ func (c *Client) AddBindingSince(binding Binding, since Instant) error {
 	if since != 0 && !binding.IsSubscription() {
 		return fmt.Errorf("%w binding: only one from %s to a queue can start from a time", ErrInvalid, exchange.TopicSpace)
 	}
-	return c.changeBinding(definitionRequest{Binding: &binding, Since: since})
+	return c.changeBinding(definition.Request{Binding: &binding, Since: since})
 }
 
 // RemoveBinding reverses AddBinding. It is no error if there is no such binding.
 func (c *Client) RemoveBinding(binding Binding) error {
-	return c.changeBinding(definitionRequest{Binding: &binding, Remove: true})
+	return c.changeBinding(definition.Request{Binding: &binding, Remove: true})
 }
 
-func (c *Client) changeBinding(r definitionRequest) error {
+func (c *Client) changeBinding(r definition.Request) error {
 	b, binding := c.broker, *r.Binding
 	if limit := b.Limits().SelectorSize; policy.Exceeds(binding.Size(), limit) {
 		return fault.TooLarge("the binding's size", binding.Size(), "limits.selector_size", limit)
@@ -59,14 +60,10 @@ func (c *Client) changeBinding(r definitionRequest) error {
 	} else if binding.LeadsTopicsOn() {
 		_, err = c.compile(subscriptionOf(binding))
 	}
-	if err := cmp.Or(err, c.access().Bind(&b.definitions, binding)); err != nil {
+	if err := cmp.Or(err, c.access().Bind(&b.definitions.Set, binding)); err != nil {
 		return err
 	}
-	home := primary
-	if !binding.ToExchange {
-		home = b.home(binding.Destination)
-	}
-	_, err = c.define(home, r)
+	_, err = c.define(r)
 	if r.Remove && errors.Is(err, ErrNotFound) {
 		return nil
 	}
@@ -84,39 +81,7 @@ func subscriptionOf(binding Binding) Subscription {
 	return s
 }
 
-// bind runs in the partition of the binding's queue, or in the primary if it leads to an exchange.
-func (b *Broker) bind(ctx context.Context, r *definitionRequest) error {
-	if err := b.storeBinding(r); err != nil || r.Subscription == nil {
-		return err
-	}
-	return b.bindToTopics(ctx, r)
-}
-
-// storeBinding also takes one from the topic space to a queue, which is then only listed: its subscription does the work.
-func (b *Broker) storeBinding(r *definitionRequest) error {
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	if _, err := b.Exchange(r.Binding.Source); err != nil {
-		return err
-	}
-	var queueErr error
-	if !r.Binding.ToExchange {
-		_, _, queueErr = b.adoptQueueLocked(r.Binding.Destination, r.Client)
-	}
-	change, err := b.definitions.Bind(*r.Binding, r.Remove, b.Limits().Queues)
-	if r.Remove && change == nil && errors.Is(queueErr, ErrLocked) {
-		return fmt.Errorf("%w: there is no such binding", ErrNotFound) // whoever owns the queue
-	}
-	if queueErr != nil {
-		return queueErr
-	}
-	if change == nil {
-		return err
-	}
-	return b.changeLocked(*change)
-}
-
-func (b *Broker) bindToTopics(ctx context.Context, r *definitionRequest) error {
+func (b *Broker) bindToTopics(ctx context.Context, r *definition.Request) error {
 	q, err := b.findQueue(r.Binding.Destination, r.Client)
 	if err != nil {
 		return err
@@ -127,7 +92,7 @@ func (b *Broker) bindToTopics(ctx context.Context, r *definitionRequest) error {
 		c.unsubscribe(&q.subscriber, r.Subscription.Key)
 		return nil
 	}
-	r.Subscription.owner, r.Subscription.Since = &q.subscriber, r.Since
-	_, err = c.enter(r.Subscription, NoReplay)
+	r.Subscription.Since = r.Since
+	_, err = c.enter(&q.subscriber, r.Subscription, NoReplay)
 	return err
 }

@@ -12,19 +12,29 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"bridge/core/internal/addrcache"
 	"bridge/core/internal/backpressure"
+	"bridge/core/internal/blocking"
 	"bridge/core/internal/definition"
 	"bridge/core/internal/event"
+	"bridge/core/internal/history"
 	"bridge/core/internal/idle"
+	"bridge/core/internal/ids"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/loader"
 	"bridge/core/internal/loglimit"
+	"bridge/core/internal/loss"
 	"bridge/core/internal/memory"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/quota"
+	"bridge/core/internal/registry"
+	"bridge/core/internal/retained"
+	"bridge/core/internal/sendqueue"
 	"bridge/core/internal/silence"
+	"bridge/core/internal/subscription"
 	"bridge/core/internal/tasks"
-	"bridge/core/internal/topictree"
 	"bridge/core/internal/wakeup"
+	"bridge/core/operator"
 )
 
 // Options are what a broker is made of. Log and all that follows it are optional.
@@ -61,26 +71,29 @@ type Broker struct {
 	owned         func() error
 	userStored    func(name string, record []byte)
 	store, temp   *volume
+	loader        loader.Loader
 	opened        time.Time
 
 	placement
 	topology topology
-	operator Operator
+	operator operator.Operator
 	cluster  *cluster // nil on a single node
 
-	ids            atomic.Uint64 // of messages, queues and clients alike
+	ids            ids.Source // of messages, queues and clients alike
 	memory         memory.Account
 	bufferLimits   backpressure.Limits
-	topics         topicIndex
-	retained       retainedSlots
-	losses         losses
-	dropLog        loglimit.Drops
+	sendQueues     sendqueue.Shared
+	topics         subscription.Index[target]
+	destinations   addrcache.Cache[destination]
+	retained       retained.Slots
+	histories      history.Reader
+	losses         loss.Counts
 	formatLog      loglimit.Causes
 	events         event.Queue
 	silence        *silence.Watch
-	observer       atomic.Pointer[Observer]
-	tracer         atomic.Pointer[Tracer]
-	blocked        blockedClients
+	observer       atomic.Pointer[operator.Observer]
+	tracer         atomic.Pointer[operator.Tracer]
+	blocked        blocking.Publishers
 	refused        atomic.Int64
 	topicPurges    atomic.Int64
 	formatFailures atomic.Int64
@@ -89,21 +102,16 @@ type Broker struct {
 	tasks          *tasks.Group
 	cuts           *Table
 
-	historyCut     historyCut
-	historyReaders historyReaders
-
 	configureMu sync.Mutex // held to replace rules
 	rules       atomic.Pointer[policy.Rules]
 	begun       bool // they apply to the queues
-	definitions definition.Set
+	definitions definition.Catalog
 
-	mu        sync.RWMutex
-	queues    btree.Map[string, *Queue] // named ones and backlogs
-	histories topictree.Tree[*Queue]
-	logs      map[string]*Queue
-	listed    int64 // how many those three hold
-	tables    map[string]*Table
-	unused    idle.List[*Queue] // it has a lock of its own
+	queues registry.Registry[Queue]
+	unused idle.List[*Queue]
+
+	tablesMu sync.Mutex
+	tables   map[string]*Table
 
 	clientsMu sync.Mutex
 	clients   btree.Map[uint64, *Client]
@@ -134,31 +142,18 @@ func Open(o Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		parseFormat: o.ParseFormat, userStored: o.UserStored, placement: place, losses: newLosses(), tasks: tasks.NewGroup(),
-		logs: make(map[string]*Queue), tables: make(map[string]*Table), traffic: make(map[string]*traffic), opened: time.Now(),
+		parseFormat: o.ParseFormat, userStored: o.UserStored, placement: place, tasks: tasks.NewGroup(),
+		tables: make(map[string]*Table), traffic: make(map[string]*traffic), opened: time.Now(),
 	}
-	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
-	b.retained.broker, b.dropLog.Log = b, b.log
 	if b.userStored == nil {
 		b.userStored = func(string, []byte) {}
 	}
-	b.memory.Init(memory.Options{
-		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.memoryClients, TimedOut: b.memoryTimedOut, Clustered: place.partitions > 1,
-	})
-	b.topology, b.operator = singleNode{b}, localOperator{b}
-	if place.partitions > 1 {
-		b.cluster = newCluster(b)
-		b.topology, b.operator = b.cluster, clusterOperator{localOperator{b}, b.cluster}
-	}
 	b.rules.Store(rules)
-	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
-	b.store.share.Log = b.log
-	b.bufferLimits = backpressure.Limits{Rules: &b.rules, Memory: &b.memory.Memory, Temp: b.temp.Journal}
-	b.silence = b.newSilenceWatch()
+	b.chooseTopology()
+	b.connectParts(store, temp)
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	b.startSilenceWatch()
 	b.topology.start()
 	if err := b.Sync(context.Background()); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -166,12 +161,30 @@ func Open(o Options) (*Broker, error) {
 	return b, nil
 }
 
+// connectParts gives each leaf what it needs of the others.
+func (b *Broker) connectParts(store, temp Partition) {
+	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
+	b.losses.Init(b.log)
+	b.memory.Init(memory.Options{
+		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.memoryClients, TimedOut: b.memoryTimedOut, Clustered: b.cluster != nil,
+	})
+	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
+	b.store.share.Log = b.log
+	b.loader = loader.Loader{Store: b.store.Journal, Temp: b.temp.Journal, Memory: &b.memory}
+	b.retained = retained.Slots{Store: b.store.Journal, Spawn: b.spawn}
+	b.histories.Options = history.Options{Loader: &b.loader, IDs: &b.ids, Rules: b.rules.Load, Spawn: b.spawn, Under: b.historiesUnder}
+	b.definitions = definition.Catalog{Host: definitionHost{b}, IDs: &b.ids, Rules: b.rules.Load, EndsExchanges: b.keepsTopics}
+	b.sendQueues = sendqueue.Shared{Memory: &b.memory, Rules: &b.rules}
+	b.bufferLimits = backpressure.Limits{Rules: &b.rules, Memory: &b.memory.Memory, Temp: b.temp.Journal}
+	b.silence = b.newSilenceWatch()
+}
+
 // begin applies the rules to what was recovered.
 func (b *Broker) begin() {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	b.begun = true
-	b.applyRulesLocked(b.rules.Load(), b.everyQueue)
+	b.applyRulesLocked(b.rules.Load(), b.queues.All)
 	b.resumeLifetimesLocked()
 	b.tasks.Start()
 }
@@ -185,7 +198,7 @@ func (b *Broker) uptime() time.Duration { return time.Since(b.opened) }
 // Log returns the logger that the broker was opened with.
 func (b *Broker) Log() *slog.Logger { return b.log }
 
-// Sync returns once all that this partition has written so far is synced.
+// Sync returns once all that the broker has written so far is synced.
 func (b *Broker) Sync(ctx context.Context) error {
 	if err := b.Err(); err != nil {
 		return err
@@ -225,7 +238,7 @@ func (b *Broker) Stop() {
 	}
 }
 
-// Close commits what is left and closes the partitions. Close the clients first.
+// Close commits what is left and closes the store and temp. Close the clients first.
 func (b *Broker) Close() error {
 	b.Stop()
 	if !b.tasks.Stop() {
@@ -233,7 +246,7 @@ func (b *Broker) Close() error {
 	}
 	b.topology.close()
 	b.noteAllIdle()
-	b.dropLog.Report()
+	b.losses.Report()
 	b.logTransient()
 	if err := errors.Join(b.store.Close(), b.temp.Close()); err != nil {
 		return fmt.Errorf("closing the store: %w", err)

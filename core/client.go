@@ -9,53 +9,28 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/blocking"
+	"bridge/core/internal/connection"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/refusal"
+	"bridge/core/internal/sendqueue"
 	"bridge/core/internal/smallmap"
 )
 
-// ClientInfo says who is at the other end of a connection.
-type ClientInfo struct {
-	Protocol string
-	Name     string
-	Identity Identity
-	Remote   string
-	Replaces bool // it is about to replace any connection of its protocol and name
-	Trusted  bool // the broker's own: no permissions are checked
-	Hidden   bool // not listed, counted or logged
-
-	// SharesBodies says that its encoders pass each body to Buffer.Share. Other
-	// clients take turns with large messages, because each needs a copy.
-	SharesBodies bool
-
-	// SharesReader says that one goroutine reads for this client and for others. So that it holds
-	// none of them up, it may have only a few requests waiting, and more are refused with ErrFull.
-	SharesReader bool
-
-	// CannotRefuse says that its protocol has no way to refuse a publish. One that is not
-	// permitted is dead-stored, and the adapter confirms it although Done gets ErrDenied.
-	CannotRefuse bool
-
-	// Scheduler, if set, runs the client's writer. Otherwise each run has a new goroutine.
-	Scheduler Scheduler
-
-	// StableName, if set, is the name that the client will have when it comes back. It is listed as offline under that name.
-	StableName string
-
-	// Describe, if set, gives a trace one line for each frame that is written. The last frame may lack its body.
-	Describe func(frames []byte) []string
-}
-
-// A Scheduler runs the tasks of many connections, one after the other.
-type Scheduler interface {
-	Schedule(Task)
-	// Yield is called before the core makes the connection's reader or writer wait.
-	Yield()
-}
-
-// A Task is what a Scheduler runs.
-type Task = interface{ Run() }
+// These types belong to package connection, which documents their fields and methods.
+type (
+	// ClientInfo says who is at the other end of a connection.
+	ClientInfo = connection.Info
+	// Credentials are what a client shows to log in, and where it does so.
+	Credentials = connection.Credentials
+	// A Scheduler runs the tasks of many connections, one after the other.
+	Scheduler = connection.Scheduler
+	// A Task is what a Scheduler runs.
+	Task = connection.Task
+)
 
 // A Client is one connection's presence in the core. It owns the order of all
 // that goes out on the connection. Its methods are safe for concurrent use.
@@ -79,22 +54,23 @@ type Client struct {
 
 	received, sent atomic.Int64
 
-	mu        sync.Mutex // never held while writing to the socket
-	sendQueue sendQueue
-	parking   *parking
+	sendQueue sendqueue.Queue[Delivery, Consumer]
+	writes    atomic.Uint32 // odd during a write, and different after each piece of one
+	copyBytes atomic.Int64  // its writer's part of the memory for copies of large messages
+
+	mu        sync.Mutex
+	parking   *parkedList
 	consumers smallmap.Map[*Consumer, struct{}]
 	temporary []*Queue
 	closing   bool
 
-	abandoning  bool        // the parking goroutine's: nothing more that is parked may take effect
-	listening   int32       // subscriptions with no backlog; topicIndex.mu guards it
-	blocked     atomic.Bool // a limit holds the parked publishes back, rather than their way to other partitions
+	abandoning  bool         // the parking goroutine's: nothing more that is parked may take effect
+	listening   atomic.Int32 // subscriptions with no backlog
 	announced   atomic.Bool
 	ownsQueues  atomic.Bool // it has declared an exclusive queue
-	sharers     int32       // so many other clients divide the bound on offered bytes with this one
 	loginExpiry *time.Timer // nil unless its login has had an end
 
-	refusals refusals
+	refusals refusal.Count
 	cluster  clientCluster
 	since    time.Duration // when it connected, on the broker's clock
 	info     ClientInfo
@@ -103,8 +79,7 @@ type Client struct {
 	ctx      context.Context // ends when the client is evicted or closed
 	cancel   context.CancelCauseFunc
 
-	blockWatcher     *blockWatcher         // nil unless its adapter has asked
-	blockedBy        atomic.Pointer[error] // the refusal that it last had to wait for
+	block            blocking.State // active while a limit holds its parked publishes back
 	lastRefusal      atomic.Pointer[error]
 	dropped, refused atomic.Int64
 }
@@ -117,8 +92,8 @@ type Client struct {
 // end. It must not block: interrupt the reader, whose goroutine then sends the
 // protocol's farewell and calls Close.
 func (b *Broker) Connect(info ClientInfo, w io.Writer, evict func(reason error)) (*Client, error) {
-	c := &Client{broker: b, id: b.nextID(), info: info, since: b.uptime(), w: w, evict: evict}
-	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c := b.newClient(context.Background(), info, w)
+	c.evict = evict
 	err := b.addClient(c, b.topology.connections(info))
 	if err != nil {
 		c.cancel(err)
@@ -172,7 +147,7 @@ func (b *Broker) countListedLocked() (n int64) {
 }
 
 // Watch calls f inside Connect, holding no lock, for each client that is not hidden.
-// Partition 0 hears of the other partitions' clients too. f must not wait.
+// f must not wait.
 func (b *Broker) Watch(f func(ClientInfo)) (stop func()) { return b.watchers.Add(f) }
 
 func (b *Broker) connected() []*Client {
@@ -219,7 +194,7 @@ func (c *Client) stillAllowed(rules *policy.Rules) error {
 		return err
 	}
 	for _, k := range c.openConsumers() {
-		if q := k.currentQueue(); q != nil && q.kind == namedKind {
+		if q := k.currentQueue(); q != nil && q.kind == kind.Named {
 			if err := c.authorize(ActionSubscribe, QueueAddress(q.name)); err != nil {
 				return err
 			}
@@ -259,6 +234,7 @@ func (c *Client) Close(reason error) {
 	if again {
 		return
 	}
+	c.sendQueue.Close()
 	c.awaitParked(context.Background(), nil)
 	c.Flush()
 	c.closeConsumers(reason != nil && !errors.Is(context.Cause(c.ctx), ErrUnavailable) && !c.broker.stopping.Load())
@@ -266,7 +242,8 @@ func (c *Client) Close(reason error) {
 		q.Delete()
 	}
 	c.deleteExclusiveQueues()
-	c.finishWriting()
+	c.limitWrites()
+	c.sendQueue.AwaitIdle(c.wake, true)
 	c.workMu.Lock()
 	c.recent, c.permitted = nil, nil // they lead to other clients, and from each of those to earlier ones
 	c.workMu.Unlock()
@@ -295,9 +272,24 @@ func (c *Client) closeConsumers(lost bool) {
 	}
 }
 
-// ownClient returns a client that nobody sees, and that outlasts Stop.
-func (b *Broker) ownClient(ctx context.Context, w io.Writer) *Client {
-	c := &Client{broker: b, id: b.nextID(), info: ClientInfo{Name: "broker", Trusted: true, Hidden: true}, w: w, traffic: new(traffic)}
+func (b *Broker) newClient(ctx context.Context, info ClientInfo, w io.Writer) *Client {
+	c := &Client{broker: b, id: b.ids.Next(), info: info, since: b.uptime(), w: w}
+	c.sendQueue.Shared = &b.sendQueues
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	return c
+}
+
+// ownClient returns a client that nobody sees, and that outlasts Stop.
+func (b *Broker) ownClient(ctx context.Context, w io.Writer) *Client {
+	c := b.newClient(ctx, ClientInfo{Name: "broker", Trusted: true, Hidden: true}, w)
+	c.traffic = new(traffic)
+	return c
+}
+
+// Err returns why the client was evicted or has closed, or nil.
+func (c *Client) Err() error {
+	if !c.evicted.Load() {
+		return nil
+	}
+	return context.Cause(c.ctx)
 }

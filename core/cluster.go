@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"bridge/core/internal/interest"
 	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
 	"bridge/core/internal/twophase"
@@ -32,6 +33,8 @@ type cluster struct {
 	letters     letterQueue
 	definitions definitionCopies
 	totals      *peerTotals
+	interests   interest.Table
+	introduced  []*peerConn // They are told of this partition's interest. The lock of Broker.topics guards it.
 
 	greeted, flushed, joined barrier
 
@@ -43,13 +46,12 @@ type cluster struct {
 
 // A peer is another partition, through all its owners.
 type peer struct {
-	number   int
-	outbox   *Queue
-	conn     atomic.Pointer[peerConn] // the latest
-	interest map[string]interestLevel // topicIndex.mu guards it
-	oneWay   oneWaySender
-	silence  atomic.Int64             // in nanoseconds
-	awaited  map[uint64]*receiptGroup // by outbox record; outboxLock.mu guards it
+	number  int
+	outbox  *Queue
+	conn    atomic.Pointer[peerConn] // the latest
+	oneWay  oneWaySender
+	silence atomic.Int64             // in nanoseconds
+	awaited map[uint64]*receiptGroup // by outbox record; outboxLock.mu guards it
 
 	turn     sync.Mutex // held by the connection that runs
 	received uint64     // the last outbox record that was applied
@@ -62,6 +64,7 @@ type peer struct {
 func newCluster(b *Broker) *cluster {
 	cl := &cluster{placement: b.placement, broker: b, peers: make([]*peer, b.partitions), retaining: make(map[chan struct{}]struct{})}
 	cl.handleProcedures()
+	b.topics.Changed = cl.tellInterest
 	cl.historyGate.turns = semaphore.NewWeighted(allTurns)
 	cl.totals = newPeerTotals(b.partitions)
 	for number := range cl.others().All {

@@ -10,13 +10,14 @@ import (
 	"time"
 
 	"bridge/core/internal/partset"
+	"bridge/core/internal/replay"
 )
 
 // New subscriptions are announced in one round. Each partition answers once the news of them, which is ahead on
 // the connection, has reached it. If they are owed retained messages, it also waits until those that it
 // had routed before are in partition 0, which meanwhile answers with the first pages of their replays.
 
-func (cl *cluster) announce(ctx context.Context, trusted bool, replays []*replay) error {
+func (cl *cluster) announce(ctx context.Context, trusted bool, replays []*queueReplay) error {
 	pages, err := cl.announceOnce(ctx, replays)
 	for trusted && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrStopping) && ctx.Err() == nil {
 		pages, err = cl.announceOnce(ctx, replays)
@@ -24,26 +25,26 @@ func (cl *cluster) announce(ctx context.Context, trusted bool, replays []*replay
 	if err == nil && cl.keepsTopics {
 		return startReplays(ctx, replays)
 	}
-	cl.broker.retained.endWatches(replays)
 	for i, r := range replays {
+		cl.broker.retained.EndWatch(r.Replay)
 		if err == nil {
-			r.accept(pages[i].Cursor, r.selected(pages[i]))
+			r.accept(pages[i].Cursor, pages[i].selectedBy(r.Subscription))
 		} else {
-			r.accept(replayCursor{Filter: r.subscription.Filter}, nil) // a stored subscription holds, and gets its replay later
+			r.accept(replay.Cursor{Filter: r.Subscription.Filter}, nil) // a stored subscription holds, and gets its replay later
 		}
 	}
 	return err
 }
 
 // announceOnce returns the first page of each replay, unless the retained messages are in this partition.
-func (cl *cluster) announceOnce(ctx context.Context, replays []*replay) (pages []replayAnswer, err error) {
+func (cl *cluster) announceOnce(ctx context.Context, replays []*queueReplay) (pages []replayAnswer, err error) {
 	if len(replays) == 0 || cl.keepsTopics {
 		_, err := awaitInterest.askAll(ctx, cl, cl.everyPartition(), len(replays) > 0)
 		return nil, err
 	}
 	request := firstPagesRequest{Bytes: cl.broker.replayPageBytes()}
 	for _, r := range replays {
-		request.Replays = append(request.Replays, r.request(replayCursor{Filter: r.subscription.Filter}, 0))
+		request.Replays = append(request.Replays, newReplayRequest(r.Subscription, replay.Cursor{Filter: r.Subscription.Filter}, 0))
 	}
 	began := time.Now()
 	idle, err := inEach(cl, cl.everyPartition(), func(partition int) (idle time.Duration, err error) {

@@ -4,6 +4,8 @@ import "bridge/core/internal/partset"
 
 // A backlog that is opened with BacklogOptions.Claim lasts until each partition has released it.
 
+func (p placement) claimant() int { return p.partition }
+
 // unclaimedBut returns the partitions that do not need a backlog which one of them has just made.
 func (p placement) unclaimedBut(claimant int) partset.Set {
 	return p.everyPartition() &^ partset.Only(claimant)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 	"bridge/internal/binenc"
 )
@@ -112,15 +113,6 @@ func readNames(r *binenc.Reader) (names []string) {
 // errorKinds are those that keep their meaning on the way. Each is sent as its place here: only append.
 var errorKinds = [...]error{ErrInvalid, ErrDenied, ErrNotFound, ErrTooLarge, ErrFull, ErrDeleted, ErrUnavailable, ErrNoReceiver, ErrLocked, ErrSlow}
 
-// A remoteError is one that another partition has answered with.
-type remoteError struct {
-	kind error // or nil
-	text string
-}
-
-func (e remoteError) Error() string { return e.text }
-func (e remoteError) Unwrap() error { return e.kind }
-
 func writeError(w *binenc.Writer, err error) {
 	w.Flags(err != nil, errors.Is(err, ErrBlocked))
 	if err == nil {
@@ -147,10 +139,11 @@ func readError(r *binenc.Reader) error {
 	}
 	r.Flags(&known)
 	kind := int(r.Byte())
-	err := remoteError{text: r.Text()}
+	var wrapped error
 	if known && kind < len(errorKinds) {
-		err.kind = errorKinds[kind]
+		wrapped = errorKinds[kind]
 	}
+	err := fault.Worded(wrapped, r.Text())
 	if waits {
 		return blocked{refusal: err}
 	}

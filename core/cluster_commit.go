@@ -39,7 +39,7 @@ func (c *Client) commitAcross(txs []*Tx, mode admissionMode, patient bool, later
 	if err := b.Err(); err != nil {
 		return 0, err
 	}
-	x := &twoPhaseCommit{cluster: b.cluster, client: c, id: b.nextID(), mode: mode, later: later}
+	x := &twoPhaseCommit{cluster: b.cluster, client: c, id: b.ids.Next(), mode: mode, later: later}
 	arrived := func() {}
 	if slices.ContainsFunc(txs, (*Tx).retains) {
 		arrived = b.cluster.beginRetaining()

@@ -12,6 +12,7 @@ import (
 	"bridge/core/internal/message"
 	"bridge/core/internal/rpc"
 	"bridge/core/internal/wakeup"
+	"bridge/core/operator"
 	"bridge/internal/binenc"
 )
 
@@ -50,7 +51,7 @@ type peerConn struct {
 	peer    *peer
 	up      atomic.Bool // it takes requests
 
-	statsAtConnect Stats
+	statsAtConnect operator.Stats
 
 	syncWanted     chan struct{} // says that there is a new pending sync
 	round, settled atomic.Uint64 // the pending syncs of the rounds before settled are synced
@@ -97,7 +98,7 @@ func (conn *peerConn) run() error {
 	conn.End(err)
 	conn.peer.silence.Store(disconnected)
 	conn.endOneWay()
-	conn.broker.topics.dismiss(conn)
+	conn.cluster.dismiss(conn)
 	conn.endRemoteQueues()
 	conn.endProxies()
 	conn.endExclusiveQueues()
@@ -152,7 +153,7 @@ func (conn *peerConn) handle(f rpc.Frame) (err error) {
 	case frameReady:
 		conn.onReady()
 	case frameInterest:
-		conn.broker.topics.learn(conn.peer, r, false)
+		conn.learn(r, false)
 	case framePrepare:
 		conn.onPrepare(f.Number, r)
 	case frameConclude:

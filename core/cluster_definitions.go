@@ -3,19 +3,27 @@ package core
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"sync/atomic"
 
 	"bridge/core/internal/definition"
+	"bridge/core/internal/record"
 	"bridge/internal/binenc"
 )
 
-// Definitions are copied to every partition through the outboxes, as declared rules are.
+// Each partition has a copy of all definitions, so that a publish is routed where it arrives. One partition
+// decides each change: a queue's own for that queue and the bindings to it, and the primary for the rest.
+// The changes are copied through the outboxes, as declared rules are.
 
 // definitionCopies counts this partition's changes, so that a request which has changed nothing waits for no other partition.
 type definitionCopies struct{ written, arrived atomic.Int64 }
 
 // define sends its request as JSON, because gob would not tell a key that is none from one that is unset.
-func (cl *cluster) define(ctx context.Context, partition int, r *definitionRequest) (QueueStatus, error) {
+func (cl *cluster) define(ctx context.Context, r *definition.Request) (QueueStatus, error) {
+	partition := primary
+	if queue := r.QueueName(); queue != "" {
+		partition = cl.home(queue)
+	}
 	request, err := json.Marshal(r)
 	if err != nil {
 		return QueueStatus{}, err
@@ -25,11 +33,11 @@ func (cl *cluster) define(ctx context.Context, partition int, r *definitionReque
 
 // defineHere returns once every partition has the change.
 func (cl *cluster) defineHere(from caller, request []byte) (QueueStatus, error) {
-	var r definitionRequest
+	var r definition.Request
 	if err := json.Unmarshal(request, &r); err != nil {
 		return QueueStatus{}, err
 	}
-	status, err := cl.broker.defineHere(from, &r)
+	status, err := cl.broker.define(from, &r)
 	written := cl.definitions.written.Load()
 	if err != nil || written <= cl.definitions.arrived.Load() {
 		return status, err
@@ -44,7 +52,7 @@ func (cl *cluster) defineHere(from caller, request []byte) (QueueStatus, error) 
 func (cl *cluster) storeDefinitionLocked(c definition.Change, records []State) error {
 	var w binenc.Writer
 	w.Byte(byte(definitionRecord))
-	w.Bytes(stateRecord("", c).Value)
+	w.Bytes(record.New("", c).Value)
 	defer cl.definitions.written.Add(1)
 	return cl.share(w.B, records...)
 }
@@ -57,9 +65,31 @@ func (b *Broker) copyDefinition(r *binenc.Reader, receipt State) error {
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	changes, records := b.applyDefinitionLocked(c)
-	b.store.Write(nil, append(records, receipt)...)
-	return b.endUnboundLocked(changes)
+	return b.definitions.CopyLocked(c, func(records []State) error {
+		b.store.Write(nil, append(records, receipt)...)
+		return nil
+	})
+}
+
+// hasQueueElsewhere asks for a queue that was made by its first use in another partition, and so has no definition yet.
+func (c *Client) hasQueueElsewhere(name string) bool {
+	if c.broker.IsHome(name) || QueueAddress(name).Check() != nil {
+		return false
+	}
+	_, err := c.define(definition.Request{Existing: name})
+	return !errors.Is(err, ErrNotFound)
+}
+
+// deleteExclusive may fail for another partition, because one that has lost this one deletes the queue by itself.
+func (cl *cluster) deleteExclusive(def *definition.Queue) {
+	b := cl.broker
+	if b.IsHome(def.Name) {
+		singleNode{b}.deleteExclusive(def)
+		return
+	}
+	ctx, cancel := context.WithTimeout(b.tasks.Context(), closeTimeout)
+	defer cancel()
+	_, _ = cl.define(ctx, &definition.Request{Existing: def.Name, Remove: true, Client: def.Owner})
 }
 
 // endExclusiveQueues deletes this partition's exclusive queues whose clients were on the peer, since nobody may be left to do so.
@@ -68,10 +98,11 @@ func (conn *peerConn) endExclusiveQueues() {
 	if b.stopping.Load() {
 		return
 	}
-	for _, def := range b.exclusiveQueues(func(owner uint64) bool { return int(owner%uint64(b.partitions)) == conn.peer.number }) {
-		if q := b.Queue(def.Name); q != nil && q.id == def.ID {
-			q.Delete()
-		}
+	b.configureMu.Lock()
+	owned := b.definitions.OwnedByAny(func(owner uint64) bool { return int(owner%uint64(b.partitions)) == conn.peer.number })
+	b.configureMu.Unlock()
+	for _, def := range owned {
+		singleNode{b}.deleteExclusive(def)
 	}
 }
 
@@ -90,6 +121,6 @@ func (cl *cluster) pullProxyHere(from caller, number uint64) (pullAnswer, error)
 		return pullAnswer{}, from.conn.lost()
 	}
 	taken, err := p.consumer.Pull()
-	p.client.awaitIdle(func(*sendQueue) {}) // The delivery arrives before the answer.
+	p.client.sendQueue.AwaitIdle(p.client.wake, false) // The delivery arrives before the answer.
 	return pullAnswer{taken, p.consumer.Left()}, err
 }

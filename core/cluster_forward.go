@@ -10,12 +10,6 @@ import (
 // A request that needs other partitions is parked for the round trip, like one that a limit holds
 // back. That keeps its order, and all that arrives during one two-phase commit becomes the next.
 
-// One two-phase commit takes at most this many parked requests, and this many bytes of them besides the first.
-const (
-	runRequests = 2048
-	runBytes    = 2 << 20
-)
-
 // forwards reports whether what the client has parked may be only on its way to another partition.
 func (c *Client) forwards() bool { return c.broker.cluster != nil }
 
@@ -39,43 +33,6 @@ func (c *Client) awaitForwarded() bool {
 	}
 	c.Wait()
 	return c.ctx.Err() == nil
-}
-
-// A runLimit is the most requests that the next run takes. Zero stands for runRequests.
-type runLimit int
-
-func (l runLimit) requests() int {
-	if l == 0 {
-		return runRequests
-	}
-	return int(l)
-}
-
-// length returns how many items go into one two-phase commit with the first, which is a request.
-func (l runLimit) length(waiting []parkedItem) int {
-	requests := 1
-	var bytes int64
-	for n := 1; n < len(waiting); n++ {
-		next := waiting[n]
-		if next.isSettlement() {
-			continue
-		}
-		if next.kind != parkedRequest || requests == l.requests() || bytes >= runBytes {
-			return n
-		}
-		requests++
-		bytes += next.size()
-	}
-	return len(waiting)
-}
-
-// adapt follows a run. What does not fit is sent for nothing, so after a short run the next is short too.
-func (l *runLimit) adapt(tried, done int) {
-	if done < tried {
-		*l = runLimit(done + 1)
-	} else {
-		*l = runLimit(min(2*l.requests(), runRequests))
-	}
 }
 
 // forwardRun is forward for a client that may have been blocked. It no longer is once a whole run has gone through.
@@ -127,12 +84,12 @@ func (c *Client) checkRun(txs []*Tx) (int, error) {
 
 // noteParkedBlocked is noteBlocked for a caller that will not take it back, as the end of the parking does.
 func (c *Client) noteParkedBlocked(cause error) {
-	c.blockedBy.Store(&cause)
+	c.block.SetCause(cause)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.parking != nil {
 		c.setBlocked(true)
-		c.parking.moved.Fire()
+		c.parking.Moved.Fire()
 	}
 }
 

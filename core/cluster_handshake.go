@@ -16,9 +16,9 @@ const ClusterProtocol = 2
 
 func (conn *peerConn) greet() error {
 	b := conn.broker
-	b.topics.introduce(conn, func(w *binenc.Writer) {
+	conn.cluster.introduce(conn, func(w *binenc.Writer) {
 		w.B = append(w.B, ClusterProtocol, byte(b.partition), byte(b.partitions))
-		w.Uint(max(b.ids.Load(), conn.peer.received))
+		w.Uint(max(b.ids.Last(), conn.peer.received))
 	})
 	f, err := conn.Read(func() {})
 	if err != nil {
@@ -29,8 +29,8 @@ func (conn *peerConn) greet() error {
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("%w hello: its kind, version, partition and number of partitions are %d, not %d", ErrInvalid, got, want)
 	}
-	b.raiseIDs(r.Uint()) // or an outbox record could pass for a repetition, if this node's clock is behind its predecessor's
-	b.topics.learn(conn.peer, r, true)
+	b.ids.Raise(r.Uint()) // or an outbox record could pass for a repetition, if this node's clock is behind its predecessor's
+	conn.learn(r, true)
 	conn.cluster.greeted.pass(conn.peer, func() {})
 	return errors.Join(r.Err(), conn.cluster.greeted.await(conn.Context()))
 }

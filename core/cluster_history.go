@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"bridge/core/internal/partset"
+	"bridge/core/internal/subscription"
 )
 
 // A message for a history in partition 0 and for a subscriber in another has an id in each, and nothing
@@ -38,7 +39,7 @@ const allTurns = math.MaxInt64
 // splitInGate is split. If a transaction goes to a history, holds wait until the function that it returns in place of arrived is called.
 func (x *twoPhaseCommit) splitInGate(txs []*Tx, arrived func()) (func(), error) {
 	b, turns := x.cluster.broker, x.cluster.historyGate.turns
-	generation := b.topics.generation.Load()
+	generation := b.topics.Generation()
 	x.split(txs)
 	if !slices.ContainsFunc(x.splits, func(s *split) bool { return s.archives }) {
 		return arrived, nil
@@ -46,7 +47,7 @@ func (x *twoPhaseCommit) splitInGate(txs []*Tx, arrived func()) (func(), error) 
 	if turns.Acquire(b.tasks.Context(), 1) != nil {
 		return arrived, ErrStopping
 	}
-	if b.topics.generation.Load() != generation { // a subscription may have begun meanwhile
+	if b.topics.Generation() != generation { // a subscription may have begun meanwhile
 		x.split(txs)
 	}
 	return func() {
@@ -60,7 +61,7 @@ func (cl *cluster) cutHistory(ctx context.Context, subscribe func() error) (upTo
 	if cl.keepsTopics {
 		return 0, subscribe() // one commit here serves both the history and the subscriber
 	}
-	all, hold := cl.everyPartition(), cl.broker.nextID()
+	all, hold := cl.everyPartition(), cl.broker.ids.Next()
 	// A failover is waited out first, or publishers would be held back for all of it.
 	if _, err := awaitInterest.askAll(ctx, cl, all, false); err != nil {
 		return 0, err
@@ -117,20 +118,19 @@ func (g *historyGate) release(hold uint64) bool {
 }
 
 // markHistoryHere also cuts off partition 0's own commits, which need no other until they know of the subscription.
-func (cl *cluster) markHistoryHere(caller, nothing) (uint64, error) {
+func (cl *cluster) markHistoryHere(caller, nothing) (id uint64, err error) {
 	b := cl.broker
-	b.historyCut.begin()
-	defer b.historyCut.end()
-	return b.nextID(), nil
+	b.histories.Cut.Between(func() { id = b.ids.Next() })
+	return id, nil
 }
 
 // A sinceRequest is a subscribeRequest for several subscriptions that begin in the history together.
 type sinceRequest struct {
 	To            queueKeyValue
-	Subscriptions []*subscription
+	Subscriptions []*subscription.Compiled
 }
 
-func (m *remoteQueue) subscribeSince(all []*subscription) error {
+func (m *remoteQueue) subscribeSince(all []*subscription.Compiled) error {
 	_, err := subscribeSince.over(m.conn, sinceRequest{m.request("", nil), all})
 	if errors.Is(err, ErrUnavailable) {
 		m.check(err)
@@ -145,7 +145,7 @@ func (cl *cluster) subscribeSinceHere(from caller, r sinceRequest) (nothing, err
 		return nothing{}, err
 	}
 	for _, s := range r.Subscriptions {
-		if s.selector, err = b.Selector(s.Selector); err != nil {
+		if s.Match, err = b.Selector(s.Selector); err != nil {
 			return nothing{}, err
 		}
 	}

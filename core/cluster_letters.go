@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/loader"
 	"bridge/core/internal/wakeup"
 )
 
@@ -37,7 +38,7 @@ func (l *letterQueue) take() []deadEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n, bytes := 0, 0
-	for n < min(len(l.waiting), loadEntries) && bytes < pageBytes {
+	for n < min(len(l.waiting), loader.MostEntries) && bytes < pageBytes {
 		bytes += int(l.waiting[n].entry.Size)
 		n++
 	}
@@ -78,7 +79,7 @@ func (cl *cluster) sendLetters() {
 		for i := range run {
 			d := &run[i]
 			var tx *Tx
-			if original, _ := b.loadOne(d.entry); original != nil { // if it is damaged, the next attempt says so
+			if original, _ := b.loader.One(d.entry); original != nil { // if it is damaged, the next attempt says so
 				tx = b.letterOf(d, original, &later)
 			}
 			if tx == nil {

@@ -51,7 +51,7 @@ func (m Member) Pause(ctx context.Context) (resume func() error, err error) {
 	if b.cluster == nil {
 		return func() error { return nil }, nil
 	}
-	id := b.nextID()
+	id := b.ids.Next()
 	resume = func() error {
 		_, err := endPause.poll(b.cluster, b.everyPartition(), id)
 		return err

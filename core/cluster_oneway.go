@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"bridge/core/internal/backpressure"
+	"bridge/core/internal/loss"
 	"bridge/core/internal/message"
 	"bridge/core/internal/partset"
 	"bridge/core/internal/wakeup"
@@ -75,7 +76,7 @@ func (p *peer) sendOneWay(from *Client, m *Message) (room bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.fullLocked(b) && p.silentFor(backpressure.PublisherWait) {
-		b.countDropped("partition "+strconv.Itoa(p.number), slowConsumer, 1)
+		b.losses.Dropped("partition "+strconv.Itoa(p.number), loss.SlowConsumer, 1)
 		return true
 	}
 	var bytes int64

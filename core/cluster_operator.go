@@ -10,7 +10,10 @@ import (
 	"math"
 	"slices"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/partset"
+	"bridge/core/internal/record"
+	"bridge/core/operator"
 	"bridge/internal/binenc"
 )
 
@@ -20,14 +23,14 @@ type clusterOperator struct {
 	cluster *cluster
 }
 
-func (o clusterOperator) Describe(ctx context.Context, name string) (QueueInfo, error) {
+func (o clusterOperator) Describe(ctx context.Context, name string) (operator.QueueInfo, error) {
 	return describeQueue.askWithRetry(ctx, o.cluster, o.cluster.home(name), name)
 }
 
-func (o clusterOperator) List(prefix string) (iter.Seq[QueueInfo], error) {
+func (o clusterOperator) List(prefix string) (iter.Seq[operator.QueueInfo], error) {
 	here, _ := o.localOperator.List(prefix) // it cannot fail
 	elsewhere, err := listQueues.poll(o.cluster, o.cluster.others(), prefix)
-	return func(yield func(QueueInfo) bool) {
+	return func(yield func(operator.QueueInfo) bool) {
 		for info := range here {
 			if !yield(info) {
 				return
@@ -37,7 +40,7 @@ func (o clusterOperator) List(prefix string) (iter.Seq[QueueInfo], error) {
 	}, err
 }
 
-func (o clusterOperator) listHere(_ caller, prefix string) ([]QueueInfo, error) {
+func (o clusterOperator) listHere(_ caller, prefix string) ([]operator.QueueInfo, error) {
 	infos, err := o.localOperator.List(prefix)
 	return slices.Collect(infos), err
 }
@@ -46,32 +49,29 @@ func (o clusterOperator) Browse(ctx context.Context, name string, after uint64) 
 	return messagesOf(o.Inspect(ctx, name, after))
 }
 
-func (o clusterOperator) Inspect(ctx context.Context, name string, after uint64) iter.Seq2[QueuedMessage, error] {
+func (o clusterOperator) Inspect(ctx context.Context, name string, after uint64) iter.Seq2[operator.QueuedMessage, error] {
 	home := o.cluster.home(name)
 	if home == o.cluster.partition {
 		return o.localOperator.Inspect(ctx, name, after)
 	}
-	return func(yield func(QueuedMessage, error) bool) {
+	return func(yield func(operator.QueuedMessage, error) bool) {
 		for p := (page{After: after, More: true}); p.More; {
 			var err error
 			if p, err = browseQueue.askWithRetry(ctx, o.cluster, home, pageRequest{name, p.After, p.Last}); err != nil {
-				yield(QueuedMessage{}, err)
+				yield(operator.QueuedMessage{}, err)
 				return
 			}
-			if p.Damage != "" && !yield(QueuedMessage{}, errors.New(p.Damage)) {
+			if p.Damage != "" && !yield(operator.QueuedMessage{}, errors.New(p.Damage)) {
 				return
 			}
 			for i, m := range p.messages() {
-				if !yield(QueuedMessage{m, p.Expires[i], p.Attempts[i]}, nil) {
+				if !yield(operator.QueuedMessage{Message: m, Expires: p.Expires[i], Attempts: p.Attempts[i]}, nil) {
 					return
 				}
 			}
 		}
 	}
 }
-
-// pageBytes is about the most that another partition is sent in one answer.
-const pageBytes = 256 << 10
 
 type pageRequest struct {
 	Queue       string
@@ -103,7 +103,7 @@ func (o clusterOperator) browseHere(_ caller, request pageRequest) (page, error)
 	if err != nil {
 		return page{}, err
 	}
-	p := page{Last: cmp.Or(request.Last, b.ids.Load())}
+	p := page{Last: cmp.Or(request.Last, b.ids.Last())}
 	var w binenc.Writer
 	for m, err := range q.inspect(request.After) {
 		if err != nil {
@@ -179,12 +179,12 @@ func (o clusterOperator) Declare(ctx context.Context, on Address, r Rule) error 
 	if err := r.Check(on); err != nil { // only a rule that passes has a JSON form
 		return err
 	}
-	_, err := declareRule.askWithRetry(ctx, o.cluster, ruleHome(on, o.cluster.partitions), declaration{on, stateRecord("", r).Value})
+	_, err := declareRule.askWithRetry(ctx, o.cluster, partset.RuleHome(on, o.cluster.partitions), declaration{on, record.New("", r).Value})
 	return err
 }
 
 func (o clusterOperator) declareHere(from caller, d declaration) (nothing, error) {
-	r, err := parseRule(d.Rule)
+	r, err := record.ParseRule(d.Rule)
 	if err != nil {
 		return nothing{}, err
 	}
@@ -203,12 +203,12 @@ func (o clusterOperator) Displaced(ctx context.Context, on Address, r Rule) (int
 	if on.Queue {
 		partitions = partset.Only(o.cluster.home(on.Name))
 	}
-	counts, err := countDisplaced.askAll(ctx, o.cluster, partitions, declaration{on, stateRecord("", r).Value})
+	counts, err := countDisplaced.askAll(ctx, o.cluster, partitions, declaration{on, record.New("", r).Value})
 	return sumOf(counts), err
 }
 
 func (o clusterOperator) displacedHere(from caller, d declaration) (int64, error) {
-	r, err := parseRule(d.Rule)
+	r, err := record.ParseRule(d.Rule)
 	if err != nil {
 		return 0, err
 	}
@@ -224,7 +224,7 @@ func sumOf(counts []int64) (sum int64) {
 
 type purgeRequest struct {
 	Queue, User, Selector string
-	Scope                 Scope
+	Scope                 operator.Scope
 }
 
 type purgeResult struct {
@@ -242,7 +242,7 @@ func (r purgeResult) pack(err error) (purgeResult, error) {
 
 func (r purgeResult) unpack(err error) (purged, unacked int64, _ error) {
 	if err == nil && r.Unreached != "" {
-		err = remoteError{ErrUnavailable, r.Unreached}
+		err = fault.Worded(ErrUnavailable, r.Unreached)
 	}
 	return r.Purged, r.Unacked, err
 }
@@ -257,7 +257,7 @@ func (o clusterOperator) fenceHere(from caller, request purgeRequest) (r purgeRe
 	return o.endPurge(from, r, err)
 }
 
-func (o clusterOperator) Remove(ctx context.Context, name, user, selector string, scope Scope) (purged, unacked int64, err error) {
+func (o clusterOperator) Remove(ctx context.Context, name, user, selector string, scope operator.Scope) (purged, unacked int64, err error) {
 	r, err := removeSelected.ask(ctx, o.cluster, o.cluster.home(name), purgeRequest{name, user, selector, scope})
 	return r.unpack(err)
 }
@@ -281,22 +281,22 @@ func (o clusterOperator) endPurge(ctx context.Context, r purgeResult, err error)
 
 type lettersRequest struct {
 	Origin Address
-	Scope  Scope
+	Scope  operator.Scope
 }
 
-func (o clusterOperator) RemoveLetters(ctx context.Context, origin Address, scope Scope) (total int64, err error) {
+func (o clusterOperator) RemoveLetters(ctx context.Context, origin Address, scope operator.Scope) (total int64, err error) {
 	cl := o.cluster
 	_, err = syncAll.askWithRetry(ctx, cl, cl.home(origin.Name), nothing{}) // some may be on their way
 	switch {
 	case err != nil:
-	case scope.Limit == Unbounded().Limit:
+	case scope.Limit == operator.Unbounded().Limit:
 		var counts []int64
 		counts, err = removeLetters.askAll(ctx, cl, cl.everyPartition(), lettersRequest{origin, scope})
 		total = sumOf(counts)
 	default: // in turn and only once each, since they share the limit
 		for partition := 0; partition < cl.partitions && err == nil; partition++ {
 			var n int64
-			n, err = removeLetters.ask(ctx, cl, partition, lettersRequest{origin, scope.after(total)})
+			n, err = removeLetters.ask(ctx, cl, partition, lettersRequest{origin, scope.After(total)})
 			total += n
 		}
 	}
@@ -340,7 +340,7 @@ func (o clusterOperator) StoreUser(ctx context.Context, name string, record []by
 	return cl.drainAll(ctx)
 }
 
-func (o clusterOperator) Stats() Stats {
+func (o clusterOperator) Stats() operator.Stats {
 	sum := o.localOperator.Stats()
 	o.cluster.totals.addTo(&sum, o.broker)
 	return sum

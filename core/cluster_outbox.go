@@ -9,9 +9,12 @@ import (
 
 	"bridge/core/internal/backpressure"
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/partset"
+	"bridge/core/internal/record"
 	"bridge/core/internal/rpc"
+	"bridge/core/internal/sendqueue"
 	"bridge/internal/binenc"
 )
 
@@ -61,9 +64,10 @@ func (v *receiptGroup) count(taken bool, later *deferredWork) {
 // start makes the outboxes that recovery has not found. The rules apply once every peer has
 // connected and flushed, since their dead letters must be able to find their way.
 func (cl *cluster) start() {
+	cl.startSilenceWatch()
 	for number := range cl.others().All {
 		if p := cl.peers[number]; p.outbox == nil {
-			p.outbox = cl.broker.newQueue(cl.broker.nextID(), queueRecord{Kind: outboxKind, Name: strconv.Itoa(number)}, true)
+			p.outbox = cl.broker.newQueue(cl.broker.ids.Next(), record.Queue{Kind: kind.Outbox, Name: strconv.Itoa(number)}, true)
 			p.outbox.saveLocked()
 		}
 	}
@@ -124,7 +128,7 @@ func (cl *cluster) commitRecordsLocked(p *plan, tx *Tx, to partset.Set, mode adm
 type outboxSender struct{ conn *peerConn }
 
 func (c outboxSender) Encode(out *Buffer, d *Delivery) error {
-	c.conn.client.keepInWindow(offeredBytes(&d.entry))
+	c.conn.client.sendQueue.AddOffered(sendqueue.OfferedBytes(d.entry.Size))
 	c.conn.mu.Lock()
 	c.conn.sentRecords[d.ID()] = d
 	c.conn.mu.Unlock()
@@ -137,7 +141,7 @@ func (c outboxSender) Encode(out *Buffer, d *Delivery) error {
 func (conn *peerConn) onOutboxRecord(id uint64, r *binenc.Reader) (err error) {
 	taken := true
 	if id > conn.peer.received {
-		receipt := State{Key: receiptKey(conn.peer.number), Value: strconv.AppendUint(nil, id, 10)}
+		receipt := State{Key: record.ReceiptKey(conn.peer.number), Value: strconv.AppendUint(nil, id, 10)}
 		switch kind := recordKind(r.Byte()); kind {
 		case ruleRecord:
 			err = conn.broker.copyRule(r, receipt)
@@ -232,7 +236,7 @@ func (conn *peerConn) onReceipt(id uint64, r *binenc.Reader) {
 	}
 	conn.cluster.outboxLock.mu.Unlock()
 	if d != nil {
-		conn.client.releaseWindow(offeredBytes(&d.entry), &conn.later)
+		conn.later.resumeIf(conn.client.sendQueue.AddOffered(-sendqueue.OfferedBytes(d.entry.Size)), conn.client)
 		conn.client.Ack(d)
 	}
 }

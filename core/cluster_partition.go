@@ -1,28 +1,26 @@
 package core
 
 import (
+	"crypto/rand"
+	"errors"
 	"fmt"
-	"hash/crc32"
 
-	"bridge/core/internal/message"
 	"bridge/core/internal/partset"
+	"bridge/core/internal/repartition"
 )
 
 // A cluster runs one Broker for each partition. Each queue lives in one of
 // them, and each client is connected to one. docs/architecture.md has the whole picture.
 
-// primary is the partition that keeps what belongs to no one queue: retained
-// messages, histories, logs, delayed topic messages and the topics' declared rules.
-const primary = 0
+const primary = partset.Primary
 
 // Home returns the partition, of so many, in which a named queue or a backlog lives.
-// Stored data depends on the result, so it never changes.
-func Home(queue string, partitions int) int {
-	if partitions <= 1 || message.BacklogKindOf(queue).InPrimary {
-		return primary
-	}
-	return int(crc32.ChecksumIEEE([]byte(queue)) % uint32(partitions))
-}
+func Home(queue string, partitions int) int { return partset.Home(queue, partitions) }
+
+// Repartition copies all that some partitions hold into others, which are empty and may be of
+// another number. So a single node's store becomes a cluster's, and the reverse. No broker may have
+// any of them open, and the stores of a cluster must have been copied within one Pause.
+func Repartition(from, to []Partition) error { return repartition.Copy(from, to) }
 
 // A placement says which partition a broker is, of how many. A single node is partition 0 of 1.
 type placement struct {
@@ -43,6 +41,22 @@ func (p placement) home(queue string) int { return Home(queue, p.partitions) }
 // IsHome reports whether a queue of that name would live in this partition, as all do on a single node.
 func (b *Broker) IsHome(queue string) bool { return b.home(queue) == b.partition }
 
+func (b *Broker) checkHome(backlog string) error {
+	if !b.IsHome(backlog) {
+		return fmt.Errorf("%w backlog %.200q: it lives in partition %d", ErrInvalid, backlog, b.home(backlog))
+	}
+	return nil
+}
+
+// randomName returns a name that cannot be guessed, for a queue that lives where its client is.
+func (b *Broker) randomName(spell func(random string) string) string {
+	for {
+		if name := spell(rand.Text()); b.IsHome(name) {
+			return name
+		}
+	}
+}
+
 // shareOf names a limit that a cluster divides among its partitions. The totals may show room while one share is full.
 func (b *Broker) shareOf(key string) string {
 	if b.partitions <= 1 {
@@ -51,25 +65,7 @@ func (b *Broker) shareOf(key string) string {
 	return fmt.Sprintf("partition %d's share of %s", b.partition, key)
 }
 
-// ruleHome returns the partition that decides the declared rule for an address. All have a copy.
-func ruleHome(on Address, partitions int) int {
-	if on.Queue {
-		return Home(on.Name, partitions)
-	}
-	return primary
-}
-
 func (p placement) everyPartition() partset.Set { return partset.Every(p.partitions) }
 
-// nextID returns an id for a message, a queue or a client. Its remainder
-// by the number of partitions is this partition, so it is unique in the cluster.
-func (b *Broker) nextID() uint64 { return b.ids.Add(uint64(b.partitions)) }
-
-// raiseIDs makes every later id higher than id.
-func (b *Broker) raiseIDs(id uint64) {
-	step := uint64(b.partitions)
-	id += (uint64(b.partition) + step - id%step) % step
-	for old := b.ids.Load(); old < id && !b.ids.CompareAndSwap(old, id); {
-		old = b.ids.Load()
-	}
-}
+// ErrFenced is a Partition's answer to a commit once another node owns it.
+var ErrFenced = errors.New("the partition has another owner")

@@ -9,6 +9,7 @@ import (
 
 	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
+	"bridge/core/operator"
 )
 
 // A procedure is work that one partition asks of another.
@@ -26,8 +27,8 @@ type nothing struct{}
 type instants = map[string]Instant
 
 const (
-	describeQueue    procedure[string, QueueInfo]                 = "describe"
-	listQueues       procedure[string, []QueueInfo]               = "list"
+	describeQueue    procedure[string, operator.QueueInfo]        = "describe"
+	listQueues       procedure[string, []operator.QueueInfo]      = "list"
 	browseQueue      procedure[pageRequest, page]                 = "browse"
 	deleteQueue      procedure[deletion, int64]                   = "delete"
 	fenceQueue       procedure[purgeRequest, purgeResult]         = "fence"
@@ -40,7 +41,7 @@ const (
 	changeDefinition procedure[[]byte, QueueStatus]               = "define"
 	pullProxy        procedure[uint64, pullAnswer]                = "pull"
 	commitMove       procedure[[]byte, nothing]                   = "commit"
-	attachProxy      procedure[attachment, uint64]                = "attach"
+	attachProxy      procedure[proxyRequest, uint64]              = "attach"
 	releaseClaim     procedure[string, nothing]                   = "release"
 	subscribeQueue   procedure[subscribeRequest, bool]            = "subscribe"
 	subscribeSince   procedure[sinceRequest, nothing]             = "subscribe since"
@@ -70,7 +71,9 @@ const (
 func (cl *cluster) handleProcedures() {
 	b, o := cl.broker, clusterOperator{localOperator{cl.broker}, cl}
 
-	describeQueue.handle(cl, func(from caller, name string) (QueueInfo, error) { return o.localOperator.Describe(from, name) })
+	describeQueue.handle(cl, func(from caller, name string) (operator.QueueInfo, error) {
+		return o.localOperator.Describe(from, name)
+	})
 	listQueues.handle(cl, o.listHere)
 	browseQueue.handle(cl, o.browseHere)
 	deleteQueue.handle(cl, o.deleteHere)
@@ -85,7 +88,7 @@ func (cl *cluster) handleProcedures() {
 	cl.handleLists(o.localOperator)
 	kickClient.handle(cl, func(from caller, id uint64) (bool, error) { return o.localOperator.Kick(from, id) })
 	askObserver.handle(cl, func(_ caller, question []byte) ([]byte, error) { return b.askObserver(question) })
-	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.topics.recent(filter), nil })
+	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.recentTopics(filter), nil })
 	reportStats.handle(cl, cl.statsHere)
 	syncAll.handle(cl, cl.syncHere)
 

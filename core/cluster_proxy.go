@@ -8,6 +8,7 @@ import (
 
 	"bridge/core/internal/message"
 	"bridge/core/internal/rpc"
+	"bridge/core/internal/sendqueue"
 	"bridge/internal/binenc"
 )
 
@@ -21,16 +22,28 @@ type proxy struct {
 	held     map[uint64]*Delivery // by message; the queue's lock guards it
 }
 
+func (k *Consumer) isProxy() bool { return k.client.cluster.proxy != nil }
+
+// holdLocked lets reports find a delivery. Like forgetLocked, it does nothing for a nil proxy.
+func (p *proxy) holdLocked(d *Delivery) {
+	if p != nil {
+		p.held[d.entry.ID] = d
+	}
+}
+
+func (p *proxy) forgetLocked(d *Delivery) {
+	if p != nil {
+		delete(p.held, d.entry.ID)
+	}
+}
+
 // mostSharers bounds how far a proxy's credit in bytes shrinks. Each has an outbox of its own, and
 // nothing pages what waits in a remote queue, so each further one of a client gets a smaller part.
 const mostSharers = 31
 
-// An attachment asks for a consumer of a queue.
-type attachment struct {
-	Queue   string
-	Backlog *backlogTerms // nil for a named queue
-
-	// For a proxy.
+// A proxyRequest asks for a proxy, with those of its consumer's options that the queue applies.
+type proxyRequest struct {
+	Of         attachment
 	Credit     credit
 	Selector   string
 	SkipOrigin string
@@ -64,8 +77,9 @@ func (conn *peerConn) proxy(number uint64) *proxy {
 	return conn.proxies[number]
 }
 
+// Encode keeps the delivery counted as offered until the remote queue reports, since the connection takes any amount.
 func (p *proxy) Encode(out *Buffer, d *Delivery) error {
-	p.client.keepInWindow(offeredBytes(&d.entry))
+	p.client.sendQueue.AddOffered(sendqueue.OfferedBytes(d.entry.Size))
 	w := binenc.Writer{B: out.B}
 	rpc.AppendFrame(&w, frameDelivery, p.number, func(w *binenc.Writer) {
 		w.Int(int64(d.entry.Deadline))
@@ -97,7 +111,7 @@ func (conn *peerConn) onReport(number uint64, r *binenc.Reader) {
 	}
 	var recalled, stopped, over bool
 	r.Flags(&recalled, &stopped, &over)
-	p.client.releaseWindow(r.Int(), later)
+	later.resumeIf(p.client.sendQueue.AddOffered(-r.Int()), p.client)
 
 	k, q := p.consumer, p.consumer.currentQueue()
 	q.mu.Lock()
@@ -142,7 +156,7 @@ func (p *proxy) takeBackAllButLocked(ids *binenc.Reader, later *deferredWork) {
 func (*cluster) recall(q *Queue) (err error) {
 	var calls []rpc.Call
 	q.mu.Lock()
-	consumers := slices.Clone(q.router.consumers)
+	consumers := q.router.Consumers()
 	q.mu.Unlock()
 	for _, k := range consumers {
 		if p := k.client.cluster.proxy; p != nil {
@@ -159,7 +173,7 @@ func (*cluster) recall(q *Queue) (err error) {
 
 // recall follows every delivery that has passed the proxy's pre-write check.
 func (p *proxy) recall() rpc.Call {
-	p.client.awaitIdle(func(*sendQueue) {})
+	p.client.sendQueue.AwaitIdle(p.client.wake, false)
 	return p.conn.Call(frameRecall, func(w *binenc.Writer) { w.Uint(p.number) })
 }
 
@@ -188,7 +202,7 @@ func (conn *peerConn) endProxies() {
 }
 
 // attachProxyHere returns the id of the queue.
-func (cl *cluster) attachProxyHere(from caller, a attachment) (uint64, error) {
+func (cl *cluster) attachProxyHere(from caller, a proxyRequest) (uint64, error) {
 	b := cl.broker
 	conn := from.conn
 	p := &proxy{conn: conn, number: a.Credit.Proxy, held: make(map[uint64]*Delivery)}
@@ -196,15 +210,15 @@ func (cl *cluster) attachProxyHere(from caller, a attachment) (uint64, error) {
 	if p.client, err = b.Connect(ClientInfo{Name: "proxy", Trusted: true, Hidden: true}, conn, p.evict); err != nil {
 		return 0, unreachableError(b.partition)
 	}
-	p.client.cluster.proxy, p.client.sharers = p, int32(min(a.Siblings, mostSharers))
+	p.client.cluster.proxy, p.client.sendQueue.Sharers = p, int32(min(a.Siblings, mostSharers))
 	options := ConsumerOptions{Encoder: p, AckAll: true, Prefetch: a.Credit.Prefetch, Selector: a.Selector, SkipOrigin: a.SkipOrigin, Exclusive: a.Exclusive}
 	options.Sole, options.Priority, options.Pull, options.Existing = a.Sole, a.Priority, a.Pull, a.Existing
 	p.client.HoldDeliveries(func() { // nothing may be sent before reports can find it
-		if p.consumer, err = p.client.consume(a, from.partition, options); err == nil {
+		if p.consumer, err = p.client.consume(a.Of, options); err == nil {
 			err = conn.addProxy(p)
 		}
 	})
-	if err == nil && a.Backlog != nil {
+	if err == nil && a.Of.Backlog != nil {
 		err = b.Sync(from)
 	}
 	if err != nil {

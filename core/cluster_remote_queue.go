@@ -1,12 +1,17 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
+	"bridge/core/internal/sendqueue"
+	"bridge/core/internal/subqueue"
 	"bridge/internal/binenc"
 )
 
@@ -35,6 +40,17 @@ type remoteSettlement struct {
 	detail  string
 }
 
+func (cl *cluster) consume(c *Client, a attachment, o ConsumerOptions) (*Consumer, error) {
+	if cl.broker.IsHome(a.Queue) {
+		return c.consume(a, o)
+	}
+	k, err := c.attach(a, o)
+	if errors.Is(err, ErrUnavailable) {
+		c.Evict(err) // as it would be a moment later; an adapter that resumes a stored subscription has nobody to tell
+	}
+	return k, err
+}
+
 // attach returns a consumer of a queue in another partition.
 func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	b := c.broker
@@ -42,28 +58,30 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	kind := namedKind
+	of := kind.Named
 	if a.Backlog != nil {
-		kind = backlogKind
+		of = kind.Backlog
 	}
-	q := b.newQueue(b.nextID(), queueRecord{Kind: kind, Name: a.Queue}, false)
+	q := b.newQueue(b.ids.Next(), record.Queue{Kind: of, Name: a.Queue}, false)
 	k := c.newQueueConsumer(q, o)
-	q.router.add(k)
+	q.addConsumerLocked(k)
 	q.policy, q.remote = policy.Queue{Policy: Policy{WhenFull: DropOldest}}.Shared(), &remoteQueue{conn: conn, queue: q, consumer: k}
 	if err := c.remember(k); err != nil {
 		return nil, err
 	}
-	a.Credit, a.Selector, a.SkipOrigin, a.Exclusive = k.credit(), o.Selector, o.SkipOrigin, o.Exclusive
-	a.Sole, a.Priority, a.Pull, a.Existing = o.Sole, o.Priority, o.Pull, o.Existing
+	request := proxyRequest{
+		Of: a, Credit: k.credit(), Selector: o.Selector, SkipOrigin: o.SkipOrigin,
+		Exclusive: o.Exclusive, Sole: o.Sole, Priority: o.Priority, Pull: o.Pull, Existing: o.Existing,
+	}
 	for _, other := range c.openConsumers() {
 		if other != k && other.remote() != nil {
-			a.Siblings++
+			request.Siblings++
 		}
 	}
 	conn.mu.Lock()
 	conn.remoteQueues[q.id] = q.remote
 	conn.mu.Unlock()
-	q.remote.origin, err = attachProxy.over(conn, a)
+	q.remote.origin, err = attachProxy.over(conn, request)
 	q.withLock(func(*deferredWork) {
 		q.remote.attached = true
 		q.remote.reportLocked()
@@ -78,13 +96,8 @@ func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 // credit returns how much a remote queue's consumer may be sent.
 func (k *Consumer) credit() credit {
 	c := credit{Proxy: k.currentQueue().id, Prefetch: int(k.prefetch.Load())}
-	k.client.mu.Lock()
-	defer k.client.mu.Unlock()
-	if window := int(k.client.sendQueue.window); k.needsAck(ExactlyOnce) && window > 0 && (c.Prefetch == 0 || window < c.Prefetch) {
-		c.Prefetch = window
-	}
-	if w := k.window(); w != nil && k.needsAck(ExactlyOnce) && w.size > 0 && (c.Prefetch == 0 || w.size < c.Prefetch) {
-		c.Prefetch = w.size
+	if k.needsAck(ExactlyOnce) {
+		c.Prefetch = k.client.sendQueue.Tightest(c.Prefetch, k.window())
 	}
 	return c
 }
@@ -124,14 +137,14 @@ func (conn *peerConn) onDelivery(number uint64, r *binenc.Reader) {
 	if m == nil || r.Err() != nil {
 		return
 	}
-	q, c := m.queue, class{priority: en.Message.Priority}
+	q, c := m.queue, subqueue.Class{Priority: en.Message.Priority}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if m.consumer.stopped {
 		return // the proxy takes it back when it hears of that
 	}
 	conn.broker.memory.Hold(en.Message)
-	m.owed += offeredBytes(&en)
+	m.owed += sendqueue.OfferedBytes(en.Size)
 	q.admitLocked(c, &en, &conn.later)
 	q.placeLocked(c, en, 0, &conn.later)
 	if n := len(conn.filled); n == 0 || conn.filled[n-1] != q {
@@ -168,22 +181,29 @@ func (conn *peerConn) endRemoteQueues() {
 }
 
 // endLocked lets go of an entry that is in no list, and notes its outcome for the next report.
-func (m *remoteQueue) endLocked(c class, en entrylist.Entry, o outcome, later *deferredWork) {
+func (m *remoteQueue) endLocked(c subqueue.Class, en entrylist.Entry, o outcome, later *deferredWork) {
 	m.queue.discardLocked(c, &en, later)
 	if o != handedOver {
-		m.settled = append(m.settled, remoteSettlement{id: en.ID, outcome: o})
+		m.noteLocked(en.ID, o)
+	}
+}
+
+func (m *remoteQueue) noteLocked(id uint64, o outcome) {
+	m.settled = append(m.settled, remoteSettlement{id: id, outcome: o})
+}
+
+// setDetailLocked is Queue.setDetailLocked.
+func (m *remoteQueue) setDetailLocked(id uint64, detail string) {
+	if last := len(m.settled) - 1; last >= 0 && m.settled[last].id == id {
+		m.settled[last].detail = detail
 	}
 }
 
 // giveBackLocked lets go of all that waits. The proxy learns which those were from what is still held.
 func (m *remoteQueue) giveBackLocked(later *deferredWork) {
 	q := m.queue
-	for _, l := range q.subqueues {
-		for en, ok := l.ready.After(0); ok; en, ok = l.ready.After(0) {
-			l.ready.Remove(en.ID)
-			q.ready--
-			q.discardLocked(l.class, &en, later)
-		}
+	for c, en := range q.waiting.TakeAllReady(func(entrylist.Flags) bool { return false }) {
+		q.discardLocked(c, &en, later)
 	}
 	m.recalled = true
 }
@@ -195,7 +215,7 @@ func (m *remoteQueue) reportLocked() {
 	}
 	k, conn := m.consumer, m.conn
 	var credit int64
-	if m.queue.ready == 0 {
+	if m.queue.waiting.Ready() == 0 {
 		credit, m.owed = m.owed, 0
 	}
 	over := k.stopped && k.held.length == 0
@@ -220,7 +240,7 @@ func (m *remoteQueue) reportLocked() {
 	}
 	m.settled, m.recalled, m.ended = m.settled[:0], false, over
 	if over {
-		m.queue.stopTimerLocked()
+		m.queue.alarm.Stop()
 		conn.mu.Lock()
 		delete(conn.remoteQueues, m.queue.id)
 		conn.mu.Unlock()

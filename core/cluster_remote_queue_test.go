@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/deadstore"
 	"bridge/purge"
 )
@@ -157,7 +158,7 @@ func TestPurgeClearsDeadLettersEverywhereOrNamesThePartitionThatItCouldNotReach(
 		pass(time.Second)
 
 		_, err := purge.Queue(t.Context(), c.rigs[0].Broker, work.Name, purge.Options{})
-		_, second := c.rigs[0].RemoveLetters(t.Context(), work, core.Unbounded())
+		_, second := c.rigs[0].RemoveLetters(t.Context(), work, operator.Unbounded())
 		for _, err := range []error{err, second} {
 			if text := fmt.Sprint(err); !strings.Contains(text, "partition 2 is unavailable") || !strings.Contains(text, "dead letters") {
 				t.Fatalf("got %v", err)

@@ -6,47 +6,46 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/replay"
+	"bridge/core/internal/subscription"
 	"bridge/internal/binenc"
 )
 
-// A liveTopics holds the topics on which a retained message has come live while a subscription was being
-// made. What partition 0 has of them is no newer, or else that will follow. retained.mu guards it until it ends.
-type liveTopics struct{ topics map[string]bool }
-
-// has takes a nil watch as empty.
-func (w *liveTopics) has(topic string) bool { return w != nil && w.topics[topic] }
-
-// beginWatchLocked needs r.mu.
-func (r *retainedSlots) beginWatchLocked() *liveTopics {
-	w := &liveTopics{make(map[string]bool)}
-	r.watches = append(r.watches, w)
-	return w
+// registerWithRetained notes, outside partition 0, the topics on which a retained message comes live while the
+// subscription is being made. What partition 0 has of those is no newer, or else that will follow.
+func (cl *cluster) registerWithRetained(c *Client, owner *subscriber, s *subscription.Compiled, later *deferredWork) (*queueReplay, bool, error) {
+	if cl.keepsTopics {
+		return c.registerWithRetained(owner, s, later)
+	}
+	slots := &cl.broker.retained
+	slots.Lock()
+	defer slots.Unlock()
+	r, existed, err := c.registerWithReplay(owner, s, later)
+	if r != nil {
+		slots.WatchLocked(r.Replay)
+	}
+	return r, existed, err
 }
 
-// touchLocked tells the watches of a live retained message.
-func (r *retainedSlots) touchLocked(topic string) {
-	for _, w := range r.watches {
-		w.topics[topic] = true
+// lastReplayedID returns where a replay that begins at position ends, or 0 if partition 0 has yet to say.
+func (b *Broker) lastReplayedID(position uint64) uint64 {
+	if b.keepsTopics {
+		return position
 	}
+	return 0
 }
 
-// endWatches ends those that the replays have.
-func (r *retainedSlots) endWatches(replays []*replay) {
-	if len(replays) == 0 {
-		return
+// deliveryID returns the id under which k gets a replayed message. A remote queue tells its messages apart by id, and orders them by it.
+func (k *Consumer) deliveryID(own uint64) uint64 {
+	if k.isProxy() {
+		return k.client.broker.ids.Next()
 	}
-	ended := make(map[*liveTopics]bool)
-	for _, one := range replays {
-		ended[one.live] = true
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.watches = slices.DeleteFunc(r.watches, func(w *liveTopics) bool { return ended[w] })
+	return own
 }
 
 // A replayRequest asks partition 0 for the next page of a replay.
 type replayRequest struct {
-	Cursor  replayCursor
+	Cursor  replay.Cursor
 	Bytes   int // the page ends with the message that reaches so many
 	Pattern string
 	User    Identity
@@ -54,37 +53,30 @@ type replayRequest struct {
 }
 
 type replayAnswer struct {
-	Cursor replayCursor
+	Cursor replay.Cursor
 	Page   page
 }
 
-// replayPageBytes returns how much a replay should ask for. While memory is short, that is one message.
-func (b *Broker) replayPageBytes() int {
-	if b.memory.Fits(0, b.rules.Load().QueueMemory) {
-		return pageBytes
+// readPage outlasts a failover of partition 0.
+func (cl *cluster) readPage(ctx context.Context, s *subscription.Compiled, cursor *replay.Cursor) ([]entrylist.Entry, error) {
+	if cl.keepsTopics {
+		return cl.broker.readPage(s, cursor), nil
 	}
-	return 1
-}
-
-// ask is read for the other partitions.
-func (r *replay) ask(ctx context.Context, cursor *replayCursor, bytes int) ([]entrylist.Entry, error) {
-	answer, err := replayPage.askWithRetry(ctx, r.queue.broker.cluster, primary, r.request(*cursor, bytes))
+	answer, err := replayPage.askWithRetry(ctx, cl, primary, newReplayRequest(s, *cursor, cl.broker.replayPageBytes()))
 	if err != nil {
 		return nil, err
 	}
 	*cursor = answer.Cursor
-	return r.selected(answer), nil
+	return answer.selectedBy(s), nil
 }
 
-func (r *replay) request(cursor replayCursor, bytes int) replayRequest {
-	s := r.subscription
+func newReplayRequest(s *subscription.Compiled, cursor replay.Cursor, bytes int) replayRequest {
 	return replayRequest{cursor, bytes, s.Pattern, s.Lasting(), s.Trusted}
 }
 
-// selected returns the messages of a page that the subscription selects.
-func (r *replay) selected(answer replayAnswer) (entries []entrylist.Entry) {
+func (answer replayAnswer) selectedBy(s *subscription.Compiled) (entries []entrylist.Entry) {
 	for _, m := range answer.Page.messages() {
-		if r.subscription.selects(m) {
+		if s.Selects(m) {
 			entries = append(entries, entrylist.Entry{ID: m.ID, Deadline: m.Deadline, Message: m, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee)})
 		}
 	}
@@ -93,19 +85,16 @@ func (r *replay) selected(answer replayAnswer) (entries []entrylist.Entry) {
 
 // remoteQueuesAreBehindLocked reports whether a message that the queue has offered still waits in a remote queue.
 func (q *Queue) remoteQueuesAreBehindLocked() bool {
-	return slices.ContainsFunc(q.router.consumers, func(k *Consumer) bool {
-		c := k.client
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.cluster.proxy != nil && c.sendQueue.offeredBytes > 0
+	return slices.ContainsFunc(q.router.Consumers(), func(k *Consumer) bool {
+		return k.isProxy() && k.client.sendQueue.Waiting().Offered > 0
 	})
 }
 
 func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer, error) {
 	b := cl.broker
 	cursor := request.Cursor
-	s := &subscription{Subscription: Subscription{Pattern: request.Pattern}, Identity: &request.User, Trusted: request.Trusted}
-	entries := b.replayPage(&cursor, request.Bytes, b.visibleTo(s))
+	s := &subscription.Compiled{Subscription: Subscription{Pattern: request.Pattern}, Identity: &request.User, Trusted: request.Trusted}
+	entries := b.visiblePage(s, &cursor, request.Bytes)
 	n := 0
 	for bytes := 0; n < len(entries) && bytes < request.Bytes; n++ {
 		bytes += int(entries[n].Size)
@@ -114,7 +103,7 @@ func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer
 		cursor.After, cursor.Done = entries[n].ID-1, false
 	}
 	var w binenc.Writer
-	for en, err := range b.loaded(entries[:n]) {
+	for en, err := range b.loader.Each(entries[:n]) {
 		if err != nil {
 			b.log.Error("cannot read a retained message", "error", err)
 			continue

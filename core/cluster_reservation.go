@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/backpressure"
+	"bridge/core/internal/capacity"
 	"bridge/core/internal/message"
 )
 
@@ -44,8 +45,8 @@ func (p *plan) reserve(r *reservation) {
 	for i := range p.messages {
 		size := message.SealedSize(p.messages[i].message)
 		for _, s := range p.entriesOf(&p.messages[i]) {
-			if s.queue != nil && (r.tx.mode == moving || s.queue.mayRefuseLocked(s.rule) || s.queue.mayBeRemovedLocked()) {
-				s.queue.reserved.add(size, +1)
+			if s.queue != nil && (r.tx.mode == moving || capacity.MayRefuse(s.queue.policy, s.rule) || s.queue.mayBeRemovedLocked()) {
+				s.queue.reserved.Add(size, +1)
 				r.claims = append(r.claims, claim{s.queue, size})
 			}
 		}
@@ -68,7 +69,7 @@ func (p *plan) reserve(r *reservation) {
 func (r *reservation) release(b *Broker, later *deferredWork) {
 	for _, c := range r.claims {
 		c.queue.mu.Lock()
-		c.queue.reserved.add(c.size, -1)
+		c.queue.reserved.Add(c.size, -1)
 		c.queue.left.Fire()
 		c.queue.mu.Unlock()
 	}
@@ -111,7 +112,7 @@ func (b *Broker) commitReserved(p *plan, tx *Tx, later *deferredWork) {
 		return
 	}
 	b.log.Warn("messages from another partition are dropped", "messages", len(tx.sends), "reason", err)
-	b.losses.countDropped(Undeliverable, int64(len(tx.sends)))
+	b.losses.Dropped("", Undeliverable, int64(len(tx.sends)))
 	tx.sends = nil
 	_ = p.commit(b, tx, forced, later) // with no sends, only the store can fail
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 const partitions = 3
@@ -184,7 +185,7 @@ func (c *cluster) holds(queue string, want ...string) {
 	c.home(queue).holds(queue, want...)
 }
 
-func (c *cluster) stats(queue string) core.QueueStats {
+func (c *cluster) stats(queue string) operator.QueueStats {
 	c.t.Helper()
 	return c.home(queue).stats(queue)
 }

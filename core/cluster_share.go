@@ -2,27 +2,28 @@ package core
 
 import (
 	"bridge/core/internal/message"
+	"bridge/core/internal/record"
 	"bridge/internal/binenc"
 )
 
 // Declared rules and stored users are copied to every partition, through the outboxes.
 
 // storeRuleLocked writes a declared rule, or its end, with an outbox record for each other partition.
-func (cl *cluster) storeRuleLocked(on Address, record State) error {
+func (cl *cluster) storeRuleLocked(on Address, stored State) error {
 	var w binenc.Writer
 	w.Byte(byte(ruleRecord))
 	message.WriteAddress(&w, on)
-	w.Bytes(record.Value)
-	return cl.share(w.B, record)
+	w.Bytes(stored.Value)
+	return cl.share(w.B, stored)
 }
 
 // storeUserLocked does the same for a user.
-func (cl *cluster) storeUserLocked(name string, record State) error {
+func (cl *cluster) storeUserLocked(name string, stored State) error {
 	var w binenc.Writer
 	w.Byte(byte(userRecord))
 	w.Text(name)
-	w.Bytes(record.Value)
-	return cl.share(w.B, record)
+	w.Bytes(stored.Value)
+	return cl.share(w.B, stored)
 }
 
 // share writes records, with an outbox record for each other partition.
@@ -41,34 +42,34 @@ func (cl *cluster) share(body []byte, records ...State) error {
 // copyRule takes in what storeRuleLocked sent.
 func (b *Broker) copyRule(r *binenc.Reader, receipt State) error {
 	on, value := message.ReadAddress(r), r.Bytes()
-	record := State{Key: ruleKey(on)}
+	stored := State{Key: record.RuleKey(on)}
 	var rule *Rule
 	if len(value) > 0 {
-		parsed, err := parseRule(value)
+		parsed, err := record.ParseRule(value)
 		if err != nil {
 			return err
 		}
-		record.Value, rule = value, &parsed
+		stored.Value, rule = value, &parsed
 	}
 	if r.Err() != nil {
 		return r.Err()
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	b.store.Write(nil, record, receipt)
+	b.store.Write(nil, stored, receipt)
 	b.applyDeclaredLocked(on, rule)
 	return nil
 }
 
 // copyUser takes in what storeUserLocked sent.
 func (b *Broker) copyUser(r *binenc.Reader, receipt State) error {
-	name, record := r.Text(), append([]byte(nil), r.Bytes()...)
+	name, stored := r.Text(), append([]byte(nil), r.Bytes()...)
 	if r.Err() != nil {
 		return r.Err()
 	}
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	b.store.Write(nil, State{Key: userKey(name), Value: record}, receipt)
-	b.adoptUserLocked(name, record)
+	b.store.Write(nil, State{Key: record.TableKey(record.UserTable, name), Value: stored}, receipt)
+	b.adoptUserLocked(name, stored)
 	return nil
 }

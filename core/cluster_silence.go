@@ -4,11 +4,18 @@ import (
 	"context"
 )
 
-// forwardHeardTopics tells partition 0 which watched topics have had a message here. No publish waits for that.
-func (b *Broker) forwardHeardTopics(ctx context.Context) {
-	b.silence.Forward(ctx, func(topics []string) error {
-		_, err := hearTopics.askWithRetry(ctx, b.cluster, primary, topics)
-		return err
+// startSilenceWatch has the other partitions tell partition 0 which watched topics have had a message. No publish waits for that.
+func (cl *cluster) startSilenceWatch() {
+	b := cl.broker
+	if cl.keepsTopics {
+		b.startSilenceWatch()
+		return
+	}
+	b.spawn(func(ctx context.Context) {
+		b.silence.Forward(ctx, func(topics []string) error {
+			_, err := hearTopics.askWithRetry(ctx, cl, primary, topics)
+			return err
+		})
 	})
 }
 

@@ -193,6 +193,10 @@ func (p *plan) addPart(m *Message, l *partTarget, later *deferredWork) (err erro
 
 // settlesElsewhere reports whether a transaction takes messages out of other partitions' queues.
 func (b *Broker) settlesElsewhere(tx *Tx) bool {
+	return b.cluster != nil && !tx.cluster.placed && b.takesElsewhere(tx)
+}
+
+func (b *Broker) takesElsewhere(tx *Tx) bool {
 	return slices.ContainsFunc(tx.settlements, func(s settlement) bool { return s.delivery.queue.remote != nil }) ||
 		slices.ContainsFunc(tx.removals, func(r removal) bool { return !b.IsHome(r.from) })
 }
@@ -210,7 +214,7 @@ func (s *split) nameMessages() {
 	for _, part := range s.parts {
 		for i := 0; part != nil && i < len(part.sends); i++ {
 			if m := part.sends[i].message; m.ID == 0 {
-				m.ID = s.broker.nextID()
+				m.ID = s.broker.ids.Next()
 			}
 		}
 	}

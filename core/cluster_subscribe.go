@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+
+	"bridge/core/internal/subscription"
 )
 
 // A remote queue's consumer changes the subscriptions and the table of the queue where that lives.
@@ -56,13 +58,13 @@ func (cl *cluster) subscribeHere(from caller, r subscribeRequest) (existed bool,
 	if err != nil {
 		return false, err
 	}
-	s := &subscription{Subscription: r.Subscription, Identity: &r.Identity, Trusted: r.Trusted, owner: &q.subscriber}
-	if s.selector, err = b.Selector(s.Selector); err != nil {
+	s := &subscription.Compiled{Subscription: r.Subscription, Identity: &r.Identity, Trusted: r.Trusted}
+	if s.Match, err = b.Selector(s.Selector); err != nil {
 		return false, err
 	}
 	c := b.ownClient(from, nil) // its waits end with the connection, whose successor would otherwise wait for them
 	defer c.cancel(nil)
-	existed, err = c.enter(s, r.Replay)
+	existed, err = c.enter(&q.subscriber, s, r.Replay)
 	return existed, cmp.Or(err, b.Sync(from))
 }
 

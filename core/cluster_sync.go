@@ -118,8 +118,7 @@ func (conn *peerConn) syncPeriodically() {
 func (c *Client) notePendingSync(d pendingSync) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.cluster.syncsNoted++
-	d.serial = c.cluster.syncsNoted
+	d.serial = c.cluster.syncsNoted.Add(1)
 	c.cluster.pendingSyncs = slices.DeleteFunc(c.cluster.pendingSyncs, pendingSync.settled)
 	if i := slices.IndexFunc(c.cluster.pendingSyncs, func(other pendingSync) bool { return other.conn == d.conn }); i >= 0 {
 		old := c.cluster.pendingSyncs[i]
@@ -135,6 +134,9 @@ func (c *Client) notePendingSync(d pendingSync) {
 		}
 	}
 }
+
+// syncsElsewhere reports whether the client's confirmations may have to wait for other partitions.
+func (c *Client) syncsElsewhere() bool { return c.cluster.syncsNoted.Load() > 0 }
 
 // syncElsewhere returns once the client has none of the pending syncs that it had.
 func (c *Client) syncElsewhere() (err error) {
@@ -167,11 +169,20 @@ func (conn *peerConn) onSync(*binenc.Reader, *binenc.Writer) error {
 
 // clientCluster is the cluster's part of a Client.
 type clientCluster struct {
-	proxy      *proxy        // set if the client stands for a consumer in another partition
-	unsynced   atomic.Uint32 // the partset.Set of its last persistent publishes, until they are known to be synced
-	sentOneWay atomic.Uint32 // the partset.Set to which it has sent messages one way
+	proxy        *proxy        // set if the client stands for a consumer in another partition
+	unsynced     atomic.Uint32 // the partset.Set of its last persistent publishes, until they are known to be synced
+	sentOneWay   atomic.Uint32 // the partset.Set to which it has sent messages one way
+	syncsNoted   atomic.Uint64 // how many pending syncs there have ever been
+	pendingSyncs []pendingSync // Client.mu guards it
+}
 
-	// Client.mu guards these.
-	pendingSyncs []pendingSync
-	syncsNoted   uint64 // how many there have ever been
+// awaitElsewhere is await for what went to other partitions.
+func (w *writer) awaitElsewhere() {
+	if w.broken {
+		return
+	}
+	w.flush()
+	if err := w.client.syncElsewhere(); err != nil {
+		w.fail(err)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"bridge/core/internal/interest"
 	"bridge/core/internal/partset"
 	"bridge/internal/binenc"
 )
@@ -13,18 +14,18 @@ import (
 
 // destinationCluster is the cluster's part of a destination.
 type destinationCluster struct {
-	others     interest    // in its topic
-	partitions partset.Set // those that have a part in a publish, routes aside
-	elsewhere  bool        // some of them are others
-	splits     bool        // each publish must be split by partition
-	direct     bool        // this partition's part only has to fill send queues
-	oneWay     bool        // so do the others' parts
+	others     interest.Partitions // in its topic
+	partitions partset.Set         // those that have a part in a publish, routes aside
+	elsewhere  bool                // some of them are others
+	splits     bool                // each publish must be split by partition
+	direct     bool                // this partition's part only has to fill send queues
+	oneWay     bool                // so do the others' parts
 }
 
 func (cl *cluster) extend(dest *destination) {
 	a := dest.address
 	var partitions partset.Set
-	var others interest
+	var others interest.Partitions
 	switch {
 	case a.Queue:
 		partitions = partset.Only(cl.home(a.Name))
@@ -33,9 +34,9 @@ func (cl *cluster) extend(dest *destination) {
 			dest.routes, dest.exchanges = nil, nil // or each partition would route its copy of the figures
 		}
 	default:
-		others = cl.broker.topics.interestIn(a.Name)
-		partitions = others.any
-		dest.consumed = dest.consumed || others.active != 0
+		others = cl.interests.In(a.Name)
+		partitions = others.Any
+		dest.consumed = dest.consumed || others.Active != 0
 		if dest.keepsHistory() {
 			partitions |= partset.Only(primary)
 		}
@@ -46,7 +47,7 @@ func (cl *cluster) extend(dest *destination) {
 	elsewhere := partitions&cl.others() != 0
 	dest.cluster = destinationCluster{others: others, partitions: partitions, elsewhere: elsewhere, splits: elsewhere || dest.leadsOn()}
 	dest.cluster.direct = dest.fillsOnlySendQueues()
-	dest.cluster.oneWay = dest.cluster.direct && others.queued == 0
+	dest.cluster.oneWay = dest.cluster.direct && others.Queued == 0
 }
 
 // partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.

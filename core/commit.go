@@ -9,12 +9,17 @@ import (
 
 	"bridge/core/internal/definition"
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/ids"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/retained"
+	"bridge/core/internal/router"
+	"bridge/core/internal/subqueue"
 )
 
 // commit makes a transaction take effect, in memory at once and on disk with
-// later.seq, or changes nothing. The caller holds no lock but, for a replay, retained.mu.
+// later.seq, or changes nothing. The caller holds no lock but, for a replay, retained.
 func (p *plan) commit(b *Broker, tx *Tx, mode admissionMode, later *deferredWork) error {
 	return p.run(b, tx, mode, nil, later)
 }
@@ -24,14 +29,14 @@ func (p *plan) run(b *Broker, tx *Tx, mode admissionMode, r *reservation, later 
 	if err := b.Err(); err != nil {
 		return err
 	}
-	if b.cluster != nil && !tx.cluster.placed && b.settlesElsewhere(tx) {
+	if b.settlesElsewhere(tx) {
 		return errElsewhere
 	}
 	if r == nil && tx.retains() {
 		// Taken before the receivers are looked up: a new subscription then gets
 		// either this message, or its replay.
-		b.retained.mu.Lock()
-		defer b.retained.mu.Unlock()
+		b.retained.Lock()
+		defer b.retained.Unlock()
 	}
 	for {
 		err := p.attempt(b, tx, mode, r, later)
@@ -39,13 +44,13 @@ func (p *plan) run(b *Broker, tx *Tx, mode admissionMode, r *reservation, later 
 		if !errors.Is(err, errStalePlan) {
 			return err
 		}
-		b.topics.invalidate()
+		b.topics.Invalidate()
 	}
 }
 
 func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, later *deferredWork) error {
 	p.broker, p.rules = b, b.rules.Load()
-	cuts := b.historyCut.count.Load()
+	planned := b.histories.Cut.Plan()
 	for i := range tx.sends {
 		if err := p.add(&tx.sends[i], tx.cluster.placed, later); err != nil {
 			return err
@@ -55,12 +60,12 @@ func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, la
 		p.supersede()
 	}
 	if p.archives {
-		b.historyCut.mu.RLock()
-		defer b.historyCut.mu.RUnlock()
-		if b.historyCut.count.Load() != cuts {
+		current := b.histories.Cut.Begin(planned)
+		defer b.histories.Cut.End()
+		if !current {
 			return errStalePlan
 		}
-		b.raiseIDs(clockID(later.time()))
+		b.ids.Raise(ids.At(later.time().Time()))
 	}
 	p.lock(tx)
 	err := p.admit(tx, mode)
@@ -153,7 +158,7 @@ func (p *plan) apply(tx *Tx, later *deferredWork) {
 	}
 	for _, r := range tx.removals {
 		if c, en, ok := r.findLocked(); ok {
-			r.queue.takeLocked(r.id)
+			r.queue.waiting.Take(r.id)
 			r.queue.endLocked(c, en, r.outcome, later)
 			r.queue.setDetailLocked(r.id, r.detail, later)
 		}
@@ -181,10 +186,10 @@ func (p *plan) displace(pm *plannedMessage, later *deferredWork) {
 	m := pm.message
 	p.broker.memory.Hold(m) // until broadcast
 	if m.Retain && pm.destination != nil && !m.To.Queue {
-		p.broker.retained.touchLocked(m.To.Name)
+		p.broker.retained.TouchLocked(m.To.Name)
 	}
 	if pm.retain {
-		p.broker.retained.clearLocked(m.To.Name, later)
+		later.changes = p.broker.retained.ClearLocked(m.To.Name, later.changes)
 		if m.ClearsRetained() {
 			later.await(p.broker.store.Latest()) // the slot may be empty only in memory so far
 		}
@@ -195,7 +200,7 @@ func (p *plan) displace(pm *plannedMessage, later *deferredWork) {
 		if s.queue == nil {
 			continue
 		}
-		if s.queue.kind == historyKind && m.Key != "" {
+		if s.queue.kind == kind.History && m.Key != "" {
 			s.queue.removeKeyLocked(m.Key, later)
 		}
 		if effective := s.queue.policy; effective.ChosenTTL || !s.flags.Has(entrylist.Kept) {
@@ -235,7 +240,7 @@ func (p *plan) record(tx *Tx, later *deferredWork) {
 	confirms := len(later.changes)+len(p.state) > 0
 	for i := range p.messages {
 		pm := &p.messages[i]
-		pm.message.ID = b.nextID()
+		pm.message.ID = b.ids.Next()
 		if pm.volume != nil && p.write(pm) {
 			confirms = true
 		}
@@ -261,7 +266,7 @@ func (p *plan) write(pm *plannedMessage) (confirms bool) {
 	m := pm.message
 	p.holds = p.holds[:0]
 	if pm.retain && !m.ClearsRetained() {
-		p.holds = append(p.holds, Hold{Queue: retainedHolder, Deadline: pm.deadline, Marks: uint16(m.Guarantee)})
+		p.holds = append(p.holds, Hold{Queue: retained.Holder, Deadline: pm.deadline, Marks: uint16(m.Guarantee)})
 		confirms = true
 	}
 	for _, s := range p.entriesOf(pm) {
@@ -273,14 +278,14 @@ func (p *plan) write(pm *plannedMessage) (confirms bool) {
 			hold.Pin = s.pin.tag
 		}
 		p.holds = append(p.holds, hold)
-		confirms = confirms || s.durable() && !s.queue.isLog()
+		confirms = confirms || s.durable() && !s.queue.kind.IsLog()
 	}
 	pm.volume.AddMessageLocked(m, p.holds)
 	return confirms
 }
 
 func (s *plannedEntry) due(m *Message) Instant {
-	if s.queue.isArchive() {
+	if s.queue.kind.IsReadOnly() {
 		return 0
 	}
 	return m.Due
@@ -290,15 +295,15 @@ func (p *plan) enqueue(pm *plannedMessage, later *deferredWork) {
 	b, m := p.broker, pm.message
 	roomy := b.memory.Fits(0, p.rules.QueueMemory)
 	if pm.retain && !m.ClearsRetained() {
-		b.retained.setLocked(m, pm.deadline)
+		b.retained.PutLocked(m.To.Name, entrylist.Entry{ID: m.ID, Deadline: pm.deadline, Size: message.SealedSize(m), Flags: entrylist.Flags(m.Guarantee) | entrylist.Stored})
 	}
 	for _, s := range p.entriesOf(pm) {
 		q := s.queue
 		if q == nil {
 			continue
 		}
-		c := class{rule: s.rule, priority: q.terms.priorityOf(m.Priority, !m.To.Queue, s.flags)}
-		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags, Group: groupSlot(m)}
+		c := subqueue.Class{Rule: s.rule, Priority: q.terms.PriorityOf(m.Priority, !m.To.Queue, s.flags)}
+		en := entrylist.Entry{ID: m.ID, Deadline: s.deadline, Size: message.SealedSize(m), Flags: s.flags, Group: router.GroupSlot(m)}
 		if !s.flags.Has(entrylist.Stored|entrylist.Spooled) || roomy && q.keepsInMemoryLocked(p.rules.WindowBytes) {
 			en.Message = m
 			b.memory.Hold(m)
@@ -307,17 +312,10 @@ func (p *plan) enqueue(pm *plannedMessage, later *deferredWork) {
 			q.keys[strings.Clone(m.Key)] = m.ID
 		}
 		q.admitLocked(c, &en, later)
-		switch {
-		case s.pin != nil:
+		if s.pin != nil {
 			s.pin.enterLocked(q, c, en)
-		case q.terms.deadLettersRefused() && q.overflowsLocked(Reject):
-			message.MarkTurnedAway(m)
-			q.deadLetterLocked(c, en, Overflowed, later)
-		case q.neverFitsLocked(s.rule, en.Size):
-			q.deadLetterLocked(c, en, Overflowed, later)
-		default:
-			q.placeLocked(c, en, s.due(m), later)
-			q.trimLocked(s.rule, later)
+		} else {
+			q.placeWithinCapacityLocked(c, en, m, s.due(m), later)
 		}
 	}
 }
@@ -329,7 +327,7 @@ func (p *plan) broadcast(pm *plannedMessage, later *deferredWork) {
 		t.consumer.push(entrylist.Entry{ID: m.ID, Deadline: pm.deadline, Message: m, Size: message.SealedSize(m), Flags: t.flags}, later)
 	}
 	if pm.missingQueues > 0 {
-		p.broker.countDropped("", NoConsumers, int64(pm.missingQueues))
+		p.broker.losses.Dropped("", NoConsumers, int64(pm.missingQueues))
 	}
 	if pm.noConsumers {
 		p.broker.deadLetterUnqueued(m, NoConsumers, policy.Or(pm.destination.rule.DeadStore, policy.DefaultDeadStoreOf(m.To.Name)), later)
@@ -343,7 +341,7 @@ func (b *Broker) fanOut(dest *destination, m *Message, later *deferredWork) {
 		return
 	}
 	stamp(m, later)
-	m.ID = b.nextID()
+	m.ID = b.ids.Next()
 	en := entrylist.Entry{ID: m.ID, Deadline: dest.rule.Deadline(m, later.time()), Message: m, Size: message.SealedSize(m)}
 	// Without this hold, each receiver's writer might be done with the message before the next has it, and count it anew.
 	shared := len(dest.receivers) > 1
@@ -353,9 +351,9 @@ func (b *Broker) fanOut(dest *destination, m *Message, later *deferredWork) {
 	for i := range dest.receivers {
 		r := &dest.receivers[i]
 		var ok bool
-		en.Flags, ok = r.accepts(m)
+		en.Flags, ok = r.Accepts(m)
 		if ok {
-			r.consumer.push(en, later)
+			r.To.consumer.push(en, later)
 		}
 	}
 	if shared {

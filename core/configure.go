@@ -7,10 +7,8 @@ import (
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
 )
-
-// declaredSource is the Source of a rule that came through Declare.
-const declaredSource = "declared"
 
 // Configure replaces the settings, all or nothing, and evicts the clients that
 // are no longer allowed. A message that is already waiting keeps its deadline
@@ -22,7 +20,7 @@ func (b *Broker) Configure(s Settings) error {
 	if err != nil {
 		return err
 	}
-	b.applyRulesLocked(rules, b.everyQueue)
+	b.applyRulesLocked(rules, b.queues.All)
 	for _, c := range b.connected() {
 		c.review(rules)
 	}
@@ -33,10 +31,10 @@ func (b *Broker) Configure(s Settings) error {
 // once the rules are current, so that a queue made meanwhile has them either way. b.configureMu is held.
 func (b *Broker) applyRulesLocked(rules *policy.Rules, affected func() []*Queue) {
 	if b.rules.Swap(rules) != rules {
-		b.topics.cache.AddWeight(int64(len(rules.TopicRules) / 8))
+		b.destinations.AddWeight(int64(len(rules.TopicRules) / 8))
 		b.silence.Wake()
 	}
-	b.topics.invalidate()
+	b.topics.Invalidate()
 	if !b.begun {
 		return
 	}
@@ -52,7 +50,7 @@ func (b *Broker) applyDeclaredLocked(on Address, rule *Rule) {
 	rules := b.rules.Load()
 	rules.Declared.Set(on, rule)
 	if !on.Queue {
-		b.applyRulesLocked(rules.Renewed(), func() []*Queue { return b.historiesOf(on.Name) })
+		b.applyRulesLocked(rules.Renewed(), func() []*Queue { return b.queues.Histories(on.Name) })
 		return
 	}
 	b.applyRulesLocked(rules, func() []*Queue {
@@ -64,7 +62,7 @@ func (b *Broker) applyDeclaredLocked(on Address, rule *Rule) {
 }
 
 func (o localOperator) Declare(ctx context.Context, on Address, r Rule) error {
-	r.Match, r.Source = on.Name, declaredSource
+	r.Match, r.Source = on.Name, record.DeclaredSource
 	if err := r.Check(on); err != nil {
 		return err
 	}
@@ -78,9 +76,9 @@ func (b *Broker) declare(on Address, r Rule) error {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	rules := b.rules.Load()
-	rule, record := &r, stateRecord(ruleKey(on), r)
+	rule, stored := &r, record.New(record.RuleKey(on), r)
 	if !on.Queue && r == (Rule{Match: r.Match, Source: r.Source}) {
-		rule, record.Value = nil, nil
+		rule, stored.Value = nil, nil
 	} else if _, known := rules.Declared.Get(on); !known && policy.Exceeds(rules.Declared.Count()+1, rules.Limits.Queues) {
 		return fault.LimitReached("limits.queues", rules.Limits.Queues)
 	}
@@ -92,13 +90,13 @@ func (b *Broker) declare(on Address, r Rule) error {
 			return err
 		}
 	}
-	if err := b.topology.storeRuleLocked(on, record); err != nil {
+	if err := b.topology.storeRuleLocked(on, stored); err != nil {
 		return err
 	}
 	b.applyDeclaredLocked(on, rule)
 	if on.Queue && b.Queue(on.Name) == nil { // it was deleted meanwhile, and takes its rule along
 		b.applyDeclaredLocked(on, nil)
-		return b.topology.storeRuleLocked(on, State{Key: ruleKey(on)})
+		return b.topology.storeRuleLocked(on, State{Key: record.RuleKey(on)})
 	}
 	return nil
 }
@@ -106,12 +104,12 @@ func (b *Broker) declare(on Address, r Rule) error {
 // Declared returns the rule that Declare stored for an address.
 func (b *Broker) Declared(on Address) (Rule, bool) { return b.rules.Load().Declared.Get(on) }
 
-// undeclare tells the other partitions that a deleted queue's rule has ended, unless there is a new one by now.
+// undeclare stores the end of a deleted queue's rule, unless there is a new one by now.
 func (b *Broker) undeclare(on Address) {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	if _, again := b.Declared(on); !again {
-		_ = b.topology.storeRuleLocked(on, State{Key: ruleKey(on)}) // a failure reaches everybody through Err
+		_ = b.topology.storeRuleLocked(on, State{Key: record.RuleKey(on)}) // a failure reaches everybody through Err
 	}
 }
 

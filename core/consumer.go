@@ -1,17 +1,19 @@
 package core
 
 import (
-	"cmp"
 	"errors"
-	"math"
 	"slices"
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/kind"
+	"bridge/core/internal/loss"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
+	"bridge/core/internal/router"
+	"bridge/core/internal/sendqueue"
 	"bridge/core/internal/slowstart"
-	"bridge/core/internal/turns"
 )
 
 // ConsumerOptions say how a consumer takes its messages.
@@ -46,7 +48,6 @@ type ConsumerOptions struct {
 type Consumer struct {
 	client     *Client
 	options    ConsumerOptions
-	selector   Selector
 	subscriber *subscriber
 	buffer     buffer                // used with Listen
 	queue      atomic.Pointer[Queue] // with Listen, nil until a delivery could need an ack
@@ -56,34 +57,31 @@ type Consumer struct {
 
 	// Its queue's lock guards these.
 	held        deliveryList
-	seat        turns.Seat[*Consumer]
-	searches    map[*subqueue]*search
-	searching   bool // one of them waits for the searcher
-	hasGroups   bool
+	member      router.Member[Consumer]
 	stopped     bool
 	gone        bool  // it has closed too
 	pendingAcks int32 // of those that it holds, the ones that no longer count against its prefetch
 
 	slowStart slowstart.Pace
 
-	gate *gate // Its client's lock guards it. It is nil unless the consumer is owed retained messages.
-}
-
-// A gate holds back the live messages that come through no queue, from the first whose id is above its own.
-type gate struct {
-	id       uint64
-	withheld []sendItem
+	gate sendqueue.Gate[Delivery, Consumer] // shut while it is owed retained messages
 }
 
 // Listen returns a consumer of topics that keeps no backlog. Give it filters with Subscribe.
 func (c *Client) Listen(o ConsumerOptions) (*Consumer, error) {
-	k := &Consumer{client: c, options: o}
-	k.subscriber = &subscriber{id: c.broker.nextID(), consumer: k, passive: o.Passive}
+	k := c.newConsumer(o)
+	k.subscriber = &subscriber{ID: c.broker.ids.Next(), To: target{consumer: k}, Passive: o.Passive}
 	k.buffer.Owner, k.buffer.Limits = bufferOwner{k}, &c.broker.bufferLimits
 	if err := c.remember(k); err != nil {
 		return nil, err
 	}
 	return k, nil
+}
+
+func (c *Client) newConsumer(o ConsumerOptions) *Consumer {
+	k := &Consumer{client: c, options: o}
+	k.member = router.Member[Consumer]{Consumer: k, Exclusive: o.Exclusive, Sole: o.Sole}
+	return k
 }
 
 func (c *Client) remember(k *Consumer) error {
@@ -128,9 +126,8 @@ func (k *Consumer) Subscriptions() []Subscription {
 func (k *Consumer) Put(key string, value []byte) error { return k.source().put(key, value) }
 
 // Matching returns those of its subscriptions that select m now, in order of key.
-// It knows of none if its queue is in another partition.
 func (k *Consumer) Matching(m *Message) []Subscription {
-	return k.client.broker.topics.matching(k.subscriber, m)
+	return k.client.broker.topics.Matching(k.subscriber, m)
 }
 
 // SetPrefetch changes the most unsettled deliveries that it may hold.
@@ -139,7 +136,7 @@ func (k *Consumer) SetPrefetch(n int) {
 	k.source().tune()
 	if q := k.currentQueue(); q != nil {
 		q.withLock(func(later *deferredWork) {
-			q.router.wake(k)
+			q.router.Wake(&k.member)
 			q.dispatchLocked(later)
 		})
 	}
@@ -150,8 +147,6 @@ func (k *Consumer) currentQueue() *Queue { return k.queue.Load() }
 func (k *Consumer) needsAck(g Guarantee) bool {
 	return k.options.AckAll || min(g, k.options.Guarantee) > AtMostOnce
 }
-
-func (k *Consumer) selects(m *Message) bool { return k.selector == nil || k.selector(m) }
 
 // hasCreditLocked needs its queue's lock.
 func (k *Consumer) hasCreditLocked() bool {
@@ -164,7 +159,7 @@ func (k *Consumer) resume(later *deferredWork) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	k.starved.Store(false)
-	q.router.wake(k)
+	q.router.Wake(&k.member)
 	q.dispatchLocked(later)
 }
 
@@ -172,68 +167,31 @@ func (k *Consumer) resume(later *deferredWork) {
 // now on, so that those with and without acks keep their order.
 func (k *Consumer) spoolBuffer() {
 	x := &k.client.broker.topics
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if k.subscriber.queue == nil && !k.subscriber.closed {
-		k.subscriber.queue = k.ownQueueLocked()
+	x.Lock()
+	defer x.Unlock()
+	if k.subscriber.To.queue == nil && !k.subscriber.ClosedLocked() {
+		k.subscriber.To.queue = k.ownQueueLocked()
 		k.buffer.BeginSpooling()
-		x.redirectLocked(k.subscriber)
+		x.RedirectedLocked(k.subscriber)
 	}
 }
 
-// ownQueueLocked returns a listening consumer's queue, and makes it on first use. topicIndex.mu is held.
+// ownQueueLocked returns a listening consumer's queue, and makes it on first use. The lock of Broker.topics is held.
 func (k *Consumer) ownQueueLocked() *Queue {
 	if q := k.currentQueue(); q != nil {
 		return q
 	}
 	b := k.client.broker
-	q := b.newQueue(b.nextID(), queueRecord{Kind: bufferKind, Name: k.client.info.Name, autoDelete: true}, false)
+	q := b.newQueue(k.subscriber.ID, record.Queue{Kind: kind.Buffer, Name: k.client.info.Name, AutoDelete: true}, false)
 	q.buffer = &k.buffer
-	q.router.add(k)
+	q.addConsumerLocked(k)
 	k.queue.Store(q)
 	return q
 }
 
-// push puts a topic's message straight into the send queue.
-func (k *Consumer) push(en entrylist.Entry, later *deferredWork) {
-	if k.buffer.Losing() {
-		later.miss(k)
-		return
-	}
-	c := k.client
-	if en.Message != nil {
-		c.broker.memory.Hold(en.Message)
-	}
-	later.fill(&k.buffer, &en)
-	c.mu.Lock()
-	if g := k.gate; g != nil && (en.ID > g.id || len(g.withheld) > 0) {
-		g.withheld = append(g.withheld, sendItem{consumer: k, entry: en})
-	} else {
-		c.addLocked(sendItem{consumer: k, entry: en}, later)
-	}
-	c.mu.Unlock()
-}
-
-// moveGate lets the withheld messages up to an id go, or all of them for 0.
-func (k *Consumer) moveGate(id uint64, later *deferredWork) {
-	c := k.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	g := cmp.Or(k.gate, new(gate))
-	for len(g.withheld) > 0 && (id == 0 || g.withheld[0].entry.ID <= id) {
-		c.addLocked(g.withheld[0], later)
-		g.withheld[0] = sendItem{}
-		g.withheld = g.withheld[1:]
-	}
-	g.id, k.gate = id, g
-	if id == 0 {
-		k.gate = nil
-	}
-}
-
 func (k *Consumer) countLost(messages int64) {
 	k.client.dropped.Add(messages)
-	k.client.broker.countDropped(k.client.info.Name, slowConsumer, messages)
+	k.client.broker.losses.Dropped(k.client.info.Name, loss.SlowConsumer, messages)
 }
 
 // cancel tells the client that the consumer cannot go on.
@@ -263,8 +221,8 @@ func (k *Consumer) Close() {
 
 // stop leaves it to the caller to dispatch, once all that comes back is in its place.
 func (k *Consumer) stop() {
-	if k.subscriber.consumer == k {
-		k.client.broker.topics.close(k.subscriber)
+	if k.subscriber.To.consumer == k {
+		k.client.listening.Add(-int32(len(k.client.broker.closeSubscriber(k.subscriber))))
 	}
 	k.closed.Store(true)
 	k.buffer.Close()
@@ -282,7 +240,9 @@ func (k *Consumer) stop() {
 
 // stopLocked ends the offers to k, and takes back what it has not been sent.
 func (q *Queue) stopLocked(k *Consumer, later *deferredWork) {
-	q.router.stop(k)
+	if q.router.Remove(&k.member) {
+		q.stopped = append(q.stopped, k)
+	}
 	q.recallAllLocked(k, later)
 	if !k.stopped && q.remote != nil {
 		q.remote.giveBackLocked(later)
@@ -327,7 +287,7 @@ func (k *Consumer) close(blamed *Delivery) {
 	q.withLock(func(later *deferredWork) {
 		q.withdrawLocked(held, blamed, later)
 		q.saveLeavingLocked(later)
-		if q.skipAbsent && len(q.router.consumers) == 0 {
+		if q.skipAbsent && q.router.Len() == 0 {
 			q.dropTransientLocked(later)
 		}
 		q.resumeLocked(later)
@@ -337,7 +297,7 @@ func (k *Consumer) close(blamed *Delivery) {
 func (q *Queue) withdrawLocked(held []*Delivery, blamed *Delivery, later *deferredWork) {
 	for _, d := range held {
 		switch {
-		case d.state.Load() != sent, d.ackPending && d.consumer.client.cluster.proxy == nil:
+		case d.state.Load() != sent, d.ackPending && !d.consumer.isProxy():
 			continue // it is settled, or a transaction or a deferred ack will settle it
 		case d == blamed:
 			q.settleLocked(d, interrupted, later)
@@ -352,17 +312,10 @@ func (q *Queue) withdrawLocked(held []*Delivery, blamed *Delivery, later *deferr
 
 // dropTransientLocked drops the ready AtMostOnce messages.
 func (q *Queue) dropTransientLocked(later *deferredWork) {
-	persistent := func(_ uint16, flags entrylist.Flags) bool { return flags.Guarantee() > AtMostOnce }
-	for _, l := range q.subqueues {
-		for id := uint64(0); q.usage.atMostOnce > 0; {
-			en, ok := l.ready.After(l.ready.Skip(id, new(math.MaxInt), persistent))
-			if !ok {
-				break
-			}
-			id = en.ID
-			l.ready.Remove(id)
-			q.ready--
-			q.dropLocked(l.class, en, noConsumer, later)
-		}
+	if q.usage.AtMostOnce == 0 {
+		return
+	}
+	for c, en := range q.waiting.TakeAllReady(func(flags entrylist.Flags) bool { return flags.Guarantee() > AtMostOnce }) {
+		q.dropLocked(c, en, loss.ConsumerLeft, later)
 	}
 }

@@ -7,17 +7,10 @@ import (
 
 	"bridge/core/internal/backpressure"
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
+	"bridge/core/internal/loss"
 	"bridge/core/internal/policy"
-)
-
-// The further reasons for which a message is dropped. They make no dead letter.
-const (
-	slowConsumer     Reason = "slow_consumer"
-	noConsumer       Reason = "consumer_left" // it was non-persistent when its consumer left
-	notPermitted     Reason = "not_permitted"
-	damaged          Reason = "damaged"
-	deadStoreRefused Reason = "dead_store_refused" // the dead store was full, or the letter would have looped
-	abandoned        Reason = "publisher_left"     // it was parked when its connection ended
+	"bridge/core/internal/subqueue"
 )
 
 // A DeadMessage is a message that has died.
@@ -43,7 +36,7 @@ type deadEntry struct {
 	reason    Reason
 	detail    string
 	deadStore Address
-	class     class
+	class     subqueue.Class
 	retried   bool // it was held
 	pending   *sync.WaitGroup
 }
@@ -52,13 +45,13 @@ type deadEntry struct {
 func (d *deadEntry) kept() bool { return d.entry.Flags.Has(entrylist.FailureFlags) }
 
 // deadLetterLocked ends an entry that is in no list, by way of the dead store if it has one.
-func (q *Queue) deadLetterLocked(c class, en entrylist.Entry, why Reason, later *deferredWork) {
-	effective := c.rule.Over(q.policy.Policy)
+func (q *Queue) deadLetterLocked(c subqueue.Class, en entrylist.Entry, why Reason, later *deferredWork) {
+	effective := c.Rule.Over(q.policy.Policy)
 	deadStore := effective.DeadStore
 	if why == Rejected || why == Undeliverable || why == MaxDeliveries {
 		deadStore = effective.FailureStore
 	}
-	if q.kind == bufferKind {
+	if q.kind == kind.Buffer {
 		en.Flags &^= entrylist.FailureFlags // a buffer ends with its connection, so it can hold nothing back
 	}
 	switch {
@@ -67,12 +60,12 @@ func (q *Queue) deadLetterLocked(c class, en entrylist.Entry, why Reason, later 
 	case en.ID <= q.fence:
 		q.purged++
 		q.discardLocked(c, &en, later)
-	case q.isArchive():
+	case q.kind.IsReadOnly():
 		q.purged++
 		q.discardLocked(c, &en, later) // ageing out of a history is no loss
-	case deadStore.IsZero() && q.deadLetterExchange() == nil:
+	case deadStore.IsZero() && q.withDeadLetterExchange() == nil:
 		q.dropLocked(c, en, why, later)
-	case deadStore == QueueAddress(q.name) && q.kind == namedKind:
+	case deadStore == QueueAddress(q.name) && q.kind == kind.Named:
 		en.Flags |= entrylist.FailureFlag(why)
 		q.holdLocked(c, en, later)
 	default:
@@ -84,7 +77,7 @@ func (q *Queue) deadLetterLocked(c class, en entrylist.Entry, why Reason, later 
 // startDeadLetterLocked starts an entry on its way to the dead store.
 func (q *Queue) startDeadLetterLocked(d deadEntry, later *deferredWork) {
 	if d.kept() {
-		q.reserved.add(d.entry.Size, +1) // it may come back
+		q.reserved.Add(d.entry.Size, +1) // it may come back
 	}
 	q.leaveLocked(d.class, &d.entry)
 	if q.pendingLetters == nil {
@@ -97,30 +90,30 @@ func (q *Queue) startDeadLetterLocked(d deadEntry, later *deferredWork) {
 
 // setDetailLocked adds the receiver's words to the end of id, if that was the last one noted.
 func (q *Queue) setDetailLocked(id uint64, detail string, later *deferredWork) {
-	switch m := q.remote; {
+	switch {
 	case detail == "":
-	case m != nil && len(m.settled) > 0 && m.settled[len(m.settled)-1].id == id:
-		m.settled[len(m.settled)-1].detail = detail
+	case q.remote != nil:
+		q.remote.setDetailLocked(id, detail)
 	case len(later.dead) > 0 && later.dead[len(later.dead)-1].entry.ID == id:
 		later.dead[len(later.dead)-1].detail = detail
 	}
 }
 
 // dropLocked ends an entry that is in no list, with no letter.
-func (q *Queue) dropLocked(c class, en entrylist.Entry, why Reason, later *deferredWork) {
+func (q *Queue) dropLocked(c subqueue.Class, en entrylist.Entry, why Reason, later *deferredWork) {
 	q.discardLocked(c, &en, later)
 	q.countDropLocked(why)
 }
 
 func (q *Queue) countDropLocked(why Reason) {
 	q.dropped++
-	q.broker.countDropped(q.name, why, 1)
+	q.broker.losses.Dropped(q.name, why, 1)
 }
 
 // deadLetterUnqueued ends a topic's message that no queue held.
 func (b *Broker) deadLetterUnqueued(m *Message, why Reason, deadStore Address, later *deferredWork) {
 	if deadStore.IsZero() {
-		b.countDropped("", why, 1)
+		b.losses.Dropped("", why, 1)
 		return
 	}
 	b.memory.Hold(m)
@@ -169,10 +162,10 @@ func (v *volume) behind() bool {
 
 // moveToDeadStore writes a dead entry's letter and releases its record in one commit, and counts it.
 func (b *Broker) moveToDeadStore(p *plan, d deadEntry, later *deferredWork) {
-	m, err := b.loadOne(d.entry)
+	m, err := b.loader.One(d.entry)
 	if m == nil {
 		b.log.Error("cannot read a message for its dead store", "id", d.entry.ID, "error", err)
-		d.countAs(b, damaged)
+		d.countAs(b, loss.Damaged)
 		d.done()
 		return
 	}
@@ -199,7 +192,7 @@ func (b *Broker) letterOf(d *deadEntry, m *Message, later *deferredWork) *Tx {
 	if letter == nil {
 		return nil
 	}
-	tx := &Tx{sends: b.routeLetter(d, letter, later.time())}
+	tx := b.routeLetter(d, letter, later.time())
 	if tx.sends[0].message.To.IsZero() { // It has no dead store, and its exchange leads nowhere.
 		return nil
 	}
@@ -215,7 +208,7 @@ func (d deadEntry) deadMessage(m *Message, later *deferredWork) DeadMessage {
 		Message: m, Reason: d.reason, Detail: d.detail, Origin: m.To, DeadStore: d.deadStore,
 		Deliveries: int(d.entry.Failures), Delivered: d.entry.Flags.Has(entrylist.Delivered), At: later.time(),
 	}
-	if d.queue != nil && d.queue.kind != bufferKind && d.class.rule != policy.FromNamedQueue {
+	if d.queue != nil && d.queue.kind != kind.Buffer && d.class.Rule != policy.FromNamedQueue {
 		c.Origin = QueueAddress(d.queue.name)
 	}
 	return c
@@ -249,7 +242,7 @@ func (d deadEntry) count(b *Broker, taken bool) {
 	if taken {
 		d.countAs(b, "")
 	} else {
-		d.countAs(b, deadStoreRefused)
+		d.countAs(b, loss.DeadStoreRefused)
 	}
 }
 
@@ -262,7 +255,7 @@ func (d deadEntry) arriveLocked() {
 		q.leaving--
 	}
 	if d.kept() {
-		q.reserved.add(d.entry.Size, -1)
+		q.reserved.Add(d.entry.Size, -1)
 		q.left.Fire()
 	}
 }
@@ -277,14 +270,14 @@ func (d deadEntry) countAs(b *Broker, failure Reason) {
 	}
 	switch {
 	case failure == "":
-		b.losses.countDead(d.reason)
+		b.losses.Dead(d.reason)
 		if q != nil {
 			q.dead++
 		}
 	case q != nil:
 		q.countDropLocked(failure)
 	default:
-		b.countDropped("", failure, 1)
+		b.losses.Dropped("", failure, 1)
 	}
 }
 
@@ -293,7 +286,7 @@ func (d deadEntry) countAs(b *Broker, failure Reason) {
 func (c *Client) DeadLetter(m *Message, reason Reason, why error) {
 	b := c.broker
 	if b.Limits().CheckMessage(m) != nil {
-		b.countDropped("", reason, 1)
+		b.losses.Dropped("", reason, 1)
 		return
 	}
 	c.workMu.Lock()

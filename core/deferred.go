@@ -98,3 +98,17 @@ func (later *deferredWork) wakeWriters() {
 	clear(later.writers)
 	later.writers = later.writers[:0]
 }
+
+// startIf notes a client whose writer must be started.
+func (later *deferredWork) startIf(start bool, c *Client) {
+	if start {
+		later.writers = append(later.writers, c)
+	}
+}
+
+// resumeIf notes a client that has room again for its starved consumers.
+func (later *deferredWork) resumeIf(room bool, c *Client) {
+	if n := len(later.resumable); room && (n == 0 || later.resumable[n-1] != c) {
+		later.resumable = append(later.resumable, c)
+	}
+}

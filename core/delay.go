@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io"
 
+	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
 )
 
 func delayedOnTopic(m *Message, later *deferredWork) bool {
@@ -14,7 +16,7 @@ func delayedOnTopic(m *Message, later *deferredWork) bool {
 
 // delays returns the delay queue, and makes it on first use.
 func (b *Broker) delays() (*Queue, error) {
-	q, existed, err := b.open(queueRecord{Kind: delayKind, Name: policy.DelayQueue}, true)
+	q, existed, err := b.open(record.Queue{Kind: kind.Delay, Name: policy.DelayQueue}, true)
 	if err == nil && !existed {
 		b.spawn(q.publishWhenDue)
 	}

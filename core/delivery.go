@@ -4,6 +4,9 @@ import (
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
+	"bridge/core/internal/replay"
+	"bridge/core/internal/subqueue"
 )
 
 // The states of a Delivery. The pre-write check moves it from offered to sent, with no
@@ -21,15 +24,15 @@ const (
 type Delivery struct {
 	queue      *Queue // nil if it went straight from a topic to the send queue
 	consumer   *Consumer
-	class      class
+	class      subqueue.Class
 	entry      entrylist.Entry
 	message    *Message // set during Encode
 	state      atomic.Uint32
 	pin        uint16
 	needsAck   bool
-	ackPending bool      // its ack waits for its client's earlier publishes; the queue's lock guards it
-	refusals   uint32    // its client's count of refused publishes when it was made
-	replayed   *replayed // set if it is a replay's message, which the queue has no entry for
+	ackPending bool         // its ack waits for its client's earlier publishes; the queue's lock guards it
+	refusals   uint32       // its client's count of refused publishes when it was made
+	replayed   *replay.Item // set if it is a replay's message, which the queue has no entry for
 
 	prev, next *Delivery // among its consumer's
 }
@@ -39,15 +42,13 @@ type Delivery struct {
 const slabDeliveries = 32
 
 // newDeliveryLocked returns a delivery that k holds.
-func newDeliveryLocked(q *Queue, k *Consumer, c class, en entrylist.Entry) *Delivery {
+func newDeliveryLocked(q *Queue, k *Consumer, c subqueue.Class, en entrylist.Entry) *Delivery {
 	d := k.held.blank()
 	d.queue, d.consumer, d.class, d.entry, d.needsAck = q, k, c, en, k.needsAck(en.Flags.Guarantee())
-	d.refusals = k.client.refusals.count(q)
+	d.refusals = k.client.refusals.For(q.kind)
 	k.held.push(d)
-	q.terms.countDelivered(d, +1)
-	if k.client.cluster.proxy != nil {
-		k.client.cluster.proxy.held[en.ID] = d
-	}
+	q.terms.CountDelivered(d.entry.Size, +1)
+	k.client.cluster.proxy.holdLocked(d)
 	return d
 }
 
@@ -67,7 +68,7 @@ func (d *Delivery) ID() uint64 { return d.entry.ID }
 // Address returns the named queue that the delivery comes from, or else where
 // the message was sent. It may be called only during Encode.
 func (d *Delivery) Address() Address {
-	if d.queue != nil && d.queue.kind == namedKind {
+	if d.queue != nil && d.queue.kind == kind.Named {
 		return QueueAddress(d.queue.name)
 	}
 	return d.message.To
@@ -97,7 +98,7 @@ func (d *Delivery) Retained() bool { return d.entry.Flags.Has(entrylist.Retained
 // Replayed reports whether this is a retained message that a new subscription asked for.
 func (d *Delivery) Replayed() bool { return d.entry.Flags.Has(entrylist.Replayed) }
 
-// FromHistory reports whether this is a message that a subscription asked for with Since. It knows of none from another partition's queue.
+// FromHistory reports whether this is a message that a subscription asked for with Since.
 func (d *Delivery) FromHistory() bool { return d.replayed != nil && !d.Replayed() }
 
 // A deliveryList holds a consumer's unsettled deliveries, oldest first.

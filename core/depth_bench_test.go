@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/deadstore"
 	"bridge/purge"
 )
@@ -146,14 +147,14 @@ func (q *deepQueue) workTogether(consumers int, options func(i int) core.Consume
 	q.must(q.SetPaused(q.b.Context(), jobs.Name, false))
 }
 
-func (q *deepQueue) await(done func(core.QueueStats) bool) {
+func (q *deepQueue) await(done func(operator.QueueStats) bool) {
 	for !done(q.Queue(q.name).Stats()) {
 		time.Sleep(2 * time.Millisecond)
 	}
 }
 
 func (q *deepQueue) awaitAcks(n int) {
-	q.await(func(s core.QueueStats) bool { return s.Acked >= int64(n) })
+	q.await(func(s operator.QueueStats) bool { return s.Acked >= int64(n) })
 }
 
 func cpuTime() time.Duration {
@@ -287,7 +288,7 @@ func (q *deepQueue) within(start core.Instant) core.Instant {
 }
 
 // measureUntil measures what happens from start, and reports how long after the next second it was over.
-func (q *deepQueue) measureUntil(start core.Instant, done func(core.QueueStats) bool) {
+func (q *deepQueue) measureUntil(start core.Instant, done func(operator.QueueStats) bool) {
 	if start.Passed(core.Now()) {
 		q.b.Skip("the machine is too busy to fill the queue in time")
 	}
@@ -302,7 +303,7 @@ func BenchmarkDeepDelaysEnd(b *testing.B) {
 	atBothSizes(b, 100_000, func(q *deepQueue) {
 		start := q.soon()
 		q.fill(q.size, func(_ int, m *core.Message) { m.Due = q.within(start) })
-		q.measureUntil(start, func(s core.QueueStats) bool { return s.Delayed == 0 })
+		q.measureUntil(start, func(s operator.QueueStats) bool { return s.Delayed == 0 })
 	})
 }
 
@@ -316,7 +317,7 @@ func BenchmarkDeepDelaysEndOnATopic(b *testing.B) {
 		start := q.soon()
 		q.name = "delay:topics"
 		q.fill(q.size, func(_ int, m *core.Message) { m.To, m.Due = news, q.within(start) })
-		q.measureUntil(start, func(s core.QueueStats) bool { return s.Acked == int64(q.size) })
+		q.measureUntil(start, func(s operator.QueueStats) bool { return s.Acked == int64(q.size) })
 	})
 }
 
@@ -324,7 +325,7 @@ func BenchmarkDeepMixedTTLsExpire(b *testing.B) {
 	atBothSizes(b, 30_000, func(q *deepQueue) {
 		start := q.soon()
 		q.fill(q.size, func(_ int, m *core.Message) { m.Deadline = q.within(start) })
-		q.measureUntil(start, func(s core.QueueStats) bool { return s.Ready == 0 })
+		q.measureUntil(start, func(s operator.QueueStats) bool { return s.Ready == 0 })
 	})
 }
 

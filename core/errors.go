@@ -27,18 +27,15 @@ var (
 
 // The reasons for which the core evicts a client, besides ErrDenied and a failed write.
 var (
-	ErrSlow     = errors.New("slow consumer: its buffer stayed full")
+	ErrSlow     = fault.ErrSlow
 	ErrKicked   = errors.New("disconnected by an operator")
 	ErrDeleted  = errors.New("its queue was deleted")
 	ErrStopping = fault.ErrStopping
 )
 
-// ErrUnavailable means that a partition which a request or a consumer needs has no owner, or has lost it.
+// ErrUnavailable means that something which a request or a consumer needs is out of reach, such as a node during a failover.
 // What was asked may have happened or not. The client should come back.
 var ErrUnavailable = fault.ErrUnavailable
-
-// ErrFenced is a Partition's answer to a commit once another node owns it.
-var ErrFenced = errors.New("the partition has another owner")
 
 // ErrBusy means that a login was not looked at, because too many others wait. It is an ErrUnavailable.
 var ErrBusy = fmt.Errorf("%w: server busy", ErrUnavailable)
@@ -46,3 +43,20 @@ var ErrBusy = fmt.Errorf("%w: server busy", ErrUnavailable)
 var errLoginExpired = fmt.Errorf("%w: its token has expired", ErrDenied)
 
 var errClientClosed = errors.New("the client is closed")
+
+// blocked is ErrBlocked with the refusal that it turns into after block_timeout.
+type blocked struct {
+	refusal error
+	room    <-chan struct{} // closes when it is worth trying again
+}
+
+func (b blocked) Error() string { return ErrBlocked.Error() + " (" + b.refusal.Error() + ")" }
+
+func (b blocked) Is(target error) bool { return target == ErrBlocked }
+
+func full(whenFull Overflow, refusal error, room <-chan struct{}) error {
+	if whenFull == Reject {
+		return refusal
+	}
+	return blocked{refusal, room}
+}

@@ -34,10 +34,10 @@ const (
 )
 
 // Emit publishes a JSON object with the time and the given fields, which are
-// pairs of name and value. It reaches subscribers and routes in every partition.
+// pairs of name and value. It reaches subscribers and routes.
 //
 // Emit does not wait for the publish, so the caller may hold any lock that comes
-// before topicIndex.mu. While nothing would get the event, it costs one lookup.
+// before Broker.topics. While nothing would get the event, it costs one lookup.
 func (b *Broker) Emit(e Event, fields ...string) {
 	if !b.Listens(e) {
 		return
@@ -47,7 +47,7 @@ func (b *Broker) Emit(e Event, fields ...string) {
 	}
 }
 
-// Listens reports whether a subscriber, a route or a history in any partition would get an event.
+// Listens reports whether a subscriber, a route or a history would get an event.
 func (b *Broker) Listens(e Event) bool {
 	dest, err := b.destination(TopicAddress(string(e)))
 	return err == nil && (!dest.direct || len(dest.receivers) > 0)

@@ -62,13 +62,13 @@ func (b *Broker) Exchanges() []Exchange {
 // ExchangeTopic returns the topic whose permissions hold for an exchange.
 func ExchangeTopic(name string) Address { return exchange.Guard(name) }
 
-// DeclareExchange makes an exchange in every partition, and syncs that. If there is one of that
+// DeclareExchange makes an exchange, and syncs that. If there is one of that
 // name, it fails with ErrInvalid unless that is the same, and then needs no permission.
 func (c *Client) DeclareExchange(e Exchange) error {
-	if err := cmp.Or(e.Check(), c.access().DeclareExchange(&c.broker.definitions, e)); err != nil {
+	if err := cmp.Or(e.Check(), c.access().DeclareExchange(&c.broker.definitions.Set, e)); err != nil {
 		return err
 	}
-	_, err := c.define(primary, definitionRequest{Exchange: &e})
+	_, err := c.define(definition.Request{Exchange: &e})
 	return err
 }
 
@@ -77,7 +77,7 @@ func (c *Client) DeleteExchange(name string, ifUnused bool) error {
 	if err := c.authorize(ActionManage, exchange.Guard(name)); err != nil {
 		return err
 	}
-	_, err := c.define(primary, definitionRequest{Exchange: &Exchange{Name: name}, Remove: true, IfUnused: ifUnused})
+	_, err := c.define(definition.Request{Exchange: &Exchange{Name: name}, Remove: true, IfUnused: ifUnused})
 	return err
 }
 
@@ -86,22 +86,6 @@ func (b *Broker) DeleteExchange(ctx context.Context, name string) error {
 	if _, err := b.Exchange(name); err != nil {
 		return err
 	}
-	_, err := b.topology.define(ctx, primary, &definitionRequest{Exchange: &Exchange{Name: name}, Remove: true})
+	_, err := b.topology.define(ctx, &definition.Request{Exchange: &Exchange{Name: name}, Remove: true})
 	return err
-}
-
-func (b *Broker) changeExchange(r *definitionRequest) (err error) {
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	var change *definition.Change
-	if r.Remove {
-		change, err = b.definitions.DeleteExchange(r.Exchange.Name, r.IfUnused)
-	} else {
-		r.Exchange.ID = b.nextID()
-		change, err = b.definitions.DeclareExchange(*r.Exchange, b.Limits().Queues)
-	}
-	if change == nil {
-		return err
-	}
-	return b.changeLocked(*change)
 }

@@ -6,17 +6,14 @@ import (
 	"sync"
 	"time"
 
+	"bridge/core/internal/capacity"
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/subqueue"
+	"bridge/core/operator"
 )
 
 // sweepStep is how many holds a sweep releases in one commit, so that it delays no confirmation for long.
 const sweepStep = 8192
-
-// A PurgeRecord says who last purged a queue, and when.
-type PurgeRecord struct {
-	Time time.Time `json:"time"`
-	User string    `json:"user,omitempty"`
-}
 
 // Fence sets the fence at an id, because two messages can share a clock tick.
 func (o localOperator) Fence(ctx context.Context, name, user string) (purged, unacked int64, err error) {
@@ -25,18 +22,18 @@ func (o localOperator) Fence(ctx context.Context, name, user string) (purged, un
 	if err != nil {
 		return 0, 0, err
 	}
-	if err := q.purgeArchived(ctx, Unbounded(), nil); err != nil {
+	if err := q.purgeArchived(ctx, operator.Unbounded(), nil); err != nil {
 		return 0, 0, err
 	}
 	var letters *sync.WaitGroup
 	var counted int64
 	q.withLock(func(later *deferredWork) {
 		q.suspended++
-		q.fence = max(q.fence, b.ids.Load())
-		q.purge = &PurgeRecord{Time: time.Now(), User: user}
+		q.fence = max(q.fence, b.ids.Last())
+		q.purge = &operator.PurgeRecord{Time: time.Now(), User: user}
 		q.saveLocked()
 		purged = q.detachLocked(later)
-		unacked, counted = q.usage.total.count+q.pendingAcks, q.purged
+		unacked, counted = q.usage.Count+q.pendingAcks, q.purged
 		letters, q.pendingLetters = q.pendingLetters, nil
 	})
 	err = b.topology.recall(q)
@@ -51,7 +48,7 @@ func (o localOperator) Fence(ctx context.Context, name, user string) (purged, un
 // endFence lets the queue offer again, once what was removed cannot come back:
 // after a crash it would otherwise be delivered behind later messages.
 func (q *Queue) endFence() error {
-	if q.isNamed() {
+	if q.kind.IsListed() {
 		if err := q.broker.Sync(context.Background()); err != nil {
 			return err
 		}
@@ -63,40 +60,43 @@ func (q *Queue) endFence() error {
 // detachLocked hands every waiting entry to a background sweep, and recalls those
 // that wait in a send queue. It returns their number.
 func (q *Queue) detachLocked(later *deferredWork) int64 {
-	before := q.usage.total.count
-	q.usage = queueUsage{}
-	q.cancelReplaysLocked(later)
+	before := q.usage.Count
+	q.usage = capacity.Usage{}
+	if q.replays != nil {
+		q.replays.EndAll()
+		q.followReplaysLocked(later)
+	}
 	for d := range q.deliveriesLocked {
 		recalled := d.pin == 0 && q.recallLocked(d, later)
 		switch {
 		case d.replayed != nil && recalled:
-			d.replayed.returnLocked(later)
+			d.replayed.Return()
 		case d.replayed != nil:
 		case recalled:
 			en := d.takeEntry()
 			q.broker.forget(q.id, &en, later)
 		default:
-			q.usage.add(d.class.rule, &d.entry, +1)
+			q.usage.AddEntry(d.class.Rule, &d.entry, +1)
 			if d.ackPending {
-				q.usage.addSize(d.class.rule, d.entry.Size, -1)
+				q.usage.AddSize(d.class.Rule, d.entry.Size, -1)
 			}
 		}
 	}
 	for _, d := range q.pinned {
-		q.usage.add(d.class.rule, &d.entry, +1)
+		q.usage.AddEntry(d.class.Rule, &d.entry, +1)
 	}
-	if q.ready+q.delayed+q.held.count > 0 {
-		lists := q.listsLocked()
+	if q.waiting.Len() > 0 {
+		lists := q.waiting.Lists()
 		q.broker.spawn(func(ctx context.Context) {
 			for _, list := range lists {
 				q.broker.sweep(ctx, q.id, list)
 			}
 		})
 	}
-	q.subqueues, q.ready, q.delayed = nil, 0, 0
+	q.waiting = subqueue.Set{}
 	q.held = heldMessages{retrying: q.held.retrying}
-	q.router.rewind()
-	purged := before - q.usage.total.count
+	q.router.Rewind()
+	purged := before - q.usage.Count
 	q.purged += purged
 	q.left.Fire()
 	return purged

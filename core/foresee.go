@@ -1,6 +1,10 @@
 package core
 
-import "bridge/core/internal/policy"
+import (
+	"bridge/core/internal/kind"
+	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
+)
 
 // Foresee returns the named queues and backlogs that a publish of m would enter, and changes nothing. It fails where a limit
 // on messages or on the number of queues would refuse m, and with ErrNoReceiver. It does not ask the queues for room.
@@ -43,23 +47,23 @@ func (dest *destination) queuesTaking(m *Message) (queues []Address, others bool
 	others = dest.keepsHistory() || dest.cluster.elsewhere
 	for i := range dest.receivers {
 		r := &dest.receivers[i]
-		switch _, accepts := r.accepts(m); {
+		switch _, accepts := r.Accepts(m); {
 		case !accepts:
-		case r.queue != nil && r.queue.isNamed():
-			queues = append(queues, QueueAddress(r.queue.name))
-		case r.queue != nil || !r.consumer.options.Metering:
+		case r.To.queue != nil && r.To.queue.kind.IsListed():
+			queues = append(queues, QueueAddress(r.To.queue.name))
+		case r.To.queue != nil || !r.To.consumer.options.Metering:
 			others = true
 		}
 	}
 	return queues, others
 }
 
-// mayHaveQueue reports why this partition could not make a named queue that it lacks.
+// mayHaveQueue reports why the broker could not make a named queue that it lacks.
 func (b *Broker) mayHaveQueue(name string) error {
 	if !b.IsHome(name) || b.Queue(name) != nil || b.unused.Len() > 0 {
 		return nil
 	}
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	return b.checkQueueCountLocked(queueRecord{Kind: namedKind, Name: name})
+	b.queues.RLock()
+	defer b.queues.RUnlock()
+	return b.checkQueueCountLocked(record.Queue{Kind: kind.Named, Name: name})
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/subqueue"
 )
 
 const (
@@ -15,10 +16,9 @@ const (
 )
 
 // heldMessages describes the messages of a queue that have failed, and whose letters found no room.
-// They wait in the subqueues' held lists, where no consumer, TTL or capacity reaches them.
+// They wait as held entries, which no consumer, TTL or capacity reaches.
 type heldMessages struct {
-	count    int64
-	retrying int64 // taken out of those lists, for another attempt
+	retrying int64 // taken out of the queue, for another attempt
 	details  map[uint64]string
 
 	retryAt Instant
@@ -27,7 +27,7 @@ type heldMessages struct {
 }
 
 // failLocked ends an entry that is in no list with a letter that must not be lost.
-func (q *Queue) failLocked(c class, en entrylist.Entry, why Reason, later *deferredWork) {
+func (q *Queue) failLocked(c subqueue.Class, en entrylist.Entry, why Reason, later *deferredWork) {
 	en.Flags |= entrylist.FailureFlag(why)
 	q.deadLetterLocked(c, en, why, later)
 }
@@ -43,7 +43,7 @@ func (d deadEntry) conclude(taken bool, later *deferredWork) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	d.arriveLocked()
-	q.usage.add(d.class.rule, &d.entry, +1)
+	q.usage.AddEntry(d.class.Rule, &d.entry, +1)
 	if d.entry.ID <= q.fence {
 		q.purged++
 		q.discardLocked(d.class, &d.entry, later)
@@ -63,16 +63,14 @@ func (d deadEntry) conclude(taken bool, later *deferredWork) {
 }
 
 // holdLocked keeps an entry that has a failure mark and is in no list.
-func (q *Queue) holdLocked(c class, en entrylist.Entry, later *deferredWork) {
+func (q *Queue) holdLocked(c subqueue.Class, en entrylist.Entry, later *deferredWork) {
 	later.change(en.Flags, Change{ID: en.ID, Hold: holdOf(&en, q.id)})
 	q.placeHeldLocked(c, en)
-	q.broker.dropLog.Held(q.name, en.Flags.Failure())
+	q.broker.losses.Held(q.name, en.Flags.Failure())
 }
 
-func (q *Queue) placeHeldLocked(c class, en entrylist.Entry) {
-	en.Deadline = 0
-	q.subqueueLocked(c).held.Insert(en)
-	q.held.count++
+func (q *Queue) placeHeldLocked(c subqueue.Class, en entrylist.Entry) {
+	q.waiting.PutHeld(c, en)
 	q.held.batch, q.held.retryAt = 0, Now().Add(heldRetry)
 	q.wakeAtLocked(q.held.retryAt)
 }
@@ -81,7 +79,7 @@ func (q *Queue) placeHeldLocked(c class, en entrylist.Entry) {
 func (q *Queue) retryHeldLocked(later *deferredWork) {
 	h := &q.held
 	switch {
-	case h.count == 0:
+	case q.waiting.Held() == 0:
 		h.details = nil
 		return
 	case h.retrying > 0:
@@ -91,36 +89,23 @@ func (q *Queue) retryHeldLocked(later *deferredWork) {
 		q.wakeAtLocked(h.retryAt)
 		return
 	}
-	for range min(int64(h.batch)+1, h.count) {
-		l, en := q.nextHeldLocked()
-		deadStore := l.rule.Over(q.policy.Policy).FailureStore
+	for range min(int64(h.batch)+1, q.waiting.Held()) {
+		c, en := q.waiting.NextHeld(h.after)
+		h.after = en.ID
+		deadStore := c.Rule.Over(q.policy.Policy).FailureStore
 		if deadStore == QueueAddress(q.name) {
 			return // only a new rule can change that, and it starts the next attempt
 		}
-		l.held.Remove(en.ID)
-		h.count--
+		q.waiting.Take(en.ID)
 		detail := h.details[en.ID]
 		delete(h.details, en.ID)
-		if deadStore.IsZero() && q.deadLetterExchange() == nil {
-			q.dropLocked(l.class, en, en.Flags.Failure(), later)
+		if deadStore.IsZero() && q.withDeadLetterExchange() == nil {
+			q.dropLocked(c, en, en.Flags.Failure(), later)
 			continue
 		}
 		h.retrying++
-		q.startDeadLetterLocked(deadEntry{entry: en, reason: en.Flags.Failure(), detail: detail, deadStore: deadStore, class: l.class, retried: true}, later)
+		q.startDeadLetterLocked(deadEntry{entry: en, reason: en.Flags.Failure(), detail: detail, deadStore: deadStore, class: c, retried: true}, later)
 	}
 	h.batch = min(2*h.batch+1, workStep)
 	q.wakeAtLocked(later.time())
-}
-
-// nextHeldLocked returns the held entries in turn. There is at least one.
-func (q *Queue) nextHeldLocked() (from *subqueue, next entrylist.Entry) {
-	for from == nil {
-		for _, l := range q.subqueues {
-			if en, ok := l.held.After(q.held.after); ok && (from == nil || en.ID < next.ID) {
-				from, next = l, en
-			}
-		}
-		q.held.after = next.ID
-	}
-	return from, next
 }

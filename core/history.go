@@ -5,22 +5,17 @@ import (
 	"slices"
 	"strings"
 
+	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
 	"bridge/core/internal/retained"
+	"bridge/core/operator"
 )
 
 // history returns the queue that keeps a topic's history, and makes it on first use.
 func (b *Broker) history(topic string) (*Queue, error) {
-	q, _, err := b.open(queueRecord{Kind: historyKind, Name: topic}, true)
+	q, _, err := b.open(record.Queue{Kind: kind.History, Name: topic}, true)
 	return q, err
-}
-
-func (b *Broker) historiesOf(filter string) []*Queue {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	var queues []*Queue
-	b.histories.TopicsOf(filter, func(q *Queue) { queues = append(queues, q) })
-	return queues
 }
 
 // removeKeyLocked takes the message with that key out of a history.
@@ -32,17 +27,15 @@ func (q *Queue) removeKeyLocked(key string, later *deferredWork) {
 
 // Replaced returns the message in a topic's history that a new one with that Key would replace, or ErrNotFound.
 func (b *Broker) Replaced(topic, key string) (*Message, error) {
-	b.mu.RLock()
-	q, ok := b.histories.Get(topic)
-	b.mu.RUnlock()
-	if !ok {
+	q := b.queues.Get(kind.History, topic)
+	if q == nil {
 		return nil, ErrNotFound
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if id, ok := q.idOfKeyLocked(key); ok {
-		if _, en, kept := q.findLocked(id); kept {
-			return b.loadOne(en)
+		if _, en, kept := q.waiting.Find(id); kept {
+			return b.loader.One(en)
 		}
 	}
 	return nil, ErrNotFound
@@ -50,9 +43,9 @@ func (b *Broker) Replaced(topic, key string) (*Message, error) {
 
 // idOfKeyLocked may return the id of a message that has left the history.
 func (q *Queue) idOfKeyLocked(key string) (id uint64, ok bool) {
-	if q.keys == nil || int64(len(q.keys)) > 2*q.ready {
+	if q.keys == nil || int64(len(q.keys)) > 2*q.waiting.Ready() {
 		q.keys = make(map[string]uint64)
-		for en, err := range q.broker.loaded(q.waitingLocked(0, int(q.ready))) {
+		for en, err := range q.broker.loader.Each(q.waiting.Above(0, int(q.waiting.Ready()))) {
 			if err == nil && en.Message.Key != "" {
 				q.keys[strings.Clone(en.Message.Key)] = en.ID
 			}
@@ -68,15 +61,15 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 	if err := TopicAddress(topic).Check(); err != nil {
 		return false, err
 	}
-	found := b.retained.clearIf(topic, func(m *retained.Message) bool { return m.ID == id }) > 0
-	for _, q := range b.historiesOf(topic) {
+	found := b.retained.ClearIf(topic, func(m *retained.Message) bool { return m.ID == id }) > 0
+	for _, q := range b.queues.Histories(topic) {
 		q.withLock(func(later *deferredWork) { found = q.purgeOneLocked(id, later) || found })
 		q.deleteIfSpent()
 	}
 	return found, b.Sync(ctx)
 }
 
-func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool, scope Scope) (int64, error) {
+func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool, scope operator.Scope) (int64, error) {
 	b := o.broker
 	if err := CheckFilter(filter); err != nil {
 		return 0, err
@@ -92,10 +85,10 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 		}
 		return cleared[id] && !scope.DryRun
 	}
-	b.retained.clearIf(filter, func(m *retained.Message) bool { return clears(m.Topic, m.ID) })
-	logs := slices.DeleteFunc(b.everyQueue(), func(q *Queue) bool { return !q.isLog() })
-	for _, q := range append(logs, b.historiesOf(filter)...) {
-		_, err := q.remove(ctx, Unbounded(), 0, func(m *Message) bool { return !m.To.Queue && clears(m.To.Name, m.ID) })
+	b.retained.ClearIf(filter, func(m *retained.Message) bool { return clears(m.Topic, m.ID) })
+	logs := slices.DeleteFunc(b.queues.All(), func(q *Queue) bool { return !q.kind.IsLog() })
+	for _, q := range append(logs, b.queues.Histories(filter)...) {
+		_, err := q.remove(ctx, operator.Unbounded(), 0, func(m *Message) bool { return !m.To.Queue && clears(m.To.Name, m.ID) })
 		if err != nil {
 			return int64(len(cleared)), err
 		}
@@ -106,17 +99,14 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 
 func (o localOperator) Topics(filter string) []string { return o.broker.TopicsHere(filter) }
 
-// TopicsHere is Operator.Topics for this partition alone, so it waits for no other.
-// Partition 0 knows every topic that has a retained message or a history.
+// TopicsHere is Operator.Topics for this broker alone, so it never waits.
 func (b *Broker) TopicsHere(filter string) []string {
-	topics := b.topics.recent(filter)
+	topics := b.recentTopics(filter)
 	topics = append(topics, b.rules.Load().NamedTopics(func(r *Rule) bool { return policy.Or(r.History, 0) > 0 && MatchFilter(filter, r.Match) })...)
-	for _, q := range b.historiesOf(filter) {
+	for _, q := range b.queues.Histories(filter) {
 		topics = append(topics, q.name)
 	}
-	b.retained.mu.RLock()
-	b.retained.index.Each(filter, func(m *retained.Message) { topics = append(topics, m.Topic) })
-	b.retained.mu.RUnlock()
+	topics = append(topics, b.retained.Topics(filter)...)
 	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).IsTemporary() })
 	slices.Sort(topics)
 	return slices.Compact(topics)

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"bridge/core/internal/replay"
+	"bridge/core/internal/subscription"
 )
 
 // A HistoryCopy asks for a span of some topics' histories to be copied into a named queue.
@@ -19,7 +22,7 @@ type HistoryCopy struct {
 }
 
 // CopyHistory copies the messages of the topics that the user may read, in publishing order, syncs them, and returns
-// how many. It displaces nothing: it stops at a queue that is full, and at a gap. In a cluster, ask partition 0.
+// how many. It displaces nothing: it stops at a queue that is full, and at a gap.
 func (b *Broker) CopyHistory(ctx context.Context, c HistoryCopy) (copied int64, err error) {
 	to := QueueAddress(c.Queue)
 	selects, err := b.Selector(c.Selector)
@@ -31,10 +34,10 @@ func (b *Broker) CopyHistory(ctx context.Context, c HistoryCopy) (copied int64, 
 	if err := b.topology.makeQueue(ctx, c.Queue); err != nil {
 		return 0, err
 	}
-	cursor := replayCursor{Filter: c.Filter, Since: max(c.Since, 1), UpTo: b.nextID()}
-	defer func() { b.closeHistoryReader(cursor) }()
+	cursor := replay.Cursor{Filter: c.Filter, Since: max(c.Since, 1), UpTo: b.ids.Next()}
+	defer func() { b.histories.Close(cursor) }()
 	for !cursor.Done && err == nil {
-		page, damage := b.historyPage(&cursor, pageBytes, b.visibleTo(&subscription{Identity: &c.User}))
+		page, damage := b.histories.Page(&cursor, pageBytes, b.visibleTo(&subscription.Compiled{Identity: &c.User}))
 		var wanted []*Message
 		for _, en := range page {
 			if m := en.Message; (c.Until == 0 || m.Time < c.Until) && (selects == nil || selects(m)) {
@@ -46,7 +49,7 @@ func (b *Broker) CopyHistory(ctx context.Context, c HistoryCopy) (copied int64, 
 		copied += int64(n)
 		err = cmp.Or(err, damage, context.Cause(ctx))
 		if err == nil && cursor.Overtaken {
-			err = overtakenError{c.Filter}
+			err = replay.GapError{Filter: c.Filter}
 		}
 	}
 	b.log.Info("history copied", "filter", c.Filter, "queue", c.Queue, "user", c.User, "copied", copied)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 func keeping(filter string, messages int64) core.Settings {
@@ -63,7 +64,7 @@ func TestHistoryComesFromATimeOnInPublishingOrderAndBeforeLiveMessages(t *testin
 					c.publish(2, core.TopicAddress("s/1"), "live")
 					p.resume()
 					sameTexts(t, p.drain(), append(want, "live"))
-					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true }, core.Unbounded())
+					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true }, operator.Unbounded())
 					c.rigs[0].must(err)
 					c.checkNothingLeaks()
 				})
@@ -277,7 +278,7 @@ func TestReplayOfHistoryObeysPermissionsSelectorsAndAPurge(t *testing.T) {
 		r.record(9, 2000)
 		p = r.connect("ann")
 		replayers["acks"](p, since(time.Hour))
-		_, err := r.ClearTopics(t.Context(), "#", func(string) bool { return true }, core.Unbounded())
+		_, err := r.ClearTopics(t.Context(), "#", func(string) bool { return true }, operator.Unbounded())
 		r.must(err)
 		if got := len(p.drain()); got > 256 {
 			t.Fatalf("%d messages came after the purge, which is more than the page that had been read", got)

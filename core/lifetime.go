@@ -1,95 +1,41 @@
 package core
 
 import (
-	"context"
 	"slices"
-	"time"
 
-	"bridge/core/internal/definition"
+	"bridge/core/internal/record"
 )
 
 // This file ends a declared queue when its terms say so: at a restart, with
 // its last consumer, with its client, or after an idle time.
 
-// A lifetime is what a queue that ends with its client, with its consumers or after an idle time keeps. The queue's lock guards it.
-type lifetime struct {
-	exclusive  bool
-	autoDelete bool
-	expires    time.Duration
-
-	consumed  bool    // it has had a consumer
-	idleSince Instant // 0 while it has one
-}
-
-func (q *Queue) setLifetime(t *QueueTerms) {
-	if !t.Exclusive && !t.AutoDelete && t.Expires == 0 {
-		return
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.lifetime.Store(&lifetime{exclusive: t.Exclusive, autoDelete: t.AutoDelete, expires: t.Expires, consumed: len(q.router.consumers) > 0})
-	q.noteUseLocked()
-}
-
 func (q *Queue) endsWithItsClient() bool {
 	l := q.lifetime.Load()
-	return l != nil && l.exclusive
+	return l != nil && l.Exclusive
 }
 
-// noteUse starts the queue's idle time anew.
-func (q *Queue) noteUse() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.noteUseLocked()
-}
-
+// noteUseLocked starts the queue's idle time anew.
 func (q *Queue) noteUseLocked() {
-	l := q.lifetime.Load()
-	switch {
-	case l == nil:
-	case len(q.router.consumers) > 0:
-		l.consumed, l.idleSince = true, 0
-	case l.expires > 0 && !q.deleted:
-		l.idleSince = Now()
-		q.wakeAtLocked(l.idleSince.Add(l.expires))
+	if l := q.lifetime.Load(); l != nil && !q.deleted {
+		q.wakeAtLocked(l.Use(q.router.Len() > 0, Now()))
 	}
 }
 
 // outlivedLocked reports whether the queue's lifetime is over. If it has yet to be, the queue's timer asks again then.
 func (q *Queue) outlivedLocked() bool {
-	l := q.lifetime.Load()
-	switch {
-	case len(q.router.consumers) > 0 || q.broker.stopping.Load():
+	if q.router.Len() > 0 || q.broker.stopping.Load() {
 		return false
-	case l.autoDelete && l.consumed:
-		return true
-	case l.expires == 0:
-		return false
-	case l.idleSince == 0:
-		l.idleSince = Now()
 	}
-	end := l.idleSince.Add(l.expires)
-	if end.Passed(Now()) {
-		return true
-	}
-	q.wakeAtLocked(end)
-	return false
+	over, again := q.lifetime.Load().Over(Now())
+	q.wakeAtLocked(again)
+	return over
 }
 
 // endDefinition follows the deletion of a named queue. Its bindings end too.
 func (b *Broker) endDefinition(name string) {
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
-	_ = b.endOutdatedLocked(name) // a failure reaches everybody through Err
-}
-
-// endOutdatedLocked ends the definition of one of this partition's queues, if that queue is gone.
-func (b *Broker) endOutdatedLocked(name string) error {
-	def := b.definitions.Queue(name)
-	if q := b.Queue(name); def == nil || q != nil && q.id == def.ID {
-		return nil
-	}
-	return b.changeLocked(definition.Change{Queue: def, Remove: true})
+	_ = b.definitions.EndOutdatedLocked(name) // a failure reaches everybody through Err
 }
 
 // resumeLifetimesLocked follows recovery, which has not brought back the queues that were not durable.
@@ -99,16 +45,16 @@ func (b *Broker) resumeLifetimesLocked() {
 		if !b.IsHome(def.Name) {
 			continue
 		}
-		q, on := b.Queue(def.Name), QueueAddress(def.Name)
-		if q != nil && q.id == def.ID {
-			q.setLifetime(&def.Terms)
+		if q := b.definedQueue(def); q != nil {
+			q.withLock(func(*deferredWork) { q.noteUseLocked() })
 			continue
 		}
-		if _, declared := b.Declared(on); declared && q == nil {
+		on := QueueAddress(def.Name)
+		if _, declared := b.Declared(on); declared && b.Queue(def.Name) == nil {
 			b.rules.Load().Declared.Set(on, nil)
-			_ = b.topology.storeRuleLocked(on, State{Key: ruleKey(on)})
+			_ = b.topology.storeRuleLocked(on, State{Key: record.RuleKey(on)})
 		}
-		_ = b.endOutdatedLocked(def.Name)
+		_ = b.definitions.EndOutdatedLocked(def.Name)
 	}
 }
 
@@ -129,13 +75,6 @@ func (c *Client) EndTemporary(queue Address) {
 	}
 }
 
-// exclusiveQueues returns the definitions of those whose owner is wanted.
-func (b *Broker) exclusiveQueues(wanted func(owner uint64) bool) []*definition.Queue {
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	return b.definitions.OwnedByAny(wanted)
-}
-
 // deleteExclusiveQueues is for a client that closes. If the broker stops, they end at its next start.
 func (c *Client) deleteExclusiveQueues() {
 	b := c.broker
@@ -146,17 +85,6 @@ func (c *Client) deleteExclusiveQueues() {
 	owned := b.definitions.OwnedBy(c.id)
 	b.configureMu.Unlock()
 	for _, def := range owned {
-		if q := b.Queue(def.Name); q != nil && q.id == def.ID {
-			q.Delete()
-		} else if !b.IsHome(def.Name) {
-			b.deleteExclusiveElsewhere(def)
-		}
+		b.topology.deleteExclusive(def)
 	}
-}
-
-// deleteExclusiveElsewhere may fail, because a partition that has lost this one deletes the queue by itself.
-func (b *Broker) deleteExclusiveElsewhere(def *definition.Queue) {
-	ctx, cancel := context.WithTimeout(b.tasks.Context(), closeTimeout)
-	defer cancel()
-	_, _ = b.topology.define(ctx, b.home(def.Name), &definitionRequest{Existing: def.Name, Remove: true, Client: def.Owner})
 }

@@ -7,9 +7,10 @@ import (
 	"testing"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
-func namesOf(p core.Page[core.QueueInfo]) string {
+func namesOf(p operator.Page[operator.QueueInfo]) string {
 	var names []string
 	for _, q := range p.Items {
 		names = append(names, q.Name)
@@ -26,15 +27,15 @@ func TestPagesOfQueuesComeInOrderFromAllPartitions(t *testing.T) {
 			r.settings.Permissions = denying{"queue:secret"}
 			r.must(r.Configure(r.settings))
 		}
-		ann := core.Viewer{User: core.Identity{Name: "ann"}, Actions: []core.Action{core.ActionBrowse}}
-		for want, query := range map[string]core.QueueQuery{
+		ann := operator.Viewer{User: core.Identity{Name: "ann"}, Actions: []core.Action{core.ActionBrowse}}
+		for want, query := range map[string]operator.QueueQuery{
 			"Ba aa ab true 8":    {},
-			"ac d dead true 8":   {Cursor: core.Cursor[string]{After: "ab"}},
-			"dead e false 7":     {Cursor: core.Cursor[string]{After: "d"}, Viewer: ann},
+			"ac d dead true 8":   {Cursor: operator.Cursor[string]{After: "ab"}},
+			"dead e false 7":     {Cursor: operator.Cursor[string]{After: "d"}, Viewer: ann},
 			"aa ab ac false 3":   {Glob: "a?"},
 			"d dead false 2":     {Glob: "*d"},
-			"Ba ab false 2":      {Search: core.NewSearch("B")},
-			"ab ac dead false 5": {Cursor: core.Cursor[string]{After: "aa"}, Search: core.NewSearch("a")},
+			"Ba ab false 2":      {Search: operator.NewSearch("B")},
+			"ab ac dead false 5": {Cursor: operator.Cursor[string]{After: "aa"}, Search: operator.NewSearch("a")},
 			" false 0":           {Glob: "z*"},
 		} {
 			query.Limit, query.Count = 3, true
@@ -56,7 +57,7 @@ func TestSummaryRanksTheQueuesOfAllPartitions(t *testing.T) {
 		c.connect(0).backlog(in(0, "mqtt:"), "news")
 		c.connect(1).backlog(in(1, "mqtt:"), "news")
 
-		var query core.SummaryQuery
+		var query operator.SummaryQuery
 		for group := range query.Deepest {
 			query.Deepest[group] = 3
 		}
@@ -64,9 +65,9 @@ func TestSummaryRanksTheQueuesOfAllPartitions(t *testing.T) {
 		r.must(err)
 		equal(t, "what is ready", sum.Ready, 16)
 		equal(t, "the absent sessions", sum.Unconsumed["mqtt:"], 2)
-		for group, want := range map[core.QueueGroup]string{
-			core.AllQueues: "also deep deep resting of 7", core.OtherReadyQueues: "also deep deep resting of 4", core.HoldingQueues: " of 0",
-			core.PausedQueues: "resting of 1", core.NearlyFullQueues: "small of 1", core.DeadStores: "failed of 1",
+		for group, want := range map[operator.QueueGroup]string{
+			operator.AllQueues: "also deep deep resting of 7", operator.OtherReadyQueues: "also deep deep resting of 4", operator.HoldingQueues: " of 0",
+			operator.PausedQueues: "resting of 1", operator.NearlyFullQueues: "small of 1", operator.DeadStores: "failed of 1",
 		} {
 			equal(t, "the group", fmt.Sprint(namesOf(sum.Groups[group]), " of ", sum.Groups[group].Total), want)
 		}
@@ -80,12 +81,12 @@ func TestAPartitionSendsOnlyItsPageOfQueuesAndClients(t *testing.T) {
 			c.connect(1).backlog(in(1, fmt.Sprint("mqtt:", n, "-")), "news")
 		}
 		r, before := c.rigs[0], c.sent(1, 0)
-		queues, err := r.FindQueues(core.QueueQuery{Cursor: core.Cursor[string]{Limit: 5, Count: true}})
+		queues, err := r.FindQueues(operator.QueueQuery{Cursor: operator.Cursor[string]{Limit: 5, Count: true}})
 		r.must(err)
-		sum, err := r.Summarize(core.SummaryQuery{})
+		sum, err := r.Summarize(operator.SummaryQuery{})
 		r.must(err)
-		clients := r.FindClients(core.ClientQuery{Cursor: core.Cursor[uint64]{Limit: 5, Count: true}})
-		if totals := []int{queues.Total, sum.Groups[core.AllQueues].Total, clients.Total}; !slices.Equal(totals, []int{many, many, many}) {
+		clients := r.FindClients(operator.ClientQuery{Cursor: operator.Cursor[uint64]{Limit: 5, Count: true}})
+		if totals := []int{queues.Total, sum.Groups[operator.AllQueues].Total, clients.Total}; !slices.Equal(totals, []int{many, many, many}) {
 			t.Errorf("the totals are %v", totals)
 		}
 		if sent := c.sent(1, 0) - before; sent > 8<<10 {

@@ -3,6 +3,10 @@ package core
 import (
 	"iter"
 	"slices"
+
+	"bridge/core/internal/kind"
+	"bridge/core/internal/record"
+	"bridge/core/internal/subscription"
 )
 
 // A Log keeps the last messages under a filter, or those of Tx.Broadcast, such as a room's lines.
@@ -22,7 +26,7 @@ func (b *Broker) OpenLog(name string, records Subscription, keep int64) (*Log, e
 		return nil, err
 	}
 	keep = max(keep, 1)
-	q, _, err := b.open(queueRecord{Kind: logKind, Name: name, Keep: keep}, true)
+	q, _, err := b.open(record.Queue{Kind: kind.Log, Name: name, Keep: keep}, true)
 	if err != nil {
 		return nil, err
 	}
@@ -34,18 +38,13 @@ func (b *Broker) OpenLog(name string, records Subscription, keep int64) (*Log, e
 			q.trimLocked(nil, later)
 		}
 	})
-	b.topics.mu.Lock()
-	defer b.topics.mu.Unlock()
-	key := subscriptionKey(q.id, records.Key)
-	switch old := q.subscriber.subs.Get(records.Key); {
+	b.topics.Lock()
+	defer b.topics.Unlock()
+	switch old := q.subscriber.GetLocked(records.Key); {
 	case records.Filter == "":
-		if b.topics.removeLocked(&q.subscriber, records.Key) {
-			b.store.Write(nil, State{Key: key})
-		}
-	case !q.subscriber.closed && (old == nil || old.Subscription != records):
-		s := &subscription{Subscription: records, Identity: new(Identity), Trusted: true, selector: selector, owner: &q.subscriber}
-		b.topics.addLocked(s)
-		b.store.Write(nil, stateRecord(key, s))
+		b.removeSubscriptionLocked(&q.subscriber, records.Key)
+	case !q.subscriber.ClosedLocked() && (old == nil || old.Subscription != records):
+		b.addSubscriptionLocked(&q.subscriber, &subscription.Compiled{Subscription: records, Identity: new(Identity), Trusted: true, Match: selector})
 	}
 	return &Log{q}, nil
 }
@@ -60,6 +59,6 @@ func (l *Log) Delete() { l.queue.Delete() }
 // then waits for the sync. Its receivers do not, just as they do not for a topic's history.
 func (p *plan) logsPersistent() bool {
 	return slices.ContainsFunc(p.entries, func(e plannedEntry) bool {
-		return e.queue != nil && e.queue.isLog() && e.flags.Guarantee() > AtMostOnce
+		return e.queue != nil && e.queue.kind.IsLog() && e.flags.Guarantee() > AtMostOnce
 	})
 }

@@ -51,26 +51,20 @@ func (b *Broker) memoryClients() (all []memory.Client) {
 // A memoryClient is a Client as a memory.Client.
 type memoryClient struct{ *Client }
 
-func (c memoryClient) OwesAcks() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.sendQueue.unacked > 0
-}
+func (c memoryClient) OwesAcks() bool { return c.sendQueue.Unacked() > 0 }
 
 func (c memoryClient) AwaitForwarded() {
 	c.Wait()
 	_ = c.syncElsewhere() // the client's confirmation meets the same failure
 }
 
-func (c memoryClient) Writes() uint32 { return c.sendQueue.writes.Load() }
+func (c memoryClient) Writes() uint32 { return c.writes.Load() }
 
 func (c memoryClient) Causes(s memory.Shortage) bool {
 	if c.evicted.Load() {
 		return false // limiting its writes again would extend their deadline
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.sendQueue.copyBytes.Load() > 0 || s.Messages && c.sendQueue.topicBytes > 0
+	return c.copyBytes.Load() > 0 || s.Messages && c.sendQueue.Waiting().Topics > 0
 }
 
 func (c memoryClient) Evict() {

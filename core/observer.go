@@ -6,22 +6,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+
+	"bridge/core/operator"
 )
 
-// An Observer hears of one partition's clients and limits. Only Answer may wait.
-type Observer interface {
-	// Connected is called for each client that is announced, and Disconnected when that client has ended.
-	Connected(info ClientInfo)
-	Disconnected(last ClientStatus, reason string)
-	// LimitReached is called each time that a limit refuses a request or keeps it waiting. The queue is "" unless
-	// one is the cause. Of the broker's methods it may call only Emit and Listens, because the caller holds locks.
-	LimitReached(key, queue string)
-	// Answer answers Operator.AskObservers.
-	Answer(question []byte) ([]byte, error)
-}
-
 // Observe sets the broker's observer. Call it before the first client is announced.
-func (b *Broker) Observe(o Observer) { b.observer.Store(&o) }
+func (b *Broker) Observe(o operator.Observer) { b.observer.Store(&o) }
 
 func (o localOperator) AskObservers(question []byte) ([][]byte, error) {
 	answer, err := o.broker.askObserver(question)
@@ -31,7 +21,7 @@ func (o localOperator) AskObservers(question []byte) ([][]byte, error) {
 func (b *Broker) askObserver(question []byte) ([]byte, error) {
 	o := b.observer.Load()
 	if o == nil {
-		return nil, fmt.Errorf("%w: partition %d is starting", ErrUnavailable, b.partition)
+		return nil, fmt.Errorf("%w: the broker is starting", ErrUnavailable)
 	}
 	return (*o).Answer(question)
 }
@@ -62,16 +52,9 @@ func (b *Broker) AnnounceRefusal(info ClientInfo, reason error) {
 }
 
 func (b *Broker) emitClientEvent(event Event, info ClientInfo, reason string) {
-	if !b.Listens(event) {
-		return
+	if b.Listens(event) {
+		b.Emit(event, info.EventFields(reason)...)
 	}
-	// Nothing has bounded what a refused client sent.
-	excerpt := func(text string) string { return fmt.Sprintf("%.1024s", text) }
-	fields := []string{"client", excerpt(info.Name), "user", excerpt(info.Identity.Name), "protocol", info.Protocol, "address", info.Remote}
-	if reason != "" {
-		fields = append(fields, "reason", excerpt(reason))
-	}
-	b.Emit(event, fields...)
 }
 
 // reportClose tells the log why the client has ended, and all who have heard of its login.

@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
+	"bridge/core/internal/parking"
 )
 
 // A connection's requests take effect in order, so that a worker's ack never outlives the result
@@ -20,12 +22,9 @@ const maxDeferred = 1 << 16
 // void, or else it follows an abandoned request, and its delivery comes back when the client closes.
 func (c *Client) deferSettlement(s settlement) bool {
 	d := s.delivery
-	if c.refusals.follows(s) {
-		if c.refusals.recent() {
-			c.gather(c.refusals.void(d))
-			return true
-		}
-		d.refusals = c.refusals.count(d.queue)
+	if c.isVoid(s) {
+		c.gather(c.void(d))
+		return true
 	}
 	if !c.parked.Load() && !c.couldOutlivePublishes(d) {
 		return false
@@ -33,15 +32,15 @@ func (c *Client) deferSettlement(s settlement) bool {
 	if !d.comesBack() {
 		return false
 	}
-	parked, abandoned := c.parkSettlement(s)
-	if parked {
+	kept, abandoned := c.parkSettlement(s)
+	if kept {
 		c.gather(settlement{delivery: d, outcome: ackDeferred})
 	}
-	return parked || abandoned
+	return kept || abandoned
 }
 
 // parkSettlement looks again, under the lock, whether s has to wait, and parks it if so.
-func (c *Client) parkSettlement(s settlement) (parked, abandoned bool) {
+func (c *Client) parkSettlement(s settlement) (kept, abandoned bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.parking == nil && c.parked.Load() {
@@ -50,8 +49,8 @@ func (c *Client) parkSettlement(s settlement) (parked, abandoned bool) {
 	if c.parking == nil && !c.couldOutlivePublishes(s.delivery) {
 		return false, false
 	}
-	p := c.parkLocked(parkedItem{kind: parkedSettlement, settlement: s})
-	if p.settlements > maxDeferred {
+	p := c.parkLocked(parkedItem{Kind: parking.Settlement, Value: parked{settlement: s}, Frees: s.freed()})
+	if p.Settlements() > maxDeferred {
 		c.refuseParkedLocked()
 	}
 	return true, false
@@ -70,7 +69,7 @@ func (c *Client) markAcksPending(tx *Tx) {
 }
 
 // comesBack reports whether leaving d unsettled would make its queue offer it again.
-func (d *Delivery) comesBack() bool { return d.queue.kind != bufferKind && d.replayed == nil }
+func (d *Delivery) comesBack() bool { return d.queue.kind != kind.Buffer && d.replayed == nil }
 
 // markAckPendingLocked frees the room of a delivery whose settlement is deferred.
 func (q *Queue) markAckPendingLocked(d *Delivery, later *deferredWork) {
@@ -80,18 +79,18 @@ func (q *Queue) markAckPendingLocked(d *Delivery, later *deferredWork) {
 	d.ackPending = true
 	d.consumer.pendingAcks++
 	q.pendingAcks++
-	q.usage.addSize(d.class.rule, d.entry.Size, -1)
+	q.usage.AddSize(d.class.Rule, d.entry.Size, -1)
 	q.left.Fire()
-	d.consumer.client.returnCredit(d.consumer, later)
-	if m := q.remote; m != nil {
-		m.settled = append(m.settled, remoteSettlement{id: d.entry.ID, outcome: ackDeferred})
+	d.consumer.returnCredit(later)
+	if q.remote != nil {
+		q.remote.noteLocked(d.entry.ID, ackDeferred)
 	}
 }
 
 // settleDeferred applies the deferred settlements among items, whose earlier
 // publishes have been accepted, or else gives their deliveries back.
 func (c *Client) settleDeferred(items []parkedItem) (err error) {
-	if !slices.ContainsFunc(items, parkedItem.isSettlement) {
+	if !slices.ContainsFunc(items, func(item parkedItem) bool { return item.Kind == parking.Settlement }) {
 		return nil
 	}
 	if !c.abandoning {
@@ -101,14 +100,14 @@ func (c *Client) settleDeferred(items []parkedItem) (err error) {
 		c.abandon(err)
 	}
 	for _, item := range items {
-		if !item.isSettlement() {
+		if item.Kind != parking.Settlement {
 			continue
 		}
-		s := item.settlement
+		s := item.Value.settlement
 		if c.abandoning {
 			s.outcome = returned
-		} else if c.refusals.follows(s) {
-			s = c.refusals.void(s.delivery)
+		} else if c.followsRefusal(s) {
+			s = c.void(s.delivery)
 		}
 		c.gather(s)
 	}
@@ -118,14 +117,11 @@ func (c *Client) settleDeferred(items []parkedItem) (err error) {
 // spendCredit reports whether deferred acks will free as much on disk as a blocked transaction needs.
 // It may then exceed a limit for a moment, since they cannot take effect before it does.
 func (c *Client) spendCredit(tx *Tx) bool {
+	var bytes int64
+	for _, s := range tx.sends {
+		bytes += journal.DiskCost(message.SealedSize(s.message), 1)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p := c.parking
-	if p == nil || p.credit <= 0 {
-		return false
-	}
-	for _, s := range tx.sends {
-		p.credit -= journal.DiskCost(message.SealedSize(s.message), 1)
-	}
-	return true
+	return c.parking != nil && c.parking.Spend(bytes)
 }

@@ -8,11 +8,12 @@ import (
 
 	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
-	"bridge/core/internal/wakeup"
+	"bridge/core/internal/parking"
+	"bridge/core/internal/sendqueue"
 )
 
 // A request that cannot take effect at once is parked, with all that must not overtake it. This
-// file holds the list of what is parked, and its bounds. unpark.go works through the list.
+// file parks, and bounds what is parked. unpark.go works through the list.
 
 const (
 	// A client that shares its reader may park this many bytes, and each request counts
@@ -23,40 +24,20 @@ const (
 
 var errTooManyWaiting = fmt.Errorf("%w: too many of your messages are waiting for room", ErrFull)
 
-// parking holds what one client has parked. Client.mu guards it. Its goroutine ends when it is empty.
-type parking struct {
-	waiting  []parkedItem // The first is being tried.
-	finished int          // This many items have left the list.
-	moved    wakeup.Signal
-
-	// These are sums over the waiting items.
-	bytes       int64
-	answers     int
-	settlements int
-
-	// credit is the bytes on disk that the parked acks will free, less what publishes have taken in advance.
-	credit int64
-
-	interrupt context.CancelFunc // It ends the wait of the first item.
-	refusing  bool               // No item waits for a limit any more.
-	runLimit  runLimit
-}
-
-type parkedKind uint8
-
-const (
-	parkedRequest parkedKind = iota
-	parkedSettlement
-	parkedReply
-)
-
-// A parkedItem has the one field set that its kind names.
-type parkedItem struct {
-	kind       parkedKind
+// parked has the one field set that its item's kind names.
+type parked struct {
 	request    *waitingRequest
 	settlement settlement
 	reply      []byte
 }
+
+type (
+	parkedItem = parking.Item[parked]
+	parkedList = parking.List[parked] // Client.mu guards it. Its goroutine ends when it is empty.
+)
+
+// freed returns the bytes on disk that the settlement of a delivery will free.
+func (s settlement) freed() int64 { return journal.DiskCost(s.delivery.entry.Size, 1) }
 
 type waitingRequest struct {
 	Request
@@ -64,76 +45,15 @@ type waitingRequest struct {
 	deadline time.Time // It is zero if the request may wait for ever.
 }
 
-func (item parkedItem) isSettlement() bool { return item.kind == parkedSettlement }
-
-// answers reports whether the item may send a frame.
-func (item parkedItem) answers() bool {
-	return item.kind == parkedReply || item.kind == parkedRequest && item.request.Answers
-}
-
-// freed returns the bytes on disk that the item's acks will free.
-func (item parkedItem) freed() (bytes int64) {
-	switch {
-	case item.kind == parkedSettlement:
-		return journal.DiskCost(item.settlement.delivery.entry.Size, 1)
-	case item.kind == parkedRequest && len(item.request.tx.sends) == 0:
-		for _, s := range item.request.tx.settlements {
-			bytes += journal.DiskCost(s.delivery.entry.Size, 1)
-		}
-	}
-	return bytes
-}
-
-// size returns what the item counts for against the bound on parked bytes. Settlements have maxDeferred instead.
-func (item parkedItem) size() int64 {
-	switch item.kind {
-	case parkedRequest:
-		return item.request.tx.size + int64(len(item.request.Data))
-	case parkedReply:
-		return int64(len(item.reply)) + stepOverhead
-	default:
-		return 0
-	}
-}
-
-func (p *parking) push(item parkedItem) {
-	p.waiting = append(p.waiting, item)
-	p.bytes += item.size()
-	p.credit += item.freed()
-	if item.answers() {
-		p.answers++
-	}
-	if item.isSettlement() {
-		p.settlements++
-	}
-}
-
-// drop removes the first n items.
-func (p *parking) drop(n int) {
-	for _, item := range p.waiting[:n] {
-		p.bytes -= item.size()
-		p.credit = max(p.credit-item.freed(), 0)
-		if item.answers() {
-			p.answers--
-		}
-		if item.isSettlement() {
-			p.settlements--
-		}
-	}
-	clear(p.waiting[:n])
-	p.waiting = p.waiting[n:]
-	p.finished += n
-}
-
 // parkLocked appends an item, and starts the parking's goroutine if it is the first.
-func (c *Client) parkLocked(item parkedItem) *parking {
+func (c *Client) parkLocked(item parkedItem) *parkedList {
 	if c.parking == nil {
-		c.parking = new(parking)
+		c.parking = new(parkedList)
 		c.parked.Store(true)
 		c.setBlocked(!c.forwards())
 		go c.unpark(c.parking)
 	}
-	c.parking.push(item)
+	c.parking.Push(item)
 	return c.parking
 }
 
@@ -146,9 +66,13 @@ func (c *Client) park(r Request, tx *Tx) {
 	c.markAcksPending(tx)
 	r.Data = slices.Clone(r.Data)
 	request := &waitingRequest{Request: r, tx: tx, deadline: c.broker.blockDeadline()}
+	item := parkedItem{Kind: parking.Request, Value: parked{request: request}, Bytes: tx.size + int64(len(r.Data)), Answers: r.Answers}
+	for i := 0; len(tx.sends) == 0 && i < len(tx.settlements); i++ {
+		item.Frees += tx.settlements[i].freed()
+	}
 
 	c.mu.Lock()
-	p := c.parkLocked(parkedItem{kind: parkedRequest, request: request})
+	p := c.parkLocked(item)
 	c.mu.Unlock()
 	if !c.info.SharesReader {
 		c.awaitRoom(p)
@@ -156,9 +80,9 @@ func (c *Client) park(r Request, tx *Tx) {
 }
 
 // awaitRoom holds the reader back while too much is parked.
-func (c *Client) awaitRoom(p *parking) {
+func (c *Client) awaitRoom(p *parkedList) {
 	for {
-		moved := p.moved.Next()
+		moved := p.Moved.Next()
 		if c.hasRoom(p) {
 			return
 		}
@@ -174,11 +98,11 @@ func (c *Client) awaitRoom(p *parking) {
 	}
 }
 
-func (c *Client) hasRoom(p *parking) bool {
+func (c *Client) hasRoom(p *parkedList) bool {
 	rules := c.broker.rules.Load()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(p.waiting) <= 1 || p.bytes <= rules.ParkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory)
+	return p.Len() <= 1 || p.Bytes() <= rules.ParkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory)
 }
 
 // awaitSharedRoom reports whether a client that shares its reader may park tx. It does not wait for a limit.
@@ -199,12 +123,12 @@ func (c *Client) hasSharedRoom(tx *Tx) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p := c.parking
-	if p == nil || len(p.waiting) == p.settlements {
+	if p == nil || p.Len() == p.Settlements() {
 		return true
 	}
-	parked := p.bytes + int64(len(p.waiting)-p.settlements)*sharedRequestBytes
+	bytes := p.Bytes() + int64(p.Len()-p.Settlements())*sharedRequestBytes
 	cost := tx.size + sharedRequestBytes
-	return parked+cost <= most && c.broker.memory.Fits(cost, limit)
+	return bytes+cost <= most && c.broker.memory.Fits(cost, limit)
 }
 
 // parkReply puts a copy of frame behind the answers that are parked, and reports whether there are any.
@@ -212,11 +136,11 @@ func (c *Client) parkReply(frame []byte) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p := c.parking
-	if p == nil || p.answers == 0 {
+	if p == nil || !p.Answers() {
 		return false
 	}
-	p.push(parkedItem{kind: parkedReply, reply: slices.Clone(frame)})
-	if p.bytes > c.broker.rules.Load().ParkingBytes+p.waiting[0].size()+maxFrameBytes {
+	p.Push(parkedItem{Kind: parking.Reply, Value: parked{reply: slices.Clone(frame)}, Bytes: int64(len(frame)) + stepOverhead, Answers: true})
+	if p.BytesBehindFirst() > c.broker.rules.Load().ParkingBytes+sendqueue.MaxFrameBytes {
 		c.refuseParkedLocked()
 	}
 	return true
@@ -226,17 +150,15 @@ func (c *Client) parkReply(frame []byte) bool {
 func (c *Client) refuseParkedIfOwingAcks() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.parking != nil && c.sendQueue.unacked > 0 {
+	if c.parking != nil && c.sendQueue.Unacked() > 0 {
 		c.refuseParkedLocked()
 	}
 }
 
 // refuseParkedLocked refuses all that a limit holds back.
 func (c *Client) refuseParkedLocked() {
-	p := c.parking
-	if c.blocked.Load() && p.interrupt != nil {
-		p.refusing = true
-		p.interrupt()
+	if c.block.Active() {
+		c.parking.Refuse()
 	}
 }
 
@@ -249,12 +171,11 @@ func (c *Client) awaitParked(ctx context.Context, giveUp func() bool) (finished 
 	if p == nil {
 		return true
 	}
-	last := p.finished + len(p.waiting)
-	for p.finished < last {
+	for passed := p.Mark(); !passed(); {
 		if ctx.Err() != nil || giveUp != nil && giveUp() {
 			return false
 		}
-		moved := p.moved.Next()
+		moved := p.Moved.Next()
 		c.mu.Unlock()
 		c.yield()
 		select {

@@ -15,7 +15,7 @@ func (o localOperator) SetPaused(ctx context.Context, name string, paused bool) 
 		deleted, q.paused = q.deleted, paused
 		q.saveLocked()
 		if paused {
-			for _, k := range q.router.consumers {
+			for _, k := range q.router.Consumers() {
 				q.recallAllLocked(k, later)
 			}
 		}

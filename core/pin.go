@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/subqueue"
 )
 
 // Pin is called during Encode. It commits a delivery to a session under a tag that
@@ -17,7 +19,7 @@ import (
 // connection ends, it is the first that the backlog's next consumer gets.
 func (d *Delivery) Pin(session *Consumer, tag uint16) (*Delivery, error) {
 	c, q := session.client, session.currentQueue()
-	if q == nil || q.kind != backlogKind || tag == 0 || !c.holds(d) || d.message == nil {
+	if q == nil || q.kind != kind.Backlog || tag == 0 || !c.holds(d) || d.message == nil {
 		return nil, fmt.Errorf("%w pin: it needs a tag, a backlog and one of its client's deliveries", ErrInvalid)
 	}
 	if d.pin != 0 {
@@ -83,7 +85,7 @@ type pinning struct {
 }
 
 // enterLocked makes the delivery, or leaves it for the next consumer if the session has closed.
-func (p *pinning) enterLocked(q *Queue, c class, en entrylist.Entry) {
+func (p *pinning) enterLocked(q *Queue, c subqueue.Class, en entrylist.Entry) {
 	if p.session.stopped {
 		q.keepPinnedLocked(c, en, p.tag)
 		return
@@ -91,7 +93,7 @@ func (p *pinning) enterLocked(q *Queue, c class, en entrylist.Entry) {
 	p.delivery = newDeliveryLocked(q, p.session, c, en)
 	p.delivery.pin = p.tag
 	p.delivery.state.Store(sent)
-	p.session.client.takeCredit()
+	p.session.client.sendQueue.TakeCredit()
 }
 
 // Pinned returns the tag under which the delivery was pinned.
@@ -109,7 +111,7 @@ func (q *Queue) Pins() []uint16 {
 }
 
 // keepPinnedLocked puts a pinned entry in its place among those that wait for a consumer.
-func (q *Queue) keepPinnedLocked(c class, en entrylist.Entry, tag uint16) {
+func (q *Queue) keepPinnedLocked(c subqueue.Class, en entrylist.Entry, tag uint16) {
 	at, _ := slices.BinarySearchFunc(q.pinned, en, func(d *Delivery, en entrylist.Entry) int { return entrylist.ByID(d.entry, en) })
 	q.pinned = slices.Insert(q.pinned, at, &Delivery{class: c, entry: en, pin: tag})
 }
@@ -118,7 +120,7 @@ func (q *Queue) keepPinnedLocked(c class, en entrylist.Entry, tag uint16) {
 func (q *Queue) offerPinnedLocked(k *Consumer, later *deferredWork) bool {
 	for len(q.pinned) > 0 {
 		waiting := q.pinned[0]
-		if !k.hasCreditLocked() || !k.client.reserve(k, waiting.entry.Size, k.needsAck(waiting.entry.Flags.Guarantee())) {
+		if !k.hasCreditLocked() || !k.reserveLocked(waiting.entry.Size, waiting.entry.Flags) {
 			return false
 		}
 		q.pinned[0], q.pinned = nil, q.pinned[1:]

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 )
@@ -78,7 +79,7 @@ func (p *plan) entriesOf(pm *plannedMessage) []plannedEntry {
 }
 
 func (p *plan) lookUp(b *Broker, a Address) (*destination, error) {
-	if dest := p.recent; dest != nil && dest.address == a && b.topics.current(dest) {
+	if dest := p.recent; dest != nil && dest.address == a && b.topics.Current(&dest.version) {
 		return dest, nil
 	}
 	dest, err := b.destination(a)
@@ -128,11 +129,11 @@ func (p *plan) addTargeted(s send, later *deferredWork) (err error) {
 		}
 		s.flags = entrylist.Flags(m.Guarantee)
 		switch {
-		case s.queue.kind != backlogKind:
+		case s.queue.kind != kind.Backlog:
 		case m.To.Queue:
 			s.rule = policy.FromNamedQueue
 		default:
-			s.rule, s.flags = p.rules.TopicRule(m.To.Name), entrylist.Flags(p.broker.topics.granted(&s.queue.subscriber, m))
+			s.rule, s.flags = p.rules.TopicRule(m.To.Name), entrylist.Flags(p.broker.topics.Granted(&s.queue.subscriber, m))
 			if m.Retain {
 				s.flags |= entrylist.Retained
 			}
@@ -213,14 +214,14 @@ func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 	pm.deadline, pm.retain = dest.rule.Deadline(m, later.time()), m.Retain && p.broker.keepsTopics
 	for i := range dest.receivers {
 		r := &dest.receivers[i]
-		switch flags, ok := r.accepts(m); {
+		switch flags, ok := r.Accepts(m); {
 		case !ok:
-		case r.queue == nil:
-			p.targets = append(p.targets, directTarget{r.consumer, flags})
-		case r.queue.kind == backlogKind || r.queue.kind == bufferKind:
-			p.entries = append(p.entries, plannedEntry{queue: r.queue, rule: dest.rule, deadline: pm.deadline, flags: flags})
+		case r.To.queue == nil:
+			p.targets = append(p.targets, directTarget{r.To.consumer, flags})
+		case r.To.queue.kind == kind.Backlog || r.To.queue.kind == kind.Buffer:
+			p.entries = append(p.entries, plannedEntry{queue: r.To.queue, rule: dest.rule, deadline: pm.deadline, flags: flags})
 		default:
-			p.entries = append(p.entries, plannedEntry{queue: r.queue, deadline: pm.deadline, flags: flags})
+			p.entries = append(p.entries, plannedEntry{queue: r.To.queue, deadline: pm.deadline, flags: flags})
 		}
 	}
 	if dest.rule == nil || m.ClearsRetained() {
@@ -231,15 +232,15 @@ func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 		return nil
 	}
 	p.archives = true
-	history := dest.queue.Load()
-	if history == nil {
+	kept := dest.queue.Load()
+	if kept == nil {
 		var err error
-		if history, err = p.broker.history(dest.address.Name); err != nil {
+		if kept, err = p.broker.history(dest.address.Name); err != nil {
 			return err
 		}
-		dest.queue.Store(history)
+		dest.queue.Store(kept)
 	}
-	p.entries = append(p.entries, plannedEntry{queue: history, deadline: pm.deadline, flags: entrylist.Flags(m.Guarantee)})
+	p.entries = append(p.entries, plannedEntry{queue: kept, deadline: pm.deadline, flags: entrylist.Flags(m.Guarantee)})
 	return nil
 }
 
@@ -281,9 +282,17 @@ func (p *plan) supersede() {
 		m, entries := pm.message, p.entriesOf(pm)
 		pm.retain = pm.retain && take(place{topic: m.To.Name})
 		for j := 0; m.Key != "" && j < len(entries); j++ {
-			if entries[j].queue.kind == historyKind && !take(place{m.To.Name, m.Key}) {
+			if entries[j].queue.kind == kind.History && !take(place{m.To.Name, m.Key}) {
 				entries[j].queue = nil
 			}
 		}
 	}
+}
+
+// queueFor returns a named queue that m goes to. It is made on first use, unless an exchange chose it.
+func (b *Broker) queueFor(m *Message, queue Address) (*Queue, error) {
+	if message.IsRouted(m) && m.To == queue {
+		return b.existing(queue.Name)
+	}
+	return b.namedQueue(queue.Name)
 }

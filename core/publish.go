@@ -106,9 +106,9 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 		return dest, c.checkContent(m, &dest.rules.Limits)
 	}
 	dest := c.permitted
-	if dest == nil || dest.address != m.To || !b.topics.current(dest) {
+	if dest == nil || dest.address != m.To || !b.topics.Current(&dest.version) {
 		// The permission comes before the lookup, which would list the topic as lately used.
-		generation := b.topics.generation.Load()
+		generation := b.topics.Generation()
 		err := c.authorize(ActionPublish, m.To)
 		if err != nil {
 			return nil, cmp.Or(m.To.Check(), err)
@@ -118,7 +118,7 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 			return nil, err
 		}
 		// If the rules have changed meanwhile, the permission is older than the destination, and is not kept.
-		if dest.generation.Load() == generation {
+		if dest.version.Generation() == generation {
 			c.permitted = dest
 		}
 	}
@@ -178,7 +178,7 @@ func (c *Client) pace(full []*buffer, outcome error) {
 		return
 	}
 	if wait, ok := errors.AsType[blocked](outcome); ok {
-		c.blockedBy.Store(new(wait.refusal))
+		c.block.SetCause(wait.refusal)
 	} else if outcome != nil && !errors.Is(outcome, ErrBlocked) {
 		c.countRefusal(outcome)
 	}

@@ -2,10 +2,11 @@ package core
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 	"time"
 
+	"bridge/core/internal/fault"
+	"bridge/core/internal/sendqueue"
 	"bridge/core/internal/wakeup"
 )
 
@@ -34,7 +35,8 @@ func (c *Client) newQueueConsumer(q *Queue, o ConsumerOptions) *Consumer {
 	if o.Pull {
 		o.Encoder = &puller{Encoder: o.Encoder}
 	}
-	k := &Consumer{client: c, options: o, subscriber: &q.subscriber}
+	k := c.newConsumer(o)
+	k.subscriber = &q.subscriber
 	k.queue.Store(q)
 	return k
 }
@@ -77,7 +79,7 @@ func (k *Consumer) take() (d *Delivery, err error) {
 		var fetched <-chan struct{}
 		q.withLock(func(later *deferredWork) {
 			if q.deleted || k.stopped {
-				err = fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, q.name)
+				err = fault.NoQueue(q.name)
 				return
 			}
 			q.noteUseLocked()
@@ -101,32 +103,30 @@ func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, later *deferredWork
 		return nil, nil, nil
 	case q.suspended > 0:
 		return nil, q.left.Next(), nil
-	case k.searching:
-		return nil, q.router.searcher.advanced.Next(), nil
+	case k.member.Searching():
+		return nil, q.router.Searched(), nil
 	}
-	from, first, known := q.firstForLocked(k, new(workStep))
+	from, first, known := q.firstForLocked(k, new(q.lookLocked()))
 	left := leftElsewhere
-	switch r := q.owingLocked(); {
-	case k.searching:
-		return nil, q.router.searcher.advanced.Next(), nil
+	switch r := q.replays.Owing(); {
+	case k.member.Searching():
+		return nil, q.router.Searched(), nil
 	case !known:
 		return nil, q.left.Next(), nil
 	case r != nil && from == nil:
 		r = q.nextReplayLocked(k, later)
-		if len(r.ready) == 0 {
-			fetched, err = r.demandPageLocked()
+		if r.Ready() == 0 {
+			fetched, err = q.demandPageLocked(r)
 			return nil, fetched, err
 		}
-		d = r.takeNextLocked(k, later)
-		left += int64(len(r.ready))
+		d = q.takeReplayedLocked(r, k)
+		left += int64(r.Ready())
 	case from != nil:
-		en, _ := from.ready.Remove(first.ID)
-		q.ready--
-		d = newDeliveryLocked(q, k, from.class, en)
+		d = newDeliveryLocked(q, k, from.Class, q.waiting.TakeReady(from, first.ID))
 	default:
 		return nil, nil, nil
 	}
-	k.puller().left.Store(left + q.ready)
+	k.puller().left.Store(left + q.waiting.Ready())
 	k.handOver(d, later)
 	return d, nil, nil
 }
@@ -142,9 +142,9 @@ func (k *Consumer) awaitPage(fetched <-chan struct{}) error {
 
 // handOver delivers a message whatever room the client has, since it has asked for that one.
 func (k *Consumer) handOver(d *Delivery, later *deferredWork) {
-	k.client.keepInWindow(offeredBytes(&d.entry))
+	k.client.sendQueue.AddOffered(sendqueue.OfferedBytes(d.entry.Size))
 	if d.needsAck {
-		k.client.takeCredit()
+		k.client.sendQueue.TakeCredit()
 	}
 	k.client.deliver(d, later)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/deadstore"
 	"bridge/purge"
 )
@@ -134,7 +135,7 @@ func TestPurgingATopicLeavesBacklogsAlone(t *testing.T) {
 		r.archivesHold(t)
 		r.connect("").backlog("mqtt:a", "#")
 		r.publishAll(retained(news, "news"), retained(core.TopicAddress("other"), "other"))
-		purged, err := purge.Topic(t.Context(), r.Broker, "news/#", core.Identity{}, core.Unbounded())
+		purged, err := purge.Topic(t.Context(), r.Broker, "news/#", core.Identity{}, operator.Unbounded())
 		r.must(err)
 		equal(t, "purged", purged, 1)
 		r.crash()

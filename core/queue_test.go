@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 func TestQueueDealsMessagesInTurn(t *testing.T) {
@@ -328,7 +329,7 @@ func TestRecallLetsNoMessageOvertakeAnother(t *testing.T) {
 			}
 			p.Flush()
 			go p.resume()
-			_, _, err := r.Remove(t.Context(), "jobs", "", "absent = 'x'", core.Unbounded())
+			_, _, err := r.Remove(t.Context(), "jobs", "", "absent = 'x'", operator.Unbounded())
 			r.must(err)
 			p.expect(texts...)
 			p.Close(nil)

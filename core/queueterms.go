@@ -2,11 +2,12 @@ package core
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 
 	"bridge/core/internal/definition"
+	"bridge/core/internal/fault"
+	"bridge/core/internal/kind"
 )
 
 // This file declares, finds and deletes the named queues whose clients state their terms.
@@ -25,17 +26,11 @@ type QueueStatus struct {
 	Ready, Consumers int64
 }
 
-func (q *Queue) status() QueueStatus {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.statusLocked()
-}
-
 func (q *Queue) statusLocked() QueueStatus {
-	return QueueStatus{Name: q.name, Ready: q.ready + q.delayed, Consumers: int64(len(q.router.consumers))}
+	return QueueStatus{Name: q.name, Ready: q.waiting.Ready() + q.waiting.Delayed(), Consumers: int64(q.router.Len())}
 }
 
-// QueueTerms returns what was declared of a named queue in any partition.
+// QueueTerms returns what was declared of a named queue.
 func (b *Broker) QueueTerms(name string) (QueueTerms, bool) {
 	def := b.definitions.Queue(name)
 	if def == nil || def.Adopted {
@@ -44,13 +39,9 @@ func (b *Broker) QueueTerms(name string) (QueueTerms, bool) {
 	return def.Terms, true
 }
 
-// NewQueueName returns a name that no queue has, for one that lives in the client's own partition.
+// NewQueueName returns a name that no queue has.
 func (c *Client) NewQueueName(in Namespace) string {
-	for {
-		if name := in.Name(definition.ReservedPrefix + "gen-" + rand.Text()); c.broker.IsHome(name) {
-			return name
-		}
-	}
+	return c.broker.randomName(func(random string) string { return in.Name(definition.ReservedPrefix + "gen-" + random) })
 }
 
 // DeclareQueue makes a named queue, and syncs that. If there is one, it fails with ErrInvalid
@@ -76,124 +67,27 @@ func (c *Client) declareQueue(terms QueueTerms, amend bool) (QueueStatus, error)
 	if err := cmp.Or(terms.Check(), c.access().UseQueue(QueueAddress(terms.Name))); err != nil {
 		return QueueStatus{}, err
 	}
-	r := definitionRequest{Queue: &terms, Amend: amend}
+	r := definition.Request{Queue: &terms, Amend: amend}
 	if err := c.access().SetTerms(&terms); err != nil {
 		r.Refusal = err.Error()
 	}
 	if terms.Exclusive {
 		c.ownsQueues.Store(true)
 	}
-	status, err := c.define(c.broker.home(terms.Name), r)
+	status, err := c.define(r)
 	if to, ok := terms.DeadLetterQueue(); ok && err == nil {
-		c.broker.hasQueue(to.Name, c) // A letter cannot wait for another partition to say so.
+		c.hasQueue(to.Name) // This keeps it, and makes it known wherever a letter may ask.
 	}
 	return status, err
 }
 
-func (r *definitionRequest) refusal() error {
-	if r.Refusal == "" {
-		return nil
-	}
-	return remoteError{ErrDenied, r.Refusal}
-}
-
-func (b *Broker) declareQueue(r *definitionRequest) (QueueStatus, error) {
-	b.configureMu.Lock()
-	q, err := b.declareQueueLocked(r)
-	b.configureMu.Unlock()
-	if err != nil {
-		return QueueStatus{}, err
-	}
-	q.noteUse()
-	return q.status(), nil
-}
-
-func (b *Broker) declareQueueLocked(r *definitionRequest) (*Queue, error) {
-	terms := *r.Queue
-	if !b.keepQueue(terms.Name) {
-		if err := cmp.Or(r.refusal(), b.endOutdatedLocked(terms.Name)); err != nil {
-			return nil, err
-		}
-		q, existed, err := b.open(queueRecord{Kind: namedKind, Name: terms.Name, Kept: true}, terms.Durable && !terms.Exclusive)
-		if err != nil {
-			return nil, err
-		}
-		if !existed {
-			return q, b.defineQueueLocked(q, terms, r)
-		}
-	}
-	q, old, err := b.adoptQueueLocked(terms.Name, r.Client)
-	if err != nil {
-		return nil, err
-	}
-	var changed *QueueTerms
-	if r.Amend {
-		changed = old.Amend(terms)
-	} else {
-		changed, err = old.Redeclare(terms)
-	}
-	if changed == nil {
-		return q, err
-	}
-	if err := r.refusal(); err != nil {
-		return nil, err
-	}
-	return q, b.defineQueueLocked(q, *changed, r)
-}
-
-// defineQueueLocked gives q its terms.
-func (b *Broker) defineQueueLocked(q *Queue, terms QueueTerms, r *definitionRequest) error {
-	def := &definition.Queue{Terms: terms, ID: q.id}
-	old := b.definitions.Queue(terms.Name)
-	def.Amended = r.Amend && (old == nil || old.Adopted || old.Amended)
-	if terms.Exclusive {
-		def.Owner = r.Client
-	}
-	if err := b.changeLocked(definition.Change{Queue: def}); err != nil {
-		return err
-	}
-	q.setLifetime(&terms)
-	q.applyTerms(def)
-	if r.Amend || terms.Rule == (Rule{}) {
-		return nil
-	}
-	on := QueueAddress(q.name)
-	rule, _ := b.Declared(on) // An operator may have given an adopted queue some keys.
-	rule.Overlay(&terms.Rule)
-	rule.Match, rule.Source = q.name, declaredSource
-	if err := b.topology.storeRuleLocked(on, stateRecord(ruleKey(on), rule)); err != nil {
-		return err
-	}
-	b.applyDeclaredLocked(on, &rule)
-	return nil
-}
-
-// findQueue returns one of this partition's named queues, unless it is another client's.
+// findQueue returns a named queue, unless it is another client's.
 func (b *Broker) findQueue(name string, client uint64) (*Queue, error) {
 	q, err := b.existing(name)
-	if err != nil || q.kind != namedKind {
-		return nil, fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name)
+	if err != nil || q.kind != kind.Named {
+		return nil, fault.NoQueue(name)
 	}
 	return q, b.definitions.CheckOwner(name, client)
-}
-
-// adoptQueueLocked is findQueue, and gives a queue that has no definition one. Its bindings
-// end with that, and the other partitions learn from it that the queue exists.
-func (b *Broker) adoptQueueLocked(name string, client uint64) (*Queue, *definition.Queue, error) {
-	b.keepQueue(name)
-	if err := b.endOutdatedLocked(name); err != nil {
-		return nil, nil, err
-	}
-	q, err := b.findQueue(name, client)
-	if err != nil {
-		return nil, nil, err
-	}
-	def := b.definitions.Queue(name)
-	if def == nil {
-		def = &definition.Queue{Terms: QueueTerms{Name: name, Durable: q.durable}, ID: q.id, Adopted: true}
-		err = b.changeLocked(definition.Change{Queue: def})
-	}
-	return q, def, err
 }
 
 // InspectQueue returns a named queue's status, and counts as a use of it. It fails
@@ -201,26 +95,15 @@ func (b *Broker) adoptQueueLocked(name string, client uint64) (*Queue, *definiti
 func (c *Client) InspectQueue(name string) (QueueStatus, error) {
 	on := QueueAddress(name)
 	if on.Check() != nil {
-		return QueueStatus{}, fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name)
+		return QueueStatus{}, fault.NoQueue(name)
 	}
 	if err := c.access().UseQueue(on); err != nil && c.authorize(ActionPurge, on) != nil {
 		return QueueStatus{}, err
 	}
-	return c.define(c.broker.home(name), definitionRequest{Existing: name})
+	return c.define(definition.Request{Existing: name})
 }
 
-func (b *Broker) inspectQueue(name string, client uint64) (QueueStatus, error) {
-	b.configureMu.Lock()
-	q, _, err := b.adoptQueueLocked(name, client)
-	b.configureMu.Unlock()
-	if err != nil {
-		return QueueStatus{}, err
-	}
-	q.noteUse()
-	return q.status(), nil
-}
-
-// DeleteQueue is Queue.Delete for a named queue in any partition, and syncs that. It returns how many messages
+// DeleteQueue is Queue.Delete for a named queue, and syncs that. It returns how many messages
 // were ready, and 0 if there is no such queue. It fails with ErrInvalid if a condition does not hold. It needs
 // the permission to manage the queue. For one that is exclusive or auto-delete, that to subscribe to it will do.
 func (c *Client) DeleteQueue(name string, ifUnused, ifEmpty bool) (int64, error) {
@@ -228,24 +111,24 @@ func (c *Client) DeleteQueue(name string, ifUnused, ifEmpty bool) (int64, error)
 	if on.Check() != nil {
 		return 0, nil //nolint:nilerr // no queue has such a name
 	}
-	r := definitionRequest{Existing: name, Remove: true, IfUnused: ifUnused, IfEmpty: ifEmpty}
+	r := definition.Request{Existing: name, Remove: true, IfUnused: ifUnused, IfEmpty: ifEmpty}
 	if err := c.authorize(ActionManage, on); err != nil {
 		if c.authorize(ActionSubscribe, on) != nil {
 			return 0, err
 		}
 		r.Refusal = err.Error()
 	}
-	status, err := c.define(c.broker.home(name), r)
+	status, err := c.define(r)
 	return status.Ready, err
 }
 
-func (b *Broker) deleteQueue(r *definitionRequest) (status QueueStatus, err error) {
+func (b *Broker) deleteQueue(r *definition.Request) (status QueueStatus, err error) {
 	q, err := b.findQueue(r.Existing, r.Client)
 	if errors.Is(err, ErrNotFound) {
 		return status, nil
 	}
 	if terms, _ := b.QueueTerms(r.Existing); err == nil && !terms.Exclusive && !terms.AutoDelete {
-		err = r.refusal()
+		err = r.Refused()
 	}
 	if err != nil {
 		return status, err

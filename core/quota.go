@@ -8,7 +8,7 @@ import (
 	"bridge/core/internal/quota"
 )
 
-// A userQuota is what one user who has limits uses of them in this partition. Broker.clientsMu guards its connections.
+// A userQuota is what one user who has limits uses of them. Broker.clientsMu guards its connections.
 type userQuota = quota.Quota[*Client]
 
 func limitsOf(r *policy.Rules, info ClientInfo) UserLimits {

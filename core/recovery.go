@@ -3,17 +3,19 @@ package core
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
+	"bridge/core/internal/replay"
+	"bridge/core/internal/retained"
+	"bridge/core/internal/subqueue"
 	"bridge/core/internal/table"
 )
 
-// A recovery rebuilds the broker from its partition. Nothing else runs meanwhile.
+// A recovery rebuilds the broker from its store. Nothing else runs meanwhile.
 type recovery struct {
 	broker   *Broker
 	purge    bool
@@ -45,7 +47,7 @@ func (b *Broker) recover(purge bool) error {
 	}
 	// The clock keeps ids unique across restarts where nothing was stored; the
 	// store keeps them rising where the clock went back.
-	b.raiseIDs(max(r.highest, retainedHolder, uint64(max(time.Now().UnixMicro(), 0))<<4))
+	b.ids.Raise(max(r.highest, retained.Holder, uint64(max(time.Now().UnixMicro(), 0))<<4))
 
 	b.store.Write(nil, r.orphans...)
 	sweep := func(ctx context.Context) {
@@ -66,119 +68,84 @@ func (b *Broker) recover(purge bool) error {
 
 // resume takes up what a queue was in the middle of.
 func (r *recovery) resume(q *Queue) error {
-	if q.redelivery.consumed {
-		q.redelivery = redeliveryState{upTo: r.highest}
+	if q.redelivery.Recovered(r.highest) {
 		q.saveLocked()
 	}
 	q.restoreDisplaced()
-	highest, err := q.restoreReplays()
-	r.highest = max(r.highest, highest)
+	replays, highest, err := replay.Restore(&r.broker.memory, &q.table, q.fence, q.subscriber.GetLocked)
+	q.replays, r.highest = replays, max(r.highest, highest)
 	return err
 }
 
+// readState takes the rules first, because a queue starts with its policy; then the queues; then what belongs to them.
 func (r *recovery) readState() error {
 	b := r.broker
-	records, err := b.store.partition.State()
+	all, err := b.store.partition.State()
 	if err != nil {
 		return err
 	}
-	// Rules first, because a queue starts with its policy; then the queues; then what belongs to them.
-	for pass := range 3 {
-		for _, record := range records {
-			if err := r.readRecord(pass, record); err != nil {
-				return fmt.Errorf("reading the stored record %.200q: %w", record.Key, err)
-			}
-		}
-		if pass == 0 {
-			rules := b.rules.Load()
-			b.rules.Store(rules.Renewed())
-		}
+	if err := record.Each(all, r.readRule); err != nil {
+		return err
 	}
-	return nil
+	b.rules.Store(b.rules.Load().Renewed())
+	if err := record.Each(all, r.readQueue); err != nil {
+		return err
+	}
+	return record.Each(all, r.readRest)
 }
 
-func (r *recovery) readRecord(pass int, record State) error {
-	kind, rest, _ := strings.Cut(record.Key, "/")
-	owner, key, _ := strings.Cut(rest, "/")
-	switch {
-	case kind == ruleRecords && pass == 0:
-		return r.readRule(rest, record.Value)
-	case kind == queueRecords && pass == 1:
-		return r.readQueue(rest, record.Value)
-	case kind == ruleRecords || kind == queueRecords || pass < 2:
+func (r *recovery) readRule(key record.Key, state State) error {
+	if key.Type != record.OfRule {
 		return nil
-	case kind == receiptRecords:
-		return r.broker.topology.restoreReceipt(rest, record.Value)
-	case kind == tableRecords && owner == userTable:
-		r.broker.userStored(key, record.Value)
-		return nil
-	case kind == tableRecords && owner == definitionTable:
-		id, err := r.broker.restoreDefinition(record.Value)
-		r.highest = max(r.highest, id)
-		return err
-	case kind == tableRecords:
-		table.Restore(r.broker.table(owner), key, record.Value)
-		return nil
-	case kind != itemRecords && kind != subscriptionRecords:
-		return fmt.Errorf("%w kind of record", ErrInvalid)
 	}
-	id, err := strconv.ParseUint(owner, 10, 64)
-	switch q := r.queues[id]; {
-	case err != nil:
-		return err
-	case q == nil:
-		r.orphans = append(r.orphans, State{Key: record.Key})
-	case kind == itemRecords:
-		table.Restore(&q.table, key, record.Value)
-	default:
-		return r.readSubscription(q, key, record.Value)
-	}
-	return nil
-}
-
-func (r *recovery) readRule(address string, value []byte) error {
-	var on Address
-	if err := on.UnmarshalText([]byte(address)); err != nil {
-		return err
-	}
-	rule, err := parseRule(value)
-	r.broker.rules.Load().Declared.Set(on, &rule)
+	rule, err := record.ParseRule(state.Value)
+	r.broker.rules.Load().Declared.Set(key.On, &rule)
 	return err
 }
 
-func (r *recovery) readQueue(decimal string, value []byte) error {
-	id, err := strconv.ParseUint(decimal, 10, 64)
-	if err != nil {
-		return err
-	}
-	var record queueRecord
-	if err := json.Unmarshal(value, &record); err != nil {
-		return err
-	}
-	r.queues[id] = r.broker.newQueue(id, record, true)
-	r.highest = max(r.highest, id, record.Fence, record.Doubt)
-	if record.Kind != outboxKind {
-		r.broker.listLocked(r.queues[id])
+func (r *recovery) readQueue(key record.Key, state State) error {
+	if key.Type != record.OfQueue {
 		return nil
 	}
-	return r.broker.topology.restoreOutbox(r.queues[id])
-}
-
-func (r *recovery) readSubscription(q *Queue, key string, value []byte) error {
-	s := &subscription{Identity: new(Identity), owner: &q.subscriber}
-	err := json.Unmarshal(value, s)
-	if err == nil && s.Selector != "" {
-		s.selector, err = r.broker.parseSelector(s.Selector)
-	}
-	if err != nil {
+	var stored record.Queue
+	if err := json.Unmarshal(state.Value, &stored); err != nil {
 		return err
 	}
-	// JSON would have altered a key that is not UTF-8. Most keys are their filters, and need no memory of their own.
-	s.Key = s.Filter
-	if key != s.Filter {
-		s.Key = strings.Clone(key)
+	q := r.broker.newQueue(key.Queue, stored, true)
+	r.queues[q.id] = q
+	r.highest = max(r.highest, q.id, stored.Fence, stored.Doubt)
+	if q.kind == kind.Outbox {
+		return r.broker.topology.restoreOutbox(q)
 	}
-	r.broker.topics.addLocked(s)
+	r.broker.queues.AddLocked(q.kind, q.name, q)
+	return nil
+}
+
+func (r *recovery) readRest(key record.Key, state State) error {
+	b := r.broker
+	switch q := r.queues[key.Queue]; {
+	case key.Type == record.OfRule || key.Type == record.OfQueue:
+	case key.Type == record.OfReceipt:
+		return b.topology.restoreReceipt(key.Name, state.Value)
+	case key.Table == record.UserTable:
+		b.userStored(key.Name, state.Value)
+	case key.Table == record.DefinitionTable:
+		id, err := b.definitions.RestoreLocked(state.Value)
+		r.highest = max(r.highest, id)
+		return err
+	case key.Type == record.OfTable:
+		table.Restore(b.table(key.Table), key.Name, state.Value)
+	case q == nil:
+		r.orphans = append(r.orphans, State{Key: state.Key})
+	case key.Type == record.OfItem:
+		table.Restore(&q.table, key.Name, state.Value)
+	default:
+		s, err := record.ParseSubscription(key.Name, state.Value, b.parseSelector)
+		if err != nil {
+			return err
+		}
+		b.topics.AddLocked(&q.subscriber, s)
+	}
 	return nil
 }
 
@@ -190,8 +157,8 @@ func (r *recovery) readMessage(s *Summary) {
 			en.Flags |= entrylist.Delivered
 		}
 		switch q := r.queues[h.Queue]; {
-		case h.Queue == retainedHolder && !r.purge:
-			r.broker.retained.putLocked(s.Topic, en)
+		case h.Queue == retained.Holder && !r.purge:
+			r.broker.retained.PutLocked(s.Topic, en)
 		case q != nil && (h.Pin != 0 || !r.purge && s.ID > q.fence && !en.Flags.Has(entrylist.Volatile)):
 			r.restore(q, s, h, en)
 		default:
@@ -204,20 +171,20 @@ func (r *recovery) readMessage(s *Summary) {
 }
 
 func (r *recovery) restore(q *Queue, s *Summary, h Hold, en entrylist.Entry) {
-	c := class{priority: q.terms.priorityOf(s.Priority, s.Topic != "", en.Flags)}
+	c := subqueue.Class{Priority: q.terms.PriorityOf(s.Priority, s.Topic != "", en.Flags)}
 	switch {
 	case en.Flags.Has(entrylist.Kept):
-		c.rule = policy.KeptLetters
-	case q.kind != backlogKind:
+		c.Rule = policy.KeptLetters
+	case q.kind != kind.Backlog:
 	case s.Topic == "":
-		c.rule = policy.FromNamedQueue
+		c.Rule = policy.FromNamedQueue
 	default:
 		if s.Topic != r.topic {
 			r.topic, r.rule = s.Topic, r.broker.rules.Load().TopicRule(s.Topic)
 		}
-		c.rule = r.rule
+		c.Rule = r.rule
 	}
-	if q.redelivery.consumed || en.ID <= q.redelivery.upTo {
+	if q.redelivery.InDoubt(en.ID) {
 		en.Flags |= entrylist.Delivered
 	}
 	q.admitLocked(c, &en, &r.later)

@@ -1,9 +1,9 @@
 package core
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -12,90 +12,38 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/history"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
+	"bridge/core/internal/redelivery"
 	"bridge/core/internal/table"
 )
 
-// Queue returns a named queue or a backlog of this partition, or nil. Describe finds one in any.
-func (b *Broker) Queue(name string) *Queue {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	q, _ := b.queues.Get(name)
-	return q
-}
+// Queue returns a named queue or a backlog, or nil.
+func (b *Broker) Queue(name string) *Queue { return b.queues.Get(kind.Named, name) }
 
-// Queues returns the named queues and the backlogs of this partition, in order of name. List has all.
+// Queues returns the named queues and the backlogs, in order of name.
 func (b *Broker) Queues() []*Queue {
 	return slices.Collect(b.queuesFrom("", "", anyQueue))
 }
 
-// everyQueue returns the histories and logs too.
-func (b *Broker) everyQueue() []*Queue {
-	queues := b.Queues()
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	b.histories.Each(func(q *Queue) { queues = append(queues, q) })
-	return slices.AppendSeq(queues, maps.Values(b.logs))
-}
-
-func (b *Broker) newQueue(id uint64, r queueRecord, durable bool) *Queue {
+func (b *Broker) newQueue(id uint64, r record.Queue, durable bool) *Queue {
 	q := &Queue{
 		broker: b, id: id, name: strings.Clone(r.Name), kind: unique.Make(r.Kind).Value(), owner: r.Owner, ownerMethod: r.OwnerMethod, durable: durable,
 		skipAbsent: r.SkipAbsent, keep: r.Keep, keepBytes: r.KeepBytes, fence: r.Fence, purge: r.Purge, paused: r.Paused,
-		unclaimed: r.Unclaimed, autoDelete: r.autoDelete, kept: r.Kept, displaced: displacement{id: r.Displaced},
+		unclaimed: r.Unclaimed, autoDelete: r.AutoDelete, kept: r.Kept, displaced: history.Displacement{ID: r.Displaced},
 	}
-	q.redelivery = redeliveryState{consumed: r.Consumed, upTo: r.Doubt}
-	q.subscriber = subscriber{id: id, queue: q, passive: r.Passive || q.isLog()}
+	q.redelivery = redelivery.State{Consumed: r.Consumed, Doubt: r.Doubt}
+	q.subscriber = subscriber{ID: id, To: target{queue: q}, Passive: r.Passive || q.kind.IsLog(), Queued: true}
 	q.table = b.queueTable(id, durable)
 	q.policy = q.currentPolicyLocked()
 	return q
 }
 
-// lookUpLocked returns the queue that a record would describe.
-func (b *Broker) lookUpLocked(r queueRecord) *Queue {
-	switch r.Kind {
-	case historyKind:
-		q, _ := b.histories.Get(r.Name)
-		return q
-	case logKind:
-		return b.logs[r.Name]
-	default:
-		q, _ := b.queues.Get(r.Name)
-		return q
-	}
-}
-
-// listLocked makes q known by its name.
-func (b *Broker) listLocked(q *Queue) {
-	b.listed++
-	switch q.kind {
-	case historyKind:
-		b.histories.Put(q.name, q)
-	case logKind:
-		b.logs[q.name] = q
-	default:
-		b.queues.Set(q.name, q)
-	}
-}
-
-// unlistLocked reverses list.
-func (b *Broker) unlistLocked(q *Queue) {
-	switch q.kind {
-	case bufferKind:
-		return
-	case historyKind:
-		b.histories.Remove(q.name)
-	case logKind:
-		delete(b.logs, q.name)
-	default:
-		b.queues.Delete(q.name)
-	}
-	b.listed--
-}
-
 // open returns the queue with a record's kind and name, and makes it if there is none.
-func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err error) {
+func (b *Broker) open(r record.Queue, durable bool) (q *Queue, existed bool, err error) {
 	q, existed, err = b.openWithinLimit(r, durable)
 	for err != nil && b.removeOldestUnused() {
 		q, existed, err = b.openWithinLimit(r, durable)
@@ -106,30 +54,30 @@ func (b *Broker) open(r queueRecord, durable bool) (q *Queue, existed bool, err 
 	return q, existed, err
 }
 
-func (b *Broker) openWithinLimit(r queueRecord, durable bool) (q *Queue, existed bool, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if q := b.lookUpLocked(r); q != nil {
+func (b *Broker) openWithinLimit(r record.Queue, durable bool) (q *Queue, existed bool, err error) {
+	b.queues.Lock()
+	defer b.queues.Unlock()
+	if q := b.queues.GetLocked(r.Kind, r.Name); q != nil {
 		return q, true, nil
 	}
 	if err := b.checkQueueCountLocked(r); err != nil {
 		return nil, false, err
 	}
-	q = b.newQueue(b.nextID(), r, durable)
+	q = b.newQueue(b.ids.Next(), r, durable)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.saveLocked()
 	if q.mayBeRemovedLocked() {
 		q.wakeAtLocked(Now().Add(unusedRecheck)) // in case that it is never used
 	}
-	b.listLocked(q)
+	b.queues.AddLocked(q.kind, q.name, q)
 	return q, false, nil
 }
 
 // checkQueueCountLocked reports why there is no room for one more queue. A limit must not turn dead letters into losses.
-func (b *Broker) checkQueueCountLocked(r queueRecord) error {
+func (b *Broker) checkQueueCountLocked(r record.Queue) error {
 	rules := b.rules.Load()
-	if limit := rules.Limits.Queues; policy.Exceeds(b.listed+1, limit) && (r.Kind != namedKind || !rules.IsDeadStore(r.Name)) {
+	if limit := rules.Limits.Queues; policy.Exceeds(b.queues.LenLocked()+1, limit) && (r.Kind != kind.Named || !rules.IsDeadStore(r.Name)) {
 		return fault.LimitReached("limits.queues", limit)
 	}
 	return nil
@@ -146,7 +94,7 @@ func (b *Broker) namedQueue(name string) (*Queue, error) {
 	if QueueAddress(name).IsTemporary() {
 		return nil, fmt.Errorf("temporary queue %q: %w", name, ErrNotFound)
 	}
-	q, _, err := b.open(queueRecord{Kind: namedKind, Name: name}, true)
+	q, _, err := b.open(record.Queue{Kind: kind.Named, Name: name}, true)
 	return q, err
 }
 
@@ -156,7 +104,7 @@ type BacklogOptions struct {
 	SkipAbsent bool // AtMostOnce messages are not kept while it has no consumer
 	Passive    bool // its subscriptions do not count against no_consumers
 	AutoDelete bool // it ends with its last consumer; not with Durable
-	// Claim makes it last until each partition that has opened it so has called Broker.Release.
+	// Claim makes it last until each broker that has opened it so has called Release.
 	// Unlike the others, it applies each time.
 	Claim bool
 }
@@ -166,36 +114,33 @@ type backlogTerms struct {
 	BacklogOptions
 	Identity Identity
 	Trusted  bool
+	Claimant int
 }
 
 func (c *Client) backlogTerms(o BacklogOptions) backlogTerms {
-	return backlogTerms{o, c.info.Identity.Lasting(), c.info.Trusted}
+	return backlogTerms{o, c.info.Identity.Lasting(), c.info.Trusted, c.broker.claimant()}
 }
 
 // OpenBacklog returns the subscription backlog with a name such as "mqtt:CLIENT", and makes it if
 // there is none. It fails with ErrDenied if it is another user's; if that user is gone, the client takes it over.
-// This partition must be its Home.
 func (c *Client) OpenBacklog(name string, o BacklogOptions) (q *Queue, existed bool, err error) {
-	if err := message.CheckBacklogName(name); err != nil {
+	if err := cmp.Or(message.CheckBacklogName(name), c.broker.checkHome(name)); err != nil {
 		return nil, false, err
 	}
-	if b := c.broker; !b.IsHome(name) {
-		return nil, false, fmt.Errorf("%w backlog %.200q: it lives in partition %d", ErrInvalid, name, b.home(name))
-	}
-	return c.openBacklog(name, c.backlogTerms(o), c.broker.partition)
+	return c.openBacklog(name, c.backlogTerms(o))
 }
 
-func (c *Client) openBacklog(name string, terms backlogTerms, claimant int) (q *Queue, existed bool, err error) {
+func (c *Client) openBacklog(name string, terms backlogTerms) (q *Queue, existed bool, err error) {
 	b := c.broker
 	user := terms.Identity
-	r := queueRecord{
-		Kind: backlogKind, Name: name, Owner: user.Name, OwnerMethod: user.Method,
-		SkipAbsent: terms.SkipAbsent, Passive: terms.Passive, autoDelete: terms.AutoDelete && !terms.Durable,
+	r := record.Queue{
+		Kind: kind.Backlog, Name: name, Owner: user.Name, OwnerMethod: user.Method,
+		SkipAbsent: terms.SkipAbsent, Passive: terms.Passive, AutoDelete: terms.AutoDelete && !terms.Durable,
 	}
 	if terms.Claim {
-		r.Unclaimed = b.unclaimedBut(claimant)
+		r.Unclaimed = b.unclaimedBut(terms.Claimant)
 	}
-	for q == nil || terms.Claim && !q.claim(claimant) {
+	for q == nil || terms.Claim && !q.claim(terms.Claimant) {
 		if q, existed, err = b.open(r, terms.Durable); err == nil {
 			err = q.admits(user, terms.Trusted)
 		}
@@ -242,11 +187,8 @@ func (c *Client) TemporaryIn(in Namespace, queue bool) (Address, error) {
 	if !queue {
 		return TopicAddress(c.replyPrefix() + rand.Text()), nil
 	}
-	name := message.TemporaryQueuePrefix + in.Name(rand.Text())
-	for !c.broker.IsHome(name) {
-		name = message.TemporaryQueuePrefix + in.Name(rand.Text())
-	}
-	q, _, err := c.broker.open(queueRecord{Kind: namedKind, Name: name, Owner: c.info.Identity.Name}, false)
+	name := c.broker.randomName(func(random string) string { return message.TemporaryQueuePrefix + in.Name(random) })
+	q, _, err := c.broker.open(record.Queue{Kind: kind.Named, Name: name, Owner: c.info.Identity.Name}, false)
 	if err != nil {
 		return Address{}, err
 	}
@@ -284,10 +226,10 @@ func (q *Queue) Delete() { q.deleteIf(func() bool { return true }) }
 // deleteIfSpent deletes a history that holds nothing or that no rule asks for any more, and a queue whose lifetime is over.
 func (q *Queue) deleteIfSpent() {
 	switch {
-	case q.kind == historyKind:
-		q.deleteIf(func() bool { return q.usage.total.count == 0 || q.policy.MaxMessages == 0 })
+	case q.kind == kind.History:
+		q.deleteIf(func() bool { return q.usage.Count == 0 || q.policy.MaxMessages == 0 })
 	case q.autoDelete:
-		q.deleteIf(func() bool { return len(q.router.consumers) == 0 })
+		q.deleteIf(func() bool { return q.router.Len() == 0 })
 	case q.lifetime.Load() != nil:
 		q.deleteIf(q.outlivedLocked)
 	}
@@ -297,47 +239,47 @@ func (q *Queue) deleteIfSpent() {
 func (q *Queue) deleteIf(condition func() bool) {
 	b := q.broker
 	var later deferredWork
-	b.mu.Lock()
+	b.queues.Lock()
 	q.mu.Lock()
 	deleting := !q.deleted && condition()
 	address, declared := QueueAddress(q.name), false
-	defined := q.kind == namedKind && (!q.mayBeRemovedLocked() || b.definitions.Queue(q.name) != nil)
+	defined := q.kind == kind.Named && (!q.mayBeRemovedLocked() || b.definitions.Queue(q.name) != nil)
 	if deleting {
 		q.deleted, q.fence = true, math.MaxUint64
-		b.unlistLocked(q)
+		b.queues.RemoveLocked(q.kind, q.name)
 		q.noteUnusedLocked()
 		var records []State
 		if q.durable {
-			records = append(records, State{Key: queueKey(q.id)})
+			records = append(records, State{Key: record.QueueKey(q.id)})
 		}
-		// The rule ends under b.mu too, or a new queue of that name could start with it.
+		// The rule ends under the registry's lock too, or a new queue of that name could start with it.
 		_, declared = b.Declared(address)
-		if declared && q.isNamed() {
+		if declared && q.kind.IsListed() {
 			b.rules.Load().Declared.Set(address, nil)
-			records = append(records, State{Key: ruleKey(address)})
+			records = append(records, State{Key: record.RuleKey(address)})
 		}
 		b.store.Write(nil, records...)
 		q.emptyLocked(&later)
 	}
-	consumers := slices.Clone(q.router.consumers)
+	consumers := q.router.Consumers()
 	q.mu.Unlock()
-	b.mu.Unlock()
+	b.queues.Unlock()
 	if !deleting {
 		return
 	}
 	b.finish(&later)
-	if dest := b.topics.cache.Get(address); dest != nil {
+	if dest := b.destinations.Get(address); dest != nil {
 		dest.queue.CompareAndSwap(q, nil)
 	}
 
 	// Should a crash come first, recovery deletes these records as orphans.
-	for _, key := range b.topics.close(&q.subscriber) {
+	for _, key := range b.closeSubscriber(&q.subscriber) {
 		if q.durable {
-			b.store.Write(nil, State{Key: subscriptionKey(q.id, key)})
+			b.store.Write(nil, State{Key: record.SubscriptionKey(q.id, key)})
 		}
 	}
 	table.Close(&q.table)
-	if declared && q.isNamed() {
+	if declared && q.kind.IsListed() {
 		b.undeclare(address)
 	}
 	if defined {
@@ -352,7 +294,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 func (q *Queue) emptyLocked(later *deferredWork) {
 	for _, d := range q.pinned {
 		// A named queue has let go of this one, and the client may never have had it.
-		if store := q.policy.FailureStore; d.class.rule == policy.FromNamedQueue && !store.IsZero() {
+		if store := q.policy.FailureStore; d.class.Rule == policy.FromNamedQueue && !store.IsZero() {
 			d.entry.Flags |= entrylist.FailureFlag(Undeliverable)
 			q.leaving++
 			q.startDeadLetterLocked(deadEntry{entry: d.entry, reason: Undeliverable, deadStore: store, class: d.class}, later)
@@ -363,7 +305,7 @@ func (q *Queue) emptyLocked(later *deferredWork) {
 	}
 	q.pinned = nil
 	q.detachLocked(later)
-	q.stopTimerLocked()
+	q.alarm.Stop()
 }
 
 // existing returns a queue, or fails with ErrNotFound.
@@ -371,7 +313,7 @@ func (b *Broker) existing(name string) (*Queue, error) {
 	if q := b.Queue(name); q != nil {
 		return q, nil
 	}
-	return nil, fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name)
+	return nil, fault.NoQueue(name)
 }
 
 // Release gives up the claim on a backlog. See BacklogOptions.Claim. It waits for no failover.

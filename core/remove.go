@@ -7,21 +7,11 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/scan"
+	"bridge/core/operator"
 )
 
-// A scanningPurge reads through a queue, oldest first, and removes some of its messages. The consumers go on meanwhile,
-// but get no message that it has yet to reach unless it would leave that. The queue's lock guards what changes.
-type scanningPurge struct {
-	Scope
-	required entrylist.Flags // it looks only at entries that have all of these
-	match    Selector        // nil takes them all, and reads none
-
-	reached uint64
-	removed int64
-	cut     *cut // set once it is known, and stored, which entries are left to remove
-}
-
-func (o localOperator) Remove(ctx context.Context, name, user, selector string, scope Scope) (purged, unacked int64, err error) {
+func (o localOperator) Remove(ctx context.Context, name, user, selector string, scope operator.Scope) (purged, unacked int64, err error) {
 	match, err := o.broker.Selector(selector)
 	if err != nil {
 		return 0, 0, err
@@ -35,7 +25,7 @@ func (o localOperator) Remove(ctx context.Context, name, user, selector string, 
 			return 0, 0, err
 		}
 		q.mu.Lock()
-		q.purge = &PurgeRecord{Time: time.Now(), User: user}
+		q.purge = &operator.PurgeRecord{Time: time.Now(), User: user}
 		q.saveLocked()
 		q.mu.Unlock()
 	}
@@ -43,18 +33,18 @@ func (o localOperator) Remove(ctx context.Context, name, user, selector string, 
 	return purged, q.Stats().Unacked, err
 }
 
-func (o localOperator) RemoveLetters(ctx context.Context, origin Address, scope Scope) (int64, error) {
+func (o localOperator) RemoveLetters(ctx context.Context, origin Address, scope operator.Scope) (int64, error) {
 	b := o.broker
-	scope.UpTo = b.ids.Load()
+	scope.UpTo = b.ids.Last()
 	var total int64
-	for _, q := range b.everyQueue() {
+	for _, q := range b.queues.All() {
 		q.mu.Lock()
-		letters := q.usage.letters
+		letters := q.usage.Letters
 		q.mu.Unlock()
 		if letters == 0 {
 			continue
 		}
-		removed, err := q.remove(ctx, scope.after(total), entrylist.Letter, func(m *Message) bool { return m.Death != nil && m.Death.Origin == origin })
+		removed, err := q.remove(ctx, scope.After(total), entrylist.Letter, func(m *Message) bool { return m.Death != nil && m.Death.Origin == origin })
 		total += removed
 		if err != nil {
 			return total, err
@@ -63,48 +53,48 @@ func (o localOperator) RemoveLetters(ctx context.Context, origin Address, scope 
 	return total, b.Sync(ctx)
 }
 
-// remove runs a scanningPurge. For a history or a room's log, the caller syncs.
-func (q *Queue) remove(ctx context.Context, scope Scope, required entrylist.Flags, match Selector) (removed int64, err error) {
-	// Offers stop until what waits in send queues is back, here and in other partitions, where the purge can see it.
+// remove runs a scan.Purge. For a history or a room's log, the caller syncs.
+func (q *Queue) remove(ctx context.Context, scope operator.Scope, required entrylist.Flags, match Selector) (removed int64, err error) {
+	// Offers stop until what waits in send queues is back, where the purge can see it.
 	q.withLock(func(later *deferredWork) {
 		q.suspended++
-		for _, k := range q.router.consumers {
+		for _, k := range q.router.Consumers() {
 			q.recallAllLocked(k, later)
 		}
 	})
 	unreached := q.broker.topology.recall(q)
-	p := &scanningPurge{Scope: scope, required: required, match: match}
+	p := &scan.Purge{Scope: scope, Required: required, Match: match}
 	q.withLock(func(later *deferredWork) {
-		p.UpTo = min(p.UpTo, q.broker.ids.Load())
-		q.purges = append(q.purges, p)
+		p.UpTo = min(p.UpTo, q.broker.ids.Last())
+		q.router.BeginPurge(p)
 		q.cutIfPossibleLocked(p)
 		q.resumeLocked(later)
 	})
 	err = q.runPurge(ctx, p)
-	if p.removed > 0 && !p.DryRun && q.isNamed() {
+	if p.Removed > 0 && !p.DryRun && q.kind.IsListed() {
 		err = cmp.Or(err, q.broker.Sync(context.Background()))
 	}
-	return p.removed, cmp.Or(err, unreached)
+	return p.Removed, cmp.Or(err, unreached)
 }
 
-// runPurge takes one of q.purges to its end.
-func (q *Queue) runPurge(ctx context.Context, p *scanningPurge) (err error) {
+// runPurge takes a purge that the router knows of to its end.
+func (q *Queue) runPurge(ctx context.Context, p *scan.Purge) (err error) {
 	var synced int64
-	for page := range q.pages(p.reached) {
+	for page := range q.pages(p.Reached) {
 		last := page[len(page)-1].ID
-		doomed := q.matching(slices.DeleteFunc(page, func(en entrylist.Entry) bool { return !p.covers(&en) }), p.match)
+		doomed := q.matching(slices.DeleteFunc(page, func(en entrylist.Entry) bool { return !p.Covers(&en) }), p.Match)
 		var removed int64
 		q.withLock(func(later *deferredWork) {
 			q.purgeLocked(p, doomed...)
-			p.reached, removed = last, p.removed
+			p.Reached, removed = last, p.Removed
 			q.cutIfPossibleLocked(p)
-			q.router.line.WakeIdle()
+			q.router.WakeIdle()
 			q.dispatchLocked(later)
 		})
 		if removed == p.Limit || last >= p.UpTo {
 			break
 		}
-		if p.cut != nil {
+		if p.Cut != nil {
 			ctx = q.broker.tasks.Context() // Later messages may have gone out, so it is too late to cancel.
 		}
 		err = context.Cause(ctx)
@@ -115,60 +105,30 @@ func (q *Queue) runPurge(ctx context.Context, p *scanningPurge) (err error) {
 			break
 		}
 	}
-	if err != nil && p.cut != nil {
+	if err != nil && p.Cut != nil {
 		return err // The next start finishes it.
 	}
 	q.withLock(func(later *deferredWork) {
-		q.purges = slices.DeleteFunc(q.purges, func(other *scanningPurge) bool { return other == p })
-		q.router.line.WakeIdle()
+		q.router.EndPurge(p)
 		q.dispatchLocked(later)
 	})
-	q.broker.forgetCut(p.cut)
+	if p.Cut != nil {
+		q.broker.cuts.Delete(p.Cut.Key)
+	}
 	return err
 }
 
-// covers reports whether the purge takes an entry if its message matches.
-func (p *scanningPurge) covers(en *entrylist.Entry) bool {
-	if p.cut != nil {
-		_, in := p.cut.Run(en.ID)
-		return in
-	}
-	return en.Flags&p.required == p.required && en.ID <= p.UpTo
-}
-
-// clearPurgesLocked decides whether the purges under way let an entry go out. A purge with no limit
-// takes the entry there and then. Any other must take the oldest first, so the consumer waits for it.
-func (q *Queue) clearPurgesLocked(s *search, en *entrylist.Entry) verdict {
-	for _, p := range q.purges {
-		if en.ID <= p.reached || !p.covers(en) {
-			continue
-		}
-		switch q.applyLocked(s, &p.match, en) {
-		case unwanted:
-		case wanted:
-			if p.DryRun || p.Limit-p.removed < q.usage.total.count {
-				return undecided
-			}
-			q.purgeLocked(p, en.ID)
-			return unwanted
-		case undecided:
-			return undecided
-		}
-	}
-	return wanted
-}
-
 // purgeLocked removes those entries that are still waiting, within the purge's limit. ids are in order.
-func (q *Queue) purgeLocked(p *scanningPurge, ids ...uint64) {
+func (q *Queue) purgeLocked(p *scan.Purge, ids ...uint64) {
 	var releases deferredWork
 	for _, id := range ids {
-		if p.removed < p.Limit && (p.DryRun || q.purgeOneLocked(id, &releases)) {
-			p.removed++
+		if p.Removed < p.Limit && (p.DryRun || q.purgeOneLocked(id, &releases)) {
+			p.Removed++
 		}
 	}
 	q.broker.writeChanges(&releases)
-	if releases.seq != 0 && p.cut == nil {
-		q.holdBackLocked(ids[0], releases.seq)
+	if releases.seq != 0 && p.Cut == nil {
+		q.redelivery.HoldBack(ids[0], releases.seq, q.broker.store.IsSynced)
 	}
 }
 
@@ -180,7 +140,7 @@ func (q *Queue) matching(entries []entrylist.Entry, match Selector) (ids []uint6
 		}
 		return ids
 	}
-	for en, err := range q.broker.loaded(entries) {
+	for en, err := range q.broker.loader.Each(entries) {
 		if err != nil {
 			q.broker.log.Error("a purge cannot read a message, and leaves it", "queue", q.name, "error", err)
 		} else if match(en.Message) {
@@ -192,7 +152,7 @@ func (q *Queue) matching(entries []entrylist.Entry, match Selector) (ids []uint6
 
 // purgeOneLocked reports whether the entry was still waiting.
 func (q *Queue) purgeOneLocked(id uint64, later *deferredWork) bool {
-	c, en, ok := q.takeLocked(id)
+	c, en, ok := q.waiting.Take(id)
 	if ok {
 		q.purged++
 		q.discardLocked(c, &en, later)

@@ -1,75 +1,33 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/wakeup"
+	"bridge/core/internal/journal"
+	"bridge/core/internal/replay"
+	"bridge/core/internal/subqueue"
+	"bridge/core/internal/subscription"
 )
 
-// A replay gives a new subscription its retained messages, or else its topics' history, a page
-// at a time, as its consumer takes them. They go out through the subscriber's queue, but are
-// not in it: they count against no capacity, and are not written again.
-//
-// What entered the queue before the subscription goes first. What enters later waits
-// until the replay has offered all, so no live message overtakes an older one.
-// Replays take turns, but those of histories that follow one another share a turn, and are merged.
-//
-// The queue's lock guards a replay.
-type replay struct {
-	replayRecord
-	queue        *Queue
-	subscription *subscription
+// This file sends a new subscription's retained messages or history through its subscriber's queue. Package replay has the rules.
 
-	cursor   replayCursor
-	live     *liveTopics // nil in partition 0
-	ready    []*replayed // oldest first
-	unacked  int
-	fetching bool
-	ended    bool
-	fetched  wakeup.Signal // fires with each page
-	over     wakeup.Signal // fires when it ends
+// A queueReplay is a replay with the queue whose lock guards it.
+type queueReplay struct {
+	*replay.Replay
+	queue *Queue
 }
 
-// A replayCursor walks the retained messages or the history under a filter, oldest first, a page at a time. It
-// holds none of them, so one that is replaced or cleared before the cursor gets there is passed over.
-type replayCursor struct {
-	Filter string
-	Since  Instant // if set, it walks the history from this time on
-	After  uint64  // the last id that it has passed
-	UpTo   uint64  // the last that it takes; the first page sets it if it is 0
-	Wide   bool    // as in retained.Cursor
-	Done   bool
-
-	Began     uint64 // an id from when it first read the history; the first page sets it
-	Overtaken bool   // the history has lost what comes next, and the subscriber has yet to be told
-}
-
-// replayed is one message on its way. Its entry is the retained slot's, or else
-// has the message, if that came from a history or from another partition.
-type replayed struct {
-	replay *replay
-	entry  entrylist.Entry
-}
-
-// replays are those of one queue.
-type replays struct {
-	byKey   map[string]*replay
-	owing   []*replay // those that have more to offer, by position
-	unsaved map[*replay]struct{}
-}
-
-// beginReplay holds back what is published from now on. Follow it with start or cancel.
+// beginReplay holds back what is published from now on. Follow it with start or cancelReplayLocked.
 // It returns nil if the subscriber has ended.
-func (b *Broker) beginReplay(s *subscription, since Instant, later *deferredWork) *replay {
-	b.topics.mu.Lock()
-	q := s.owner.queue
-	if q == nil && !s.owner.closed {
-		q = s.owner.consumer.ownQueueLocked()
+func (b *Broker) beginReplay(owner *subscriber, s *subscription.Compiled, since Instant, later *deferredWork) *queueReplay {
+	b.topics.Lock()
+	q := owner.To.queue
+	if q == nil && !owner.ClosedLocked() {
+		q = owner.To.consumer.ownQueueLocked()
 	}
-	b.topics.mu.Unlock()
+	b.topics.Unlock()
 	if q == nil {
 		return nil
 	}
@@ -78,328 +36,167 @@ func (b *Broker) beginReplay(s *subscription, since Instant, later *deferredWork
 	if q.deleted {
 		return nil
 	}
-	q.cancelReplayLocked(s.Key, later)
-	r := &replay{queue: q, subscription: s, cursor: replayCursor{Filter: s.Filter, Since: since}, fetching: true}
-	r.Position = b.nextID()
-	if b.keepsTopics {
-		r.cursor.UpTo = r.Position
-	}
-	r.enlistLocked(later)
-	r.saveLocked()
-	return r
-}
-
-func (r *replay) enlistLocked(later *deferredWork) {
-	q := r.queue
 	if q.replays == nil {
-		q.replays = &replays{byKey: make(map[string]*replay), unsaved: make(map[*replay]struct{})}
+		var progress *Table
+		if q.durable {
+			progress = &q.table
+		}
+		q.replays = replay.NewSet(&b.memory, progress)
 	}
-	q.replays.byKey[r.subscription.Key] = r
-	r.oweLocked(later)
+	position := b.ids.Next()
+	r := q.replays.Begin(s, position, replay.Cursor{Filter: s.Filter, Since: since, UpTo: b.lastReplayedID(position)})
+	q.followReplaysLocked(later)
+	return &queueReplay{r, q}
 }
 
-// oweLocked puts r among the replays that have more to offer.
-func (r *replay) oweLocked(later *deferredWork) {
-	all := r.queue.replays
-	if at, found := r.find(all.owing); !found {
-		all.owing = slices.Insert(all.owing, at, r)
-		r.queue.moveGateLocked(later)
+// cancelReplayLocked ends the replay of the subscription with that key, if it has one.
+func (q *Queue) cancelReplayLocked(key string, later *deferredWork) {
+	if r := q.replays.Get(key); r != nil {
+		r.End()
+		q.dispatchLocked(later)
 	}
 }
 
-func (r *replay) stopOwingLocked(later *deferredWork) {
-	all := r.queue.replays
-	switch at, found := r.find(all.owing); {
-	case !found:
-		return
-	case at == 0: // the rest need not move
-		all.owing[0] = nil
-		all.owing = all.owing[1:]
-	default:
-		all.owing = slices.Delete(all.owing, at, at+1)
-	}
-	r.queue.moveGateLocked(later)
-}
-
-func (r *replay) find(owing []*replay) (at int, found bool) {
-	return slices.BinarySearchFunc(owing, r.Position, func(other *replay, position uint64) int { return cmp.Compare(other.Position, position) })
-}
-
-// moveGateLocked makes the messages that pass a listening consumer's queue by wait as those in it do.
-func (q *Queue) moveGateLocked(later *deferredWork) {
-	if q.buffer == nil {
+// followReplaysLocked acts on what has changed among the replays. It must come before the next offer.
+func (q *Queue) followReplaysLocked(later *deferredWork) {
+	if q.replays == nil {
 		return
 	}
-	var gate uint64
-	if q.replays != nil && len(q.replays.owing) > 0 {
-		gate = q.replays.owing[0].Position
+	changes := q.replays.TakeChanges()
+	if changes.GateMoved && q.buffer != nil { // The messages that pass a listening consumer's queue by must wait as those in it do.
+		k := q.buffer.Owner
+		later.startIf(k.client.sendQueue.MoveGate(&k.gate, changes.Gate), k.client)
 	}
-	q.buffer.Owner.moveGate(gate, later)
+	for _, cursor := range changes.Ended {
+		q.broker.histories.Close(cursor)
+	}
+	if len(changes.Ended) > 0 && q.durable {
+		later.await(q.broker.store.Latest())
+	}
+	if changes.Unsaved {
+		q.wakeAtLocked(later.time().Add(journal.LazyCommit))
+	}
+	if changes.Empty {
+		q.replays = nil
+	}
 }
 
-// owingLocked returns the replay that later messages wait for, if any.
-func (q *Queue) owingLocked() *replay {
-	if q.replays == nil || len(q.replays.owing) == 0 {
-		return nil
+// offerWithReplaysLocked is offerAllLocked for a queue that has replays.
+func (q *Queue) offerWithReplaysLocked(later *deferredWork) {
+	for more := true; more; {
+		q.followReplaysLocked(later)
+		q.offerAllLocked(later)
+		more = q.replays != nil && slices.ContainsFunc(q.replays.Turn(), func(r *replay.Replay) bool { return q.advanceLocked(r, later) })
 	}
-	return q.replays.owing[0]
+	q.followReplaysLocked(later)
 }
 
-// turn returns the replays whose turn it is.
-func (all *replays) turn() []*replay {
-	n := slices.IndexFunc(all.owing, func(r *replay) bool { return r.cursor.Since == 0 })
-	if n < 0 {
-		return all.owing
+// advanceLocked goes on with a replay whose page has all been offered. It reports whether the turn may have changed.
+func (q *Queue) advanceLocked(r *replay.Replay, later *deferredWork) bool {
+	switch {
+	case r.Ready() > 0 || r.Fetching, q.router.Len() == 0 && !r.Cursor.Done:
+		return false
+	case r.Cursor.Overtaken:
+		gap := q.passGapLocked(r)
+		for _, k := range q.router.Consumers() {
+			q.stopLocked(k, later)
+			q.broker.spawn(func(context.Context) { k.cancel(gap) })
+		}
+		return true
+	case !r.Cursor.Done:
+		// While memory is short, a page that takes some waits for the acks of the last.
+		if !r.HoldsMemory() || q.broker.replayPageBytes() == pageBytes {
+			q.beginFetchLocked(r)
+		}
+		return false
+	case r.Unacked() > 0 && q.remoteQueuesAreBehindLocked():
+		q.wakeAtLocked(later.time().Add(expiryStep))
+		return false
 	}
-	return all.owing[:max(n, 1)]
+	r.PassTurn()
+	return true
+}
+
+func (q *Queue) passGapLocked(r *replay.Replay) error {
+	q.broker.log.Warn("a history has moved past a replay", "filter", r.Cursor.Filter, "subscriber", q.name)
+	return r.PassGap()
 }
 
 // offerReplayedLocked gives k the next message of the replays, and reports whether it took one.
 func (q *Queue) offerReplayedLocked(k *Consumer, later *deferredWork) bool {
 	r := q.nextReplayLocked(k, later)
-	if len(r.ready) == 0 {
+	if r.Ready() == 0 || !k.reserveLocked(r.Peek().Size, r.Peek().Flags) {
 		return false
 	}
-	en := r.ready[0].entry
-	if !k.client.reserve(k, en.Size, k.needsAck(en.Flags.Guarantee())) {
-		return false
-	}
-	k.client.deliver(r.takeNextLocked(k, later), later)
+	k.client.deliver(q.takeReplayedLocked(r, k), later)
 	return true
 }
 
-// nextReplayLocked returns the replay that has the oldest message for k first on its page.
-// If it has none there, k must wait for it. The queue has a replay that owes.
-func (q *Queue) nextReplayLocked(k *Consumer, later *deferredWork) *replay {
-	next := q.replays.owing[0]
-	for _, r := range q.replays.turn() {
-		for k.selector != nil && len(r.ready) > 0 && !r.wantsNextLocked(k, later) {
-			r.dropNextLocked()
-		}
-		switch {
-		case len(r.ready) == 0 && !r.cursor.Done:
-			return r
-		case len(r.ready) > 0 && (len(next.ready) == 0 || r.ready[0].precedes(next.ready[0])):
-			next = r
-		}
+// nextReplayLocked is replay.Set.Next for k. A copy of each message that k does not select
+// enters the queue, where another consumer can find it and where it holds nobody up.
+func (q *Queue) nextReplayLocked(k *Consumer, later *deferredWork) *replay.Replay {
+	if k.member.Selector == nil {
+		return q.replays.Next(nil)
 	}
-	return next
-}
-
-// precedes puts the higher guarantee first, of a message that two replays have.
-func (m *replayed) precedes(other *replayed) bool {
-	a, b := &m.entry, &other.entry
-	return a.ID < b.ID || a.ID == b.ID && a.Flags.Guarantee() > b.Flags.Guarantee()
-}
-
-func (r *replay) dropNextLocked() {
-	r.ready[0].releaseLocked()
-	r.ready = r.ready[1:]
-}
-
-// takeNextLocked returns the delivery of the next message to k. Like a live one, it comes once however many filters match it.
-func (r *replay) takeNextLocked(k *Consumer, later *deferredWork) *Delivery {
-	next := r.ready[0]
-	en := next.entry
-	r.ready = r.ready[1:]
-	r.unacked++
-	for _, other := range r.queue.replays.turn() {
-		if len(other.ready) > 0 && other.ready[0].entry.ID == en.ID {
-			other.dropNextLocked()
-			other.saveSoonLocked(later)
-		}
-	}
-	en.Message, en.Flags = nil, en.Flags&^entrylist.Stored // the record is the retained slot's
-	if k.client.cluster.proxy != nil {
-		en.ID = r.queue.broker.nextID() // a remote queue tells its messages apart by id, and orders them by it
-	}
-	d := newDeliveryLocked(r.queue, k, class{}, en)
-	d.replayed = next
-	return d
-}
-
-// wantsNextLocked reports whether k selects the next message. If not, a copy enters
-// the queue, where another consumer can find it and where it holds nobody up.
-func (r *replay) wantsNextLocked(k *Consumer, later *deferredWork) bool {
-	q, next := r.queue, r.ready[0].entry
-	next.Message, _ = q.broker.loadOne(next)
-	if next.Message == nil || k.selects(next.Message) {
-		return true
-	}
-	c, en := q.adoptLocked(next, later)
-	q.placeLocked(c, en, 0, later)
-	return false
-}
-
-// advanceReplaysLocked reports whether a replay has passed its turn on.
-func (q *Queue) advanceReplaysLocked(later *deferredWork) (passed bool) {
-	for _, r := range q.replays.turn() {
-		if len(r.ready) == 0 && !r.fetching && r.advanceLocked(later) {
+	return q.replays.Next(func(next entrylist.Entry) bool {
+		next.Message, _ = q.broker.loader.One(next)
+		if next.Message == nil || k.member.Selector(next.Message) {
 			return true
 		}
-	}
-	return false
+		c, en := q.adoptLocked(next, later)
+		q.placeLocked(c, en, 0, later)
+		return false
+	})
 }
 
-// advanceLocked follows a page that has all been offered. It reports whether the turn may have changed.
-func (r *replay) advanceLocked(later *deferredWork) bool {
-	q := r.queue
-	switch {
-	case len(q.router.consumers) == 0 && !r.cursor.Done:
-		return false
-	case r.cursor.Overtaken:
-		gap := r.passGapLocked()
-		for _, k := range slices.Clone(q.router.consumers) {
-			q.stopLocked(k, later)
-			q.broker.spawn(func(context.Context) { k.cancel(gap) })
-		}
-		return true
-	case !r.cursor.Done:
-		// A page that has its messages takes memory, so while that is short each waits for the acks of the last.
-		onDisk := q.broker.keepsTopics && r.cursor.Since == 0
-		if r.unacked == 0 || onDisk || q.broker.replayPageBytes() == pageBytes {
-			r.beginFetchLocked()
-		}
-		return false
-	case r.unacked > 0 && q.remoteQueuesAreBehindLocked():
-		q.wakeAtLocked(later.time().Add(expiryStep))
-		return false
-	}
-	r.stopOwingLocked(later)
-	if r.unacked == 0 {
-		r.endLocked(later)
-	}
-	return true
-}
-
-// passGapLocked returns what the subscriber must be told. If it comes back, it gets what the history has left.
-func (r *replay) passGapLocked() error {
-	r.cursor.Overtaken, r.cursor.Began = false, 0
-	r.saveLocked()
-	r.queue.broker.log.Warn("a history has moved past a replay", "filter", r.cursor.Filter, "subscriber", r.queue.name)
-	return overtakenError{r.cursor.Filter}
+// takeReplayedLocked returns the delivery of a replay's next message to k.
+func (q *Queue) takeReplayedLocked(r *replay.Replay, k *Consumer) *Delivery {
+	next := r.Take()
+	en := next.Entry
+	en.Message, en.Flags = nil, en.Flags&^entrylist.Stored // the record is the retained slot's
+	en.ID = k.deliveryID(en.ID)
+	d := newDeliveryLocked(q, k, subqueue.Class{}, en)
+	d.replayed = next
+	return d
 }
 
 // settleReplayedLocked ends the delivery of a replayed message. If the outcome needs an entry, for its
 // retry or its letter, it gives d one, and reports that the caller must go on with that.
 func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, later *deferredWork) (goOn bool) {
-	m := d.replayed
+	it := d.replayed
 	switch *o {
 	case returned, interrupted:
-		m.entry.Flags |= entrylist.Delivered
+		it.Entry.Flags |= entrylist.Delivered
 		fallthrough
 	case unsent:
-		m.returnLocked(later)
+		it.Return()
 		return false
 	case undeliverable:
 		*o = oversized // the message is still retained or in its history, so its letter need not be kept at any cost
 		fallthrough
 	case requeued, rejected, oversized:
-		en := m.entry
-		en.Message, _ = q.broker.loadOne(en) // one that has been replaced needs neither
-		goOn = en.Message != nil && !m.replay.ended
+		en := it.Entry
+		en.Message, _ = q.broker.loader.One(en) // one that has been replaced needs neither
+		goOn = en.Message != nil && !it.Outdated()
 		if goOn {
 			d.class, d.entry = q.adoptLocked(en, later)
 		}
 	}
-	m.replay.unacked--
-	m.releaseLocked()
-	m.replay.progressLocked(later)
+	it.Settle()
+	if q.buffer != nil {
+		q.buffer.Progress()
+	}
 	return goOn
 }
 
 // adoptLocked enters a copy of a replayed message in the queue's accounts. The caller places or ends it.
-func (q *Queue) adoptLocked(en entrylist.Entry, later *deferredWork) (class, entrylist.Entry) {
+func (q *Queue) adoptLocked(en entrylist.Entry, later *deferredWork) (subqueue.Class, entrylist.Entry) {
 	b, m := q.broker, en.Message.Copy()
 	stamp(m, later)
-	m.ID = b.nextID()
+	m.ID = b.ids.Next()
 	b.memory.Hold(m)
 	en.ID, en.Message, en.Flags = m.ID, m, en.Flags&^entrylist.Stored
-	c := class{rule: b.rules.Load().TopicRule(m.To.Name), priority: m.Priority}
+	c := subqueue.Class{Rule: b.rules.Load().TopicRule(m.To.Name), Priority: m.Priority}
 	q.admitLocked(c, &en, later)
 	return c, en
-}
-
-// returnLocked puts a message that was offered back in its place.
-func (m *replayed) returnLocked(later *deferredWork) {
-	r := m.replay
-	r.unacked--
-	if r.ended {
-		m.releaseLocked()
-		return
-	}
-	at, _ := slices.BinarySearchFunc(r.ready, m, func(a, b *replayed) int { return entrylist.ByID(a.entry, b.entry) })
-	r.ready = slices.Insert(r.ready, at, m)
-	r.oweLocked(later)
-}
-
-func (m *replayed) releaseLocked() {
-	if m.entry.Message != nil {
-		m.replay.queue.broker.memory.Release(m.entry.Message)
-		m.entry.Message = nil
-	}
-}
-
-// progressLocked notes that one more message is settled.
-func (r *replay) progressLocked(later *deferredWork) {
-	q := r.queue
-	if q.buffer != nil {
-		q.buffer.Progress()
-	}
-	switch {
-	case r.ended:
-	case r.unacked == 0 && len(r.ready) == 0 && r.cursor.Done:
-		r.endLocked(later)
-	default:
-		r.saveSoonLocked(later)
-	}
-}
-
-// endLocked ends a replay, whether it is complete or not. What is on the wire can still be settled.
-func (r *replay) endLocked(later *deferredWork) {
-	q, all := r.queue, r.queue.replays
-	r.ended = true
-	r.over.Fire()
-	r.closeReader(r.cursor)
-	for _, m := range r.ready {
-		m.releaseLocked()
-	}
-	r.ready = nil
-	r.stopOwingLocked(later)
-	delete(all.unsaved, r)
-	delete(all.byKey, r.subscription.Key)
-	if len(all.byKey) == 0 {
-		q.replays = nil
-	}
-	if q.durable {
-		q.table.Delete(replayKeyPrefix + r.subscription.Key)
-		later.await(q.broker.store.Latest())
-	}
-}
-
-// cancelReplay ends the replay of the subscription with that key, if it has one.
-func (q *Queue) cancelReplay(key string) {
-	q.withLock(func(later *deferredWork) {
-		if q.cancelReplayLocked(key, later) {
-			q.dispatchLocked(later)
-		}
-	})
-}
-
-func (q *Queue) cancelReplayLocked(key string, later *deferredWork) (existed bool) {
-	if q.replays == nil || q.replays.byKey[key] == nil {
-		return false
-	}
-	q.replays.byKey[key].endLocked(later)
-	return true
-}
-
-func (q *Queue) cancelReplaysLocked(later *deferredWork) {
-	if all := q.replays; all != nil {
-		all.owing = nil // all at once, rather than each from the middle
-		q.moveGateLocked(later)
-		for _, r := range all.byKey {
-			r.endLocked(later)
-		}
-	}
 }

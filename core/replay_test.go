@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 // retain gives so many topics under a prefix a retained message each, and returns their texts.
@@ -87,7 +88,7 @@ func TestReplayLargerThanEveryBoundArrivesWholeAndBeforeLiveMessages(t *testing.
 					}
 					p.resume()
 					sameTexts(t, p.drain(), append(want, "live"))
-					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true }, core.Unbounded())
+					_, err := c.rigs[0].ClearTopics(t.Context(), "#", func(string) bool { return true }, operator.Unbounded())
 					c.rigs[0].must(err)
 					c.checkNothingLeaks()
 				})

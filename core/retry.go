@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"bridge/core/internal/blocking"
 )
 
 // recheck is how often a blocked client looks for what fires no signal: new
@@ -20,7 +22,7 @@ func (b *Broker) blockDeadline() time.Time {
 }
 
 // retry tries the first of txs whenever there may be room, until it is accepted or refused.
-// It returns how many were accepted with it. If it is patient, they have reached every partition.
+// It returns how many were accepted with it. patient is for forward.
 func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (int, error) {
 	var timeout <-chan time.Time
 	if !deadline.IsZero() {
@@ -62,9 +64,9 @@ func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
 
 // awaitLimit returns nil when it is worth trying again, or else the refusal.
 func (c *Client) awaitLimit(ctx context.Context, wait blocked, timeout <-chan time.Time) error {
-	c.blockedBy.Store(new(wait.refusal))
+	c.block.SetCause(wait.refusal)
 	c.noteBlocked()
-	c.reportBlock(wait.refusal)
+	c.block.Report(wait.refusal)
 	if c.broker.stopping.Load() {
 		return ErrStopping
 	}
@@ -91,14 +93,18 @@ func (c *Client) noteBlocked() {
 	defer c.mu.Unlock()
 	c.setBlocked(true)
 	if c.parking != nil {
-		c.parking.moved.Fire()
+		c.parking.Moved.Fire()
 	}
 }
 
-// setBlocked counts the client among the blocked ones, or no longer.
-func (c *Client) setBlocked(now bool) {
-	was := c.blocked.Swap(now)
-	if was != now {
-		c.broker.blocked.update(c)
+func (c *Client) setBlocked(now bool) { c.broker.blocked.Set(&c.block, now) }
+
+func (c *Client) logBlock(refusal error) {
+	if cause := blocking.Describe(&refusal); c.broker.blocked.IsNews(cause) {
+		c.broker.log.Warn("a publisher is blocked", "cause", cause, "protocol", c.info.Protocol, "client", c.info.Name, "user", c.info.Identity.Name)
 	}
 }
+
+// WatchBlocks has tell called with the cause when a limit starts to hold the client's requests back, and
+// with nil when none does any more. Call it before the first Submit. tell must not call a method that waits.
+func (c *Client) WatchBlocks(tell func(cause error)) { c.block.Watch(tell) }

@@ -18,6 +18,7 @@ import (
 
 	"bridge/core"
 	"bridge/core/internal/journal"
+	"bridge/core/operator"
 	"bridge/deadstore"
 	"bridge/internal/format"
 	"bridge/internal/selector"
@@ -28,7 +29,7 @@ import (
 // is simulated and a goroutine that is left over fails the test.
 type rig struct {
 	*core.Broker
-	core.Operator
+	operator.Operator
 	t                     failer
 	dir                   string
 	settings              core.Settings
@@ -184,7 +185,7 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) stats(queue string) core.QueueStats {
+func (r *rig) stats(queue string) operator.QueueStats {
 	r.t.Helper()
 	synctest.Wait()
 	q := r.Queue(queue)

@@ -6,6 +6,10 @@ import (
 	"fmt"
 
 	"bridge/core/internal/definition"
+	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
+	"bridge/core/internal/replay"
+	"bridge/core/internal/subscription"
 )
 
 // This file names every place where the engine meets a cluster. The rest of the
@@ -24,6 +28,7 @@ import (
 //     and is a proxy if the client consumes for another partition.
 //   - Broker.keepsTopics is false in all partitions but one. They have no retained
 //     messages, histories or delayed topic messages of their own.
+//   - Broker.IsHome is false for the queues of other partitions.
 
 // A topology is the other partitions, as the engine needs them.
 type topology interface {
@@ -37,13 +42,20 @@ type topology interface {
 
 	// extend adds the other partitions' part to a destination that has been resolved here.
 	extend(dest *destination)
+	// holds reports whether that part is still the same.
+	holds(dest *destination) bool
 	// announce returns once every partition routes by the subscriptions that this one has now, and starts the replays
 	// that some of them are owed. For the broker's own subscriptions, which are trusted, it outwaits any failover.
-	announce(ctx context.Context, trusted bool, replays []*replay) error
+	announce(ctx context.Context, trusted bool, replays []*queueReplay) error
+	// registerWithRetained and readPage are Client.registerWithRetained and Broker.readPage, wherever the topics are kept.
+	registerWithRetained(c *Client, owner *subscriber, s *subscription.Compiled, later *deferredWork) (r *queueReplay, existed bool, err error)
+	readPage(ctx context.Context, s *subscription.Compiled, cursor *replay.Cursor) ([]entrylist.Entry, error)
 	overlap(n int, step func(index int))
 	// cutHistory runs subscribe while no message is on its way to a history and to this partition. It
 	// returns the id in partition 0 at which the histories ended then, or 0 if that is this partition.
 	cutHistory(ctx context.Context, subscribe func() error) (upTo uint64, err error)
+	// consume is Client.consume, wherever the queue lives.
+	consume(c *Client, a attachment, o ConsumerOptions) (*Consumer, error)
 	// makeQueue sees to it that there is a named queue.
 	makeQueue(ctx context.Context, name string) error
 	unbind(ctx context.Context, queue string) error
@@ -60,12 +72,23 @@ type topology interface {
 	storeRuleLocked(on Address, record State) error
 	storeUserLocked(name string, record State) error
 	storeDefinitionLocked(c definition.Change, records []State) error
-	// define has a partition carry out a request, and returns once all have the change.
-	define(ctx context.Context, partition int, r *definitionRequest) (QueueStatus, error)
+	// define has the partition that decides carry out a request, and returns once all have the change.
+	define(ctx context.Context, r *definition.Request) (QueueStatus, error)
+	// deleteExclusive deletes the queue of a client that has closed.
+	deleteExclusive(def *definition.Queue)
 
 	// connections counts the user's connections to the other partitions, if they are limited.
 	connections(arriving ClientInfo) int64
 	arrived(info ClientInfo)
+}
+
+func (b *Broker) chooseTopology() {
+	b.ids.Init(b.partition, b.partitions)
+	b.topology, b.operator = singleNode{b}, localOperator{b}
+	if b.partitions > 1 {
+		b.cluster = newCluster(b)
+		b.topology, b.operator = b.cluster, clusterOperator{localOperator{b}, b.cluster}
+	}
 }
 
 // singleNode is the topology with no other partitions.
@@ -77,13 +100,15 @@ func (singleNode) restoreReceipt(string, []byte) error { return errClusterStore 
 func (singleNode) restoreOutbox(*Queue) error          { return errClusterStore }
 
 func (n singleNode) start() {
+	n.broker.startSilenceWatch()
 	n.broker.begin()
 }
 
 func (singleNode) stop()  {}
 func (singleNode) close() {}
 
-func (singleNode) extend(*destination) {}
+func (singleNode) extend(*destination)     {}
+func (singleNode) holds(*destination) bool { return true }
 func (n singleNode) unbind(ctx context.Context, queue string) error {
 	return n.broker.unbind(ctx, queue)
 }
@@ -91,8 +116,16 @@ func (n singleNode) release(backlog string) error { return n.broker.release(back
 func (singleNode) recall(*Queue) error            { return nil }
 func (singleNode) paused([]deadEntry) bool        { return false }
 
-func (singleNode) announce(ctx context.Context, _ bool, replays []*replay) error {
+func (singleNode) announce(ctx context.Context, _ bool, replays []*queueReplay) error {
 	return startReplays(ctx, replays)
+}
+
+func (singleNode) registerWithRetained(c *Client, owner *subscriber, s *subscription.Compiled, later *deferredWork) (*queueReplay, bool, error) {
+	return c.registerWithRetained(owner, s, later)
+}
+
+func (n singleNode) readPage(_ context.Context, s *subscription.Compiled, cursor *replay.Cursor) ([]entrylist.Entry, error) {
+	return n.broker.readPage(s, cursor), nil
 }
 
 func (singleNode) overlap(n int, step func(index int)) {
@@ -103,6 +136,10 @@ func (singleNode) overlap(n int, step func(index int)) {
 
 func (singleNode) cutHistory(_ context.Context, subscribe func() error) (uint64, error) {
 	return 0, subscribe()
+}
+
+func (singleNode) consume(c *Client, a attachment, o ConsumerOptions) (*Consumer, error) {
+	return c.consume(a, o)
 }
 
 func (n singleNode) makeQueue(_ context.Context, name string) error {
@@ -121,8 +158,14 @@ func (n singleNode) storeDefinitionLocked(_ definition.Change, records []State) 
 	return n.store(records...)
 }
 
-func (n singleNode) define(ctx context.Context, _ int, r *definitionRequest) (QueueStatus, error) {
-	return n.broker.defineHere(ctx, r)
+func (n singleNode) define(ctx context.Context, r *definition.Request) (QueueStatus, error) {
+	return n.broker.define(ctx, r)
+}
+
+func (n singleNode) deleteExclusive(def *definition.Queue) {
+	if q := n.broker.definedQueue(def); q != nil {
+		q.Delete()
+	}
 }
 
 func (n singleNode) store(records ...State) error {
@@ -136,7 +179,7 @@ func (singleNode) arrived(ClientInfo)           {}
 // A source is where a consumer's subscriptions and its queue's table are kept.
 type source interface {
 	subscribe(s Subscription, when Replay) (existed bool, err error)
-	subscribeSince(all []*subscription) error
+	subscribeSince(all []*subscription.Compiled) error
 	unsubscribe(key string) (existed bool)
 	subscriptions() []Subscription
 	put(key string, value []byte) error
@@ -157,20 +200,32 @@ func (k localSource) subscribe(s Subscription, when Replay) (bool, error) {
 	return k.client.subscribe(k.subscriber, s, when)
 }
 
-func (k localSource) subscribeSince(all []*subscription) error {
+func (k localSource) subscribeSince(all []*subscription.Compiled) error {
 	return k.client.subscribeSince(k.subscriber, all)
 }
 
 func (k localSource) unsubscribe(key string) bool   { return k.client.unsubscribe(k.subscriber, key) }
-func (k localSource) subscriptions() []Subscription { return k.client.broker.topics.list(k.subscriber) }
+func (k localSource) subscriptions() []Subscription { return k.client.broker.topics.List(k.subscriber) }
 func (localSource) tune()                           {}
 
 func (k localSource) put(key string, value []byte) error {
 	q := k.currentQueue()
-	if q == nil || q.kind == bufferKind {
+	if q == nil || q.kind == kind.Buffer {
 		return errors.New("a consumer of topics has no table")
 	}
 	q.table.Update(key, value)
 	k.client.awaitAllWrites()
 	return nil
 }
+
+// startReplays is for the partition that has the retained messages.
+func startReplays(ctx context.Context, replays []*queueReplay) (err error) {
+	for _, r := range replays {
+		err = errors.Join(err, r.start(ctx, 0))
+	}
+	return err
+}
+
+// Overlap calls step for each index below n, and returns once all have. It is for steps that may each wait for
+// another partition, such as Consume and Join. A cluster runs them at the same time, and a single node in order.
+func (b *Broker) Overlap(n int, step func(index int)) { b.topology.overlap(n, step) }

@@ -1,38 +1,133 @@
 package core
 
 import (
-	"context"
+	"time"
 
-	"bridge/core/internal/gather"
+	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
+	"bridge/core/internal/sendqueue"
+	"bridge/internal/stack"
 )
 
-// A Buffer gathers the frames of one write. Append to its B, or Share a body with it.
-type Buffer = gather.Buffer
+// This file fills a client's send queue, and has its writer run.
 
-// send writes the buffer to the client.
-func (w *writer) send() error {
-	c := w.client
-	if store := c.broker.store; !store.IsSynced(c.pinSeq) {
-		c.yield()
-		if err := store.Wait(context.Background(), c.pinSeq); err != nil {
-			return err
+type (
+	sendItem  = sendqueue.Item[Delivery, Consumer]
+	sendBatch = sendqueue.Batch[Delivery, Consumer]
+)
+
+// Send queues a copy of frame and wakes the writer. It waits for no sync of its
+// own and for no parked publish, but it keeps its place behind what is queued.
+func (c *Client) Send(frame []byte) {
+	var later deferredWork
+	c.queueFrame(frame, 0, false, &later)
+	c.wake()
+}
+
+// queueFrame queues a copy of frame behind the commit seq.
+func (c *Client) queueFrame(frame []byte, seq journal.Seq, confirms bool, later *deferredWork) {
+	start, err := c.sendQueue.AddFrame(frame, seq, confirms && c.syncsElsewhere())
+	if err != nil {
+		go c.Evict(err) // The caller may hold locks that evict needs.
+	}
+	later.demand = max(later.demand, seq)
+	later.startIf(start, c)
+}
+
+// deliver queues a delivery for which there is a reservation. The item has a hold
+// of its own on the message, which it keeps in memory even if the delivery is recalled.
+func (c *Client) deliver(d *Delivery, later *deferredWork) {
+	it := sendItem{Delivery: d, Entry: d.entry, Seq: d.queue.redelivery.SeqFor(d.entry.ID)}
+	if d.replayed != nil {
+		it.Entry = d.replayed.Entry
+	}
+	if m := it.Entry.Message; m != nil {
+		c.broker.memory.Hold(m)
+	}
+	later.startIf(c.sendQueue.Add(&it, nil), c)
+}
+
+// push puts a topic's message straight into the send queue.
+func (k *Consumer) push(en entrylist.Entry, later *deferredWork) {
+	if k.buffer.Losing() {
+		later.miss(k)
+		return
+	}
+	c := k.client
+	c.broker.memory.Hold(en.Message)
+	later.fill(&k.buffer, &en)
+	later.startIf(c.sendQueue.Add(&sendItem{Consumer: k, Entry: en}, &k.gate), c)
+}
+
+// HoldDeliveries runs f. The frames that f sends or replies with go out before any delivery that arises meanwhile.
+func (c *Client) HoldDeliveries(f func()) {
+	c.Wait() // What earlier requests deliver to this very client must not be held.
+	c.sendQueue.Hold()
+	defer func() {
+		if c.sendQueue.Release() {
+			c.wake()
 		}
+	}()
+	f()
+}
+
+// AwaitWritten waits until the frames that were sent so far are written, which
+// paces a long answer. It fails once the client is evicted. It is not for an Encoder.
+func (c *Client) AwaitWritten() error { return c.sendQueue.AwaitFrames(c.ctx, c.wake) }
+
+// limitWrites keeps a peer that does not read from holding up a client's end.
+func (c *Client) limitWrites() {
+	if conn, ok := c.w.(interface{ SetWriteDeadline(time.Time) error }); ok {
+		_ = conn.SetWriteDeadline(time.Now().Add(closeTimeout)) // if this fails, so does the write
 	}
-	if err := c.broker.checkOwned(); err != nil {
-		return err
+}
+
+// wake starts the writer if there is work and none is running.
+func (c *Client) wake() {
+	switch work, start := c.sendQueue.Start(); {
+	case !start:
+	case work.Bytes >= streamBytes:
+		go (*writerTask)(c).runAlone()
+	default:
+		c.resumeWriter(work)
 	}
-	if c.evicted.Load() {
-		c.limitWrites()
+}
+
+// A writerTask is a client as its Scheduler and the journal see it.
+type writerTask Client
+
+// resumeWriter has the client's writer run once the commit is synced that next waits for. Until then it needs no goroutine.
+func (c *Client) resumeWriter(next sendqueue.Work) {
+	store := c.broker.store
+	if !next.Frame {
+		store.Demand(next.Seq) // A confirmation's is demanded by Flush.
 	}
-	c.sendQueue.writes.Add(1)
-	defer c.sendQueue.writes.Add(1)
-	if c.Traced() && c.info.Describe != nil {
-		c.traceWrite(&w.out)
+	if !store.Notify(next.Seq, (*writerTask)(c)) {
+		(*writerTask)(c).Synced()
 	}
-	if !gather.Shares(&w.out) {
-		_, err := c.w.Write(w.out.B)
-		return err
+}
+
+func (t *writerTask) Synced() {
+	if s := t.info.Scheduler; s != nil {
+		s.Schedule(t)
+	} else {
+		go t.runAlone()
 	}
-	c.yield() // Large bodies take long, and may be on disk.
-	return gather.Write(c.w, &w.out, &c.broker.memory, &c.sendQueue.writes)
+}
+
+func (t *writerTask) runAlone() {
+	stack.Grow()
+	t.Run()
+}
+
+func (t *writerTask) Run() {
+	c := (*Client)(t)
+	w, _ := writers.Get().(*writer)
+	w.client = c
+	next, waits := w.run()
+	w.client, w.direct, w.seen, w.seq = nil, Delivery{}, visibility{}, 0
+	writers.Put(w)
+	if waits {
+		c.resumeWriter(next)
+	}
 }

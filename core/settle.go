@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/loss"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/subqueue"
 )
 
 // An outcome is how a delivery that was sent ends. Outbox records store it: never renumber one.
@@ -108,7 +110,7 @@ func settleAll(all []settlement, later *deferredWork) {
 func (q *Queue) settleLocked(d *Delivery, o outcome, later *deferredWork) {
 	if o == ackDeferred {
 		q.markAckPendingLocked(d, later)
-		q.router.wake(d.consumer)
+		q.router.Wake(&d.consumer.member)
 		return
 	}
 	if !d.state.CompareAndSwap(sent, settled) {
@@ -132,7 +134,7 @@ func (q *Queue) settleLocked(d *Delivery, o outcome, later *deferredWork) {
 }
 
 // endLocked takes an entry that is in no list out of the queue for good.
-func (q *Queue) endLocked(c class, en entrylist.Entry, o outcome, later *deferredWork) {
+func (q *Queue) endLocked(c subqueue.Class, en entrylist.Entry, o outcome, later *deferredWork) {
 	switch o {
 	case acked:
 		q.acked++
@@ -147,10 +149,10 @@ func (q *Queue) endLocked(c class, en entrylist.Entry, o outcome, later *deferre
 	case expiredUnsent:
 		q.deadLetterLocked(c, en, Expired, later)
 	case forbidden:
-		q.dropLocked(c, en, notPermitted, later)
+		q.dropLocked(c, en, loss.NotPermitted, later)
 	default:
 		q.leaveLocked(c, &en) // it is unreadable, and its record stays for whoever repairs the store
-		q.countDropLocked(damaged)
+		q.countDropLocked(loss.Damaged)
 	}
 }
 
@@ -171,7 +173,7 @@ func (q *Queue) recallAllLocked(k *Consumer, later *deferredWork) {
 		switch {
 		case !q.recallLocked(d, later):
 		case d.replayed != nil:
-			d.replayed.returnLocked(later)
+			d.replayed.Return()
 		default:
 			q.takeBackLocked(d, d.takeEntry(), unsent, later)
 		}
@@ -182,18 +184,16 @@ func (q *Queue) recallAllLocked(k *Consumer, later *deferredWork) {
 func (q *Queue) unlinkLocked(d *Delivery, later *deferredWork) {
 	k := d.consumer
 	k.held.remove(d)
-	q.terms.countDelivered(d, -1)
-	q.router.wake(k)
-	if k.client.cluster.proxy != nil {
-		delete(k.client.cluster.proxy.held, d.entry.ID)
-	}
+	q.terms.CountDelivered(d.entry.Size, -1)
+	q.router.Wake(&k.member)
+	k.client.cluster.proxy.forgetLocked(d)
 	if d.ackPending {
 		d.ackPending = false
 		k.pendingAcks--
 		q.pendingAcks--
-		q.usage.addSize(d.class.rule, d.entry.Size, +1) // whatever ends the entry takes it out again
+		q.usage.AddSize(d.class.Rule, d.entry.Size, +1) // whatever ends the entry takes it out again
 	} else if d.needsAck {
-		k.client.returnCredit(k, later)
+		k.returnCredit(later)
 	}
 	q.dismissIfDoneLocked(k)
 }
@@ -201,7 +201,7 @@ func (q *Queue) unlinkLocked(d *Delivery, later *deferredWork) {
 // dismissIfDoneLocked forgets a stopped consumer that holds nothing.
 func (q *Queue) dismissIfDoneLocked(k *Consumer) {
 	if k.held.length == 0 && k.stopped {
-		q.router.stopped = slices.DeleteFunc(q.router.stopped, func(other *Consumer) bool { return other == k })
+		q.stopped = slices.DeleteFunc(q.stopped, func(other *Consumer) bool { return other == k })
 		k.client.forget(k)
 		q.noteConsumerLeftLocked()
 	}
@@ -213,7 +213,7 @@ func (q *Queue) takeBackLocked(d *Delivery, en entrylist.Entry, o outcome, later
 		q.keepPinnedLocked(d.class, en, d.pin)
 		return
 	}
-	effective := d.class.rule.Over(q.policy.Policy)
+	effective := d.class.Rule.Over(q.policy.Policy)
 	counts := o == requeued || o == interrupted
 	if counts {
 		en.Fail()

@@ -4,14 +4,13 @@ import (
 	"fmt"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/share"
+	"bridge/core/internal/subqueue"
 )
 
 // This file has the steps that need a queue's lock, of keeping the backlogs within their share of a file.
-
-// A LargeBacklog has no bound, while the backlogs fill over half of their share of the store.
-type LargeBacklog = share.LargeBacklog
 
 // checkShares reports whether each backlog may grow. All of the plan's queues are locked.
 func (p *plan) checkShares(mode admissionMode) error {
@@ -21,7 +20,7 @@ func (p *plan) checkShares(mode admissionMode) error {
 	}
 	for _, s := range p.entries {
 		q, v := s.queue, b.volumeOf(s.flags)
-		if q == nil || v == nil || q.kind != backlogKind {
+		if q == nil || v == nil || q.kind != kind.Backlog {
 			continue
 		}
 		if weighed := v.share.Weighed(); mode == ordinary && v == b.store && v.share.Outgrown(v.limit()) {
@@ -56,14 +55,14 @@ func (q *Queue) yieldsLocked(v *volume, rule *policy.TopicRule, flags entrylist.
 
 // weigh returns the backlogs that have messages in the file, and the bytes that the other queues are expected to take.
 func (v *volume) weigh() (backlogs []share.Backlog[*Queue], others int64) {
-	for _, q := range v.broker.everyQueue() {
+	for _, q := range v.broker.queues.All() {
 		q.mu.Lock()
-		if bytes := q.bytesInLocked(v); bytes > 0 && (q.kind == backlogKind || q.kind == archiveKind) {
+		if bytes := q.bytesInLocked(v); bytes > 0 && (q.kind == kind.Backlog || q.kind == kind.Archive) {
 			w := share.Backlog[*Queue]{Queue: q, Bytes: bytes}
-			for _, l := range q.subqueues {
-				if l.ready.Len()+l.delayed.Len() > 0 {
-					w.Yields = w.Yields || q.yieldsLocked(v, l.rule, entrylist.Flags(AtMostOnce))
-					w.Keeps = w.Keeps || !q.yieldsLocked(v, l.rule, entrylist.Flags(AtLeastOnce))
+			for _, l := range q.waiting.All() {
+				if l.Deliverable() {
+					w.Yields = w.Yields || q.yieldsLocked(v, l.Rule, entrylist.Flags(AtMostOnce))
+					w.Keeps = w.Keeps || !q.yieldsLocked(v, l.Rule, entrylist.Flags(AtLeastOnce))
 				}
 			}
 			backlogs = append(backlogs, w)
@@ -77,7 +76,7 @@ func (v *volume) weigh() (backlogs []share.Backlog[*Queue], others int64) {
 
 // shed makes a backlog drop its oldest messages until it takes no more than level of the file, and returns the bytes that it gave up.
 func (v *volume) shed(q *Queue, level int64) (freed int64) {
-	for at, more := new(walkPosition), true; more; {
+	for at, more := new(subqueue.Walk), true; more; {
 		q.withLock(func(later *deferredWork) {
 			before := q.bytesInLocked(v)
 			more = q.shedStepLocked(v, level, at, later)
@@ -90,20 +89,20 @@ func (v *volume) shed(q *Queue, level int64) (freed int64) {
 // bytesInLocked returns what the queue is expected to take of a journal's file.
 func (q *Queue) bytesInLocked(v *volume) int64 {
 	if v == q.broker.store {
-		return q.usage.stored
+		return q.usage.Stored
 	}
-	return q.usage.spooled
+	return q.usage.Spooled
 }
 
 // shedStepLocked drops some of the oldest messages in a journal's file, and reports whether it should go on.
-func (q *Queue) shedStepLocked(v *volume, level int64, at *walkPosition, later *deferredWork) (more bool) {
+func (q *Queue) shedStepLocked(v *volume, level int64, at *subqueue.Walk, later *deferredWork) (more bool) {
 	mayYield := func(rule *policy.TopicRule) bool { return q.yieldsLocked(v, rule, entrylist.Flags(AtMostOnce)) }
 	for range workStep {
-		en, ok := q.nextOldestLocked(mayYield, at)
+		en, ok := at.Next(&q.waiting, mayYield)
 		if !ok || q.bytesInLocked(v) <= level {
 			return false
 		}
-		if c, _, _ := q.findLocked(en.ID); q.broker.volumeOf(en.Flags) == v && q.yieldsLocked(v, c.rule, en.Flags) {
+		if c, _, _ := q.waiting.Find(en.ID); q.broker.volumeOf(en.Flags) == v && q.yieldsLocked(v, c.Rule, en.Flags) {
 			q.overflowLocked(en.ID, later)
 		}
 	}

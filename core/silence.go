@@ -4,26 +4,14 @@ import (
 	"context"
 
 	"bridge/core/internal/event"
+	"bridge/core/internal/record"
 	"bridge/core/internal/silence"
 )
 
-// silenceTable has a record for each topic that expect_every watches.
-const silenceTable = "silence"
-
 func (b *Broker) newSilenceWatch() *silence.Watch {
 	return silence.New(silence.Options{
-		Rules: b.rules.Load, Log: b.log, Records: b.table(silenceTable), Report: b.reportSilence, Forwards: !b.keepsTopics,
+		Rules: b.rules.Load, Log: b.log, Records: b.table(record.SilenceTable), Report: b.reportSilence, Forwards: !b.keepsTopics,
 	})
-}
-
-// startSilenceWatch follows recovery.
-func (b *Broker) startSilenceWatch() {
-	if !b.keepsTopics {
-		b.spawn(b.forwardHeardTopics)
-		return
-	}
-	b.silence.Restore()
-	b.spawn(b.silence.Run)
 }
 
 // hear notes a message for a watched destination. If the topic is new, the confirmation waits for
@@ -34,12 +22,18 @@ func (b *Broker) hear(dest *destination, m *Message, later *deferredWork) {
 	}
 }
 
-func (b *Broker) reportSilence(ctx context.Context, topic string, silent bool, record []byte) error {
+func (b *Broker) reportSilence(ctx context.Context, topic string, silent bool, stored []byte) error {
 	change := EventTopicResumed
 	if silent {
 		change = EventTopicSilent
 	}
 	tx := NewTx(event.Message(string(change), "topic", topic))
-	tx.Put(b.table(silenceTable), topic, record)
+	tx.Put(b.table(record.SilenceTable), topic, stored)
 	return b.Commit(ctx, tx)
+}
+
+// startSilenceWatch follows recovery.
+func (b *Broker) startSilenceWatch() {
+	b.silence.Restore()
+	b.spawn(b.silence.Run)
 }

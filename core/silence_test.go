@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 var alarms = queueIn(2, "alarms")
@@ -120,7 +121,7 @@ func TestPurgedTopicIsForgottenAndMakesRoomForAnother(t *testing.T) {
 			r.publish(core.TopicAddress(topic), "1")
 		}
 		r.logged("expect_every cannot watch more topics")
-		_, err := r.ClearTopics(t.Context(), "s/a", func(string) bool { return true }, core.Unbounded())
+		_, err := r.ClearTopics(t.Context(), "s/a", func(string) bool { return true }, operator.Unbounded())
 		r.must(err)
 		r.publish(core.TopicAddress("s/d"), "1")
 		pass(61 * time.Second)

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/message"
 )
 
 // A Request is a publish or a transaction, with what the adapter needs to answer it.
@@ -38,8 +40,8 @@ type Request struct {
 	Done func(r Request, outcome error) (answer []byte, end error)
 }
 
-// Submit hands the core a request. One that a limit holds back, or that is on its way to another
-// partition, waits in the background, so that the connection can go on reading acks and pings.
+// Submit hands the core a request. One that cannot take effect at once waits in
+// the background, so that the connection can go on reading acks and pings.
 //
 // If Done has run at once, Submit returns its end, and the caller must read no further. If Done runs
 // later, the core evicts the client with that end. With no Done, Submit waits for the outcome and returns it.
@@ -166,10 +168,10 @@ func (c *Client) Wait() (blocked bool) {
 	if !c.parked.Load() {
 		return false
 	}
-	if !c.blocked.Load() {
+	if !c.block.Active() {
 		c.Flush()
 	}
-	return !c.awaitParked(context.Background(), c.blocked.Load)
+	return !c.awaitParked(context.Background(), c.block.Active)
 }
 
 // Drain waits until the client's earlier requests have their outcomes, however long a limit holds
@@ -183,7 +185,16 @@ func (c *Client) Drain() error {
 	return nil
 }
 
-// Sync returns once all that the client has done and flushed so far is synced, in every partition.
+// Sync returns once all that the client has done and flushed so far is synced.
 func (c *Client) Sync(ctx context.Context) error {
 	return cmp.Or(c.syncElsewhere(), c.broker.Sync(ctx))
+}
+
+// TurnedAway reports whether a full queue has made a dead letter of one of an accepted
+// request's messages, in place of refusing it.
+func (r *Request) TurnedAway() bool {
+	if r.Tx == nil {
+		return message.IsTurnedAway(r.Message)
+	}
+	return slices.ContainsFunc(r.Tx.sends, func(s send) bool { return message.IsTurnedAway(s.message) })
 }

@@ -7,32 +7,28 @@ import (
 	"slices"
 	"strings"
 
-	"bridge/core/internal/exchange"
 	"bridge/core/internal/fault"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
-	"bridge/core/internal/smallmap"
+	"bridge/core/internal/record"
+	"bridge/core/internal/subscription"
 )
 
-// A Subscription asks for the messages on the topics that match a filter.
-// A durable queue stores its subscriptions under these JSON names.
-type Subscription struct {
-	Key        string    `json:"key"` // tells a subscriber's subscriptions apart; the default is Filter
-	Filter     string    `json:"filter"`
-	Pattern    string    `json:"pattern,omitempty"` // narrows Filter: it is one too, but may have # in any place
-	Selector   string    `json:"selector,omitempty"`
-	Guarantee  Guarantee `json:"guarantee,omitempty"`   // the most that it wants
-	SkipOrigin string    `json:"skip_origin,omitempty"` // leaves out messages with this Origin
-	KeepRetain bool      `json:"keep_retain,omitempty"` // a live message keeps its retain flag
-	Tag        uint32    `json:"tag,omitempty"`         // the adapter's own
-	Data       string    `json:"data,omitempty"`        // likewise
-	OnlyRaise  bool      `json:"-"`                     // if it replaces one with a higher Guarantee, it takes that
-	NoWait     bool      `json:"-"`                     // Subscribe, with NoReplay, returns before the other partitions know of it
+// A Subscription asks for the messages on the topics that match a filter. Package subscription documents its fields.
+type Subscription = subscription.Subscription
 
-	// Since makes a new subscription begin with its topics' history from that time on, in
-	// publishing order, in place of the retained messages. It goes on live with no gap and no repeat.
-	// If a full history moves past it, its consumers are evicted with an ErrSlow that says so.
-	Since Instant `json:"-"`
+// A target is where a subscriber's messages go: into a queue, or else straight to a consumer's send queue.
+type target struct {
+	queue    *Queue
+	consumer *Consumer // nil for a queue's own subscriptions
 }
+
+type (
+	subscriber = subscription.Subscriber[target]
+	receiver   = subscription.Receiver[target]
+)
+
+func (t target) durable() bool { return t.queue != nil && t.queue.durable }
 
 // A Replay says when a subscription gets the retained messages that it matches.
 type Replay uint8
@@ -43,53 +39,6 @@ const (
 	ReplayIfNew
 	ReplayAlways
 )
-
-type subscription struct {
-	Subscription
-	*Identity      // whose permissions decide what it sees
-	Trusted   bool `json:"trusted,omitempty"`
-
-	selector Selector
-	owner    *subscriber
-	position int // among those with the same filter
-}
-
-func (s *subscription) selects(m *Message) bool {
-	return (s.SkipOrigin == "" || s.SkipOrigin != m.Origin) && (s.selector == nil || s.selector(m))
-}
-
-// covers reports whether s is for a topic that matches its filter.
-func (s *subscription) covers(topic string) bool {
-	return s.Pattern == "" || exchange.MatchPattern(s.Pattern, topic)
-}
-
-// A subscriber is a set of subscriptions with one destination: a queue, or
-// else a consumer's send queue. topicIndex.mu guards it.
-type subscriber struct {
-	id       uint64
-	queue    *Queue
-	consumer *Consumer                           // nil for a queue's own subscriptions
-	subs     smallmap.Map[string, *subscription] // by key
-	passive  bool
-	closed   bool
-}
-
-func (s *subscriber) queueID() uint64 {
-	if s.queue == nil {
-		return 0
-	}
-	return s.queue.id
-}
-
-// replayQueue returns the queue through which its retained messages go, if it has one yet.
-func (s *subscriber) replayQueue() *Queue {
-	if s.consumer != nil {
-		return s.consumer.currentQueue()
-	}
-	return s.queue
-}
-
-func (s *subscriber) durable() bool { return s.queue != nil && s.queue.durable }
 
 // Subscribe adds a subscription to the queue, or replaces the one with its key.
 // It stays until it is removed or the queue is deleted.
@@ -105,70 +54,50 @@ func (q *Queue) Unsubscribe(by *Client, key string) bool {
 }
 
 // Subscriptions returns the queue's subscriptions in order of key.
-func (q *Queue) Subscriptions() []Subscription { return q.broker.topics.list(&q.subscriber) }
+func (q *Queue) Subscriptions() []Subscription { return q.broker.topics.List(&q.subscriber) }
 
 func (c *Client) subscribe(owner *subscriber, want Subscription, when Replay) (existed bool, err error) {
 	s, err := c.compile(want)
 	if err != nil {
 		return false, err
 	}
-	s.owner = owner
-	return c.enter(s, when)
+	return c.enter(owner, s, when)
 }
 
-// enter makes a subscription take effect in every partition, and starts its replay.
-func (c *Client) enter(s *subscription, when Replay) (existed bool, err error) {
+// enter makes a subscription take effect, and starts its replay.
+func (c *Client) enter(owner *subscriber, s *subscription.Compiled, when Replay) (existed bool, err error) {
 	batch := SubscriptionBatch{client: c}
-	existed, err = batch.enter(s, when)
+	existed, err = batch.enter(owner, s, when)
 	return existed, cmp.Or(err, batch.Finish())
 }
 
-// registerWithReplay returns the replay that it has begun, if s is owed one.
-func (c *Client) registerWithReplay(s *subscription, when Replay, later *deferredWork) (r *replay, existed bool, err error) {
-	b := c.broker
-	if when == NoReplay || when == ReplayIfNew && b.topics.has(s.owner, s.Key) {
-		existed, err = c.register(s, later)
-		return nil, existed, err
+// registerWithReplay is register, and returns the replay of retained messages that it has begun.
+// The caller keeps retained messages from being published meanwhile, so that each is either replayed or delivered live.
+func (c *Client) registerWithReplay(owner *subscriber, s *subscription.Compiled, later *deferredWork) (r *queueReplay, existed bool, err error) {
+	r = c.broker.beginReplay(owner, s, 0, later)
+	existed, err = c.register(owner, s, later)
+	if r == nil || err == nil {
+		return r, existed, err
 	}
-	// Under this lock no retained message is published, so each is either replayed or delivered live.
-	if b.keepsTopics {
-		b.retained.mu.RLock()
-		defer b.retained.mu.RUnlock()
-	} else {
-		b.retained.mu.Lock()
-		defer b.retained.mu.Unlock()
-	}
-	if !b.keepsTopics || b.retained.index.Any(s.Filter) {
-		r = b.beginReplay(s, 0, later)
-	}
-	existed, err = c.register(s, later)
-	switch {
-	case r == nil:
-	case err != nil:
-		r.queue.mu.Lock()
-		r.queue.cancelReplayLocked(s.Key, later)
-		r.queue.dispatchLocked(later)
-		r.queue.mu.Unlock()
-		return nil, false, err
-	case !b.keepsTopics:
-		r.live = b.retained.beginWatchLocked()
-	}
-	return r, existed, err
+	r.queue.mu.Lock()
+	defer r.queue.mu.Unlock()
+	r.queue.cancelReplayLocked(s.Key, later)
+	return nil, false, err
 }
 
-func (x *topicIndex) has(owner *subscriber, key string) bool {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	return owner.subs.Get(key) != nil
+// registerWithRetained is registerWithReplay for a subscription that may match no retained message.
+func (c *Client) registerWithRetained(owner *subscriber, s *subscription.Compiled, later *deferredWork) (r *queueReplay, existed bool, err error) {
+	slots := &c.broker.retained
+	slots.RLock()
+	defer slots.RUnlock()
+	if slots.AnyLocked(s.Filter) {
+		return c.registerWithReplay(owner, s, later)
+	}
+	existed, err = c.register(owner, s, later)
+	return nil, existed, err
 }
 
-func (x *topicIndex) hasAny(owner *subscriber) bool {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	return owner.subs.Len() > 0
-}
-
-func (c *Client) compile(s Subscription) (*subscription, error) {
+func (c *Client) compile(s Subscription) (*subscription.Compiled, error) {
 	if err := CheckFilter(s.Filter); err != nil {
 		return nil, err
 	}
@@ -183,161 +112,93 @@ func (c *Client) compile(s Subscription) (*subscription, error) {
 	}
 	s.Key = cmp.Or(s.Key, s.Filter)
 	selector, err := c.broker.Selector(s.Selector)
-	return &subscription{Subscription: s, Identity: &c.info.Identity, Trusted: c.info.Trusted, selector: selector}, err
+	return &subscription.Compiled{Subscription: s, Identity: &c.info.Identity, Trusted: c.info.Trusted, Match: selector}, err
 }
 
 // register enters s in the index.
-func (c *Client) register(s *subscription, later *deferredWork) (existed bool, err error) {
-	b, owner := c.broker, s.owner
-	if owner.consumer == nil {
+func (c *Client) register(owner *subscriber, s *subscription.Compiled, later *deferredWork) (existed bool, err error) {
+	b, listener := c.broker, owner.To.consumer
+	if listener == nil {
 		s.Identity = new(s.Lasting()) // A queue's subscription must not keep the client in memory.
+	} else if listener.needsAck(s.Guarantee) {
+		listener.spoolBuffer()
 	}
-	if k := owner.consumer; k != nil && k.needsAck(s.Guarantee) {
-		k.spoolBuffer()
-	}
-	b.topics.mu.Lock()
-	defer b.topics.mu.Unlock()
-	count := int64(owner.subs.Len())
-	if owner.consumer != nil {
-		count = int64(c.listening)
+	b.topics.Lock()
+	defer b.topics.Unlock()
+	count, old := int64(owner.LenLocked()), owner.GetLocked(s.Key)
+	if listener != nil {
+		count = int64(c.listening.Load())
 	}
 	switch limit := b.Limits().Subscriptions; {
-	case owner.closed:
+	case owner.ClosedLocked():
 		return false, fmt.Errorf("subscribing to %.80q: its queue or consumer is %w", s.Filter, ErrNotFound)
-	case owner.subs.Get(s.Key) == nil && policy.Exceeds(count+1, limit):
+	case old == nil && policy.Exceeds(count+1, limit):
 		return false, fault.LimitReached("limits.subscriptions", limit)
-	}
-	if old := owner.subs.Get(s.Key); old != nil && s.OnlyRaise {
+	case old == nil && listener != nil:
+		c.listening.Add(1)
+	case old != nil && s.OnlyRaise:
 		s.Guarantee = max(s.Guarantee, old.Guarantee)
 	}
-	existed = b.topics.addLocked(s)
-	if !existed && owner.consumer != nil {
-		c.listening++
+	later.await(b.addSubscriptionLocked(owner, s))
+	return old != nil, nil
+}
+
+// addSubscriptionLocked needs the lock of b.topics. It returns the commit that stores s, if its owner is durable.
+func (b *Broker) addSubscriptionLocked(owner *subscriber, s *subscription.Compiled) journal.Seq {
+	b.topics.AddLocked(owner, s)
+	if !owner.To.durable() {
+		return 0
 	}
-	if owner.durable() {
-		later.await(b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), s)))
+	return b.store.Write(nil, record.New(record.SubscriptionKey(owner.ID, s.Key), s))
+}
+
+// removeSubscriptionLocked reverses addSubscriptionLocked.
+func (b *Broker) removeSubscriptionLocked(owner *subscriber, key string) (seq journal.Seq, existed bool) {
+	existed = b.topics.RemoveLocked(owner, key)
+	if existed && owner.To.durable() {
+		seq = b.store.Write(nil, State{Key: record.SubscriptionKey(owner.ID, key)})
 	}
-	return existed, nil
+	return seq, existed
 }
 
 // reassign makes a user's permissions decide what all of a subscriber's subscriptions see.
 func (b *Broker) reassign(owner *subscriber, user Identity) {
-	b.topics.mu.Lock()
-	defer b.topics.mu.Unlock()
-	var outdated []*subscription
-	for _, s := range owner.subs.All {
-		if !s.Trusted && *s.Identity != user {
-			outdated = append(outdated, s)
-		}
-	}
-	for _, old := range outdated {
-		s := *old // a copy, since publishers read the old one without the lock
-		s.Identity = &user
-		b.topics.addLocked(&s)
-		if owner.durable() {
-			b.store.Write(nil, stateRecord(subscriptionKey(owner.id, s.Key), &s))
+	b.topics.Lock()
+	defer b.topics.Unlock()
+	for _, old := range slices.Collect(owner.AllLocked) {
+		if !old.Trusted && *old.Identity != user {
+			s := *old
+			s.Identity = &user
+			b.addSubscriptionLocked(owner, &s)
 		}
 	}
 }
 
 func (c *Client) unsubscribe(owner *subscriber, key string) bool {
-	b := c.broker
-	if q := owner.replayQueue(); q != nil {
-		q.cancelReplay(key)
+	b, listener := c.broker, owner.To.consumer
+	var q *Queue // through which its retained messages go
+	if listener != nil {
+		q = listener.currentQueue()
+	} else {
+		q = owner.To.queue
 	}
-	b.topics.mu.Lock()
-	defer b.topics.mu.Unlock()
-	if !b.topics.removeLocked(owner, key) {
-		return false
+	if q != nil {
+		q.withLock(func(later *deferredWork) { q.cancelReplayLocked(key, later) })
 	}
-	if owner.consumer != nil {
-		c.listening--
+	b.topics.Lock()
+	defer b.topics.Unlock()
+	seq, existed := b.removeSubscriptionLocked(owner, key)
+	if existed && listener != nil {
+		c.listening.Add(-1)
 	}
-	if owner.durable() {
-		c.await(b.store.Write(nil, State{Key: subscriptionKey(owner.id, key)}))
-	}
-	return true
+	c.await(seq)
+	return existed
 }
 
-// close removes all of a subscriber's subscriptions, for good, and returns their keys.
-func (x *topicIndex) close(owner *subscriber) []string {
-	x.mu.Lock()
-	owner.closed = true
-	keys := owner.subs.Keys()
-	x.mu.Unlock()
-	for some := range slices.Chunk(keys, workStep) {
-		x.mu.Lock()
-		for _, key := range some {
-			if x.removeLocked(owner, key) && owner.consumer != nil {
-				owner.consumer.client.listening--
-			}
-		}
-		x.mu.Unlock()
-	}
-	x.cache.AddWeight(leaverWeight)
-	return keys
-}
-
-func (x *topicIndex) list(owner *subscriber) []Subscription {
-	x.mu.RLock()
-	all := owner.subs.Snapshot()
-	x.mu.RUnlock()
-	var subs []Subscription
-	for _, s := range all {
-		subs = append(subs, s.Subscription)
-	}
-	return sortedByKey(subs)
-}
-
-// matching returns those of a subscriber's subscriptions that select m.
-func (x *topicIndex) matching(owner *subscriber, m *Message) []Subscription {
-	const fewEnoughToTryEach = 32
-	if m.To.Queue {
-		return nil
-	}
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	var subs []Subscription
-	if owner.subs.Len() <= fewEnoughToTryEach {
-		for _, s := range owner.subs.All {
-			if MatchFilter(s.Filter, m.To.Name) && s.selects(m) {
-				subs = append(subs, s.Subscription)
-			}
-		}
-		return sortedByKey(subs)
-	}
-	x.filters.FiltersOf(m.To.Name, func(f filterEntry) {
-		take := func(s *subscription) {
-			if s.owner == owner && s.Filter == f.subs[0].Filter && s.selects(m) {
-				subs = append(subs, s.Subscription)
-			}
-		}
-		// Either may be long: a fleet shares a filter, and a gateway has many.
-		if len(f.subs) <= owner.subs.Len() {
-			for _, s := range f.subs {
-				take(s)
-			}
-			return
-		}
-		for _, s := range owner.subs.All {
-			take(s)
-		}
-	})
-	return sortedByKey(subs)
-}
-
-// granted returns m's guarantee, but no more than the subscriptions that select it want, if any does.
-func (x *topicIndex) granted(owner *subscriber, m *Message) Guarantee {
-	subs := x.matching(owner, m)
-	if len(subs) == 0 {
-		return m.Guarantee
-	}
-	return min(m.Guarantee, slices.MaxFunc(subs, func(a, b Subscription) int { return cmp.Compare(a.Guarantee, b.Guarantee) }).Guarantee)
-}
-
-func sortedByKey(subs []Subscription) []Subscription {
-	slices.SortFunc(subs, func(a, b Subscription) int { return cmp.Compare(a.Key, b.Key) })
-	return subs
+// closeSubscriber removes all of a subscriber's subscriptions, for good, and returns their keys.
+func (b *Broker) closeSubscriber(owner *subscriber) []string {
+	defer b.destinations.AddWeight(leaverWeight)
+	return b.topics.Close(owner)
 }
 
 // Unbind ends all subscriptions of a named queue, if there is one. Its messages stay.

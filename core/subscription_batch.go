@@ -1,16 +1,15 @@
 package core
 
 import (
-	"context"
-	"errors"
+	"bridge/core/internal/subscription"
 )
 
-// A SubscriptionBatch adds several subscriptions of one client. The other partitions of a
-// cluster hear of them all in one round, where Consumer.Subscribe takes a round for each.
+// A SubscriptionBatch adds several subscriptions of one client. They are all
+// announced in one round, where Consumer.Subscribe takes a round for each.
 type SubscriptionBatch struct {
 	client      *Client
 	unannounced bool
-	replays     []*replay
+	replays     []*queueReplay
 	trusted     bool
 }
 
@@ -29,21 +28,22 @@ func (batch *SubscriptionBatch) Add(k *Consumer, want Subscription, when Replay)
 	if err != nil {
 		return false, err
 	}
-	s.owner = k.subscriber
-	return batch.enter(s, when)
+	return batch.enter(k.subscriber, s, when)
 }
 
-func (batch *SubscriptionBatch) enter(s *subscription, when Replay) (existed bool, err error) {
+func (batch *SubscriptionBatch) enter(owner *subscriber, s *subscription.Compiled, when Replay) (existed bool, err error) {
 	c := batch.client
 	var later deferredWork
 	defer c.finishDeferred(&later)
-	if s.Since != 0 {
-		if !c.broker.topics.has(s.owner, s.Key) {
-			return false, c.enterSince([]*subscription{s}, &later)
-		}
-		when = NoReplay
+	var r *queueReplay
+	switch known := c.broker.topics.Has(owner, s.Key); {
+	case s.Since != 0 && !known:
+		return false, c.enterSince(owner, []*subscription.Compiled{s}, &later)
+	case s.Since != 0, when == NoReplay, when == ReplayIfNew && known:
+		existed, err = c.register(owner, s, &later)
+	default:
+		r, existed, err = c.broker.topology.registerWithRetained(c, owner, s, &later)
 	}
-	r, existed, err := c.registerWithReplay(s, when, &later)
 	if err != nil {
 		return false, err
 	}
@@ -55,7 +55,7 @@ func (batch *SubscriptionBatch) enter(s *subscription, when Replay) (existed boo
 	return existed, nil
 }
 
-// Finish returns once every partition routes by the subscriptions, and starts their replays.
+// Finish returns once the subscriptions are announced, and starts their replays.
 // After an error they are neither refused nor sure to hold, so the client is evicted.
 func (batch *SubscriptionBatch) Finish() error {
 	if !batch.unannounced {
@@ -68,15 +68,3 @@ func (batch *SubscriptionBatch) Finish() error {
 	}
 	return err
 }
-
-// startReplays is for the partition that has the retained messages.
-func startReplays(ctx context.Context, replays []*replay) (err error) {
-	for _, r := range replays {
-		err = errors.Join(err, r.start(ctx, 0))
-	}
-	return err
-}
-
-// Overlap calls step for each index below n, and returns once all have. It is for steps that may each wait for
-// another partition, such as Consume and Join. A cluster runs them at the same time, and a single node in order.
-func (b *Broker) Overlap(n int, step func(index int)) { b.topology.overlap(n, step) }

@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 
+	"bridge/core/internal/subscription"
 	"bridge/core/internal/wakeup"
 )
 
@@ -10,7 +11,7 @@ import (
 // They begin at one moment, so their histories come as one, in publishing order.
 func (k *Consumer) SubscribeSince(wanted []Subscription) (err error) {
 	k.client.Wait()
-	all := make([]*subscription, len(wanted))
+	all := make([]*subscription.Compiled, len(wanted))
 	for i, want := range wanted {
 		if all[i], err = k.client.compile(want); err != nil {
 			return err
@@ -19,36 +20,33 @@ func (k *Consumer) SubscribeSince(wanted []Subscription) (err error) {
 	return k.source().subscribeSince(all)
 }
 
-func (c *Client) subscribeSince(owner *subscriber, all []*subscription) error {
-	for _, s := range all {
-		s.owner = owner
-	}
-	all = slices.DeleteFunc(all, func(s *subscription) bool { return c.broker.topics.has(owner, s.Key) })
+func (c *Client) subscribeSince(owner *subscriber, all []*subscription.Compiled) error {
+	all = slices.DeleteFunc(all, func(s *subscription.Compiled) bool { return c.broker.topics.Has(owner, s.Key) })
 	if len(all) == 0 {
 		return nil
 	}
 	var later deferredWork
 	defer c.finishDeferred(&later)
-	return c.enterSince(all, &later)
+	return c.enterSince(owner, all, &later)
 }
 
 // enterSince is enter for new subscriptions of one subscriber that start from the topics' histories.
-func (c *Client) enterSince(all []*subscription, later *deferredWork) error {
+func (c *Client) enterSince(owner *subscriber, all []*subscription.Compiled, later *deferredWork) error {
 	b := c.broker
-	if k := all[0].owner.consumer; k != nil {
+	if k := owner.To.consumer; k != nil {
 		k.spoolBuffer() // what is published during a long replay must not be lost, even to a consumer that sends no acks
 	}
-	var replays []*replay
+	var replays []*queueReplay
 	var refusal error
 	upTo, err := b.topology.cutHistory(c.ctx, func() error {
-		b.historyCut.begin()
-		defer b.historyCut.end()
-		for _, s := range all {
-			replays = append(replays, b.beginReplay(s, s.Since, later))
-			if _, refusal = c.register(s, later); refusal != nil {
-				break
+		b.histories.Cut.Between(func() {
+			for _, s := range all {
+				replays = append(replays, b.beginReplay(owner, s, s.Since, later))
+				if _, refusal = c.register(owner, s, later); refusal != nil {
+					break
+				}
 			}
-		}
+		})
 		return refusal
 	})
 	if err == nil {
@@ -63,7 +61,7 @@ func (c *Client) enterSince(all []*subscription, later *deferredWork) error {
 		return nil
 	}
 	for _, s := range all {
-		c.unsubscribe(s.owner, s.Key) // or a stored one would count as no longer new, and never get its replay
+		c.unsubscribe(owner, s.Key) // or a stored one would count as no longer new, and never get its replay
 	}
 	if refusal == nil {
 		c.Evict(err)
@@ -72,7 +70,7 @@ func (c *Client) enterSince(all []*subscription, later *deferredWork) error {
 }
 
 // Replayed returns a channel that is closed once the consumer has settled the history or the retained messages
-// that its subscription with that key began with. Its queue must be in this partition.
+// that its subscription with that key began with.
 func (k *Consumer) Replayed(key string) <-chan struct{} {
 	q := k.currentQueue()
 	if q == nil {
@@ -80,8 +78,8 @@ func (k *Consumer) Replayed(key string) <-chan struct{} {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.replays == nil || q.replays.byKey[key] == nil {
-		return wakeup.Fired
+	if r := q.replays.Get(key); r != nil {
+		return r.Over.Next()
 	}
-	return q.replays.byKey[key].over.Next()
+	return wakeup.Fired
 }

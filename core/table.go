@@ -3,6 +3,7 @@ package core
 import (
 	"net/url"
 
+	"bridge/core/internal/record"
 	"bridge/core/internal/table"
 )
 
@@ -15,10 +16,10 @@ type Table = table.Table
 func (b *Broker) Table(name string) *Table { return b.table(url.PathEscape(name)) }
 
 func (b *Broker) table(name string) *Table {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.tablesMu.Lock()
+	defer b.tablesMu.Unlock()
 	if b.tables[name] == nil {
-		b.tables[name] = new(table.Make(b.store.Journal, tableKey(name, "")))
+		b.tables[name] = new(table.Make(b.store.Journal, record.TableKey(name, "")))
 	}
 	return b.tables[name]
 }
@@ -28,5 +29,5 @@ func (b *Broker) queueTable(queue uint64, durable bool) Table {
 	if !durable {
 		return table.Make(b.store.Journal, "")
 	}
-	return table.Make(b.store.Journal, itemKey(queue, ""))
+	return table.Make(b.store.Journal, record.ItemKey(queue, ""))
 }

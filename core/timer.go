@@ -2,11 +2,11 @@ package core
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/subqueue"
 )
 
 const (
@@ -26,26 +26,10 @@ func (q *Queue) expireAtLocked(deadline Instant) {
 	}
 }
 
-// wakeAtLocked sets the queue's one timer, unless it is set for sooner.
+// wakeAtLocked has the queue tick at a time, unless it will sooner.
 func (q *Queue) wakeAtLocked(at Instant) {
-	if at == 0 || q.timerAt != 0 && q.timerAt <= at {
-		return
-	}
-	q.timerAt = at
-	switch {
-	case q.ticking:
-	case q.timer == nil:
-		q.timer = time.AfterFunc(time.Until(at.Time()), func() { q.broker.spawn(q.tick) })
-	default:
-		q.timer.Reset(time.Until(at.Time()))
-	}
-}
-
-// stopTimerLocked lets go of a queue that has ended.
-func (q *Queue) stopTimerLocked() {
-	q.timerAt = 0
-	if q.timer != nil {
-		q.timer.Stop()
+	if q.alarm.Advance(at) {
+		q.alarm.Arm(func() { q.broker.spawn(q.tick) })
 	}
 }
 
@@ -55,13 +39,12 @@ func (q *Queue) tick(ctx context.Context) {
 	q.broker.pace(ctx)
 	var first bool
 	q.withLock(func(later *deferredWork) {
-		first = !q.ticking
+		first = q.alarm.Begin()
 		if first {
-			q.ticking, q.timerAt = true, 0
 			q.expireLocked(later)
 			q.readyDueLocked(later)
 			q.retryHeldLocked(later)
-			q.saveReplaysLocked()
+			q.replays.Save()
 			q.noteIdleLocked(later.time())
 			q.dispatchLocked(later)
 		}
@@ -70,33 +53,25 @@ func (q *Queue) tick(ctx context.Context) {
 		return
 	}
 	q.mu.Lock()
-	next := q.timerAt
-	q.ticking, q.timerAt = false, 0
-	q.wakeAtLocked(next)
+	q.wakeAtLocked(q.alarm.End())
 	q.mu.Unlock()
 	q.deleteIfSpent()
 }
 
 // expireLocked ends the messages that are ready, or wait in a send queue, past their deadline.
 func (q *Queue) expireLocked(later *deferredWork) {
-	now, budget := later.time(), workStep
+	now := later.time()
 	if !q.expiryAt.Passed(now) {
 		q.wakeAtLocked(q.expiryAt)
 		return
 	}
 	q.expiryAt = 0
-	var next Instant
-	for _, l := range q.subqueues {
-		next = message.Earlier(next, l.ready.TakeDue(now, &budget, func(en entrylist.Entry) {
-			q.ready--
-			q.deadLetterLocked(l.class, en, Expired, later)
-		}))
-	}
+	next := q.waiting.TakeExpired(now, workStep, func(c subqueue.Class, en entrylist.Entry) { q.deadLetterLocked(c, en, Expired, later) })
 	if next.Passed(now) { // The budget ran out.
 		q.expiryAt = now
 		q.wakeAtLocked(now)
 	}
-	for _, k := range slices.Concat(q.router.consumers, q.router.stopped) {
+	for _, k := range q.holdersLocked() {
 		next = message.Earlier(next, q.expireUnsentLocked(k, later))
 	}
 	q.expireAtLocked(next)
@@ -123,15 +98,12 @@ func (q *Queue) expireUnsentLocked(k *Consumer, later *deferredWork) (next Insta
 
 // readyDueLocked ends the delays that are over, and the delayed messages that have expired first.
 func (q *Queue) readyDueLocked(later *deferredWork) {
-	now, budget := later.time(), workStep
-	for _, l := range q.subqueues {
-		q.wakeAtLocked(l.delayed.TakeDue(now, &budget, func(en entrylist.Entry) {
-			q.delayed--
-			if en.Deadline.Passed(now) {
-				q.deadLetterLocked(l.class, en, Expired, later)
-			} else {
-				q.placeLocked(l.class, en, 0, later)
-			}
-		}))
-	}
+	now := later.time()
+	q.wakeAtLocked(q.waiting.TakeDue(now, workStep, func(c subqueue.Class, en entrylist.Entry) {
+		if en.Deadline.Passed(now) {
+			q.deadLetterLocked(c, en, Expired, later)
+		} else {
+			q.placeLocked(c, en, 0, later)
+		}
+	}))
 }

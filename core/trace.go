@@ -3,28 +3,23 @@ package core
 import (
 	"bytes"
 
+	"bridge/core/internal/connection"
 	"bridge/core/internal/gather"
+	"bridge/core/operator"
 )
 
 // A Direction says which way a traced packet went.
-type Direction string
+type Direction = connection.Direction
 
 // The directions.
 const (
-	FromClient Direction = "in"
-	ToClient   Direction = "out"
-	Note       Direction = "note" // no packet, but what became of the connection
+	FromClient = connection.FromClient
+	ToClient   = connection.ToClient
+	Note       = connection.Note // no packet, but what became of the connection
 )
 
-// A Tracer takes descriptions of some clients' packets. Its methods must not wait.
-type Tracer interface {
-	Wants(info ClientInfo) bool
-	// Record ignores a client that it does not want.
-	Record(info ClientInfo, d Direction, text string)
-}
-
-// SetTracer sets the partition's tracer. With nil, each packet costs one atomic load again.
-func (b *Broker) SetTracer(t Tracer) {
+// SetTracer sets the broker's tracer. With nil, each packet costs one atomic load again.
+func (b *Broker) SetTracer(t operator.Tracer) {
 	if t == nil {
 		b.tracer.Store(nil)
 	} else {

@@ -6,6 +6,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/subqueue"
 	"bridge/core/internal/table"
 )
 
@@ -21,7 +22,7 @@ type Tx struct {
 	mode        admissionMode
 	size        int64
 	visible     bool // its one message needs no hiding until the sync
-	whole       bool // even one message must reach all its partitions or none
+	whole       bool // even its one message must take effect everywhere or nowhere
 	cluster     txCluster
 }
 
@@ -48,11 +49,11 @@ type removal struct {
 }
 
 // findLocked returns the waiting entry. The queue is locked.
-func (r *removal) findLocked() (class, entrylist.Entry, bool) {
+func (r *removal) findLocked() (subqueue.Class, entrylist.Entry, bool) {
 	if r.queue == nil {
-		return class{}, entrylist.Entry{}, false
+		return subqueue.Class{}, entrylist.Entry{}, false
 	}
-	return r.queue.findLocked(r.id)
+	return r.queue.waiting.Find(r.id)
 }
 
 func (tx *Tx) retains() bool {

@@ -2,48 +2,32 @@ package core
 
 import (
 	"context"
+
+	"bridge/core/internal/loss"
+	"bridge/core/internal/parking"
 )
 
 // unpark is the goroutine of a client's parking. It works through the items in runs, until there are none.
-func (c *Client) unpark(p *parking) {
+func (c *Client) unpark(p *parkedList) {
 	for more := true; more; {
 		ctx, interrupt := context.WithCancel(c.ctx)
-		run := c.beginRun(p, interrupt)
+		c.mu.Lock()
+		run := p.BeginRun(interrupt, c.forwards())
+		c.mu.Unlock()
 		n := c.process(ctx, run)
 		interrupt()
 		more = c.endRun(p, len(run), n)
-		c.reportBlock(nil)
-		p.moved.Fire()
+		c.block.Report(nil)
+		p.Moved.Fire()
 	}
-}
-
-// beginRun returns the first item, and those after it that can be dealt with in the same step.
-func (c *Client) beginRun(p *parking, interrupt context.CancelFunc) []parkedItem {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p.interrupt = interrupt
-	if p.refusing {
-		interrupt()
-	}
-	n := 1
-	switch first := p.waiting[0]; {
-	case first.kind == parkedSettlement:
-		for n < len(p.waiting) && p.waiting[n].isSettlement() {
-			n++
-		}
-	case first.kind == parkedRequest && c.forwards():
-		n = p.runLimit.length(p.waiting)
-	}
-	return p.waiting[:n:n]
 }
 
 // endRun drops the items of a run that are done, and reports whether any are left.
-func (c *Client) endRun(p *parking, tried, done int) (more bool) {
+func (c *Client) endRun(p *parkedList, tried, done int) (more bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p.runLimit.adapt(tried, done)
-	p.drop(done)
-	if len(p.waiting) > 0 {
+	p.EndRun(tried, done)
+	if p.Len() > 0 {
 		return true
 	}
 	c.parking = nil
@@ -55,14 +39,14 @@ func (c *Client) endRun(p *parking, tried, done int) (more bool) {
 // process returns how many items of a run it has dealt with, which is at least one.
 func (c *Client) process(ctx context.Context, run []parkedItem) int {
 	defer c.Flush()
-	switch run[0].kind {
-	case parkedSettlement:
+	switch run[0].Kind {
+	case parking.Settlement:
 		_ = c.settleDeferred(run) // A failure has evicted the client.
 		return len(run)
-	case parkedReply:
+	case parking.Reply:
 		// Once the client is evicted, what came before may have been abandoned, and the reply would vouch for it.
 		if c.ctx.Err() == nil {
-			c.answer(run[0].reply)
+			c.answer(run[0].Value.reply)
 		}
 		return 1
 	default:
@@ -73,17 +57,17 @@ func (c *Client) process(ctx context.Context, run []parkedItem) int {
 // processRequests is process for a run that starts with a request.
 func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
 	n, outcome := c.commitRun(ctx, run)
-	sends := len(run[0].request.tx.sends)
+	sends := len(run[0].Value.request.tx.sends)
 	switch {
 	case outcome == nil:
 		outcome = c.settleDeferred(run[:n]) // This comes before the answers, which vouch for these acks too.
 	case c.ctx.Err() != nil && sends > 0:
-		c.broker.countDropped(c.info.Name, abandoned, int64(sends))
+		c.broker.losses.Dropped(c.info.Name, loss.PublisherLeft, int64(sends))
 	}
-	c.noteOutcome(&run[0].request.Request, outcome)
+	c.noteOutcome(&run[0].Value.request.Request, outcome)
 	for _, item := range run[:n] {
-		if item.kind == parkedRequest {
-			c.finishParked(item.request, outcome)
+		if item.Kind == parking.Request {
+			c.finishParked(item.Value.request, outcome)
 		}
 	}
 	if outcome != nil && c.ctx.Err() != nil {
@@ -95,16 +79,16 @@ func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
 // commitRun returns how many items of a run are accepted or need no more waiting, or else 1 and why the first is refused.
 func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err error) {
 	// The end of a connection abandons what a limit holds back, and all that follows a failure.
-	// What is only on its way to another partition would have arrived on a single node.
-	first := run[0].request
-	heldBack := c.blocked.Load() && len(first.tx.sends) > 0
+	// What is only being forwarded goes on, as if it had not had to wait.
+	first := run[0].Value.request
+	heldBack := c.block.Active() && len(first.tx.sends) > 0
 	if c.ctx.Err() != nil && (c.abandoning || heldBack) {
 		return 1, context.Cause(c.ctx)
 	}
 	txs := make([]*Tx, 0, len(run))
 	for _, item := range run {
-		if item.kind == parkedRequest {
-			txs = append(txs, item.request.tx)
+		if item.Kind == parking.Request {
+			txs = append(txs, item.Value.request.tx)
 		}
 	}
 	accepted, err := c.retry(ctx, txs, first.deadline, true)
@@ -112,7 +96,7 @@ func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err er
 		return 1, err
 	}
 	for i, item := range run {
-		if item.kind != parkedRequest {
+		if item.Kind != parking.Request {
 			continue
 		}
 		if accepted == 0 {

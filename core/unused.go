@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"bridge/core/internal/idle"
+	"bridge/core/internal/kind"
 )
 
 // This file removes the named queues that are empty, and that nobody has declared or uses. It loses no message:
@@ -23,12 +24,12 @@ const (
 type unusedEntry = idle.Entry[*Queue]
 
 // mayBeRemovedLocked reports whether the queue was made by its first use, as far as it knows.
-func (q *Queue) mayBeRemovedLocked() bool { return q.kind == namedKind && q.durable && !q.kept }
+func (q *Queue) mayBeRemovedLocked() bool { return q.kind == kind.Named && q.durable && !q.kept }
 
 // noteUnusedLocked enters the queue among the unused ones, or takes it out.
 func (q *Queue) noteUnusedLocked() {
 	b := q.broker
-	switch unused := q.idleLocked() && q.usage.total.count == 0 && q.mayBeRemovedLocked() && !q.paused && !q.deleted; {
+	switch unused := q.idleLocked() && q.usage.Count == 0 && q.mayBeRemovedLocked() && !q.paused && !q.deleted; {
 	case unused == (q.unused != nil):
 	case unused:
 		var unwatched bool
@@ -75,11 +76,11 @@ func (b *Broker) removeUnused(e *unusedEntry) {
 			return false
 		}
 		q.unused = nil
-		if q.leaving+q.pendingAcks+q.reserved.count > 0 { // each of those may yet bring a message
+		if q.leaving+q.pendingAcks+q.reserved.Count > 0 { // each of those may yet bring a message
 			q.wakeAtLocked(Now().Add(unusedRecheck))
 			return false
 		}
-		return q.usage.total.count == 0 && q.idleLocked() && !b.stopping.Load() &&
-			!b.rules.Load().NamesQueue(q.name) && b.definitions.Queue(q.name) == nil && !b.topics.hasAny(&q.subscriber)
+		return q.usage.Count == 0 && q.idleLocked() && !b.stopping.Load() &&
+			!b.rules.Load().NamesQueue(q.name) && b.definitions.Queue(q.name) == nil && !b.topics.HasAny(&q.subscriber)
 	})
 }

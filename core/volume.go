@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/share"
@@ -71,4 +72,9 @@ func (b *Broker) volumeOf(flags entrylist.Flags) *volume {
 		return b.temp
 	}
 	return nil
+}
+
+// limitReached is the refusal for a message that the volume has no room for.
+func (v *volume) limitReached(limit int64) error {
+	return fault.LimitReached(v.broker.shareOf("limits."+v.key), limit)
 }

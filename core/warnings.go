@@ -14,20 +14,12 @@ func (b *Broker) FormatFailed(owner string, m *Message, err error) {
 	}
 }
 
-// countDropped counts and logs messages that end with no letter.
-func (b *Broker) countDropped(queue string, why Reason, n int64) {
-	b.losses.countDropped(why, n)
-	if why != noConsumer && why != NoConsumers { // their sender asked for no more than that
-		b.dropLog.Dropped(queue, why, n)
-	}
-}
-
 // logTransient tells of the messages that end with the broker, because only memory or temp holds them.
 func (b *Broker) logTransient() {
 	var messages, queues int64
 	for _, q := range b.Queues() {
 		q.mu.Lock()
-		if n := q.usage.transient; n > 0 {
+		if n := q.usage.Transient; n > 0 {
 			messages, queues = messages+n, queues+1
 		}
 		q.mu.Unlock()

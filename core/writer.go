@@ -12,9 +12,11 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/gather"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/kind"
+	"bridge/core/internal/loader"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
-	"bridge/internal/stack"
+	"bridge/core/internal/sendqueue"
 )
 
 const (
@@ -30,6 +32,9 @@ const (
 	// closeTimeout is how long a closing client's writes may take.
 	closeTimeout = time.Second
 )
+
+// A Buffer gathers the frames of one write. Append to its B, or Share a body with it.
+type Buffer = gather.Buffer
 
 // An Encoder turns deliveries into one protocol's frames.
 type Encoder interface {
@@ -54,18 +59,16 @@ type writer struct {
 	pagedBytes int64 // what the last load adds to memory.writing
 
 	// These are due once the buffer is written.
-	gathered     int
-	written      []settlement
-	refused      []settlement
-	buffer       *buffer // the last one that a message came from, and its bytes
-	bufferBytes  int64
-	held         []*Message // whose bodies the buffer may share
-	memory       int64
-	topicBytes   int64
-	offeredBytes int64
-	frameBytes   int64
-	messages     int64
-	bytes        int64
+	gathered    int
+	written     []settlement
+	refused     []settlement
+	buffer      *buffer // the last one that a message came from, and its bytes
+	bufferBytes int64
+	held        []*Message // whose bodies the buffer may share
+	memory      int64
+	done        sendqueue.Bytes
+	messages    int64
+	bytes       int64
 }
 
 // visibility remembers the last topic that the user was found to be allowed to see.
@@ -76,98 +79,41 @@ type visibility struct {
 
 var writers = sync.Pool{New: func() any { return new(writer) }}
 
-// A writerTask is a client as its Scheduler and the journal see it.
-type writerTask Client
-
-// resumeWriter has the client's writer run once the commit is synced that next waits for. Until then it needs no goroutine.
-func (c *Client) resumeWriter(next *sendItem) {
-	store := c.broker.store
-	if !next.isFrame() {
-		store.Demand(next.seq) // A confirmation's is demanded by Flush.
-	}
-	if !store.Notify(next.seq, (*writerTask)(c)) {
-		(*writerTask)(c).Synced()
-	}
-}
-
-func (t *writerTask) Synced() {
-	if s := t.info.Scheduler; s != nil {
-		s.Schedule(t)
-	} else {
-		go t.runAlone()
-	}
-}
-
-func (t *writerTask) runAlone() {
-	stack.Grow()
-	t.Run()
-}
-
-func (t *writerTask) Run() {
-	c := (*Client)(t)
-	w, _ := writers.Get().(*writer)
-	w.client = c
-	waiting := w.run()
-	w.client, w.direct, w.seen, w.seq = nil, Delivery{}, visibility{}, 0
-	writers.Put(w)
-	if waiting != nil {
-		c.resumeWriter(waiting)
-	}
-}
-
-// run writes until nothing is left, or returns the item that has to wait for a sync.
-func (w *writer) run() (waiting *sendItem) {
+// run writes until nothing is left, or says which sync the rest has to wait for.
+func (w *writer) run() (next sendqueue.Work, waits bool) {
 	c := w.client
-	for m, first := w.next(), true; m != nil; m, first = w.next(), false {
+	for first := true; !waits; first = false {
+		var batch *sendBatch
+		batch, w.broken = c.sendQueue.Next()
+		if batch == nil {
+			break
+		}
 		if !first {
 			c.yield() // There may be no end to a busy client's batches.
 		}
-		w.drain(m)
-		if m.itemsDone < len(m.items) {
-			c.sendQueue.begun = m
-			return m.next()
-		}
-		m.recycle(&c.broker.memory)
+		w.drain(batch)
+		next, waits = c.sendQueue.Leave(batch)
 	}
-	return nil
+	return next, waits
 }
 
-// next takes all that waits, or ends the writer.
-func (w *writer) next() *sendBatch {
-	c := w.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	q := &c.sendQueue
-	w.broken = q.broken
-	m := q.begun
-	if m != nil {
-		q.begun = nil
-		return m
-	}
-	m, q.batch = q.batch, nil
-	if m == nil {
-		q.writing = false
-		q.written.Fire()
-	}
-	return m
-}
-
-// drain writes m's items, up to the first that it is better to wait for with no goroutine.
-func (w *writer) drain(m *sendBatch) {
+// drain writes a batch's items, up to the first that it is better to wait for with no goroutine.
+func (w *writer) drain(batch *sendBatch) {
 	store := w.client.broker.store
 	w.adapt()
-	for ; m.itemsDone < len(m.items); m.itemsDone++ {
-		it := m.next()
-		if it.seq != 0 && !w.broken && len(w.paged) == 0 && store.WillSync(it.seq) {
+	for rest := batch.Rest(); len(rest) > 0; rest = rest[1:] {
+		it := &rest[0]
+		if it.Seq != 0 && !w.broken && len(w.paged) == 0 && store.WillSync(it.Seq) {
 			break
 		}
-		if it.isFrame() {
-			frames, elsewhere := m.takeRun()
-			w.gatherFrames(frames, it.seq, elsewhere)
+		if it.IsFrame() {
+			frames, elsewhere := batch.TakeFrames()
+			w.gatherFrames(frames, it.Seq, elsewhere)
 		} else {
-			w.gather(m.items[m.itemsDone:])
-			w.gathered += int(it.entry.Size)
+			w.gather(rest)
+			w.gathered += int(it.Entry.Size)
 		}
+		batch.Advance()
 		if w.gathered >= w.most || len(w.out.B) >= w.most {
 			w.client.yield()
 			w.flush()
@@ -185,7 +131,7 @@ func (w *writer) gatherFrames(frames []byte, seq journal.Seq, elsewhere bool) {
 		w.awaitElsewhere()
 	}
 	w.out.B = append(w.out.B, frames...)
-	w.frameBytes += int64(len(frames))
+	w.done.Frames += int64(len(frames))
 	w.gathered += len(frames)
 }
 
@@ -201,28 +147,28 @@ func (w *writer) adapt() {
 // gather encodes the first item's message.
 func (w *writer) gather(items []sendItem) {
 	b, it := w.client.broker, &items[0]
-	large := it.entry.Size >= largeBytes
+	large := it.Entry.Size >= loader.LargeBytes
 	if c := w.client; large && !c.info.SharesBodies && c.w != io.Discard {
-		w.reserveCopy(int64(it.entry.Size))
+		w.reserveCopy(int64(it.Entry.Size))
 	}
-	w.await(it.seq)
+	w.await(it.Seq)
 	m := w.message(items)
-	loaded := it.entry.Message == nil
+	loaded := it.Entry.Message == nil
 	if m != nil && loaded && large {
 		b.memory.Hold(m)
 	}
-	if it.delivery != nil {
+	if it.Delivery != nil {
 		w.fromQueue(it, m)
 	} else {
-		w.topicBytes += heldBytes(&it.entry)
+		w.done.Topics += sendqueue.HeldBytes(&it.Entry)
 		w.fromTopic(it, m)
 	}
-	it.entry.Message = nil
+	it.Entry.Message = nil
 	switch {
 	case m == nil || loaded && !large:
 	case len(m.Body) < gather.ShareBytes:
 		w.memory += message.Unhold(m)
-	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && gather.LeaveOnDisk(&w.out, m, b.volumeOf(it.entry.Flags).Journal, w.client.w):
+	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && gather.LeaveOnDisk(&w.out, m, b.loader.JournalOf(it.Entry.Flags), w.client.w):
 		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
@@ -235,7 +181,7 @@ func (w *writer) reserveCopy(bytes int64) {
 	c := w.client
 	c.yield()
 	c.broker.memory.ReserveCopy(c.ctx, bytes)
-	c.sendQueue.copyBytes.Store(bytes)
+	c.copyBytes.Store(bytes)
 }
 
 // await returns once a commit is synced.
@@ -258,21 +204,10 @@ func (w *writer) awaitSync(seq journal.Seq) {
 	}
 }
 
-// awaitElsewhere is await for what went to other partitions.
-func (w *writer) awaitElsewhere() {
-	if w.broken {
-		return
-	}
-	w.flush()
-	if err := w.client.syncElsewhere(); err != nil {
-		w.fail(err)
-	}
-}
-
 // message returns the first item's message, once it may be seen. If that is on
 // disk, those of the next items are loaded with it.
 func (w *writer) message(items []sendItem) *Message {
-	m := items[0].entry.Message
+	m := items[0].Entry.Message
 	if m == nil {
 		if len(w.paged) == 0 {
 			w.load(items)
@@ -287,27 +222,27 @@ func (w *writer) message(items []sendItem) *Message {
 
 func (w *writer) load(items []sendItem) {
 	var size int64
-	w.paged = make([]entrylist.Entry, 0, min(len(items), loadEntries, w.most/message.Overhead))
+	w.paged = make([]entrylist.Entry, 0, min(len(items), loader.MostEntries, w.most/message.Overhead))
 	for i := 0; i < len(items) && len(w.paged) < cap(w.paged) && size < int64(w.most); i++ {
 		it := &items[i]
-		if it.isFrame() || it.entry.Message != nil {
+		if it.IsFrame() || it.Entry.Message != nil {
 			continue
 		}
-		if it.entry.Size >= largeBytes { // it is loaded and counted by itself
+		if it.Entry.Size >= loader.LargeBytes { // it is loaded and counted by itself
 			if len(w.paged) == 0 {
-				w.paged = append(w.paged, it.entry)
+				w.paged = append(w.paged, it.Entry)
 			}
 			break
 		}
-		w.paged = append(w.paged, it.entry)
-		size += int64(it.entry.Size) + message.Overhead
+		w.paged = append(w.paged, it.Entry)
+		size += int64(it.Entry.Size) + message.Overhead
 	}
 	if w.broken {
 		return
 	}
 	w.countPaged(size)
 	w.client.yield()
-	if err := w.client.broker.load(w.paged); err != nil {
+	if err := w.client.broker.loader.Load(w.paged); err != nil {
 		w.client.broker.log.Error("cannot read a message", "client", w.client.info.Name, "error", err)
 	}
 }
@@ -320,8 +255,8 @@ func (w *writer) countPaged(bytes int64) {
 // fromQueue is the pre-write check for a delivery. A purge, or its expiry, may have
 // recalled it while it waited; from here on it is on the wire.
 func (w *writer) fromQueue(it *sendItem, m *Message) {
-	d := it.delivery
-	w.offeredBytes += offeredBytes(&it.entry)
+	d := it.Delivery
+	w.done.Offered += sendqueue.OfferedBytes(it.Entry.Size)
 	if w.broken || !d.state.CompareAndSwap(offered, sent) {
 		return
 	}
@@ -329,9 +264,9 @@ func (w *writer) fromQueue(it *sendItem, m *Message) {
 	switch {
 	case m == nil:
 		s.outcome = unreadable
-	case d.pin == 0 && it.entry.Expired():
+	case d.pin == 0 && it.Entry.Expired():
 		s.outcome = expiredUnsent
-	case d.pin == 0 && d.queue.kind == backlogKind && !w.maySee(m.To):
+	case d.pin == 0 && d.queue.kind == kind.Backlog && !w.maySee(m.To):
 		s.outcome = forbidden
 	default:
 		err := w.encode(d, m)
@@ -354,19 +289,19 @@ func (w *writer) fromQueue(it *sendItem, m *Message) {
 
 // fromTopic is the pre-write check for a message that came through no queue.
 func (w *writer) fromTopic(it *sendItem, m *Message) {
-	k := it.consumer
+	k := it.Consumer
 	if w.buffer != &k.buffer {
 		w.creditBuffer()
 		w.buffer = &k.buffer
 	}
-	w.bufferBytes += bufferBytes(&it.entry)
+	w.bufferBytes += bufferBytes(&it.Entry)
 	var reason Reason
 	switch {
 	case m == nil || w.broken || k.closed.Load():
-	case it.entry.Expired():
+	case it.Entry.Expired():
 		reason = Expired
 	default:
-		w.direct.consumer, w.direct.entry = k, it.entry
+		w.direct.consumer, w.direct.entry = k, it.Entry
 		if w.encode(&w.direct, m) != nil {
 			reason = Undeliverable
 		}
@@ -416,9 +351,7 @@ func (w *writer) encode(d *Delivery, m *Message) (err error) {
 func (w *writer) fail(err error) {
 	c := w.client
 	w.broken = true
-	c.mu.Lock()
-	c.sendQueue.broken = true
-	c.mu.Unlock()
+	c.sendQueue.Break()
 	c.Evict(err)
 }
 
@@ -434,8 +367,8 @@ func (w *writer) flush() {
 			w.fail(err)
 		}
 	}
-	if bytes := c.sendQueue.copyBytes.Load(); bytes > 0 {
-		c.sendQueue.copyBytes.Store(0)
+	if bytes := c.copyBytes.Load(); bytes > 0 {
+		c.copyBytes.Store(0)
 		b.memory.ReleaseCopies(bytes)
 	}
 	for _, m := range w.held {
@@ -457,16 +390,8 @@ func (w *writer) flush() {
 	w.creditBuffer()
 	b.memory.Free(w.memory)
 
-	if w.frameBytes+w.offeredBytes+w.topicBytes > 0 {
-		c.mu.Lock()
-		c.sendQueue.topicBytes -= w.topicBytes
-		c.sendQueue.frameBytes -= w.frameBytes
-		c.sendQueue.offeredBytes -= w.offeredBytes
-		if w.offeredBytes > 0 {
-			c.noteRoomLocked(&w.deferredWork)
-		}
-		c.mu.Unlock()
-		c.sendQueue.written.Fire()
+	if w.done != (sendqueue.Bytes{}) {
+		w.resumeIf(c.sendQueue.Written(w.done), c)
 	}
 	if w.messages > 0 {
 		c.sent.Add(w.messages)
@@ -475,7 +400,7 @@ func (w *writer) flush() {
 	}
 	b.finish(&w.deferredWork)
 	w.written, w.refused = w.written[:0], w.refused[:0]
-	w.gathered, w.memory, w.offeredBytes, w.frameBytes, w.messages, w.bytes, w.topicBytes = 0, 0, 0, 0, 0, 0, 0
+	w.gathered, w.memory, w.done, w.messages, w.bytes = 0, 0, sendqueue.Bytes{}, 0, 0
 }
 
 func (w *writer) creditBuffer() {
@@ -485,55 +410,30 @@ func (w *writer) creditBuffer() {
 	}
 }
 
-// limitWrites keeps a peer that does not read from holding up a client's end.
-func (c *Client) limitWrites() {
-	if conn, ok := c.w.(interface{ SetWriteDeadline(time.Time) error }); ok {
-		_ = conn.SetWriteDeadline(time.Now().Add(closeTimeout)) // if this fails, so does the write
-	}
-}
-
-// finishWriting waits for the writer to write what is left, and lets nothing follow.
-func (c *Client) finishWriting() {
-	c.limitWrites()
-	c.awaitIdle(func(o *sendQueue) { o.broken = true })
-}
-
-// awaitIdle waits until all that is queued has been written, and runs then before anything can follow.
-func (c *Client) awaitIdle(then func(*sendQueue)) {
-	for {
-		written := c.sendQueue.written.Next()
-		c.wake()
-		c.mu.Lock()
-		o := &c.sendQueue
-		writing, done := o.writing, !o.writing && o.batch == nil
-		if done {
-			then(o)
-		}
-		c.mu.Unlock()
-		if done {
-			return
-		}
-		if writing {
-			<-written
-		}
-	}
-}
-
-// AwaitWritten waits until the frames that were sent so far are written, which
-// paces a long answer. It fails once the client is evicted. It is not for an Encoder.
-func (c *Client) AwaitWritten() error {
-	for {
-		written := c.sendQueue.written.Next()
-		c.wake()
-		c.mu.Lock()
-		waiting := c.sendQueue.frameBytes > 0
-		c.mu.Unlock()
-		if err := context.Cause(c.ctx); err != nil || !waiting {
+// send writes the buffer to the client.
+func (w *writer) send() error {
+	c := w.client
+	if store := c.broker.store; !store.IsSynced(c.pinSeq) {
+		c.yield()
+		if err := store.Wait(context.Background(), c.pinSeq); err != nil {
 			return err
 		}
-		select {
-		case <-written:
-		case <-c.ctx.Done():
-		}
 	}
+	if err := c.broker.checkOwned(); err != nil {
+		return err
+	}
+	if c.evicted.Load() {
+		c.limitWrites()
+	}
+	c.writes.Add(1)
+	defer c.writes.Add(1)
+	if c.Traced() && c.info.Describe != nil {
+		c.traceWrite(&w.out)
+	}
+	if !gather.Shares(&w.out) {
+		_, err := c.w.Write(w.out.B)
+		return err
+	}
+	c.yield() // Large bodies take long, and may be on disk.
+	return gather.Write(c.w, &w.out, &c.broker.memory, &c.writes)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 // Options say who redrives or moves, which messages, and where to.
@@ -16,7 +17,7 @@ type Options struct {
 	Selector string
 	To       core.Address // if zero, a redrive returns each letter to where it died
 
-	UpTo   uint64 // if set, no message with a higher id goes; see core.QueueInfo.LastID
+	UpTo   uint64 // if set, no message with a higher id goes; see operator.QueueInfo.LastID
 	Limit  *int64 // if set, the most messages that go, oldest first
 	DryRun bool   // only count
 }
@@ -36,7 +37,7 @@ type transfer struct {
 	route func(context.Context, *core.Message) (shipment, error)
 	log   func(moved int64)
 
-	queues map[string]*core.QueueInfo // those that have been looked up; nil if there is none
+	queues map[string]*operator.QueueInfo // those that have been looked up; nil if there is none
 }
 
 // run returns how many messages it has moved. verb names it in its errors.
@@ -46,7 +47,7 @@ func (t *transfer) run(ctx context.Context, verb string) (moved int64, err error
 	if err != nil {
 		return 0, err
 	}
-	t.queues = make(map[string]*core.QueueInfo)
+	t.queues = make(map[string]*operator.QueueInfo)
 	if _, err := b.Operator().Describe(ctx, t.from); errors.Is(err, core.ErrNotFound) && b.IsDeadStore(t.from) {
 		return 0, nil // it has had no letter yet
 	} else if err != nil {
@@ -67,7 +68,7 @@ func (t *transfer) run(ctx context.Context, verb string) (moved int64, err error
 }
 
 func (t *transfer) moveAll(ctx context.Context, match core.Selector) (moved int64, err error) {
-	scope := core.NewScope(t.options.UpTo, t.options.Limit, t.options.DryRun)
+	scope := operator.NewScope(t.options.UpTo, t.options.Limit, t.options.DryRun)
 	var stayed int
 	var why error
 	for m, err := range t.broker.Operator().Browse(ctx, t.from, 0) {
@@ -146,7 +147,7 @@ func (t *transfer) takeRoom(ctx context.Context, name string, m *core.Message) e
 		return err
 	}
 	if q == nil {
-		q = &core.QueueInfo{Policy: t.broker.Explain(core.QueueAddress(name)).Policy}
+		q = &operator.QueueInfo{Policy: t.broker.Explain(core.QueueAddress(name)).Policy}
 		t.queues[name] = q
 	}
 	q.Ready++
@@ -161,7 +162,7 @@ func (t *transfer) takeRoom(ctx context.Context, name string, m *core.Message) e
 }
 
 // lookUp returns a queue as it was when it was first asked for, or nil if there was none.
-func (t *transfer) lookUp(ctx context.Context, name string) (*core.QueueInfo, error) {
+func (t *transfer) lookUp(ctx context.Context, name string) (*operator.QueueInfo, error) {
 	if _, known := t.queues[name]; !known {
 		switch q, err := t.broker.Operator().Describe(ctx, name); {
 		case err == nil:

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/deadstore"
 	"bridge/mqtt"
 	"bridge/store"
@@ -116,7 +117,7 @@ func eachInterruption(t *testing.T, test func(r *rig, interrupt func(*client))) 
 	}
 }
 
-func (r *rig) stats(queue string) core.QueueStats {
+func (r *rig) stats(queue string) operator.QueueStats {
 	r.Helper()
 	synctest.Wait()
 	q := r.broker.Queue(queue)

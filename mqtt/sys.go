@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/mqtt/internal/codec"
 )
 
@@ -126,12 +127,12 @@ type queueTotals struct{ absent, messages, unacked, bytes int64 }
 
 // An activity holds counters of which one moves whenever a queue's holdings do.
 type activity struct {
-	core.Usage
+	operator.Usage
 	queues, commits, traffic, losses int64
 }
 
 // queueTotals spares an idle broker the look at every queue.
-func (y *sys) queueTotals(stats core.Stats) queueTotals {
+func (y *sys) queueTotals(stats operator.Stats) queueTotals {
 	now := activity{Usage: stats.Usage, queues: stats.Queues, commits: stats.Commits, losses: total(stats.Dead) + total(stats.Dropped)}
 	for _, t := range stats.Protocols {
 		now.traffic += t.Received + t.Sent
@@ -150,7 +151,7 @@ func total(counts map[core.Reason]int64) (sum int64) {
 }
 
 func (y *sys) measureQueues() queueTotals {
-	s, _ := y.server.broker.Operator().Summarize(core.SummaryQuery{}) // like the other figures, these are of the partitions that are there
+	s, _ := y.server.broker.Operator().Summarize(operator.SummaryQuery{}) // like the other figures, these are of the partitions that are there
 	return queueTotals{absent: s.Unconsumed[sessionPrefix], messages: s.Ready + s.Delayed + s.Unacked, unacked: s.Unacked, bytes: s.Bytes}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 // Options say who purges a queue, and what of it.
@@ -18,7 +19,7 @@ type Options struct {
 
 	// These keep a purge to what a dry run has counted. With UpTo or Limit, a message
 	// that is on the wire is left alone even if it comes back.
-	UpTo      uint64 // if set, no message with a higher id goes; see core.QueueInfo.LastID
+	UpTo      uint64 // if set, no message with a higher id goes; see operator.QueueInfo.LastID
 	Limit     *int64 // if set, the most messages that go, oldest first
 	DeadLimit *int64 // likewise, for the dead letters
 	DryRun    bool   // only count
@@ -53,18 +54,18 @@ func Queue(ctx context.Context, b *core.Broker, name string, o Options) (Report,
 }
 
 // remove sets the fence before it looks for letters, so that no message can die in between and leave one behind.
-func remove(ctx context.Context, operator core.Operator, name string, o Options) (r Report, err error) {
-	if scope := core.NewScope(o.UpTo, o.Limit, o.DryRun); o.Selector == "" && scope == core.Unbounded() {
-		r.Purged, r.Unacked, err = operator.Fence(ctx, name, o.User.Name)
+func remove(ctx context.Context, op operator.Operator, name string, o Options) (r Report, err error) {
+	if scope := operator.NewScope(o.UpTo, o.Limit, o.DryRun); o.Selector == "" && scope == operator.Unbounded() {
+		r.Purged, r.Unacked, err = op.Fence(ctx, name, o.User.Name)
 	} else {
-		r.Purged, r.Unacked, err = operator.Remove(ctx, name, o.User.Name, o.Selector, scope)
+		r.Purged, r.Unacked, err = op.Remove(ctx, name, o.User.Name, o.Selector, scope)
 	}
 	switch {
 	case o.KeepDead || o.Selector != "":
 	case err == nil:
-		r.DeadPurged, err = operator.RemoveLetters(ctx, core.QueueAddress(name), core.NewScope(0, o.DeadLimit, o.DryRun))
+		r.DeadPurged, err = op.RemoveLetters(ctx, core.QueueAddress(name), operator.NewScope(0, o.DeadLimit, o.DryRun))
 	case errors.Is(err, core.ErrNotFound): // an unused queue is removed, and its letters stay
-		letters, failure := operator.RemoveLetters(ctx, core.QueueAddress(name), core.NewScope(0, o.DeadLimit, o.DryRun))
+		letters, failure := op.RemoveLetters(ctx, core.QueueAddress(name), operator.NewScope(0, o.DeadLimit, o.DryRun))
 		if letters > 0 || failure != nil {
 			r.DeadPurged, err = letters, failure
 		}
@@ -76,7 +77,7 @@ func remove(ctx context.Context, operator core.Operator, name string, o Options)
 
 // Topic clears the retained messages and the history, in rooms too, of the
 // topics under a filter that the user may purge. It leaves backlogs alone.
-func Topic(ctx context.Context, b *core.Broker, filter string, user core.Identity, scope core.Scope) (purged int64, err error) {
+func Topic(ctx context.Context, b *core.Broker, filter string, user core.Identity, scope operator.Scope) (purged int64, err error) {
 	if err := b.Authorize(user, core.ActionPurge, core.TopicAddress(filter)); err != nil {
 		return 0, err
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/integration/coretest"
 	"bridge/purge"
 )
@@ -81,7 +82,7 @@ func TestTopicPurgeSparesTheTopicsThatTheUserMayNotPurge(t *testing.T) {
 	coretest.Publish(t, b, core.TopicAddress("site/open"), "open")
 	coretest.Publish(t, b, secret, "secret")
 	coretest.Configure(t, b, core.Settings{Permissions: coretest.Forbid{Action: core.ActionPurge, On: secret}})
-	if purged, err := purge.Topic(t.Context(), b, "site/#", core.Identity{}, core.Unbounded()); err != nil || purged != 1 {
+	if purged, err := purge.Topic(t.Context(), b, "site/#", core.Identity{}, operator.Unbounded()); err != nil || purged != 1 {
 		t.Errorf("purged %d with %v, want 1", purged, err)
 	}
 	var left string

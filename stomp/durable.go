@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/stompframe"
 )
 
@@ -110,7 +111,7 @@ func (c *connection) forget(name durableName, destination string) error {
 	return err
 }
 
-func (c *connection) describe(backlog string) (q core.QueueInfo, exists bool, err error) {
+func (c *connection) describe(backlog string) (q operator.QueueInfo, exists bool, err error) {
 	q, err = c.server.broker.Operator().Describe(context.Background(), backlog)
 	if errors.Is(err, core.ErrNotFound) {
 		return q, false, nil

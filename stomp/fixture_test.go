@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/deadstore"
 	"bridge/integration/stomptest"
 	"bridge/internal/selector"
@@ -121,7 +122,7 @@ func (f *fixture) eventually(what string, holds func() bool) {
 // holds waits until a queue has these numbers of messages.
 func (f *fixture) holds(queue string, ready, unacked int64) {
 	f.t.Helper()
-	var stats core.QueueStats
+	var stats operator.QueueStats
 	defer func() {
 		if f.t.Failed() {
 			f.t.Logf("%s: %+v; want %d ready and %d unacked", queue, stats, ready, unacked)

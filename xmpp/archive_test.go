@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/purge"
 )
 
@@ -96,7 +97,7 @@ func TestPurgesAndTTLReachTheArchive(t *testing.T) {
 		bea.handle(chatTo("ann@localhost", "unread"))
 
 		time.Sleep(time.Minute)
-		_, err := purge.Topic(t.Context(), b, "news/wrong", core.Identity{}, core.Unbounded())
+		_, err := purge.Topic(t.Context(), b, "news/wrong", core.Identity{}, operator.Unbounded())
 		check(t, err)
 		purgeQueues := func(names ...string) {
 			for _, name := range names {
@@ -107,7 +108,7 @@ func TestPurgesAndTTLReachTheArchive(t *testing.T) {
 		purgeQueues("", "/chat")
 		ann = logInDevice(t, s, "ann", "desk")
 		expectBodies(t, ann.handle("<presence/>"+searchArchive("")), "news/read: x", "read")
-		_, err = purge.Topic(t.Context(), b, "#", core.Identity{}, core.Unbounded())
+		_, err = purge.Topic(t.Context(), b, "#", core.Identity{}, operator.Unbounded())
 		check(t, err)
 		expectBodies(t, ann.handle(searchArchive("")), "read")
 		purgeQueues("/chat/archive")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/integration/coretest"
 	"bridge/internal/auth"
 	"bridge/mapping"
@@ -154,7 +155,7 @@ func TestPurgeAndTTLReachFilteredAndTypedLines(t *testing.T) {
 		coretest.Publish(t, b, core.TopicAddress("a/kept"), "kept")
 		c.exchange(" ")
 		expectBodies(t, c.exchange(join), "typed", "[purged]", "[kept]")
-		_, err := b.Operator().ClearTopics(t.Context(), "a/purged", func(string) bool { return true }, core.Unbounded())
+		_, err := b.Operator().ClearTopics(t.Context(), "a/purged", func(string) bool { return true }, operator.Unbounded())
 		check(t, err)
 		time.Sleep(2 * time.Hour)
 		expectBodies(t, c.exchange(join), "[kept]")

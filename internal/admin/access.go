@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/transport"
 )
 
@@ -63,11 +64,11 @@ func (h *Handler) sees(c *call, a core.Address) bool {
 }
 
 // viewer is sees for a list of queues, which each partition filters by itself.
-func (c *call) viewer() core.Viewer {
+func (c *call) viewer() operator.Viewer {
 	if c.admin {
-		return core.Viewer{}
+		return operator.Viewer{}
 	}
-	return core.Viewer{User: c.user, Actions: operatorActions}
+	return operator.Viewer{User: c.user, Actions: operatorActions}
 }
 
 // allowed lists what the caller may do to an address, so that the console can say so beforehand.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/cluster"
 	"bridge/internal/link"
@@ -81,7 +82,7 @@ func (h *Handler) attention(c *call) error {
 }
 
 // visibleBlockages keeps the name of a queue from a caller who may not see it.
-func (h *Handler) visibleBlockages(c *call, all []core.Blockage) []api.Blockage {
+func (h *Handler) visibleBlockages(c *call, all []operator.Blockage) []api.Blockage {
 	visible, hidden := []api.Blockage{}, int64(0)
 	for _, b := range all {
 		if queue := b.Queue(); queue == "" || h.sees(c, core.QueueAddress(queue)) {
@@ -114,8 +115,8 @@ func (cs *concerns) addCluster(status cluster.Status) {
 	}
 }
 
-func (cs *concerns) addLimit(key string, g core.Gauge) {
-	if g.Limit > 0 && g.Used*100/g.Limit >= core.NearlyFullPercent {
+func (cs *concerns) addLimit(key string, g operator.Gauge) {
+	if g.Limit > 0 && g.Used*100/g.Limit >= operator.NearlyFullPercent {
 		cs.warn("limit", key, "%s is %d%% used", key, g.Used*100/g.Limit)
 	}
 }
@@ -135,16 +136,16 @@ func (cs *concerns) addLinks(links []link.Status) {
 
 // addQueueConcerns names the deepest queues of each kind.
 func (h *Handler) addQueueConcerns(c *call, cs *concerns) {
-	query := core.SummaryQuery{Viewer: c.viewer()}
-	query.Deepest[core.AllQueues], query.Deepest[core.DeadStores] = surveyedQueues, surveyedQueues
-	for _, group := range []core.QueueGroup{core.HoldingQueues, core.NearlyFullQueues, core.PausedQueues} {
+	query := operator.SummaryQuery{Viewer: c.viewer()}
+	query.Deepest[operator.AllQueues], query.Deepest[operator.DeadStores] = surveyedQueues, surveyedQueues
+	for _, group := range []operator.QueueGroup{operator.HoldingQueues, operator.NearlyFullQueues, operator.PausedQueues} {
 		query.Deepest[group] = mostConcernsOfAKind
 	}
 	sum, err := h.broker.Operator().Summarize(query)
 	if err != nil {
 		cs.alarm("partition", "", "some queues could not be looked at: %v", err)
 	}
-	holding, full, paused := sum.Groups[core.HoldingQueues], sum.Groups[core.NearlyFullQueues], sum.Groups[core.PausedQueues]
+	holding, full, paused := sum.Groups[operator.HoldingQueues], sum.Groups[operator.NearlyFullQueues], sum.Groups[operator.PausedQueues]
 	for _, q := range holding.Items {
 		cs.alarm("held", q.Name, "%s holds %s, for which %s has no room", q.Name, counted(q.Held, "failed message"), q.Policy.FailureStore)
 	}
@@ -157,13 +158,13 @@ func (h *Handler) addQueueConcerns(c *call, cs *concerns) {
 	cs.counts["held"], cs.counts["full"], cs.counts["paused"] = holding.Total, full.Total, paused.Total
 
 	dead := map[string]bool{}
-	for _, q := range sum.Groups[core.DeadStores].Items {
+	for _, q := range sum.Groups[operator.DeadStores].Items {
 		dead[q.Name] = true
 		if q.Depth() > 0 {
 			cs.warn("dead", q.Name, "%s holds %s", q.Name, counted(q.Depth(), "dead letter"))
 		}
 	}
-	for _, q := range sum.Groups[core.AllQueues].Items {
+	for _, q := range sum.Groups[operator.AllQueues].Items {
 		if grown, since := h.trends.growth(q.Name, q.Depth()); grown >= leastGrowth && !q.Paused && !dead[q.Name] {
 			cs.warn("growing", q.Name, "%s has grown by %d to %s in %s, and has %s",
 				q.Name, grown, counted(q.Depth(), "message"), time.Since(since).Round(time.Second), counted(q.Consumers, "consumer"))

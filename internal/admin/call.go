@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/auth"
 )
@@ -145,7 +146,7 @@ func conflict(format string, args ...any) error {
 // finds reports whether one of texts holds the search parameter, in any case.
 func (c *call) finds(texts ...string) bool { return c.search().Finds(texts...) }
 
-func (c *call) search() core.Search { return core.NewSearch(c.query.Get("search")) }
+func (c *call) search() operator.Search { return operator.NewSearch(c.query.Get("search")) }
 
 // body reads the request's body, of at most limit bytes.
 func (c *call) body(limit int64) ([]byte, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/fleet"
 )
@@ -38,11 +39,11 @@ func (h *Handler) showClient(c *call) error {
 	return c.reply(detail)
 }
 
-func (h *Handler) connectionsNamed(c *call) []core.ClientStatus {
+func (h *Handler) connectionsNamed(c *call) []operator.ClientStatus {
 	if c.name == "" {
 		return nil
 	}
-	return h.findClients(c, core.ClientQuery{Cursor: core.Cursor[uint64]{Limit: defaultPage}, Name: c.name}).Items
+	return h.findClients(c, operator.ClientQuery{Cursor: operator.Cursor[uint64]{Limit: defaultPage}, Name: c.name}).Items
 }
 
 // backlogsOf returns the backlogs of a client, with their filters.

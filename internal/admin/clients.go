@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/link"
 )
@@ -27,9 +28,9 @@ func (h *Handler) listClients(c *call) error {
 	if err := cmp.Or(afterErr, blockedErr); err != nil {
 		return err
 	}
-	page, _ := countedPage(h, c, func(count bool) (core.Page[core.ClientStatus], error) { // it cannot fail
-		return h.findClients(c, core.ClientQuery{
-			Cursor:   core.Cursor[uint64]{After: after, Limit: limit, Count: count},
+	page, _ := countedPage(h, c, func(count bool) (operator.Page[operator.ClientStatus], error) { // it cannot fail
+		return h.findClients(c, operator.ClientQuery{
+			Cursor:   operator.Cursor[uint64]{After: after, Limit: limit, Count: count},
 			Protocol: strings.ToLower(c.query.Get("protocol")), Search: c.search(), Blocked: onlyBlocked,
 		}), nil
 	})
@@ -44,9 +45,9 @@ func (h *Handler) listClients(c *call) error {
 }
 
 // findClients narrows a query to the clients that the caller may see.
-func (h *Handler) findClients(c *call, query core.ClientQuery) core.Page[core.ClientStatus] {
+func (h *Handler) findClients(c *call, query operator.ClientQuery) operator.Page[operator.ClientStatus] {
 	if !c.seesClientsOf(c.user.Name) {
-		return core.Page[core.ClientStatus]{}
+		return operator.Page[operator.ClientStatus]{}
 	}
 	if !c.admin {
 		query.User = c.user.Name
@@ -58,7 +59,7 @@ func (c *call) seesClientsOf(user string) bool {
 	return c.admin || c.user.Name != "" && user == c.user.Name
 }
 
-func connectionOf(s core.ClientStatus) api.Connection {
+func connectionOf(s operator.ClientStatus) api.Connection {
 	return api.Connection{
 		ID: strconv.FormatUint(s.ID, 10), Protocol: s.Protocol, Name: s.Name, User: s.Identity.Name, Remote: s.Remote,
 		Since: s.Since, Blocked: s.Blocked, Subscriptions: int64(s.Subscriptions), Unacked: int64(s.Unacked),

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/deadstore"
 	"bridge/internal/admin/api"
 )
@@ -63,19 +64,19 @@ func (h *Handler) parseTransfer(c *call) (o deadstore.Options, err error) {
 
 // listDeadStores lists the queues that a rule sends dead letters to, and those that start with one.
 func (h *Handler) listDeadStores(c *call) error {
-	query := core.SummaryQuery{Viewer: c.viewer()}
-	query.Deepest[core.DeadStores], query.Deepest[core.OtherReadyQueues] = largestPage, mostProbedQueues
+	query := operator.SummaryQuery{Viewer: c.viewer()}
+	query.Deepest[operator.DeadStores], query.Deepest[operator.OtherReadyQueues] = largestPage, mostProbedQueues
 	sum, err := h.broker.Operator().Summarize(query)
 	if err != nil {
 		return err
 	}
-	stores := sum.Groups[core.DeadStores].Items
-	for _, q := range sum.Groups[core.OtherReadyQueues].Items {
+	stores := sum.Groups[operator.DeadStores].Items
+	for _, q := range sum.Groups[operator.OtherReadyQueues].Items {
 		if h.startsWithLetter(c, q.Name) {
 			stores = append(stores, q)
 		}
 	}
-	slices.SortFunc(stores, func(a, b core.QueueInfo) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(stores, func(a, b operator.QueueInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return c.reply(api.DeadStores{Queues: countersOfAll(stores)})
 }
 

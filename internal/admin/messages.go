@@ -8,12 +8,13 @@ import (
 	"unicode/utf8"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/mapping"
 )
 
 // messageOf returns m with at most maxBody bytes of its body, or all of them if that is zero.
-func messageOf(queued core.QueuedMessage, maxBody uint64) api.Message {
+func messageOf(queued operator.QueuedMessage, maxBody uint64) api.Message {
 	m := queued.Message
 	body := clip(m.Body, maxBody)
 	out := api.Message{
@@ -40,7 +41,7 @@ func messageOf(queued core.QueuedMessage, maxBody uint64) api.Message {
 
 // delivered is messageOf for a delivery that is being encoded.
 func delivered(d *core.Delivery, maxBody uint64) api.Message {
-	return messageOf(core.QueuedMessage{Message: d.Message(), Expires: d.Deadline(), Attempts: d.Attempts()}, maxBody)
+	return messageOf(operator.QueuedMessage{Message: d.Message(), Expires: d.Deadline(), Attempts: d.Attempts()}, maxBody)
 }
 
 // clip shortens body to limit bytes, unless that is zero. It splits no character, which would make text look binary.

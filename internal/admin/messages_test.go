@@ -8,25 +8,26 @@ import (
 	"testing"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 )
 
 func TestTruncatedTextStaysText(t *testing.T) {
-	m := messageOf(core.QueuedMessage{Message: &core.Message{Body: []byte("a€b")}}, 3)
+	m := messageOf(operator.QueuedMessage{Message: &core.Message{Body: []byte("a€b")}}, 3)
 	if m.Text == nil || *m.Text != "a" || !m.Truncated || m.Size != 5 {
 		t.Errorf("got %+v, want the text a, truncated from 5 bytes", m)
 	}
 }
 
 func TestRepeatedHeadersAreAllShown(t *testing.T) {
-	m := messageOf(core.QueuedMessage{Message: &core.Message{Headers: []core.Header{{Name: "k", Value: "1"}, {Name: "k", Value: "2"}}}}, 0)
+	m := messageOf(operator.QueuedMessage{Message: &core.Message{Headers: []core.Header{{Name: "k", Value: "1"}, {Name: "k", Value: "2"}}}}, 0)
 	if m.Headers["k"] != "1" || len(m.HeaderList) != 2 {
 		t.Errorf("got %v and %v, want the first value, and a list of both", m.Headers, m.HeaderList)
 	}
 }
 
 func TestMessageWithAFarDeadlineCanBeShown(t *testing.T) {
-	if _, err := json.Marshal(messageOf(core.QueuedMessage{Message: &core.Message{Deadline: math.MaxInt64, Due: math.MinInt64}}, 0)); err != nil {
+	if _, err := json.Marshal(messageOf(operator.QueuedMessage{Message: &core.Message{Deadline: math.MaxInt64, Due: math.MinInt64}}, 0)); err != nil {
 		t.Error(err)
 	}
 }
@@ -53,7 +54,7 @@ func FuzzDraft(f *testing.F) {
 			return
 		}
 		m := messages[0]
-		line, err := json.Marshal(messageOf(core.QueuedMessage{Message: m}, 0))
+		line, err := json.Marshal(messageOf(operator.QueuedMessage{Message: m}, 0))
 		var shown api.Message
 		if err := errors.Join(err, json.Unmarshal(line, &shown)); err != nil || !bytes.Equal(shown.Bytes(), m.Body) {
 			t.Fatalf("the body %q came back as %q: %v", m.Body, shown.Bytes(), err)

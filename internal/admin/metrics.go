@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/link"
 )
@@ -26,8 +27,8 @@ func (h *Handler) metrics(c *call) error {
 		s.addUsage(stats.Usage)
 		s.addStats(stats)
 		s.addLargeBacklogs(h.visibleBacklogs(c, stats.LargeBacklogs))
-		query := core.SummaryQuery{Viewer: c.viewer()}
-		query.Deepest[core.AllQueues] = mostQueueSeries
+		query := operator.SummaryQuery{Viewer: c.viewer()}
+		query.Deepest[operator.AllQueues] = mostQueueSeries
 		queues, _ := h.broker.Operator().Summarize(query) // a failover is when the rest is needed most, and cluster_partition_healthy shows it
 		s.addQueues(queues)
 		s.addLinks(h.visibleLinks(c))
@@ -74,8 +75,8 @@ func (s *samples) add(kind prometheus.ValueType, name, help string, value int64,
 	*s = append(*s, prometheus.MustNewConstMetric(prometheus.NewDesc("bridge_"+name, help, nil, named), kind, float64(value)))
 }
 
-func (s *samples) addUsage(u core.Usage) {
-	for resource, g := range map[string]core.Gauge{"memory": u.Memory, "store": u.Store, "temp": u.Temp} {
+func (s *samples) addUsage(u operator.Usage) {
+	for resource, g := range map[string]operator.Gauge{"memory": u.Memory, "store": u.Store, "temp": u.Temp} {
 		s.gauge("used_bytes", "Bytes that count against a broker limit.", g.Used, "resource", resource)
 		if g.Limit > 0 {
 			s.gauge("limit_bytes", "A broker limit; absent if there is none.", g.Limit, "resource", resource)
@@ -108,7 +109,7 @@ var reasons = []core.Reason{
 	core.Expired, core.Overflowed, core.Rejected, core.MaxDeliveries, core.NoConsumers, core.Undeliverable, core.Denied,
 }
 
-func (s *samples) addStats(stats core.Stats) {
+func (s *samples) addStats(stats operator.Stats) {
 	for protocol, t := range stats.Protocols {
 		s.gauge("clients", "Connected clients.", t.Clients, "protocol", protocol)
 		s.counter("received_messages_total", "Messages that clients have published.", t.Received, "protocol", protocol)
@@ -145,19 +146,19 @@ func (s *samples) addLargeBacklogs(backlogs []api.LargeBacklog) {
 	}
 }
 
-func (s *samples) addQueues(sum core.QueueSummary) {
+func (s *samples) addQueues(sum operator.QueueSummary) {
 	s.gauge("held_messages", "Failed messages that wait for room in a dead store, in all queues together.", sum.Held)
 	for state, n := range map[string]int64{"ready": sum.Ready, "delayed": sum.Delayed, "unacked": sum.Unacked} {
 		s.gauge("queued_messages", "Messages in all queues together.", n, "state", state)
 	}
-	all := sum.Groups[core.AllQueues]
+	all := sum.Groups[operator.AllQueues]
 	s.gauge("queues_without_series", "Queues that are not among the deepest, and have no series of their own.", int64(all.Total-len(all.Items)))
 	for _, q := range all.Items {
 		s.addQueue(q.QueueStats)
 	}
 }
 
-func (s *samples) addQueue(q core.QueueStats) {
+func (s *samples) addQueue(q operator.QueueStats) {
 	for state, n := range map[string]int64{"ready": q.Ready, "delayed": q.Delayed, "unacked": q.Unacked} {
 		s.gauge("queue_messages", "Messages in a queue.", n, "queue", q.Name, "state", state)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 const (
@@ -90,7 +91,7 @@ func wholeList[T any](h *Handler, c *call, collect func() []T) []T {
 }
 
 // countedPage returns the page that find does. It has the whole list counted, unless an earlier page had.
-func countedPage[T any](h *Handler, c *call, find func(count bool) (core.Page[T], error)) (core.Page[T], error) {
+func countedPage[T any](h *Handler, c *call, find func(count bool) (operator.Page[T], error)) (operator.Page[T], error) {
 	total, known := h.kept.get(c).(int)
 	page, err := find(!known)
 	if known {

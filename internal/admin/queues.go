@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/purge"
 )
@@ -24,9 +25,9 @@ func (h *Handler) listQueues(c *call) error {
 	if err != nil {
 		return err
 	}
-	page, err := countedPage(h, c, func(count bool) (core.Page[core.QueueInfo], error) {
-		cursor := core.Cursor[string]{After: c.query.Get("after"), Limit: limit, Count: count}
-		return h.broker.Operator().FindQueues(core.QueueQuery{Cursor: cursor, Viewer: c.viewer(), Glob: c.query.Get("match"), Search: c.search()})
+	page, err := countedPage(h, c, func(count bool) (operator.Page[operator.QueueInfo], error) {
+		cursor := operator.Cursor[string]{After: c.query.Get("after"), Limit: limit, Count: count}
+		return h.broker.Operator().FindQueues(operator.QueueQuery{Cursor: cursor, Viewer: c.viewer(), Glob: c.query.Get("match"), Search: c.search()})
 	})
 	if err != nil {
 		return err
@@ -130,8 +131,8 @@ func (h *Handler) purgeQueue(c *call) error {
 }
 
 // inspect returns the messages of the queue that the path names. A dead store that has had no letter yet is empty.
-func (h *Handler) inspect(c *call, after uint64) iter.Seq2[core.QueuedMessage, error] {
-	return func(yield func(core.QueuedMessage, error) bool) {
+func (h *Handler) inspect(c *call, after uint64) iter.Seq2[operator.QueuedMessage, error] {
+	return func(yield func(operator.QueuedMessage, error) bool) {
 		for m, err := range h.broker.Operator().Inspect(c.r.Context(), c.name, after) {
 			if errors.Is(err, core.ErrNotFound) && h.broker.IsDeadStore(c.name) {
 				return
@@ -193,7 +194,7 @@ func (h *Handler) parseBrowsing(c *call) (b browsing, err error) {
 	return b, cmp.Or(errs[:]...)
 }
 
-func countersOf(q core.QueueInfo) api.Queue {
+func countersOf(q operator.QueueInfo) api.Queue {
 	s := q.QueueStats
 	return api.Queue{
 		Name: s.Name, Ready: s.Ready, Delayed: s.Delayed, Held: s.Held, Unacked: s.Unacked, Bytes: s.Bytes, Consumers: s.Consumers,
@@ -203,7 +204,7 @@ func countersOf(q core.QueueInfo) api.Queue {
 }
 
 // visibleBacklogs returns the large backlogs that the caller may see, largest first.
-func (h *Handler) visibleBacklogs(c *call, all []core.LargeBacklog) []api.LargeBacklog {
+func (h *Handler) visibleBacklogs(c *call, all []operator.LargeBacklog) []api.LargeBacklog {
 	visible := []api.LargeBacklog{}
 	for _, backlog := range all {
 		if h.sees(c, core.QueueAddress(backlog.Name)) {
@@ -214,7 +215,7 @@ func (h *Handler) visibleBacklogs(c *call, all []core.LargeBacklog) []api.LargeB
 	return visible
 }
 
-func countersOfAll(queues []core.QueueInfo) []api.Queue {
+func countersOfAll(queues []operator.QueueInfo) []api.Queue {
 	counters := make([]api.Queue, len(queues))
 	for i, q := range queues {
 		counters[i] = countersOf(q)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/auth"
 	"bridge/internal/config"
@@ -58,7 +59,7 @@ func (h *Handler) putRole(c *call) error {
 	if onlyNew && h.options.Access.CheckStoredRole(c.name) == nil {
 		return conflict("role %q exists already", c.name)
 	}
-	if err := h.broker.Operator().StoreUser(c.r.Context(), core.RolePrefix+c.name, record); err != nil {
+	if err := h.broker.Operator().StoreUser(c.r.Context(), operator.RolePrefix+c.name, record); err != nil {
 		return err
 	}
 	stored := showRole(auth.Role{Name: c.name, Rights: rights, Stored: true}, len(h.listedHolders()[c.name]))
@@ -87,7 +88,7 @@ func (h *Handler) removeRole(c *call) error {
 	if uint64(removal.Users) > limit {
 		return conflict("%s would lose role %q, but the limit of this request is %d", counted(removal.Users, "user"), c.name, limit)
 	}
-	if err := h.broker.Operator().StoreUser(c.r.Context(), core.RolePrefix+c.name, nil); err != nil {
+	if err := h.broker.Operator().StoreUser(c.r.Context(), operator.RolePrefix+c.name, nil); err != nil {
 		return err
 	}
 	return c.reply(removal)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/cluster"
 )
@@ -58,7 +59,7 @@ func (h *Handler) identity(c *call) error {
 
 func (h *Handler) usage(c *call) error { return c.reply(usageOf(h.broker.Operator().Stats().Usage)) }
 
-func usageOf(u core.Usage) api.Usage {
+func usageOf(u operator.Usage) api.Usage {
 	return api.Usage{Memory: api.Gauge(u.Memory), Store: api.Gauge(u.Store), Temp: api.Gauge(u.Temp)}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/purge"
 )
@@ -54,7 +55,7 @@ func (h *Handler) purgeTopic(c *call) error {
 	if err != nil {
 		return err
 	}
-	purged, err := purge.Topic(c.r.Context(), h.broker, c.name, c.user, core.NewScope(upTo, limit, c.dryRun))
+	purged, err := purge.Topic(c.r.Context(), h.broker, c.name, c.user, operator.NewScope(upTo, limit, c.dryRun))
 	if err != nil {
 		return err
 	}

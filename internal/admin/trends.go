@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 )
 
@@ -41,7 +41,7 @@ type survey struct {
 }
 
 // record leaves out what lacks a partition, since that would show as a fall and a rise.
-func (t *trends) record(o core.Operator) {
+func (t *trends) record(o operator.Operator) {
 	stats := o.Stats()
 	if len(stats.Unreached) > 0 {
 		return
@@ -56,16 +56,16 @@ func (t *trends) record(o core.Operator) {
 	if now.Before(t.nextSurvey) {
 		return
 	}
-	var query core.SummaryQuery
-	query.Deepest[core.AllQueues] = surveyedQueues + 1
+	var query operator.SummaryQuery
+	query.Deepest[operator.AllQueues] = surveyedQueues + 1
 	if sum, err := o.Summarize(query); err == nil {
-		t.addSurvey(takeSurvey(now, sum.Groups[core.AllQueues].Items))
+		t.addSurvey(takeSurvey(now, sum.Groups[operator.AllQueues].Items))
 		t.nextSurvey = now.Add(max(surveyInterval, surveyShare*time.Since(now)))
 	}
 }
 
 // takeSurvey takes the deepest queues, deepest first.
-func takeSurvey(now time.Time, deepest []core.QueueInfo) survey {
+func takeSurvey(now time.Time, deepest []operator.QueueInfo) survey {
 	s := survey{at: now, depths: map[string]int64{}}
 	if len(deepest) > surveyedQueues {
 		s.others, deepest = deepest[surveyedQueues].Depth(), deepest[:surveyedQueues]

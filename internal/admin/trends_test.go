@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 )
 
@@ -24,9 +24,9 @@ func TestSamplesSpanTheLastHour(t *testing.T) {
 func TestOnlyAQueueAtItsDeepestIsGrowing(t *testing.T) {
 	var past trends
 	for _, depth := range []int64{5000, 9000, 6000} {
-		queues := []core.QueueInfo{{QueueStats: core.QueueStats{Name: "orders", Ready: depth}}}
+		queues := []operator.QueueInfo{{QueueStats: operator.QueueStats{Name: "orders", Ready: depth}}}
 		for i := range 2 * surveyedQueues {
-			queues = append(queues, core.QueueInfo{QueueStats: core.QueueStats{Name: fmt.Sprint(i), Ready: 500}})
+			queues = append(queues, operator.QueueInfo{QueueStats: operator.QueueStats{Name: fmt.Sprint(i), Ready: 500}})
 		}
 		past.addSurvey(takeSurvey(time.Now(), queues))
 	}

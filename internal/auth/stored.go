@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/operator"
 )
 
 // ErrConflict means that a user or a role cannot be stored or removed, because of the configuration or of another user.
@@ -19,7 +20,7 @@ var errOpen = fmt.Errorf("%w: the broker is open, and takes any login; first giv
 
 // Adopt takes in a user's or a role's record from the store, or its removal if record is nil. It is for core.Options.UserStored.
 func (d *Directory) Adopt(name string, record []byte) {
-	if role, ok := strings.CutPrefix(name, core.RolePrefix); ok {
+	if role, ok := strings.CutPrefix(name, operator.RolePrefix); ok {
 		d.adoptRole(role, record)
 	} else {
 		d.adoptUser(name, record)

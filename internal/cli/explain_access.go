@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/internal/auth"
 	"bridge/internal/config"
@@ -134,7 +135,7 @@ func (a *asker) adoptStoredRoles(users *auth.Directory) error {
 		if err != nil {
 			return err
 		}
-		users.Adopt(core.RolePrefix+role.Name, record)
+		users.Adopt(operator.RolePrefix+role.Name, record)
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 // checkInterval is how often a Monitor looks at the limits and tidies its records.
 const checkInterval = time.Second
 
-// A Monitor is the core.Observer of one partition.
+// A Monitor is the operator.Observer of one partition.
 type Monitor struct {
 	*registry
 	*limits

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/binenc"
 )
 
@@ -95,11 +96,11 @@ func (r *registry) Connected(info core.ClientInfo) {
 }
 
 // Disconnected notes when and why a client's last connection has ended.
-func (r *registry) Disconnected(last core.ClientStatus, reason string) {
+func (r *registry) Disconnected(last operator.ClientStatus, reason string) {
 	if last.StableName == "" {
 		return
 	}
-	s := sightingOf(last.ClientInfo)
+	s := sightingOf(last.Info)
 	s.Refused, s.LastRefusal = last.Refused, fmt.Sprintf("%.200s", last.LastRefusal)
 	s.Reason = fmt.Sprintf("%.200s", cmp.Or(reason, "unknown"))
 	r.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/transport"
 )
 
@@ -196,7 +197,7 @@ func watchForLinks(b *core.Broker, found func(candidate)) (stop func(), err erro
 	}
 	unwatch := b.Watch(inspect)
 	for _, other := range b.Operator().Clients() {
-		inspect(other.ClientInfo)
+		inspect(other.Info)
 	}
 	return func() {
 		unwatch()
@@ -210,7 +211,7 @@ func connectHidden(b *core.Broker, evict func(error)) (*core.Client, error) {
 }
 
 // waiting returns how many messages a queue holds.
-func waiting(s core.QueueStats) int64 { return s.Ready + s.Delayed + s.Unacked }
+func waiting(s operator.QueueStats) int64 { return s.Ready + s.Delayed + s.Unacked }
 
 func init() {
 	core.RegisterBacklogKind(core.BacklogKind{Prefix: backlogPrefix, InPrimary: true})

@@ -16,6 +16,7 @@ var (
 	ErrTooLarge    = errors.New("too large")
 	ErrFull        = errors.New("limit reached")
 	ErrBlocked     = errors.New("blocked by a limit")
+	ErrSlow        = errors.New("slow consumer: its buffer stayed full")
 	ErrStopping    = errors.New("the broker is stopping")
 	ErrUnavailable = errors.New("unavailable")
 )
@@ -29,3 +30,17 @@ func LimitReached(key string, limit int64) error {
 func TooLarge(what string, size int, key string, limit int64) error {
 	return fmt.Errorf("%w: %s is %d, and %s is %d", ErrTooLarge, what, size, key, limit)
 }
+
+// NoQueue returns an ErrNotFound that names a queue.
+func NoQueue(name string) error { return fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name) }
+
+// Worded returns an error that has come as text, and is of a kind unless that is nil.
+func Worded(kind error, text string) error { return wordedError{kind, text} }
+
+type wordedError struct {
+	kind error
+	text string
+}
+
+func (e wordedError) Error() string { return e.text }
+func (e wordedError) Unwrap() error { return e.kind }

@@ -7,6 +7,7 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/message"
+	"bridge/core/internal/replay"
 	"bridge/core/internal/topictree"
 )
 
@@ -73,18 +74,8 @@ func (x *Index) Any(filter string) bool {
 	return !x.topics.TopicsWhile(filter, func(*Message) bool { return false })
 }
 
-// A Cursor is a place among the messages under a filter. It holds none of
-// them, so one that is replaced or removed before the cursor gets there is passed over.
-type Cursor struct {
-	Filter string
-	After  uint64 // the last id that it has passed
-	UpTo   uint64 // the last that it takes
-	Wide   bool   // the filter has more than narrowMatches
-	Done   bool
-}
-
 // Next returns the cursor's next page, which may be empty, of the unexpired messages whose topics allowed accepts.
-func (x *Index) Next(c *Cursor, allowed func(topic string) bool) (page []entrylist.Entry) {
+func (x *Index) Next(c *replay.Cursor, allowed func(topic string) bool) (page []entrylist.Entry) {
 	candidates := x.byID
 	if !c.Wide {
 		var matches []*Message

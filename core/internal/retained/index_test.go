@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/replay"
 )
 
 func topic(level string, n int) string { return level + "/" + strconv.Itoa(n) }
@@ -23,7 +24,7 @@ func TestCursorGivesWhatIsStillRetainedOldestFirstHoweverWideItsFilter(t *testin
 		x.Put("a/expired", entrylist.Entry{ID: 1 << 20, Deadline: 1})
 		x.Put("a/denied", entrylist.Entry{ID: 1<<20 + 1})
 		x.Put("a/late", entrylist.Entry{ID: 1<<20 + 2})
-		c := Cursor{Filter: "a/+", UpTo: 1<<20 + 1}
+		c := replay.Cursor{Filter: "a/+", UpTo: 1<<20 + 1}
 		var got []uint64
 		for !c.Done {
 			for _, en := range x.Next(&c, func(topic string) bool { return topic != "a/denied" }) {
@@ -54,6 +55,6 @@ func BenchmarkNextOfOneTopicAmong100000(b *testing.B) {
 		x.Put(topic("a", n), entrylist.Entry{ID: uint64(n + 1)})
 	}
 	for b.Loop() {
-		x.Next(&Cursor{Filter: "a/7", UpTo: math.MaxUint64}, func(string) bool { return true })
+		x.Next(&replay.Cursor{Filter: "a/7", UpTo: math.MaxUint64}, func(string) bool { return true })
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/xmlstream"
 	"bridge/xmpp/internal/peer"
 	"bridge/xmpp/internal/stanza"
@@ -26,7 +27,7 @@ const (
 func (s *Service) form(p *peer.Peer, c *command) xmlstream.XML {
 	queue := stanza.Field{Name: queueField, Type: "text-single", Label: "Queue", Required: true}
 	queues := s.queuesFor(p, c, maxChoices+1)
-	slices.SortFunc(queues, func(a, b core.QueueInfo) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(queues, func(a, b operator.QueueInfo) int { return cmp.Compare(a.Name, b.Name) })
 	picked := queue
 	picked.Type, picked.Value, picked.Options = "list-single", noQueue, []stanza.Option{{Label: "Choose one", Value: noQueue}}
 	for _, q := range queues {
@@ -39,7 +40,7 @@ func (s *Service) form(p *peer.Peer, c *command) xmlstream.XML {
 }
 
 // queuesFor returns up to so many of the queues on which p may run a command.
-func (s *Service) queuesFor(p *peer.Peer, c *command, most int) (queues []core.QueueInfo) {
+func (s *Service) queuesFor(p *peer.Peer, c *command, most int) (queues []operator.QueueInfo) {
 	all, _ := s.broker.Operator().List("") // those of a partition that is down can still be typed
 	for q := range all {
 		// The name of a temporary queue is its secret.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/xmpp/internal/peer"
@@ -117,7 +118,7 @@ func (s *Service) reviewUser(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for p, places := range s.joined {
-		if !core.Affects(name, p.User) {
+		if !operator.Affects(name, p.User) {
 			continue
 		}
 		for _, o := range places {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/xmlstream"
 	"bridge/mapping"
 	"bridge/purge"
@@ -183,7 +184,7 @@ func (s *Service) purge(user core.Identity, node core.Address) (err error) {
 	if node.Queue {
 		_, err = purge.Queue(context.Background(), s.broker, node.Name, purge.Options{User: user})
 	} else {
-		_, err = purge.Topic(context.Background(), s.broker, node.Name, user, core.Unbounded())
+		_, err = purge.Topic(context.Background(), s.broker, node.Name, user, operator.Unbounded())
 	}
 	return err
 }
