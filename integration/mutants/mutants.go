@@ -62,12 +62,12 @@ var mutants = []mutant{
 	},
 	{
 		name: "a purge sets no fence",
-		file: "core/fence.go", old: "q.fence = max(q.fence, b.ids.Load())", new: "",
+		file: "core/fence.go", old: "q.fence = max(q.fence, b.ids.Last())", new: "",
 		caughtBy: []check{{"core", "TestCoreAgreesWithTheModel", `\[rapid\] failed`}, ledgerCounts("resurrected")},
 	},
 	{
 		name: "the fence is not stored",
-		file: "core/records.go", old: "Fence: q.fence,", new: "",
+		file: "core/queue.go", old: "Fence: q.fence,", new: "",
 		caughtBy: []check{
 			{"integration/rules", "TestPurgeHoldsAcrossAKillJustAfterItAnswers", "messages held: got [1-9]"},
 			ledgerCounts("resurrected"),
