@@ -43,7 +43,25 @@ type packetIDs struct {
 	mu      sync.Mutex
 	table   unacked.Table[uint32, flow] // Go's maps have a fast path for 32-bit keys, but none for 16-bit ones.
 	earlier map[uint64]uint16           // by message: the moved identifiers of the last connection
+
+	// While all identifiers are the usual ones of rising message ids, newest is the last of those ids. Otherwise it is 0.
+	newest uint64
 }
+
+// isSureToBeFreeLocked reports, with no search, whether a message's usual identifier is free and keeps that order.
+func (p *packetIDs) isSureToBeFreeLocked(message uint64) bool {
+	oldest := p.table.Oldest()
+	if oldest == nil {
+		return true
+	}
+	if p.newest == 0 || message <= p.newest {
+		return false
+	}
+	spanned := (uint64(usualID(p.newest)) + math.MaxUint16 - uint64(oldest.Key())) % math.MaxUint16
+	return spanned+message-p.newest < math.MaxUint16
+}
+
+func usualID(message uint64) uint16 { return uint16(message%math.MaxUint16) + 1 }
 
 // add returns a free identifier for f, or 0. A message must be sent again under the same
 // one, so it follows from the message's id, and only one that had to move needs a record.
@@ -53,13 +71,18 @@ func (p *packetIDs) add(f inflight, message uint64) (id uint16, moved bool) {
 	if p.table.Len() == math.MaxUint16 {
 		return 0, false
 	}
-	usual := uint16(message%math.MaxUint16) + 1
+	usual := usualID(message)
 	id = cmp.Or(p.earlier[message], usual)
-	for p.table.Find(uint32(id)) != nil {
-		id = id%math.MaxUint16 + 1
+	if id == usual && p.isSureToBeFreeLocked(message) {
+		p.newest = message
+	} else {
+		p.newest = 0
+		for p.table.Find(uint32(id)) != nil {
+			id = id%math.MaxUint16 + 1
+		}
 	}
 	f.moved = id != usual && f.stage == awaitsPuback
-	p.table.Add(uint32(id), f.delivery, f.flow)
+	p.table.Append(uint32(id), f.delivery, f.flow)
 	return id, f.moved
 }
 
@@ -70,7 +93,7 @@ func (p *packetIDs) resume(pins []uint16, s state) (stale []uint16) {
 	defer p.mu.Unlock()
 	p.earlier = s.moved
 	for _, id := range pins {
-		p.table.Add(uint32(id), nil, flow{stage: awaitsPubrec})
+		p.table.Append(uint32(id), nil, flow{stage: awaitsPubrec})
 	}
 	for _, id := range s.released {
 		if f := p.table.Find(uint32(id)); f != nil {
@@ -88,7 +111,8 @@ func (p *packetIDs) restore(id uint16, d *core.Delivery) (released bool) {
 	defer p.mu.Unlock()
 	f := p.table.Find(uint32(id))
 	if f == nil {
-		f = p.table.Add(uint32(id), nil, flow{})
+		p.newest = 0
+		f = p.table.Append(uint32(id), nil, flow{})
 	}
 	f.Delivery = d
 	f.Value = flow{stage: max(f.Value.stage, awaitsPubrec)}

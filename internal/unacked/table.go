@@ -51,11 +51,12 @@ func (t *Table[K, V]) AddTo(order *Order[K, V], key K, d *core.Delivery, value V
 
 // Append takes the place of Add in a table whose keys never repeat. It spares
 // the index for as long as the client settles its deliveries in their order.
-func (t *Table[K, V]) Append(key K, d *core.Delivery, value V) {
+func (t *Table[K, V]) Append(key K, d *core.Delivery, value V) *Entry[K, V] {
 	e := t.link(&t.order, key, d, value)
 	if t.unindexed == nil {
 		t.unindexed = e
 	}
+	return e
 }
 
 func (t *Table[K, V]) link(order *Order[K, V], key K, d *core.Delivery, value V) *Entry[K, V] {
