@@ -194,6 +194,25 @@ func TestAckBehindAPublishThatIsHeldBackAndThenRefusedBringsItsJobBack(t *testin
 	})
 }
 
+func TestTransactionOfAcksBehindARefusedPublishBringsItsJobBack(t *testing.T) {
+	scenario(t, core.Settings{Queues: holding("results", 1, core.Reject)}, func(t *testing.T, r *rig) {
+		r.publish(results, "takes the room")
+		r.publish(jobs, "job")
+		p := r.connect("")
+		p.consume("jobs", acking)
+		ack := func(d *core.Delivery) {
+			tx := new(core.Tx)
+			tx.Ack(d)
+			r.must(p.Submit(core.Request{Tx: tx}))
+		}
+		job := p.expect("job")
+		p.send(persistent(results, "result"))
+		p.settle(ack, job...)
+		p.settle(ack, p.expect("job")...)
+		equal(t, "acked", r.stats("jobs").Acked, 1)
+	})
+}
+
 func TestOnlyTheJobWhoseResultIsRefusedGoesToTheDeadStore(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
 		r.publish(jobs, "a", "bad", "b", "c")

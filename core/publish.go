@@ -83,6 +83,7 @@ func (c *Client) checkTurnLocked(ahead bool) error {
 // checkAllLocked is checkLocked for a transaction.
 func (c *Client) checkAllLocked(w *work, tx *Tx) error {
 	tx.keepSettlementsOf(c)
+	c.voidAcksIn(tx)
 	for i := range tx.sends {
 		s := &tx.sends[i]
 		if s.targeted() {

@@ -67,6 +67,16 @@ func (c *Client) isVoid(s settlement) bool {
 	return false
 }
 
+// voidAcksIn is for a transaction that only settles. One that sends has the results of its jobs with it.
+func (c *Client) voidAcksIn(tx *Tx) {
+	for i := 0; len(tx.sends) == 0 && i < len(tx.settlements); i++ {
+		if s := &tx.settlements[i]; c.isVoid(*s) {
+			c.refusals.Void()
+			s.outcome = requeued // the one way back that a transaction has
+		}
+	}
+}
+
 // void returns what takes the place of d's ack.
 func (c *Client) void(d *Delivery) settlement {
 	if c.refusals.Void() {
