@@ -13,10 +13,14 @@ import (
 // 32-bit process has room. A file may pass its limit by a tenth, and the copy that compaction
 // makes and the heap need addresses too. Windows and MIPS give a process 2 GB in place of 3.
 func LargestLimits() (store, scratch int64) {
+	return largestLimits(bits.UintSize, runtime.GOOS, runtime.GOARCH)
+}
+
+func largestLimits(wordBits int, system, arch string) (store, scratch int64) {
 	switch {
-	case bits.UintSize == 64:
+	case wordBits == 64:
 		return 0, 0
-	case runtime.GOOS == "windows" || strings.HasPrefix(runtime.GOARCH, "mips"):
+	case system == "windows" || strings.HasPrefix(arch, "mips"):
 		return 450 << 20, 100 << 20
 	default:
 		return 900 << 20, 200 << 20
