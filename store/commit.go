@@ -45,7 +45,7 @@ func (p *partition) commitLocked(batch *core.Batch) error {
 		}
 		rising, p.lastID = batch.Messages[0].Message.ID > p.lastID, last.ID
 	}
-	if weight := estimateBytes(batch); rising && p.suitsLogLocked(weight) {
+	if weight := estimateBytes(batch); rising && p.suitsLogLocked(batch, weight) {
 		if logged, err := p.logLocked(batch, weight); logged || err != nil {
 			p.logged = last
 			return err
@@ -94,14 +94,15 @@ func (p *partition) growLogLocked() {
 	}
 }
 
-// suitsLogLocked reports whether a batch is small enough to gain from being written
-// twice. Near the limit none is, because a release makes room only in bbolt.
-func (p *partition) suitsLogLocked(weight int64) bool {
+// suitsLogLocked reports whether a batch gains from going to the log first. A small one spares a sync. A larger one is worth
+// it while consumers keep up, since most of it then never reaches bbolt. Near the limit none does: a release makes room only in bbolt.
+func (p *partition) suitsLogLocked(batch *core.Batch, weight int64) bool {
 	size, limit := p.logSizeLocked(), p.store.limit.Load()
 	if size == 0 || limit > 0 && p.Used() > limit/2 {
 		return false
 	}
-	return weight <= min(size, p.store.growthStep())/4
+	keepingUp := p.leader == nil && len(batch.Changes) > len(batch.Messages)/4
+	return weight <= min(size, p.store.growthStep())/4 || keepingUp && weight <= p.store.largestLog()/3
 }
 
 // nextGenerationLocked makes the log if need be. Without one, every commit goes to bbolt.

@@ -155,6 +155,31 @@ func TestLogThatFillsQuicklyGrowsWithinItsBoundAndStillOutlastsACrash(t *testing
 	})
 }
 
+func TestLargeBatchGoesToTheLogOnlyWhileConsumersKeepUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		s, err := Open(dir, Options{LogMemory: 8 << 20})
+		must(t, err)
+		p, err := crashingStore{s}.Open(0)
+		must(t, err)
+		inLog := func(batch *core.Batch) bool {
+			must(t, p.Commit(batch))
+			return p.(crashingPartition).recent.weight > 0
+		}
+		must(t, p.Commit(adding(1, 2)))
+		if inLog(adding(2, 2000)) {
+			t.Error("a backlog that only grows is written twice")
+		}
+		next := adding(2000, 3000)
+		next.Changes = releasing(1, 1000).Changes
+		if estimateBytes(next) <= s.growthStep()/4 || !inLog(next) {
+			t.Errorf("a batch of %d bytes with releases is small, or has gone to bbolt", estimateBytes(next))
+		}
+		must(t, errors.Join(p.Close(), s.Close()))
+		holds(t, dir, 2000+3)
+	})
+}
+
 func TestDamagedLogIsReportedAndLeftAsItIs(t *testing.T) {
 	dir, log, ends := crashed(t)
 	flipped := func(at int64) []byte {
