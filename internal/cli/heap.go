@@ -20,7 +20,7 @@ const (
 
 	// Collections count as rare if they are shortestCycle apart, and get through no more than collectedPerSecond bytes of live heap.
 	shortestCycle      = 400 * time.Millisecond
-	collectedPerSecond = 64 << 20
+	collectedPerSecond = 16 << 20
 
 	// slack is what the runtime may take beyond one and a half times limits.memory. The
 	// manual allows 32 MB, of which the rest is for the time that a collection takes.
@@ -40,6 +40,7 @@ func paceCollector(memoryLimit func() int64) (stop func()) {
 	var stopped atomic.Bool
 	var pace func(current int)
 	var last allocation
+	var rate int64
 	pace = func(current int) {
 		if stopped.Load() {
 			return
@@ -47,7 +48,8 @@ func paceCollector(memoryLimit func() int64) (stop func()) {
 		h, limit := readHeap(), memoryLimit()
 		debug.SetMemoryLimit(h.softLimit(limit))
 		now := readAllocation()
-		percent := gcPercent(h.live, limit, now.rateSince(last))
+		rate = max(now.rateSince(last), fade(rate, now.at.Sub(last.at)))
+		percent := gcPercent(h.live, limit, rate)
 		last = now
 		if percent != current {
 			debug.SetGCPercent(percent)
@@ -80,6 +82,11 @@ func readAllocation() allocation { return allocation{sumMetrics("/gc/heap/allocs
 
 func (a allocation) rateSince(earlier allocation) int64 {
 	return int64(float64(a.bytes-earlier.bytes) / max(a.at.Sub(earlier.at), time.Microsecond).Seconds())
+}
+
+// fade halves a rate every ten seconds, so that a pause between two bursts does not make the second start with no headroom.
+func fade(rate int64, passed time.Duration) int64 {
+	return int64(float64(rate) * math.Exp2(-passed.Seconds()/10))
 }
 
 // A heap is what the last collection found, in bytes.

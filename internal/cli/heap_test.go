@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"testing"
 	"time"
 )
@@ -56,7 +57,7 @@ func TestHeapOfABrokerThatAllocatesSlowlyGrowsLittle(t *testing.T) {
 		{4 * mb, 0, 4 * mb},
 		{4 * mb, 40 * mb, 16 * mb},
 		{128 * mb, mb, 32 * mb},
-		{128 * mb, 32 * mb, 64 * mb},
+		{128 * mb, 8 * mb, 64 * mb},
 	} {
 		if got := c.live * int64(gcPercent(c.live, 512*mb, c.rate)) / 100; got != c.headroom {
 			t.Errorf("%d MB live at %d MB/s: may grow by %d MB, want %d", c.live/mb, c.rate/mb, got/mb, c.headroom/mb)
@@ -104,6 +105,22 @@ func BenchmarkCollector(b *testing.B) {
 				}
 				runtime.KeepAlive(live)
 			})
+		}
+	}
+}
+
+func TestHeapIsTrimmedSoonAfterItHasGrownAndLateAfterMereTraffic(t *testing.T) {
+	const mb = 1 << 20
+	for live, want := range map[int64][]int{40 * mb: {1}, 4 * mb: {longQuiet}} {
+		var trim trimmer
+		var got []int
+		for interval := range 3 * longQuiet {
+			if trim.due(100*mb, live) {
+				got = append(got, interval)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with %d MB live it trims after %v quiet intervals, want %v", live/mb, got, want)
 		}
 	}
 }
