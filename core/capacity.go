@@ -48,10 +48,6 @@ func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admiss
 
 // placeWithinCapacityLocked is placeLocked for a new entry. It lets the entry die, or older ones, where a capacity says so.
 func (q *Queue) placeWithinCapacityLocked(c subqueue.Class, en entrylist.Entry, m *Message, due Instant, later *deferredWork) {
-	if !q.policy.Bounded() && !c.Rule.HasQuota() {
-		q.placeLocked(c, en, due, later)
-		return
-	}
 	dies, refused := q.capacityLocked().TurnsAway(c.Rule, en.Size)
 	if refused {
 		message.MarkTurnedAway(m)

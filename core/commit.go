@@ -312,10 +312,14 @@ func (p *plan) enqueue(pm *plannedMessage, later *deferredWork) {
 			q.keys[strings.Clone(m.Key)] = m.ID
 		}
 		q.admitLocked(c, &en, later)
-		if s.pin != nil {
+		switch {
+		case s.pin != nil:
 			s.pin.enterLocked(q, c, en)
-		} else {
+		case q.policy.Bounded() || s.rule.HasQuota():
 			q.placeWithinCapacityLocked(c, en, m, s.due(m), later)
+		case len(p.messages) == 1 && m.Due == 0 && q.passOnLocked(c, &en, later): // Of several, a later one might have priority.
+		default:
+			q.placeLocked(c, en, s.due(m), later)
 		}
 	}
 }

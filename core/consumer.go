@@ -150,7 +150,7 @@ func (k *Consumer) needsAck(g Guarantee) bool {
 
 // hasCreditLocked needs its queue's lock.
 func (k *Consumer) hasCreditLocked() bool {
-	return !k.starved.Load() && !policy.Exceeds(k.held.length-int(k.pendingAcks)+1, k.prefetch.Load())
+	return !k.starved.Load() && !policy.Exceeds(int(k.held.length-k.pendingAcks)+1, k.prefetch.Load())
 }
 
 // resume offers a starved consumer's queue another chance. The caller holds no lock.

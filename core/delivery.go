@@ -103,15 +103,17 @@ func (d *Delivery) FromHistory() bool { return d.replayed != nil && !d.Replayed(
 
 // A deliveryList holds a consumer's unsettled deliveries, oldest first.
 type deliveryList struct {
-	first, last *Delivery
-	length      int
-	spare       *Delivery // the rest of the slab, linked by next
+	first, last      *Delivery
+	spare            *Delivery // the rest of the slab, linked by next
+	length           int32
+	burst, lastBurst uint8 // how many it has had since it was empty, and the time before; no more than a slab
 }
 
-// blank returns a new delivery. A slab is as long as the list, so that a consumer with few deliveries wastes little.
+// blank returns a new delivery. A slab is as long as the last burst, or this one so far, so that a consumer with few deliveries wastes little.
 func (l *deliveryList) blank() *Delivery {
+	l.burst = min(l.burst+1, slabDeliveries)
 	if l.spare == nil {
-		slab := make([]Delivery, min(l.length+1, slabDeliveries))
+		slab := make([]Delivery, max(l.burst, l.lastBurst))
 		for i := range slab {
 			slab[i].next, l.spare = l.spare, &slab[i]
 		}
@@ -147,6 +149,7 @@ func (l *deliveryList) remove(d *Delivery) {
 	l.length--
 	if l.length == 0 {
 		l.spare = nil // an idle consumer keeps no slab
+		l.burst, l.lastBurst = 0, l.burst
 	}
 }
 

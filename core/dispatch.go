@@ -34,7 +34,7 @@ func (q *Queue) dispatchLocked(later *deferredWork) {
 
 func (q *Queue) offerAllLocked(later *deferredWork) {
 	r := &q.router
-	if r.Len() == 0 || q.suspended > 0 {
+	if r.Len() == 0 || q.suspended > 0 || !q.hasOffersLocked() && len(q.pinned) == 0 {
 		return
 	}
 	if len(q.pinned) > 0 && !q.offerPinnedLocked(r.Head().Consumer, later) {
@@ -111,6 +111,26 @@ func (q *Queue) offerLocked(k *Consumer, look *router.Look, later *deferredWork)
 	}
 	k.client.deliver(newDeliveryLocked(q, k, from.Class, first), later)
 	return router.Took
+}
+
+// passOnLocked gives a new entry straight to a consumer, if dispatchLocked would do the same at once.
+// That spares a queue whose consumers keep up the work of putting each message in line.
+func (q *Queue) passOnLocked(c subqueue.Class, en *entrylist.Entry, later *deferredWork) bool {
+	if q.hasOffersLocked() || q.suspended > 0 || q.paused || len(q.pinned) > 0 {
+		return false
+	}
+	member := q.router.Direct(c, en, q.lookLocked().Exclusive)
+	if member == nil {
+		return false
+	}
+	k := member.Consumer
+	if !k.hasCreditLocked() || q.startsSlowlyLocked(k, en.Flags) || !k.reserveLocked(en.Size, en.Flags) {
+		return false
+	}
+	q.router.Offered(member, router.Took)
+	q.expireAtLocked(en.Deadline)
+	k.client.deliver(newDeliveryLocked(q, k, c, *en), later)
+	return true
 }
 
 // startsSlowlyLocked reports whether an entry counts towards k's slow start. In a backlog a

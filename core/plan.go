@@ -68,10 +68,8 @@ func (p *plan) reset() {
 	clear(p.targets)
 	clear(p.locks)
 	clear(p.state)
-	*p = plan{
-		messages: p.messages[:0], entries: p.entries[:0], targets: p.targets[:0], locks: p.locks[:0],
-		holds: p.holds[:0], state: p.state[:0], recent: p.recent,
-	}
+	p.messages, p.entries, p.targets, p.locks, p.state = p.messages[:0], p.entries[:0], p.targets[:0], p.locks[:0], p.state[:0]
+	p.archives, p.refused = false, false
 }
 
 func (p *plan) entriesOf(pm *plannedMessage) []plannedEntry {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -278,6 +279,7 @@ func (j *Journal) run() {
 			last = true
 			j.Demand(j.Latest())
 		}
+		runtime.Gosched() // Those who are about to join the batch go first.
 		spare = j.commit(spare)
 		if spare == nil {
 			return

@@ -140,6 +140,24 @@ func (r *Router[C]) Next() *Member[C] {
 	return nil
 }
 
+// Direct returns the member that First and Next would give an entry to if no other were ready, without the entry
+// being in a subqueue. It returns nil if that takes a search, or if there is none. exclusive is as in Look.
+func (r *Router[C]) Direct(c subqueue.Class, en *entrylist.Entry, exclusive bool) *Member[C] {
+	if len(r.purges) > 0 || en.Flags.Has(entrylist.Grouped) || len(r.members) > 1 && (exclusive || reservesForHead(c)) {
+		return nil
+	}
+	r.line.WakeIdle()
+	if k := r.Next(); k != nil && k.Selector == nil && !k.searching {
+		return k
+	}
+	return nil
+}
+
+// reservesForHead reports whether a topic's rule gives the messages of a class to the first member alone.
+func reservesForHead(c subqueue.Class) bool {
+	return c.Rule != nil && policy.Or(c.Rule.Router, policy.RoundRobin) == policy.Exclusive
+}
+
 // Offered ends a member's turn.
 func (r *Router[C]) Offered(k *Member[C], result Result) {
 	switch result {

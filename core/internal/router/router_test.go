@@ -2,6 +2,7 @@ package router
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -184,5 +185,28 @@ func BenchmarkOffer(b *testing.B) {
 		k := q.Next()
 		q.First(q, k, &q.waiting, &look)
 		q.Offered(k, Took)
+	}
+}
+
+func TestEntryGoesDirectOnlyWhereNoSearchCouldDecideOtherwise(t *testing.T) {
+	q := newQueue()
+	picky := q.join(Member[string]{Selector: is("a")}, "1", 0)
+	plain := q.join(Member[string]{}, "2", 0)
+	q.Offered(picky, WantsNone)
+	if k := q.Direct(subqueue.Class{}, new(entrylist.Entry), false); k != nil {
+		t.Errorf("%s takes the turn of an idle member with a selector", *k.Consumer)
+	}
+	q.Offered(picky, Took)
+	reserved := subqueue.Class{Rule: &policy.TopicRule{Rule: policy.Rule{Router: new(policy.Exclusive)}}}
+	got := []*Member[string]{
+		q.Direct(subqueue.Class{}, new(entrylist.Entry), false),
+		q.Direct(subqueue.Class{}, new(entrylist.Entry), true),
+		q.Direct(reserved, new(entrylist.Entry), false),
+		q.Direct(subqueue.Class{}, &entrylist.Entry{Flags: entrylist.Grouped}, false),
+	}
+	q.BeginPurge(new(scan.Purge))
+	got = append(got, q.Direct(subqueue.Class{}, new(entrylist.Entry), false))
+	if !slices.Equal(got, []*Member[string]{plain, nil, nil, nil, nil}) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -66,7 +66,7 @@ func (r *Router[C]) First(q Queue, k *Member[C], waiting *subqueue.Set, look *Lo
 
 // search returns the first ready entry of a subqueue that k wants.
 func (r *Router[C]) search(q Queue, k *Member[C], l *subqueue.Subqueue, look *Look) (entrylist.Entry, verdict) {
-	reserved := l.Rule != nil && policy.Or(l.Rule.Router, policy.RoundRobin) == policy.Exclusive
+	reserved := reservesForHead(l.Class)
 	if l.Ready.Len() == 0 || reserved && (len(r.members) == 0 || k != r.members[0]) {
 		return entrylist.Entry{}, unwanted
 	}
