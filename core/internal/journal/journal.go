@@ -279,7 +279,9 @@ func (j *Journal) run() {
 			last = true
 			j.Demand(j.Latest())
 		}
-		runtime.Gosched() // Those who are about to join the batch go first.
+		if j.waiters.shared {
+			runtime.Gosched() // Those who are about to join the batch go first.
+		}
 		spare = j.commit(spare)
 		if spare == nil {
 			return

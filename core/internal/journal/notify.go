@@ -9,7 +9,9 @@ type Waiter interface {
 }
 
 type waiters struct {
-	due []Waiter // the committer's
+	// These are the committer's.
+	due    []Waiter
+	shared bool // The last sync that anybody waited for was for several.
 
 	mu      sync.Mutex
 	waiting []waiter
@@ -55,6 +57,9 @@ func (j *Journal) notifyWaiters() {
 
 	for _, w := range ws.due {
 		w.Synced()
+	}
+	if len(ws.due) > 0 {
+		ws.shared = len(ws.due) > 1
 	}
 	clear(ws.due)
 	ws.due = ws.due[:0]
