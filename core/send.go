@@ -1,6 +1,7 @@
 package core
 
 import (
+	"runtime"
 	"time"
 
 	"bridge/core/internal/entrylist"
@@ -88,6 +89,8 @@ func (c *Client) wake() {
 	case !start:
 	case work.Bytes >= streamBytes:
 		go (*writerTask)(c).runAlone()
+	case work.Delivery && c.info.Scheduler == nil && c.broker.store.IsSynced(work.Seq):
+		go (*writerTask)(c).runBehindOthers()
 	default:
 		c.resumeWriter(work)
 	}
@@ -113,6 +116,13 @@ func (t *writerTask) Synced() {
 	} else {
 		go t.runAlone()
 	}
+}
+
+// runBehindOthers lets the readers that can run go first. A queue's next messages are likely among
+// what they bring, and can then share the write. A new goroutine would otherwise run before all others.
+func (t *writerTask) runBehindOthers() {
+	runtime.Gosched()
+	t.runAlone()
 }
 
 func (t *writerTask) runAlone() {

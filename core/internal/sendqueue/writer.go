@@ -10,9 +10,10 @@ import (
 
 // Work is what a new writer will find.
 type Work struct {
-	Seq   journal.Seq // The first item waits for this commit.
-	Frame bool        // That item stands for control frames.
-	Bytes int64       // of all messages
+	Seq      journal.Seq // The first item waits for this commit.
+	Frame    bool        // That item stands for control frames.
+	Delivery bool        // Or it is a delivery from a queue.
+	Bytes    int64       // of all messages
 }
 
 // Start reports whether the caller must start a writer, because there is work and none is running.
@@ -25,7 +26,7 @@ func (q *Queue[D, C]) Start() (w Work, start bool) {
 	}
 	q.writing = true
 	first := &q.batch.items[0]
-	return Work{Seq: first.Seq, Frame: first.IsFrame(), Bytes: q.waiting.Topics + q.waiting.Offered}, true
+	return Work{Seq: first.Seq, Frame: first.IsFrame(), Delivery: first.Delivery != nil, Bytes: q.waiting.Topics + q.waiting.Offered}, true
 }
 
 // Next takes all that waits, or ends the writer and returns nil. If the queue is broken, the items must be ended without being written.
