@@ -84,7 +84,7 @@ func (b *Broker) definedQueue(def *definition.Queue) *Queue {
 type definitionHost struct{ *Broker }
 
 func (b definitionHost) KeepQueue(name string) bool { return b.keepQueue(name) }
-func (b definitionHost) TopicsMoved()               { b.topics.Invalidate() }
+func (b definitionHost) TopicsMoved()               { b.topics.Outdate() }
 
 func (b definitionHost) FindQueue(name string) *definition.Queue {
 	if q := b.Queue(name); q != nil && q.kind == kind.Named {

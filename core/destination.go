@@ -46,7 +46,9 @@ func (b *Broker) destination(a Address) (*destination, error) {
 }
 
 func (b *Broker) stillHolds(dest *destination) bool {
-	return b.topics.Current(&dest.version) || b.topics.Confirm(&dest.version, dest.address, func() bool { return b.topology.holds(dest) })
+	return b.topics.Current(&dest.version) || b.topics.Confirm(&dest.version, dest.address, func() bool {
+		return slices.Equal(dest.exchanges, b.definitions.Table.BoundTo(dest.address.Name)) && b.topology.holds(dest)
+	})
 }
 
 // resolve works out all of a destination but its address.

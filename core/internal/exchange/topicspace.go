@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"slices"
 	"sync"
 
 	"bridge/core/internal/topictree"
@@ -53,7 +54,7 @@ func (x *topicBindings) remove(b *Binding) {
 	}
 }
 
-// BoundTo returns the exchanges that are bound to a topic. It may name one twice.
+// BoundTo returns the exchanges that are bound to a topic, in order. It may name one twice.
 func (t *Table) BoundTo(topic string) (exchanges []string) {
 	x := &t.fromTopics
 	x.mu.RLock()
@@ -65,5 +66,6 @@ func (t *Table) BoundTo(topic string) (exchanges []string) {
 			}
 		}
 	})
+	slices.Sort(exchanges)
 	return exchanges
 }

@@ -58,7 +58,7 @@ func TestRefusalInterruptsThisRunAndAllLaterOnes(t *testing.T) {
 }
 
 func TestCreditOfTheAcksIsSpentOnce(t *testing.T) {
-	if l := listOf("qs"); !l.Spend(6) || !l.Spend(6) || l.Spend(1) {
-		t.Error("ten bytes should let two requests of six through, and no third")
+	if l := listOf("qs"); !l.Spend(6) || !l.Spend(7) || l.Spend(1) {
+		t.Error("ten bytes should let two requests through, and no third")
 	}
 }

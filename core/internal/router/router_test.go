@@ -40,7 +40,7 @@ func (q *queue) join(k Member[string], name string, priority int) *Member[string
 
 // put adds a message for each letter, which is its body. A capital one is its group too.
 func (q *queue) put(letters string, onDisk bool) {
-	for _, letter := range strings.Split(letters, "") {
+	for letter := range strings.SplitSeq(letters, "") {
 		m := &message.Message{ID: uint64(len(q.disk) + 1), Body: []byte(letter)}
 		en := entrylist.Entry{ID: m.ID, Message: m}
 		if strings.ToLower(letter) != letter {
