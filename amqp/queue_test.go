@@ -25,7 +25,7 @@ func TestExclusiveQueueIsItsConnectionsAloneAndEndsWithIt(t *testing.T) {
 		must(f.t, owner.conn.Close())
 		_, err = other.QueueDeclarePassive(queue, false, false, false, false, nil)
 		hasCode(f.t, err, client.NotFound)
-		if left := f.broker.Bindings("amq.fanout"); len(left) > 0 {
+		if left := f.broker.Operator().Bindings("amq.fanout"); len(left) > 0 {
 			f.t.Errorf("%v is left", left)
 		}
 	})
@@ -112,8 +112,8 @@ func TestExchangesAndDurableQueuesOutliveARestart(t *testing.T) {
 	broker, _ = coretest.Open(t, dir)
 	f = serve(t, broker)
 	_, ruled := broker.Declared(core.QueueAddress("transient"))
-	if ruled || broker.Queue("transient") != nil || len(broker.Bindings("kept")) != 1 {
-		t.Errorf("something of the transient queue is left: %v", broker.Bindings("kept"))
+	if ruled || broker.Queue("transient") != nil || len(broker.Operator().Bindings("kept")) != 1 {
+		t.Errorf("something of the transient queue is left: %v", broker.Operator().Bindings("kept"))
 	}
 	ch = f.connect()
 	ch.send("amq.topic", "a.y", "unwanted")

@@ -12,23 +12,22 @@ import (
 	"bridge/core/internal/policy"
 )
 
-// Bindings returns those that lead from an exchange.
-func (b *Broker) Bindings(source string) []Binding {
+func (o localOperator) Bindings(source string) []Binding {
+	b := o.broker
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	return b.definitions.Table.Bindings(source)
 }
 
-// CountBindings returns how many Bindings would.
-func (b *Broker) CountBindings(source string) int {
+func (o localOperator) CountBindings(source string) int {
+	b := o.broker
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	return b.definitions.Table.CountFrom(source)
 }
 
-// Destinations returns the queues and topics that an exchange would lead a message to. It sends nothing.
-func (b *Broker) Destinations(source, key string, headers []Header) []Address {
-	return b.definitions.Destinations(source, key, headers)
+func (o localOperator) Destinations(source, key string, headers []Header) []Address {
+	return o.broker.definitions.Destinations(source, key, headers)
 }
 
 // AddBinding makes a binding hold, and syncs that. It needs the permissions to

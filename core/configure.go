@@ -129,6 +129,3 @@ func (b *Broker) Selector(text string) (Selector, error) {
 
 // Explain returns what the settings and the declared rules say about an address.
 func (b *Broker) Explain(a Address) Explanation { return b.rules.Load().Explain(a) }
-
-// IsDeadStore reports whether a queue is the default dead store, or some rule's. It may not exist yet.
-func (b *Broker) IsDeadStore(queue string) bool { return b.rules.Load().IsDeadStore(queue) }

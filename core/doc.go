@@ -30,7 +30,7 @@
 //     caller's partition. [Broker.IsHome] says whether a name is.
 //   - [Consumer.Matching], [Consumer.Replayed], [Delivery.FromHistory] and [Request.TurnedAway] know
 //     nothing of a queue in another.
-//   - [Broker.Usage], [Broker.Fills], [Broker.LastID], [Broker.Sync], the tracer and a user's rate are each partition's own.
+//   - [Broker.Usage], [Broker.Sync] and a user's rate are each partition's own.
 //   - Retained messages, histories and logs are all in partition 0, so read and copy them there. Only
 //     there do [Broker.Watch] and [Broker.WatchUsers] hear of the whole cluster.
 package core

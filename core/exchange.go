@@ -52,8 +52,8 @@ func SplitNamespace(name string) (Namespace, string) { return exchange.Split(nam
 // Exchange returns an exchange, or fails with ErrNotFound.
 func (b *Broker) Exchange(name string) (Exchange, error) { return b.definitions.Exchange(name) }
 
-// Exchanges returns the declared exchanges, and the built-in ones of each namespace that has any, in order of name.
-func (b *Broker) Exchanges() []Exchange {
+func (o localOperator) Exchanges() []Exchange {
+	b := o.broker
 	b.configureMu.Lock()
 	defer b.configureMu.Unlock()
 	return b.definitions.Exchanges()
@@ -81,8 +81,8 @@ func (c *Client) DeleteExchange(name string, ifUnused bool) error {
 	return err
 }
 
-// DeleteExchange is Client.DeleteExchange for an operator. It fails with ErrNotFound if there is no such exchange.
-func (b *Broker) DeleteExchange(ctx context.Context, name string) error {
+func (o localOperator) DeleteExchange(ctx context.Context, name string) error {
+	b := o.broker
 	if _, err := b.Exchange(name); err != nil {
 		return err
 	}

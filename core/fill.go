@@ -5,8 +5,8 @@ import (
 	"bridge/core/operator"
 )
 
-// Fills yields the limits of the broker and of its queues that are set.
-func (b *Broker) Fills(yield func(operator.Fill) bool) {
+func (o localOperator) Fills(yield func(operator.Fill) bool) {
+	b := o.broker
 	for _, f := range b.brokerFills() {
 		if f.Limit > 0 && !yield(f) {
 			return

@@ -6,9 +6,8 @@ import (
 	"bridge/core/internal/record"
 )
 
-// Foresee returns the named queues and backlogs that a publish of m would enter, and changes nothing. It fails where a limit
-// on messages or on the number of queues would refuse m, and with ErrNoReceiver. It does not ask the queues for room.
-func (b *Broker) Foresee(m *Message) (queues []Address, err error) {
+func (o localOperator) Foresee(m *Message) (queues []Address, err error) {
+	b := o.broker
 	limits := b.Limits()
 	if err := limits.CheckMessage(m); err != nil {
 		return nil, err

@@ -10,20 +10,11 @@ import (
 
 	"bridge/core/internal/replay"
 	"bridge/core/internal/subscription"
+	"bridge/core/operator"
 )
 
-// A HistoryCopy asks for a span of some topics' histories to be copied into a named queue.
-type HistoryCopy struct {
-	User         Identity
-	Filter       string
-	Selector     string
-	Since, Until Instant // Until is not included, and may be zero
-	Queue        string  // it is made if there is none
-}
-
-// CopyHistory copies the messages of the topics that the user may read, in publishing order, syncs them, and returns
-// how many. It displaces nothing: it stops at a queue that is full, and at a gap.
-func (b *Broker) CopyHistory(ctx context.Context, c HistoryCopy) (copied int64, err error) {
+func (o localOperator) CopyHistory(ctx context.Context, c operator.HistoryCopy) (copied int64, err error) {
+	b := o.broker
 	to := QueueAddress(c.Queue)
 	selects, err := b.Selector(c.Selector)
 	err = cmp.Or(err, CheckFilter(c.Filter), to.Check(),

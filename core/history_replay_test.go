@@ -320,7 +320,7 @@ func TestSpanOfHistoryIsCopiedIntoAQueueOfAnyPartition(t *testing.T) {
 		r := c.rigs[0]
 		r.record(0, 10)
 		pass(time.Minute)
-		span := core.HistoryCopy{User: core.Identity{Name: "ann"}, Filter: "s/#", Since: core.Now(), Until: core.Now().Add(time.Minute)}
+		span := operator.HistoryCopy{User: core.Identity{Name: "ann"}, Filter: "s/#", Since: core.Now(), Until: core.Now().Add(time.Minute)}
 		want := slices.DeleteFunc(r.record(10, 700), func(text string) bool { n, _ := strconv.Atoi(text); return n%7 == 0 })
 		pass(time.Minute)
 		r.record(710, 10)

@@ -10,8 +10,7 @@ import (
 	"bridge/core/operator"
 )
 
-// Observe sets the broker's observer. Call it before the first client is announced.
-func (b *Broker) Observe(o operator.Observer) { b.observer.Store(&o) }
+func (o localOperator) Observe(observer operator.Observer) { o.broker.observer.Store(&observer) }
 
 func (o localOperator) AskObservers(question []byte) ([][]byte, error) {
 	answer, err := o.broker.askObserver(question)

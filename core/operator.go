@@ -77,5 +77,8 @@ func (o localOperator) Stats() operator.Stats { return o.broker.localStats() }
 
 func (o localOperator) SyncAll(ctx context.Context) error { return o.broker.Sync(ctx) }
 
-// LastID returns an id that no message exceeds yet, and that every later one will.
-func (b *Broker) LastID() uint64 { return b.ids.Last() }
+func (o localOperator) LastID() uint64 { return o.broker.ids.Last() }
+
+func (o localOperator) IsDeadStore(queue string) bool {
+	return o.broker.rules.Load().IsDeadStore(queue)
+}

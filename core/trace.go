@@ -18,8 +18,8 @@ const (
 	Note       = connection.Note // no packet, but what became of the connection
 )
 
-// SetTracer sets the broker's tracer. With nil, each packet costs one atomic load again.
-func (b *Broker) SetTracer(t operator.Tracer) {
+func (o localOperator) SetTracer(t operator.Tracer) {
+	b := o.broker
 	if t == nil {
 		b.tracer.Store(nil)
 	} else {

@@ -48,7 +48,7 @@ func (t *transfer) run(ctx context.Context, verb string) (moved int64, err error
 		return 0, err
 	}
 	t.queues = make(map[string]*operator.QueueInfo)
-	if _, err := b.Operator().Describe(ctx, t.from); errors.Is(err, core.ErrNotFound) && b.IsDeadStore(t.from) {
+	if _, err := b.Operator().Describe(ctx, t.from); errors.Is(err, core.ErrNotFound) && b.Operator().IsDeadStore(t.from) {
 		return 0, nil // it has had no letter yet
 	} else if err != nil {
 		return 0, err
@@ -121,7 +121,7 @@ func (t *transfer) move(ctx context.Context, m *core.Message) error {
 func (t *transfer) rehearse(ctx context.Context, s shipment) (err error) {
 	queues := []core.Address{core.QueueAddress(s.queue)}
 	if s.queue == "" {
-		queues, err = t.broker.Foresee(s.message)
+		queues, err = t.broker.Operator().Foresee(s.message)
 	} else {
 		err = t.broker.Limits().CheckMessage(s.message)
 	}

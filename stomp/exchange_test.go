@@ -31,7 +31,7 @@ func TestSubscriptionToADeclaredExchangeIsABindingThatEndsWithIt(t *testing.T) {
 	hasHeaders(t, c.Expect("wanted")[0], "destination:/exchange/orders/eu.7.paid")
 	c.Do("UNSUBSCRIBE", "id:0")
 	f.hasNoQueues()
-	if left := f.broker.Bindings("orders"); len(left) > 0 {
+	if left := f.broker.Operator().Bindings("orders"); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}
 	c.Write("SUBSCRIBE", "id:1", "destination:/exchange/orders/#", "selector:a = 1")

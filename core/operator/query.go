@@ -8,6 +8,7 @@ import (
 
 	"bridge/core/internal/connection"
 	"bridge/core/internal/listing"
+	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 )
 
@@ -67,4 +68,13 @@ func (q *ClientQuery) Finds(id uint64, info *connection.Info, blocked bool) bool
 	return named && !info.Hidden && (blocked || !q.Blocked) &&
 		(q.User == "" || q.User == info.Identity.Name) && (q.Protocol == "" || q.Protocol == info.Protocol) &&
 		q.Search.Finds(info.Name, info.Identity.Name, info.Remote, info.Protocol)
+}
+
+// A HistoryCopy asks for a span of some topics' histories to be copied into a named queue.
+type HistoryCopy struct {
+	User         policy.Identity
+	Filter       string
+	Selector     string
+	Since, Until message.Instant // Until is not included, and may be zero
+	Queue        string          // it is made if there is none
 }

@@ -15,7 +15,7 @@ func (h *Handler) listExchanges(c *call) error {
 		return err
 	}
 	exchanges := wholeList(h, c, func() []core.Exchange {
-		return slices.DeleteFunc(h.broker.Exchanges(), func(e core.Exchange) bool {
+		return slices.DeleteFunc(h.broker.Operator().Exchanges(), func(e core.Exchange) bool {
 			_, local := core.SplitNamespace(e.Name)
 			return local == core.DefaultExchange || !c.finds(e.Name) || !h.sees(c, core.ExchangeTopic(e.Name))
 		})
@@ -26,7 +26,7 @@ func (h *Handler) listExchanges(c *call) error {
 	for _, e := range page {
 		answer.Exchanges = append(answer.Exchanges, api.Exchange{
 			Name: e.Name, Type: string(e.Kind), Durable: e.Durable, AutoDelete: e.AutoDelete, Internal: e.Internal,
-			Alternate: e.Alternate, Bindings: h.broker.CountBindings(e.Name),
+			Alternate: e.Alternate, Bindings: h.broker.Operator().CountBindings(e.Name),
 		})
 	}
 	if more {
@@ -53,7 +53,7 @@ func (h *Handler) listBindings(c *call) error {
 		return err
 	}
 	bindings := wholeList(h, c, func() []core.Binding {
-		return slices.DeleteFunc(h.broker.Bindings(c.name), func(b core.Binding) bool {
+		return slices.DeleteFunc(h.broker.Operator().Bindings(c.name), func(b core.Binding) bool {
 			on := core.QueueAddress(b.Destination)
 			if b.ToExchange {
 				on = core.ExchangeTopic(b.Destination)
@@ -73,7 +73,7 @@ func (h *Handler) listBindings(c *call) error {
 	return c.reply(answer)
 }
 
-// cursorOf rises in the order of Broker.Bindings.
+// cursorOf rises in the order of Operator.Bindings.
 func cursorOf(b core.Binding) string {
 	return strings.Join([]string{b.Destination, b.Key, b.Identity()}, "\x00")
 }
@@ -102,7 +102,7 @@ func (h *Handler) listDestinations(c *call) error {
 		headers = append(headers, core.Header{Name: name, Value: value})
 	}
 	answer := api.Destinations{Destinations: []string{}}
-	for _, to := range h.broker.Destinations(c.name, c.query.Get("key"), headers) {
+	for _, to := range h.broker.Operator().Destinations(c.name, c.query.Get("key"), headers) {
 		if h.sees(c, to) {
 			answer.Destinations = append(answer.Destinations, to.String())
 		}
@@ -118,7 +118,7 @@ func (h *Handler) deleteExchange(c *call) error {
 	if err := h.broker.Authorize(c.user, core.ActionManage, core.ExchangeTopic(c.name)); err != nil {
 		return err
 	}
-	if err := h.broker.DeleteExchange(c.r.Context(), c.name); err != nil {
+	if err := h.broker.Operator().DeleteExchange(c.r.Context(), c.name); err != nil {
 		return err
 	}
 	c.w.WriteHeader(http.StatusNoContent)

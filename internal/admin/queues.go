@@ -134,7 +134,7 @@ func (h *Handler) purgeQueue(c *call) error {
 func (h *Handler) inspect(c *call, after uint64) iter.Seq2[operator.QueuedMessage, error] {
 	return func(yield func(operator.QueuedMessage, error) bool) {
 		for m, err := range h.broker.Operator().Inspect(c.r.Context(), c.name, after) {
-			if errors.Is(err, core.ErrNotFound) && h.broker.IsDeadStore(c.name) {
+			if errors.Is(err, core.ErrNotFound) && h.broker.Operator().IsDeadStore(c.name) {
 				return
 			}
 			if !yield(m, cmp.Or(err, c.r.Context().Err())) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"bridge/core"
+	"bridge/core/operator"
 	"bridge/internal/admin/api"
 	"bridge/mapping"
 )
@@ -32,7 +33,7 @@ func (h *Handler) replay(c *call) error {
 	case !to.Queue || to.Name == "":
 		return fmt.Errorf("%w query: give a queue as to, such as queue:orders", core.ErrInvalid)
 	}
-	replayed, err := h.broker.CopyHistory(c.r.Context(), core.HistoryCopy{
+	replayed, err := h.broker.Operator().CopyHistory(c.r.Context(), operator.HistoryCopy{
 		User: c.user, Filter: c.name, Selector: c.query.Get("selector"), Since: since, Until: until, Queue: to.Name,
 	})
 	if err != nil {

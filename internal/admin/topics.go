@@ -40,7 +40,7 @@ func (h *Handler) showTopic(c *call) error {
 	if !h.sees(c, address) && !h.may(c, core.ActionPublish, address) {
 		return h.broker.Authorize(c.user, core.ActionBrowse, address)
 	}
-	return c.reply(api.Topic{Name: address.Name, LastID: h.broker.LastID(), Terms: h.terms(c, address, h.broker.Explain(address).Policy)})
+	return c.reply(api.Topic{Name: address.Name, LastID: h.broker.Operator().LastID(), Terms: h.terms(c, address, h.broker.Explain(address).Policy)})
 }
 
 func (h *Handler) declareTopic(c *call) error {

@@ -31,7 +31,7 @@ type Monitor struct {
 func Start(b *core.Broker, labels ...string) *Monitor {
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Monitor{registry: openRegistry(b), limits: newLimits(b, labels), traces: &traces{broker: b}, stop: stop}
-	b.Observe(m)
+	b.Operator().Observe(m)
 	m.running.Go(func() { m.run(ctx) })
 	return m
 }

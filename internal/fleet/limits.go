@@ -104,7 +104,7 @@ func (l *limits) check(now time.Time) {
 // measure returns the percentages of the limits that are too full to be cleared.
 func (l *limits) measure() map[limit]int64 {
 	high := map[limit]int64{}
-	for f := range l.broker.Fills {
+	for f := range l.broker.Operator().Fills {
 		if percent := f.Used * 100 / f.Limit; percent >= clearedPercent {
 			high[limit{f.Key, f.Queue}] = percent
 		}

@@ -107,9 +107,9 @@ func (t *traces) change(edit func(running map[string]*traceBuffer)) {
 	edit(running)
 	t.running.Store(&running)
 	if len(running) == 0 {
-		t.broker.SetTracer(nil)
+		t.broker.Operator().SetTracer(nil)
 	} else {
-		t.broker.SetTracer(t)
+		t.broker.Operator().SetTracer(t)
 	}
 }
 
