@@ -66,7 +66,7 @@ func (u unit) format(value float64) string {
 	case kilobytesPerConnection:
 		return fmt.Sprintf("%.1f KB", value)
 	case cpuMicroseconds:
-		return fmt.Sprintf("%.1f µs of CPU", value)
+		return fmt.Sprintf("%.1f µs CPU", value)
 	default:
 		rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'e', 2, 64), 64)
 		return message.NewPrinter(language.English).Sprintf("%.0f/s", rounded)
