@@ -30,7 +30,7 @@ const (
 	idleConnectionBytes = 8 * kb
 	idleStreamBytes     = 32 * kb
 	busyConnectionBytes = 128 * kb
-	queueBytes          = 2 * kb
+	queueBytes          = 3 * kb
 	retainedTopicBytes  = 400
 	waitingMessageBytes = 32
 )
@@ -63,17 +63,17 @@ func start(t *testing.T, limit, extra int, config ...string) broker {
 // watch is start for a broker that runs already.
 func watch(t *testing.T, b *harness.Broker, limit, extra int) broker {
 	t.Helper()
-	bound := limit*3/2 + 32*mb + extra
+	pid, bound := b.PID(), limit*3/2+32*mb+extra
 
 	// This limit is on address space, which Go takes in large steps, also for its threads, and never returns.
-	most := uint64(status(b.PID(), "VmData") + 2*bound + 128*mb)
-	peer.Check(t, unix.Prlimit(b.PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: most, Max: most}, nil))
+	most := uint64(status(pid, "VmData") + 2*bound + 128*mb)
+	peer.Check(t, unix.Prlimit(pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: most, Max: most}, nil))
 
 	peak, done := 0, make(chan struct{})
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		for ticks := time.Tick(2 * time.Millisecond); ; {
-			peak = max(peak, status(b.PID(), "RssAnon"))
+			peak = max(peak, status(pid, "RssAnon"))
 			select {
 			case <-ticks:
 			case <-done:

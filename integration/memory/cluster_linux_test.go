@@ -56,7 +56,8 @@ func TestNodesWithABacklogFarLargerThanTheLimit(t *testing.T) {
 	peer.AwaitService(t, c.Nodes[0])
 	fill()
 	away.Start()
-	watch(t, away, limit, nodeExtra)
+	missed := partitions * half * len(body)
+	watch(t, away, limit, nodeExtra+missed) // JetStream caches what it has just written
 	c.AwaitHealthy()
 
 	var consumers []device
