@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"bridge/integration/internal/harness"
 	"bridge/integration/internal/peer"
 	"bridge/integration/natstest"
@@ -36,8 +39,12 @@ func fillTheQuota(t *testing.T, limits natstest.Limits) {
 		}
 		return sent
 	}
-	if sent := fill(); sent*len(job.Body) < quota/8 {
+	sent := fill()
+	if sent*len(job.Body) < quota/8 {
 		t.Errorf("only %d messages fitted", sent)
+	}
+	if taken := streamBytes(t, url); taken > (sent+2)*len(job.Body) {
+		t.Errorf("%d messages of %d bytes take %d bytes of the quota", sent, len(job.Body), taken)
 	}
 	if purged := b.Run("purge", work.Name, "--yes"); purged.Status != 0 {
 		t.Fatalf("the purge: %+v", purged)
@@ -48,6 +55,19 @@ func fillTheQuota(t *testing.T, limits natstest.Limits) {
 	limits.Quota *= 2
 	setLimits(limits)
 	harness.Eventually(t, "the larger quota is in use", func() bool { return c.Publish(job, job) == nil })
+}
+
+// streamBytes returns what NATS counts for one replica of partition 0.
+func streamBytes(t *testing.T, url string) int {
+	t.Helper()
+	nc, err := nats.Connect(url)
+	peer.Check(t, err)
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	peer.Check(t, err)
+	stream, err := js.Stream(t.Context(), "bridge-partition-0")
+	peer.Check(t, err)
+	return int(stream.CachedInfo().State.Bytes)
 }
 
 func TestStreamsThatNeedMaxBytesFollowTheStoresLimitAndLoseNothing(t *testing.T) {

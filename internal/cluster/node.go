@@ -124,7 +124,7 @@ func Open(o Options) (_ *Node, err error) {
 // SetLimit tells the node what the configuration lets each partition grow to.
 func (n *Node) SetLimit(limit int64) {
 	n.storeLimit.Store(limit)
-	n.copies.SetLimit(limit)
+	n.limitCopies()
 }
 
 // Start makes the node stand by for every partition, and serve those whose lease it gets.

@@ -26,6 +26,9 @@ const (
 // StoreLimit returns a partition's share of limits.store, lowered to what the NATS account has room for. Zero is no limit.
 func (n *Node) StoreLimit(configured int64) int64 { return tightest(configured, n.storeQuota.Load()) }
 
+// limitCopies also sizes the log, whose entries take their room in the stream until the next ones replace them.
+func (n *Node) limitCopies() { n.copies.SetLimit(n.StoreLimit(n.storeLimit.Load())) }
+
 // readQuota works out each partition's room, from the account's quota and the streams' max_bytes.
 func (n *Node) readQuota(ctx context.Context) error {
 	if n.server != nil {
@@ -51,6 +54,7 @@ func (n *Node) readQuota(ctx context.Context) error {
 	if old := n.storeQuota.Swap(quota); old != quota && quota > 0 {
 		n.log.Info("the NATS account's quota bounds limits.store", "bytes", quota*int64(len(n.partitions)))
 	}
+	n.limitCopies()
 	return nil
 }
 
@@ -67,7 +71,7 @@ func (n *Node) followQuota() {
 // local copy has, since small records cost more there, and each deleted one leaves a tombstone.
 type meter struct {
 	grown  atomic.Int64 // by this node's commits, as estimated
-	offset atomic.Int64 // what NATS last said, less grown at that time
+	offset atomic.Int64 // what that estimate lacks, by what NATS has said
 	on     atomic.Bool
 }
 
@@ -87,6 +91,15 @@ func (m *meter) bytes() int64 {
 	return m.offset.Load() + m.grown.Load()
 }
 
+// correct takes in what NATS answered to a question that was asked when the meter had grown by then. The answer may or
+// may not count the commits since. So the estimate moves only as far as it must, and never counts those twice.
+func (m *meter) correct(answer, then int64) {
+	now := m.grown.Load()
+	least, most := answer-max(then, now), answer-min(then, now)
+	m.offset.Store(min(max(m.offset.Load(), least), most))
+	m.on.Store(true)
+}
+
 // measure corrects the stream's meter. If NATS does not answer, the estimate goes on.
 func (s *stream) measure(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -98,8 +111,7 @@ func (s *stream) measure(ctx context.Context) {
 	}
 	var info struct{ State *jetstream.StreamState }
 	if json.Unmarshal(reply.Data, &info) == nil && info.State != nil {
-		s.meter.offset.Store(int64(info.State.Bytes) - grown)
-		s.meter.on.Store(true)
+		s.meter.correct(int64(info.State.Bytes), grown)
 	}
 }
 
