@@ -18,20 +18,24 @@ const LinkFrameMax = frameMax
 // and would end every connection at the same message if it could not read that one's properties. So such
 // a message reaches it in pieces: each frame of its body is a delivery, and all have the same tag.
 type Screen struct {
-	c      *connection // It has no server, and only reads.
-	limits func() *core.Limits
+	c       *connection // It has no server, and only reads.
+	limits  func() *core.Limits
+	reserve func(bytes int64) *core.Allowance
 
 	frames   []byte // what the library has yet to read
 	consumed int    // the size of the frame that is still in the reader
 
-	deliver    []byte // the last method, if it is basic.deliver
-	tag        uint64 // and its delivery's
-	left       uint64 // of the body, if that goes in pieces
+	deliver    []byte     // the last method, if it is basic.deliver
+	tag        uint64     // and its delivery's
+	left       uint64     // of the body, if that goes in pieces or is large
+	large      *largeBody // the one that is being read
 	properties []byte
 	started    bool // a piece has used up the remote's own basic.deliver
 
 	mu      sync.Mutex
 	refused map[uint64]*refusedMessage // by tag, until Message has seen the last piece
+	bodies  map[uint64]*largeBody      // likewise
+	closed  bool
 }
 
 type refusedMessage struct {
@@ -43,17 +47,28 @@ type refusedMessage struct {
 type Piece struct {
 	Offset int
 	Last   bool
+
+	// Allowance is set if the body is large. Release it once the message is on its way into the core.
+	Allowance *core.Allowance
 }
 
-// NewScreen returns a screen for a connection on which one channel consumes.
-func NewScreen(reader *transport.Reader, limits func() *core.Limits) *Screen {
-	return &Screen{c: &connection{reader: reader, frameMax: frameMax}, limits: limits, refused: map[uint64]*refusedMessage{}}
+// NewScreen returns a screen for a connection on which one channel consumes. Read calls reserve
+// for the memory of each large body. If that returns nil, the library never hears of the message.
+func NewScreen(reader *transport.Reader, limits func() *core.Limits, reserve func(bytes int64) *core.Allowance) *Screen {
+	return &Screen{
+		c: &connection{reader: reader, frameMax: frameMax}, limits: limits, reserve: reserve,
+		refused: map[uint64]*refusedMessage{}, bodies: map[uint64]*largeBody{},
+	}
 }
 
 // Read implements io.Reader.
 func (s *Screen) Read(p []byte) (int, error) {
 	for len(s.frames) == 0 {
-		if err := s.nextFrame(); err != nil {
+		next := s.nextFrame
+		if s.ReadsLargeBody() {
+			next = s.nextFrameOfLargeBody
+		}
+		if err := next(); err != nil {
 			return 0, err
 		}
 	}
@@ -81,6 +96,8 @@ func (s *Screen) nextFrame() error {
 		if tag, ok := codec.DeliveryTag(payload); ok {
 			s.deliver, s.tag = append(s.deliver, s.frames...), tag
 		}
+	case prefix.Type == codec.HeaderFrame && s.left > 0:
+		err = raise(unexpectedFrame, "a content header comes in the middle of a body")
 	case prefix.Type == codec.HeaderFrame && len(s.deliver) > 0:
 		s.frames, err = s.screenHeader(prefix.Channel, payload)
 	case prefix.Type == codec.BodyFrame && s.left > 0:
@@ -89,7 +106,7 @@ func (s *Screen) nextFrame() error {
 	return err
 }
 
-// screenHeader returns nothing if the message goes in pieces.
+// screenHeader returns nothing if the message goes in pieces, or is large.
 func (s *Screen) screenHeader(channel uint16, payload []byte) ([]byte, error) {
 	size, encoded, err := codec.SplitHeader(payload)
 	if err != nil {
@@ -109,6 +126,8 @@ func (s *Screen) screenHeader(channel uint16, payload []byte) ([]byte, error) {
 		s.refused[s.tag] = &refusedMessage{why: why, size: size}
 		s.mu.Unlock()
 		s.left, s.started = size, false
+	} else if size > transport.LargeBytes {
+		s.beginLargeBody(size)
 	}
 	if s.left > 0 {
 		return nil, nil
@@ -127,10 +146,14 @@ func (s *Screen) piece(channel uint16, body []byte) (frames []byte, err error) {
 	if uint64(len(body)) > s.left {
 		return nil, errLongBody
 	}
+	s.left -= uint64(len(body))
+	if s.large != nil {
+		return s.gather(channel, body), nil
+	}
 	if s.started {
 		frames = append(frames, s.deliver...)
 	}
-	s.left, s.started = s.left-uint64(len(body)), true
+	s.started = true
 	return s.c.appendBodyFrames(s.appendHeader(frames, channel, len(body)), channel, body), nil
 }
 
@@ -140,6 +163,11 @@ func (s *Screen) Message(d *amqp091.Delivery) (*core.Message, Piece, error) {
 	m, err := messageOf(d)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if body := s.bodies[d.DeliveryTag]; body != nil {
+		delete(s.bodies, d.DeliveryTag)
+		m.Body = body.bytes
+		return m, Piece{Last: true, Allowance: body.allowance}, err
+	}
 	r := s.refused[d.DeliveryTag]
 	if r == nil {
 		return m, Piece{Last: true}, err

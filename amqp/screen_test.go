@@ -21,7 +21,7 @@ func (f *fixture) screened(limits core.Limits) (channel, *amqp.Screen) {
 	f.t.Helper()
 	socket, err := net.Dial("tcp", f.addr)
 	must(f.t, err)
-	screen := amqp.NewScreen(transport.NewReader(socket), func() *core.Limits { return &limits })
+	screen := amqp.NewScreen(transport.NewReader(socket), func() *core.Limits { return &limits }, f.reserve)
 	conn, err := client.Open(struct {
 		io.Reader
 		io.WriteCloser
@@ -29,6 +29,12 @@ func (f *fixture) screened(limits core.Limits) (channel, *amqp.Screen) {
 	must(f.t, err)
 	f.t.Cleanup(func() { conn.Close() })
 	return channel{t: f.t, conn: conn}.sibling(), screen
+}
+
+func (f *fixture) reserve(bytes int64) *core.Allowance {
+	allowance := f.broker.NewAllowance(func(error) {})
+	must(f.t, allowance.Grow(f.t.Context(), bytes))
+	return allowance
 }
 
 func TestLibraryGetsPastWhatItCannotHoldOrRead(t *testing.T) {
@@ -46,11 +52,15 @@ func TestLibraryGetsPastWhatItCannotHoldOrRead(t *testing.T) {
 			t.Fatalf("the pieces make %d bytes", len(body))
 		}
 	}
-	work.expect(strings.Repeat("b", 200<<10))
+	m, piece, err := screen.Message(new(work.expect("")))
+	if err != nil || string(m.Body) != strings.Repeat("b", 200<<10) || piece.Allowance == nil {
+		t.Fatalf("the large message that fits has %d bytes, with %+v and %v", len(m.Body), piece, err)
+	}
+	piece.Allowance.Release()
 
 	number := new(codec.Writer).Field("n", codec.Array).LongString("L\x00\x00\x01\x00\x00\x00\x00\x00")
 	f.dial(opened + publishQ + header(0, string(new(codec.Writer).Short(uint16(codec.HasHeaders)).LongString(string(number.B)).B)))
-	m, _, err := screen.Message(new(work.expect("")))
+	m, _, err = screen.Message(new(work.expect("")))
 	if n, _ := m.Header("n"); err != nil || n != "[1099511627776]" {
 		t.Errorf("py-amqp's number gives %q, %v", n, err)
 	}
@@ -81,7 +91,8 @@ func FuzzScreen(f *testing.F) {
 			_, _ = io.WriteString(near, input) // The screen may stop reading.
 			near.Close()
 		}()
-		frames, _ := io.ReadAll(amqp.NewScreen(transport.NewReader(far), func() *core.Limits { return &core.Limits{MessageSize: 3} }))
+		limits := func() *core.Limits { return &core.Limits{MessageSize: 3} }
+		frames, _ := io.ReadAll(amqp.NewScreen(transport.NewReader(far), limits, nil))
 		for len(frames) > 0 {
 			end := codec.FrameOverhead + int(codec.ParsePrefix(frames).Size)
 			if end > len(frames) || frames[end-1] != codec.FrameEnd {

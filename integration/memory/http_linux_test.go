@@ -58,3 +58,14 @@ func TestHTTPBuffersAndTheExplorerAreCountedAndBounded(t *testing.T) {
 	peer.Check(t, factory.publishMany(qos1, topics, name, body))
 	b.awaitUsed(limit/8+mb, limit/4+mb)
 }
+
+func TestExplorersListOfNamesIsCounted(t *testing.T) {
+	const topics = 5000
+	b := start(t, 64*mb, 2*busyConnectionBytes+topics*retainedTopicBytes)
+	name := func(i int) string { return fmt.Sprint("site/", i) }
+	peer.Check(t, b.dial(login{name: "factory"}).publishMany(qos1|retain, topics, name, []byte("on")))
+	b.awaitUsed(0, 0)
+	_, err := peer.AdminOf(b.Broker).Do(http.MethodGet, "/api/v1/explorer?limit=1", "")
+	peer.Check(t, err)
+	b.awaitUsed(16*topics, 64*topics)
+}

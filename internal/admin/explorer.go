@@ -42,13 +42,20 @@ func (e *explorer) look(laterPage bool) (*topicWatch, []string, error) {
 	now := time.Now()
 	watch := cmp.Or(e.watch, &topicWatch{began: now})
 	if now.After(e.namesExpire) && (!laterPage || now.Sub(e.namesAt) > laterPageLife) {
-		e.names = watch.withSeen(e.broker.Operator().Topics("#"))
+		e.setNamesLocked(watch.withSeen(e.broker.Operator().Topics("#")))
 		e.namesAt, e.namesExpire = now, time.Now().Add(min(namesShare*time.Since(now), longestNamesLife))
 		if len(e.names) <= largestPage {
 			e.namesExpire = now // so few are never worth a stale answer
 		}
 	}
 	return watch, e.names, nil
+}
+
+// setNamesLocked counts the list as memory in use. The text of each name is its topic's own.
+func (e *explorer) setNamesLocked(names []string) {
+	const stringBytes = 16
+	e.broker.CountMemory(int64(cap(names)-cap(e.names)) * stringBytes)
+	e.names = names
 }
 
 // join adds a viewer, who must leave whatever it returns.
@@ -96,7 +103,8 @@ func (e *explorer) expireNames() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if time.Since(e.namesAt) > laterPageLife {
-		e.names, e.namesExpire = nil, time.Time{}
+		e.setNamesLocked(nil)
+		e.namesExpire = time.Time{}
 	}
 }
 
@@ -112,5 +120,6 @@ func (e *explorer) stopLocked() {
 		e.watch.client.Close(nil)
 		e.watch.forget(func(string) bool { return true })
 	}
-	e.watch, e.names, e.namesAt, e.namesExpire = nil, nil, time.Time{}, time.Time{}
+	e.setNamesLocked(nil)
+	e.watch, e.namesAt, e.namesExpire = nil, time.Time{}, time.Time{}
 }

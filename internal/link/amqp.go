@@ -35,6 +35,7 @@ type amqpClient struct {
 
 	frames     chan frame
 	beforeWait func()
+	memory     transport.Memory
 	published  chan amqpPublish // those that are not yet confirmed, oldest first
 	commands   []byte           // the start of one that Write has yet to get whole
 }
@@ -56,7 +57,7 @@ func loginAMQP(c *connection, l login) error {
 	a.ctx, a.end = context.WithCancelCause(context.Background())
 	heartbeat := l.KeepAlive.Truncate(time.Second)
 	c.reader.SetIdleTimeout(2 * heartbeat)
-	a.socket = newAMQPSocket(a.ctx, c, l.limits)
+	a.socket = newAMQPSocket(a.ctx, c, amqp.NewScreen(c.reader, l.limits, a.reserve))
 	if err := a.logIn(l, heartbeat); err != nil {
 		err = explain(a.describe(err))
 		_ = a.Close()
@@ -152,8 +153,22 @@ func (a *amqpClient) describe(err error) error {
 	return *failure
 }
 
-func (a *amqpClient) open(_ time.Duration, beforeWait func(), _ transport.Memory) {
-	a.beforeWait = beforeWait
+func (a *amqpClient) open(_ time.Duration, beforeWait func(), memory transport.Memory) {
+	a.beforeWait, a.memory = beforeWait, memory
+}
+
+// reserve waits for the memory of a large body. Without it the session ends, and the remote keeps the message.
+func (a *amqpClient) reserve(bytes int64) *core.Allowance {
+	if !a.socket.awaitTurn(a.ctx) {
+		return nil
+	}
+	allowance := a.memory.NewAllowance(a.Interrupt)
+	if err := allowance.Grow(a.ctx, bytes); err != nil {
+		allowance.Release()
+		a.end(err)
+		return nil
+	}
+	return allowance
 }
 
 // read lets the library read on only while the session has taken all that came before.
@@ -246,6 +261,10 @@ func (a *amqpClient) reportDeliveries(deliveries <-chan amqp091.Delivery, from c
 			f.part = &part{of: partsOf, offset: piece.Offset, last: piece.Last}
 		}
 		a.report(f)
+		if piece.Allowance != nil {
+			a.socket.awaitTurn(a.ctx)
+			piece.Allowance.Release()
+		}
 	}
 	if !a.channel.IsClosed() {
 		a.end(errors.New("the remote has deleted a queue that is being consumed"))
@@ -268,6 +287,7 @@ func (a *amqpClient) Close() error {
 		a.sayGoodbye()
 		_ = a.Conn.Close() // The library may have closed it.
 		a.workers.Wait()
+		a.socket.screen.Close()
 	})
 	return nil
 }
@@ -293,17 +313,24 @@ type amqpSocket struct {
 }
 
 // newAMQPSocket returns a socket that is no longer paced once ctx ends.
-func newAMQPSocket(ctx context.Context, c *connection, limits func() *core.Limits) *amqpSocket {
-	s := &amqpSocket{conn: c.Conn, screen: amqp.NewScreen(c.reader, limits), turn: make(chan struct{})}
+func newAMQPSocket(ctx context.Context, c *connection, screen *amqp.Screen) *amqpSocket {
+	s := &amqpSocket{conn: c.Conn, screen: screen, turn: make(chan struct{})}
 	c.reader.BeforeRead = func() {
-		if s.paced.Load() {
-			select {
-			case <-s.turn:
-			case <-ctx.Done():
-			}
+		if s.paced.Load() && !screen.ReadsLargeBody() {
+			s.awaitTurn(ctx)
 		}
 	}
 	return s
+}
+
+// awaitTurn returns true once the session has taken all that was reported before, and false once ctx ends.
+func (s *amqpSocket) awaitTurn(ctx context.Context) bool {
+	select {
+	case <-s.turn:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 func (s *amqpSocket) Read(p []byte) (int, error) { return s.note(s.screen.Read(p)) }
