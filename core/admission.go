@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"bridge/core/internal/disk"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
@@ -134,8 +135,8 @@ func (p *plan) simulate(tx *Tx, mode admissionMode) error {
 			}
 			// If the queue holds nothing but this transaction, waiting would never end.
 			own := slices.DeleteFunc(slices.Clone(moves[leaving:]), func(m move) bool { return m.queue != s.queue })
-			if wait, ok := errors.AsType[blocked](err); ok && s.queue.usage.Count+s.queue.reserved.Count <= int64(len(own)) {
-				return wait.refusal
+			if wait, ok := errors.AsType[fault.BlockedError](err); ok && s.queue.usage.Count+s.queue.reserved.Count <= int64(len(own)) {
+				return wait.Refusal
 			}
 			return err
 		}
@@ -225,19 +226,19 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, mode admissionMode) error {
 	if store == 0 && temp == 0 {
 		return nil
 	}
-	b, limits := p.broker, &p.rules.Limits
+	b := p.broker
 	// What takes the place of another message may be a little larger, and must
 	// get in at the limit too, or nothing would ever leave. Letters go furthest.
-	var over overshoot
+	var over disk.Overshoot
 	switch mode {
 	case keptLetter, bestEffort:
-		over.percent = 5
+		over.Percent = 5
 	case credited:
-		over = overshoot{percent: 2, bytes: 2 * p.rules.ParkingBytes}
+		over = disk.Overshoot{Percent: 2, Bytes: 2 * p.rules.ParkingBytes}
 	}
 	tx.eachLeaving(func(_ *Queue, _ subqueue.Class, en entrylist.Entry) {
-		over.percent = max(over.percent, 2)
-		switch b.volumeOf(en.Flags) {
+		over.Percent = max(over.Percent, 2)
+		switch b.disk.Of(en.Flags) {
 		case b.store:
 			store -= journal.DiskCost(en.Size, 1)
 		case b.temp:
@@ -247,22 +248,8 @@ func (p *plan) checkDisk(tx *Tx, store, temp int64, mode admissionMode) error {
 	if err := p.checkShares(mode); err != nil {
 		return err
 	}
-	if err := b.store.room(store, limits.Store, over, limits.WhenFull); err != nil {
+	if err := b.store.CheckRoom(store, over); err != nil {
 		return err
 	}
-	return b.temp.room(temp, limits.Temp, over, limits.WhenFull)
-}
-
-// An overshoot is how far a file may grow past its limit: by the larger of the two.
-type overshoot struct{ percent, bytes int64 }
-
-func (v *volume) room(bytes, limit int64, over overshoot, whenFull Overflow) error {
-	switch {
-	case bytes <= 0 || limit == 0 || v.Used()+v.reserved.Load()+bytes <= limit+max(limit/100*over.percent, over.bytes):
-		return nil
-	case bytes > limit/4*3:
-		return fault.TooLarge("the size to be kept", int(bytes), v.broker.shareOf("limits."+v.key), limit)
-	}
-	v.broker.reportLimit("limits."+v.key, "")
-	return full(whenFull, v.limitReached(limit), v.Advanced())
+	return b.temp.CheckRoom(temp, over)
 }

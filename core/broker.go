@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -16,12 +15,11 @@ import (
 	"bridge/core/internal/backpressure"
 	"bridge/core/internal/blocking"
 	"bridge/core/internal/definition"
+	"bridge/core/internal/disk"
 	"bridge/core/internal/event"
 	"bridge/core/internal/history"
 	"bridge/core/internal/idle"
 	"bridge/core/internal/ids"
-	"bridge/core/internal/journal"
-	"bridge/core/internal/loader"
 	"bridge/core/internal/loglimit"
 	"bridge/core/internal/loss"
 	"bridge/core/internal/memory"
@@ -70,8 +68,8 @@ type Broker struct {
 	letter        LetterFunc
 	owned         func() error
 	userStored    func(name string, record []byte)
-	store, temp   *volume
-	loader        loader.Loader
+	store, temp   *disk.Volume
+	disk          disk.Disk
 	opened        time.Time
 
 	placement
@@ -98,7 +96,6 @@ type Broker struct {
 	topicPurges    atomic.Int64
 	formatFailures atomic.Int64
 	stopping       atomic.Bool
-	failure        *journal.Failure
 	tasks          *tasks.Group
 	cuts           *Table
 
@@ -132,14 +129,6 @@ func Open(o Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := o.Store.Open(o.Partition)
-	if err != nil {
-		return nil, err
-	}
-	temp, err := o.Temp.Open(o.Partition)
-	if err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
 		parseFormat: o.ParseFormat, userStored: o.UserStored, placement: place, tasks: tasks.NewGroup(),
@@ -150,7 +139,14 @@ func Open(o Options) (*Broker, error) {
 	}
 	b.rules.Store(rules)
 	b.chooseTopology()
-	b.connectParts(store, temp)
+	err = b.disk.Open(disk.Options{
+		Store: o.Store, Temp: o.Temp, Partition: o.Partition, Memory: &b.memory, Rules: &b.rules, Log: b.log, Spawn: b.spawn,
+		Owned: b.checkOwned, Describe: b.shareOf, LimitReached: b.reportLimit, Weigh: b.weigh,
+	})
+	if err != nil {
+		return nil, err
+	}
+	b.connectParts()
 	if err := b.recover(o.PurgeOnStart); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -162,17 +158,14 @@ func Open(o Options) (*Broker, error) {
 }
 
 // connectParts gives each leaf what it needs of the others.
-func (b *Broker) connectParts(store, temp Partition) {
-	b.failure = journal.NewFailure(func(err error) { b.log.Error("a write failed; nothing more will be confirmed", "error", err) })
+func (b *Broker) connectParts() {
 	b.losses.Init(b.log)
 	b.memory.Init(memory.Options{
 		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.memoryClients, TimedOut: b.memoryTimedOut, Clustered: b.cluster != nil,
 	})
-	b.store, b.temp = newVolume(b, store, "store"), newVolume(b, temp, "temp")
-	b.store.share.Log = b.log
-	b.loader = loader.Loader{Store: b.store.Journal, Temp: b.temp.Journal, Memory: &b.memory}
+	b.store, b.temp = b.disk.Store, b.disk.Temp
 	b.retained = retained.Slots{Store: b.store.Journal, Spawn: b.spawn}
-	b.histories.Options = history.Options{Loader: &b.loader, IDs: &b.ids, Rules: b.rules.Load, Spawn: b.spawn, Under: b.historiesUnder}
+	b.histories.Options = history.Options{Loader: &b.disk.Loader, IDs: &b.ids, Rules: b.rules.Load, Spawn: b.spawn, Under: b.historiesUnder}
 	b.definitions = definition.Catalog{Host: definitionHost{b}, IDs: &b.ids, Rules: b.rules.Load, EndsExchanges: b.keepsTopics}
 	b.sendQueues = sendqueue.Shared{Memory: &b.memory, Rules: &b.rules}
 	b.bufferLimits = backpressure.Limits{Rules: &b.rules, Memory: &b.memory.Memory, Temp: b.temp.Journal}
@@ -206,20 +199,11 @@ func (b *Broker) Sync(ctx context.Context) error {
 	return b.store.Sync(ctx)
 }
 
-// pace waits while a journal is congested.
-func (b *Broker) pace(ctx context.Context) {
-	for _, v := range [...]*volume{b.store, b.temp} {
-		if v.congested() {
-			_ = v.Sync(ctx) // a failure reaches everybody through Err
-		}
-	}
-}
-
 // Failed returns a channel that is closed when a commit has failed. Nothing is confirmed from then on.
-func (b *Broker) Failed() <-chan struct{} { return b.failure.Done() }
+func (b *Broker) Failed() <-chan struct{} { return b.disk.Failure.Done() }
 
 // Err returns why a commit failed, or nil.
-func (b *Broker) Err() error { return b.failure.Err() }
+func (b *Broker) Err() error { return b.disk.Failure.Err() }
 
 func (b *Broker) checkOwned() error {
 	if b.owned == nil {
@@ -248,8 +232,5 @@ func (b *Broker) Close() error {
 	b.noteAllIdle()
 	b.losses.Report()
 	b.logTransient()
-	if err := errors.Join(b.store.Close(), b.temp.Close()); err != nil {
-		return fmt.Errorf("closing the store: %w", err)
-	}
-	return b.Err()
+	return b.disk.Close()
 }

@@ -14,7 +14,7 @@ func (q *Queue) inspect(after uint64) iter.Seq2[operator.QueuedMessage, error] {
 		for run := range q.pages(after) {
 			now := Now()
 			run = slices.DeleteFunc(run, func(en entrylist.Entry) bool { return en.Deadline.Passed(now) })
-			for en, err := range q.broker.loader.Each(run) {
+			for en, err := range q.broker.disk.Loader.Each(run) {
 				if !yield(operator.QueuedMessage{Message: en.Message, Expires: en.Deadline, Attempts: int(en.Failures)}, err) {
 					return
 				}
@@ -39,7 +39,7 @@ func (o localOperator) Oldest(names []string) map[string]Instant {
 			continue
 		}
 		if en, found := q.oldest(); found {
-			if m, _ := o.broker.loader.One(en); m != nil { // one that cannot be read has no age
+			if m, _ := o.broker.disk.Loader.One(en); m != nil { // one that cannot be read has no age
 				times[name] = m.Time
 			}
 		}

@@ -43,7 +43,7 @@ func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admiss
 	default:
 		q.broker.reportLimit(r.Key, q.name)
 	}
-	return full(r.WhenFull, fault.LimitReached(named, r.Limit), q.left.Next())
+	return policy.Full(r.WhenFull, fault.LimitReached(named, r.Limit), q.left.Next())
 }
 
 // placeWithinCapacityLocked is placeLocked for a new entry. It lets the entry die, or older ones, where a capacity says so.

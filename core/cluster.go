@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/interest"
 	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
@@ -129,7 +130,7 @@ func (cl *cluster) reach(ctx context.Context, partition int) (*peerConn, error) 
 		}
 		select {
 		case <-changed:
-		case <-time.After(recheck):
+		case <-time.After(fault.Recheck):
 		case <-timeout:
 			return nil, unreachableError(partition)
 		case <-ctx.Done():

@@ -118,7 +118,7 @@ func writeError(w *binenc.Writer, err error) {
 	if err == nil {
 		return
 	}
-	if err = refusalOf(err); errors.Is(err, ErrStopping) {
+	if err = fault.RefusalOf(err); errors.Is(err, ErrStopping) {
 		err = fmt.Errorf("its partition is %w, because the owner is stopping", ErrUnavailable)
 	}
 	kind := 0
@@ -145,7 +145,7 @@ func readError(r *binenc.Reader) error {
 	}
 	err := fault.Worded(wrapped, r.Text())
 	if waits {
-		return blocked{refusal: err}
+		return fault.Blocked(err, nil)
 	}
 	return err
 }

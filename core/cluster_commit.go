@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/twophase"
@@ -112,7 +113,7 @@ func (x *twoPhaseCommit) connect(partition int) (twophase.Participant, error) {
 	changed := x.cluster.changed.Next()
 	conn := x.cluster.current(partition)
 	if conn == nil {
-		return nil, blocked{unreachableError(partition), changed}
+		return nil, fault.Blocked(unreachableError(partition), changed)
 	}
 	return remoteParticipant{x, conn}, nil
 }
@@ -151,7 +152,7 @@ func (x *twoPhaseCommit) decideByOutbox(arrived func()) <-chan struct{} {
 	lock.mu.Lock()
 	defer lock.mu.Unlock()
 	if lock.pause != nil {
-		x.coordinator.StopAt(0, blocked{errPaused, lock.pause.over})
+		x.coordinator.StopAt(0, fault.Blocked(errPaused, lock.pause.over))
 	}
 	x.coordinator.Decide(func(index int) error {
 		return x.cluster.writePartsLocked(&x.plan, x.splits[index], outboxRecord{decisionRecord, x.id, index}, receipts, x.later)
@@ -182,7 +183,7 @@ func (x *twoPhaseCommit) refusal(obstacle error, patient bool) error {
 	}
 	// The wait for room is over already. Two runs that each hold what the other needs must not try again in step.
 	time.Sleep(rand.N(time.Millisecond)) //nolint:gosec // it guards no secret
-	return blocked{refusalOf(obstacle), wakeup.Fired}
+	return fault.Blocked(fault.RefusalOf(obstacle), wakeup.Fired)
 }
 
 // awaitApplied outlasts the client unless a partition is lost, or its next connection could overtake the outbox records.
@@ -192,7 +193,7 @@ func (x *twoPhaseCommit) awaitApplied(applied <-chan struct{}) error {
 		select {
 		case <-applied:
 			return nil
-		case <-time.After(recheck):
+		case <-time.After(fault.Recheck):
 		}
 		ended := slices.IndexFunc(x.conns, func(conn *peerConn) bool { return conn.Ended() })
 		lost := ended >= 0
@@ -228,11 +229,11 @@ func (p remoteParticipant) Prepare(byOutbox bool) func() (twophase.Vote, error) 
 	})
 	return func() (twophase.Vote, error) {
 		if p.givesUp(call) {
-			return twophase.Vote{}, blocked{p.conn.lost(), wakeup.Fired} // The next try goes round it.
+			return twophase.Vote{}, fault.Blocked(p.conn.lost(), wakeup.Fired) // The next try goes round it.
 		}
 		r, err := call.Await()
 		if err != nil {
-			return twophase.Vote{}, blocked{refusal: refusalOf(err)} // Nothing is decided, so it can wait for the next owner.
+			return twophase.Vote{}, fault.Blocked(fault.RefusalOf(err), nil) // Nothing is decided, so it can wait for the next owner.
 		}
 		return readVote(r), nil
 	}
@@ -261,7 +262,7 @@ func (p remoteParticipant) Conclude(c twophase.Conclusion) func() error {
 
 func (p remoteParticipant) Lost() error {
 	if p.conn.Ended() {
-		return blocked{refusal: p.conn.lost()}
+		return fault.Blocked(p.conn.lost(), nil)
 	}
 	return nil
 }

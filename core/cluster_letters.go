@@ -79,7 +79,7 @@ func (cl *cluster) sendLetters() {
 		for i := range run {
 			d := &run[i]
 			var tx *Tx
-			if original, _ := b.loader.One(d.entry); original != nil { // if it is damaged, the next attempt says so
+			if original, _ := b.disk.Loader.One(d.entry); original != nil { // if it is damaged, the next attempt says so
 				tx = b.letterOf(d, original, &later)
 			}
 			if tx == nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 	"bridge/core/internal/twophase"
 	"bridge/internal/binenc"
@@ -25,7 +26,7 @@ func (conn *peerConn) onPrepare(call uint64, r *binenc.Reader) {
 func (conn *peerConn) prepare(r *binenc.Reader, w *binenc.Writer) error {
 	b := conn.broker
 	if b.stopping.Load() {
-		return blocked{refusal: unreachableError(b.partition)}
+		return fault.Blocked(unreachableError(b.partition), nil)
 	}
 	run := r.Uint()
 	var byOutbox bool
@@ -35,13 +36,13 @@ func (conn *peerConn) prepare(r *binenc.Reader, w *binenc.Writer) error {
 	p := conn.peer
 	p.mu.Lock()
 	p.prepared.Keep(run, byOutbox, reserved)
-	if wait, ok := errors.AsType[blocked](vote.Obstacle); ok {
-		p.blockedRuns[run] = wait.room
+	if wait, ok := errors.AsType[fault.BlockedError](vote.Obstacle); ok {
+		p.blockedRuns[run] = wait.Room
 	}
 	p.mu.Unlock()
 
 	if b.Err() != nil {
-		return blocked{refusal: unreachableError(b.partition)} // Its next owner may well take them.
+		return fault.Blocked(unreachableError(b.partition), nil) // Its next owner may well take them.
 	}
 	writeVote(w, vote)
 	return nil
@@ -140,7 +141,7 @@ func (conn *peerConn) onConclude(call uint64, r *binenc.Reader) {
 		wait = func(context.Context) {
 			select {
 			case <-room:
-			case <-time.After(recheck):
+			case <-time.After(fault.Recheck):
 			}
 		}
 	}

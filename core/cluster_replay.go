@@ -103,7 +103,7 @@ func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer
 		cursor.After, cursor.Done = entries[n].ID-1, false
 	}
 	var w binenc.Writer
-	for en, err := range b.loader.Each(entries[:n]) {
+	for en, err := range b.disk.Loader.Each(entries[:n]) {
 		if err != nil {
 			b.log.Error("cannot read a retained message", "error", err)
 			continue

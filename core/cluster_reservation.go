@@ -53,8 +53,8 @@ func (p *plan) reserve(r *reservation) {
 	}
 	r.received = r.tx.mode.needsReceiver() && p.reachesAnybody()
 	r.store, r.temp = p.store, p.temp
-	p.broker.store.reserved.Add(r.store)
-	p.broker.temp.reserved.Add(r.temp)
+	p.broker.store.Reserved.Add(r.store)
+	p.broker.temp.Reserved.Add(r.temp)
 	r.tx.settlements = slices.DeleteFunc(r.tx.settlements, func(s settlement) bool {
 		return !s.delivery.state.CompareAndSwap(sent, reservedForTx)
 	})
@@ -76,8 +76,8 @@ func (r *reservation) release(b *Broker, later *deferredWork) {
 	for _, s := range r.sends {
 		b.memory.Release(s.message)
 	}
-	b.store.reserved.Add(-r.store)
-	b.temp.reserved.Add(-r.temp)
+	b.store.Reserved.Add(-r.store)
+	b.temp.Reserved.Add(-r.temp)
 	for _, s := range r.tx.settlements {
 		d, q := s.delivery, s.delivery.queue
 		q.mu.Lock()
@@ -124,19 +124,19 @@ func (b *Broker) finishAndPace(ctx context.Context, later *deferredWork) {
 	later.demand = later.seq
 	b.finish(later)
 	backpressure.Await(ctx, full)
-	b.pace(ctx)
+	b.disk.Pace(ctx)
 }
 
 // pacing takes over the buffers that a step has filled. It returns the wait for those and
 // for the disk that its publisher is due, which the connection's reader must not do, or nil.
 func (b *Broker) pacing(later *deferredWork) (wait func(context.Context)) {
-	if len(later.full) == 0 && !b.store.congested() && !b.temp.congested() {
+	if len(later.full) == 0 && !b.disk.Congested() {
 		return nil
 	}
 	full := later.full
 	later.full = nil
 	return func(ctx context.Context) {
 		backpressure.Await(ctx, full)
-		b.pace(ctx)
+		b.disk.Pace(ctx)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"bridge/core/internal/definition"
+	"bridge/core/internal/disk"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/ids"
 	"bridge/core/internal/kind"
@@ -221,7 +222,7 @@ func (p *plan) displace(pm *plannedMessage, later *deferredWork) {
 // record assigns the ids and writes all of the transaction into one batch.
 func (p *plan) record(tx *Tx, later *deferredWork) {
 	b := p.broker
-	uses := func(v *volume) bool {
+	uses := func(v *disk.Volume) bool {
 		return slices.ContainsFunc(p.messages, func(pm plannedMessage) bool { return pm.volume == v })
 	}
 	stores := uses(b.store) || len(later.changes)+len(tx.edits)+len(tx.state) > 0

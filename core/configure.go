@@ -41,8 +41,8 @@ func (b *Broker) applyRulesLocked(rules *policy.Rules, affected func() []*Queue)
 	for _, q := range affected() {
 		q.refresh()
 	}
-	b.store.share.Check()
-	b.temp.share.Check()
+	b.store.Share.Check()
+	b.temp.Share.Check()
 }
 
 // applyDeclaredLocked is applyRulesLocked for one declared rule, or for its end if rule is nil.

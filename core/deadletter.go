@@ -127,7 +127,7 @@ func (b *Broker) deadLetterAll(dead []deadEntry, later *deferredWork) {
 		if p == nil {
 			p = new(plan)
 		}
-		if b.store.behind() && b.topology.paused(dead[i:]) {
+		if b.store.Behind() && b.topology.paused(dead[i:]) {
 			return
 		}
 		b.paceLetters(later)
@@ -136,8 +136,7 @@ func (b *Broker) deadLetterAll(dead []deadEntry, later *deferredWork) {
 	}
 }
 
-// paceLetters slows a run of letters as a publisher is slowed. Otherwise they
-// would pile up in memory, or find a file full of the messages that they replace.
+// paceLetters slows a run of letters as a publisher is slowed.
 func (b *Broker) paceLetters(later *deferredWork) {
 	if len(later.full) > 0 {
 		later.wakeWriters()
@@ -145,9 +144,9 @@ func (b *Broker) paceLetters(later *deferredWork) {
 		clear(later.full)
 		later.full, later.now = later.full[:0], 0
 	}
-	for _, v := range [...]*volume{b.store, b.temp} {
+	for _, v := range b.disk.Volumes() {
 		// During a pause the caller may be the connection's reader, which has yet to read its end.
-		if v.behind() && !b.topology.paused(nil) {
+		if v.Behind() && !b.topology.paused(nil) {
 			later.wakeWriters()
 			_ = v.Sync(context.Background()) // even while the broker closes; a failure reaches everybody through Err
 			later.now = 0
@@ -155,14 +154,9 @@ func (b *Broker) paceLetters(later *deferredWork) {
 	}
 }
 
-// behind reports whether the next letter should wait for a sync.
-func (v *volume) behind() bool {
-	return v.congested() || policy.Exceeds(v.Pending()*100, v.limit()) && policy.Exceeds(v.Used(), v.limit())
-}
-
 // moveToDeadStore writes a dead entry's letter and releases its record in one commit, and counts it.
 func (b *Broker) moveToDeadStore(p *plan, d deadEntry, later *deferredWork) {
-	m, err := b.loader.One(d.entry)
+	m, err := b.disk.Loader.One(d.entry)
 	if m == nil {
 		b.log.Error("cannot read a message for its dead store", "id", d.entry.ID, "error", err)
 		d.countAs(b, loss.Damaged)

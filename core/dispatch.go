@@ -187,7 +187,7 @@ func (q *Queue) continueSearches(ctx context.Context) {
 		if step == nil {
 			return
 		}
-		_ = q.broker.loader.Load(step.Entries) // What cannot be read stays nil.
+		_ = q.broker.disk.Loader.Load(step.Entries) // What cannot be read stays nil.
 		step.Judge()
 		for more := true; more; {
 			q.withLock(func(later *deferredWork) {

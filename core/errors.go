@@ -16,7 +16,7 @@ var (
 	ErrFull     = fault.ErrFull     // the text names the limit
 
 	// ErrNoReceiver refuses to move a message to an address where nothing would get it.
-	ErrNoReceiver = errors.New("nothing subscribes to it")
+	ErrNoReceiver = fault.ErrNoReceiver
 
 	// ErrLocked refuses the use of a queue that is exclusive to another client.
 	ErrLocked = fault.ErrLocked
@@ -43,20 +43,3 @@ var ErrBusy = fmt.Errorf("%w: server busy", ErrUnavailable)
 var errLoginExpired = fmt.Errorf("%w: its token has expired", ErrDenied)
 
 var errClientClosed = errors.New("the client is closed")
-
-// blocked is ErrBlocked with the refusal that it turns into after block_timeout.
-type blocked struct {
-	refusal error
-	room    <-chan struct{} // closes when it is worth trying again
-}
-
-func (b blocked) Error() string { return ErrBlocked.Error() + " (" + b.refusal.Error() + ")" }
-
-func (b blocked) Is(target error) bool { return target == ErrBlocked }
-
-func full(whenFull Overflow, refusal error, room <-chan struct{}) error {
-	if whenFull == Reject {
-		return refusal
-	}
-	return blocked{refusal, room}
-}

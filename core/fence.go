@@ -111,14 +111,9 @@ func (b *Broker) sweep(ctx context.Context, queue uint64, l *entrylist.List) {
 			continue
 		}
 		b.finish(&later)
-		if b.syncBoth(ctx) != nil {
+		if b.disk.Sync(ctx) != nil {
 			break
 		}
 	}
 	b.finish(&later)
-}
-
-// syncBoth syncs the store and temp.
-func (b *Broker) syncBoth(ctx context.Context) error {
-	return cmp.Or(b.store.Sync(ctx), b.temp.Sync(ctx), context.Cause(ctx))
 }

@@ -35,7 +35,7 @@ func (b *Broker) Replaced(topic, key string) (*Message, error) {
 	defer q.mu.Unlock()
 	if id, ok := q.idOfKeyLocked(key); ok {
 		if _, en, kept := q.waiting.Find(id); kept {
-			return b.loader.One(en)
+			return b.disk.Loader.One(en)
 		}
 	}
 	return nil, ErrNotFound
@@ -45,7 +45,7 @@ func (b *Broker) Replaced(topic, key string) (*Message, error) {
 func (q *Queue) idOfKeyLocked(key string) (id uint64, ok bool) {
 	if q.keys == nil || int64(len(q.keys)) > 2*q.waiting.Ready() {
 		q.keys = make(map[string]uint64)
-		for en, err := range q.broker.loader.Each(q.waiting.Above(0, int(q.waiting.Ready()))) {
+		for en, err := range q.broker.disk.Loader.Each(q.waiting.Above(0, int(q.waiting.Ready()))) {
 			if err == nil && en.Message.Key != "" {
 				q.keys[strings.Clone(en.Message.Key)] = en.ID
 			}

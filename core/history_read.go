@@ -17,7 +17,7 @@ import (
 func (b *Broker) Retained(filter string) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
 		for c := (replay.Cursor{Filter: filter, UpTo: math.MaxUint64}); !c.Done; {
-			for m, err := range b.loader.Messages(b.retained.Page(&c, func(string) bool { return true })) {
+			for m, err := range b.disk.Loader.Messages(b.retained.Page(&c, func(string) bool { return true })) {
 				if !yield(m, err) {
 					return
 				}

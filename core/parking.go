@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/parking"
@@ -91,7 +92,7 @@ func (c *Client) awaitRoom(p *parkedList) {
 		c.yield()
 		select {
 		case <-moved:
-		case <-time.After(recheck):
+		case <-time.After(fault.Recheck):
 		case <-c.ctx.Done():
 			return
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/subqueue"
@@ -68,7 +69,7 @@ func (c *Client) force(tx *Tx, later *deferredWork) error {
 	for errors.Is(err, ErrBlocked) && c.ctx.Err() == nil {
 		c.yield()
 		if !errors.Is(err, errElsewhere) {
-			time.Sleep(recheck) // for a backup
+			time.Sleep(fault.Recheck) // for a backup
 		}
 		if _, err = c.commitAcross([]*Tx{tx}, forced, false, later); err != nil && !errors.Is(err, ErrBlocked) {
 			c.Evict(err)

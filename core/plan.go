@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"bridge/core/internal/disk"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
@@ -34,12 +35,12 @@ type plannedMessage struct {
 	destination   *destination // nil if it is aimed, is delayed, or a route moves it
 	entries       span
 	targets       span
-	deadline      Instant // with its topic's TTL
-	targeted      bool    // its sender chose the queue, rather than an address
-	retain        bool    // it sets or clears its topic's retained message
-	noConsumers   bool    // it dies of no_consumers
-	missingQueues uint8   // the temporary queues that it was for, and that have ended
-	volume        *volume // where it is written, if anywhere
+	deadline      Instant      // with its topic's TTL
+	targeted      bool         // its sender chose the queue, rather than an address
+	retain        bool         // it sets or clears its topic's retained message
+	noConsumers   bool         // it dies of no_consumers
+	missingQueues uint8        // the temporary queues that it was for, and that have ended
+	volume        *disk.Volume // where it is written, if anywhere
 }
 
 type span struct{ from, to int }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/backpressure"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 )
 
@@ -175,18 +176,18 @@ func (c *Client) commitLocked(w *work, tx *Tx) error {
 // that is too far ahead of the disk, or of the subscribers whose buffers are full.
 func (c *Client) pace(full []*buffer, outcome error) {
 	b := c.broker
-	if len(full) == 0 && outcome == nil && !b.store.congested() && !b.temp.congested() {
+	if len(full) == 0 && outcome == nil && !b.disk.Congested() {
 		return
 	}
-	if wait, ok := errors.AsType[blocked](outcome); ok {
-		c.block.SetCause(wait.refusal)
+	if wait, ok := errors.AsType[fault.BlockedError](outcome); ok {
+		c.block.SetCause(wait.Refusal)
 	} else if outcome != nil && !errors.Is(outcome, ErrBlocked) {
 		c.countRefusal(outcome)
 	}
 	c.Flush()
 	c.yield()
 	backpressure.Await(c.ctx, full)
-	b.pace(c.ctx)
+	b.disk.Pace(c.ctx)
 }
 
 func (c *Client) countRefusal(why error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
 )
 
@@ -40,7 +41,7 @@ func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient 
 		_, err = c.forward([]*Tx{tx}, patient)
 	}
 	if !patient {
-		return refusalOf(err)
+		return fault.RefusalOf(err)
 	}
 	if errors.Is(err, ErrBlocked) {
 		_, err = c.retry(ctx, []*Tx{tx}, b.blockDeadline(), true)
@@ -64,12 +65,4 @@ func (b *Broker) trafficOf(protocol string) *traffic {
 		b.traffic[protocol] = new(traffic)
 	}
 	return b.traffic[protocol]
-}
-
-// refusalOf turns a blocked error into the refusal behind it.
-func refusalOf(err error) error {
-	if wait, ok := errors.AsType[blocked](err); ok {
-		return wait.refusal
-	}
-	return err
 }

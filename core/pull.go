@@ -134,7 +134,7 @@ func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, later *deferredWork
 func (k *Consumer) awaitPage(fetched <-chan struct{}) error {
 	select {
 	case <-fetched:
-	case <-time.After(recheck): // it may be over in a way that fires nothing
+	case <-time.After(fault.Recheck): // it may be over in a way that fires nothing
 	case <-k.client.ctx.Done():
 	}
 	return context.Cause(k.client.ctx)
@@ -164,7 +164,7 @@ func (k *Consumer) awaitEncoded(d *Delivery) (bool, error) {
 		select {
 		case <-encoded:
 		case <-left:
-		case <-time.After(recheck):
+		case <-time.After(fault.Recheck):
 		case <-k.client.ctx.Done():
 			return false, context.Cause(k.client.ctx)
 		}

@@ -37,7 +37,7 @@ func (b *Broker) recover(purge bool) error {
 	if err := r.readState(); err != nil {
 		return err
 	}
-	if err := b.store.partition.Messages(r.readMessage); err != nil {
+	if err := b.store.Partition.Messages(r.readMessage); err != nil {
 		return err
 	}
 	for _, q := range r.queues {
@@ -80,7 +80,7 @@ func (r *recovery) resume(q *Queue) error {
 // readState takes the rules first, because a queue starts with its policy; then the queues; then what belongs to them.
 func (r *recovery) readState() error {
 	b := r.broker
-	all, err := b.store.partition.State()
+	all, err := b.store.Partition.State()
 	if err != nil {
 		return err
 	}

@@ -99,7 +99,7 @@ func (q *Queue) runPurge(ctx context.Context, p *scan.Purge) (err error) {
 		}
 		err = context.Cause(ctx)
 		if err == nil && removed-synced >= sweepStep && !p.DryRun {
-			synced, err = removed, q.broker.syncBoth(ctx)
+			synced, err = removed, q.broker.disk.Sync(ctx)
 		}
 		if err != nil {
 			break
@@ -140,7 +140,7 @@ func (q *Queue) matching(entries []entrylist.Entry, match Selector) (ids []uint6
 		}
 		return ids
 	}
-	for en, err := range q.broker.loader.Each(entries) {
+	for en, err := range q.broker.disk.Loader.Each(entries) {
 		if err != nil {
 			q.broker.log.Error("a purge cannot read a message, and leaves it", "queue", q.name, "error", err)
 		} else if match(en.Message) {

@@ -139,7 +139,7 @@ func (q *Queue) nextReplayLocked(k *Consumer, later *deferredWork) *replay.Repla
 		return q.replays.Next(nil)
 	}
 	return q.replays.Next(func(next entrylist.Entry) bool {
-		next.Message, _ = q.broker.loader.One(next)
+		next.Message, _ = q.broker.disk.Loader.One(next)
 		if next.Message == nil || k.member.Selector(next.Message) {
 			return true
 		}
@@ -176,7 +176,7 @@ func (q *Queue) settleReplayedLocked(d *Delivery, o *outcome, later *deferredWor
 		fallthrough
 	case requeued, rejected, oversized:
 		en := it.Entry
-		en.Message, _ = q.broker.loader.One(en) // one that has been replaced needs neither
+		en.Message, _ = q.broker.disk.Loader.One(en) // one that has been replaced needs neither
 		goOn = en.Message != nil && !it.Outdated()
 		if goOn {
 			d.class, d.entry = q.adoptLocked(en, later)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/replay"
 	"bridge/core/internal/subscription"
 )
@@ -58,7 +59,7 @@ func (q *Queue) beginFetchLocked(r *replay.Replay) {
 		page, err := q.broker.topology.readPage(ctx, r.Subscription, &cursor)
 		if err != nil {
 			select {
-			case <-time.After(recheck):
+			case <-time.After(fault.Recheck):
 			case <-ctx.Done():
 			}
 		}
@@ -85,7 +86,7 @@ func (b *Broker) readPage(s *subscription.Compiled, cursor *replay.Cursor) []ent
 		return page
 	}
 	var selected []entrylist.Entry
-	for en, err := range b.loader.Each(page) {
+	for en, err := range b.disk.Loader.Each(page) {
 		if err != nil {
 			b.log.Error("cannot read a retained message", "error", err)
 		} else if s.Selects(en.Message) {

@@ -7,11 +7,8 @@ import (
 	"time"
 
 	"bridge/core/internal/blocking"
+	"bridge/core/internal/fault"
 )
-
-// recheck is how often a blocked client looks for what fires no signal: new
-// limits, room that the store made by itself, and deliveries that it has to ack.
-const recheck = 100 * time.Millisecond
 
 // blockDeadline returns when a publish that starts to wait now is refused, or zero for never.
 func (b *Broker) blockDeadline() time.Time {
@@ -31,7 +28,7 @@ func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patie
 	began := time.Now()
 	for {
 		n, err := c.attempt(txs, patient)
-		wait, ok := errors.AsType[blocked](err)
+		wait, ok := errors.AsType[fault.BlockedError](err)
 		if !ok {
 			return n, err
 		}
@@ -42,8 +39,8 @@ func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patie
 			txs = txs[:1]
 			continue
 		}
-		if time.Since(began) >= recheck { // a shorter wait is only flow control
-			c.logBlock(wait.refusal)
+		if time.Since(began) >= fault.Recheck { // a shorter wait is only flow control
+			c.logBlock(wait.Refusal)
 		}
 		if err := c.awaitLimit(ctx, wait, timeout); err != nil {
 			return 0, err
@@ -63,27 +60,27 @@ func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
 }
 
 // awaitLimit returns nil when it is worth trying again, or else the refusal.
-func (c *Client) awaitLimit(ctx context.Context, wait blocked, timeout <-chan time.Time) error {
-	c.block.SetCause(wait.refusal)
+func (c *Client) awaitLimit(ctx context.Context, wait fault.BlockedError, timeout <-chan time.Time) error {
+	c.block.SetCause(wait.Refusal)
 	c.noteBlocked()
-	c.block.Report(wait.refusal)
+	c.block.Report(wait.Refusal)
 	if c.broker.stopping.Load() {
 		return ErrStopping
 	}
 	select {
-	case <-wait.room:
+	case <-wait.Room:
 		return nil
-	case <-time.After(recheck):
+	case <-time.After(fault.Recheck):
 		return nil
 	case <-timeout:
-		c.countRefusal(wait.refusal)
-		return fmt.Errorf("%w, and limits.block_timeout has passed", wait.refusal)
+		c.countRefusal(wait.Refusal)
+		return fmt.Errorf("%w, and limits.block_timeout has passed", wait.Refusal)
 	case <-ctx.Done():
 		if c.ctx.Err() != nil {
 			return context.Cause(c.ctx)
 		}
-		c.countRefusal(wait.refusal)
-		return wait.refusal
+		c.countRefusal(wait.Refusal)
+		return wait.Refusal
 	}
 }
 

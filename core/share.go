@@ -1,8 +1,7 @@
 package core
 
 import (
-	"fmt"
-
+	"bridge/core/internal/disk"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
@@ -15,21 +14,23 @@ import (
 // checkShares reports whether each backlog may grow. All of the plan's queues are locked.
 func (p *plan) checkShares(mode admissionMode) error {
 	b := p.broker
-	if !b.store.share.Exceeded() && !b.temp.share.Exceeded() && !b.store.share.Outgrown(p.rules.Limits.Store) {
+	if !b.store.Share.Exceeded() && !b.temp.Share.Exceeded() && !b.store.Share.Outgrown(p.rules.Limits.Store) {
 		return nil
 	}
 	for _, s := range p.entries {
-		q, v := s.queue, b.volumeOf(s.flags)
+		q, v := s.queue, b.disk.Of(s.flags)
 		if q == nil || v == nil || q.kind != kind.Backlog {
 			continue
 		}
-		if weighed := v.share.Weighed(); mode == ordinary && v == b.store && v.share.Outgrown(v.limit()) {
-			return blocked{v.limitReached(v.limit()), weighed}
+		if mode == ordinary && v == b.store {
+			if err := v.CheckGrowth(); err != nil {
+				return err
+			}
 		}
-		if !v.share.Exceeded() {
+		if !v.Share.Exceeded() {
 			continue
 		}
-		ceiling := v.share.Ceiling()
+		ceiling := v.Share.Ceiling()
 		switch {
 		case mode == moving && q.yieldsLocked(v, s.rule, s.flags):
 		case q.yieldsLocked(v, s.rule, s.flags), ceiling == 0, q.bytesInLocked(v) < ceiling:
@@ -37,15 +38,13 @@ func (p *plan) checkShares(mode admissionMode) error {
 		case mode == credited && q.pendingAcks > 0:
 			continue // the publisher is draining this very backlog
 		}
-		refusal := fmt.Errorf("%w: backlogs fill their three quarters of %s, and %.200q is among the largest", ErrFull, b.shareOf("limits."+v.key), q.name)
-		b.reportLimit("limits."+v.key, q.name)
-		return full(p.rules.Limits.WhenFull, refusal, q.left.Next())
+		return v.RefuseBacklog(q.name, q.left.Next())
 	}
 	return nil
 }
 
 // yieldsLocked reports whether a backlog's message may be dropped to make room in a journal's file.
-func (q *Queue) yieldsLocked(v *volume, rule *policy.TopicRule, flags entrylist.Flags) bool {
+func (q *Queue) yieldsLocked(v *disk.Volume, rule *policy.TopicRule, flags entrylist.Flags) bool {
 	if q.policy.WhenFullFor(rule) == DropOldest {
 		return true
 	}
@@ -54,11 +53,11 @@ func (q *Queue) yieldsLocked(v *volume, rule *policy.TopicRule, flags entrylist.
 }
 
 // weigh returns the backlogs that have messages in the file, and the bytes that the other queues are expected to take.
-func (v *volume) weigh() (backlogs []share.Backlog[*Queue], others int64) {
-	for _, q := range v.broker.queues.All() {
+func (b *Broker) weigh(v *disk.Volume) (backlogs []share.Backlog, others int64) {
+	for _, q := range b.queues.All() {
 		q.mu.Lock()
 		if bytes := q.bytesInLocked(v); bytes > 0 && (q.kind == kind.Backlog || q.kind == kind.Archive) {
-			w := share.Backlog[*Queue]{Queue: q, Bytes: bytes}
+			w := share.Backlog{Queue: backlogIn{q, v}, Bytes: bytes}
 			for _, l := range q.waiting.All() {
 				if l.Deliverable() {
 					w.Yields = w.Yields || q.yieldsLocked(v, l.Rule, entrylist.Flags(AtMostOnce))
@@ -74,20 +73,25 @@ func (v *volume) weigh() (backlogs []share.Backlog[*Queue], others int64) {
 	return backlogs, others
 }
 
-// shed makes a backlog drop its oldest messages until it takes no more than level of the file, and returns the bytes that it gave up.
-func (v *volume) shed(q *Queue, level int64) (freed int64) {
+// A backlogIn is a backlog as a share.Queue of one file.
+type backlogIn struct {
+	*Queue
+	volume *disk.Volume
+}
+
+func (q backlogIn) Shed(level int64) (freed int64) {
 	for at, more := new(subqueue.Walk), true; more; {
 		q.withLock(func(later *deferredWork) {
-			before := q.bytesInLocked(v)
-			more = q.shedStepLocked(v, level, at, later)
-			freed += before - q.bytesInLocked(v)
+			before := q.bytesInLocked(q.volume)
+			more = q.shedStepLocked(q.volume, level, at, later)
+			freed += before - q.bytesInLocked(q.volume)
 		})
 	}
 	return freed
 }
 
 // bytesInLocked returns what the queue is expected to take of a journal's file.
-func (q *Queue) bytesInLocked(v *volume) int64 {
+func (q *Queue) bytesInLocked(v *disk.Volume) int64 {
 	if v == q.broker.store {
 		return q.usage.Stored
 	}
@@ -95,14 +99,14 @@ func (q *Queue) bytesInLocked(v *volume) int64 {
 }
 
 // shedStepLocked drops some of the oldest messages in a journal's file, and reports whether it should go on.
-func (q *Queue) shedStepLocked(v *volume, level int64, at *subqueue.Walk, later *deferredWork) (more bool) {
+func (q *Queue) shedStepLocked(v *disk.Volume, level int64, at *subqueue.Walk, later *deferredWork) (more bool) {
 	mayYield := func(rule *policy.TopicRule) bool { return q.yieldsLocked(v, rule, entrylist.Flags(AtMostOnce)) }
 	for range workStep {
 		en, ok := at.Next(&q.waiting, mayYield)
 		if !ok || q.bytesInLocked(v) <= level {
 			return false
 		}
-		if c, _, _ := q.waiting.Find(en.ID); q.broker.volumeOf(en.Flags) == v && q.yieldsLocked(v, c.Rule, en.Flags) {
+		if c, _, _ := q.waiting.Find(en.ID); q.broker.disk.Of(en.Flags) == v && q.yieldsLocked(v, c.Rule, en.Flags) {
 			q.overflowLocked(en.ID, later)
 		}
 	}

@@ -28,7 +28,7 @@ func (b *Broker) localStats() operator.Stats {
 	s.Blocked, s.Blockages = b.blocked.Summary()
 	s.FormatFailures = b.formatFailures.Load()
 	s.TopicPurges = b.topicPurges.Load()
-	s.LargeBacklogs = b.store.share.Largest()
+	s.LargeBacklogs = b.store.Share.Largest()
 	b.clientsMu.Lock()
 	for protocol, t := range b.traffic {
 		s.Protocols[protocol] = operator.Traffic{

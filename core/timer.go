@@ -36,7 +36,7 @@ func (q *Queue) wakeAtLocked(at Instant) {
 // tick expires messages wherever they stand, and readies those that are due.
 // One runs at a time, so that expiry does not outrun the dead store.
 func (q *Queue) tick(ctx context.Context) {
-	q.broker.pace(ctx)
+	q.broker.disk.Pace(ctx)
 	var first bool
 	q.withLock(func(later *deferredWork) {
 		first = q.alarm.Begin()

@@ -168,7 +168,7 @@ func (w *writer) gather(items []sendItem) {
 	case m == nil || loaded && !large:
 	case len(m.Body) < gather.ShareBytes:
 		w.memory += message.Unhold(m)
-	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && gather.LeaveOnDisk(&w.out, m, b.loader.JournalOf(it.Entry.Flags), w.client.w):
+	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && gather.LeaveOnDisk(&w.out, m, b.disk.Loader.JournalOf(it.Entry.Flags), w.client.w):
 		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
@@ -242,7 +242,7 @@ func (w *writer) load(items []sendItem) {
 	}
 	w.countPaged(size)
 	w.client.yield()
-	if err := w.client.broker.loader.Load(w.paged); err != nil {
+	if err := w.client.broker.disk.Loader.Load(w.paged); err != nil {
 		w.client.broker.log.Error("cannot read a message", "client", w.client.info.Name, "error", err)
 	}
 }

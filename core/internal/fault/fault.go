@@ -19,6 +19,7 @@ var (
 	ErrSlow        = errors.New("slow consumer: its buffer stayed full")
 	ErrStopping    = errors.New("the broker is stopping")
 	ErrUnavailable = errors.New("unavailable")
+	ErrNoReceiver  = errors.New("nothing subscribes to it")
 )
 
 // LimitReached returns an ErrFull that names the key of the limit.

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 	"bridge/core/internal/topictree"
 )
@@ -376,3 +377,11 @@ func (r *TopicRule) HasQuota() bool { return r != nil && r.Quota != "" }
 // DelayQueue holds the topics' messages that are not yet due. Each is published
 // when its time comes, to whoever is subscribed then.
 const DelayQueue = "delay:topics"
+
+// Full returns the answer to a message for which there is no room: the refusal itself, or else a wait for room.
+func Full(whenFull Overflow, refusal error, room <-chan struct{}) error {
+	if whenFull == Reject {
+		return refusal
+	}
+	return fault.Blocked(refusal, room)
+}

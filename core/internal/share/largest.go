@@ -23,7 +23,7 @@ type LargeBacklog struct {
 }
 
 // Largest returns a few of them, largest first.
-func (w *Watch[Q]) Largest() []LargeBacklog {
+func (w *Watch) Largest() []LargeBacklog {
 	if largest := w.largest.Load(); largest != nil {
 		return slices.Clone(*largest)
 	}
@@ -31,8 +31,8 @@ func (w *Watch[Q]) Largest() []LargeBacklog {
 }
 
 // nameLargest tells the statistics and the log which backlogs with no bound fill the share.
-func (w *Watch[Q]) nameLargest(backlogs []Backlog[Q], ceiling int64) {
-	backlogs = slices.DeleteFunc(backlogs, func(b Backlog[Q]) bool { return !b.Keeps })
+func (w *Watch) nameLargest(backlogs []Backlog, ceiling int64) {
+	backlogs = slices.DeleteFunc(backlogs, func(b Backlog) bool { return !b.Keeps })
 	slices.SortFunc(backlogs, largestFirst)
 	blocking := ceiling > 0
 	var largest []LargeBacklog

@@ -23,19 +23,23 @@ const (
 	checkInterval = time.Second
 )
 
-// A Queue is the engine's handle of a backlog.
-type Queue interface{ Name() string }
+// A Queue is one backlog's part of the file.
+type Queue interface {
+	Name() string
+	// Shed drops messages until it takes no more than level, and returns the bytes that it gave up.
+	Shed(level int64) (freed int64)
+}
 
 // A Backlog is a queue with the bytes that it is expected to take of the file.
-type Backlog[Q Queue] struct {
-	Queue  Q
+type Backlog struct {
+	Queue  Queue
 	Bytes  int64
 	Yields bool // some of its messages may be dropped
 	Keeps  bool // some may not
 }
 
 // Options tie a Watch to its broker.
-type Options[Q Queue] struct {
+type Options struct {
 	File  *journal.Journal
 	Limit func() int64 // of the file
 	Rules func() *policy.Rules
@@ -43,14 +47,12 @@ type Options[Q Queue] struct {
 	Log   *slog.Logger // if it is nil, the largest backlogs are not named
 
 	// Weigh returns the backlogs that have messages in the file, and what the other queues are expected to take.
-	Weigh func() (backlogs []Backlog[Q], others int64)
-	// Shed makes a backlog drop messages until it takes no more than level, and returns the bytes that it gave up.
-	Shed func(q Q, level int64) (freed int64)
+	Weigh func() (backlogs []Backlog, others int64)
 }
 
 // A Watch looks after one file. Set its Options before its first use.
-type Watch[Q Queue] struct {
-	Options[Q]
+type Watch struct {
+	Options
 
 	running     atomic.Bool
 	exceeded    atomic.Bool
@@ -67,34 +69,34 @@ type Watch[Q Queue] struct {
 // of returns how much of a file with that limit the backlogs may fill together.
 func of(limit int64) int64 { return limit / 4 * 3 }
 
-func (w *Watch[Q]) share() int64 { return of(w.Limit()) }
+func (w *Watch) share() int64 { return of(w.Limit()) }
 
 // Exceeded reports whether the backlogs were past their share when they were last weighed.
-func (w *Watch[Q]) Exceeded() bool { return w.exceeded.Load() }
+func (w *Watch) Exceeded() bool { return w.exceeded.Load() }
 
 // Ceiling returns the bytes from which a backlog takes no more, or 0 if there is no such size.
-func (w *Watch[Q]) Ceiling() int64 { return w.ceiling.Load() }
+func (w *Watch) Ceiling() int64 { return w.ceiling.Load() }
 
 // Weighed returns a channel that the next weighing closes.
-func (w *Watch[Q]) Weighed() <-chan struct{} { return w.weighed.Next() }
+func (w *Watch) Weighed() <-chan struct{} { return w.weighed.Next() }
 
 // Outgrown reports whether the file, which has that limit, is past the share and has grown much since the backlogs
 // were weighed. Their publishers then wait for the next weighing, or a quick one could take the whole file.
-func (w *Watch[Q]) Outgrown(limit int64) bool {
+func (w *Watch) Outgrown(limit int64) bool {
 	used := w.File.Used()
 	return policy.Exceeds(used, of(limit)) && used-w.weighedSize.Load() > limit/16
 }
 
 // Check starts to watch the backlogs once the file could hold half of their share.
-func (w *Watch[Q]) Check() {
+func (w *Watch) Check() {
 	if w.halfFull() && w.running.CompareAndSwap(false, true) {
 		w.Spawn(w.run)
 	}
 }
 
-func (w *Watch[Q]) halfFull() bool { return policy.Exceeds(w.File.Used(), w.share()/2) }
+func (w *Watch) halfFull() bool { return policy.Exceeds(w.File.Used(), w.share()/2) }
 
-func (w *Watch[Q]) run(ctx context.Context) {
+func (w *Watch) run(ctx context.Context) {
 	for w.halfFull() && ctx.Err() == nil {
 		seen, start := w.state(), time.Now()
 		if w.balance() {
@@ -122,10 +124,10 @@ type state struct {
 	rules   *policy.Rules
 }
 
-func (w *Watch[Q]) state() state { return state{w.File.Commits(), w.File.Used(), w.Rules()} }
+func (w *Watch) state() state { return state{w.File.Commits(), w.File.Used(), w.Rules()} }
 
 // awaitChange returns at the next commit if the file is past the share, and otherwise within checkInterval of a change.
-func (w *Watch[Q]) awaitChange(ctx context.Context, seen state) {
+func (w *Watch) awaitChange(ctx context.Context, seen state) {
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
 	for due := false; ctx.Err() == nil; {
@@ -144,7 +146,7 @@ func (w *Watch[Q]) awaitChange(ctx context.Context, seen state) {
 }
 
 // weigh returns the backlogs, the bytes that they are expected to take together, and an estimate of those that they really take.
-func (w *Watch[Q]) weigh() (backlogs []Backlog[Q], expected, estimate int64) {
+func (w *Watch) weigh() (backlogs []Backlog, expected, estimate int64) {
 	backlogs, others := w.Weigh()
 	for _, b := range backlogs {
 		expected += b.Bytes
@@ -161,7 +163,7 @@ func (w *Watch[Q]) weigh() (backlogs []Backlog[Q], expected, estimate int64) {
 }
 
 // balance brings the backlogs back to their share, and reports whether any dropped messages for that.
-func (w *Watch[Q]) balance() (dropped bool) {
+func (w *Watch) balance() (dropped bool) {
 	used := w.File.Used()
 	backlogs, expected, estimate := w.weigh()
 	var ceiling int64
@@ -191,19 +193,19 @@ func (w *Watch[Q]) balance() (dropped bool) {
 }
 
 // shed makes the largest backlogs that may drop messages give up about so many bytes, and returns how many they did.
-func (w *Watch[Q]) shed(backlogs []Backlog[Q], bytes, floor int64) (freed int64) {
-	yielding := slices.DeleteFunc(slices.Clone(backlogs), func(b Backlog[Q]) bool { return !b.Yields })
+func (w *Watch) shed(backlogs []Backlog, bytes, floor int64) (freed int64) {
+	yielding := slices.DeleteFunc(slices.Clone(backlogs), func(b Backlog) bool { return !b.Yields })
 	level := max(levelAfter(yielding, bytes), floor)
 	for _, b := range yielding {
 		if b.Bytes > level {
-			freed += w.Shed(b.Queue, level)
+			freed += b.Queue.Shed(level)
 		}
 	}
 	return freed
 }
 
 // levelAfter returns the size to which the largest backlogs must shrink to give up that many bytes.
-func levelAfter[Q Queue](backlogs []Backlog[Q], bytes int64) int64 {
+func levelAfter(backlogs []Backlog, bytes int64) int64 {
 	slices.SortFunc(backlogs, largestFirst)
 	var sum, level int64
 	for i, b := range backlogs {
@@ -216,4 +218,4 @@ func levelAfter[Q Queue](backlogs []Backlog[Q], bytes int64) int64 {
 	return max(level, 0)
 }
 
-func largestFirst[Q Queue](a, b Backlog[Q]) int { return cmp.Compare(b.Bytes, a.Bytes) }
+func largestFirst(a, b Backlog) int { return cmp.Compare(b.Bytes, a.Bytes) }

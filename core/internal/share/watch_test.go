@@ -18,6 +18,11 @@ type backlog struct {
 
 func (b *backlog) Name() string { return b.name }
 
+func (b *backlog) Shed(level int64) (freed int64) {
+	freed, b.bytes = b.bytes-level, level
+	return freed
+}
+
 // A disk holds only backlogs, and wastes nothing.
 type disk struct {
 	journal.Partition
@@ -33,24 +38,20 @@ func (d *disk) Used() (bytes int64) {
 	return bytes
 }
 
-func (d *disk) weigh() (all []Backlog[*backlog], others int64) {
+func (d *disk) weigh() (all []Backlog, others int64) {
 	for _, b := range d.backlogs {
-		all = append(all, Backlog[*backlog]{b, b.bytes, b.yields, !b.yields})
+		all = append(all, Backlog{b, b.bytes, b.yields, !b.yields})
 	}
 	return all, 0
 }
 
 // watch has a file of 128 MB, so the share is 96 MB and the margin 2 MB.
-func watch(t *testing.T, backlogs ...*backlog) *Watch[*backlog] {
+func watch(t *testing.T, backlogs ...*backlog) *Watch {
 	d := &disk{backlogs: backlogs}
 	file := journal.New(journal.Options{Partition: d, Failure: journal.NewFailure(func(error) {})})
 	t.Cleanup(func() { _ = file.Close() })
-	return &Watch[*backlog]{Options: Options[*backlog]{
+	return &Watch{Options: Options{
 		File: file, Limit: func() int64 { return 128 * mb }, Log: slog.New(slog.DiscardHandler), Weigh: d.weigh,
-		Shed: func(b *backlog, level int64) (freed int64) {
-			freed, b.bytes = b.bytes-level, level
-			return freed
-		},
 	}}
 }
 
