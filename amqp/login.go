@@ -198,7 +198,7 @@ func (c *connection) identify(start codec.StartOK) error {
 	credentials.User = strings.Clone(credentials.User) // or it would keep the password in memory
 	c.loginName, c.user.Name = credentials.User, credentials.User
 	// Only now does a trace know whose frame that was.
-	c.server.broker.Trace(c.info(), core.FromClient, fmt.Sprintf("connection.start-ok mechanism=%q user=%.200q", start.Mechanism, c.user.Name))
+	c.server.broker.Reporter().Trace(c.info(), core.FromClient, fmt.Sprintf("connection.start-ok mechanism=%q user=%.200q", start.Mechanism, c.user.Name))
 	auth := c.server.options.Load().Auth
 	if auth == nil {
 		return nil
@@ -288,7 +288,7 @@ func (c *connection) refuseLogin(reason error) {
 	}
 	c.server.options.Load().Log.Info("client refused", "protocol", "amqp",
 		"client", transport.Excerpt(c.name), "user", transport.Excerpt(c.user.Name), "remote", c.conn.RemoteAddr().String(), "reason", reason)
-	defer c.server.broker.AnnounceRefusal(c.info(), reason)
+	defer c.server.broker.Reporter().LoginRefused(c.info(), reason)
 	_ = c.conn.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 	if errors.Is(reason, errProtocolHeader) {
 		_, _ = c.conn.Write([]byte(codec.ProtocolHeader)) // This says which version the server speaks.

@@ -25,16 +25,16 @@ func (c *connection) traceRead(prefix codec.Prefix, payload []byte) {
 
 // traceLogin describes a method of the handshake that the client has sent.
 func (c *connection) traceLogin(payload []byte) {
-	if b := c.server.broker; b.Tracing() {
-		b.Trace(c.info(), core.FromClient, codec.Describe(codec.Prefix{Type: codec.MethodFrame}, payload))
+	if b := c.server.broker; b.Reporter().Tracing() {
+		b.Reporter().Trace(c.info(), core.FromClient, codec.Describe(codec.Prefix{Type: codec.MethodFrame}, payload))
 	}
 }
 
 // writeDirectly writes a frame while the connection has no writer: before the login has ended, or after the client is closed.
 func (c *connection) writeDirectly(frame []byte) error {
-	if b := c.server.broker; b.Tracing() {
+	if b := c.server.broker; b.Reporter().Tracing() {
 		for _, text := range codec.DescribeAll(frame) {
-			b.Trace(c.info(), core.ToClient, text)
+			b.Reporter().Trace(c.info(), core.ToClient, text)
 		}
 	}
 	_, err := c.conn.Write(frame)

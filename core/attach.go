@@ -21,13 +21,13 @@ func (c *Client) Consume(queue string, o ConsumerOptions) (*Consumer, error) {
 	if err := message.CheckQueueName(queue); err != nil {
 		return nil, err
 	}
-	if err := c.authorize(ActionSubscribe, QueueAddress(queue)); err != nil {
+	if err := c.conn.Authorize(ActionSubscribe, QueueAddress(queue)); err != nil {
 		return nil, err
 	}
 	if QueueAddress(queue).IsTemporary() && !c.made(queue) {
 		return nil, fmt.Errorf("%w: temporary queue %q belongs to another connection, or has ended", ErrDenied, queue)
 	}
-	if err := c.broker.definitions.CheckOwner(queue, c.id); err != nil {
+	if err := c.broker.definitions.CheckOwner(queue, c.conn.ID); err != nil {
 		return nil, err
 	}
 	return c.find(attachment{Queue: queue}, o)
@@ -82,7 +82,7 @@ func (c *Client) Attach(q *Queue, o ConsumerOptions) (*Consumer, error) {
 	if q.kind == kind.Named {
 		return c.Consume(q.name, o)
 	}
-	if err := q.admits(c.info.Identity, c.info.Trusted); err != nil {
+	if err := q.admits(c.conn.Info.Identity, c.conn.Info.Trusted); err != nil {
 		return nil, err
 	}
 	selector, err := c.broker.Selector(o.Selector)

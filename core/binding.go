@@ -86,7 +86,7 @@ func (b *Broker) bindToTopics(ctx context.Context, r *definition.Request) error 
 		return err
 	}
 	c := b.ownClient(ctx, nil)
-	defer c.cancel(nil)
+	defer c.conn.Cancel(nil)
 	if r.Remove {
 		c.unsubscribe(&q.subscriber, r.Subscription.Key)
 		return nil

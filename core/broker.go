@@ -7,26 +7,21 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"github.com/tidwall/btree"
 
 	"bridge/core/internal/addrcache"
 	"bridge/core/internal/backpressure"
-	"bridge/core/internal/blocking"
 	"bridge/core/internal/definition"
 	"bridge/core/internal/disk"
-	"bridge/core/internal/event"
 	"bridge/core/internal/history"
 	"bridge/core/internal/idle"
 	"bridge/core/internal/ids"
-	"bridge/core/internal/loglimit"
 	"bridge/core/internal/loss"
 	"bridge/core/internal/memory"
 	"bridge/core/internal/policy"
-	"bridge/core/internal/quota"
 	"bridge/core/internal/registry"
+	"bridge/core/internal/report"
 	"bridge/core/internal/retained"
+	"bridge/core/internal/roster"
 	"bridge/core/internal/sendqueue"
 	"bridge/core/internal/silence"
 	"bridge/core/internal/subscription"
@@ -70,34 +65,26 @@ type Broker struct {
 	userStored    func(name string, record []byte)
 	store, temp   *disk.Volume
 	disk          disk.Disk
-	opened        time.Time
 
 	placement
 	topology topology
 	operator operator.Operator
 	cluster  *cluster // nil on a single node
 
-	ids            ids.Source // of messages, queues and clients alike
-	memory         memory.Account
-	bufferLimits   backpressure.Limits
-	sendQueues     sendqueue.Shared
-	topics         subscription.Index[target]
-	destinations   addrcache.Cache[destination]
-	retained       retained.Slots
-	histories      history.Reader
-	losses         loss.Counts
-	formatLog      loglimit.Causes
-	events         event.Queue
-	silence        *silence.Watch
-	observer       atomic.Pointer[operator.Observer]
-	tracer         atomic.Pointer[operator.Tracer]
-	blocked        blocking.Publishers
-	refused        atomic.Int64
-	topicPurges    atomic.Int64
-	formatFailures atomic.Int64
-	stopping       atomic.Bool
-	tasks          *tasks.Group
-	cuts           *Table
+	ids          ids.Source // of messages, queues and clients alike
+	memory       memory.Account
+	bufferLimits backpressure.Limits
+	sendQueues   sendqueue.Shared
+	topics       subscription.Index[target]
+	destinations addrcache.Cache[destination]
+	retained     retained.Slots
+	histories    history.Reader
+	losses       loss.Counts
+	silence      *silence.Watch
+	topicPurges  atomic.Int64
+	stopping     atomic.Bool
+	tasks        *tasks.Group
+	cuts         *Table
 
 	configureMu sync.Mutex // held to replace rules
 	rules       atomic.Pointer[policy.Rules]
@@ -110,12 +97,9 @@ type Broker struct {
 	tablesMu sync.Mutex
 	tables   map[string]*Table
 
-	clientsMu sync.Mutex
-	clients   btree.Map[uint64, *Client]
-	traffic   map[string]*traffic // by protocol
-	quotas    quota.Table[*Client]
+	clients roster.Roster
+	reports report.Reports
 
-	watchers     wakeup.Watchers[ClientInfo]
 	userWatchers wakeup.Watchers[string]
 }
 
@@ -132,7 +116,7 @@ func Open(o Options) (*Broker, error) {
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
 		parseFormat: o.ParseFormat, userStored: o.UserStored, placement: place, tasks: tasks.NewGroup(),
-		tables: make(map[string]*Table), traffic: make(map[string]*traffic), opened: time.Now(),
+		tables: make(map[string]*Table),
 	}
 	if b.userStored == nil {
 		b.userStored = func(string, []byte) {}
@@ -141,7 +125,7 @@ func Open(o Options) (*Broker, error) {
 	b.chooseTopology()
 	err = b.disk.Open(disk.Options{
 		Store: o.Store, Temp: o.Temp, Partition: o.Partition, Memory: &b.memory, Rules: &b.rules, Log: b.log, Spawn: b.spawn,
-		Owned: b.checkOwned, Describe: b.shareOf, LimitReached: b.reportLimit, Weigh: b.weigh,
+		Owned: b.checkOwned, Describe: b.shareOf, LimitReached: b.reports.LimitReached, Weigh: b.weigh,
 	})
 	if err != nil {
 		return nil, err
@@ -160,8 +144,10 @@ func Open(o Options) (*Broker, error) {
 // connectParts gives each leaf what it needs of the others.
 func (b *Broker) connectParts() {
 	b.losses.Init(b.log)
+	b.reports.Init(report.Options{Log: b.log, Spawn: b.spawn, Listens: b.listens, Publish: b.publishEvent})
+	b.clients.Init(roster.Options{Rules: &b.rules, IDs: &b.ids, Log: b.log, Reports: &b.reports, Stopping: &b.stopping})
 	b.memory.Init(memory.Options{
-		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.memoryClients, TimedOut: b.memoryTimedOut, Clustered: b.cluster != nil,
+		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.clients.MemoryClients, TimedOut: b.memoryTimedOut, Clustered: b.cluster != nil,
 	})
 	b.store, b.temp = b.disk.Store, b.disk.Temp
 	b.retained = retained.Slots{Store: b.store.Journal, Spawn: b.spawn}
@@ -184,9 +170,6 @@ func (b *Broker) begin() {
 
 // spawn runs work in the background, once recovery is over and unless the broker has closed.
 func (b *Broker) spawn(work func(context.Context)) { b.tasks.Go(work) }
-
-// uptime is a clock that takes a third of a time.Time's bytes, and never goes back.
-func (b *Broker) uptime() time.Duration { return time.Since(b.opened) }
 
 // Log returns the logger that the broker was opened with.
 func (b *Broker) Log() *slog.Logger { return b.log }
@@ -217,9 +200,7 @@ func (b *Broker) checkOwned() error {
 func (b *Broker) Stop() {
 	b.stopping.Store(true)
 	b.topology.stop()
-	for _, c := range b.connected() {
-		c.Evict(ErrStopping)
-	}
+	b.clients.EvictAll(ErrStopping)
 }
 
 // Close commits what is left and closes the store and temp. Close the clients first.
@@ -233,4 +214,19 @@ func (b *Broker) Close() error {
 	b.losses.Report()
 	b.logTransient()
 	return b.disk.Close()
+}
+
+// logTransient tells of the messages that end with the broker, because only memory or temp holds them.
+func (b *Broker) logTransient() {
+	var messages, queues int64
+	for _, q := range b.Queues() {
+		q.mu.Lock()
+		if n := q.usage.Transient; n > 0 {
+			messages, queues = messages+n, queues+1
+		}
+		q.mu.Unlock()
+	}
+	if messages > 0 {
+		b.log.Warn("the stop drops non-persistent messages", "dropped", messages, "queues", queues)
+	}
 }

@@ -20,7 +20,7 @@ func (k bufferOwner) Evict()       { k.client.Evict(ErrSlow) }
 
 func (k bufferOwner) WarnOfLoss() {
 	c := k.client
-	c.broker.log.Warn("slow consumer loses messages until it has caught up", "protocol", c.info.Protocol, "client", c.info.Name)
+	c.broker.log.Warn("slow consumer loses messages until it has caught up", "protocol", c.conn.Info.Protocol, "client", c.conn.Info.Name)
 }
 
 // fill counts an entry into a buffer, and has its publisher slowed if that is full.

@@ -41,7 +41,7 @@ func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admiss
 	case r.OnlyReserved:
 		r.WhenFull = Block
 	default:
-		q.broker.reportLimit(r.Key, q.name)
+		q.broker.reports.LimitReached(r.Key, q.name)
 	}
 	return policy.Full(r.WhenFull, fault.LimitReached(named, r.Limit), q.left.Next())
 }

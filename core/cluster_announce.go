@@ -72,7 +72,7 @@ func (c *Client) Reach(a Address) error {
 	if a.Queue {
 		needed = partset.Only(b.home(a.Name))
 	}
-	_, err := awaitInterest.askAll(c.ctx, b.cluster, needed, false)
+	_, err := awaitInterest.askAll(c.conn.Context, b.cluster, needed, false)
 	return err
 }
 

@@ -170,7 +170,7 @@ func (x *twoPhaseCommit) conclude(patient bool) error {
 		x.reserved.release(b)
 		x.reserved = nil
 	}
-	b.finishAndPace(x.client.ctx, x.later)
+	b.finishAndPace(x.client.conn.Context, x.later)
 	err := await()
 	x.reserved.release(b)
 	return err
@@ -200,9 +200,9 @@ func (x *twoPhaseCommit) awaitApplied(applied <-chan struct{}) error {
 		if lost {
 			c.noteParkedBlocked(x.conns[ended].lost())
 		}
-		if c.ctx.Err() != nil && (lost || b.stopping.Load() || b.Err() != nil) {
+		if c.conn.Context.Err() != nil && (lost || b.stopping.Load() || b.Err() != nil) {
 			// The cause is not wrapped, since it could pass for a refusal.
-			return fmt.Errorf("a partition is %w, and will apply the transaction when it is back (%s)", ErrUnavailable, context.Cause(c.ctx).Error())
+			return fmt.Errorf("a partition is %w, and will apply the transaction when it is back (%s)", ErrUnavailable, context.Cause(c.conn.Context).Error())
 		}
 	}
 }

@@ -32,14 +32,14 @@ func (c *Client) awaitForwarded() bool {
 		return true
 	}
 	c.Wait()
-	return c.ctx.Err() == nil
+	return c.conn.Context.Err() == nil
 }
 
 // forwardRun is forward for a client that may have been blocked. It no longer is once a whole run has gone through.
 func (c *Client) forwardRun(txs []*Tx, patient bool) (int, error) {
 	n, err := c.forward(txs, patient)
 	if n == len(txs) {
-		c.setBlocked(false)
+		c.conn.SetBlocked(false)
 	}
 	return n, err
 }
@@ -84,11 +84,11 @@ func (c *Client) checkRun(txs []*Tx) (int, error) {
 
 // noteParkedBlocked is noteBlocked for a caller that will not take it back, as the end of the parking does.
 func (c *Client) noteParkedBlocked(cause error) {
-	c.block.SetCause(cause)
+	c.conn.Block.SetCause(cause)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.parking != nil {
-		c.setBlocked(true)
+		c.conn.SetBlocked(true)
 		c.parking.Moved.Fire()
 	}
 }

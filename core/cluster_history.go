@@ -150,7 +150,7 @@ func (cl *cluster) subscribeSinceHere(from caller, r sinceRequest) (nothing, err
 		}
 	}
 	c := b.ownClient(from, nil)
-	defer c.cancel(nil)
+	defer c.conn.Cancel(nil)
 	return nothing{}, cmp.Or(c.subscribeSince(&q.subscriber, r.Subscriptions), b.Sync(from))
 }
 

@@ -71,7 +71,7 @@ func (l *letterQueue) await(ctx context.Context) {
 func (cl *cluster) sendLetters() {
 	b := cl.broker
 	c := b.ownClient(context.Background(), nil)
-	defer c.cancel(nil)
+	defer c.conn.Cancel(nil)
 	for run := cl.letters.take(); len(run) > 0; run = cl.letters.take() {
 		var later deferredWork
 		var txs []*Tx

@@ -36,7 +36,7 @@ type oneWaySender struct {
 // publishOneWay is publish for a request that is Quiet. It reports false, and has
 // changed nothing, unless m is accepted and needs no two-phase commit.
 func (c *Client) publishOneWay(m *Message) bool {
-	if m.Guarantee != AtMostOnce || m.Retain || m.Due != 0 || m.To.Queue || c.quota.Load() != nil {
+	if m.Guarantee != AtMostOnce || m.Retain || m.Due != 0 || m.To.Queue || c.conn.HasQuota() {
 		return false
 	}
 	c.workMu.Lock()
@@ -86,7 +86,7 @@ func (p *peer) sendOneWay(from *Client, m *Message) (room bool) {
 		bytes = int64(len(w.B) - before)
 	}
 	if s.conn != nil {
-		s.conn.Extend(frameOneWay, from.id, write)
+		s.conn.Extend(frameOneWay, from.conn.ID, write)
 	} else {
 		write(&s.waiting)
 		b.memory.Add(bytes)
@@ -100,16 +100,16 @@ func (s *oneWaySender) fullLocked(b *Broker) bool {
 }
 
 func (s *oneWaySender) hasRoomLocked(c *Client) bool {
-	return !s.fullLocked(c.broker) && s.held[c.id] == 0
+	return !s.fullLocked(c.broker) && s.held[c.conn.ID] == 0
 }
 
 // paceOneWay slows a publisher that is too far ahead of some partitions.
 func (c *Client) paceOneWay(crowded partset.Set) {
 	for partition := range crowded.All {
 		c.Flush()
-		c.yield()
+		c.conn.Yield()
 		p := c.broker.cluster.peers[partition]
-		p.awaitOneWay(c.ctx, func() bool { return p.oneWay.hasRoomLocked(c) })
+		p.awaitOneWay(c.conn.Context, func() bool { return p.oneWay.hasRoomLocked(c) })
 	}
 }
 
@@ -118,11 +118,11 @@ func (c *Client) drainOneWay() {
 	for partition := range partset.Set(c.cluster.sentOneWay.Swap(0)).All {
 		p := c.broker.cluster.peers[partition]
 		s := &p.oneWay
-		c.yield()
+		c.conn.Yield()
 		s.mu.Lock()
 		sent := s.sent
 		s.mu.Unlock()
-		p.awaitOneWay(c.ctx, func() bool { return s.credited >= sent })
+		p.awaitOneWay(c.conn.Context, func() bool { return s.credited >= sent })
 	}
 }
 

@@ -69,7 +69,7 @@ const (
 )
 
 func (cl *cluster) handleProcedures() {
-	b, o := cl.broker, clusterOperator{localOperator{cl.broker}, cl}
+	b, o := cl.broker, clusterOperator{newLocalOperator(cl.broker), cl}
 
 	describeQueue.handle(cl, func(from caller, name string) (operator.QueueInfo, error) {
 		return o.localOperator.Describe(from, name)
@@ -87,7 +87,7 @@ func (cl *cluster) handleProcedures() {
 	changeDefinition.handle(cl, cl.defineHere)
 	cl.handleLists(o.localOperator)
 	kickClient.handle(cl, func(from caller, id uint64) (bool, error) { return o.localOperator.Kick(from, id) })
-	askObserver.handle(cl, func(_ caller, question []byte) ([]byte, error) { return b.askObserver(question) })
+	askObserver.handle(cl, func(_ caller, question []byte) ([]byte, error) { return b.reports.AskObserver(question) })
 	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.recentTopics(filter), nil })
 	reportStats.handle(cl, cl.statsHere)
 	syncAll.handle(cl, cl.syncHere)

@@ -54,7 +54,7 @@ func (cl *cluster) consume(c *Client, a attachment, o ConsumerOptions) (*Consume
 // attach returns a consumer of a queue in another partition.
 func (c *Client) attach(a attachment, o ConsumerOptions) (*Consumer, error) {
 	b := c.broker
-	conn, err := b.cluster.reach(c.ctx, b.home(a.Queue))
+	conn, err := b.cluster.reach(c.conn.Context, b.home(a.Queue))
 	if err != nil {
 		return nil, err
 	}

@@ -63,7 +63,7 @@ func (cl *cluster) subscribeHere(from caller, r subscribeRequest) (existed bool,
 		return false, err
 	}
 	c := b.ownClient(from, nil) // its waits end with the connection, whose successor would otherwise wait for them
-	defer c.cancel(nil)
+	defer c.conn.Cancel(nil)
 	existed, err = c.enter(&q.subscriber, s, r.Replay)
 	return existed, cmp.Or(err, b.Sync(from))
 }
@@ -75,7 +75,7 @@ func (cl *cluster) unsubscribeHere(from caller, r queueKeyValue) (existed bool, 
 		return false, err
 	}
 	c := b.ownClient(from, nil)
-	defer c.cancel(nil)
+	defer c.conn.Cancel(nil)
 	return q.Unsubscribe(c, r.Key), b.Sync(from)
 }
 

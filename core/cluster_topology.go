@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"bridge/core/event"
 	"bridge/core/internal/interest"
 	"bridge/core/internal/partset"
 	"bridge/internal/binenc"
@@ -52,7 +53,7 @@ func (cl *cluster) extend(dest *destination) {
 
 // partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.
 func partitionLocal(topic string) bool {
-	return TopicAddress(topic).BrokerOnly() && !strings.HasPrefix(topic, eventPrefix)
+	return TopicAddress(topic).BrokerOnly() && !strings.HasPrefix(topic, event.Prefix)
 }
 
 func (cl *cluster) restoreReceipt(partition string, value []byte) error {
@@ -100,7 +101,7 @@ func (cl *cluster) placeLetter(p *plan, d deadEntry, letter *Tx, later *deferred
 }
 
 func (cl *cluster) connections(arriving ClientInfo) (n int64) {
-	if limitsOf(cl.broker.rules.Load(), arriving).Connections == 0 {
+	if !cl.broker.clients.LimitsConnections(arriving) {
 		return 0
 	}
 	counts, _ := countConnections.poll(cl, cl.others(), arriving) // a partition that is down has none
@@ -111,10 +112,7 @@ func (cl *cluster) connections(arriving ClientInfo) (n int64) {
 }
 
 func (cl *cluster) connectionsHere(_ caller, arriving ClientInfo) (int64, error) {
-	b := cl.broker
-	b.clientsMu.Lock()
-	defer b.clientsMu.Unlock()
-	return b.countConnectionsLocked(arriving), nil
+	return cl.broker.clients.CountUsers(arriving), nil
 }
 
 // arrived reaches partition 0 before anything that the client publishes.
@@ -132,5 +130,5 @@ func (cl *cluster) arrived(info ClientInfo) {
 }
 
 func (conn *peerConn) onArrival(r *binenc.Reader) {
-	conn.broker.watchers.Tell(ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()})
+	conn.broker.clients.Arrivals.Tell(ClientInfo{Protocol: r.Text(), Name: r.Text(), Identity: Identity{Name: r.Text()}, Remote: r.Text()})
 }

@@ -21,9 +21,7 @@ func (b *Broker) Configure(s Settings) error {
 		return err
 	}
 	b.applyRulesLocked(rules, b.queues.All)
-	for _, c := range b.connected() {
-		c.review(rules)
-	}
+	b.clients.Review(rules, func(Identity) bool { return true })
 	return nil
 }
 
@@ -129,3 +127,13 @@ func (b *Broker) Selector(text string) (Selector, error) {
 
 // Explain returns what the settings and the declared rules say about an address.
 func (b *Broker) Explain(a Address) Explanation { return b.rules.Load().Explain(a) }
+
+// Authorize returns an error that wraps ErrDenied unless user may act on an address.
+func (b *Broker) Authorize(user Identity, action Action, on Address) error {
+	return b.rules.Load().Authorize(user, action, on)
+}
+
+// MayTakeOver reports whether user may use what belongs to owner. An open broker tells no users apart.
+func (b *Broker) MayTakeOver(user, owner Identity) bool {
+	return b.rules.Load().MayTakeOver(user, owner)
+}

@@ -182,7 +182,7 @@ func (k *Consumer) ownQueueLocked() *Queue {
 		return q
 	}
 	b := k.client.broker
-	q := b.newQueue(k.subscriber.ID, record.Queue{Kind: kind.Buffer, Name: k.client.info.Name, AutoDelete: true}, false)
+	q := b.newQueue(k.subscriber.ID, record.Queue{Kind: kind.Buffer, Name: k.client.conn.Info.Name, AutoDelete: true}, false)
 	q.buffer = &k.buffer
 	q.addConsumerLocked(k)
 	k.queue.Store(q)
@@ -190,8 +190,8 @@ func (k *Consumer) ownQueueLocked() *Queue {
 }
 
 func (k *Consumer) countLost(messages int64) {
-	k.client.dropped.Add(messages)
-	k.client.broker.losses.Dropped(k.client.info.Name, loss.SlowConsumer, messages)
+	k.client.conn.CountDropped(messages)
+	k.client.broker.losses.Dropped(k.client.conn.Info.Name, loss.SlowConsumer, messages)
 }
 
 // cancel tells the client that the consumer cannot go on.

@@ -14,14 +14,14 @@ import (
 // Definitions are what clients declare at run time: exchanges, bindings, and the terms of queues. Package
 // definition decides each change, under Broker.configureMu. This file gives it the queues, and takes requests to it.
 
-func (c *Client) access() definition.Access { return c.authorize }
+func (c *Client) access() definition.Access { return c.conn.Authorize }
 
 // define carries a request out, behind all that the client has asked for so far.
 func (c *Client) define(r definition.Request) (QueueStatus, error) {
 	c.Wait()
 	c.Flush() // Its acks count in the answer.
-	r.Client = c.id
-	status, err := c.broker.topology.define(c.ctx, &r)
+	r.Client = c.conn.ID
+	status, err := c.broker.topology.define(c.conn.Context, &r)
 	if errors.Is(err, ErrUnavailable) {
 		c.Evict(err) // It is neither refused nor sure to hold.
 	}

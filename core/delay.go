@@ -35,7 +35,7 @@ func (q *Queue) publishWhenDue(ctx context.Context) {
 	}
 	select {
 	case <-ctx.Done():
-	case <-c.ctx.Done():
+	case <-c.conn.Context.Done():
 	}
 }
 
@@ -49,11 +49,11 @@ func (r republisher) Encode(_ *Buffer, d *Delivery) error {
 	tx.Ack(d)
 	defer c.Flush()
 	err := ErrUnavailable
-	for errors.Is(err, ErrUnavailable) && c.ctx.Err() == nil { // a failover is no reason to give up, however long it takes
-		_, err = c.retry(c.ctx, []*Tx{tx}, c.broker.blockDeadline(), false)
+	for errors.Is(err, ErrUnavailable) && c.conn.Context.Err() == nil { // a failover is no reason to give up, however long it takes
+		_, err = c.retry(c.conn.Context, []*Tx{tx}, c.broker.blockDeadline(), false)
 	}
-	c.setBlocked(false)
-	if err != nil && !c.evicted.Load() && !c.broker.stopping.Load() {
+	c.conn.SetBlocked(false)
+	if err != nil && !c.conn.Evicted() && !c.broker.stopping.Load() {
 		return err
 	}
 	return nil // if the broker is stopping, it comes back unacked

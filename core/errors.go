@@ -28,7 +28,7 @@ var (
 // The reasons for which the core evicts a client, besides ErrDenied and a failed write.
 var (
 	ErrSlow     = fault.ErrSlow
-	ErrKicked   = errors.New("disconnected by an operator")
+	ErrKicked   = fault.ErrKicked
 	ErrDeleted  = errors.New("its queue was deleted")
 	ErrStopping = fault.ErrStopping
 )
@@ -39,7 +39,5 @@ var ErrUnavailable = fault.ErrUnavailable
 
 // ErrBusy means that a login was not looked at, because too many others wait. It is an ErrUnavailable.
 var ErrBusy = fmt.Errorf("%w: server busy", ErrUnavailable)
-
-var errLoginExpired = fmt.Errorf("%w: its token has expired", ErrDenied)
 
 var errClientClosed = errors.New("the client is closed")

@@ -6,14 +6,15 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/event"
 )
 
 func TestEventIsJSONWithItsTimeAndKeepsItsOrder(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
 		p := r.connect("")
 		p.listen(core.ConsumerOptions{}, core.Subscription{Filter: "$SYS/events/#"})
-		r.Emit(core.EventLinkDown, "link", "cloud", "reason", `it said "no"`)
-		r.Emit(core.EventLinkUp, "link", "cloud")
+		r.Reporter().Emit(event.LinkDown, "link", "cloud", "reason", `it said "no"`)
+		r.Reporter().Emit(event.LinkUp, "link", "cloud")
 		got := p.take()
 		equal(t, "events", len(got), 2)
 		equal(t, "topics", got[0].message.To.Name+" "+got[1].message.To.Name, "$SYS/events/link/down $SYS/events/link/up")
@@ -29,14 +30,14 @@ func TestEventIsJSONWithItsTimeAndKeepsItsOrder(t *testing.T) {
 
 func TestClientCannotPublishAnEvent(t *testing.T) {
 	scenario(t, core.Settings{}, func(t *testing.T, r *rig) {
-		refused(t, r.connect("").try(persistent(core.TopicAddress(string(core.EventLinkUp)), "{}")), core.ErrDenied)
+		refused(t, r.connect("").try(persistent(core.TopicAddress(string(event.LinkUp)), "{}")), core.ErrDenied)
 	})
 }
 
 func TestEventThatNothingWouldGetAllocatesNothing(t *testing.T) {
 	r := newRig(t, t.TempDir(), core.Settings{})
 	defer r.stop()
-	equal(t, "allocations", testing.AllocsPerRun(1000, func() { r.Emit(core.EventLinkUp, "link", r.dir) }), 0)
+	equal(t, "allocations", testing.AllocsPerRun(1000, func() { r.Reporter().Emit(event.LinkUp, "link", r.dir) }), 0)
 }
 
 func TestEventReachesSubscribersAndRoutesInEveryPartitionOnce(t *testing.T) {
@@ -50,7 +51,7 @@ func TestEventReachesSubscribersAndRoutesInEveryPartitionOnce(t *testing.T) {
 			listeners = append(listeners, p)
 		}
 		for _, r := range c.rigs {
-			r.Emit(core.EventLinkUp, "link", "cloud")
+			r.Reporter().Emit(event.LinkUp, "link", "cloud")
 		}
 		pass(time.Second)
 		for _, p := range listeners {

@@ -74,7 +74,7 @@ func (c *Client) DeclareExchange(e Exchange) error {
 
 // DeleteExchange removes an exchange with the bindings from it and to it, if there is one, and syncs that.
 func (c *Client) DeleteExchange(name string, ifUnused bool) error {
-	if err := c.authorize(ActionManage, exchange.Guard(name)); err != nil {
+	if err := c.conn.Authorize(ActionManage, exchange.Guard(name)); err != nil {
 		return err
 	}
 	_, err := c.define(definition.Request{Exchange: &Exchange{Name: name}, Remove: true, IfUnused: ifUnused})

@@ -22,9 +22,6 @@ func (o localOperator) Fills(yield func(operator.Fill) bool) {
 }
 
 func (b *Broker) brokerFills() []operator.Fill {
-	b.clientsMu.Lock()
-	connections := b.countListedLocked()
-	b.clientsMu.Unlock()
 	queues, _ := b.queues.Len()
 	queues -= int64(b.unused.Len())
 	usage, limits := b.Usage(), b.Limits()
@@ -32,7 +29,7 @@ func (b *Broker) brokerFills() []operator.Fill {
 		{Key: "limits.memory", Gauge: usage.Memory},
 		{Key: "limits.store", Gauge: usage.Store},
 		{Key: "limits.temp", Gauge: usage.Temp},
-		{Key: "limits.connections", Gauge: operator.Gauge{Used: connections, Limit: limits.Connections}},
+		{Key: "limits.connections", Gauge: operator.Gauge{Used: b.clients.CountListed(), Limit: limits.Connections}},
 		{Key: "limits.queues", Gauge: operator.Gauge{Used: queues, Limit: limits.Queues}},
 	}
 }

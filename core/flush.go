@@ -65,11 +65,7 @@ func (c *Client) Flush() {
 	c.demandLocked(w.demand)
 	w.demand = 0
 	c.broker.finish(&w.deferredWork)
-	if w.messages > 0 {
-		c.received.Add(w.messages)
-		c.traffic.received.Add(w.messages)
-		c.traffic.receivedBytes.Add(w.bytes)
-	}
+	c.conn.CountReceived(w.messages, w.bytes)
 	c.work = nil
 	c.recent = w.plan.recent
 	w.plan.recent = nil
@@ -84,8 +80,8 @@ func (c *Client) demandLocked(seq journal.Seq) {
 	if store.IsSynced(seq) {
 		return
 	}
-	now := c.broker.uptime()
-	store.DemandSpaced(seq, (now-max(c.demanded, c.since))/8)
+	now := c.conn.Age()
+	store.DemandSpaced(seq, (now-c.demanded)/8)
 	c.demanded = now
 }
 

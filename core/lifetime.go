@@ -82,7 +82,7 @@ func (c *Client) deleteExclusiveQueues() {
 		return
 	}
 	b.configureMu.Lock()
-	owned := b.definitions.OwnedBy(c.id)
+	owned := b.definitions.OwnedBy(c.conn.ID)
 	b.configureMu.Unlock()
 	for _, def := range owned {
 		b.topology.deleteExclusive(def)

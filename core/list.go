@@ -79,15 +79,6 @@ func (o localOperator) Summarize(query operator.SummaryQuery) (operator.QueueSum
 	return sum, nil
 }
 
-func (o localOperator) FindClients(query operator.ClientQuery) operator.Page[operator.ClientStatus] {
-	b := o.broker
-	wanted := func(c *Client) bool { return query.Finds(c.id, &c.info, c.block.Active()) }
-	from := func(id uint64) iter.Seq[*Client] {
-		return listing.Select(listing.Ascend(&b.clientsMu, &b.clients, id), func(*Client) bool { return true }, wanted)
-	}
-	return listing.Map(listing.Take(query.Cursor, from, func(c *Client) uint64 { return c.id }), (*Client).status)
-}
-
 var everyClient = operator.ClientQuery{Cursor: operator.Cursor[uint64]{Limit: math.MaxInt}}
 
 func (o localOperator) Clients() []operator.ClientStatus { return o.FindClients(everyClient).Items }

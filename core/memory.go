@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"bridge/core/internal/fault"
+	"bridge/core/internal/kind"
 	"bridge/core/internal/memory"
 )
 
@@ -22,7 +23,7 @@ func (b *Broker) NewAllowance(evict func(reason error)) *Allowance {
 // NewAllowance is Broker.NewAllowance for what the client sends. If the client holds
 // unacked deliveries it waits less, because their acks come behind the message.
 func (c *Client) NewAllowance(evict func(reason error)) *Allowance {
-	return c.broker.memory.NewAllowance(memoryClient{c}, evict)
+	return c.broker.memory.NewAllowance(connOwner{c}, evict)
 }
 
 // CountMemory adds messages that an adapter keeps by itself to the memory
@@ -36,38 +37,56 @@ func (b *Broker) HoldMessage(m *Message) { b.memory.Hold(m) }
 func (b *Broker) ReleaseMessage(m *Message) { b.memory.Release(m) }
 
 func (b *Broker) memoryTimedOut() error {
-	b.refused.Add(1)
-	b.reportLimit("limits.memory", "")
+	b.clients.CountRefusal()
+	b.reports.LimitReached("limits.memory", "")
 	return fault.LimitReached(b.shareOf("limits.memory"), b.Limits().Memory)
 }
 
-func (b *Broker) memoryClients() (all []memory.Client) {
-	for _, c := range b.connected() {
-		all = append(all, memoryClient{c})
-	}
-	return all
-}
+// A connOwner is a Client as a roster.Owner.
+type connOwner struct{ *Client }
 
-// A memoryClient is a Client as a memory.Client.
-type memoryClient struct{ *Client }
+func (c connOwner) OwesAcks() bool { return c.sendQueue.Unacked() > 0 }
 
-func (c memoryClient) OwesAcks() bool { return c.sendQueue.Unacked() > 0 }
-
-func (c memoryClient) AwaitForwarded() {
+func (c connOwner) AwaitForwarded() {
 	c.Wait()
 	_ = c.syncElsewhere() // the client's confirmation meets the same failure
 }
 
-func (c memoryClient) Writes() uint32 { return c.writes.Load() }
+func (c connOwner) Writes() uint32 { return c.writes.Load() }
 
-func (c memoryClient) Causes(s memory.Shortage) bool {
-	if c.evicted.Load() {
+func (c connOwner) Causes(s memory.Shortage) bool {
+	if c.conn.Evicted() {
 		return false // limiting its writes again would extend their deadline
 	}
 	return c.copyBytes.Load() > 0 || s.Messages && c.sendQueue.Waiting().Topics > 0
 }
 
-func (c memoryClient) Evict() {
+func (c connOwner) Evict() {
 	c.Client.Evict(errStalledReader)
 	c.limitWrites()
+}
+
+func (c connOwner) NamedQueues() (names []string) {
+	for _, k := range c.openConsumers() {
+		if q := k.currentQueue(); q != nil && q.kind == kind.Named {
+			names = append(names, q.name)
+		}
+	}
+	return names
+}
+
+func (c connOwner) Holdings() (unacked int, filters []string) {
+	consumers := c.openConsumers()
+	c.broker.topics.RLock()
+	defer c.broker.topics.RUnlock()
+	for _, k := range consumers {
+		if q := k.currentQueue(); q != nil && (q.kind == kind.Named || q.remote != nil) {
+			filters = append(filters, QueueAddress(q.name).String())
+			continue
+		}
+		for s := range k.subscriber.AllLocked {
+			filters = append(filters, s.Filter)
+		}
+	}
+	return c.sendQueue.Unacked(), filters
 }

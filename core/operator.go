@@ -6,6 +6,8 @@ import (
 	"maps"
 	"math"
 
+	"bridge/core/internal/report"
+	"bridge/core/internal/roster"
 	"bridge/core/operator"
 )
 
@@ -13,8 +15,14 @@ import (
 func (b *Broker) Operator() operator.Operator { return b.operator }
 
 // A localOperator is the Operator of one broker's own queues and clients.
-// Its methods are here and beside what they act on.
-type localOperator struct{ broker *Broker }
+// Its methods are the leaves' that it embeds, and those here and beside what they act on.
+type localOperator struct {
+	broker *Broker
+	*roster.Roster
+	*report.Reports
+}
+
+func newLocalOperator(b *Broker) localOperator { return localOperator{b, &b.clients, &b.reports} }
 
 func (q *Queue) info() operator.QueueInfo {
 	owner := q.Owner()
@@ -61,18 +69,6 @@ func (o localOperator) DeleteAtMost(ctx context.Context, name string, most int64
 	return held, o.broker.Sync(ctx)
 }
 
-func (o localOperator) Kick(_ context.Context, id uint64) (bool, error) {
-	b := o.broker
-	b.clientsMu.Lock()
-	c, _ := b.clients.Get(id)
-	b.clientsMu.Unlock()
-	if c == nil || c.info.Hidden {
-		return false, nil
-	}
-	c.Evict(ErrKicked)
-	return true, nil
-}
-
 func (o localOperator) Stats() operator.Stats { return o.broker.localStats() }
 
 func (o localOperator) SyncAll(ctx context.Context) error { return o.broker.Sync(ctx) }
@@ -81,4 +77,9 @@ func (o localOperator) LastID() uint64 { return o.broker.ids.Last() }
 
 func (o localOperator) IsDeadStore(queue string) bool {
 	return o.broker.rules.Load().IsDeadStore(queue)
+}
+
+func (o localOperator) AskObservers(question []byte) ([][]byte, error) {
+	answer, err := o.broker.reports.AskObserver(question)
+	return [][]byte{answer}, err
 }

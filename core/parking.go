@@ -51,7 +51,7 @@ func (c *Client) parkLocked(item parkedItem) *parkedList {
 	if c.parking == nil {
 		c.parking = new(parkedList)
 		c.parked.Store(true)
-		c.setBlocked(!c.forwards())
+		c.conn.SetBlocked(!c.forwards())
 		go c.unpark(c.parking)
 	}
 	c.parking.Push(item)
@@ -75,7 +75,7 @@ func (c *Client) park(r Request, tx *Tx) {
 	c.mu.Lock()
 	p := c.parkLocked(item)
 	c.mu.Unlock()
-	if !c.info.SharesReader {
+	if !c.conn.Info.SharesReader {
 		c.awaitRoom(p)
 	}
 }
@@ -89,11 +89,11 @@ func (c *Client) awaitRoom(p *parkedList) {
 		}
 		c.refuseParkedIfOwingAcks()
 		c.Flush()
-		c.yield()
+		c.conn.Yield()
 		select {
 		case <-moved:
 		case <-time.After(fault.Recheck):
-		case <-c.ctx.Done():
+		case <-c.conn.Context.Done():
 			return
 		}
 	}
@@ -158,7 +158,7 @@ func (c *Client) refuseParkedIfOwingAcks() {
 
 // refuseParkedLocked refuses all that a limit holds back.
 func (c *Client) refuseParkedLocked() {
-	if c.block.Active() {
+	if c.conn.Block.Active() {
 		c.parking.Refuse()
 	}
 }
@@ -178,7 +178,7 @@ func (c *Client) awaitParked(ctx context.Context, giveUp func() bool) (finished 
 		}
 		moved := p.Moved.Next()
 		c.mu.Unlock()
-		c.yield()
+		c.conn.Yield()
 		select {
 		case <-moved:
 		case <-ctx.Done():

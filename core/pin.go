@@ -66,8 +66,8 @@ func (d *Delivery) moveTo(session *Consumer, tag uint16, later *deferredWork) (*
 // force commits whatever the limits say.
 func (c *Client) force(tx *Tx, later *deferredWork) error {
 	err := new(plan).commit(c.broker, tx, forced, later)
-	for errors.Is(err, ErrBlocked) && c.ctx.Err() == nil {
-		c.yield()
+	for errors.Is(err, ErrBlocked) && c.conn.Context.Err() == nil {
+		c.conn.Yield()
 		if !errors.Is(err, errElsewhere) {
 			time.Sleep(fault.Recheck) // for a backup
 		}

@@ -3,19 +3,19 @@ package core
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
 	"bridge/core/internal/backpressure"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
+	"bridge/internal/clock"
 )
 
 // publish routes a message, and returns nil once it is accepted, without waiting for the sync.
 // Unless it may go ahead, it is only checked while earlier requests are parked.
 func (c *Client) publish(m *Message, ahead bool) error {
-	if q := c.quota.Load(); q != nil {
-		c.throttle(q, 1)
+	if c.conn.HasQuota() {
+		c.throttle(1)
 	}
 	c.workMu.Lock()
 	w := c.workLocked()
@@ -49,8 +49,8 @@ func (c *Client) publishLocked(w *work, m *Message, ahead bool) error {
 
 // commit is publish for a transaction.
 func (c *Client) commit(tx *Tx, ahead bool) error {
-	if q := c.quota.Load(); q != nil {
-		c.throttle(q, tx.rateCost())
+	if c.conn.HasQuota() {
+		c.throttle(tx.rateCost())
 	}
 	c.workMu.Lock()
 	w := c.workLocked()
@@ -105,13 +105,13 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 		if err != nil {
 			return nil, err
 		}
-		return dest, c.checkContent(m, &dest.rules.Limits)
+		return dest, c.conn.CheckContent(m, &dest.rules.Limits)
 	}
 	dest := c.permitted
 	if dest == nil || dest.address != m.To || !b.topics.Current(&dest.version) {
 		// The permission comes before the lookup, which would list the topic as lately used.
 		generation := b.topics.Generation()
-		err := c.authorize(ActionPublish, m.To)
+		err := c.conn.Authorize(ActionPublish, m.To)
 		if err != nil {
 			return nil, cmp.Or(m.To.Check(), err)
 		}
@@ -124,7 +124,7 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 			c.permitted = dest
 		}
 	}
-	err := c.checkContent(m, &dest.rules.Limits)
+	err := c.conn.CheckContent(m, &dest.rules.Limits)
 	if dest.watched && err == nil {
 		b.hear(dest, m, &w.deferredWork) // even if a limit then turns it away: its sender is alive
 	}
@@ -132,29 +132,7 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 }
 
 // CheckPublish reports why the client could not publish m as things are now, however much room there is. It changes nothing.
-func (c *Client) CheckPublish(m *Message) error {
-	limits := c.broker.Limits()
-	if err := cmp.Or(m.To.Check(), c.authorize(ActionPublish, m.To)); err != nil {
-		return err
-	}
-	if !m.To.Queue {
-		if err := limits.CheckDepth(m.To.Name); err != nil {
-			return err
-		}
-	}
-	return c.checkContent(m, limits)
-}
-
-func (c *Client) checkContent(m *Message, limits *Limits) error {
-	if m.Retain && !m.To.Queue && m.To.IsReplyAddress() {
-		return fmt.Errorf("%w: a temporary topic retains nothing", ErrDenied)
-	}
-	// Without this check, a responder could be made to write where the asker has no business.
-	if to := m.ReplyTo; !to.IsZero() && c.authorize(ActionSubscribe, to) != nil && c.authorize(ActionPublish, to) != nil {
-		return fmt.Errorf("%w: the sender may neither read nor write its reply address %.200q", ErrDenied, to)
-	}
-	return limits.CheckMessage(m)
-}
+func (c *Client) CheckPublish(m *Message) error { return c.conn.CheckPublish(m) }
 
 // commitLocked commits a transaction that has been checked.
 func (c *Client) commitLocked(w *work, tx *Tx) error {
@@ -180,18 +158,21 @@ func (c *Client) pace(full []*buffer, outcome error) {
 		return
 	}
 	if wait, ok := errors.AsType[fault.BlockedError](outcome); ok {
-		c.block.SetCause(wait.Refusal)
+		c.conn.Block.SetCause(wait.Refusal)
 	} else if outcome != nil && !errors.Is(outcome, ErrBlocked) {
-		c.countRefusal(outcome)
+		c.conn.CountRefusal(outcome)
 	}
 	c.Flush()
-	c.yield()
-	backpressure.Await(c.ctx, full)
-	b.disk.Pace(c.ctx)
+	c.conn.Yield()
+	backpressure.Await(c.conn.Context, full)
+	b.disk.Pace(c.conn.Context)
 }
 
-func (c *Client) countRefusal(why error) {
-	c.lastRefusal.Store(&why)
-	c.refused.Add(1)
-	c.broker.refused.Add(1)
+// throttle holds the caller back until its user's rate allows some publishes, or the client ends.
+func (c *Client) throttle(publishes int) {
+	if wait := c.conn.Charge(publishes); wait > 0 {
+		c.Flush() // what came before need not wait
+		c.conn.Yield()
+		clock.Sleep(c.conn.Context, wait)
+	}
 }

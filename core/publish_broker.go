@@ -31,9 +31,10 @@ func (b *Broker) Commit(ctx context.Context, tx *Tx) error {
 
 // commitAs commits through a client that lasts for this call. If it is patient, it waits at a limit and for the sync.
 func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient bool) error {
-	c := &Client{broker: b, info: info, ctx: ctx, cancel: func(error) {}, traffic: b.trafficOf(info.Protocol)}
+	c := &Client{broker: b}
+	b.clients.BeginRequest(ctx, &c.conn, info)
 	defer c.Flush()
-	if err := c.awaitRate(len(tx.sends)); err != nil {
+	if err := b.clients.AwaitRate(ctx, info, len(tx.sends)); err != nil {
 		return err
 	}
 	err := c.commit(tx, true)
@@ -45,24 +46,11 @@ func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient 
 	}
 	if errors.Is(err, ErrBlocked) {
 		_, err = c.retry(ctx, []*Tx{tx}, b.blockDeadline(), true)
-		c.setBlocked(false)
+		c.conn.SetBlocked(false)
 	}
 	if err != nil {
 		return err
 	}
 	c.Flush()
 	return cmp.Or(c.syncElsewhere(), b.store.Wait(ctx, journal.Seq(c.seq.Load())))
-}
-
-// trafficOf returns a protocol's counters. Those of "" count for nothing.
-func (b *Broker) trafficOf(protocol string) *traffic {
-	if protocol == "" {
-		return new(traffic)
-	}
-	b.clientsMu.Lock()
-	defer b.clientsMu.Unlock()
-	if b.traffic[protocol] == nil {
-		b.traffic[protocol] = new(traffic)
-	}
-	return b.traffic[protocol]
 }

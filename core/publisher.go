@@ -24,7 +24,7 @@ func (c *Client) NewPublisher() *Publisher {
 	mayPublish := func(exchange, key string) error {
 		err := c.access().Publish(exchange, key)
 		if err != nil {
-			c.countRefusal(err)
+			c.conn.CountRefusal(err)
 		}
 		return err
 	}

@@ -135,9 +135,9 @@ func (k *Consumer) awaitPage(fetched <-chan struct{}) error {
 	select {
 	case <-fetched:
 	case <-time.After(fault.Recheck): // it may be over in a way that fires nothing
-	case <-k.client.ctx.Done():
+	case <-k.client.conn.Context.Done():
 	}
-	return context.Cause(k.client.ctx)
+	return context.Cause(k.client.conn.Context)
 }
 
 // handOver delivers a message whatever room the client has, since it has asked for that one.
@@ -165,8 +165,8 @@ func (k *Consumer) awaitEncoded(d *Delivery) (bool, error) {
 		case <-encoded:
 		case <-left:
 		case <-time.After(fault.Recheck):
-		case <-k.client.ctx.Done():
-			return false, context.Cause(k.client.ctx)
+		case <-k.client.conn.Context.Done():
+			return false, context.Cause(k.client.conn.Context)
 		}
 	}
 }

@@ -97,7 +97,7 @@ func (c *Client) InspectQueue(name string) (QueueStatus, error) {
 	if on.Check() != nil {
 		return QueueStatus{}, fault.NoQueue(name)
 	}
-	if err := c.access().UseQueue(on); err != nil && c.authorize(ActionPurge, on) != nil {
+	if err := c.access().UseQueue(on); err != nil && c.conn.Authorize(ActionPurge, on) != nil {
 		return QueueStatus{}, err
 	}
 	return c.define(definition.Request{Existing: name})
@@ -112,8 +112,8 @@ func (c *Client) DeleteQueue(name string, ifUnused, ifEmpty bool) (int64, error)
 		return 0, nil //nolint:nilerr // no queue has such a name
 	}
 	r := definition.Request{Existing: name, Remove: true, IfUnused: ifUnused, IfEmpty: ifEmpty}
-	if err := c.authorize(ActionManage, on); err != nil {
-		if c.authorize(ActionSubscribe, on) != nil {
+	if err := c.conn.Authorize(ActionManage, on); err != nil {
+		if c.conn.Authorize(ActionSubscribe, on) != nil {
 			return 0, err
 		}
 		r.Refusal = err.Error()

@@ -13,10 +13,10 @@ import (
 func (c *Client) Refuse(m *Message, why error) {
 	denied := errors.Is(why, ErrDenied)
 	switch {
-	case c.info.Trusted: // What a link takes in has nothing to do with what it acks.
+	case c.conn.Info.Trusted: // What a link takes in has nothing to do with what it acks.
 		return
 	case !denied || m == nil:
-	case c.info.CannotRefuse:
+	case c.conn.Info.CannotRefuse:
 		c.DeadLetter(m, Denied, why)
 		return
 	case m.Guarantee == AtMostOnce:

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"unique"
 
@@ -49,7 +48,7 @@ func (b *Broker) open(r record.Queue, durable bool) (q *Queue, existed bool, err
 		q, existed, err = b.openWithinLimit(r, durable)
 	}
 	if err != nil {
-		b.reportLimit("limits.queues", "")
+		b.reports.LimitReached("limits.queues", "")
 	}
 	return q, existed, err
 }
@@ -118,7 +117,7 @@ type backlogTerms struct {
 }
 
 func (c *Client) backlogTerms(o BacklogOptions) backlogTerms {
-	return backlogTerms{o, c.info.Identity.Lasting(), c.info.Trusted, c.broker.claimant()}
+	return backlogTerms{o, c.conn.Info.Identity.Lasting(), c.conn.Info.Trusted, c.broker.claimant()}
 }
 
 // OpenBacklog returns the subscription backlog with a name such as "mqtt:CLIENT", and makes it if
@@ -185,10 +184,10 @@ func (c *Client) Temporary(queue bool) (Address, error) { return c.TemporaryIn("
 // TemporaryIn is Temporary for a client of a virtual host.
 func (c *Client) TemporaryIn(in Namespace, queue bool) (Address, error) {
 	if !queue {
-		return TopicAddress(c.replyPrefix() + rand.Text()), nil
+		return TopicAddress(c.conn.ReplyPrefix() + rand.Text()), nil
 	}
 	name := c.broker.randomName(func(random string) string { return message.TemporaryQueuePrefix + in.Name(random) })
-	q, _, err := c.broker.open(record.Queue{Kind: kind.Named, Name: name, Owner: c.info.Identity.Name}, false)
+	q, _, err := c.broker.open(record.Queue{Kind: kind.Named, Name: name, Owner: c.conn.Info.Identity.Name}, false)
 	if err != nil {
 		return Address{}, err
 	}
@@ -206,10 +205,6 @@ func (c *Client) TemporaryIn(in Namespace, queue bool) (Address, error) {
 		return Address{}, err
 	}
 	return QueueAddress(q.name), nil
-}
-
-func (c *Client) replyPrefix() string {
-	return message.ReplyTopicPrefix + strconv.FormatUint(c.id, 36) + "/"
 }
 
 func (c *Client) made(queue string) bool {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"bridge/core/internal/blocking"
 	"bridge/core/internal/fault"
 )
 
@@ -40,7 +39,7 @@ func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patie
 			continue
 		}
 		if time.Since(began) >= fault.Recheck { // a shorter wait is only flow control
-			c.logBlock(wait.Refusal)
+			c.conn.LogBlock(wait.Refusal)
 		}
 		if err := c.awaitLimit(ctx, wait, timeout); err != nil {
 			return 0, err
@@ -61,9 +60,9 @@ func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
 
 // awaitLimit returns nil when it is worth trying again, or else the refusal.
 func (c *Client) awaitLimit(ctx context.Context, wait fault.BlockedError, timeout <-chan time.Time) error {
-	c.block.SetCause(wait.Refusal)
+	c.conn.Block.SetCause(wait.Refusal)
 	c.noteBlocked()
-	c.block.Report(wait.Refusal)
+	c.conn.Block.Report(wait.Refusal)
 	if c.broker.stopping.Load() {
 		return ErrStopping
 	}
@@ -73,13 +72,13 @@ func (c *Client) awaitLimit(ctx context.Context, wait fault.BlockedError, timeou
 	case <-time.After(fault.Recheck):
 		return nil
 	case <-timeout:
-		c.countRefusal(wait.Refusal)
+		c.conn.CountRefusal(wait.Refusal)
 		return fmt.Errorf("%w, and limits.block_timeout has passed", wait.Refusal)
 	case <-ctx.Done():
-		if c.ctx.Err() != nil {
-			return context.Cause(c.ctx)
+		if c.conn.Context.Err() != nil {
+			return context.Cause(c.conn.Context)
 		}
-		c.countRefusal(wait.Refusal)
+		c.conn.CountRefusal(wait.Refusal)
 		return wait.Refusal
 	}
 }
@@ -88,20 +87,12 @@ func (c *Client) awaitLimit(ctx context.Context, wait fault.BlockedError, timeou
 func (c *Client) noteBlocked() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.setBlocked(true)
+	c.conn.SetBlocked(true)
 	if c.parking != nil {
 		c.parking.Moved.Fire()
 	}
 }
 
-func (c *Client) setBlocked(now bool) { c.broker.blocked.Set(&c.block, now) }
-
-func (c *Client) logBlock(refusal error) {
-	if cause := blocking.Describe(&refusal); c.broker.blocked.IsNews(cause) {
-		c.broker.log.Warn("a publisher is blocked", "cause", cause, "protocol", c.info.Protocol, "client", c.info.Name, "user", c.info.Identity.Name)
-	}
-}
-
 // WatchBlocks has tell called with the cause when a limit starts to hold the client's requests back, and
 // with nil when none does any more. Call it before the first Submit. tell must not call a method that waits.
-func (c *Client) WatchBlocks(tell func(cause error)) { c.block.Watch(tell) }
+func (c *Client) WatchBlocks(tell func(cause error)) { c.conn.Block.Watch(tell) }

@@ -87,7 +87,7 @@ func (b *Broker) routesFrom(a Address) ([]*policy.CompiledRoute, error) {
 
 func (b *Broker) noteStep(step policy.Step) {
 	if step.FormatErr != nil {
-		b.FormatFailed("route "+cmp.Or(step.Route.Source, "from "+step.Route.From.String()), step.Message, step.FormatErr)
+		b.reports.FormatFailed("route "+cmp.Or(step.Route.Source, "from "+step.Route.From.String()), step.Message, step.FormatErr)
 	}
 }
 

@@ -84,10 +84,10 @@ type topology interface {
 
 func (b *Broker) chooseTopology() {
 	b.ids.Init(b.partition, b.partitions)
-	b.topology, b.operator = singleNode{b}, localOperator{b}
+	b.topology, b.operator = singleNode{b}, newLocalOperator(b)
 	if b.partitions > 1 {
 		b.cluster = newCluster(b)
-		b.topology, b.operator = b.cluster, clusterOperator{localOperator{b}, b.cluster}
+		b.topology, b.operator = b.cluster, clusterOperator{newLocalOperator(b), b.cluster}
 	}
 }
 

@@ -74,7 +74,7 @@ func (c *Client) HoldDeliveries(f func()) {
 
 // AwaitWritten waits until the frames that were sent so far are written, which
 // paces a long answer. It fails once the client is evicted. It is not for an Encoder.
-func (c *Client) AwaitWritten() error { return c.sendQueue.AwaitFrames(c.ctx, c.wake) }
+func (c *Client) AwaitWritten() error { return c.sendQueue.AwaitFrames(c.conn.Context, c.wake) }
 
 // limitWrites keeps a peer that does not read from holding up a client's end.
 func (c *Client) limitWrites() {
@@ -89,7 +89,7 @@ func (c *Client) wake() {
 	case !start:
 	case work.Bytes >= streamBytes:
 		go (*writerTask)(c).runAlone()
-	case work.Delivery && c.info.Scheduler == nil && c.broker.store.IsSynced(work.Seq):
+	case work.Delivery && c.conn.Info.Scheduler == nil && c.broker.store.IsSynced(work.Seq):
 		go (*writerTask)(c).runBehindOthers()
 	default:
 		c.resumeWriter(work)
@@ -111,7 +111,7 @@ func (c *Client) resumeWriter(next sendqueue.Work) {
 }
 
 func (t *writerTask) Synced() {
-	if s := t.info.Scheduler; s != nil {
+	if s := t.conn.Info.Scheduler; s != nil {
 		s.Schedule(t)
 	} else {
 		go t.runAlone()

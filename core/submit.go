@@ -111,7 +111,7 @@ func (c *Client) finishNow(r *Request, outcome error, wait ReplyWait) error {
 // submitLater parks a request, and returns what Submit does.
 func (c *Client) submitLater(r Request) error {
 	tx := r.transaction()
-	if c.info.SharesReader && !c.awaitSharedRoom(tx) {
+	if c.conn.Info.SharesReader && !c.awaitSharedRoom(tx) {
 		return c.finishNow(&r, errTooManyWaiting, 0)
 	}
 	if r.Done != nil {
@@ -168,18 +168,18 @@ func (c *Client) Wait() (blocked bool) {
 	if !c.parked.Load() {
 		return false
 	}
-	if !c.block.Active() {
+	if !c.conn.Block.Active() {
 		c.Flush()
 	}
-	return !c.awaitParked(context.Background(), c.block.Active)
+	return !c.awaitParked(context.Background(), c.conn.Block.Active)
 }
 
 // Drain waits until the client's earlier requests have their outcomes, however long a limit holds
 // them back. Call it before an orderly goodbye. If an eviction cuts the wait short, it returns the reason.
 func (c *Client) Drain() error {
 	c.Flush()
-	if !c.awaitParked(c.ctx, nil) {
-		return context.Cause(c.ctx)
+	if !c.awaitParked(c.conn.Context, nil) {
+		return context.Cause(c.conn.Context)
 	}
 	c.drainOneWay()
 	return nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
@@ -98,21 +97,12 @@ func (c *Client) registerWithRetained(owner *subscriber, s *subscription.Compile
 }
 
 func (c *Client) compile(s Subscription) (*subscription.Compiled, error) {
-	if err := CheckFilter(s.Filter); err != nil {
+	if err := c.conn.CheckSubscribe(s.Filter); err != nil {
 		return nil, err
-	}
-	if err := c.broker.Limits().CheckDepth(s.Filter); err != nil {
-		return nil, err
-	}
-	if err := c.authorize(ActionSubscribe, TopicAddress(s.Filter)); err != nil {
-		return nil, err
-	}
-	if TopicAddress(s.Filter).IsReplyAddress() && !strings.HasPrefix(s.Filter, c.replyPrefix()) {
-		return nil, fmt.Errorf("%w: temporary topic %.80q belongs to another connection", ErrDenied, s.Filter)
 	}
 	s.Key = cmp.Or(s.Key, s.Filter)
 	selector, err := c.broker.Selector(s.Selector)
-	return &subscription.Compiled{Subscription: s, Identity: &c.info.Identity, Trusted: c.info.Trusted, Match: selector}, err
+	return &subscription.Compiled{Subscription: s, Identity: &c.conn.Info.Identity, Trusted: c.conn.Info.Trusted, Match: selector}, err
 }
 
 // register enters s in the index.
@@ -204,16 +194,16 @@ func (b *Broker) closeSubscriber(owner *subscriber) []string {
 // Unbind ends all subscriptions of a named queue, if there is one. Its messages stay.
 func (c *Client) Unbind(queue string) error {
 	a := QueueAddress(queue)
-	if err := cmp.Or(a.Check(), c.authorize(ActionPublish, a), c.authorize(ActionSubscribe, a)); err != nil {
+	if err := cmp.Or(a.Check(), c.conn.Authorize(ActionPublish, a), c.conn.Authorize(ActionSubscribe, a)); err != nil {
 		return err
 	}
-	return c.broker.topology.unbind(c.ctx, queue)
+	return c.broker.topology.unbind(c.conn.Context, queue)
 }
 
 func (b *Broker) unbind(ctx context.Context, name string) error {
 	if q := b.Queue(name); q != nil {
 		c := b.ownClient(ctx, nil)
-		defer c.cancel(nil)
+		defer c.conn.Cancel(nil)
 		for _, s := range q.Subscriptions() {
 			q.Unsubscribe(c, s.Key)
 		}

@@ -62,7 +62,7 @@ func (batch *SubscriptionBatch) Finish() error {
 		return nil
 	}
 	c := batch.client
-	err := c.broker.topology.announce(c.ctx, batch.trusted, batch.replays)
+	err := c.broker.topology.announce(c.conn.Context, batch.trusted, batch.replays)
 	if err != nil {
 		c.Evict(err)
 	}

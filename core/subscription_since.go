@@ -38,7 +38,7 @@ func (c *Client) enterSince(owner *subscriber, all []*subscription.Compiled, lat
 	}
 	var replays []*queueReplay
 	var refusal error
-	upTo, err := b.topology.cutHistory(c.ctx, func() error {
+	upTo, err := b.topology.cutHistory(c.conn.Context, func() error {
 		b.histories.Cut.Between(func() {
 			for _, s := range all {
 				replays = append(replays, b.beginReplay(owner, s, s.Since, later))
@@ -50,11 +50,11 @@ func (c *Client) enterSince(owner *subscriber, all []*subscription.Compiled, lat
 		return refusal
 	})
 	if err == nil {
-		err = b.topology.announce(c.ctx, all[0].Trusted, nil)
+		err = b.topology.announce(c.conn.Context, all[0].Trusted, nil)
 	}
 	for _, r := range replays {
 		if err == nil && r != nil {
-			err = r.start(c.ctx, upTo)
+			err = r.start(c.conn.Context, upTo)
 		}
 	}
 	if err == nil {

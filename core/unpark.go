@@ -10,14 +10,14 @@ import (
 // unpark is the goroutine of a client's parking. It works through the items in runs, until there are none.
 func (c *Client) unpark(p *parkedList) {
 	for more := true; more; {
-		ctx, interrupt := context.WithCancel(c.ctx)
+		ctx, interrupt := context.WithCancel(c.conn.Context)
 		c.mu.Lock()
 		run := p.BeginRun(interrupt, c.forwards())
 		c.mu.Unlock()
 		n := c.process(ctx, run)
 		interrupt()
 		more = c.endRun(p, len(run), n)
-		c.block.Report(nil)
+		c.conn.Block.Report(nil)
 		p.Moved.Fire()
 	}
 }
@@ -32,7 +32,7 @@ func (c *Client) endRun(p *parkedList, tried, done int) (more bool) {
 	}
 	c.parking = nil
 	c.parked.Store(c.abandoning) // What the reader has left must not overtake what was abandoned.
-	c.setBlocked(false)
+	c.conn.SetBlocked(false)
 	return false
 }
 
@@ -45,7 +45,7 @@ func (c *Client) process(ctx context.Context, run []parkedItem) int {
 		return len(run)
 	case parking.Reply:
 		// Once the client is evicted, what came before may have been abandoned, and the reply would vouch for it.
-		if c.ctx.Err() == nil {
+		if c.conn.Context.Err() == nil {
 			c.answer(run[0].Value.reply)
 		}
 		return 1
@@ -61,8 +61,8 @@ func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
 	switch {
 	case outcome == nil:
 		outcome = c.settleDeferred(run[:n]) // This comes before the answers, which vouch for these acks too.
-	case c.ctx.Err() != nil && sends > 0:
-		c.broker.losses.Dropped(c.info.Name, loss.PublisherLeft, int64(sends))
+	case c.conn.Context.Err() != nil && sends > 0:
+		c.broker.losses.Dropped(c.conn.Info.Name, loss.PublisherLeft, int64(sends))
 	}
 	c.noteOutcome(&run[0].Value.request.Request, outcome)
 	for _, item := range run[:n] {
@@ -70,7 +70,7 @@ func (c *Client) processRequests(ctx context.Context, run []parkedItem) int {
 			c.finishParked(item.Value.request, outcome)
 		}
 	}
-	if outcome != nil && c.ctx.Err() != nil {
+	if outcome != nil && c.conn.Context.Err() != nil {
 		c.abandoning = true
 	}
 	return n
@@ -81,9 +81,9 @@ func (c *Client) commitRun(ctx context.Context, run []parkedItem) (n int, err er
 	// The end of a connection abandons what a limit holds back, and all that follows a failure.
 	// What is only being forwarded goes on, as if it had not had to wait.
 	first := run[0].Value.request
-	heldBack := c.block.Active() && len(first.tx.sends) > 0
-	if c.ctx.Err() != nil && (c.abandoning || heldBack) {
-		return 1, context.Cause(c.ctx)
+	heldBack := c.conn.Block.Active() && len(first.tx.sends) > 0
+	if c.conn.Context.Err() != nil && (c.abandoning || heldBack) {
+		return 1, context.Cause(c.conn.Context)
 	}
 	txs := make([]*Tx, 0, len(run))
 	for _, item := range run {
@@ -131,5 +131,5 @@ func (c *Client) finishParked(r *waitingRequest, outcome error) {
 func (c *Client) abandon(reason error) {
 	c.abandoning = true
 	c.Evict(reason)
-	c.cancel(reason) // Evict does nothing while another goroutine is ending the client.
+	c.conn.Cancel(reason) // Evict does nothing while another goroutine is ending the client.
 }

@@ -35,9 +35,5 @@ func (b *Broker) adoptUserLocked(name string, stored []byte) {
 	old := b.rules.Load()
 	rules := old.Renewed()
 	b.applyRulesLocked(rules, func() []*Queue { return nil })
-	for _, c := range b.connected() {
-		if operator.Affects(name, c.info.Identity) {
-			c.review(rules)
-		}
-	}
+	b.clients.Review(rules, func(user Identity) bool { return operator.Affects(name, user) })
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -89,7 +90,7 @@ func (w *writer) run() (next sendqueue.Work, waits bool) {
 			break
 		}
 		if !first {
-			c.yield() // There may be no end to a busy client's batches.
+			c.conn.Yield() // There may be no end to a busy client's batches.
 		}
 		w.drain(batch)
 		next, waits = c.sendQueue.Leave(batch)
@@ -115,7 +116,7 @@ func (w *writer) drain(batch *sendBatch) {
 		}
 		batch.Advance()
 		if w.gathered >= w.most || len(w.out.B) >= w.most {
-			w.client.yield()
+			w.client.conn.Yield()
 			w.flush()
 			w.adapt()
 		}
@@ -148,7 +149,7 @@ func (w *writer) adapt() {
 func (w *writer) gather(items []sendItem) {
 	b, it := w.client.broker, &items[0]
 	large := it.Entry.Size >= loader.LargeBytes
-	if c := w.client; large && !c.info.SharesBodies && c.w != io.Discard {
+	if c := w.client; large && !c.conn.Info.SharesBodies && c.w != io.Discard {
 		w.reserveCopy(int64(it.Entry.Size))
 	}
 	w.await(it.Seq)
@@ -179,8 +180,8 @@ func (w *writer) gather(items []sendItem) {
 func (w *writer) reserveCopy(bytes int64) {
 	w.flush() // or it could wait for its own last copy
 	c := w.client
-	c.yield()
-	c.broker.memory.ReserveCopy(c.ctx, bytes)
+	c.conn.Yield()
+	c.broker.memory.ReserveCopy(c.conn.Context, bytes)
 	c.copyBytes.Store(bytes)
 }
 
@@ -198,7 +199,7 @@ func (w *writer) awaitSync(seq journal.Seq) {
 		return
 	}
 	w.flush()
-	w.client.yield()
+	w.client.conn.Yield()
 	if err := store.Wait(context.Background(), seq); err != nil {
 		w.fail(err)
 	}
@@ -241,9 +242,9 @@ func (w *writer) load(items []sendItem) {
 		return
 	}
 	w.countPaged(size)
-	w.client.yield()
+	w.client.conn.Yield()
 	if err := w.client.broker.disk.Loader.Load(w.paged); err != nil {
-		w.client.broker.log.Error("cannot read a message", "client", w.client.info.Name, "error", err)
+		w.client.broker.log.Error("cannot read a message", "client", w.client.conn.Info.Name, "error", err)
 	}
 }
 
@@ -320,7 +321,7 @@ func (w *writer) maySee(to Address) bool {
 	if now.rules.Permissions == nil || now == w.seen {
 		return true
 	}
-	if c.authorize(ActionSubscribe, to) != nil {
+	if c.conn.Authorize(ActionSubscribe, to) != nil {
 		return to.Queue && message.BacklogPrefix(to.Name) != "" // it was deposited in an inbox
 	}
 	w.seen = now
@@ -393,11 +394,7 @@ func (w *writer) flush() {
 	if w.done != (sendqueue.Bytes{}) {
 		w.resumeIf(c.sendQueue.Written(w.done), c)
 	}
-	if w.messages > 0 {
-		c.sent.Add(w.messages)
-		c.traffic.sent.Add(w.messages)
-		c.traffic.sentBytes.Add(w.bytes)
-	}
+	c.conn.CountSent(w.messages, w.bytes)
 	b.finish(&w.deferredWork)
 	w.written, w.refused = w.written[:0], w.refused[:0]
 	w.gathered, w.memory, w.done, w.messages, w.bytes = 0, 0, sendqueue.Bytes{}, 0, 0
@@ -414,7 +411,7 @@ func (w *writer) creditBuffer() {
 func (w *writer) send() error {
 	c := w.client
 	if store := c.broker.store; !store.IsSynced(c.pinSeq) {
-		c.yield()
+		c.conn.Yield()
 		if err := store.Wait(context.Background(), c.pinSeq); err != nil {
 			return err
 		}
@@ -422,18 +419,27 @@ func (w *writer) send() error {
 	if err := c.broker.checkOwned(); err != nil {
 		return err
 	}
-	if c.evicted.Load() {
+	if c.conn.Evicted() {
 		c.limitWrites()
 	}
 	c.writes.Add(1)
 	defer c.writes.Add(1)
-	if c.Traced() && c.info.Describe != nil {
+	if c.Traced() && c.conn.Info.Describe != nil {
 		c.traceWrite(&w.out)
 	}
 	if !gather.Shares(&w.out) {
 		_, err := c.w.Write(w.out.B)
 		return err
 	}
-	c.yield() // Large bodies take long, and may be on disk.
+	c.conn.Yield() // Large bodies take long, and may be on disk.
 	return gather.Write(c.w, &w.out, &c.broker.memory, &c.writes)
+}
+
+// traceWrite describes the frames of one write. They are cut where a body is shared, so that no body is copied or loaded.
+func (c *Client) traceWrite(out *Buffer) {
+	for frames := range gather.Unshared(out) {
+		for _, text := range c.conn.Info.Describe(bytes.Clone(frames)) {
+			c.Trace(ToClient, text)
+		}
+	}
 }

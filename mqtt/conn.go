@@ -211,7 +211,7 @@ func (c *conn) End(reason error) {
 		}
 	}
 	if !c.accepted && !silent {
-		c.server.broker.AnnounceRefusal(c.info(), reason)
+		c.server.broker.Reporter().LoginRefused(c.info(), reason)
 	}
 	if !silent {
 		transport.Linger(c.socket)

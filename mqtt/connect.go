@@ -47,7 +47,7 @@ func (c *conn) LogIn() error {
 	if p.ClientID != "" {
 		c.name = sessionPrefix + p.ClientID
 	}
-	if c.server.broker.Tracing() {
+	if c.server.broker.Reporter().Tracing() {
 		c.traceLogin(core.FromClient, p.Describe())
 	}
 	if err != nil {
@@ -175,7 +175,7 @@ func (c *conn) info() core.ClientInfo {
 // traceLogin traces packets of a connection that has no client.
 func (c *conn) traceLogin(d core.Direction, texts ...string) {
 	for _, text := range texts {
-		c.server.broker.Trace(c.info(), d, text)
+		c.server.broker.Reporter().Trace(c.info(), d, text)
 	}
 }
 

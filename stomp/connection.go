@@ -249,8 +249,8 @@ func (c *connection) writeError(err error) {
 	if errors.Is(err, errNoVersion) {
 		b = stompframe.AppendHeader(b, v, "version", supportedVersions)
 	}
-	if c.server.broker.Tracing() {
-		c.server.broker.Trace(c.info(), core.ToClient, fmt.Sprintf("ERROR message=%.200q", text))
+	if c.server.broker.Reporter().Tracing() {
+		c.server.broker.Reporter().Trace(c.info(), core.ToClient, fmt.Sprintf("ERROR message=%.200q", text))
 	}
 	_, _ = c.conn.Write(stompframe.Finish(b, []byte(text))) // the connection ends either way
 }

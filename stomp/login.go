@@ -39,8 +39,8 @@ func (c *connection) handshake() error {
 		return f.Get(name)
 	}
 	c.user.Name, c.clientID = header("login"), header("client-id")
-	if c.server.broker.Tracing() {
-		c.server.broker.Trace(c.info(), core.FromClient, f.Describe())
+	if c.server.broker.Reporter().Tracing() {
+		c.server.broker.Reporter().Trace(c.info(), core.FromClient, f.Describe())
 	}
 	var beats heartBeats
 	if c.version > stompframe.V10 {
@@ -164,5 +164,5 @@ func (c *connection) refuseLogin(reason error) {
 		"client", transport.Excerpt(c.clientID), "user", transport.Excerpt(c.user.Name), "remote", c.conn.RemoteAddr().String(), "reason", reason)
 	_ = c.conn.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 	c.writeError(reason)
-	c.server.broker.AnnounceRefusal(c.info(), reason)
+	c.server.broker.Reporter().LoginRefused(c.info(), reason)
 }

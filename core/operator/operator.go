@@ -147,7 +147,7 @@ type Observer interface {
 	Connected(info connection.Info)
 	Disconnected(last ClientStatus, reason string)
 	// LimitReached is called each time that a limit refuses a request or keeps it waiting. The queue is "" unless
-	// one is the cause. Of the broker's methods it may call only Emit and Listens, because the caller holds locks.
+	// one is the cause. Of the broker it may use only the Reporter, because the caller holds locks.
 	LimitReached(key, queue string)
 	// Answer answers Operator.AskObservers.
 	Answer(question []byte) ([]byte, error)

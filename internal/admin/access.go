@@ -36,7 +36,7 @@ func (h *Handler) login(c *call) error {
 		listed, _ := access.Named(credentials.User) // any other name may be a password that was typed into the wrong field
 		h.options.Log.Warn("admin login failed", "user", listed, "remote", c.r.RemoteAddr)
 		if h.broker != nil {
-			h.broker.AnnounceRefusal(core.ClientInfo{Protocol: "admin", Identity: core.Identity{Name: listed}, Remote: c.r.RemoteAddr}, err)
+			h.broker.Reporter().LoginRefused(core.ClientInfo{Protocol: "admin", Identity: core.Identity{Name: listed}, Remote: c.r.RemoteAddr}, err)
 		}
 		return statusError{http.StatusUnauthorized, errors.New(strings.TrimPrefix(err.Error(), core.ErrDenied.Error()+": "))}
 	case err != nil, user.Name == "" && access.HasUsers():

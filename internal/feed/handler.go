@@ -140,12 +140,12 @@ func (h *Handler) login(r *request) error {
 	var err error
 	r.user, err = h.auth.Login(c)
 	r.claimed = c.User
-	if h.broker.Tracing() {
+	if h.broker.Reporter().Tracing() {
 		h.trace(r, core.FromClient, r.describe())
 	}
 	if err != nil && c.User+c.Password != "" {
 		h.log.Info("login failed", "protocol", protocol, "user", transport.Excerpt(c.User), "remote", r.RemoteAddr, "reason", err)
-		h.broker.AnnounceRefusal(r.claims(), err)
+		h.broker.Reporter().LoginRefused(r.claims(), err)
 	}
 	return err
 }

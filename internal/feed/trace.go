@@ -15,8 +15,8 @@ func (r *request) claims() core.ClientInfo {
 
 // trace records a request or its outcome. Over HTTP a client has no name but its user's.
 func (h *Handler) trace(r *request, d core.Direction, text string) {
-	if h.broker.Tracing() {
-		h.broker.Trace(r.claims(), d, text)
+	if h.broker.Reporter().Tracing() {
+		h.broker.Reporter().Trace(r.claims(), d, text)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/event"
 )
 
 const (
@@ -39,7 +40,7 @@ func newLimits(b *core.Broker, labels []string) *limits {
 }
 
 func (l *limits) wanted() bool {
-	return l.broker.Listens(core.EventLimitNear) || l.broker.Listens(core.EventLimitReached) || l.broker.Listens(core.EventLimitCleared)
+	return l.broker.Reporter().Listens(event.LimitNear) || l.broker.Reporter().Listens(event.LimitReached) || l.broker.Reporter().Listens(event.LimitCleared)
 }
 
 // LimitReached announces a limit at once, since a burst may come and go between two checks.
@@ -58,21 +59,21 @@ func (l *limits) raiseLocked(which limit, reached bool) *alert {
 	if a == nil {
 		a = new(alert)
 		l.alerts[which] = a
-		l.emit(core.EventLimitNear, which)
+		l.emit(event.LimitNear, which)
 	}
 	if reached && !a.reached {
 		a.reached = true
-		l.emit(core.EventLimitReached, which)
+		l.emit(event.LimitReached, which)
 	}
 	return a
 }
 
-func (l *limits) emit(event core.Event, which limit) {
+func (l *limits) emit(topic event.Topic, which limit) {
 	fields := append([]string{"limit", which.key}, l.labels...)
 	if which.queue != "" {
 		fields = append(fields, "queue", which.queue)
 	}
-	l.broker.Emit(event, fields...)
+	l.broker.Reporter().Emit(topic, fields...)
 }
 
 // check announces the limits that have filled or emptied since the last check.
@@ -96,7 +97,7 @@ func (l *limits) check(now time.Time) {
 	for which, a := range l.alerts {
 		if _, still := high[which]; !still && now.Sub(a.hitAt) >= quietPeriod {
 			delete(l.alerts, which)
-			l.emit(core.EventLimitCleared, which)
+			l.emit(event.LimitCleared, which)
 		}
 	}
 }

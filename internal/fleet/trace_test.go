@@ -21,7 +21,7 @@ func TestTraceThatNobodyCollectsCountsWhatItSkipsAndThenEnds(t *testing.T) {
 		}
 		const sent = 2000
 		for range sent {
-			b.Trace(core.ClientInfo{Name: "dev"}, core.FromClient, strings.Repeat("x", 1000))
+			b.Reporter().Trace(core.ClientInfo{Name: "dev"}, core.FromClient, strings.Repeat("x", 1000))
 		}
 		packets, err := trace.Collect()
 		shown := len(packets) - 1
@@ -29,7 +29,7 @@ func TestTraceThatNobodyCollectsCountsWhatItSkipsAndThenEnds(t *testing.T) {
 			t.Errorf("%d packets, and then %.80q: %v", shown, packets[shown].Text, err)
 		}
 		time.Sleep(traceLease + 2*checkInterval)
-		if b.Tracing() {
+		if b.Reporter().Tracing() {
 			t.Error("the broker still traces")
 		}
 	})

@@ -63,7 +63,7 @@ func (l *link) reshape(r route, m *core.Message) (*core.Message, error) {
 	}
 	shaped, err := r.format.Reshape(m)
 	if err != nil {
-		l.broker.FormatFailed("link "+l.Name, m, err)
+		l.broker.Reporter().FormatFailed("link "+l.Name, m, err)
 		return nil, fmt.Errorf("it does not fit the format: %w", err)
 	}
 	return shaped, nil

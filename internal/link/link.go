@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bridge/core"
+	"bridge/core/event"
 	"bridge/internal/clock"
 )
 
@@ -171,7 +172,7 @@ func (l *link) checkRemoteSession(c capabilities, persistent bool) {
 		const reason = "the remote has forgotten the link's session, and with it any messages that waited there"
 		l.updateStatus(func(s *Status) { s.SessionsLost++ })
 		l.log.Warn(reason)
-		l.broker.Emit(core.EventLinkSession, "link", l.Name, "change", "forgotten", "reason", reason)
+		l.broker.Reporter().Emit(event.LinkSession, "link", l.Name, "change", "forgotten", "reason", reason)
 	}
 	if !c.resumed {
 		l.table.delete(keySession)
@@ -185,7 +186,7 @@ func (l *link) checkRemoteSession(c capabilities, persistent bool) {
 	if c.sessionExpiry != nil && (before == nil || *before != *c.sessionExpiry) {
 		const reason = "the remote limits the link's session expiry; a longer outage loses the messages that wait there"
 		l.log.Warn(reason, "expiry", time.Duration(*c.sessionExpiry)*time.Second)
-		l.broker.Emit(core.EventLinkSession, "link", l.Name, "change", "shortened", "reason", reason,
+		l.broker.Reporter().Emit(event.LinkSession, "link", l.Name, "change", "shortened", "reason", reason,
 			"expiry", strconv.FormatUint(uint64(*c.sessionExpiry), 10)+"s")
 	}
 }

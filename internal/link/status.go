@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"bridge/core"
+	"bridge/core/event"
 )
 
 // A State says whether a link carries messages.
@@ -74,10 +74,10 @@ func (l *link) enter(state State, reason error) {
 	switch {
 	case state.Up() && !old.Up():
 		l.publishState(stateUp)
-		l.broker.Emit(core.EventLinkUp, "link", l.Name)
+		l.broker.Reporter().Emit(event.LinkUp, "link", l.Name)
 	case state == Disconnected && old != Disconnected:
 		l.publishState(stateDown)
-		l.broker.Emit(core.EventLinkDown, "link", l.Name, "reason", errorText(reason))
+		l.broker.Reporter().Emit(event.LinkDown, "link", l.Name, "reason", errorText(reason))
 	}
 }
 

@@ -11,10 +11,9 @@ import (
 
 // Info says who is at the other end of a connection.
 type Info struct {
-	Protocol string
-	Name     string
-	Identity policy.Identity
-	Remote   string
+	// Scheduler, if set, runs the client's writer. Otherwise each run has a new goroutine.
+	Scheduler Scheduler
+
 	Replaces bool // it is about to replace any connection of its protocol and name
 	Trusted  bool // the broker's own: no permissions are checked
 	Hidden   bool // not listed, counted or logged
@@ -31,8 +30,10 @@ type Info struct {
 	// permitted is dead-stored, and the adapter confirms it although Done gets ErrDenied.
 	CannotRefuse bool
 
-	// Scheduler, if set, runs the client's writer. Otherwise each run has a new goroutine.
-	Scheduler Scheduler
+	Protocol string
+	Name     string
+	Identity policy.Identity
+	Remote   string
 
 	// StableName, if set, is the name that the client will have when it comes back. It is listed as offline under that name.
 	StableName string

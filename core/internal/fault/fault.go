@@ -19,6 +19,7 @@ var (
 	ErrSlow        = errors.New("slow consumer: its buffer stayed full")
 	ErrStopping    = errors.New("the broker is stopping")
 	ErrUnavailable = errors.New("unavailable")
+	ErrKicked      = errors.New("disconnected by an operator")
 	ErrNoReceiver  = errors.New("nothing subscribes to it")
 )
 

@@ -1,9 +1,11 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
 )
 
@@ -73,4 +75,17 @@ func (r *Rules) QueueFilter(user Identity, actions []Action) func(queue string) 
 	return func(queue string) bool {
 		return slices.ContainsFunc(actions, func(a Action) bool { return r.Allows(user, a, message.QueueAddress(queue)) })
 	}
+}
+
+// Authorize is Allows, with an ErrDenied that says what was not.
+func (r *Rules) Authorize(user Identity, action Action, on message.Address) error {
+	if r.Allows(user, action, on) {
+		return nil
+	}
+	return fmt.Errorf("%w: %s may not %s %.200q", fault.ErrDenied, user.Described(), action, on)
+}
+
+// MayTakeOver reports whether user may use what belongs to owner. An open broker tells no users apart.
+func (r *Rules) MayTakeOver(user, owner Identity) bool {
+	return user.Name == owner.Name || r.Permissions == nil || r.Permissions.Gone(owner)
 }

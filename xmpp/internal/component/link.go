@@ -128,7 +128,7 @@ func (l *link) dispatch(s *stanza.Stanza) {
 	}
 	r, err := l.admitLocked(s.From)
 	if err != nil {
-		l.Broker.AnnounceRefusal(core.ClientInfo{Protocol: "xmpp", Name: s.From.String(), Remote: l.Server}, err)
+		l.Broker.Reporter().LoginRefused(core.ClientInfo{Protocol: "xmpp", Name: s.From.String(), Remote: l.Server}, err)
 		l.self.Refuse(s, err)
 		return
 	}

@@ -26,7 +26,7 @@ func (st *stream) claims() core.ClientInfo {
 // traceRead describes an element that the client has sent. It may be nil.
 func (st *stream) traceRead(e *xmlstream.Element) {
 	switch {
-	case e == nil || !st.host.broker.Tracing():
+	case e == nil || !st.host.broker.Reporter().Tracing():
 	case st.client == nil:
 		st.traceLogin(core.FromClient, e.XML())
 	case st.client.Traced():
@@ -37,16 +37,16 @@ func (st *stream) traceRead(e *xmlstream.Element) {
 // traceLogin describes an element from before the session. A stream names its user only
 // some way in, so the descriptions are held until a trace turns out to want them.
 func (st *stream) traceLogin(d core.Direction, x xmlstream.XML) {
-	if st.host.broker.Tracing() && len(st.held) < mostHeldElements {
+	if st.host.broker.Reporter().Tracing() && len(st.held) < mostHeldElements {
 		st.held = append(st.held, heldElement{d, x.Describe()})
 		st.releaseHeld(st.claims())
 	}
 }
 
 func (st *stream) releaseHeld(info core.ClientInfo) {
-	if b := st.host.broker; b.Traces(info) {
+	if b := st.host.broker; b.Reporter().Traces(info) {
 		for _, e := range st.held {
-			b.Trace(info, e.direction, e.text)
+			b.Reporter().Trace(info, e.direction, e.text)
 		}
 		st.held = nil
 	}
@@ -55,5 +55,5 @@ func (st *stream) releaseHeld(info core.ClientInfo) {
 // reportRefusal announces a failed login.
 func (st *stream) reportRefusal(reason error) {
 	st.releaseHeld(st.claims())
-	st.host.broker.AnnounceRefusal(st.claims(), reason)
+	st.host.broker.Reporter().LoginRefused(st.claims(), reason)
 }

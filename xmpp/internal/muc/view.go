@@ -83,7 +83,7 @@ func (v *view) typedTopic() core.Address { return core.TopicAddress(cmp.Or(v.Pos
 
 // text returns what a message of one of the room's topics says. It reports false if the format gives no line.
 func (v *view) text(m *core.Message) (string, bool) {
-	text, shown := mapping.Line(v.Format, m, func(err error) { v.service.broker.FormatFailed("room "+v.Name, m, err) })
+	text, shown := mapping.Line(v.Format, m, func(err error) { v.service.broker.Reporter().FormatFailed("room "+v.Name, m, err) })
 	if nick, ok := m.Header(nickHeader); ok && !v.Formatted() {
 		text = nick + ": " + text
 	}

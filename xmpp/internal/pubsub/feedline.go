@@ -44,7 +44,7 @@ func (v chatView) text(m *core.Message) string {
 			return string(text)
 		}
 		if !v.quiet {
-			v.service.broker.FormatFailed("a feed", m, err)
+			v.service.broker.Reporter().FormatFailed("a feed", m, err)
 		}
 	}
 	return line(m, mapping.Text(m))

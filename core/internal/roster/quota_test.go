@@ -1,4 +1,4 @@
-package quota
+package roster
 
 import (
 	"strconv"
@@ -13,9 +13,9 @@ var tenASecond = policy.UserLimits{Publishes: 10, Period: time.Second}
 
 func TestOnePeriodsWorthPassesAtOnceAndTheRestWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := new(Table[int]).Get("ann", tenASecond)
+		q := new(quotas).get("ann", tenASecond)
 		for range 2 {
-			if burst, next := q.Charge(10), q.Charge(5); burst > 0 || next != time.Second/2 {
+			if burst, next := q.charge(10), q.charge(5); burst > 0 || next != time.Second/2 {
 				t.Errorf("the first ten wait %v and five more %v", burst, next)
 			}
 			time.Sleep(time.Hour) // saves nothing up
@@ -25,15 +25,15 @@ func TestOnePeriodsWorthPassesAtOnceAndTheRestWaits(t *testing.T) {
 
 func TestOnlyIdleQuotasAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var users Table[int]
-		connected := users.Get("ann", tenASecond)
-		connected.Connections[1] = struct{}{}
-		indebted := users.Get("bob", tenASecond)
-		indebted.Charge(100)
+		var users quotas
+		connected := users.get("ann", tenASecond)
+		connected.connections[new(Conn)] = struct{}{}
+		indebted := users.get("bob", tenASecond)
+		indebted.charge(100)
 		for n := range 1000 {
-			users.Get(strconv.Itoa(n), tenASecond)
+			users.get(strconv.Itoa(n), tenASecond)
 		}
-		if len(users.byUser) > 10 || users.Get("ann", tenASecond) != connected || users.Get("bob", tenASecond) != indebted {
+		if len(users.byUser) > 10 || users.get("ann", tenASecond) != connected || users.get("bob", tenASecond) != indebted {
 			t.Errorf("%d quotas are kept, want ann's, bob's and few others", len(users.byUser))
 		}
 	})
