@@ -17,6 +17,7 @@ import (
 	"bridge/core/internal/ids"
 	"bridge/core/internal/loss"
 	"bridge/core/internal/memory"
+	"bridge/core/internal/parking"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/registry"
 	"bridge/core/internal/report"
@@ -75,6 +76,7 @@ type Broker struct {
 	memory       memory.Account
 	bufferLimits backpressure.Limits
 	sendQueues   sendqueue.Shared
+	parking      parking.Shared
 	topics       subscription.Index[target]
 	destinations addrcache.Cache[destination]
 	retained     retained.Slots
@@ -154,6 +156,7 @@ func (b *Broker) connectParts() {
 	b.histories.Options = history.Options{Loader: &b.disk.Loader, IDs: &b.ids, Rules: b.rules.Load, Spawn: b.spawn, Under: b.historiesUnder}
 	b.definitions = definition.Catalog{Host: definitionHost{b}, IDs: &b.ids, Rules: b.rules.Load, EndsExchanges: b.keepsTopics}
 	b.sendQueues = sendqueue.Shared{Memory: &b.memory, Rules: &b.rules}
+	b.parking = parking.Shared{Rules: &b.rules, Memory: &b.memory, Losses: &b.losses, Stopping: &b.stopping, Forwards: b.cluster != nil}
 	b.bufferLimits = backpressure.Limits{Rules: &b.rules, Memory: &b.memory.Memory, Temp: b.temp.Journal}
 	b.silence = b.newSilenceWatch()
 }

@@ -10,6 +10,7 @@ import (
 
 	"bridge/core/internal/connection"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/parking"
 	"bridge/core/internal/refusal"
 	"bridge/core/internal/roster"
 	"bridge/core/internal/sendqueue"
@@ -48,11 +49,11 @@ type Authenticator interface {
 // that goes out on the connection. Its methods are safe for concurrent use.
 type Client struct {
 	// The fields that each message needs come first. With thousands of clients, each further line of the cache is a miss.
-	broker *Broker
-	w      io.Writer
-	seq    atomic.Uint64 // covers all that its next confirmation promises
-	pinSeq journal.Seq   // the writer's: what must be synced before its next write
-	parked atomic.Bool   // publishes must queue behind parked ones
+	broker  *Broker
+	w       io.Writer
+	seq     atomic.Uint64 // covers all that its next confirmation promises
+	pinSeq  journal.Seq   // the writer's: what must be synced before its next write
+	parking parking.Lot[*parkedRequest, settlement]
 
 	workMu    sync.Mutex
 	work      *work         // nil after Flush
@@ -67,12 +68,10 @@ type Client struct {
 	conn      roster.Conn
 
 	mu        sync.Mutex
-	parking   *parkedList
 	consumers smallmap.Map[*Consumer, struct{}]
 	temporary []*Queue
 	closing   bool
 
-	abandoning bool         // the parking goroutine's: nothing more that is parked may take effect
 	listening  atomic.Int32 // subscriptions with no backlog
 	ownsQueues atomic.Bool  // it has declared an exclusive queue
 	refusals   refusal.Count
@@ -144,7 +143,7 @@ func (c *Client) Close(reason error) {
 		return
 	}
 	c.sendQueue.Close()
-	c.awaitParked(context.Background(), nil)
+	c.parking.Drain(context.Background())
 	c.Flush()
 	c.closeConsumers(reason != nil && !errors.Is(context.Cause(c.conn.Context), ErrUnavailable) && !c.broker.stopping.Load())
 	for _, q := range temporary {
@@ -176,7 +175,7 @@ func (c *Client) closeConsumers(lost bool) {
 
 func (b *Broker) newClient(ctx context.Context, info ClientInfo, w io.Writer) *Client {
 	c := &Client{broker: b, w: w}
-	c.sendQueue.Shared = &b.sendQueues
+	c.sendQueue.Shared, c.parking.Host = &b.sendQueues, parkingHost{c}
 	b.clients.Begin(ctx, &c.conn, info, connOwner{c})
 	return c
 }

@@ -198,7 +198,7 @@ func (x *twoPhaseCommit) awaitApplied(applied <-chan struct{}) error {
 		ended := slices.IndexFunc(x.conns, func(conn *peerConn) bool { return conn.Ended() })
 		lost := ended >= 0
 		if lost {
-			c.noteParkedBlocked(x.conns[ended].lost())
+			c.parking.NoteBlocked(x.conns[ended].lost())
 		}
 		if c.conn.Context.Err() != nil && (lost || b.stopping.Load() || b.Err() != nil) {
 			// The cause is not wrapped, since it could pass for a refusal.

@@ -82,17 +82,6 @@ func (c *Client) checkRun(txs []*Tx) (int, error) {
 	return len(txs), nil
 }
 
-// noteParkedBlocked is noteBlocked for a caller that will not take it back, as the end of the parking does.
-func (c *Client) noteParkedBlocked(cause error) {
-	c.conn.Block.SetCause(cause)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.parking != nil {
-		c.conn.SetBlocked(true)
-		c.parking.Moved.Fire()
-	}
-}
-
 // tuneRemoteConsumers tells other partitions of a change to the client's window.
 func (c *Client) tuneRemoteConsumers() {
 	if !c.forwards() {

@@ -50,7 +50,7 @@ func (r republisher) Encode(_ *Buffer, d *Delivery) error {
 	defer c.Flush()
 	err := ErrUnavailable
 	for errors.Is(err, ErrUnavailable) && c.conn.Context.Err() == nil { // a failover is no reason to give up, however long it takes
-		_, err = c.retry(c.conn.Context, []*Tx{tx}, c.broker.blockDeadline(), false)
+		_, err = c.retry(c.conn.Context, []*Tx{tx}, c.parking.Deadline(), false)
 	}
 	c.conn.SetBlocked(false)
 	if err != nil && !c.conn.Evicted() && !c.broker.stopping.Load() {

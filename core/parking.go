@@ -2,188 +2,118 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"bridge/core/internal/fault"
-	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/parking"
-	"bridge/core/internal/sendqueue"
+	"bridge/core/internal/roster"
 )
 
-// A request that cannot take effect at once is parked, with all that must not overtake it. This
-// file parks, and bounds what is parked. unpark.go works through the list.
-
-const (
-	// A client that shares its reader may park this many bytes, and each request counts
-	// for sharedRequestBytes besides its own, for what the adapter keeps of it.
-	sharedParkingBytes = 256 << 10
-	sharedRequestBytes = 1<<10 - message.Overhead
-)
+// A request that cannot take effect at once is parked, with all that must not overtake it.
+// Package parking keeps that order and does the waiting. This file carries out what it says.
 
 var errTooManyWaiting = fmt.Errorf("%w: too many of your messages are waiting for room", ErrFull)
 
-// parked has the one field set that its item's kind names.
-type parked struct {
-	request    *waitingRequest
-	settlement settlement
-	reply      []byte
-}
-
-type (
-	parkedItem = parking.Item[parked]
-	parkedList = parking.List[parked] // Client.mu guards it. Its goroutine ends when it is empty.
-)
-
-// freed returns the bytes on disk that the settlement of a delivery will free.
-func (s settlement) freed() int64 { return journal.DiskCost(s.delivery.entry.Size, 1) }
-
-type waitingRequest struct {
+type parkedRequest struct {
 	Request
-	tx       *Tx       // It is Request.Tx, or else holds Request.Message.
-	deadline time.Time // It is zero if the request may wait for ever.
-}
-
-// parkLocked appends an item, and starts the parking's goroutine if it is the first.
-func (c *Client) parkLocked(item parkedItem) *parkedList {
-	if c.parking == nil {
-		c.parking = new(parkedList)
-		c.parked.Store(true)
-		c.conn.SetBlocked(!c.forwards())
-		go c.unpark(c.parking)
-	}
-	c.parking.Push(item)
-	return c.parking
+	tx *Tx // It is Request.Tx, or else holds Request.Message.
 }
 
 // park keeps a request and its transaction for later. It returns once the client's reader may go on.
 func (c *Client) park(r Request, tx *Tx) {
+	terms := parking.Terms{Sends: len(tx.sends), Bytes: tx.size + int64(len(r.Data)), Answers: r.Answers}
 	for _, s := range tx.sends {
 		message.Seal(s.message)
 		c.broker.memory.Hold(s.message)
 	}
-	c.markAcksPending(tx)
+	if len(tx.sends) == 0 {
+		for _, s := range tx.settlements {
+			terms.Frees += s.freed()
+			if s.outcome != requeued { // A publish before it may be waiting for its room.
+				c.gather(settlement{delivery: s.delivery, outcome: ackDeferred})
+			}
+		}
+	}
 	r.Data = slices.Clone(r.Data)
-	request := &waitingRequest{Request: r, tx: tx, deadline: c.broker.blockDeadline()}
-	item := parkedItem{Kind: parking.Request, Value: parked{request: request}, Bytes: tx.size + int64(len(r.Data)), Answers: r.Answers}
-	for i := 0; len(tx.sends) == 0 && i < len(tx.settlements); i++ {
-		item.Frees += tx.settlements[i].freed()
-	}
-
-	c.mu.Lock()
-	p := c.parkLocked(item)
-	c.mu.Unlock()
-	if !c.conn.Info.SharesReader {
-		c.awaitRoom(p)
-	}
+	c.parking.Park(&parkedRequest{r, tx}, terms)
 }
 
-// awaitRoom holds the reader back while too much is parked.
-func (c *Client) awaitRoom(p *parkedList) {
-	for {
-		moved := p.Moved.Next()
-		if c.hasRoom(p) {
-			return
+// retry tries the first of txs whenever there may be room, until it is accepted or refused.
+// It returns how many were accepted with it. patient is for forward.
+func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (accepted int, err error) {
+	err = c.parking.Retry(ctx, deadline, func() (err error) {
+		for {
+			accepted, err = c.attempt(txs, patient)
+			if _, waits := errors.AsType[fault.BlockedError](err); !waits {
+				return err
+			}
+			// The second goes along only to show whether there is room for more than the first.
+			txs = txs[:min(len(txs), 2)]
+			if txs[0].mode != ordinary || !c.parking.Spend(txs[0].diskCost()) {
+				return err
+			}
+			// It may exceed a limit for a moment, since the acks that will make room cannot take effect before it does.
+			txs[0].mode, txs = credited, txs[:1]
 		}
-		c.refuseParkedIfOwingAcks()
-		c.Flush()
-		c.conn.Yield()
-		select {
-		case <-moved:
-		case <-time.After(fault.Recheck):
-		case <-c.conn.Context.Done():
-			return
+	})
+	return accepted, err
+}
+
+// attempt tries the first of txs once, and returns how many were accepted.
+func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
+	if c.forwards() {
+		return c.forwardRun(txs, patient)
+	}
+	if err := c.commit(txs[0], true); err != nil {
+		return 0, err
+	}
+	return 1, nil
+}
+
+// A parkingHost is a Client as a parking.Host.
+type parkingHost struct{ *Client }
+
+func (c parkingHost) Conn() *roster.Conn                 { return &c.conn }
+func (c parkingHost) Shared() *parking.Shared            { return &c.broker.parking }
+func (c parkingHost) Refuse(r *parkedRequest, why error) { c.noteOutcome(&r.Request, why) }
+func (c parkingHost) SyncPublishes() error               { return c.syncPublishes() }
+func (c parkingHost) Answer(frame []byte)                { c.answer(frame) }
+func (c parkingHost) OwesAcks() bool                     { return c.sendQueue.Unacked() > 0 }
+
+func (c parkingHost) Commit(ctx context.Context, requests []*parkedRequest, deadline time.Time) (int, error) {
+	txs := make([]*Tx, len(requests))
+	for i, r := range requests {
+		txs[i] = r.tx
+	}
+	return c.retry(ctx, txs, deadline, true)
+}
+
+func (c parkingHost) Finish(r *parkedRequest, outcome error) error {
+	for _, s := range r.tx.sends {
+		c.broker.memory.Release(s.message)
+	}
+	if outcome != nil && len(r.tx.sends) == 0 {
+		// These acks are marked as pending, so no close would give their deliveries back.
+		for _, s := range r.tx.settlements {
+			c.gather(settlement{delivery: s.delivery, outcome: returned})
 		}
 	}
+	answer, end := r.Done(r.Request, outcome)
+	if len(answer) > 0 {
+		c.answer(answer)
+	}
+	return end
 }
 
-func (c *Client) hasRoom(p *parkedList) bool {
-	rules := c.broker.rules.Load()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return p.Len() <= 1 || p.Bytes() <= rules.ParkingBytes && c.broker.memory.Fits(0, rules.Limits.Memory)
-}
-
-// awaitSharedRoom reports whether a client that shares its reader may park tx. It does not wait for a limit.
-func (c *Client) awaitSharedRoom(tx *Tx) bool {
-	if c.hasSharedRoom(tx) {
-		return true
+func (c parkingHost) Settle(s settlement, abandoned bool) {
+	if abandoned {
+		s.outcome = returned
+	} else if c.followsRefusal(s) {
+		s = c.void(s.delivery)
 	}
-	c.Wait()
-	return c.hasSharedRoom(tx)
-}
-
-func (c *Client) hasSharedRoom(tx *Tx) bool {
-	limit := c.broker.Limits().Memory
-	most := int64(sharedParkingBytes)
-	if limit > 0 {
-		most = min(most, limit/16)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.parking
-	if p == nil || p.Len() == p.Settlements() {
-		return true
-	}
-	bytes := p.Bytes() + int64(p.Len()-p.Settlements())*sharedRequestBytes
-	cost := tx.size + sharedRequestBytes
-	return bytes+cost <= most && c.broker.memory.Fits(cost, limit)
-}
-
-// parkReply puts a copy of frame behind the answers that are parked, and reports whether there are any.
-func (c *Client) parkReply(frame []byte) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.parking
-	if p == nil || !p.Answers() {
-		return false
-	}
-	p.Push(parkedItem{Kind: parking.Reply, Value: parked{reply: slices.Clone(frame)}, Bytes: int64(len(frame)) + stepOverhead, Answers: true})
-	if p.BytesBehindFirst() > c.broker.rules.Load().ParkingBytes+sendqueue.MaxFrameBytes {
-		c.refuseParkedLocked()
-	}
-	return true
-}
-
-// refuseParkedIfOwingAcks ends a wait that may need the very acks which the waiting reader cannot get to.
-func (c *Client) refuseParkedIfOwingAcks() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.parking != nil && c.sendQueue.Unacked() > 0 {
-		c.refuseParkedLocked()
-	}
-}
-
-// refuseParkedLocked refuses all that a limit holds back.
-func (c *Client) refuseParkedLocked() {
-	if c.conn.Block.Active() {
-		c.parking.Refuse()
-	}
-}
-
-// awaitParked waits for the items that are parked now, and reports whether they have all finished.
-// It gives up when ctx ends, or when giveUp, which may be nil, says so.
-func (c *Client) awaitParked(ctx context.Context, giveUp func() bool) (finished bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.parking
-	if p == nil {
-		return true
-	}
-	for passed := p.Mark(); !passed(); {
-		if ctx.Err() != nil || giveUp != nil && giveUp() {
-			return false
-		}
-		moved := p.Moved.Next()
-		c.mu.Unlock()
-		c.conn.Yield()
-		select {
-		case <-moved:
-		case <-ctx.Done():
-		}
-		c.mu.Lock()
-	}
-	return true
+	c.gather(s)
 }

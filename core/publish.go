@@ -75,7 +75,7 @@ func (c *Client) checkTurnLocked(ahead bool) error {
 	if c.ended != nil {
 		return c.ended
 	}
-	if c.parked.Load() {
+	if c.parking.Active() {
 		return ErrBlocked
 	}
 	return nil

@@ -32,6 +32,7 @@ func (b *Broker) Commit(ctx context.Context, tx *Tx) error {
 // commitAs commits through a client that lasts for this call. If it is patient, it waits at a limit and for the sync.
 func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient bool) error {
 	c := &Client{broker: b}
+	c.parking.Host = parkingHost{c}
 	b.clients.BeginRequest(ctx, &c.conn, info)
 	defer c.Flush()
 	if err := b.clients.AwaitRate(ctx, info, len(tx.sends)); err != nil {
@@ -45,7 +46,7 @@ func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient 
 		return fault.RefusalOf(err)
 	}
 	if errors.Is(err, ErrBlocked) {
-		_, err = c.retry(ctx, []*Tx{tx}, b.blockDeadline(), true)
+		_, err = c.retry(ctx, []*Tx{tx}, c.parking.Deadline(), true)
 		c.conn.SetBlocked(false)
 	}
 	if err != nil {

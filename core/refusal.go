@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"slices"
 
 	"bridge/core/internal/kind"
 )
@@ -36,17 +37,11 @@ func (c *Client) noteOutcome(r *Request, outcome error) {
 
 // owesBacklogAck reports whether an ack for a backlog may be about to take effect.
 func (c *Client) owesBacklogAck() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sendQueue.Unacked() == 0 && (c.parking == nil || c.parking.Settlements() == 0) {
-		return false
-	}
-	for k := range c.consumers.All {
-		if q := k.currentQueue(); q != nil && q.kind == kind.Backlog {
-			return true
-		}
-	}
-	return false
+	owes := c.sendQueue.Unacked() > 0 || c.parking.HasSettlements()
+	return owes && slices.ContainsFunc(c.openConsumers(), func(k *Consumer) bool {
+		q := k.currentQueue()
+		return q != nil && q.kind == kind.Backlog
+	})
 }
 
 // followsRefusal reports whether s acks a delivery that was held at a refusal. A pinned one must never be sent twice.

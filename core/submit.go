@@ -111,7 +111,7 @@ func (c *Client) finishNow(r *Request, outcome error, wait ReplyWait) error {
 // submitLater parks a request, and returns what Submit does.
 func (c *Client) submitLater(r Request) error {
 	tx := r.transaction()
-	if c.conn.Info.SharesReader && !c.awaitSharedRoom(tx) {
+	if !c.parking.Admits(tx.size) {
 		return c.finishNow(&r, errTooManyWaiting, 0)
 	}
 	if r.Done != nil {
@@ -144,8 +144,8 @@ func (c *Client) Reply(frame []byte, wait ReplyWait) {
 	if wait&OnceStored != 0 {
 		c.awaitAllWrites()
 	}
-	if wait&InOrder != 0 && c.parked.Load() {
-		if c.parkReply(frame) || !c.awaitForwarded() {
+	if wait&InOrder != 0 && c.parking.Active() {
+		if c.parking.ParkReply(frame) || !c.awaitForwarded() {
 			return
 		}
 	}
@@ -164,21 +164,17 @@ func (c *Client) answer(frame []byte) {
 // Wait returns once the client's earlier requests have taken effect, or a limit holds them back,
 // and reports whether one does. Call it before something that must not overtake them.
 // Subscribe, Unsubscribe, Consume, Join and HoldDeliveries call it themselves.
-func (c *Client) Wait() (blocked bool) {
-	if !c.parked.Load() {
-		return false
-	}
-	if !c.conn.Block.Active() {
-		c.Flush()
-	}
-	return !c.awaitParked(context.Background(), c.conn.Block.Active)
-}
+func (c *Client) Wait() (blocked bool) { return c.parking.Wait() }
+
+// WatchBlocks has tell called with the cause when a limit starts to hold the client's requests back, and
+// with nil when none does any more. Call it before the first Submit. tell must not call a method that waits.
+func (c *Client) WatchBlocks(tell func(cause error)) { c.conn.Block.Watch(tell) }
 
 // Drain waits until the client's earlier requests have their outcomes, however long a limit holds
 // them back. Call it before an orderly goodbye. If an eviction cuts the wait short, it returns the reason.
 func (c *Client) Drain() error {
 	c.Flush()
-	if !c.awaitParked(c.conn.Context, nil) {
+	if !c.parking.Drain(c.conn.Context) {
 		return context.Cause(c.conn.Context)
 	}
 	c.drainOneWay()

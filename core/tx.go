@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/subqueue"
@@ -58,6 +59,14 @@ func (r *removal) findLocked() (subqueue.Class, entrylist.Entry, bool) {
 
 func (tx *Tx) retains() bool {
 	return slices.ContainsFunc(tx.sends, func(s send) bool { return s.message.Retain && !s.targeted() })
+}
+
+// diskCost returns about what the transaction's messages take on disk.
+func (tx *Tx) diskCost() (bytes int64) {
+	for _, s := range tx.sends {
+		bytes += journal.DiskCost(message.SealedSize(s.message), 1)
+	}
+	return bytes
 }
 
 func (s *send) targeted() bool { return s.queue != nil || s.into != "" || s.audience != nil }

@@ -1,5 +1,3 @@
-// Package parking keeps the requests of one client that cannot take effect at once, with all that must not overtake them.
-// It bounds them, and cuts them into runs. What a request is, and how it is carried out, is its caller's business.
 package parking
 
 import (
@@ -15,30 +13,30 @@ const (
 	runBytes    = 2 << 20
 )
 
-// A Kind says what is parked.
-type Kind uint8
+// A kind says what is parked.
+type kind uint8
 
 // The kinds.
 const (
-	Request    Kind = iota // a publish or a transaction
-	Settlement             // an ack or a reject, which must not outlive an earlier request
-	Reply                  // a frame that must not overtake the answer to an earlier request
+	request    kind = iota // a publish or a transaction
+	settlement             // an ack or a reject, which must not outlive an earlier request
+	reply                  // a frame that must not overtake the answer to an earlier request
 )
 
-// An Item is one thing that waits.
-type Item[T any] struct {
-	Value   T
-	Bytes   int64 // what it counts for against the bounds
-	Frees   int64 // the bytes on disk that its acks will free
-	Kind    Kind
-	Answers bool // It may send a frame.
+// An item is one thing that waits.
+type item[T any] struct {
+	value   T
+	bytes   int64 // what it counts for against the bounds
+	frees   int64 // the bytes on disk that its acks will free
+	kind    kind
+	answers bool // It may send a frame.
 }
 
-// A List holds the items in order. Its owner's lock guards it, and one goroutine works through it. The zero List is empty.
-type List[T any] struct {
-	Moved wakeup.Signal // Its owner fires it after each run.
+// A list holds the items in order. Its owner's lock guards it, and one goroutine works through it. The zero list is empty.
+type list[T any] struct {
+	moved wakeup.Signal // Its owner fires it after each run.
 
-	waiting  []Item[T] // The first is being tried.
+	waiting  []item[T] // The first is being tried.
 	finished int       // This many items have left.
 
 	// These are sums over the waiting items.
@@ -52,46 +50,37 @@ type List[T any] struct {
 	runLimit  int                // the most requests in the next run; 0 is runRequests
 }
 
-// Push appends an item.
-func (l *List[T]) Push(item Item[T]) {
-	l.waiting = append(l.waiting, item)
-	l.count(&item, +1)
+// push appends an item.
+func (l *list[T]) push(it item[T]) {
+	l.waiting = append(l.waiting, it)
+	l.count(&it, +1)
 }
 
-func (l *List[T]) count(item *Item[T], sign int) {
-	l.bytes += int64(sign) * item.Bytes
-	l.credit = max(l.credit+int64(sign)*item.Frees, 0)
-	if item.Answers {
+func (l *list[T]) count(it *item[T], sign int) {
+	l.bytes += int64(sign) * it.bytes
+	l.credit = max(l.credit+int64(sign)*it.frees, 0)
+	if it.answers {
 		l.answers += sign
 	}
-	if item.Kind == Settlement {
+	if it.kind == settlement {
 		l.settlements += sign
 	}
 }
 
-// Len returns the number of items.
-func (l *List[T]) Len() int { return len(l.waiting) }
+// len returns the number of items.
+func (l *list[T]) len() int { return len(l.waiting) }
 
-// Settlements returns how many of the items are of that kind.
-func (l *List[T]) Settlements() int { return l.settlements }
+// bytesBehindFirst leaves out the first item, which may be of any size.
+func (l *list[T]) bytesBehindFirst() int64 { return l.bytes - l.waiting[0].bytes }
 
-// Bytes returns what all items count for.
-func (l *List[T]) Bytes() int64 { return l.bytes }
-
-// BytesBehindFirst leaves out the first item, which may be of any size.
-func (l *List[T]) BytesBehindFirst() int64 { return l.bytes - l.waiting[0].Bytes }
-
-// Answers reports whether an item may send a frame.
-func (l *List[T]) Answers() bool { return l.answers > 0 }
-
-// Mark returns a function that reports whether the items that wait now have all left.
-func (l *List[T]) Mark() (passed func() bool) {
+// mark returns a function that reports whether the items that wait now have all left.
+func (l *list[T]) mark() (passed func() bool) {
 	last := l.finished + len(l.waiting)
 	return func() bool { return l.finished >= last }
 }
 
-// Spend reports whether the waiting acks will free any room on disk that is not spoken for, and takes some bytes of that.
-func (l *List[T]) Spend(bytes int64) bool {
+// spend reports whether the waiting acks will free any room on disk that is not spoken for, and takes some bytes of that.
+func (l *list[T]) spend(bytes int64) bool {
 	if l.credit <= 0 {
 		return false
 	}
@@ -99,53 +88,53 @@ func (l *List[T]) Spend(bytes int64) bool {
 	return true
 }
 
-// Refuse ends the wait of the present run, and of all later ones. It does nothing before the first run.
-func (l *List[T]) Refuse() {
+// refuse ends the wait of the present run, and of all later ones. It does nothing before the first run.
+func (l *list[T]) refuse() {
 	if l.interrupt != nil {
 		l.refusing = true
 		l.interrupt()
 	}
 }
 
-// BeginRun returns the first item, and those after it that can be dealt with in the same step.
-// Requests share a run only if together is set. Refuse calls interrupt.
-func (l *List[T]) BeginRun(interrupt context.CancelFunc, together bool) []Item[T] {
+// beginRun returns the first item, and those after it that can be dealt with in the same step.
+// Requests share a run only if together is set. refuse calls interrupt.
+func (l *list[T]) beginRun(interrupt context.CancelFunc, together bool) []item[T] {
 	l.interrupt = interrupt
 	if l.refusing {
 		interrupt()
 	}
 	n := 1
-	switch first := l.waiting[0].Kind; {
-	case first == Settlement:
-		for n < len(l.waiting) && l.waiting[n].Kind == Settlement {
+	switch first := l.waiting[0].kind; {
+	case first == settlement:
+		for n < len(l.waiting) && l.waiting[n].kind == settlement {
 			n++
 		}
-	case first == Request && together:
+	case first == request && together:
 		n = l.runLength()
 	}
 	return l.waiting[:n:n]
 }
 
 // runLength returns how many items go into one run with the first, which is a request.
-func (l *List[T]) runLength() int {
+func (l *list[T]) runLength() int {
 	requests := 1
 	var bytes int64
 	for n := 1; n < len(l.waiting); n++ {
 		next := &l.waiting[n]
-		if next.Kind == Settlement {
+		if next.kind == settlement {
 			continue
 		}
-		if next.Kind != Request || requests == cmp.Or(l.runLimit, runRequests) || bytes >= runBytes {
+		if next.kind != request || requests == cmp.Or(l.runLimit, runRequests) || bytes >= runBytes {
 			return n
 		}
 		requests++
-		bytes += next.Bytes
+		bytes += next.bytes
 	}
 	return len(l.waiting)
 }
 
-// EndRun drops the first items of a run, which are done. What does not fit is tried for nothing, so after a short run the next is short too.
-func (l *List[T]) EndRun(tried, done int) {
+// endRun drops the first items of a run, which are done. What does not fit is tried for nothing, so after a short run the next is short too.
+func (l *list[T]) endRun(tried, done int) {
 	if done < tried {
 		l.runLimit = done + 1
 	} else {

@@ -6,12 +6,12 @@ import (
 )
 
 // listOf takes a letter for each item: q for a request, s for a settlement that frees ten bytes, and r for a reply.
-func listOf(letters string) *List[rune] {
-	l := new(List[rune])
+func listOf(letters string) *list[rune] {
+	l := new(list[rune])
 	for _, letter := range letters {
-		item := map[rune]Item[rune]{'q': {Kind: Request, Bytes: 5}, 's': {Kind: Settlement, Frees: 10}, 'r': {Kind: Reply, Answers: true}}[letter]
-		item.Value = letter
-		l.Push(item)
+		it := map[rune]item[rune]{'q': {kind: request, bytes: 5}, 's': {kind: settlement, frees: 10}, 'r': {kind: reply, answers: true}}[letter]
+		it.value = letter
+		l.push(it)
 	}
 	return l
 }
@@ -19,17 +19,17 @@ func listOf(letters string) *List[rune] {
 func TestRunsEndAtARequestThatCannotShareOneAndAtAReply(t *testing.T) {
 	for together, want := range map[bool]string{false: "q s q ss r s q q", true: "qsqss r s qq"} {
 		l := listOf("qsqssrsqq")
-		passed := l.Mark()
+		passed := l.mark()
 		var got string
 		for !passed() {
-			run := l.BeginRun(func() {}, together)
-			for _, item := range run {
-				got += string(item.Value)
+			run := l.beginRun(func() {}, together)
+			for _, it := range run {
+				got += string(it.value)
 			}
 			got += " "
-			l.EndRun(len(run), len(run))
+			l.endRun(len(run), len(run))
 		}
-		if strings.TrimSpace(got) != want || l.Bytes() != 0 || l.Answers() || l.Settlements() != 0 || l.Spend(1) {
+		if strings.TrimSpace(got) != want || l.bytes != 0 || l.answers > 0 || l.settlements != 0 || l.spend(1) {
 			t.Errorf("together %t: the runs are %q, want %q, and it is left as %+v", together, got, want, l)
 		}
 	}
@@ -37,10 +37,10 @@ func TestRunsEndAtARequestThatCannotShareOneAndAtAReply(t *testing.T) {
 
 func TestRunsAreShortAfterOneThatDidNotFitAndThenGrow(t *testing.T) {
 	l := listOf(strings.Repeat("q", 100))
-	l.EndRun(len(l.BeginRun(func() {}, true)), 1)
+	l.endRun(len(l.beginRun(func() {}, true)), 1)
 	for _, want := range []int{2, 4, 8} {
-		n := len(l.BeginRun(func() {}, true))
-		if l.EndRun(n, n); n != want {
+		n := len(l.beginRun(func() {}, true))
+		if l.endRun(n, n); n != want {
 			t.Fatalf("a run has %d requests, want %d", n, want)
 		}
 	}
@@ -49,16 +49,16 @@ func TestRunsAreShortAfterOneThatDidNotFitAndThenGrow(t *testing.T) {
 func TestRefusalInterruptsThisRunAndAllLaterOnes(t *testing.T) {
 	l := listOf("qq")
 	var interrupts int
-	l.BeginRun(func() { interrupts++ }, false)
-	l.Refuse()
-	l.EndRun(1, 1)
-	if l.BeginRun(func() { interrupts++ }, false); interrupts != 2 {
+	l.beginRun(func() { interrupts++ }, false)
+	l.refuse()
+	l.endRun(1, 1)
+	if l.beginRun(func() { interrupts++ }, false); interrupts != 2 {
 		t.Errorf("%d runs were interrupted", interrupts)
 	}
 }
 
 func TestCreditOfTheAcksIsSpentOnce(t *testing.T) {
-	if l := listOf("qs"); !l.Spend(6) || !l.Spend(7) || l.Spend(1) {
+	if l := listOf("qs"); !l.spend(6) || !l.spend(7) || l.spend(1) {
 		t.Error("ten bytes should let two requests through, and no third")
 	}
 }
