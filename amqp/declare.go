@@ -21,7 +21,7 @@ func (ch *channel) declareExchange(r codec.DeclareExchange) error {
 	case !r.Passive:
 		e := core.Exchange{Name: name, Kind: core.ExchangeKind(r.Type), Durable: r.Durable, AutoDelete: r.AutoDelete, Internal: r.Internal}
 		if e.Alternate, err = ch.alternateOf(r.Arguments); err == nil {
-			err = ch.client.DeclareExchange(e)
+			err = ch.client.Declarer().DeclareExchange(e)
 		}
 	case r.Name == core.DefaultExchange:
 		err = raise(accessRefused, "the default exchange cannot be declared")
@@ -35,7 +35,7 @@ func (ch *channel) declareExchange(r codec.DeclareExchange) error {
 }
 
 func (ch *channel) deleteExchange(r codec.DeleteExchange) error {
-	err := ch.client.DeleteExchange(ch.namespace.Name(r.Name), r.IfUnused)
+	err := ch.client.Declarer().DeleteExchange(ch.namespace.Name(r.Name), r.IfUnused)
 	if err == nil {
 		ch.answer(r.NoWait, ch.method(codec.ExchangeDeleteOK))
 	}
@@ -63,7 +63,7 @@ func (ch *channel) bind(m codec.Method, r codec.Bind) (err error) {
 	if m == codec.QueueBind || m == codec.ExchangeBind {
 		err = ch.addBinding(b, r.Arguments)
 	} else {
-		err = ch.client.RemoveBinding(b)
+		err = ch.client.Declarer().RemoveBinding(b)
 	}
 	if err == nil {
 		ch.answer(r.NoWait, ch.method(bindAnswers[m]))
@@ -75,13 +75,13 @@ func (ch *channel) bind(m codec.Method, r codec.Bind) (err error) {
 func (ch *channel) addBinding(b core.Binding, arguments codec.Table) error {
 	v, present := arguments.Get("since")
 	if source, _ := ch.server.broker.Exchange(b.Source); !present || source.Kind == core.HeadersExchange {
-		return ch.client.AddBinding(b)
+		return ch.client.Declarer().AddBinding(b)
 	}
 	since, err := mapping.ParseTime("arg 'since'", v.Text())
 	if err != nil {
 		return err
 	}
-	return ch.client.AddBindingSince(b, since)
+	return ch.client.Declarer().AddBindingSince(b, since)
 }
 
 // queueNamed returns the core's name for one of the client's.
@@ -99,7 +99,7 @@ func (ch *channel) declareQueue(r codec.DeclareQueue) (err error) {
 	case strings.HasPrefix(r.Name, replyQueue):
 		return ch.inspectReplyQueue(r)
 	case r.Passive:
-		status, err = ch.client.InspectQueue(ch.namespace.Queue(r.Name).Name)
+		status, err = ch.client.Declarer().InspectQueue(ch.namespace.Queue(r.Name).Name)
 	case strings.HasPrefix(r.Name, reservedPrefix):
 		err = raise(accessRefused, "queue name %.80q has the reserved prefix %s", r.Name, reservedPrefix)
 	default:
@@ -119,12 +119,12 @@ func (ch *channel) declareQueue(r codec.DeclareQueue) (err error) {
 func (ch *channel) makeQueue(r codec.DeclareQueue) (core.QueueStatus, error) {
 	terms := core.QueueTerms{Name: ch.namespace.Queue(r.Name).Name, Durable: r.Durable && !r.Exclusive, Exclusive: r.Exclusive, AutoDelete: r.AutoDelete}
 	if r.Name == "" {
-		terms.Name = ch.client.NewQueueName(ch.namespace)
+		terms.Name = ch.client.Declarer().NewQueueName(ch.namespace)
 	}
 	if err := readQueueArguments(&terms, r.Arguments); err != nil {
 		return core.QueueStatus{}, err
 	}
-	return ch.client.DeclareQueue(terms)
+	return ch.client.Declarer().DeclareQueue(terms)
 }
 
 // purge spares the queue's dead letters, which an application may have routed to queues of its own.
@@ -133,7 +133,7 @@ func (ch *channel) purge(r codec.Purge) error {
 	if err != nil {
 		return err
 	}
-	if _, err := ch.client.InspectQueue(name); err != nil {
+	if _, err := ch.client.Declarer().InspectQueue(name); err != nil {
 		return err
 	}
 	report, err := purge.Queue(context.Background(), ch.server.broker, name, purge.Options{User: ch.user, KeepDead: true})
@@ -148,7 +148,7 @@ func (ch *channel) deleteQueue(r codec.DeleteQueue) error {
 	if err != nil {
 		return err
 	}
-	deleted, err := ch.client.DeleteQueue(name, r.IfUnused, r.IfEmpty)
+	deleted, err := ch.client.Declarer().DeleteQueue(name, r.IfUnused, r.IfEmpty)
 	if err == nil {
 		ch.answer(r.NoWait, ch.method(codec.QueueDeleteOK).Count(deleted))
 	}

@@ -63,7 +63,7 @@ func TestQueueExpiresOnlyOnceItIsUnused(t *testing.T) {
 		stompLike, err := f.broker.Connect(core.ClientInfo{Trusted: true}, nil, nil)
 		must(f.t, err)
 		defer stompLike.Close(nil)
-		must(f.t, stompLike.AmendQueue(core.QueueTerms{Name: queue, Expires: 1}))
+		must(f.t, stompLike.Declarer().AmendQueue(core.QueueTerms{Name: queue, Expires: 1}))
 		ch.declare("clock", client.Table{"x-expires": 50})
 		f.awaitGone("clock")
 		ch.send("", queue, "in use")

@@ -80,8 +80,6 @@ func (p *plan) reachesAnybody() bool {
 		slices.ContainsFunc(p.messages, func(pm plannedMessage) bool { return pm.retain })
 }
 
-func noReceiver(m *Message) error { return fmt.Errorf("%.200q: %w", m.To, ErrNoReceiver) }
-
 // hasLeft reports whether m is a letter that left q and has not been delivered since.
 func hasLeft(m *Message, q *Queue) bool {
 	return m.Death != nil && !q.kind.IsReadOnly() && slices.Contains(m.Death.Trail, QueueAddress(q.name))

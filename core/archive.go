@@ -109,7 +109,7 @@ func (l *Log) Record(by *Client, subscriptions []Subscription) (err error) {
 			l.queue.Unsubscribe(by, old.Key)
 		}
 	}
-	by.broker.reassign(&l.queue.subscriber, by.conn.Info.Identity.Lasting())
+	by.broker.topics.Reassign(&l.queue.subscriber, by.conn.Info.Identity.Lasting())
 	for _, s := range subscriptions {
 		if !slices.Contains(had, s) {
 			_, refused := l.queue.Subscribe(by, s, NoReplay)

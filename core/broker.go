@@ -8,26 +8,28 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"bridge/core/internal/addrcache"
 	"bridge/core/internal/backpressure"
 	"bridge/core/internal/definition"
 	"bridge/core/internal/disk"
 	"bridge/core/internal/history"
 	"bridge/core/internal/idle"
 	"bridge/core/internal/ids"
+	"bridge/core/internal/journal"
 	"bridge/core/internal/loss"
 	"bridge/core/internal/memory"
 	"bridge/core/internal/parking"
 	"bridge/core/internal/policy"
+	"bridge/core/internal/record"
 	"bridge/core/internal/registry"
 	"bridge/core/internal/report"
 	"bridge/core/internal/retained"
 	"bridge/core/internal/roster"
+	"bridge/core/internal/routing"
 	"bridge/core/internal/sendqueue"
+	"bridge/core/internal/settings"
 	"bridge/core/internal/silence"
 	"bridge/core/internal/subscription"
 	"bridge/core/internal/tasks"
-	"bridge/core/internal/wakeup"
 	"bridge/core/operator"
 )
 
@@ -58,14 +60,11 @@ type Options struct {
 // A Broker is the routing core. Its methods and those of Queue check no
 // permissions unless they take a user; those of Client and Consumer do.
 type Broker struct {
-	log           *slog.Logger
-	parseSelector func(string) (Selector, error)
-	parseFormat   func(string) (Format, error)
-	letter        LetterFunc
-	owned         func() error
-	userStored    func(name string, record []byte)
-	store, temp   *disk.Volume
-	disk          disk.Disk
+	log         *slog.Logger
+	letter      LetterFunc
+	owned       func() error
+	store, temp *disk.Volume
+	disk        disk.Disk
 
 	placement
 	topology topology
@@ -78,7 +77,7 @@ type Broker struct {
 	sendQueues   sendqueue.Shared
 	parking      parking.Shared
 	topics       subscription.Index[target]
-	destinations addrcache.Cache[destination]
+	routing      routing.Table[Queue, Consumer]
 	retained     retained.Slots
 	histories    history.Reader
 	losses       loss.Counts
@@ -88,7 +87,7 @@ type Broker struct {
 	tasks        *tasks.Group
 	cuts         *Table
 
-	configureMu sync.Mutex // held to replace rules
+	settings    settings.Keeper // its lock guards begun and definitions too
 	rules       atomic.Pointer[policy.Rules]
 	begun       bool // they apply to the queues
 	definitions definition.Catalog
@@ -101,13 +100,12 @@ type Broker struct {
 
 	clients roster.Roster
 	reports report.Reports
-
-	userWatchers wakeup.Watchers[string]
 }
 
 // Open recovers a broker from its store.
 func Open(o Options) (*Broker, error) {
-	rules, err := policy.Compile(o.Settings, new(policy.Declarations), Parsers{Selector: o.ParseSelector, Format: o.ParseFormat})
+	parsers := Parsers{Selector: o.ParseSelector, Format: o.ParseFormat}
+	rules, err := policy.Compile(o.Settings, new(policy.Declarations), parsers)
 	if err != nil {
 		return nil, err
 	}
@@ -116,13 +114,11 @@ func Open(o Options) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{
-		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), parseSelector: o.ParseSelector, letter: o.Letter, owned: o.Owned,
-		parseFormat: o.ParseFormat, userStored: o.UserStored, placement: place, tasks: tasks.NewGroup(),
+		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), letter: o.Letter, owned: o.Owned,
+		placement: place, tasks: tasks.NewGroup(),
 		tables: make(map[string]*Table),
 	}
-	if b.userStored == nil {
-		b.userStored = func(string, []byte) {}
-	}
+	b.settings = settings.Keeper{Rules: &b.rules, Parsers: parsers, Host: settingsHost{b}, UserStored: o.UserStored}
 	b.rules.Store(rules)
 	b.chooseTopology()
 	err = b.disk.Open(disk.Options{
@@ -146,7 +142,7 @@ func Open(o Options) (*Broker, error) {
 // connectParts gives each leaf what it needs of the others.
 func (b *Broker) connectParts() {
 	b.losses.Init(b.log)
-	b.reports.Init(report.Options{Log: b.log, Spawn: b.spawn, Listens: b.listens, Publish: b.publishEvent})
+	b.reports.Init(report.Options{Log: b.log, Spawn: b.spawn, Listens: b.routing.Listens, Publish: b.publishEvent})
 	b.clients.Init(roster.Options{Rules: &b.rules, IDs: &b.ids, Log: b.log, Reports: &b.reports, Stopping: &b.stopping})
 	b.memory.Init(memory.Options{
 		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.clients.MemoryClients, TimedOut: b.memoryTimedOut, Clustered: b.cluster != nil,
@@ -154,7 +150,11 @@ func (b *Broker) connectParts() {
 	b.store, b.temp = b.disk.Store, b.disk.Temp
 	b.retained = retained.Slots{Store: b.store.Journal, Spawn: b.spawn}
 	b.histories.Options = history.Options{Loader: &b.disk.Loader, IDs: &b.ids, Rules: b.rules.Load, Spawn: b.spawn, Under: b.historiesUnder}
-	b.definitions = definition.Catalog{Host: definitionHost{b}, IDs: &b.ids, Rules: b.rules.Load, EndsExchanges: b.keepsTopics}
+	b.definitions = definition.Catalog{Host: definitionHost{b}, Lock: &b.settings, IDs: &b.ids, Rules: b.rules.Load, EndsExchanges: b.keepsTopics}
+	b.topics.Store = func(queue uint64, key string, s *subscription.Compiled) journal.Seq {
+		return b.store.Write(nil, record.Subscription(queue, key, s))
+	}
+	b.routing.Rules, b.routing.Topics, b.routing.Definitions, b.routing.FormatFailed = &b.rules, &b.topics, &b.definitions.Set, b.reports.FormatFailed
 	b.sendQueues = sendqueue.Shared{Memory: &b.memory, Rules: &b.rules}
 	b.parking = parking.Shared{Rules: &b.rules, Memory: &b.memory, Losses: &b.losses, Stopping: &b.stopping, Forwards: b.cluster != nil}
 	b.bufferLimits = backpressure.Limits{Rules: &b.rules, Memory: &b.memory.Memory, Temp: b.temp.Journal}
@@ -163,10 +163,10 @@ func (b *Broker) connectParts() {
 
 // begin applies the rules to what was recovered.
 func (b *Broker) begin() {
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
+	b.settings.Lock()
+	defer b.settings.Unlock()
 	b.begun = true
-	b.applyRulesLocked(b.rules.Load(), b.queues.All)
+	b.settings.Host.Apply(settings.Change{All: true})
 	b.resumeLifetimesLocked()
 	b.tasks.Start()
 }

@@ -100,7 +100,7 @@ func (x *twoPhaseCommit) split(txs []*Tx) {
 		}
 		outline := twophase.Transaction{Partitions: s.keep, Atomic: s.whole, Lasting: tx.lasts()}
 		if x.mode.needsReceiver() && s.first != nil {
-			outline.NoReceiver = noReceiver(s.first)
+			outline.NoReceiver = fault.NoReceiver(s.first.To)
 		}
 		if !x.coordinator.Add(outline) {
 			return

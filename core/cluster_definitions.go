@@ -37,7 +37,7 @@ func (cl *cluster) defineHere(from caller, request []byte) (QueueStatus, error) 
 	if err := json.Unmarshal(request, &r); err != nil {
 		return QueueStatus{}, err
 	}
-	status, err := cl.broker.define(from, &r)
+	status, err := singleNode{cl.broker}.define(from, &r)
 	written := cl.definitions.written.Load()
 	if err != nil || written <= cl.definitions.arrived.Load() {
 		return status, err
@@ -63,8 +63,8 @@ func (b *Broker) copyDefinition(r *binenc.Reader, receipt State) error {
 	if err != nil {
 		return err
 	}
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
+	b.settings.Lock()
+	defer b.settings.Unlock()
 	return b.definitions.CopyLocked(c, func(records []State) error {
 		b.store.Write(nil, append(records, receipt)...)
 		return nil
@@ -76,7 +76,7 @@ func (c *Client) hasQueueElsewhere(name string) bool {
 	if c.broker.IsHome(name) || QueueAddress(name).Check() != nil {
 		return false
 	}
-	_, err := c.define(definition.Request{Existing: name})
+	_, err := declaringClient{c}.Define(definition.Request{Existing: name})
 	return !errors.Is(err, ErrNotFound)
 }
 
@@ -98,9 +98,7 @@ func (conn *peerConn) endExclusiveQueues() {
 	if b.stopping.Load() {
 		return
 	}
-	b.configureMu.Lock()
 	owned := b.definitions.OwnedByAny(func(owner uint64) bool { return int(owner%uint64(b.partitions)) == conn.peer.number })
-	b.configureMu.Unlock()
 	for _, def := range owned {
 		singleNode{b}.deleteExclusive(def)
 	}

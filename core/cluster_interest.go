@@ -43,6 +43,6 @@ func (conn *peerConn) learn(r *binenc.Reader, whole bool) {
 	conn.cluster.interests.Learn(conn.peer.number, r, whole, conn.broker.topics.Outdate)
 }
 
-func (cl *cluster) holds(dest *destination) bool {
-	return cl.interests.In(dest.address.Name) == dest.cluster.others
+func (cl *cluster) Holds(dest *destination) bool {
+	return cl.interests.In(dest.Address.Name) == dest.Cluster.Others
 }

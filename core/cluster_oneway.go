@@ -42,12 +42,12 @@ func (c *Client) publishOneWay(m *Message) bool {
 	c.workMu.Lock()
 	w := c.workLocked()
 	dest, err := c.checkLocked(w, m)
-	if err != nil || !dest.cluster.oneWay || c.checkTurnLocked(false) != nil {
+	if err != nil || !dest.Cluster.OneWay || c.checkTurnLocked(false) != nil {
 		c.workMu.Unlock()
 		return false
 	}
 	stamp(m, &w.deferredWork)
-	crowded := c.sendOneWay(dest.cluster.partitions&c.broker.cluster.others(), m)
+	crowded := c.sendOneWay(dest.Cluster.Partitions&c.broker.cluster.others(), m)
 	c.broker.fanOut(dest, m, &w.deferredWork)
 	w.count(m)
 	full := slices.Clone(w.full)
@@ -186,7 +186,7 @@ func (conn *peerConn) onOneWay(client uint64, r *binenc.Reader, bytes int) {
 			return
 		}
 		credit += message.Overhead
-		if dest, err := p.lookUp(b, m.To); err == nil && dest.cluster.direct && !m.Retain {
+		if dest, err := p.lookUp(b, m.To); err == nil && dest.Cluster.Direct && !m.Retain {
 			b.fanOut(dest, m, later)
 		} else {
 			b.commitReserved(&p, &Tx{sends: []send{{message: m, target: partTarget{source: true}}}, cluster: txCluster{placed: true}}, later)

@@ -88,7 +88,7 @@ func (cl *cluster) handleProcedures() {
 	cl.handleLists(o.localOperator)
 	kickClient.handle(cl, func(from caller, id uint64) (bool, error) { return o.localOperator.Kick(from, id) })
 	askObserver.handle(cl, func(_ caller, question []byte) ([]byte, error) { return b.reports.AskObserver(question) })
-	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.recentTopics(filter), nil })
+	listTopics.handle(cl, func(_ caller, filter string) ([]string, error) { return b.routing.RecentTopics(filter), nil })
 	reportStats.handle(cl, cl.statsHere)
 	syncAll.handle(cl, cl.syncHere)
 

@@ -54,10 +54,10 @@ func (b *Broker) copyRule(r *binenc.Reader, receipt State) error {
 	if r.Err() != nil {
 		return r.Err()
 	}
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
+	b.settings.Lock()
+	defer b.settings.Unlock()
 	b.store.Write(nil, stored, receipt)
-	b.applyDeclaredLocked(on, rule)
+	b.settings.AdoptRuleLocked(on, rule)
 	return nil
 }
 
@@ -67,9 +67,9 @@ func (b *Broker) copyUser(r *binenc.Reader, receipt State) error {
 	if r.Err() != nil {
 		return r.Err()
 	}
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
+	b.settings.Lock()
+	defer b.settings.Unlock()
 	b.store.Write(nil, State{Key: record.TableKey(record.UserTable, name), Value: stored}, receipt)
-	b.adoptUserLocked(name, stored)
+	b.settings.AdoptUserLocked(name, stored)
 	return nil
 }

@@ -107,14 +107,14 @@ func (p *plan) splitSend(s *split, one send, later *deferredWork) error {
 		if err != nil {
 			return err
 		}
-		if !source.leadsOn() {
-			s.addTargets(routedMessage{message: m, destination: source})
+		if !source.LeadsOn() {
+			s.addTargets(routedMessage{Message: m, Destination: source})
 			return nil
 		}
 		s.whole = s.whole || m.Guarantee > AtMostOnce
 		return b.forEachRouted(m, source, later, func(r routedMessage) error {
-			if r.delayed {
-				s.add(primary, send{message: r.message, target: partTarget{delayed: true}})
+			if r.Delayed {
+				s.add(primary, send{message: r.Message, target: partTarget{delayed: true}})
 			} else {
 				s.addTargets(r)
 			}
@@ -131,18 +131,18 @@ func (s *split) add(partition int, one send) {
 
 // addTargets sends a message to the partitions of its destination, if it stays there, and of the queues that routes and exchanges add.
 func (s *split) addTargets(r routedMessage) {
-	b, m, dest := s.broker, r.message, r.destination
+	b, m, dest := s.broker, r.Message, r.Destination
 	var sources partset.Set
 	if dest != nil {
-		sources = dest.cluster.partitions
-		s.archives = s.archives || dest.keepsHistory()
+		sources = dest.Cluster.Partitions
+		s.archives = s.archives || dest.KeepsHistory()
 		if m.Retain && !m.To.Queue {
 			sources |= partset.Only(primary)
 		}
 	}
 	for partition := range b.partitions {
-		l := partTarget{source: sources.Has(partition), reportsNoConsumers: partition == b.partition && !r.queued}
-		l.queues, l.bound = namesIn(partition, r.queues), namesIn(partition, r.bound)
+		l := partTarget{source: sources.Has(partition), reportsNoConsumers: partition == b.partition && !r.Queued}
+		l.queues, l.bound = namesIn(partition, r.Queues), namesIn(partition, r.Bound)
 		if l.source || len(l.queues)+len(l.bound) > 0 {
 			s.add(partition, send{message: m, target: l})
 		}
@@ -152,8 +152,8 @@ func (s *split) addTargets(r routedMessage) {
 // namesIn returns the names of those queues that a partition has.
 func namesIn(partition int, queues []*destination) (names []string) {
 	for _, q := range queues {
-		if q.cluster.partitions.Has(partition) {
-			names = append(names, q.address.Name)
+		if q.Cluster.Partitions.Has(partition) {
+			names = append(names, q.Address.Name)
 		}
 	}
 	return names
@@ -163,7 +163,7 @@ func namesIn(partition int, queues []*destination) (names []string) {
 func (b *Broker) queuesNamed(names []string) (queues []*destination, err error) {
 	queues = make([]*destination, len(names))
 	for i, name := range names {
-		if queues[i], err = b.destination(QueueAddress(name)); err != nil {
+		if queues[i], err = b.routing.Find(QueueAddress(name)); err != nil {
 			return nil, err
 		}
 	}
@@ -181,11 +181,11 @@ func (p *plan) addPart(m *Message, l *partTarget, later *deferredWork) (err erro
 			return err
 		}
 	}
-	r := routedMessage{message: m, destination: source, queued: !l.reportsNoConsumers}
-	if r.queues, err = p.broker.queuesNamed(l.queues); err != nil {
+	r := routedMessage{Message: m, Destination: source, Queued: !l.reportsNoConsumers}
+	if r.Queues, err = p.broker.queuesNamed(l.queues); err != nil {
 		return err
 	}
-	if r.bound, err = p.broker.queuesNamed(l.bound); err != nil {
+	if r.Bound, err = p.broker.queuesNamed(l.bound); err != nil {
 		return err
 	}
 	return p.addRouted(r, later)

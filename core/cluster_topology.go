@@ -8,23 +8,14 @@ import (
 	"bridge/core/event"
 	"bridge/core/internal/interest"
 	"bridge/core/internal/partset"
+	"bridge/core/internal/routing"
 	"bridge/internal/binenc"
 )
 
 // This file has the cluster's answers as a topology, but for those that have a file of their own.
 
-// destinationCluster is the cluster's part of a destination.
-type destinationCluster struct {
-	others     interest.Partitions // in its topic
-	partitions partset.Set         // those that have a part in a publish, routes aside
-	elsewhere  bool                // some of them are others
-	splits     bool                // each publish must be split by partition
-	direct     bool                // this partition's part only has to fill send queues
-	oneWay     bool                // so do the others' parts
-}
-
-func (cl *cluster) extend(dest *destination) {
-	a := dest.address
+func (cl *cluster) Extend(dest *destination) {
+	a := dest.Address
 	var partitions partset.Set
 	var others interest.Partitions
 	switch {
@@ -32,23 +23,23 @@ func (cl *cluster) extend(dest *destination) {
 		partitions = partset.Only(cl.home(a.Name))
 	case partitionLocal(a.Name):
 		if cl.partition != primary {
-			dest.routes, dest.exchanges = nil, nil // or each partition would route its copy of the figures
+			dest.Routes, dest.Exchanges = nil, nil // or each partition would route its copy of the figures
 		}
 	default:
 		others = cl.interests.In(a.Name)
 		partitions = others.Any
-		dest.consumed = dest.consumed || others.Active != 0
-		if dest.keepsHistory() {
+		dest.Consumed = dest.Consumed || others.Active != 0
+		if dest.KeepsHistory() {
 			partitions |= partset.Only(primary)
 		}
 	}
-	if len(dest.receivers) > 0 || partitions == 0 || dest.deadLettersAll() {
+	if len(dest.Receivers) > 0 || partitions == 0 || dest.DeadLettersAll() {
 		partitions |= partset.Only(cl.partition)
 	}
 	elsewhere := partitions&cl.others() != 0
-	dest.cluster = destinationCluster{others: others, partitions: partitions, elsewhere: elsewhere, splits: elsewhere || dest.leadsOn()}
-	dest.cluster.direct = dest.fillsOnlySendQueues()
-	dest.cluster.oneWay = dest.cluster.direct && others.Queued == 0
+	dest.Cluster = routing.Spread{Others: others, Partitions: partitions, Elsewhere: elsewhere, Splits: elsewhere || dest.LeadsOn()}
+	dest.Cluster.Direct = dest.FillsOnlySendQueues()
+	dest.Cluster.OneWay = dest.Cluster.Direct && others.Queued == 0
 }
 
 // partitionLocal reports whether topic carries figures, which each partition publishes to its own subscribers.

@@ -10,6 +10,7 @@ import (
 	"bridge/core/internal/definition"
 	"bridge/core/internal/disk"
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/ids"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
@@ -75,7 +76,7 @@ func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, la
 	case r != nil:
 		p.reserve(r)
 	case mode.needsReceiver() && len(tx.sends) > 0 && !p.reachesAnybody():
-		err = noReceiver(tx.sends[0].message)
+		err = fault.NoReceiver(tx.sends[0].message.To)
 	default:
 		p.apply(tx, later)
 	}
@@ -335,30 +336,30 @@ func (p *plan) broadcast(pm *plannedMessage, later *deferredWork) {
 		p.broker.losses.Dropped("", NoConsumers, int64(pm.missingQueues))
 	}
 	if pm.noConsumers {
-		p.broker.deadLetterUnqueued(m, NoConsumers, policy.Or(pm.destination.rule.DeadStore, policy.DefaultDeadStoreOf(m.To.Name)), later)
+		p.broker.deadLetterUnqueued(m, NoConsumers, policy.Or(pm.destination.Rule.DeadStore, policy.DefaultDeadStoreOf(m.To.Name)), later)
 	}
 	p.broker.memory.Release(m)
 }
 
 // fanOut is the whole of a publish to a destination that is direct. It takes no lock but each send queue's.
 func (b *Broker) fanOut(dest *destination, m *Message, later *deferredWork) {
-	if len(dest.receivers) == 0 {
+	if len(dest.Receivers) == 0 {
 		return
 	}
 	stamp(m, later)
 	m.ID = b.ids.Next()
-	en := entrylist.Entry{ID: m.ID, Deadline: dest.rule.Deadline(m, later.time()), Message: m, Size: message.SealedSize(m)}
+	en := entrylist.Entry{ID: m.ID, Deadline: dest.Rule.Deadline(m, later.time()), Message: m, Size: message.SealedSize(m)}
 	// Without this hold, each receiver's writer might be done with the message before the next has it, and count it anew.
-	shared := len(dest.receivers) > 1
+	shared := len(dest.Receivers) > 1
 	if shared {
 		b.memory.Hold(m)
 	}
-	for i := range dest.receivers {
-		r := &dest.receivers[i]
+	for i := range dest.Receivers {
+		r := &dest.Receivers[i]
 		var ok bool
 		en.Flags, ok = r.Accepts(m)
 		if ok {
-			r.To.consumer.push(en, later)
+			r.To.Consumer.push(en, later)
 		}
 	}
 	if shared {

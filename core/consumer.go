@@ -70,7 +70,7 @@ type Consumer struct {
 // Listen returns a consumer of topics that keeps no backlog. Give it filters with Subscribe.
 func (c *Client) Listen(o ConsumerOptions) (*Consumer, error) {
 	k := c.newConsumer(o)
-	k.subscriber = &subscriber{ID: c.broker.ids.Next(), To: target{consumer: k}, Passive: o.Passive}
+	k.subscriber = &subscriber{ID: c.broker.ids.Next(), To: target{Consumer: k}, Passive: o.Passive, Metering: o.Metering}
 	k.buffer.Owner, k.buffer.Limits = bufferOwner{k}, &c.broker.bufferLimits
 	if err := c.remember(k); err != nil {
 		return nil, err
@@ -169,8 +169,8 @@ func (k *Consumer) spoolBuffer() {
 	x := &k.client.broker.topics
 	x.Lock()
 	defer x.Unlock()
-	if k.subscriber.To.queue == nil && !k.subscriber.ClosedLocked() {
-		k.subscriber.To.queue = k.ownQueueLocked()
+	if k.subscriber.To.Queue == nil && !k.subscriber.ClosedLocked() {
+		k.subscriber.To.Queue = k.ownQueueLocked()
 		k.buffer.BeginSpooling()
 		x.RedirectedLocked(k.subscriber)
 	}
@@ -221,8 +221,9 @@ func (k *Consumer) Close() {
 
 // stop leaves it to the caller to dispatch, once all that comes back is in its place.
 func (k *Consumer) stop() {
-	if k.subscriber.To.consumer == k {
-		k.client.listening.Add(-int32(len(k.client.broker.closeSubscriber(k.subscriber))))
+	if k.subscriber.To.Consumer == k {
+		k.client.listening.Add(-int32(k.client.broker.topics.Close(k.subscriber)))
+		k.client.broker.routing.NoteLeaver()
 	}
 	k.closed.Store(true)
 	k.buffer.Close()

@@ -1,75 +1,56 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
 	"bridge/core/internal/capacity"
 	"bridge/core/internal/definition"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/record"
+	"bridge/core/internal/subscription"
 )
 
 // Definitions are what clients declare at run time: exchanges, bindings, and the terms of queues. Package
-// definition decides each change, under Broker.configureMu. This file gives it the queues, and takes requests to it.
+// definition decides each change, under the lock of Broker.settings. This file gives it the queues, and takes requests to it.
 
-func (c *Client) access() definition.Access { return c.conn.Authorize }
+// Declarer returns the client's way to exchanges, bindings and the terms of queues.
+func (c *Client) Declarer() Declarer { return c.broker.definitions.Declarer(declaringClient{c}) }
 
-// define carries a request out, behind all that the client has asked for so far.
-func (c *Client) define(r definition.Request) (QueueStatus, error) {
+// Exchange returns an exchange, or fails with ErrNotFound.
+func (b *Broker) Exchange(name string) (Exchange, error) { return b.definitions.Exchange(name) }
+
+// QueueTerms returns what was declared of a named queue.
+func (b *Broker) QueueTerms(name string) (QueueTerms, bool) { return b.definitions.Terms(name) }
+
+// A declaringClient is a Client as a definition.Client.
+type declaringClient struct{ *Client }
+
+func (c declaringClient) Authorize(action Action, on Address) error {
+	return c.conn.Authorize(action, on)
+}
+func (c declaringClient) Compile(s Subscription) (*subscription.Compiled, error) { return c.compile(s) }
+func (c declaringClient) RandomName(spell func(string) string) string {
+	return c.broker.randomName(spell)
+}
+
+func (c declaringClient) HasQueue(name string) bool {
+	return c.broker.definitions.HasQueue(name) || c.hasQueueElsewhere(name)
+}
+
+func (c declaringClient) Define(r definition.Request) (QueueStatus, error) {
 	c.Wait()
 	c.Flush() // Its acks count in the answer.
 	r.Client = c.conn.ID
+	if r.Queue != nil && r.Queue.Exclusive {
+		c.ownsQueues.Store(true)
+	}
 	status, err := c.broker.topology.define(c.conn.Context, &r)
 	if errors.Is(err, ErrUnavailable) {
 		c.Evict(err) // It is neither refused nor sure to hold.
 	}
 	return status, err
-}
-
-// define returns once the change is synced.
-func (b *Broker) define(ctx context.Context, r *definition.Request) (status QueueStatus, err error) {
-	switch {
-	case r.Exchange != nil:
-		err = b.changeDefinitions(r, b.definitions.ChangeExchangeLocked)
-	case r.Binding != nil:
-		err = b.changeDefinitions(r, b.definitions.ChangeBindingLocked)
-		if err == nil && r.Subscription != nil {
-			err = b.bindToTopics(ctx, r)
-		}
-	case r.Queue != nil:
-		status, err = b.useQueue(r, b.definitions.DeclareQueueLocked)
-	case r.Remove:
-		status, err = b.deleteQueue(r)
-	default:
-		return b.useQueue(r, func(r *definition.Request) error {
-			_, err := b.definitions.AdoptLocked(r.Existing, r.Client)
-			return err
-		})
-	}
-	return status, cmp.Or(err, b.Sync(ctx))
-}
-
-func (b *Broker) changeDefinitions(r *definition.Request, changeLocked func(*definition.Request) error) error {
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	return changeLocked(r)
-}
-
-// useQueue is changeDefinitions for a request that counts as a use of its queue, and returns that queue's status.
-func (b *Broker) useQueue(r *definition.Request, changeLocked func(*definition.Request) error) (QueueStatus, error) {
-	if err := b.changeDefinitions(r, changeLocked); err != nil {
-		return QueueStatus{}, err
-	}
-	q := b.Queue(r.QueueName())
-	if q == nil { // It has been deleted meanwhile.
-		return QueueStatus{Name: r.QueueName()}, nil
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.noteUseLocked()
-	return q.statusLocked(), nil
 }
 
 // definedQueue returns the queue that a definition is of, or nil if that is gone.
@@ -115,18 +96,46 @@ func (b definitionHost) ApplyTerms(def *definition.Queue) {
 	}
 }
 
-func (b definitionHost) DeclareRule(queue string, keys *Rule) error {
-	on := QueueAddress(queue)
-	rule, _ := b.Declared(on) // An operator may have given an adopted queue some keys.
-	rule.Overlay(keys)
-	rule.Match, rule.Source = queue, record.DeclaredSource
-	if err := b.topology.storeRuleLocked(on, record.New(record.RuleKey(on), rule)); err != nil {
-		return err
-	}
-	b.applyDeclaredLocked(on, &rule)
-	return nil
-}
-
 func (b definitionHost) Store(c definition.Change, records []State) error {
 	return b.topology.storeDefinitionLocked(c, records)
+}
+
+func (b definitionHost) DeclareRule(queue string, keys *Rule) error {
+	return b.settings.AmendLocked(queue, keys)
+}
+
+func (b definitionHost) UseQueue(name string) QueueStatus {
+	q := b.Queue(name)
+	if q == nil {
+		return QueueStatus{Name: name}
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.noteUseLocked()
+	return q.statusLocked()
+}
+
+func (q *Queue) statusLocked() QueueStatus {
+	return QueueStatus{Name: q.name, Ready: q.waiting.Ready() + q.waiting.Delayed(), Consumers: int64(q.router.Len())}
+}
+
+func (b definitionHost) DeleteQueue(found *definition.Queue, allows func(QueueStatus) bool) {
+	if q := b.definedQueue(found); q != nil {
+		q.deleteIf(func() bool { return allows(q.statusLocked()) })
+	}
+}
+
+func (b definitionHost) Subscribe(ctx context.Context, found *definition.Queue, r *definition.Request) error {
+	q := b.definedQueue(found)
+	if q == nil {
+		return fault.NoQueue(found.Name)
+	}
+	c := b.ownClient(ctx, nil)
+	defer c.conn.Cancel(nil)
+	if r.Remove {
+		c.unsubscribe(&q.subscriber, r.Subscription.Key)
+		return nil
+	}
+	_, err := c.enter(&q.subscriber, r.Subscription, NoReplay)
+	return err
 }

@@ -38,7 +38,7 @@ package core
 // Locks are taken in this order. None is held across a write to a socket, and
 // only those of the first three lines while waiting for a sync:
 //
-//	Client.workMu, Broker.configureMu
+//	Client.workMu, Broker.settings
 //	outboxLock.mu
 //	Broker.retained
 //	history.Cut

@@ -1,17 +1,12 @@
 package core
 
 import (
-	"cmp"
-	"context"
-
 	"bridge/core/internal/definition"
 	"bridge/core/internal/exchange"
 	"bridge/core/internal/message"
 )
 
-// This file declares and deletes exchanges.
-
-// These types belong to packages exchange and message, which document their fields and methods.
+// These types belong to packages exchange, definition and message, which document their fields and methods.
 type (
 	// An Exchange is a named set of bindings.
 	Exchange = exchange.Exchange
@@ -27,6 +22,14 @@ type (
 	Via = message.Via
 	// A PastDeath counts the deaths of a message in one queue, for one reason.
 	PastDeath = message.PastDeath
+	// QueueTerms are what a client declares of a named queue.
+	QueueTerms = definition.Terms
+	// A DeadLetterExchange routes a queue's dead letters.
+	DeadLetterExchange = definition.DeadLetterExchange
+	// A QueueStatus is the answer to a declaration.
+	QueueStatus = definition.QueueStatus
+	// A Declarer declares and deletes exchanges, bindings and named queues for one client.
+	Declarer = definition.Declarer
 )
 
 // The kinds of exchange.
@@ -49,43 +52,8 @@ func NamespaceOf(host string) Namespace { return exchange.NamespaceOf(host) }
 // SplitNamespace returns the namespace of an exchange, a queue or a topic, and its name in there.
 func SplitNamespace(name string) (Namespace, string) { return exchange.Split(name) }
 
-// Exchange returns an exchange, or fails with ErrNotFound.
-func (b *Broker) Exchange(name string) (Exchange, error) { return b.definitions.Exchange(name) }
-
-func (o localOperator) Exchanges() []Exchange {
-	b := o.broker
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	return b.definitions.Exchanges()
-}
-
 // ExchangeTopic returns the topic whose permissions hold for an exchange.
 func ExchangeTopic(name string) Address { return exchange.Guard(name) }
 
-// DeclareExchange makes an exchange, and syncs that. If there is one of that
-// name, it fails with ErrInvalid unless that is the same, and then needs no permission.
-func (c *Client) DeclareExchange(e Exchange) error {
-	if err := cmp.Or(e.Check(), c.access().DeclareExchange(&c.broker.definitions.Set, e)); err != nil {
-		return err
-	}
-	_, err := c.define(definition.Request{Exchange: &e})
-	return err
-}
-
-// DeleteExchange removes an exchange with the bindings from it and to it, if there is one, and syncs that.
-func (c *Client) DeleteExchange(name string, ifUnused bool) error {
-	if err := c.conn.Authorize(ActionManage, exchange.Guard(name)); err != nil {
-		return err
-	}
-	_, err := c.define(definition.Request{Exchange: &Exchange{Name: name}, Remove: true, IfUnused: ifUnused})
-	return err
-}
-
-func (o localOperator) DeleteExchange(ctx context.Context, name string) error {
-	b := o.broker
-	if _, err := b.Exchange(name); err != nil {
-		return err
-	}
-	_, err := b.topology.define(ctx, &definition.Request{Exchange: &Exchange{Name: name}, Remove: true})
-	return err
-}
+// SendersPriority returns the priority of m as Via.Priority counts it.
+func SendersPriority(m *Message) uint8 { return definition.SendersPriority(m) }

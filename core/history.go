@@ -101,7 +101,7 @@ func (o localOperator) Topics(filter string) []string { return o.broker.TopicsHe
 
 // TopicsHere is Operator.Topics for this broker alone, so it never waits.
 func (b *Broker) TopicsHere(filter string) []string {
-	topics := b.recentTopics(filter)
+	topics := b.routing.RecentTopics(filter)
 	topics = append(topics, b.rules.Load().NamedTopics(func(r *Rule) bool { return policy.Or(r.History, 0) > 0 && MatchFilter(filter, r.Match) })...)
 	for _, q := range b.queues.Histories(filter) {
 		topics = append(topics, q.name)

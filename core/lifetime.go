@@ -2,8 +2,6 @@ package core
 
 import (
 	"slices"
-
-	"bridge/core/internal/record"
 )
 
 // This file ends a declared queue when its terms say so: at a restart, with
@@ -31,15 +29,8 @@ func (q *Queue) outlivedLocked() bool {
 	return over
 }
 
-// endDefinition follows the deletion of a named queue. Its bindings end too.
-func (b *Broker) endDefinition(name string) {
-	b.configureMu.Lock()
-	defer b.configureMu.Unlock()
-	_ = b.definitions.EndOutdatedLocked(name) // a failure reaches everybody through Err
-}
-
 // resumeLifetimesLocked follows recovery, which has not brought back the queues that were not durable.
-// A failure reaches everybody through Err. b.configureMu is held.
+// A failure reaches everybody through Err. The lock of b.settings is held.
 func (b *Broker) resumeLifetimesLocked() {
 	for def := range b.definitions.Queues {
 		if !b.IsHome(def.Name) {
@@ -49,11 +40,7 @@ func (b *Broker) resumeLifetimesLocked() {
 			q.withLock(func(*deferredWork) { q.noteUseLocked() })
 			continue
 		}
-		on := QueueAddress(def.Name)
-		if _, declared := b.Declared(on); declared && b.Queue(def.Name) == nil {
-			b.rules.Load().Declared.Set(on, nil)
-			_ = b.topology.storeRuleLocked(on, State{Key: record.RuleKey(on)})
-		}
+		_ = b.settings.ForgetLocked(def.Name)
 		_ = b.definitions.EndOutdatedLocked(def.Name)
 	}
 }
@@ -81,10 +68,7 @@ func (c *Client) deleteExclusiveQueues() {
 	if !c.ownsQueues.Load() || b.stopping.Load() {
 		return
 	}
-	b.configureMu.Lock()
-	owned := b.definitions.OwnedBy(c.conn.ID)
-	b.configureMu.Unlock()
-	for _, def := range owned {
+	for _, def := range b.definitions.OwnedBy(c.conn.ID) {
 		b.topology.deleteExclusive(def)
 	}
 }

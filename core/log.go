@@ -42,9 +42,9 @@ func (b *Broker) OpenLog(name string, records Subscription, keep int64) (*Log, e
 	defer b.topics.Unlock()
 	switch old := q.subscriber.GetLocked(records.Key); {
 	case records.Filter == "":
-		b.removeSubscriptionLocked(&q.subscriber, records.Key)
+		b.topics.DeleteLocked(&q.subscriber, records.Key)
 	case !q.subscriber.ClosedLocked() && (old == nil || old.Subscription != records):
-		b.addSubscriptionLocked(&q.subscriber, &subscription.Compiled{Subscription: records, Identity: new(Identity), Trusted: true, Match: selector})
+		b.topics.PutLocked(&q.subscriber, &subscription.Compiled{Subscription: records, Identity: new(Identity), Trusted: true, Match: selector})
 	}
 	return &Log{q}, nil
 }

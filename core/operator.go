@@ -6,6 +6,10 @@ import (
 	"maps"
 	"math"
 
+	"bridge/core/internal/definition"
+	"bridge/core/internal/kind"
+	"bridge/core/internal/record"
+	"bridge/core/internal/registry"
 	"bridge/core/internal/report"
 	"bridge/core/internal/roster"
 	"bridge/core/operator"
@@ -20,13 +24,13 @@ type localOperator struct {
 	broker *Broker
 	*roster.Roster
 	*report.Reports
+	*definition.Catalog
+	registry.Survey[Queue, *Queue]
 }
 
-func newLocalOperator(b *Broker) localOperator { return localOperator{b, &b.clients, &b.reports} }
-
-func (q *Queue) info() operator.QueueInfo {
-	owner := q.Owner()
-	return operator.QueueInfo{QueueStats: q.Stats(), Policy: q.Policy(), Owner: owner.Name, OwnerMethod: owner.Method}
+func newLocalOperator(b *Broker) localOperator {
+	queues := registry.Survey[Queue, *Queue]{Queues: &b.queues, Rules: &b.rules, KindOf: func(q *Queue) kind.Kind { return q.kind }}
+	return localOperator{b, &b.clients, &b.reports, &b.definitions, queues}
 }
 
 func (o localOperator) Describe(_ context.Context, name string) (operator.QueueInfo, error) {
@@ -34,7 +38,7 @@ func (o localOperator) Describe(_ context.Context, name string) (operator.QueueI
 	if err != nil {
 		return operator.QueueInfo{}, err
 	}
-	info := q.info()
+	info := o.Info(q)
 	info.Subscriptions, info.Table = q.Subscriptions(), maps.Collect(q.table.All())
 	info.LastID = q.lastID()
 	return info, nil
@@ -82,4 +86,52 @@ func (o localOperator) IsDeadStore(queue string) bool {
 func (o localOperator) AskObservers(question []byte) ([][]byte, error) {
 	answer, err := o.broker.reports.AskObserver(question)
 	return [][]byte{answer}, err
+}
+
+func (o localOperator) Declare(ctx context.Context, on Address, r Rule) error {
+	if err := o.broker.settings.Declare(on, r); err != nil {
+		return err
+	}
+	return o.broker.Sync(ctx)
+}
+
+func (o localOperator) StoreUser(ctx context.Context, name string, stored []byte) error {
+	if err := o.broker.settings.StoreUser(name, stored); err != nil {
+		return err
+	}
+	return o.broker.Sync(ctx)
+}
+
+func (o localOperator) DeleteExchange(ctx context.Context, name string) error {
+	b := o.broker
+	if _, err := b.Exchange(name); err != nil {
+		return err
+	}
+	_, err := b.topology.define(ctx, &definition.Request{Exchange: &Exchange{Name: name}, Remove: true})
+	return err
+}
+
+var everyClient = operator.ClientQuery{Cursor: operator.Cursor[uint64]{Limit: math.MaxInt}}
+
+func (o localOperator) Clients() []operator.ClientStatus { return o.FindClients(everyClient).Items }
+
+func (o localOperator) Foresee(m *Message) ([]Address, error) {
+	listed := func(q *Queue) string {
+		if !q.kind.IsListed() {
+			return ""
+		}
+		return q.name
+	}
+	return o.broker.routing.Foresee(m, listed, o.mayHaveQueue)
+}
+
+// mayHaveQueue reports why the broker could not make a named queue that it lacks.
+func (o localOperator) mayHaveQueue(name string) error {
+	b := o.broker
+	if !b.IsHome(name) || b.Queue(name) != nil || b.unused.Len() > 0 {
+		return nil
+	}
+	b.queues.RLock()
+	defer b.queues.RUnlock()
+	return b.checkQueueCountLocked(record.Queue{Kind: kind.Named, Name: name})
 }

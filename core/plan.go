@@ -78,10 +78,10 @@ func (p *plan) entriesOf(pm *plannedMessage) []plannedEntry {
 }
 
 func (p *plan) lookUp(b *Broker, a Address) (*destination, error) {
-	if dest := p.recent; dest != nil && dest.address == a && b.topics.Current(&dest.version) {
+	if dest := p.recent; dest != nil && dest.Address == a && b.topics.Current(&dest.Version) {
 		return dest, nil
 	}
-	dest, err := b.destination(a)
+	dest, err := b.routing.Find(a)
 	p.recent = dest
 	return dest, err
 }
@@ -104,12 +104,37 @@ func (p *plan) add(s *send, placed bool, later *deferredWork) error {
 	switch {
 	case err != nil:
 		return err
-	case dest.cluster.splits || m.Retain && !b.keepsTopics:
+	case dest.Cluster.Splits || m.Retain && !b.keepsTopics:
 		return errElsewhere
-	case !dest.leadsOn():
+	case !dest.LeadsOn():
 		return p.addMessage(m, dest, nil, later)
 	}
 	return b.forEachRouted(m, dest, later, func(r routedMessage) error { return p.addRouted(r, later) })
+}
+
+// forEachRouted visits m for every address that the routes lead to.
+func (b *Broker) forEachRouted(m *Message, source *destination, later *deferredWork, visit func(routedMessage) error) error {
+	all, err := b.routing.Follow(make([]routedMessage, 0, 4), m, source, later.time(), func(dest *destination) { b.hear(dest, m, later) })
+	for i := 0; i < len(all) && err == nil; i++ {
+		stamp(all[i].Message, later)
+		err = visit(all[i])
+	}
+	return err
+}
+
+// addRouted plans one of the messages that forEachRouted visits.
+func (p *plan) addRouted(r routedMessage, later *deferredWork) error {
+	if r.Delayed {
+		return p.delay(r.Message)
+	}
+	err := p.addMessage(r.Message, r.Destination, r.Queues, later)
+	if r.Queued {
+		p.messages[len(p.messages)-1].noConsumers = false
+	}
+	if err != nil {
+		return err
+	}
+	return p.addBound(r.Bound)
 }
 
 // addTargeted plans a message whose sender chose the queue.
@@ -175,7 +200,7 @@ func (p *plan) addMessage(m *Message, dest *destination, routed []*destination, 
 	var err error
 	switch {
 	case dest == nil:
-	case dest.address.Queue:
+	case dest.Address.Queue:
 		err = p.toQueue(&pm, dest)
 	default:
 		err = p.toTopic(&pm, later)
@@ -189,16 +214,16 @@ func (p *plan) addMessage(m *Message, dest *destination, routed []*destination, 
 }
 
 func (p *plan) toQueue(pm *plannedMessage, dest *destination) error {
-	q := dest.queue.Load()
+	q := dest.Queue.Load()
 	if q == nil {
 		var err error
-		if q, err = p.broker.queueFor(pm.message, dest.address); errors.Is(err, ErrNotFound) {
+		if q, err = p.broker.queueFor(pm.message, dest.Address); errors.Is(err, ErrNotFound) {
 			pm.missingQueues++
 			return nil
 		} else if err != nil {
 			return err
 		}
-		dest.queue.Store(q)
+		dest.Queue.Store(q)
 	}
 	// The queue may subscribe to the topic that a route brought the message from.
 	if !slices.ContainsFunc(p.entries[pm.entries.from:], func(s plannedEntry) bool { return s.queue == q }) {
@@ -210,34 +235,34 @@ func (p *plan) toQueue(pm *plannedMessage, dest *destination) error {
 
 func (p *plan) toTopic(pm *plannedMessage, later *deferredWork) error {
 	m, dest := pm.message, pm.destination
-	pm.deadline, pm.retain = dest.rule.Deadline(m, later.time()), m.Retain && p.broker.keepsTopics
-	for i := range dest.receivers {
-		r := &dest.receivers[i]
+	pm.deadline, pm.retain = dest.Rule.Deadline(m, later.time()), m.Retain && p.broker.keepsTopics
+	for i := range dest.Receivers {
+		r := &dest.Receivers[i]
 		switch flags, ok := r.Accepts(m); {
 		case !ok:
-		case r.To.queue == nil:
-			p.targets = append(p.targets, directTarget{r.To.consumer, flags})
-		case r.To.queue.kind == kind.Backlog || r.To.queue.kind == kind.Buffer:
-			p.entries = append(p.entries, plannedEntry{queue: r.To.queue, rule: dest.rule, deadline: pm.deadline, flags: flags})
+		case r.To.Queue == nil:
+			p.targets = append(p.targets, directTarget{r.To.Consumer, flags})
+		case r.To.Queue.kind == kind.Backlog || r.To.Queue.kind == kind.Buffer:
+			p.entries = append(p.entries, plannedEntry{queue: r.To.Queue, rule: dest.Rule, deadline: pm.deadline, flags: flags})
 		default:
-			p.entries = append(p.entries, plannedEntry{queue: r.To.queue, deadline: pm.deadline, flags: flags})
+			p.entries = append(p.entries, plannedEntry{queue: r.To.Queue, deadline: pm.deadline, flags: flags})
 		}
 	}
-	if dest.rule == nil || m.ClearsRetained() {
+	if dest.Rule == nil || m.ClearsRetained() {
 		return nil
 	}
-	pm.noConsumers = dest.deadLettersAll()
-	if !dest.keepsHistory() || !p.broker.keepsTopics {
+	pm.noConsumers = dest.DeadLettersAll()
+	if !dest.KeepsHistory() || !p.broker.keepsTopics {
 		return nil
 	}
 	p.archives = true
-	kept := dest.queue.Load()
+	kept := dest.Queue.Load()
 	if kept == nil {
 		var err error
-		if kept, err = p.broker.history(dest.address.Name); err != nil {
+		if kept, err = p.broker.history(dest.Address.Name); err != nil {
 			return err
 		}
-		dest.queue.Store(kept)
+		dest.Queue.Store(kept)
 	}
 	p.entries = append(p.entries, plannedEntry{queue: kept, deadline: pm.deadline, flags: entrylist.Flags(m.Guarantee)})
 	return nil
@@ -249,15 +274,15 @@ func (p *plan) addBound(queues []*destination) error {
 	pm := &p.messages[len(p.messages)-1]
 	m, others := pm.message, p.entriesOf(pm)
 	for _, dest := range queues {
-		q := dest.queue.Load()
+		q := dest.Queue.Load()
 		if q == nil {
 			var err error
-			if q, err = p.broker.existing(dest.address.Name); errors.Is(err, ErrNotFound) {
+			if q, err = p.broker.existing(dest.Address.Name); errors.Is(err, ErrNotFound) {
 				continue // its bindings are ending with it
 			} else if err != nil {
 				return err
 			}
-			dest.queue.Store(q)
+			dest.Queue.Store(q)
 		}
 		if !slices.ContainsFunc(others, func(s plannedEntry) bool { return s.queue == q }) {
 			p.entries = append(p.entries, plannedEntry{queue: q, deadline: cmp.Or(pm.deadline, m.Deadline), flags: entrylist.Flags(m.Guarantee)})

@@ -34,7 +34,7 @@ func (c *Client) publishLocked(w *work, m *Message, ahead bool) error {
 	if err := c.checkTurnLocked(ahead); err != nil {
 		return err
 	}
-	direct := dest.direct && !m.Retain && m.Due == 0
+	direct := dest.Direct && !m.Retain && m.Due == 0
 	if direct && (m.Guarantee == AtMostOnce || !c.overtakesElsewhere()) {
 		c.broker.fanOut(dest, m, &w.deferredWork)
 		w.count(m)
@@ -105,10 +105,10 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 		if err != nil {
 			return nil, err
 		}
-		return dest, c.conn.CheckContent(m, &dest.rules.Limits)
+		return dest, c.conn.CheckContent(m, &dest.Rules.Limits)
 	}
 	dest := c.permitted
-	if dest == nil || dest.address != m.To || !b.topics.Current(&dest.version) {
+	if dest == nil || dest.Address != m.To || !b.topics.Current(&dest.Version) {
 		// The permission comes before the lookup, which would list the topic as lately used.
 		generation := b.topics.Generation()
 		err := c.conn.Authorize(ActionPublish, m.To)
@@ -120,12 +120,12 @@ func (c *Client) checkLocked(w *work, m *Message) (*destination, error) {
 			return nil, err
 		}
 		// If the rules have changed meanwhile, the permission is older than the destination, and is not kept.
-		if dest.version.Generation() == generation {
+		if dest.Version.Generation() == generation {
 			c.permitted = dest
 		}
 	}
-	err := c.conn.CheckContent(m, &dest.rules.Limits)
-	if dest.watched && err == nil {
+	err := c.conn.CheckContent(m, &dest.Rules.Limits)
+	if dest.Watched && err == nil {
 		b.hear(dest, m, &w.deferredWork) // even if a limit then turns it away: its sender is alive
 	}
 	return dest, err

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"bridge/core/internal/definition"
@@ -22,13 +21,13 @@ type Publisher struct {
 // NewPublisher returns a publisher for the client.
 func (c *Client) NewPublisher() *Publisher {
 	mayPublish := func(exchange, key string) error {
-		err := c.access().Publish(exchange, key)
+		err := definition.Access(c.conn.Authorize).Publish(exchange, key)
 		if err != nil {
 			c.conn.CountRefusal(err)
 		}
 		return err
 	}
-	return &Publisher{client: c, router: definition.Router{Set: &c.broker.definitions.Set, MayPublish: mayPublish, HasQueue: c.hasQueue}}
+	return &Publisher{client: c, router: definition.Router{Set: &c.broker.definitions.Set, MayPublish: mayPublish, HasQueue: declaringClient{c}.HasQueue}}
 }
 
 // Route returns a message for each queue and topic that m.Via's exchange and keys lead to. The first is m
@@ -98,30 +97,8 @@ type refusedCopy struct {
 // Discard counts a message that Route has found no way for, and that its sender does not want back.
 func (p *Publisher) Discard() { p.client.broker.losses.Dropped("", NoConsumers, 1) }
 
-// hasQueue reports whether a named queue exists, or routes lead on from its name.
-// An exchange makes no queue, so one that it has found is never removed as unused.
-func (b *Broker) hasQueue(name string) bool {
-	on := QueueAddress(name)
-	return b.definitions.Queue(name) != nil || on.Check() == nil && (b.keepQueue(name) || len(b.rules.Load().RoutesFrom(on)) > 0)
-}
-
-func (c *Client) hasQueue(name string) bool {
-	return c.broker.hasQueue(name) || c.hasQueueElsewhere(name)
-}
-
-// SendersPriority returns the priority of m as Via.Priority counts it.
-func SendersPriority(m *Message) uint8 { return definition.SendersPriority(m) }
-
 // Reaches reports whether anything would get a message with these headers, for one of the addresses that Route has given.
-func (b *Broker) Reaches(to Address, headers []Header) bool {
-	if to.Queue {
-		return true
-	}
-	dest, err := b.destination(to)
-	return err != nil || // Submit says what is wrong with it.
-		len(dest.routes) > 0 || dest.consumed || dest.keepsHistory() || len(b.definitions.QueuesBehind(dest.exchanges, to, headers)) > 0 ||
-		slices.ContainsFunc(dest.receivers, func(r receiver) bool { return r.To.consumer == nil || !r.To.consumer.options.Metering })
-}
+func (b *Broker) Reaches(to Address, headers []Header) bool { return b.routing.Reaches(to, headers) }
 
 // withDeadLetterExchange returns the queue's definition if that has such an exchange, and otherwise nil.
 func (q *Queue) withDeadLetterExchange() *definition.Queue {
@@ -141,7 +118,7 @@ func (b *Broker) routeLetter(d *deadEntry, letter *Message, now Instant) *Tx {
 	if from := d.queue.withDeadLetterExchange(); from != nil {
 		routed = b.definitions.RouteLetter(from, letter, d.reason, now, func(m *Message) bool {
 			if m.To.Queue {
-				return b.hasQueue(m.To.Name)
+				return b.definitions.HasQueue(m.To.Name)
 			}
 			return m.To.Check() == nil && !m.To.BrokerOnly() && b.Reaches(m.To, m.Headers)
 		})

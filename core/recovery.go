@@ -128,7 +128,7 @@ func (r *recovery) readRest(key record.Key, state State) error {
 	case key.Type == record.OfReceipt:
 		return b.topology.restoreReceipt(key.Name, state.Value)
 	case key.Table == record.UserTable:
-		b.userStored(key.Name, state.Value)
+		b.settings.RestoreUser(key.Name, state.Value)
 	case key.Table == record.DefinitionTable:
 		id, err := b.definitions.RestoreLocked(state.Value)
 		r.highest = max(r.highest, id)
@@ -140,7 +140,7 @@ func (r *recovery) readRest(key record.Key, state State) error {
 	case key.Type == record.OfItem:
 		table.Restore(&q.table, key.Name, state.Value)
 	default:
-		s, err := record.ParseSubscription(key.Name, state.Value, b.parseSelector)
+		s, err := record.ParseSubscription(key.Name, state.Value, b.settings.Parsers.Selector)
 		if err != nil {
 			return err
 		}

@@ -24,9 +24,7 @@ import (
 func (b *Broker) Queue(name string) *Queue { return b.queues.Get(kind.Named, name) }
 
 // Queues returns the named queues and the backlogs, in order of name.
-func (b *Broker) Queues() []*Queue {
-	return slices.Collect(b.queuesFrom("", "", anyQueue))
-}
+func (b *Broker) Queues() []*Queue { return b.queues.Listed() }
 
 func (b *Broker) newQueue(id uint64, r record.Queue, durable bool) *Queue {
 	q := &Queue{
@@ -35,7 +33,7 @@ func (b *Broker) newQueue(id uint64, r record.Queue, durable bool) *Queue {
 		unclaimed: r.Unclaimed, autoDelete: r.AutoDelete, kept: r.Kept, displaced: history.Displacement{ID: r.Displaced},
 	}
 	q.redelivery = redelivery.State{Consumed: r.Consumed, Doubt: r.Doubt}
-	q.subscriber = subscriber{ID: id, To: target{queue: q}, Passive: r.Passive || q.kind.IsLog(), Queued: true}
+	q.subscriber = subscriber{ID: id, To: target{Queue: q}, Passive: r.Passive || q.kind.IsLog(), Queued: true, Durable: durable}
 	q.table = b.queueTable(id, durable)
 	q.policy = q.currentPolicyLocked()
 	return q
@@ -150,7 +148,7 @@ func (c *Client) openBacklog(name string, terms backlogTerms) (q *Queue, existed
 	if existed && !terms.Trusted {
 		q.setOwner(user)
 		if !terms.Claim { // those who share a backlog each subscribe anew
-			b.reassign(&q.subscriber, user)
+			b.topics.Reassign(&q.subscriber, user)
 		}
 	}
 	if terms.Durable && (!existed || terms.Claim) {
@@ -263,22 +261,17 @@ func (q *Queue) deleteIf(condition func() bool) {
 		return
 	}
 	b.finish(&later)
-	if dest := b.destinations.Get(address); dest != nil {
-		dest.queue.CompareAndSwap(q, nil)
-	}
+	b.routing.Forget(address, q)
 
 	// Should a crash come first, recovery deletes these records as orphans.
-	for _, key := range b.closeSubscriber(&q.subscriber) {
-		if q.durable {
-			b.store.Write(nil, State{Key: record.SubscriptionKey(q.id, key)})
-		}
-	}
+	b.topics.Close(&q.subscriber)
+	b.routing.NoteLeaver()
 	table.Close(&q.table)
 	if declared && q.kind.IsListed() {
-		b.undeclare(address)
+		_ = b.settings.StoreEnd(address) // a failure reaches everybody through Err
 	}
 	if defined {
-		b.endDefinition(q.name)
+		_ = b.definitions.End(q.name) // likewise
 	}
 	for _, k := range consumers {
 		k.cancel(fmt.Errorf("%w: %.200q", ErrDeleted, q.name))

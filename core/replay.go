@@ -23,9 +23,9 @@ type queueReplay struct {
 // It returns nil if the subscriber has ended.
 func (b *Broker) beginReplay(owner *subscriber, s *subscription.Compiled, since Instant, later *deferredWork) *queueReplay {
 	b.topics.Lock()
-	q := owner.To.queue
+	q := owner.To.Queue
 	if q == nil && !owner.ClosedLocked() {
-		q = owner.To.consumer.ownQueueLocked()
+		q = owner.To.Consumer.ownQueueLocked()
 	}
 	b.topics.Unlock()
 	if q == nil {

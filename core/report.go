@@ -18,12 +18,6 @@ type Reporter = report.Reporter
 // Reporter returns the broker's.
 func (b *Broker) Reporter() *Reporter { return &b.reports.Reporter }
 
-// listens reports whether a subscriber, a route or a history would get a topic's message.
-func (b *Broker) listens(topic string) bool {
-	dest, err := b.destination(TopicAddress(topic))
-	return err == nil && (!dest.direct || len(dest.receivers) > 0)
-}
-
 // publishEvent lets a limit turn the event away, which counts as a refused
 // publish. Waiting for room would hold up the news of that limit.
 func (b *Broker) publishEvent(ctx context.Context, m *Message) error {
@@ -43,7 +37,7 @@ func (b *Broker) newSilenceWatch() *silence.Watch {
 // hear notes a message for a watched destination. If the topic is new, the confirmation waits for
 // its record, so that a crash cannot make the broker forget a sensor that has spoken only once.
 func (b *Broker) hear(dest *destination, m *Message, later *deferredWork) {
-	if !m.ClearsRetained() && b.silence.Hear(dest.address.Name) {
+	if !m.ClearsRetained() && b.silence.Hear(dest.Address.Name) {
 		later.await(b.store.Latest())
 	}
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 // and a single node's answers are in this file. The hot path makes no interface call, so
 // it tests fields that are zero on a single node:
 //
-//   - destination.cluster says that a publish needs other partitions. The commit then
+//   - destination.Cluster says that a publish needs other partitions. The commit then
 //     fails with errElsewhere, and the client takes it through a two-phase commit.
 //     A publish that is Quiet may instead be sent one way.
 //   - Tx.cluster describes one partition's part of such a commit.
@@ -40,10 +41,6 @@ type topology interface {
 	stop()
 	close()
 
-	// extend adds the other partitions' part to a destination that has been resolved here.
-	extend(dest *destination)
-	// holds reports whether that part is still the same.
-	holds(dest *destination) bool
 	// announce returns once every partition routes by the subscriptions that this one has now, and starts the replays
 	// that some of them are owed. For the broker's own subscriptions, which are trusted, it outwaits any failover.
 	announce(ctx context.Context, trusted bool, replays []*queueReplay) error
@@ -68,7 +65,7 @@ type topology interface {
 	// paused reports whether a backup holds commits back. If so, it takes dead over until that ends.
 	paused(dead []deadEntry) bool
 
-	// These write a record that every partition needs. Broker.configureMu is held.
+	// These write a record that every partition needs. The lock of Broker.settings is held.
 	storeRuleLocked(on Address, record State) error
 	storeUserLocked(name string, record State) error
 	storeDefinitionLocked(c definition.Change, records []State) error
@@ -88,6 +85,7 @@ func (b *Broker) chooseTopology() {
 	if b.partitions > 1 {
 		b.cluster = newCluster(b)
 		b.topology, b.operator = b.cluster, clusterOperator{newLocalOperator(b), b.cluster}
+		b.routing.Cluster = b.cluster
 	}
 }
 
@@ -107,8 +105,6 @@ func (n singleNode) start() {
 func (singleNode) stop()  {}
 func (singleNode) close() {}
 
-func (singleNode) extend(*destination)     {}
-func (singleNode) holds(*destination) bool { return true }
 func (n singleNode) unbind(ctx context.Context, queue string) error {
 	return n.broker.unbind(ctx, queue)
 }
@@ -159,7 +155,11 @@ func (n singleNode) storeDefinitionLocked(_ definition.Change, records []State) 
 }
 
 func (n singleNode) define(ctx context.Context, r *definition.Request) (QueueStatus, error) {
-	return n.broker.define(ctx, r)
+	status, err := n.broker.definitions.Perform(ctx, r)
+	if r.OnlyLooks() {
+		return status, err
+	}
+	return status, cmp.Or(err, n.broker.Sync(ctx))
 }
 
 func (n singleNode) deleteExclusive(def *definition.Queue) {

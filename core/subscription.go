@@ -4,30 +4,22 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"bridge/core/internal/fault"
-	"bridge/core/internal/journal"
 	"bridge/core/internal/policy"
-	"bridge/core/internal/record"
+	"bridge/core/internal/routing"
 	"bridge/core/internal/subscription"
 )
 
 // A Subscription asks for the messages on the topics that match a filter. Package subscription documents its fields.
 type Subscription = subscription.Subscription
 
-// A target is where a subscriber's messages go: into a queue, or else straight to a consumer's send queue.
-type target struct {
-	queue    *Queue
-	consumer *Consumer // nil for a queue's own subscriptions
-}
-
 type (
-	subscriber = subscription.Subscriber[target]
-	receiver   = subscription.Receiver[target]
+	target        = routing.Target[Queue, Consumer]
+	subscriber    = subscription.Subscriber[target]
+	destination   = routing.Destination[Queue, Consumer]
+	routedMessage = routing.Routed[Queue, Consumer]
 )
-
-func (t target) durable() bool { return t.queue != nil && t.queue.durable }
 
 // A Replay says when a subscription gets the retained messages that it matches.
 type Replay uint8
@@ -107,7 +99,7 @@ func (c *Client) compile(s Subscription) (*subscription.Compiled, error) {
 
 // register enters s in the index.
 func (c *Client) register(owner *subscriber, s *subscription.Compiled, later *deferredWork) (existed bool, err error) {
-	b, listener := c.broker, owner.To.consumer
+	b, listener := c.broker, owner.To.Consumer
 	if listener == nil {
 		s.Identity = new(s.Lasting()) // A queue's subscription must not keep the client in memory.
 	} else if listener.needsAck(s.Guarantee) {
@@ -129,66 +121,29 @@ func (c *Client) register(owner *subscriber, s *subscription.Compiled, later *de
 	case old != nil && s.OnlyRaise:
 		s.Guarantee = max(s.Guarantee, old.Guarantee)
 	}
-	later.await(b.addSubscriptionLocked(owner, s))
+	later.await(b.topics.PutLocked(owner, s))
 	return old != nil, nil
 }
 
-// addSubscriptionLocked needs the lock of b.topics. It returns the commit that stores s, if its owner is durable.
-func (b *Broker) addSubscriptionLocked(owner *subscriber, s *subscription.Compiled) journal.Seq {
-	b.topics.AddLocked(owner, s)
-	if !owner.To.durable() {
-		return 0
-	}
-	return b.store.Write(nil, record.New(record.SubscriptionKey(owner.ID, s.Key), s))
-}
-
-// removeSubscriptionLocked reverses addSubscriptionLocked.
-func (b *Broker) removeSubscriptionLocked(owner *subscriber, key string) (seq journal.Seq, existed bool) {
-	existed = b.topics.RemoveLocked(owner, key)
-	if existed && owner.To.durable() {
-		seq = b.store.Write(nil, State{Key: record.SubscriptionKey(owner.ID, key)})
-	}
-	return seq, existed
-}
-
-// reassign makes a user's permissions decide what all of a subscriber's subscriptions see.
-func (b *Broker) reassign(owner *subscriber, user Identity) {
-	b.topics.Lock()
-	defer b.topics.Unlock()
-	for _, old := range slices.Collect(owner.AllLocked) {
-		if !old.Trusted && *old.Identity != user {
-			s := *old
-			s.Identity = &user
-			b.addSubscriptionLocked(owner, &s)
-		}
-	}
-}
-
 func (c *Client) unsubscribe(owner *subscriber, key string) bool {
-	b, listener := c.broker, owner.To.consumer
+	b, listener := c.broker, owner.To.Consumer
 	var q *Queue // through which its retained messages go
 	if listener != nil {
 		q = listener.currentQueue()
 	} else {
-		q = owner.To.queue
+		q = owner.To.Queue
 	}
 	if q != nil {
 		q.withLock(func(later *deferredWork) { q.cancelReplayLocked(key, later) })
 	}
 	b.topics.Lock()
 	defer b.topics.Unlock()
-	seq, existed := b.removeSubscriptionLocked(owner, key)
+	seq, existed := b.topics.DeleteLocked(owner, key)
 	if existed && listener != nil {
 		c.listening.Add(-1)
 	}
 	c.await(seq)
 	return existed
-}
-
-// closeSubscriber removes all of a subscriber's subscriptions, for good, and returns their keys.
-func (b *Broker) closeSubscriber(owner *subscriber) []string {
-	defer b.destinations.AddWeight(leaverWeight)
-	return b.topics.Close(owner)
 }
 
 // Unbind ends all subscriptions of a named queue, if there is one. Its messages stay.

@@ -33,7 +33,7 @@ func (c *Client) subscribeSince(owner *subscriber, all []*subscription.Compiled)
 // enterSince is enter for new subscriptions of one subscriber that start from the topics' histories.
 func (c *Client) enterSince(owner *subscriber, all []*subscription.Compiled, later *deferredWork) error {
 	b := c.broker
-	if k := owner.To.consumer; k != nil {
+	if k := owner.To.Consumer; k != nil {
 		k.spoolBuffer() // what is published during a long replay must not be lost, even to a consumer that sends no acks
 	}
 	var replays []*queueReplay

@@ -62,10 +62,10 @@ func TestAQueueThatIsDeclaredPausedOrInUseStaysAcrossARestart(t *testing.T) {
 		r.must(r.Declare(t.Context(), core.QueueAddress("declared"), core.Rule{}))
 		r.must(r.SetPaused(t.Context(), "paused", true))
 		for _, name := range []string{"defined", "new"} {
-			_, err := p.DeclareQueue(core.QueueTerms{Name: name, Durable: true})
+			_, err := p.Declarer().DeclareQueue(core.QueueTerms{Name: name, Durable: true})
 			r.must(err)
 		}
-		_, err := p.InspectQueue("inspected")
+		_, err := p.Declarer().InspectQueue("inspected")
 		r.must(err)
 		_, err = p.NewPublisher().Route(&core.Message{Via: &core.Via{Exchange: core.DefaultExchange, Key: "routed"}}, nil)
 		r.must(err)

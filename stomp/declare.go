@@ -73,7 +73,7 @@ func (c *connection) amend(f *stompframe.Frame, queue core.Address) (err error) 
 	if err := mapping.ApplyQueueArguments(&terms, arguments); err != nil {
 		return err
 	}
-	return c.client.AmendQueue(terms)
+	return c.client.Declarer().AmendQueue(terms)
 }
 
 func (c *connection) authorizeRule(queue core.Address, rule core.Rule) error {

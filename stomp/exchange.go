@@ -100,7 +100,7 @@ func (c *connection) bind(r *request, exchange, key string) error {
 	if err != nil {
 		return err
 	}
-	if err := c.client.AddBinding(core.Binding{Source: exchange, Destination: queue.Name, Key: key}); err != nil {
+	if err := c.client.Declarer().AddBinding(core.Binding{Source: exchange, Destination: queue.Name, Key: key}); err != nil {
 		return err
 	}
 	return c.consume(r, queue.Name)
@@ -117,7 +117,7 @@ func (c *connection) queueToBind(r *request) (queue core.Address, err error) {
 	if queue.IsZero() {
 		queue = c.durableQueue(name, r.destination)
 	}
-	if err := c.client.AmendQueue(core.QueueTerms{Name: queue.Name, Durable: durable, AutoDelete: !durable}); err != nil {
+	if err := c.client.Declarer().AmendQueue(core.QueueTerms{Name: queue.Name, Durable: durable, AutoDelete: !durable}); err != nil {
 		return queue, err
 	}
 	return queue, c.declare(r.frame, queue)
@@ -127,9 +127,9 @@ func (c *connection) queueToBind(r *request) (queue core.Address, err error) {
 func (c *connection) unbind(f *stompframe.Frame, name durableName, destination string, binding core.Binding) error {
 	if queue, ok := c.readBoundQueue(f); ok {
 		binding.Destination = queue.Name
-		return c.client.RemoveBinding(binding)
+		return c.client.Declarer().RemoveBinding(binding)
 	}
-	_, err := c.client.DeleteQueue(c.durableQueue(name, destination).Name, false, false)
+	_, err := c.client.Declarer().DeleteQueue(c.durableQueue(name, destination).Name, false, false)
 	return err
 }
 

@@ -12,7 +12,7 @@ func (f *fixture) declareExchange(name string, kind core.ExchangeKind) {
 	client, err := f.broker.Connect(core.ClientInfo{Trusted: true}, io.Discard, nil)
 	must(f.t, err)
 	defer client.Close(nil)
-	must(f.t, client.DeclareExchange(core.Exchange{Name: name, Kind: kind}))
+	must(f.t, client.Declarer().DeclareExchange(core.Exchange{Name: name, Kind: kind}))
 }
 
 func (f *fixture) hasNoQueues() {

@@ -2,9 +2,11 @@ package definition
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"bridge/core/internal/exchange"
 	"bridge/core/internal/fault"
@@ -45,8 +47,8 @@ func (r *Request) QueueName() string {
 	return r.Existing
 }
 
-// Refused returns Refusal as an ErrDenied, or nil.
-func (r *Request) Refused() error {
+// refused returns Refusal as an ErrDenied, or nil.
+func (r *Request) refused() error {
 	if r.Refusal == "" {
 		return nil
 	}
@@ -63,6 +65,12 @@ type Host interface {
 	OpenQueue(name string, durable bool) (existed bool, err error)
 	// ApplyTerms makes a definition hold for its queue, if that is still there.
 	ApplyTerms(def *Queue)
+	// UseQueue starts a queue's idle time anew, and returns its status. That has only the name if the queue is gone.
+	UseQueue(name string) QueueStatus
+	// DeleteQueue deletes a queue that was found, if it is still there and allows says so. It runs without the Catalog's lock.
+	DeleteQueue(found *Queue, allows func(QueueStatus) bool)
+	// Subscribe gives a queue that was found the request's Subscription, or removes that. It runs without the lock too.
+	Subscribe(ctx context.Context, found *Queue, r *Request) error
 	// DeclareRule adds a rule's keys to what is declared for a queue.
 	DeclareRule(queue string, keys *policy.Rule) error
 	// TopicsMoved follows a change to the exchanges that some topic leads to.
@@ -71,9 +79,10 @@ type Host interface {
 	Store(c Change, records []journal.State) error
 }
 
-// A Catalog is a Set that carries requests out. Its methods that end in Locked are among those that must run one at a time.
+// A Catalog is a Set that carries requests out. Its methods that end in Locked need its Lock, as do those of the Set that must run one at a time.
 type Catalog struct {
 	Set
+	Lock  sync.Locker
 	Host  Host
 	IDs   *ids.Source
 	Rules func() *policy.Rules
@@ -132,8 +141,8 @@ func (c *Catalog) RestoreLocked(value []byte) (id uint64, err error) {
 	return id, nil
 }
 
-// ChangeExchangeLocked declares or deletes the request's exchange.
-func (c *Catalog) ChangeExchangeLocked(r *Request) (err error) {
+// changeExchangeLocked declares or deletes the request's exchange.
+func (c *Catalog) changeExchangeLocked(r *Request) (err error) {
 	var change *Change
 	if r.Remove {
 		change, err = c.DeleteExchange(r.Exchange.Name, r.IfUnused)
@@ -144,15 +153,15 @@ func (c *Catalog) ChangeExchangeLocked(r *Request) (err error) {
 	return cmp.Or(err, c.changeLocked(change))
 }
 
-// ChangeBindingLocked adds or removes the request's binding. One from the
+// changeBindingLocked adds or removes the request's binding. One from the
 // topic space to a queue is only listed here: its subscription does the work.
-func (c *Catalog) ChangeBindingLocked(r *Request) error {
+func (c *Catalog) changeBindingLocked(r *Request) error {
 	if _, err := c.Exchange(r.Binding.Source); err != nil {
 		return err
 	}
 	var queueErr error
 	if !r.Binding.ToExchange {
-		_, queueErr = c.AdoptLocked(r.Binding.Destination, r.Client)
+		_, queueErr = c.adoptLocked(r.Binding.Destination, r.Client)
 	}
 	change, err := c.Bind(*r.Binding, r.Remove, c.Rules().Limits.Queues)
 	if r.Remove && change == nil && errors.Is(queueErr, fault.ErrLocked) {
@@ -164,11 +173,11 @@ func (c *Catalog) ChangeBindingLocked(r *Request) error {
 	return c.changeLocked(change)
 }
 
-// DeclareQueueLocked makes the request's queue, or compares its terms with those of the one that is there.
-func (c *Catalog) DeclareQueueLocked(r *Request) error {
+// declareQueueLocked makes the request's queue, or compares its terms with those of the one that is there.
+func (c *Catalog) declareQueueLocked(r *Request) error {
 	terms := *r.Queue
 	if !c.Host.KeepQueue(terms.Name) {
-		if err := cmp.Or(r.Refused(), c.EndOutdatedLocked(terms.Name)); err != nil {
+		if err := cmp.Or(r.refused(), c.EndOutdatedLocked(terms.Name)); err != nil {
 			return err
 		}
 		existed, err := c.Host.OpenQueue(terms.Name, terms.Durable && !terms.Exclusive)
@@ -179,7 +188,7 @@ func (c *Catalog) DeclareQueueLocked(r *Request) error {
 			return c.defineLocked(terms, r)
 		}
 	}
-	old, err := c.AdoptLocked(terms.Name, r.Client)
+	old, err := c.adoptLocked(terms.Name, r.Client)
 	if err != nil {
 		return err
 	}
@@ -192,7 +201,7 @@ func (c *Catalog) DeclareQueueLocked(r *Request) error {
 	if changed == nil {
 		return err
 	}
-	if err := r.Refused(); err != nil {
+	if err := r.refused(); err != nil {
 		return err
 	}
 	return c.defineLocked(*changed, r)
@@ -218,9 +227,9 @@ func (c *Catalog) defineLocked(terms Terms, r *Request) error {
 	return c.Host.DeclareRule(terms.Name, &terms.Rule)
 }
 
-// AdoptLocked returns the definition of a queue that a client may use, and gives the queue one if it has
+// adoptLocked returns the definition of a queue that a client may use, and gives the queue one if it has
 // none. Its bindings end with that, and the catalogs that copy this one learn from it that the queue exists.
-func (c *Catalog) AdoptLocked(name string, client uint64) (*Queue, error) {
+func (c *Catalog) adoptLocked(name string, client uint64) (*Queue, error) {
 	c.Host.KeepQueue(name)
 	if err := c.EndOutdatedLocked(name); err != nil {
 		return nil, err

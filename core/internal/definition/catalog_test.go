@@ -1,9 +1,11 @@
 package definition
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,11 +23,12 @@ type host struct {
 	queues  map[string]uint64
 	records map[string][]byte
 	applied []string
+	ready   int64 // in each queue
 }
 
 func newHost() *host {
 	h := &host{queues: make(map[string]uint64), records: make(map[string][]byte)}
-	h.Catalog = Catalog{Host: h, IDs: new(ids.Source), Rules: func() *policy.Rules { return new(policy.Rules) }, EndsExchanges: true}
+	h.Catalog = Catalog{Host: h, Lock: new(sync.Mutex), IDs: new(ids.Source), Rules: func() *policy.Rules { return new(policy.Rules) }, EndsExchanges: true}
 	h.IDs.Init(0, 1)
 	return h
 }
@@ -55,13 +58,22 @@ func (h *host) ApplyTerms(def *Queue)                { h.applied = append(h.appl
 func (*host) DeclareRule(string, *policy.Rule) error { return nil }
 func (*host) TopicsMoved()                           {}
 
+func (h *host) UseQueue(name string) QueueStatus                { return QueueStatus{Name: name, Ready: h.ready} }
+func (*host) Subscribe(context.Context, *Queue, *Request) error { return nil }
+
+func (h *host) DeleteQueue(found *Queue, allows func(QueueStatus) bool) {
+	if allows(h.UseQueue(found.Name)) {
+		delete(h.queues, found.Name)
+	}
+}
+
 // bound returns a host whose queue q, made by its first use, is bound to an auto-delete exchange x.
 func bound(t *testing.T) *host {
 	h := newHost()
 	h.queues["q"] = h.IDs.Next()
 	err := errors.Join(
-		h.ChangeExchangeLocked(&Request{Exchange: &exchange.Exchange{Name: "x", Kind: exchange.Fanout, AutoDelete: true}}),
-		h.ChangeBindingLocked(&Request{Binding: &exchange.Binding{Source: "x", Destination: "q"}}))
+		h.changeExchangeLocked(&Request{Exchange: &exchange.Exchange{Name: "x", Kind: exchange.Fanout, AutoDelete: true}}),
+		h.changeBindingLocked(&Request{Binding: &exchange.Binding{Source: "x", Destination: "q"}}))
 	if err != nil || len(h.records) != 3 {
 		t.Fatalf("it stored %q, with %v", h.records, err)
 	}
@@ -87,7 +99,7 @@ func TestOnlyAChangeNeedsThePermissionAndOnlyTheOwnerGetsAnExclusiveQueue(t *tes
 		{Request{Queue: terms, Client: 1, Refusal: "no"}, nil},
 		{Request{Queue: terms, Client: 2}, fault.ErrLocked},
 	} {
-		if err := h.DeclareQueueLocked(&c.request); !errors.Is(err, c.want) {
+		if err := h.declareQueueLocked(&c.request); !errors.Is(err, c.want) {
 			t.Errorf("%+v: got %v, want %v", c.request, err, c.want)
 		}
 	}
@@ -103,7 +115,7 @@ func TestRouteIsWorkedOutAnewAfterAChange(t *testing.T) {
 	if targets, err := r.Route(m, nil, rules); err != nil || len(targets) != 1 || targets[0].Address != message.QueueAddress("q") {
 		t.Fatalf("got %+v, %v", targets, err)
 	}
-	if err := h.ChangeExchangeLocked(&Request{Exchange: &exchange.Exchange{Name: "x"}, Remove: true}); err != nil {
+	if err := h.changeExchangeLocked(&Request{Exchange: &exchange.Exchange{Name: "x"}, Remove: true}); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := r.Route(m, nil, rules); !errors.Is(err, fault.ErrNotFound) {

@@ -80,8 +80,8 @@ func TestQueueTakesItsBindingsAndTheirAutoDeleteExchangeAlong(t *testing.T) {
 	if _, err := s.DeleteExchange("x", true); !errors.Is(err, fault.ErrInvalid) {
 		t.Errorf("deleting it if unused: %v", err)
 	}
-	if err := s.CheckOwner("q", 8); !errors.Is(err, fault.ErrLocked) || len(s.OwnedBy(7)) != 1 {
-		t.Errorf("another client gets %v, and the owner has %v", err, s.OwnedBy(7))
+	if err := s.CheckOwner("q", 8); !errors.Is(err, fault.ErrLocked) || len(s.ownedBy(7)) != 1 {
+		t.Errorf("another client gets %v, and the owner has %v", err, s.ownedBy(7))
 	}
 	want := []string{"queue/q", "binding/" + binding.Identity(), "exchange/x"}
 	if got := do(&Change{Queue: q, Remove: true}, nil); !slices.Equal(got, want) || len(s.owned) > 0 {

@@ -131,20 +131,10 @@ func (s *Set) Queues(yield func(*Queue) bool) {
 	}
 }
 
-// OwnedBy returns a client's exclusive queues.
-func (s *Set) OwnedBy(client uint64) (all []*Queue) {
+// ownedBy returns a client's exclusive queues.
+func (s *Set) ownedBy(client uint64) (all []*Queue) {
 	for name := range s.owned[client] {
 		all = append(all, s.Queue(name))
-	}
-	return all
-}
-
-// OwnedByAny returns the exclusive queues of the clients that are wanted.
-func (s *Set) OwnedByAny(wanted func(client uint64) bool) (all []*Queue) {
-	for client := range s.owned {
-		if wanted(client) {
-			all = append(all, s.OwnedBy(client)...)
-		}
 	}
 	return all
 }
@@ -166,8 +156,8 @@ func (s *Set) Exchange(name string) (exchange.Exchange, error) {
 	return e, nil
 }
 
-// Exchanges returns the declared exchanges, and the built-in ones of each namespace that has any, in order of name.
-func (s *Set) Exchanges() []exchange.Exchange {
+// exchanges returns the declared exchanges, and the built-in ones of each namespace that has any, in order of name.
+func (s *Set) exchanges() []exchange.Exchange {
 	all := s.Table.Exchanges()
 	namespaces := map[exchange.Namespace]bool{"": true}
 	for _, e := range all {

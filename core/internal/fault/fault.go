@@ -36,6 +36,9 @@ func TooLarge(what string, size int, key string, limit int64) error {
 // NoQueue returns an ErrNotFound that names a queue.
 func NoQueue(name string) error { return fmt.Errorf("%w: there is no queue %.200q", ErrNotFound, name) }
 
+// NoReceiver returns an ErrNoReceiver that names an address.
+func NoReceiver(to fmt.Stringer) error { return fmt.Errorf("%.200q: %w", to, ErrNoReceiver) }
+
 // Worded returns an error that has come as text, and is of a kind unless that is nil.
 func Worded(kind error, text string) error { return wordedError{kind, text} }
 

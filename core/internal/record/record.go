@@ -138,6 +138,14 @@ func ParseRule(value []byte) (policy.Rule, error) {
 	return r, err
 }
 
+// Subscription returns the record of one of a queue's subscriptions, or of its end for nil.
+func Subscription(queue uint64, key string, s *subscription.Compiled) journal.State {
+	if s == nil {
+		return journal.State{Key: SubscriptionKey(queue, key)}
+	}
+	return New(SubscriptionKey(queue, key), s)
+}
+
 // ParseSubscription reads the subscription that is stored under a Key's Name.
 func ParseSubscription(name string, value []byte, parseSelector func(string) (policy.Selector, error)) (*subscription.Compiled, error) {
 	s := &subscription.Compiled{Identity: new(policy.Identity)}

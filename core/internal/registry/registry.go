@@ -1,4 +1,4 @@
-// Package registry finds a broker's queues by their kinds and names.
+// Package registry finds a broker's queues by their kinds and names, and lists them for operators.
 package registry
 
 import (
@@ -98,11 +98,17 @@ func (r *Registry[Q]) Histories(filter string) (all []*Q) {
 	return all
 }
 
-// All returns the queues of every kind.
-func (r *Registry[Q]) All() (all []*Q) {
+// Listed returns the queues that operators know by name, in order.
+func (r *Registry[Q]) Listed() (all []*Q) {
 	for batch := range r.Ascend("") {
 		all = append(all, batch...)
 	}
+	return all
+}
+
+// All returns the queues of every kind.
+func (r *Registry[Q]) All() []*Q {
+	all := r.Listed()
 	r.RLock()
 	defer r.RUnlock()
 	r.histories.Each(func(q *Q) { all = append(all, q) })

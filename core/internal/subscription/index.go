@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/journal"
+	"bridge/core/internal/policy"
 	"bridge/core/internal/topictree"
 )
 
@@ -19,6 +21,9 @@ type Index[T any] struct {
 
 	// Changed, if set, is told under the lock whenever the Interest in a filter changes.
 	Changed func(filter string, now Interest)
+
+	// Store writes the record of a durable subscriber's subscription, or its end for nil, under the lock.
+	Store func(subscriber uint64, key string, s *Compiled) journal.Seq
 
 	sync.RWMutex
 	filters topictree.Tree[filterEntry[T]]
@@ -46,13 +51,13 @@ func (x *Index[T]) AddLocked(owner *Subscriber[T], s *Compiled) (existed bool) {
 		return append(others, e)
 	})
 	x.count++
-	existed = x.RemoveLocked(owner, s.Key) // only now, so that Changed hears of no gap
+	existed = x.removeLocked(owner, s.Key) // only now, so that Changed hears of no gap
 	owner.subs.Put(s.Key, e)
 	return existed
 }
 
-// RemoveLocked takes a subscription out of the index, and reports whether it was there.
-func (x *Index[T]) RemoveLocked(owner *Subscriber[T], key string) bool {
+// removeLocked takes a subscription out of the index, and reports whether it was there.
+func (x *Index[T]) removeLocked(owner *Subscriber[T], key string) bool {
 	e := owner.subs.Get(key)
 	if e == nil {
 		return false
@@ -68,6 +73,37 @@ func (x *Index[T]) RemoveLocked(owner *Subscriber[T], key string) bool {
 	return true
 }
 
+// PutLocked is AddLocked, and returns the commit that stores s, if its owner is durable.
+func (x *Index[T]) PutLocked(owner *Subscriber[T], s *Compiled) journal.Seq {
+	x.AddLocked(owner, s)
+	if !owner.Durable {
+		return 0
+	}
+	return x.Store(owner.ID, s.Key, s)
+}
+
+// DeleteLocked reverses PutLocked.
+func (x *Index[T]) DeleteLocked(owner *Subscriber[T], key string) (seq journal.Seq, existed bool) {
+	existed = x.removeLocked(owner, key)
+	if existed && owner.Durable {
+		seq = x.Store(owner.ID, key, nil)
+	}
+	return seq, existed
+}
+
+// Reassign makes a user's permissions decide what all of a subscriber's subscriptions see.
+func (x *Index[T]) Reassign(owner *Subscriber[T], user policy.Identity) {
+	x.Lock()
+	defer x.Unlock()
+	for _, old := range slices.Collect(owner.AllLocked) {
+		if !old.Trusted && *old.Identity != user {
+			s := *old
+			s.Identity = &user
+			x.PutLocked(owner, &s)
+		}
+	}
+}
+
 // RedirectedLocked follows a change to a subscriber's To, so that its receivers are looked up anew.
 func (x *Index[T]) RedirectedLocked(owner *Subscriber[T]) {
 	for _, e := range owner.subs.All {
@@ -75,8 +111,8 @@ func (x *Index[T]) RedirectedLocked(owner *Subscriber[T]) {
 	}
 }
 
-// Close removes all of a subscriber's subscriptions, for good, and returns their keys.
-func (x *Index[T]) Close(owner *Subscriber[T]) (removed []string) {
+// Close removes all of a subscriber's subscriptions, for good, and returns their number.
+func (x *Index[T]) Close(owner *Subscriber[T]) (removed int) {
 	x.Lock()
 	owner.closed = true
 	keys := owner.subs.Keys()
@@ -84,8 +120,8 @@ func (x *Index[T]) Close(owner *Subscriber[T]) (removed []string) {
 	for some := range slices.Chunk(keys, closeStep) {
 		x.Lock()
 		for _, key := range some {
-			if x.RemoveLocked(owner, key) {
-				removed = append(removed, key)
+			if _, existed := x.DeleteLocked(owner, key); existed {
+				removed++
 			}
 		}
 		x.Unlock()

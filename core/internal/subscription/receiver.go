@@ -19,6 +19,9 @@ type Receiver[T any] struct {
 // Passive reports whether the receiver does not count as a consumer.
 func (r *Receiver[T]) Passive() bool { return r.subs[0].owner.Passive }
 
+// Metering reports whether the receiver only measures.
+func (r *Receiver[T]) Metering() bool { return r.subs[0].owner.Metering }
+
 // Accepts reports whether r wants m, and with what flags.
 func (r *Receiver[T]) Accepts(m *message.Message) (entrylist.Flags, bool) {
 	var want message.Guarantee

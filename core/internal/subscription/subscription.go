@@ -54,10 +54,12 @@ type Subscriber[T any] struct {
 	ID uint64 // Receivers come in this order.
 	To T
 
-	subs    smallmap.Map[string, *entry[T]] // by key
-	Passive bool                            // It does not count as a consumer.
-	Queued  bool                            // It is a queue's, which may refuse a message.
-	closed  bool
+	subs     smallmap.Map[string, *entry[T]] // by key
+	Passive  bool                            // It does not count as a consumer.
+	Metering bool                            // It only measures, so a message that nobody else gets has reached nobody.
+	Durable  bool                            // Its subscriptions are stored.
+	Queued   bool                            // It is a queue's, which may refuse a message.
+	closed   bool
 }
 
 // An entry is a subscription in the index. It never changes, since publishers read it without the lock.

@@ -92,14 +92,14 @@ func (im *Import) Load(ctx context.Context, dir string) (err error) {
 		}
 		defer client.Close(nil)
 		im.exchanges = declareAll(ctx, im, im.exchanges, func(e core.Exchange) error {
-			return describe(client.DeclareExchange(e), "exchange %q", e.Name)
+			return describe(client.Declarer().DeclareExchange(e), "exchange %q", e.Name)
 		})
 		im.queues = declareAll(ctx, im, im.queues, func(q core.QueueTerms) error {
-			_, err := client.DeclareQueue(q)
+			_, err := client.Declarer().DeclareQueue(q)
 			return describe(err, "queue %q", q.Name)
 		})
 		im.bindings = declareAll(ctx, im, im.bindings, func(b core.Binding) error {
-			return describe(client.AddBinding(b), "the binding from %q to %q with the key %q", b.Source, b.Destination, b.Key)
+			return describe(client.Declarer().AddBinding(b), "the binding from %q to %q with the key %q", b.Source, b.Destination, b.Key)
 		})
 		return ctx.Err()
 	})
