@@ -11,6 +11,7 @@ import (
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
+	"bridge/core/publisher"
 	"bridge/internal/transport"
 )
 
@@ -34,7 +35,7 @@ type connection struct {
 	traits     traits
 
 	heartbeat transport.Heartbeat
-	publisher *core.Publisher
+	publisher *publisher.Publisher
 	channels  map[uint16]*channel
 	recent    *channel // the one that the last frame was for
 	assembly  assembly

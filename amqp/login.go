@@ -10,6 +10,7 @@ import (
 
 	"bridge/amqp/internal/codec"
 	"bridge/core"
+	"bridge/core/publisher"
 	"bridge/internal/transport"
 )
 
@@ -277,7 +278,7 @@ func (c *connection) join(host string) error {
 	if c.traits.blockNotices {
 		client.WatchBlocks(c.announceBlock)
 	}
-	c.client, c.host, c.publisher = client, host, client.NewPublisher()
+	c.client, c.host, c.publisher = client, host, publisher.New(client)
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 
 	"bridge/core/internal/backpressure"
@@ -29,6 +28,7 @@ import (
 	"bridge/core/internal/settings"
 	"bridge/core/internal/silence"
 	"bridge/core/internal/subscription"
+	"bridge/core/internal/table"
 	"bridge/core/internal/tasks"
 	"bridge/core/operator"
 )
@@ -95,8 +95,7 @@ type Broker struct {
 	queues registry.Registry[Queue]
 	unused idle.List[*Queue]
 
-	tablesMu sync.Mutex
-	tables   map[string]*Table
+	tables table.Set
 
 	clients roster.Roster
 	reports report.Reports
@@ -116,7 +115,6 @@ func Open(o Options) (*Broker, error) {
 	b := &Broker{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), letter: o.Letter, owned: o.Owned,
 		placement: place, tasks: tasks.NewGroup(),
-		tables: make(map[string]*Table),
 	}
 	b.settings = settings.Keeper{Rules: &b.rules, Parsers: parsers, Host: settingsHost{b}, UserStored: o.UserStored}
 	b.rules.Store(rules)
@@ -148,8 +146,9 @@ func (b *Broker) connectParts() {
 		Rules: b.rules.Load, Log: b.log, Spawn: b.spawn, Clients: b.clients.MemoryClients, TimedOut: b.memoryTimedOut, Clustered: b.cluster != nil,
 	})
 	b.store, b.temp = b.disk.Store, b.disk.Temp
+	b.tables.Journal = b.store.Journal
 	b.retained = retained.Slots{Store: b.store.Journal, Spawn: b.spawn}
-	b.histories.Options = history.Options{Loader: &b.disk.Loader, IDs: &b.ids, Rules: b.rules.Load, Spawn: b.spawn, Under: b.historiesUnder}
+	b.histories.Options = history.Options{Loader: &b.disk.Loader, Slots: &b.retained, Log: b.log, IDs: &b.ids, Rules: b.rules.Load, Spawn: b.spawn, Under: b.historiesUnder}
 	b.definitions = definition.Catalog{Host: definitionHost{b}, Lock: &b.settings, IDs: &b.ids, Rules: b.rules.Load, EndsExchanges: b.keepsTopics}
 	b.topics.Store = func(queue uint64, key string, s *subscription.Compiled) journal.Seq {
 		return b.store.Write(nil, record.Subscription(queue, key, s))

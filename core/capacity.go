@@ -2,11 +2,9 @@ package core
 
 import (
 	"context"
-	"fmt"
 
 	"bridge/core/internal/capacity"
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/fault"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
@@ -31,19 +29,13 @@ func (q *Queue) checkRoomLocked(rule *policy.TopicRule, size uint32, mode admiss
 	if r == nil {
 		return nil
 	}
-	named := fmt.Sprintf("%s of queue %.200q", r.Key, q.name)
-	if r.Quota != "" && rule != q.broker.rules.Load().TransientLetters {
-		named += fmt.Sprintf(", by the rule for topic %.200q,", r.Quota)
+	if rule == q.broker.rules.Load().TransientLetters {
+		r.Quota = "" // No operator has written that rule.
 	}
-	switch {
-	case r.TooLarge:
-		return fault.TooLarge("the message's size", int(size), named, r.Limit)
-	case r.OnlyReserved:
-		r.WhenFull = Block
-	default:
+	if !r.TooLarge && !r.OnlyReserved {
 		q.broker.reports.LimitReached(r.Key, q.name)
 	}
-	return policy.Full(r.WhenFull, fault.LimitReached(named, r.Limit), q.left.Next())
+	return r.Err(q.name, size, q.left.Next())
 }
 
 // placeWithinCapacityLocked is placeLocked for a new entry. It lets the entry die, or older ones, where a capacity says so.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core/internal/connection"
+	"bridge/core/internal/gather"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/parking"
 	"bridge/core/internal/refusal"
@@ -50,7 +51,7 @@ type Authenticator interface {
 type Client struct {
 	// The fields that each message needs come first. With thousands of clients, each further line of the cache is a miss.
 	broker  *Broker
-	w       io.Writer
+	socket  gather.Socket
 	seq     atomic.Uint64 // covers all that its next confirmation promises
 	pinSeq  journal.Seq   // the writer's: what must be synced before its next write
 	parking parking.Lot[*parkedRequest, settlement]
@@ -63,8 +64,6 @@ type Client struct {
 	ended     error         // what a Done has ended the connection with during Submit
 
 	sendQueue sendqueue.Queue[Delivery, Consumer]
-	writes    atomic.Uint32 // odd during a write, and different after each piece of one
-	copyBytes atomic.Int64  // its writer's part of the memory for copies of large messages
 	conn      roster.Conn
 
 	mu        sync.Mutex
@@ -150,7 +149,7 @@ func (c *Client) Close(reason error) {
 		q.Delete()
 	}
 	c.deleteExclusiveQueues()
-	c.limitWrites()
+	c.socket.LimitWrites()
 	c.sendQueue.AwaitIdle(c.wake, true)
 	c.workMu.Lock()
 	c.recent, c.permitted = nil, nil // they lead to other clients, and from each of those to earlier ones
@@ -174,7 +173,7 @@ func (c *Client) closeConsumers(lost bool) {
 }
 
 func (b *Broker) newClient(ctx context.Context, info ClientInfo, w io.Writer) *Client {
-	c := &Client{broker: b, w: w}
+	c := &Client{broker: b, socket: gather.Socket{To: w}}
 	c.sendQueue.Shared, c.parking.Host = &b.sendQueues, parkingHost{c}
 	b.clients.Begin(ctx, &c.conn, info, connOwner{c})
 	return c

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"bridge/core/internal/fault"
+	"bridge/core/internal/gather"
 	"bridge/core/internal/interest"
 	"bridge/core/internal/partset"
 	"bridge/core/internal/rpc"
@@ -145,7 +146,7 @@ func (cl *cluster) close() {
 	cl.mu.Lock()
 	cl.closed = true
 	cl.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), gather.CloseTimeout)
 	defer cancel()
 	for number := range cl.others().All {
 		if conn := cl.peers[number].conn.Load(); conn != nil {

@@ -42,7 +42,7 @@ func (cl *cluster) announceOnce(ctx context.Context, replays []*queueReplay) (pa
 		_, err := awaitInterest.askAll(ctx, cl, cl.everyPartition(), len(replays) > 0)
 		return nil, err
 	}
-	request := firstPagesRequest{Bytes: cl.broker.replayPageBytes()}
+	request := firstPagesRequest{Bytes: cl.broker.histories.NextPageBytes()}
 	for _, r := range replays {
 		request.Replays = append(request.Replays, newReplayRequest(r.Subscription, replay.Cursor{Filter: r.Subscription.Filter}, 0))
 	}

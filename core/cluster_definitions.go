@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"bridge/core/internal/definition"
+	"bridge/core/internal/gather"
 	"bridge/core/internal/record"
 	"bridge/internal/binenc"
 )
@@ -87,7 +88,7 @@ func (cl *cluster) deleteExclusive(def *definition.Queue) {
 		singleNode{b}.deleteExclusive(def)
 		return
 	}
-	ctx, cancel := context.WithTimeout(b.tasks.Context(), closeTimeout)
+	ctx, cancel := context.WithTimeout(b.tasks.Context(), gather.CloseTimeout)
 	defer cancel()
 	_, _ = cl.define(ctx, &definition.Request{Existing: def.Name, Remove: true, Client: def.Owner})
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bridge/core/internal/history"
 	"bridge/core/internal/loader"
 	"bridge/core/internal/wakeup"
 )
@@ -38,7 +39,7 @@ func (l *letterQueue) take() []deadEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n, bytes := 0, 0
-	for n < min(len(l.waiting), loader.MostEntries) && bytes < pageBytes {
+	for n < min(len(l.waiting), loader.MostEntries) && bytes < history.PageBytes {
 		bytes += int(l.waiting[n].entry.Size)
 		n++
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"bridge/core/internal/fault"
+	"bridge/core/internal/history"
 	"bridge/core/internal/partset"
 	"bridge/core/internal/record"
 	"bridge/core/operator"
@@ -110,7 +111,7 @@ func (o clusterOperator) browseHere(_ caller, request pageRequest) (page, error)
 			p.Damage = err.Error()
 			continue
 		}
-		p.More = len(w.B) >= pageBytes
+		p.More = len(w.B) >= history.PageBytes
 		if p.More || m.ID > p.Last {
 			break
 		}

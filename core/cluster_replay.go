@@ -60,9 +60,9 @@ type replayAnswer struct {
 // readPage outlasts a failover of partition 0.
 func (cl *cluster) readPage(ctx context.Context, s *subscription.Compiled, cursor *replay.Cursor) ([]entrylist.Entry, error) {
 	if cl.keepsTopics {
-		return cl.broker.readPage(s, cursor), nil
+		return cl.broker.histories.SelectedPage(s, cursor), nil
 	}
-	answer, err := replayPage.askWithRetry(ctx, cl, primary, newReplayRequest(s, *cursor, cl.broker.replayPageBytes()))
+	answer, err := replayPage.askWithRetry(ctx, cl, primary, newReplayRequest(s, *cursor, cl.broker.histories.NextPageBytes()))
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (cl *cluster) replayPageHere(_ caller, request replayRequest) (replayAnswer
 	b := cl.broker
 	cursor := request.Cursor
 	s := &subscription.Compiled{Subscription: Subscription{Pattern: request.Pattern}, Identity: &request.User, Trusted: request.Trusted}
-	entries := b.visiblePage(s, &cursor, request.Bytes)
+	entries := b.histories.VisiblePage(s, &cursor, request.Bytes)
 	n := 0
 	for bytes := 0; n < len(entries) && bytes < request.Bytes; n++ {
 		bytes += int(entries[n].Size)

@@ -7,10 +7,8 @@ import (
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
-	"bridge/core/internal/kind"
 	"bridge/core/internal/loss"
 	"bridge/core/internal/policy"
-	"bridge/core/internal/record"
 	"bridge/core/internal/router"
 	"bridge/core/internal/sendqueue"
 	"bridge/core/internal/slowstart"
@@ -161,37 +159,6 @@ func (k *Consumer) resume(later *deferredWork) {
 	k.starved.Store(false)
 	q.router.Wake(&k.member)
 	q.dispatchLocked(later)
-}
-
-// spoolBuffer sends all of a listening consumer's messages through its queue from
-// now on, so that those with and without acks keep their order.
-func (k *Consumer) spoolBuffer() {
-	x := &k.client.broker.topics
-	x.Lock()
-	defer x.Unlock()
-	if k.subscriber.To.Queue == nil && !k.subscriber.ClosedLocked() {
-		k.subscriber.To.Queue = k.ownQueueLocked()
-		k.buffer.BeginSpooling()
-		x.RedirectedLocked(k.subscriber)
-	}
-}
-
-// ownQueueLocked returns a listening consumer's queue, and makes it on first use. The lock of Broker.topics is held.
-func (k *Consumer) ownQueueLocked() *Queue {
-	if q := k.currentQueue(); q != nil {
-		return q
-	}
-	b := k.client.broker
-	q := b.newQueue(k.subscriber.ID, record.Queue{Kind: kind.Buffer, Name: k.client.conn.Info.Name, AutoDelete: true}, false)
-	q.buffer = &k.buffer
-	q.addConsumerLocked(k)
-	k.queue.Store(q)
-	return q
-}
-
-func (k *Consumer) countLost(messages int64) {
-	k.client.conn.CountDropped(messages)
-	k.client.broker.losses.Dropped(k.client.conn.Info.Name, loss.SlowConsumer, messages)
 }
 
 // cancel tells the client that the consumer cannot go on.

@@ -6,24 +6,13 @@ import (
 	"sync"
 
 	"bridge/core/internal/backpressure"
+	"bridge/core/internal/definition"
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/loss"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/subqueue"
 )
-
-// A DeadMessage is a message that has died.
-type DeadMessage struct {
-	Message    *Message
-	Reason     Reason
-	Detail     string  // what the receiver said, if anything
-	Origin     Address // the queue that lost it, or its topic if no queue held it
-	DeadStore  Address
-	Deliveries int  // those that counted
-	Delivered  bool // it was on the wire since it entered Origin
-	At         Instant
-}
 
 // A LetterFunc returns a dead message's dead letter, or nil if it must be dropped.
 type LetterFunc func(DeadMessage) *Message
@@ -292,4 +281,33 @@ func (c *Client) DeadLetter(m *Message, reason Reason, why error) {
 	full := slices.Clone(w.full)
 	c.workMu.Unlock()
 	c.pace(full, nil)
+}
+
+// withDeadLetterExchange returns the queue's definition if that has such an exchange, and otherwise nil.
+func (q *Queue) withDeadLetterExchange() *definition.Queue {
+	if q == nil || q.kind != kind.Named {
+		return nil
+	}
+	if def := q.broker.definitions.Queue(q.name); def != nil && def.ID == q.id && def.DeadLetters != nil {
+		return def
+	}
+	return nil
+}
+
+// routeLetter returns the transaction that sends a letter, which is addressed to its dead store. It
+// goes there unless its queue's dead-letter exchange leads somewhere that the letter has not just left.
+func (b *Broker) routeLetter(d *deadEntry, letter *Message, now Instant) *Tx {
+	var routed []*Message
+	if from := d.queue.withDeadLetterExchange(); from != nil {
+		routed = b.definitions.RouteLetter(from, letter, d.reason, now, func(m *Message) bool {
+			if m.To.Queue {
+				return b.definitions.HasQueue(m.To.Name)
+			}
+			return m.To.Check() == nil && !m.To.BrokerOnly() && b.Reaches(m.To, m.Headers)
+		})
+	}
+	if len(routed) == 0 {
+		return NewTx(letter)
+	}
+	return NewTx(routed...)
 }

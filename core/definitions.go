@@ -24,6 +24,9 @@ func (b *Broker) Exchange(name string) (Exchange, error) { return b.definitions.
 // QueueTerms returns what was declared of a named queue.
 func (b *Broker) QueueTerms(name string) (QueueTerms, bool) { return b.definitions.Terms(name) }
 
+// Reaches reports whether anything would get a message with these headers, for one of the addresses that Route has given.
+func (b *Broker) Reaches(to Address, headers []Header) bool { return b.routing.Reaches(to, headers) }
+
 // A declaringClient is a Client as a definition.Client.
 type declaringClient struct{ *Client }
 
@@ -34,6 +37,9 @@ func (c declaringClient) Compile(s Subscription) (*subscription.Compiled, error)
 func (c declaringClient) RandomName(spell func(string) string) string {
 	return c.broker.randomName(spell)
 }
+
+func (c declaringClient) CountRefusal(why error) { c.conn.CountRefusal(why) }
+func (c declaringClient) CountUnrouted()         { c.broker.losses.Dropped("", NoConsumers, 1) }
 
 func (c declaringClient) HasQueue(name string) bool {
 	return c.broker.definitions.HasQueue(name) || c.hasQueueElsewhere(name)

@@ -5,12 +5,19 @@ import (
 	"slices"
 	"strings"
 
+	"bridge/core/internal/history"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/record"
 	"bridge/core/internal/retained"
-	"bridge/core/operator"
+	"bridge/core/internal/subqueue"
 )
+
+// A History reads the topics' retained messages and histories. Package history documents its methods.
+type History = history.View
+
+// History returns the broker's.
+func (b *Broker) History() History { return &b.histories }
 
 // history returns the queue that keeps a topic's history, and makes it on first use.
 func (b *Broker) history(topic string) (*Queue, error) {
@@ -69,36 +76,6 @@ func (b *Broker) Retract(ctx context.Context, topic string, id uint64) (bool, er
 	return found, b.Sync(ctx)
 }
 
-func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed func(topic string) bool, scope operator.Scope) (int64, error) {
-	b := o.broker
-	if err := CheckFilter(filter); err != nil {
-		return 0, err
-	}
-	if !scope.DryRun {
-		b.silence.ForgetIf(func(topic string) bool { return MatchFilter(filter, topic) && allowed(topic) })
-		defer b.topicPurges.Add(1)
-	}
-	cleared := make(map[uint64]bool) // one message can be in all three
-	clears := func(topic string, id uint64) bool {
-		if id <= scope.UpTo && int64(len(cleared)) < scope.Limit && MatchFilter(filter, topic) && allowed(topic) {
-			cleared[id] = true
-		}
-		return cleared[id] && !scope.DryRun
-	}
-	b.retained.ClearIf(filter, func(m *retained.Message) bool { return clears(m.Topic, m.ID) })
-	logs := slices.DeleteFunc(b.queues.All(), func(q *Queue) bool { return !q.kind.IsLog() })
-	for _, q := range append(logs, b.queues.Histories(filter)...) {
-		_, err := q.remove(ctx, operator.Unbounded(), 0, func(m *Message) bool { return !m.To.Queue && clears(m.To.Name, m.ID) })
-		if err != nil {
-			return int64(len(cleared)), err
-		}
-		q.deleteIfSpent()
-	}
-	return int64(len(cleared)), b.Sync(ctx)
-}
-
-func (o localOperator) Topics(filter string) []string { return o.broker.TopicsHere(filter) }
-
 // TopicsHere is Operator.Topics for this broker alone, so it never waits.
 func (b *Broker) TopicsHere(filter string) []string {
 	topics := b.routing.RecentTopics(filter)
@@ -110,4 +87,53 @@ func (b *Broker) TopicsHere(filter string) []string {
 	topics = slices.DeleteFunc(topics, func(topic string) bool { return TopicAddress(topic).IsTemporary() })
 	slices.Sort(topics)
 	return slices.Compact(topics)
+}
+
+func (b *Broker) historiesUnder(filter string) (all []history.History) {
+	for _, q := range b.queues.Histories(filter) {
+		all = append(all, historyQueue{q})
+	}
+	return all
+}
+
+// A historyQueue is a Queue as a history.History.
+type historyQueue struct{ *Queue }
+
+func (q historyQueue) Lock()                                 { q.mu.Lock() }
+func (q historyQueue) Unlock()                               { q.mu.Unlock() }
+func (q historyQueue) Topic() string                         { return q.name }
+func (q historyQueue) EntriesLocked() *subqueue.Set          { return &q.waiting }
+func (q historyQueue) DisplacedLocked() history.Displacement { return q.displaced }
+
+func (q historyQueue) ProtectLocked() {
+	q.readers++
+	q.policy = q.currentPolicyLocked()
+}
+
+func (q historyQueue) Unprotect() {
+	q.withLock(func(later *deferredWork) {
+		q.readers--
+		q.policy = q.currentPolicyLocked()
+		q.trimLocked(nil, later)
+	})
+}
+
+// noteDisplacedLocked stores only the first displacement, since restoreDisplaced needs no more.
+func (q *Queue) noteDisplacedLocked(id uint64) {
+	first := q.displaced.ID == 0
+	q.displaced = history.Displacement{ID: id, At: q.broker.ids.Last()}
+	if first {
+		q.saveLocked()
+	}
+}
+
+// restoreDisplaced assumes the worst of a recovered history that has been full: that its
+// newest message displaced the one just before its oldest. Nothing else runs meanwhile.
+func (q *Queue) restoreDisplaced() {
+	if q.displaced.ID == 0 {
+		return
+	}
+	if oldest, ok := new(subqueue.Walk).Next(&q.waiting, nil); ok {
+		q.displaced = history.Displacement{ID: oldest.ID - 1, At: q.lastID()}
+	}
 }

@@ -28,11 +28,11 @@ func TestLongHistoryIsReadBothWaysAtACostThatDoesNotGrowWithIt(t *testing.T) {
 	r.must(client.Sync(t.Context()))
 
 	var forwards, backwards []*core.Message
-	for m, err := range r.HistoryAfter("#", 0) {
+	for m, err := range r.History().After("#", 0) {
 		r.must(err)
 		forwards = append(forwards, m)
 	}
-	for m, err := range r.HistoryBefore("#", forwards[count-1].ID) {
+	for m, err := range r.History().Before("#", forwards[count-1].ID) {
 		r.must(err)
 		backwards = append(backwards, m)
 	}
@@ -43,7 +43,7 @@ func TestLongHistoryIsReadBothWaysAtACostThatDoesNotGrowWithIt(t *testing.T) {
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	for range r.HistoryBefore("#", math.MaxUint64) {
+	for range r.History().Before("#", math.MaxUint64) {
 		break
 	}
 	runtime.ReadMemStats(&after)

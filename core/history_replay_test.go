@@ -292,7 +292,7 @@ func TestReplayReadsNoHistoryFromBeforeItsTime(t *testing.T) {
 		pass(time.Hour)
 		want := r.record(100, 3)
 		var read []*core.Message
-		for m, err := range r.HistoryAfter("s/#", r.HistoryStart("s/#", core.Now().Add(-time.Minute))) {
+		for m, err := range r.History().After("s/#", r.History().Start("s/#", core.Now().Add(-time.Minute))) {
 			r.must(err)
 			read = append(read, m)
 		}

@@ -52,18 +52,18 @@ func (c connOwner) AwaitForwarded() {
 	_ = c.syncElsewhere() // the client's confirmation meets the same failure
 }
 
-func (c connOwner) Writes() uint32 { return c.writes.Load() }
+func (c connOwner) Writes() uint32 { return c.socket.Writes() }
 
 func (c connOwner) Causes(s memory.Shortage) bool {
 	if c.conn.Evicted() {
 		return false // limiting its writes again would extend their deadline
 	}
-	return c.copyBytes.Load() > 0 || s.Messages && c.sendQueue.Waiting().Topics > 0
+	return c.socket.HoldsCopy() || s.Messages && c.sendQueue.Waiting().Topics > 0
 }
 
 func (c connOwner) Evict() {
 	c.Client.Evict(errStalledReader)
-	c.limitWrites()
+	c.socket.LimitWrites()
 }
 
 func (c connOwner) NamedQueues() (names []string) {

@@ -25,6 +25,8 @@ type (
 	Reason = message.Reason
 	// A Death is what a dead letter remembers of its past.
 	Death = message.Death
+	// A DeadMessage is a message that has died.
+	DeadMessage = message.Dead
 	// A BacklogKind is the backlogs whose names begin with one prefix.
 	BacklogKind = message.BacklogKind
 )

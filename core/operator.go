@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -8,7 +9,6 @@ import (
 
 	"bridge/core/internal/definition"
 	"bridge/core/internal/kind"
-	"bridge/core/internal/record"
 	"bridge/core/internal/registry"
 	"bridge/core/internal/report"
 	"bridge/core/internal/roster"
@@ -115,23 +115,28 @@ var everyClient = operator.ClientQuery{Cursor: operator.Cursor[uint64]{Limit: ma
 
 func (o localOperator) Clients() []operator.ClientStatus { return o.FindClients(everyClient).Items }
 
-func (o localOperator) Foresee(m *Message) ([]Address, error) {
-	listed := func(q *Queue) string {
-		if !q.kind.IsListed() {
-			return ""
+func (o localOperator) SetPaused(ctx context.Context, name string, paused bool) error {
+	q, err := o.broker.existing(name)
+	if err != nil {
+		return err
+	}
+	var deleted bool
+	q.withLock(func(later *deferredWork) {
+		deleted, q.paused = q.deleted, paused
+		q.saveLocked()
+		if paused {
+			for _, k := range q.router.Consumers() {
+				q.recallAllLocked(k, later)
+			}
 		}
-		return q.name
+		q.dispatchLocked(later)
+	})
+	if deleted {
+		return o.SetPaused(ctx, name, paused) // there may be a new one
 	}
-	return o.broker.routing.Foresee(m, listed, o.mayHaveQueue)
-}
-
-// mayHaveQueue reports why the broker could not make a named queue that it lacks.
-func (o localOperator) mayHaveQueue(name string) error {
-	b := o.broker
-	if !b.IsHome(name) || b.Queue(name) != nil || b.unused.Len() > 0 {
-		return nil
+	var unreached error
+	if paused {
+		unreached = o.broker.topology.recall(q)
 	}
-	b.queues.RLock()
-	defer b.queues.RUnlock()
-	return b.checkQueueCountLocked(record.Queue{Kind: kind.Named, Name: name})
+	return cmp.Or(o.broker.Sync(ctx), unreached)
 }

@@ -103,7 +103,7 @@ func TestPurgeWithASelectorRemovesOnlyWhatMatches(t *testing.T) {
 // archives are the places besides queues where a topic's messages stay.
 func (r *rig) archives() (retained, history, lines []string) {
 	pass(0)
-	for m, err := range r.Retained("#") {
+	for m, err := range r.History().Retained("#") {
 		r.must(err)
 		retained = append(retained, string(m.Body))
 	}

@@ -134,7 +134,7 @@ func (r *recovery) readRest(key record.Key, state State) error {
 		r.highest = max(r.highest, id)
 		return err
 	case key.Type == record.OfTable:
-		table.Restore(b.table(key.Table), key.Name, state.Value)
+		table.Restore(b.tables.Get(key.Table), key.Name, state.Value)
 	case q == nil:
 		r.orphans = append(r.orphans, State{Key: state.Key})
 	case key.Type == record.OfItem:

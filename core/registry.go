@@ -34,7 +34,7 @@ func (b *Broker) newQueue(id uint64, r record.Queue, durable bool) *Queue {
 	}
 	q.redelivery = redelivery.State{Consumed: r.Consumed, Doubt: r.Doubt}
 	q.subscriber = subscriber{ID: id, To: target{Queue: q}, Passive: r.Passive || q.kind.IsLog(), Queued: true, Durable: durable}
-	q.table = b.queueTable(id, durable)
+	q.table = b.tables.OfQueue(id, durable)
 	q.policy = q.currentPolicyLocked()
 	return q
 }

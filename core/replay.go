@@ -1,10 +1,14 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/fault"
+	"bridge/core/internal/history"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/replay"
 	"bridge/core/internal/subqueue"
@@ -105,7 +109,7 @@ func (q *Queue) advanceLocked(r *replay.Replay, later *deferredWork) bool {
 		return true
 	case !r.Cursor.Done:
 		// While memory is short, a page that takes some waits for the acks of the last.
-		if !r.HoldsMemory() || q.broker.replayPageBytes() == pageBytes {
+		if !r.HoldsMemory() || q.broker.histories.NextPageBytes() == history.PageBytes {
 			q.beginFetchLocked(r)
 		}
 		return false
@@ -199,4 +203,59 @@ func (q *Queue) adoptLocked(en entrylist.Entry, later *deferredWork) (subqueue.C
 	c := subqueue.Class{Rule: b.rules.Load().TopicRule(m.To.Name), Priority: m.Priority}
 	q.admitLocked(c, &en, later)
 	return c, en
+}
+
+// start reads the first page at once. The replay ends with the id upTo, or with its position for 0.
+// Retained messages can wait for r's turn, but a history keeps what r needs only from its first page on.
+func (r *queueReplay) start(ctx context.Context, upTo uint64) (err error) {
+	q := r.queue
+	q.mu.Lock()
+	cursor, first := r.Cursor, q.replays.Owing() == r.Replay
+	q.mu.Unlock()
+	cursor.UpTo = cmp.Or(upTo, cursor.UpTo)
+	var page []entrylist.Entry
+	if first || cursor.Since != 0 {
+		page, err = q.broker.topology.readPage(ctx, r.Subscription, &cursor)
+	}
+	r.accept(cursor, page)
+	return err
+}
+
+// demandPageLocked returns what a consumer that pulls must wait for, or the gap that it must be told of.
+func (q *Queue) demandPageLocked(r *replay.Replay) (fetched <-chan struct{}, gap error) {
+	if r.Cursor.Overtaken {
+		return nil, q.passGapLocked(r)
+	}
+	if !r.Fetching && !r.Cursor.Done {
+		q.beginFetchLocked(r)
+	}
+	return r.Fetched.Next(), nil
+}
+
+// beginFetchLocked reads the next page in the background. If that fails, the page is empty, and is asked for again.
+func (q *Queue) beginFetchLocked(r *replay.Replay) {
+	r.Fetching = true
+	cursor := r.Cursor
+	q.broker.spawn(func(ctx context.Context) {
+		page, err := q.broker.topology.readPage(ctx, r.Subscription, &cursor)
+		if err != nil {
+			select {
+			case <-time.After(fault.Recheck):
+			case <-ctx.Done():
+			}
+		}
+		(&queueReplay{r, q}).accept(cursor, page)
+	})
+}
+
+// accept takes a page that was read up to cursor.
+func (r *queueReplay) accept(cursor replay.Cursor, page []entrylist.Entry) {
+	q := r.queue
+	q.withLock(func(later *deferredWork) {
+		if r.Accept(cursor, page) {
+			q.dispatchLocked(later)
+		} else {
+			q.broker.histories.Close(cursor)
+		}
+	})
 }

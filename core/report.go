@@ -30,7 +30,7 @@ func (b *Broker) publishEvent(ctx context.Context, m *Message) error {
 
 func (b *Broker) newSilenceWatch() *silence.Watch {
 	return silence.New(silence.Options{
-		Rules: b.rules.Load, Log: b.log, Records: b.table(record.SilenceTable), Report: b.reportSilence, Forwards: !b.keepsTopics,
+		Rules: b.rules.Load, Log: b.log, Records: b.tables.Get(record.SilenceTable), Report: b.reportSilence, Forwards: !b.keepsTopics,
 	})
 }
 
@@ -48,7 +48,7 @@ func (b *Broker) reportSilence(ctx context.Context, topic string, silent bool, s
 		change = event.TopicSilent
 	}
 	tx := NewTx(report.EventMessage(change, "topic", topic))
-	tx.Put(b.table(record.SilenceTable), topic, stored)
+	tx.Put(b.tables.Get(record.SilenceTable), topic, stored)
 	return b.Commit(ctx, tx)
 }
 

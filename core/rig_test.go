@@ -129,7 +129,7 @@ func (r *rig) letter(c core.DeadMessage) *core.Message {
 
 func (r *rig) history(filter string) []*core.Message {
 	var all []*core.Message
-	for m, err := range r.HistoryBefore(filter, math.MaxUint64) {
+	for m, err := range r.History().Before(filter, math.MaxUint64) {
 		r.must(err)
 		all = append(all, m)
 	}

@@ -82,7 +82,7 @@ func TestRouteWithAFormatKeepsAndClearsARetainedCopy(t *testing.T) {
 		for _, c := range [][2]string{{`{"v": 1}`, "1"}, {"", ""}} {
 			r.publishAll(with(persistent(core.TopicAddress("a/x"), c[0]), func(m *core.Message) { m.Retain = true }))
 			var got string
-			for m := range r.Retained("b/x") {
+			for m := range r.History().Retained("b/x") {
 				got += string(m.Body)
 			}
 			equal(t, "the retained copy", got, c[1])

@@ -44,7 +44,7 @@ type topology interface {
 	// announce returns once every partition routes by the subscriptions that this one has now, and starts the replays
 	// that some of them are owed. For the broker's own subscriptions, which are trusted, it outwaits any failover.
 	announce(ctx context.Context, trusted bool, replays []*queueReplay) error
-	// registerWithRetained and readPage are Client.registerWithRetained and Broker.readPage, wherever the topics are kept.
+	// registerWithRetained and readPage are Client.registerWithRetained and history.Reader.SelectedPage, wherever the topics are kept.
 	registerWithRetained(c *Client, owner *subscriber, s *subscription.Compiled, later *deferredWork) (r *queueReplay, existed bool, err error)
 	readPage(ctx context.Context, s *subscription.Compiled, cursor *replay.Cursor) ([]entrylist.Entry, error)
 	overlap(n int, step func(index int))
@@ -121,7 +121,7 @@ func (singleNode) registerWithRetained(c *Client, owner *subscriber, s *subscrip
 }
 
 func (n singleNode) readPage(_ context.Context, s *subscription.Compiled, cursor *replay.Cursor) ([]entrylist.Entry, error) {
-	return n.broker.readPage(s, cursor), nil
+	return n.broker.histories.SelectedPage(s, cursor), nil
 }
 
 func (singleNode) overlap(n int, step func(index int)) {

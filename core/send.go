@@ -2,7 +2,6 @@ package core
 
 import (
 	"runtime"
-	"time"
 
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/journal"
@@ -75,13 +74,6 @@ func (c *Client) HoldDeliveries(f func()) {
 // AwaitWritten waits until the frames that were sent so far are written, which
 // paces a long answer. It fails once the client is evicted. It is not for an Encoder.
 func (c *Client) AwaitWritten() error { return c.sendQueue.AwaitFrames(c.conn.Context, c.wake) }
-
-// limitWrites keeps a peer that does not read from holding up a client's end.
-func (c *Client) limitWrites() {
-	if conn, ok := c.w.(interface{ SetWriteDeadline(time.Time) error }); ok {
-		_ = conn.SetWriteDeadline(time.Now().Add(closeTimeout)) // if this fails, so does the write
-	}
-}
 
 // wake starts the writer if there is work and none is running.
 func (c *Client) wake() {

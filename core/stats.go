@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bridge/core/internal/kind"
 	"bridge/core/operator"
 )
 
@@ -26,4 +27,50 @@ func (b *Broker) localStats() operator.Stats {
 	_, s.Queues = b.queues.Len()
 	b.losses.Read(s.Dead, s.Dropped)
 	return s
+}
+
+func (o localOperator) Fills(yield func(operator.Fill) bool) {
+	b := o.broker
+	for _, f := range b.brokerFills() {
+		if f.Limit > 0 && !yield(f) {
+			return
+		}
+	}
+	for _, q := range b.queues.All() {
+		for _, f := range q.fills() {
+			if f.Limit > 0 && !yield(f) {
+				return
+			}
+		}
+	}
+}
+
+func (b *Broker) brokerFills() []operator.Fill {
+	queues, _ := b.queues.Len()
+	queues -= int64(b.unused.Len())
+	usage, limits := b.Usage(), b.Limits()
+	return []operator.Fill{
+		{Key: "limits.memory", Gauge: usage.Memory},
+		{Key: "limits.store", Gauge: usage.Store},
+		{Key: "limits.temp", Gauge: usage.Temp},
+		{Key: "limits.connections", Gauge: operator.Gauge{Used: b.clients.CountListed(), Limit: limits.Connections}},
+		{Key: "limits.queues", Gauge: operator.Gauge{Used: queues, Limit: limits.Queues}},
+	}
+}
+
+func (q *Queue) fills() (fills [2]operator.Fill) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.kind != kind.Named && q.kind != kind.Backlog || q.remote != nil {
+		return fills
+	}
+	used := q.usage.Amount
+	// The queue is as full as it gets once a message of its usual size no longer fits.
+	if used.Count > 0 && used.Bytes+used.Bytes/used.Count > q.policy.MaxBytes {
+		used.Bytes = max(used.Bytes, q.policy.MaxBytes)
+	}
+	return [2]operator.Fill{
+		{Key: "max_messages", Queue: q.name, Gauge: operator.Gauge{Used: used.Count, Limit: q.policy.MaxMessages}},
+		{Key: "max_bytes", Queue: q.name, Gauge: operator.Gauge{Used: used.Bytes, Limit: q.policy.MaxBytes}},
+	}
 }

@@ -197,7 +197,7 @@ func TestPermissionsHoldInsideAFilterAndAfterAReload(t *testing.T) {
 func (r *rig) retains(want ...string) {
 	r.t.Helper()
 	var got []*core.Message
-	for m, err := range r.Retained("#") {
+	for m, err := range r.History().Retained("#") {
 		r.must(err)
 		got = append(got, m)
 	}

@@ -9,6 +9,7 @@ import (
 	"weak"
 
 	"bridge/core"
+	"bridge/core/publisher"
 )
 
 // use sends one message through a queue, and leaves it empty and with no consumer.
@@ -67,7 +68,7 @@ func TestAQueueThatIsDeclaredPausedOrInUseStaysAcrossARestart(t *testing.T) {
 		}
 		_, err := p.Declarer().InspectQueue("inspected")
 		r.must(err)
-		_, err = p.NewPublisher().Route(&core.Message{Via: &core.Via{Exchange: core.DefaultExchange, Key: "routed"}}, nil)
+		_, err = publisher.New(p.Client).Route(&core.Message{Via: &core.Via{Exchange: core.DefaultExchange, Key: "routed"}}, nil)
 		r.must(err)
 		_, err = r.Queue("bound").Subscribe(p.Client, core.Subscription{Filter: "news/#"}, core.NoReplay)
 		r.must(err)

@@ -8,9 +8,7 @@ import (
 	"io"
 	"runtime/debug"
 	"sync"
-	"time"
 
-	"bridge/core/internal/entrylist"
 	"bridge/core/internal/gather"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/kind"
@@ -29,9 +27,6 @@ const (
 
 	// pooledBufferBytes bounds a buffer that is kept for the next write.
 	pooledBufferBytes = 2 * writeBytes
-
-	// closeTimeout is how long a closing client's writes may take.
-	closeTimeout = time.Second
 )
 
 // A Buffer gathers the frames of one write. Append to its B, or Share a body with it.
@@ -52,12 +47,10 @@ type writer struct {
 	client *Client
 	out    Buffer
 	broken bool
-	direct Delivery          // stands for each message that came through no queue
-	paged  []entrylist.Entry // loaded for the items that come next
+	direct Delivery // stands for each message that came through no queue
+	page   sendqueue.Page
 	seen   visibility
 	most   int // the bytes at which it writes what it has gathered
-
-	pagedBytes int64 // what the last load adds to memory.writing
 
 	// These are due once the buffer is written.
 	gathered    int
@@ -104,7 +97,7 @@ func (w *writer) drain(batch *sendBatch) {
 	w.adapt()
 	for rest := batch.Rest(); len(rest) > 0; rest = rest[1:] {
 		it := &rest[0]
-		if it.Seq != 0 && !w.broken && len(w.paged) == 0 && store.WillSync(it.Seq) {
+		if it.Seq != 0 && !w.broken && w.page.Empty() && store.WillSync(it.Seq) {
 			break
 		}
 		if it.IsFrame() {
@@ -122,7 +115,7 @@ func (w *writer) drain(batch *sendBatch) {
 		}
 	}
 	w.flush()
-	w.countPaged(0)
+	w.page.Release(&w.client.broker.disk.Loader)
 }
 
 // gatherFrames adds control frames to the write, once what they wait for is synced.
@@ -149,8 +142,10 @@ func (w *writer) adapt() {
 func (w *writer) gather(items []sendItem) {
 	b, it := w.client.broker, &items[0]
 	large := it.Entry.Size >= loader.LargeBytes
-	if c := w.client; large && !c.conn.Info.SharesBodies && c.w != io.Discard {
-		w.reserveCopy(int64(it.Entry.Size))
+	if c := w.client; large && !c.conn.Info.SharesBodies && c.socket.To != io.Discard {
+		w.flush() // or it could wait for its own last copy
+		c.conn.Yield()
+		c.socket.ReserveCopy(c.conn.Context, int64(it.Entry.Size), &b.memory)
 	}
 	w.await(it.Seq)
 	m := w.message(items)
@@ -169,20 +164,11 @@ func (w *writer) gather(items []sendItem) {
 	case m == nil || loaded && !large:
 	case len(m.Body) < gather.ShareBytes:
 		w.memory += message.Unhold(m)
-	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && gather.LeaveOnDisk(&w.out, m, b.disk.Loader.JournalOf(it.Entry.Flags), w.client.w):
+	case loaded && !b.memory.Fits(0, b.rules.Load().LoadedMemory) && gather.LeaveOnDisk(&w.out, m, b.disk.Loader.JournalOf(it.Entry.Flags), w.client.socket.To):
 		b.memory.Release(m)
 	default:
 		w.held = append(w.held, m)
 	}
-}
-
-// reserveCopy makes room for a large message that the encoder is going to copy.
-func (w *writer) reserveCopy(bytes int64) {
-	w.flush() // or it could wait for its own last copy
-	c := w.client
-	c.conn.Yield()
-	c.broker.memory.ReserveCopy(c.conn.Context, bytes)
-	c.copyBytes.Store(bytes)
 }
 
 // await returns once a commit is synced.
@@ -210,10 +196,10 @@ func (w *writer) awaitSync(seq journal.Seq) {
 func (w *writer) message(items []sendItem) *Message {
 	m := items[0].Entry.Message
 	if m == nil {
-		if len(w.paged) == 0 {
+		if w.page.Empty() {
 			w.load(items)
 		}
-		m, w.paged[0].Message, w.paged = w.paged[0].Message, nil, w.paged[1:]
+		m = w.page.Take()
 	}
 	if m != nil {
 		w.await(journal.Seq(message.HiddenUntil(m)))
@@ -222,35 +208,15 @@ func (w *writer) message(items []sendItem) *Message {
 }
 
 func (w *writer) load(items []sendItem) {
-	var size int64
-	w.paged = make([]entrylist.Entry, 0, min(len(items), loader.MostEntries, w.most/message.Overhead))
-	for i := 0; i < len(items) && len(w.paged) < cap(w.paged) && size < int64(w.most); i++ {
-		it := &items[i]
-		if it.IsFrame() || it.Entry.Message != nil {
-			continue
-		}
-		if it.Entry.Size >= loader.LargeBytes { // it is loaded and counted by itself
-			if len(w.paged) == 0 {
-				w.paged = append(w.paged, it.Entry)
-			}
-			break
-		}
-		w.paged = append(w.paged, it.Entry)
-		size += int64(it.Entry.Size) + message.Overhead
-	}
+	c := w.client
+	sendqueue.Select(&w.page, items, w.most)
 	if w.broken {
 		return
 	}
-	w.countPaged(size)
-	w.client.conn.Yield()
-	if err := w.client.broker.disk.Loader.Load(w.paged); err != nil {
-		w.client.broker.log.Error("cannot read a message", "client", w.client.conn.Info.Name, "error", err)
+	c.conn.Yield()
+	if err := w.page.Load(&c.broker.disk.Loader); err != nil {
+		c.broker.log.Error("cannot read a message", "client", c.conn.Info.Name, "error", err)
 	}
-}
-
-func (w *writer) countPaged(bytes int64) {
-	w.client.broker.memory.AddWriting(bytes - w.pagedBytes)
-	w.pagedBytes = bytes
 }
 
 // fromQueue is the pre-write check for a delivery. A purge, or its expiry, may have
@@ -360,18 +326,11 @@ func (w *writer) fail(err error) {
 func (w *writer) flush() {
 	c, b := w.client, w.client.broker
 	if !w.broken && (len(w.out.B) > 0 || gather.Shares(&w.out)) {
-		bytes := int64(cap(w.out.B))
-		b.memory.AddWriting(bytes)
-		err := w.send()
-		b.memory.AddWriting(-bytes)
-		if err != nil {
+		if err := w.send(); err != nil {
 			w.fail(err)
 		}
 	}
-	if bytes := c.copyBytes.Load(); bytes > 0 {
-		c.copyBytes.Store(0)
-		b.memory.ReleaseCopies(bytes)
-	}
+	c.socket.ReleaseCopy(&b.memory)
 	for _, m := range w.held {
 		w.memory += message.Unhold(m)
 	}
@@ -420,19 +379,15 @@ func (w *writer) send() error {
 		return err
 	}
 	if c.conn.Evicted() {
-		c.limitWrites()
+		c.socket.LimitWrites()
 	}
-	c.writes.Add(1)
-	defer c.writes.Add(1)
 	if c.Traced() && c.conn.Info.Describe != nil {
 		c.traceWrite(&w.out)
 	}
-	if !gather.Shares(&w.out) {
-		_, err := c.w.Write(w.out.B)
-		return err
+	if gather.Shares(&w.out) {
+		c.conn.Yield() // Large bodies take long, and may be on disk.
 	}
-	c.conn.Yield() // Large bodies take long, and may be on disk.
-	return gather.Write(c.w, &w.out, &c.broker.memory, &c.writes)
+	return c.socket.Write(&w.out, &c.broker.memory)
 }
 
 // traceWrite describes the frames of one write. They are cut where a body is shared, so that no body is copied or loaded.

@@ -86,7 +86,7 @@ func TestTopicPurgeSparesTheTopicsThatTheUserMayNotPurge(t *testing.T) {
 		t.Errorf("purged %d with %v, want 1", purged, err)
 	}
 	var left string
-	for m := range b.Retained("#") {
+	for m := range b.History().Retained("#") {
 		left += m.To.Name
 	}
 	if left != secret.Name {

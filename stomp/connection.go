@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"bridge/core"
+	"bridge/core/publisher"
 	"bridge/internal/stompframe"
 	"bridge/internal/transport"
 )
@@ -37,7 +38,7 @@ type connection struct {
 
 	unpacker  stompframe.Unpacker
 	lastSend  sendTarget
-	publisher *core.Publisher // nil until a SEND names an exchange
+	publisher *publisher.Publisher // nil until a SEND names an exchange
 	scratch   []byte
 	done      func(core.Request, error) ([]byte, error) // submitted, bound once so that a SEND allocates nothing for it
 	refused   atomic.Pointer[error]                     // why a send or a commit failed; no later frame may be confirmed

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"bridge/core"
+	"bridge/core/publisher"
 	"bridge/internal/stompframe"
 	"bridge/mapping"
 )
@@ -77,7 +78,7 @@ func (c *connection) appendRouted(messages []*core.Message, m *core.Message) ([]
 		return append(messages, m), nil
 	}
 	if c.publisher == nil {
-		c.publisher = c.client.NewPublisher()
+		c.publisher = publisher.New(c.client)
 	}
 	m.Via = &core.Via{Exchange: exchange, Key: key, Priority: core.SendersPriority(m)}
 	routed, err := c.publisher.Route(m, nil)

@@ -105,7 +105,7 @@ func (h *Handler) lastValue(c *call, watch *topicWatch, topic string) (last api.
 	if seen, ok := watch.last(topic); ok {
 		return seen
 	}
-	retained, logged := firstOf(h.broker.Retained(topic)), firstOf(h.broker.HistoryBefore(topic, math.MaxUint64))
+	retained, logged := firstOf(h.broker.History().Retained(topic)), firstOf(h.broker.History().Before(topic, math.MaxUint64))
 	switch {
 	case retained != nil && (logged == nil || retained.ID >= logged.ID):
 		last = lastValueOf(retained.Body, len(retained.Body), retained.Time)

@@ -36,11 +36,11 @@ func (h *Handler) feed(r *request) error {
 	}
 	var start uint64
 	if since != 0 {
-		start = h.broker.HistoryStart(r.name, since)
+		start = h.broker.History().Start(r.name, since)
 	}
 	var page []*core.Message
 	more, bytes := false, 0
-	for m, err := range h.broker.HistoryBefore(r.name, before) {
+	for m, err := range h.broker.History().Before(r.name, before) {
 		if err != nil {
 			return err
 		}

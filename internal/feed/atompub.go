@@ -118,7 +118,7 @@ func (h *Handler) replaceEntry(r *request) error {
 }
 
 func (h *Handler) isRetained(m *core.Message) bool {
-	for retained, err := range h.broker.Retained(m.To.Name) {
+	for retained, err := range h.broker.History().Retained(m.To.Name) {
 		return err == nil && retained.ID == m.ID
 	}
 	return false
@@ -166,7 +166,7 @@ func (h *Handler) findEntry(r *request) (*core.Message, error) {
 		return nil, err
 	}
 	id := r.query.Get("entry")
-	for m, err := range h.broker.HistoryBefore(r.name, math.MaxUint64) {
+	for m, err := range h.broker.History().Before(r.name, math.MaxUint64) {
 		if err != nil || mapping.ItemID(m) == id {
 			return m, err
 		}

@@ -251,7 +251,7 @@ func (f *follower) yieldOnceItFits(topic string, size int, yield func(message) b
 func (f *follower) retainedOn(filter string) iter.Seq[message] {
 	return func(yield func(message) bool) {
 		selects, _ := f.handler.broker.Selector(f.tail.key.selector) // the tail has parsed it before
-		for m, err := range f.handler.broker.Retained(filter) {
+		for m, err := range f.handler.broker.History().Retained(filter) {
 			if err != nil {
 				f.handler.log.Error("cannot read a retained message", "filter", filter, "error", err)
 				continue

@@ -165,7 +165,7 @@ func retain(b *core.Broker, topic, origin string, body []byte) error {
 
 // retainedOn returns the message that a topic retains here. If it has none, that is one with no body.
 func retainedOn(b *core.Broker, topic core.Address) (*core.Message, error) {
-	for m, err := range b.Retained(topic.Name) {
+	for m, err := range b.History().Retained(topic.Name) {
 		return m, err
 	}
 	return &core.Message{To: topic, Retain: true}, nil

@@ -1,6 +1,9 @@
 package capacity
 
 import (
+	"fmt"
+
+	"bridge/core/internal/fault"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/subqueue"
 )
@@ -179,4 +182,19 @@ func (q *Queue) excess(kind boundKind, rule *policy.TopicRule) (n int64) {
 		b.used.Add(oldest.Size, -1)
 	}
 	return n
+}
+
+// Err returns a queue's answer: the refusal, or a wait until room is closed.
+func (r *Refusal) Err(queue string, size uint32, room <-chan struct{}) error {
+	named := fmt.Sprintf("%s of queue %.200q", r.Key, queue)
+	if r.Quota != "" {
+		named += fmt.Sprintf(", by the rule for topic %.200q,", r.Quota)
+	}
+	switch {
+	case r.TooLarge:
+		return fault.TooLarge("the message's size", int(size), named, r.Limit)
+	case r.OnlyReserved:
+		return fault.Blocked(fault.LimitReached(named, r.Limit), room)
+	}
+	return policy.Full(r.WhenFull, fault.LimitReached(named, r.Limit), room)
 }

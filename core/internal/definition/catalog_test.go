@@ -110,15 +110,15 @@ func TestOnlyAChangeNeedsThePermissionAndOnlyTheOwnerGetsAnExclusiveQueue(t *tes
 
 func TestRouteIsWorkedOutAnewAfterAChange(t *testing.T) {
 	h, rules := bound(t), new(policy.Rules)
-	r := Router{Set: &h.Set}
+	r := Router{Set: &h.Set, Rules: func() *policy.Rules { return rules }}
 	m := &message.Message{Via: &message.Via{Exchange: "x"}}
-	if targets, err := r.Route(m, nil, rules); err != nil || len(targets) != 1 || targets[0].Address != message.QueueAddress("q") {
+	if targets, err := r.Route(m, nil); err != nil || len(targets) != 1 || targets[0].Address != message.QueueAddress("q") {
 		t.Fatalf("got %+v, %v", targets, err)
 	}
 	if err := h.changeExchangeLocked(&Request{Exchange: &exchange.Exchange{Name: "x"}, Remove: true}); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := r.Route(m, nil, rules); !errors.Is(err, fault.ErrNotFound) {
+	if _, err := r.Route(m, nil); !errors.Is(err, fault.ErrNotFound) {
 		t.Errorf("after the exchange's end: %v", err)
 	}
 }

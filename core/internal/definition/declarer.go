@@ -21,6 +21,9 @@ type Client interface {
 	Compile(subscription.Subscription) (*subscription.Compiled, error)
 	// HasQueue is Catalog.HasQueue, wherever the queue would live.
 	HasQueue(name string) bool
+	// CountRefusal and CountUnrouted count a publish to an exchange that was refused, or has led nowhere.
+	CountRefusal(why error)
+	CountUnrouted()
 	// RandomName returns a name that cannot be guessed, for a queue that lives where the client is.
 	RandomName(spell func(random string) string) string
 }

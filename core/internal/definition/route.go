@@ -34,8 +34,10 @@ func (t Target) Ready(m *message.Message) {
 // A Router finds the targets of one client's messages. Set its exported fields first. One goroutine uses it.
 type Router struct {
 	Set        *Set
+	Rules      func() *policy.Rules
 	MayPublish func(exchange, key string) error
 	HasQueue   func(name string) bool // is asked about those that have no definition
+	Discard    func()                 // counts a message that has led nowhere
 
 	search exchange.Search
 	keys   []string
@@ -53,7 +55,8 @@ type route struct {
 
 // Route returns the targets of m.Via's exchange and keys, and of the blind keys. They are valid until the next call.
 // It fails with ErrNotFound if there is no such exchange, and with ErrDenied if the client may not publish to it.
-func (r *Router) Route(m *message.Message, blind []string, rules *policy.Rules) ([]Target, error) {
+func (r *Router) Route(m *message.Message, blind []string) ([]Target, error) {
+	rules := r.Rules()
 	via, last, version := m.Via, &r.last, r.Set.Version()
 	lasting := len(via.CC)+len(blind) == 0
 	if lasting && last.rules == rules && last.version == version && last.exchange == via.Exchange && last.key == via.Key {
@@ -135,4 +138,16 @@ func viaOf(letter *message.Message) *message.Via {
 	}
 	via.Key, _ = namespace.Key(to)
 	return via
+}
+
+// NewRouter returns a router with the client's permissions.
+func (d Declarer) NewRouter() *Router {
+	mayPublish := func(exchange, key string) error {
+		err := d.may.Publish(exchange, key)
+		if err != nil {
+			d.client.CountRefusal(err)
+		}
+		return err
+	}
+	return &Router{Set: &d.catalog.Set, Rules: d.catalog.Rules, MayPublish: mayPublish, HasQueue: d.client.HasQueue, Discard: d.client.CountUnrouted}
 }

@@ -66,7 +66,7 @@ func TestBodiesAreWrittenInPlaceFromMemoryAndFromDisk(t *testing.T) {
 
 		var mem memory.Account
 		var writes atomic.Uint32
-		if err := Write(&conn, &b, &mem, &writes); err != nil {
+		if err := writeParts(&conn, &b, &mem, &writes); err != nil {
 			t.Fatal(err)
 		}
 		if !bytes.Equal(conn.Bytes(), slices.Concat([]byte("<"), inMemory, []byte("|"), m.Body)) || conn.text != text || !conn.closed {
@@ -85,7 +85,7 @@ func BenchmarkWrite(b *testing.B) {
 	for b.Loop() {
 		out.B = append(out.B, "header"...)
 		out.Share(body)
-		_ = Write(io.Discard, &out, nil, &writes)
+		_ = writeParts(io.Discard, &out, nil, &writes)
 		Truncate(&out, Position{})
 	}
 }

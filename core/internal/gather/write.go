@@ -24,8 +24,8 @@ type fragmenter interface {
 	NextWriter(text bool) (io.WriteCloser, error)
 }
 
-// Write sends all of b. After each piece it adds 2 to writes, which so stays odd or even.
-func Write(conn io.Writer, b *Buffer, mem *memory.Account, writes *atomic.Uint32) error {
+// writeParts sends all of b. After each piece it adds 2 to writes, which so stays odd or even.
+func writeParts(conn io.Writer, b *Buffer, mem *memory.Account, writes *atomic.Uint32) error {
 	p := pieceWriter{to: conn, memory: mem, writes: writes}
 	messages, ok := conn.(fragmenter)
 	if !ok {

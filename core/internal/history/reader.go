@@ -1,10 +1,11 @@
-// Package history reads many topics' histories as one, in publishing order. It holds no lock
-// between two pages, and its memory grows with the topics and not with their messages.
+// Package history reads what topics keep: their retained messages, and many histories as one, in publishing order. It holds
+// no lock between two pages, and its memory grows with the topics and not with their messages.
 package history
 
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/replay"
+	"bridge/core/internal/retained"
 	"bridge/core/internal/subqueue"
 )
 
@@ -55,6 +57,8 @@ func ProtectedSize(keep int64) int64 {
 // Options are what a Reader needs.
 type Options struct {
 	Loader *loader.Loader
+	Slots  *retained.Slots
+	Log    *slog.Logger
 	IDs    *ids.Source
 	Rules  func() *policy.Rules
 	Spawn  func(func(context.Context))
@@ -84,26 +88,14 @@ func (r *Reader) Merge(histories func() []History, from uint64, backwards bool) 
 	}
 }
 
-// Read is Merge for the histories under a filter.
-func (r *Reader) Read(filter string, from uint64, backwards bool) iter.Seq2[*message.Message, error] {
+// read is Merge for the histories under a filter.
+func (r *Reader) read(filter string, from uint64, backwards bool) iter.Seq2[*message.Message, error] {
 	return r.Merge(func() []History { return r.Under(filter) }, from, backwards)
 }
 
-// Start returns an id up to which the history under a filter has only messages from before since.
-func (r *Reader) Start(filter string, since message.Instant) uint64 {
-	start := ids.At(since.Add(-clockSkew).Time())
-	for m, err := range r.Read(filter, start+1, true) {
-		if err != nil || m.Time >= since { // it was stored before ids followed the clock
-			return 0
-		}
-		break
-	}
-	return start
-}
-
-// Page returns the cursor's next page with its messages, of the topics that allowed accepts. It may be empty.
+// page returns the cursor's next page with its messages, of the topics that allowed accepts. It may be empty.
 // It ends before the first message that is lost, and the cursor then says so. Close a cursor that is left before its end.
-func (r *Reader) Page(c *replay.Cursor, bytes int, allowed func(topic string) bool) (page []entrylist.Entry, err error) {
+func (r *Reader) page(c *replay.Cursor, bytes int, allowed func(topic string) bool) (page []entrylist.Entry, err error) {
 	m := r.idle.take(*c)
 	if m == nil {
 		m = r.open(c, allowed)

@@ -54,7 +54,7 @@ func TestHistoriesAreReadAsOneInBothDirections(t *testing.T) {
 	r, _, _ := newReader()
 	for backwards, want := range map[bool][]uint64{false: {4, 5}, true: {2, 1}} {
 		var got []uint64
-		for m := range r.Read("#", 3, backwards) {
+		for m := range r.read("#", 3, backwards) {
 			got = append(got, m.ID)
 		}
 		if !slices.Equal(got, want) {
@@ -67,7 +67,7 @@ func TestPagesProtectAHistoryUntilTheyAreThroughWithIt(t *testing.T) {
 	r, odd, even := newReader()
 	var got []string
 	for c := (replay.Cursor{Since: 2}); !c.Done; {
-		page, err := r.Page(&c, 2, anyTopic)
+		page, err := r.page(&c, 2, anyTopic)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -81,7 +81,7 @@ func TestPagesProtectAHistoryUntilTheyAreThroughWithIt(t *testing.T) {
 func TestCursorThatAHistoryHasMovedPastSaysSo(t *testing.T) {
 	r, odd, even := newReader()
 	c := replay.Cursor{Since: 1}
-	if _, err := r.Page(&c, 1, anyTopic); err != nil {
+	if _, err := r.page(&c, 1, anyTopic); err != nil {
 		t.Fatal(err)
 	}
 	r.Close(c)
@@ -90,7 +90,7 @@ func TestCursorThatAHistoryHasMovedPastSaysSo(t *testing.T) {
 	}
 	even.entries.Take(2)
 	even.displaced = Displacement{ID: 2, At: r.IDs.Next()}
-	if page, _ := r.Page(&c, 10, anyTopic); len(page) > 0 || !c.Overtaken || c.Done {
+	if page, _ := r.page(&c, 10, anyTopic); len(page) > 0 || !c.Overtaken || c.Done {
 		t.Errorf("it read %d messages up to %+v", len(page), c)
 	}
 }

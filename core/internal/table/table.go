@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/record"
 	"bridge/core/internal/smallmap"
 )
 
@@ -100,4 +101,33 @@ func Close(t *Table) {
 	for key := range t.All() {
 		t.Delete(key)
 	}
+}
+
+// A Set has a broker's tables, but for those of its queues. Set its Journal first.
+type Set struct {
+	Journal *journal.Journal
+
+	mu     sync.Mutex
+	tables map[string]*Table
+}
+
+// Get returns the table with a name, which has no slash.
+func (s *Set) Get(name string) *Table {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tables == nil {
+		s.tables = make(map[string]*Table)
+	}
+	if s.tables[name] == nil {
+		s.tables[name] = new(Make(s.Journal, record.TableKey(name, "")))
+	}
+	return s.tables[name]
+}
+
+// OfQueue returns the empty table of a new queue.
+func (s *Set) OfQueue(id uint64, durable bool) Table {
+	if !durable {
+		return Make(s.Journal, "")
+	}
+	return Make(s.Journal, record.ItemKey(id, ""))
 }

@@ -33,9 +33,9 @@ func newest(count int) span { return span{from: math.MaxUint64, backwards: true,
 // kept returns those of the histories and the retained messages under a filter
 // that lie in a span and are wanted, oldest first.
 func (s *Service) kept(filter string, in span, wanted func(*core.Message) bool) ([]*core.Message, error) {
-	history := s.broker.HistoryAfter
+	history := s.broker.History().After
 	if in.backwards {
-		history = s.broker.HistoryBefore
+		history = s.broker.History().Before
 	}
 	var kept []*core.Message
 	size := 0
@@ -50,7 +50,7 @@ func (s *Service) kept(filter string, in span, wanted func(*core.Message) bool) 
 			}
 		}
 	}
-	for m, err := range s.broker.Retained(filter) { // in no order
+	for m, err := range s.broker.History().Retained(filter) { // in no order
 		if err != nil {
 			return nil, err
 		}

@@ -1,7 +1,10 @@
 package core
 
 import (
+	"net/url"
+
 	"bridge/core/internal/journal"
+	"bridge/core/internal/table"
 )
 
 // These types belong to package journal, which documents their fields and methods.
@@ -23,3 +26,11 @@ type (
 	// A Summary is what start-up needs to know of a stored message.
 	Summary = journal.Summary
 )
+
+// A Table holds an adapter's own state: all of it in memory, and written through
+// the same journal as the messages. A change is on disk within 100 ms. To confirm
+// one, put it in a Tx, or pass OnceStored to Client.Reply.
+type Table = table.Table
+
+// Table returns the table with that name.
+func (b *Broker) Table(name string) *Table { return b.tables.Get(url.PathEscape(name)) }
