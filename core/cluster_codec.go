@@ -6,6 +6,7 @@ import (
 
 	"bridge/core/internal/fault"
 	"bridge/core/internal/message"
+	"bridge/core/internal/policy"
 	"bridge/internal/binenc"
 )
 
@@ -43,11 +44,12 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 	for _, s := range tx.sends {
 		message.Write(w, s.message)
 		w.Text(s.into)
-		hasBound := len(s.target.bound) > 0
-		w.Flags(s.target.source, s.target.delayed, hasBound)
-		writeNames(w, s.target.queues)
+		to := policy.Or(s.part, partTarget{})
+		hasBound := len(to.bound) > 0
+		w.Flags(to.source, to.delayed, hasBound)
+		writeNames(w, to.queues)
 		if hasBound {
-			writeNames(w, s.target.bound)
+			writeNames(w, to.bound)
 		}
 	}
 	w.Count(len(tx.removals))
@@ -73,12 +75,12 @@ func writeTx(w *binenc.Writer, tx *Tx) {
 func readTx(r *binenc.Reader, readMessage func(*binenc.Reader) *Message) (tx *Tx, settlements []proxySettlement) {
 	tx = &Tx{cluster: txCluster{placed: true}}
 	for range r.Count() {
-		s := send{message: readMessage(r), into: r.Text()}
+		s := send{message: readMessage(r), into: r.Text(), part: new(partTarget)}
 		var hasBound bool
-		r.Flags(&s.target.source, &s.target.delayed, &hasBound)
-		s.target.queues = readNames(r)
+		r.Flags(&s.part.source, &s.part.delayed, &hasBound)
+		s.part.queues = readNames(r)
 		if hasBound {
-			s.target.bound = readNames(r)
+			s.part.bound = readNames(r)
 		}
 		tx.sends = append(tx.sends, s)
 	}

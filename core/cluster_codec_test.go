@@ -12,7 +12,7 @@ func FuzzTransactionFromAnotherPartition(f *testing.F) {
 	var seed binenc.Writer
 	writeTx(&seed, &Tx{
 		sends: []send{
-			{message: &Message{To: TopicAddress("a/b"), Body: []byte("x"), Headers: []Header{{Name: "k", Value: "v"}}}, target: partTarget{source: true, queues: []string{"q"}, bound: []string{"r"}}},
+			{message: &Message{To: TopicAddress("a/b"), Body: []byte("x"), Headers: []Header{{Name: "k", Value: "v"}}}, part: &partTarget{source: true, queues: []string{"q"}, bound: []string{"r"}}},
 			{message: &Message{To: QueueAddress("q"), Death: &Death{Trail: []Address{QueueAddress("dead")}}}, into: "q"},
 		},
 		removals: []removal{{from: "dead", id: 7}},

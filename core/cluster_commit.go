@@ -283,6 +283,9 @@ func (cl *cluster) commitHere(from caller, encoded []byte) (nothing, error) {
 	r := binenc.NewReader(encoded)
 	tx, _ := readTx(r, message.Read)
 	tx.cluster.placed, tx.mode = false, moving
+	for i := range tx.sends {
+		tx.sends[i].part = nil // Their routes are yet to be followed.
+	}
 	if r.Err() != nil {
 		return nothing{}, r.Err()
 	}

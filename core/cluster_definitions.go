@@ -111,8 +111,18 @@ type pullAnswer struct {
 	Left  int64
 }
 
-// fetch has one message sent from the queue that m stands for, if that has any.
-func (m *remoteQueue) fetch() (pullAnswer, error) { return pullProxy.over(m.conn, m.queue.id) }
+// take has one message sent from the queue that m stands for, if that has any.
+func (m *remoteQueue) take() (*Delivery, error) {
+	for {
+		answer, err := pullProxy.over(m.conn, m.queue.id)
+		if !answer.Taken {
+			return nil, err
+		}
+		if d, err := m.consumer.takeReady(answer.Left); d != nil || err != nil {
+			return d, err
+		}
+	}
+}
 
 func (cl *cluster) pullProxyHere(from caller, number uint64) (pullAnswer, error) {
 	p := from.conn.proxy(number)

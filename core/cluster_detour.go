@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"bridge/core/internal/partset"
+	"bridge/core/internal/policy"
 	"bridge/core/internal/rpc"
 )
 
@@ -83,7 +84,7 @@ func (d *detour) add(tx *Tx, s *split) bool {
 func (s *split) onlyForSubscribers() (partitions partset.Set) {
 	for partition := range (s.keep & s.broker.cluster.others()).All {
 		needsMore := slices.ContainsFunc(s.parts[partition].sends, func(one send) bool {
-			m, to := one.message, one.target
+			m, to := one.message, policy.Or(one.part, partTarget{})
 			kept := partition == primary && (m.Retain || s.archives)
 			return kept || m.To.Queue || !to.source || len(to.queues)+len(to.bound) > 0
 		})

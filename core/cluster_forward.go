@@ -3,7 +3,9 @@ package core
 import (
 	"errors"
 	"slices"
+	"time"
 
+	"bridge/core/internal/fault"
 	"bridge/core/internal/partset"
 )
 
@@ -35,13 +37,35 @@ func (c *Client) awaitForwarded() bool {
 	return c.conn.Context.Err() == nil
 }
 
-// forwardRun is forward for a client that may have been blocked. It no longer is once a whole run has gone through.
-func (c *Client) forwardRun(txs []*Tx, patient bool) (int, error) {
+// commitRun is forward for a client that may have been blocked. It no longer is once a whole run has gone through.
+func (*cluster) commitRun(c *Client, txs []*Tx, patient bool) (int, error) {
 	n, err := c.forward(txs, patient)
 	if n == len(txs) {
 		c.conn.SetBlocked(false)
 	}
 	return n, err
+}
+
+func (*cluster) commitAhead(c *Client, tx *Tx, patient bool) error {
+	err := c.commit(tx, true)
+	if errors.Is(err, errElsewhere) {
+		_, err = c.forward([]*Tx{tx}, patient)
+	}
+	return err
+}
+
+func (*cluster) force(c *Client, tx *Tx, later *deferredWork) error {
+	err := new(plan).commit(c.broker, tx, forced, later)
+	for errors.Is(err, ErrBlocked) && c.conn.Context.Err() == nil {
+		c.conn.Yield()
+		if !errors.Is(err, errElsewhere) {
+			time.Sleep(fault.Recheck) // for a backup
+		}
+		if _, err = c.commitAcross([]*Tx{tx}, forced, false, later); err != nil && !errors.Is(err, ErrBlocked) {
+			c.Evict(err)
+		}
+	}
+	return err
 }
 
 // forward commits a run of transactions in all the partitions that they touch.

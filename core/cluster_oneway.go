@@ -42,7 +42,7 @@ func (c *Client) publishOneWay(m *Message) bool {
 	c.workMu.Lock()
 	w := c.workLocked()
 	dest, err := c.checkLocked(w, m)
-	if err != nil || !dest.Cluster.OneWay || c.checkTurnLocked(false) != nil {
+	if err != nil || !dest.Cluster.OneWay || c.checkTurnLocked() != nil {
 		c.workMu.Unlock()
 		return false
 	}
@@ -189,7 +189,7 @@ func (conn *peerConn) onOneWay(client uint64, r *binenc.Reader, bytes int) {
 		if dest, err := p.lookUp(b, m.To); err == nil && dest.Cluster.Direct && !m.Retain {
 			b.fanOut(dest, m, later)
 		} else {
-			b.commitReserved(&p, &Tx{sends: []send{{message: m, target: partTarget{source: true}}}, cluster: txCluster{placed: true}}, later)
+			b.commitReserved(&p, &Tx{sends: []send{{message: m, part: &partTarget{source: true}}}, cluster: txCluster{placed: true}}, later)
 		}
 	}
 	conn.Send(frameOneWayCredit, credit, nil)

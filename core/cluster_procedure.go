@@ -103,7 +103,7 @@ func (cl *cluster) handleProcedures() {
 	firstPages.handle(cl, cl.firstPagesHere)
 	countConnections.handle(cl, cl.connectionsHere)
 	releaseClaim.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.release(name, from.partition) })
-	unbindQueue.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, b.unbind(from, name) })
+	unbindQueue.handle(cl, func(from caller, name string) (nothing, error) { return nothing{}, singleNode{b}.unbind(from, name) })
 
 	attachProxy.handle(cl, cl.attachProxyHere)
 	pullProxy.handle(cl, cl.pullProxyHere)

@@ -121,8 +121,7 @@ func (conn *peerConn) onReport(number uint64, r *binenc.Reader) {
 	for range r.Count() {
 		id, o, detail := r.Uint(), outcome(r.Byte()), r.Text()
 		if d := p.held[id]; d != nil {
-			q.settleLocked(d, o, later)
-			q.setDetailLocked(id, detail, later)
+			q.settleLocked(settlement{d, o, detail}, later)
 		}
 	}
 	if recalled {
@@ -146,7 +145,7 @@ func (p *proxy) takeBackAllButLocked(ids *binenc.Reader, later *deferredWork) {
 	}
 	for d := range p.consumer.held.all {
 		if !onTheWire[d.entry.ID] {
-			d.queue.settleLocked(d, unsent, later)
+			d.queue.settleLocked(settlement{delivery: d, outcome: unsent}, later)
 		}
 	}
 }

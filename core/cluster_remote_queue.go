@@ -181,22 +181,15 @@ func (conn *peerConn) endRemoteQueues() {
 }
 
 // endLocked lets go of an entry that is in no list, and notes its outcome for the next report.
-func (m *remoteQueue) endLocked(c subqueue.Class, en entrylist.Entry, o outcome, later *deferredWork) {
+func (m *remoteQueue) endLocked(c subqueue.Class, en entrylist.Entry, o outcome, detail string, later *deferredWork) {
 	m.queue.discardLocked(c, &en, later)
 	if o != handedOver {
-		m.noteLocked(en.ID, o)
+		m.settled = append(m.settled, remoteSettlement{en.ID, o, detail})
 	}
 }
 
-func (m *remoteQueue) noteLocked(id uint64, o outcome) {
-	m.settled = append(m.settled, remoteSettlement{id: id, outcome: o})
-}
-
-// setDetailLocked is Queue.setDetailLocked.
-func (m *remoteQueue) setDetailLocked(id uint64, detail string) {
-	if last := len(m.settled) - 1; last >= 0 && m.settled[last].id == id {
-		m.settled[last].detail = detail
-	}
+func (m *remoteQueue) notePendingLocked(id uint64) {
+	m.settled = append(m.settled, remoteSettlement{id: id, outcome: ackDeferred})
 }
 
 // giveBackLocked lets go of all that waits. The proxy learns which those were from what is still held.

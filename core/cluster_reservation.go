@@ -34,9 +34,12 @@ func (r *reservation) Index() int { return r.index }
 func (b *Broker) reserve(p *plan, index int, part *Tx, mode admissionMode, later *deferredWork) (*reservation, error) {
 	r := &reservation{index: index, tx: part}
 	part.mode = mode
-	if err := p.run(b, part, mode, r, later); err != nil {
+	defer p.reset()
+	if err := p.prepare(b, part, mode, later); err != nil {
 		return nil, err
 	}
+	defer p.unlock()
+	p.reserve(r)
 	return r, nil
 }
 
@@ -82,7 +85,7 @@ func (r *reservation) release(b *Broker, later *deferredWork) {
 		d, q := s.delivery, s.delivery.queue
 		q.mu.Lock()
 		if d.state.CompareAndSwap(reservedForTx, sent) && d.consumer.gone {
-			q.settleLocked(d, returned, later)
+			q.settleLocked(settlement{delivery: d, outcome: returned}, later)
 			d.state.Store(withdrawn)
 			q.dispatchLocked(later)
 		}

@@ -101,7 +101,7 @@ func (p *plan) splitSend(s *split, one send, later *deferredWork) error {
 	case one.into != "":
 		s.add(b.home(one.into), one)
 	case delayedOnTopic(m, later):
-		s.add(primary, send{message: m, target: partTarget{delayed: true}})
+		s.add(primary, send{message: m, part: &partTarget{delayed: true}})
 	default:
 		source, err := p.lookUp(b, m.To)
 		if err != nil {
@@ -114,7 +114,7 @@ func (p *plan) splitSend(s *split, one send, later *deferredWork) error {
 		s.whole = s.whole || m.Guarantee > AtMostOnce
 		return b.forEachRouted(m, source, later, func(r routedMessage) error {
 			if r.Delayed {
-				s.add(primary, send{message: r.Message, target: partTarget{delayed: true}})
+				s.add(primary, send{message: r.Message, part: &partTarget{delayed: true}})
 			} else {
 				s.addTargets(r)
 			}
@@ -144,7 +144,7 @@ func (s *split) addTargets(r routedMessage) {
 		l := partTarget{source: sources.Has(partition), reportsNoConsumers: partition == b.partition && !r.Queued}
 		l.queues, l.bound = namesIn(partition, r.Queues), namesIn(partition, r.Bound)
 		if l.source || len(l.queues)+len(l.bound) > 0 {
-			s.add(partition, send{message: m, target: l})
+			s.add(partition, send{message: m, part: &l})
 		}
 	}
 }

@@ -40,11 +40,7 @@ type subscribeRequest struct {
 	Trusted      bool
 }
 
-func (m *remoteQueue) subscribe(want Subscription, when Replay) (existed bool, err error) {
-	s, err := m.consumer.client.compile(want)
-	if err != nil {
-		return false, err
-	}
+func (m *remoteQueue) subscribe(_ *SubscriptionBatch, s *subscription.Compiled, when Replay) (existed bool, err error) {
 	existed, err = subscribeQueue.over(m.conn, subscribeRequest{m.request("", nil), s.Subscription, when, s.Lasting(), s.Trusted})
 	if errors.Is(err, ErrUnavailable) {
 		m.check(err)
@@ -105,3 +101,5 @@ func (m *remoteQueue) put(key string, value []byte) error {
 	_, err := putInTable.over(m.conn, m.request(key, value))
 	return err
 }
+
+func (m *remoteQueue) filters() []string { return []string{QueueAddress(m.queue.name).String()} }

@@ -23,69 +23,22 @@ import (
 // commit makes a transaction take effect, in memory at once and on disk with
 // later.seq, or changes nothing. The caller holds no lock but, for a replay, retained.
 func (p *plan) commit(b *Broker, tx *Tx, mode admissionMode, later *deferredWork) error {
-	return p.run(b, tx, mode, nil, later)
-}
-
-// run is commit, or with a reservation only fills that in.
-func (p *plan) run(b *Broker, tx *Tx, mode admissionMode, r *reservation, later *deferredWork) error {
-	if err := b.Err(); err != nil {
-		return err
-	}
-	if b.settlesElsewhere(tx) {
-		return errElsewhere
-	}
-	if r == nil && tx.retains() {
+	if tx.retains() {
 		// Taken before the receivers are looked up: a new subscription then gets
 		// either this message, or its replay.
 		b.retained.Lock()
 		defer b.retained.Unlock()
 	}
-	for {
-		err := p.attempt(b, tx, mode, r, later)
-		p.reset()
-		if !errors.Is(err, errStalePlan) {
-			return err
-		}
-		b.topics.Invalidate()
-	}
-}
-
-func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, later *deferredWork) error {
-	p.broker, p.rules = b, b.rules.Load()
-	planned := b.histories.Cut.Plan()
-	for i := range tx.sends {
-		if err := p.add(&tx.sends[i], tx.cluster.placed, later); err != nil {
-			return err
-		}
-	}
-	if len(p.messages) > 1 {
-		p.supersede()
-	}
-	if p.archives {
-		current := b.histories.Cut.Begin(planned)
-		defer b.histories.Cut.End()
-		if !current {
-			return errStalePlan
-		}
-		b.ids.Raise(ids.At(later.time().Time()))
-	}
-	p.lock(tx)
-	err := p.admit(tx, mode)
-	switch {
-	case err != nil:
-	case r != nil:
-		p.reserve(r)
-	case mode.needsReceiver() && len(tx.sends) > 0 && !p.reachesAnybody():
-		err = fault.NoReceiver(tx.sends[0].message.To)
-	default:
-		p.apply(tx, later)
-	}
-	for _, q := range p.locks {
-		q.mu.Unlock()
-	}
-	if err != nil || r != nil {
+	defer p.reset()
+	if err := p.prepare(b, tx, mode, later); err != nil {
 		return err
 	}
+	if mode.needsReceiver() && len(tx.sends) > 0 && !p.reachesAnybody() {
+		p.unlock()
+		return fault.NoReceiver(tx.sends[0].message.To)
+	}
+	p.apply(tx, later)
+	p.unlock()
 	for i := range p.messages {
 		p.broadcast(&p.messages[i], later)
 	}
@@ -93,6 +46,50 @@ func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, r *reservation, la
 		return ErrFull
 	}
 	return nil
+}
+
+// prepare plans a transaction. If that is admitted, it returns with the queues locked. Either way, reset must follow.
+func (p *plan) prepare(b *Broker, tx *Tx, mode admissionMode, later *deferredWork) error {
+	if err := b.Err(); err != nil {
+		return err
+	}
+	if b.settlesElsewhere(tx) {
+		return errElsewhere
+	}
+	for {
+		err := p.attempt(b, tx, mode, later)
+		if err == nil || !errors.Is(err, errStalePlan) {
+			return err
+		}
+		p.reset()
+		b.topics.Invalidate()
+	}
+}
+
+func (p *plan) attempt(b *Broker, tx *Tx, mode admissionMode, later *deferredWork) error {
+	p.broker, p.rules = b, b.rules.Load()
+	planned := b.histories.Cut.Plan()
+	for i := range tx.sends {
+		if err := p.add(&tx.sends[i], later); err != nil {
+			return err
+		}
+	}
+	if len(p.messages) > 1 {
+		p.supersede()
+	}
+	if p.archives {
+		p.cut = &b.histories.Cut
+		if !p.cut.Begin(planned) {
+			return errStalePlan
+		}
+		b.ids.Raise(ids.At(later.time().Time()))
+	}
+	p.lock(tx)
+	err := p.admit(tx, mode)
+	if err != nil {
+		p.unlock()
+	}
+	return err
 }
 
 // lock takes the lock of every queue involved. Holding them all while ids are
@@ -119,6 +116,12 @@ func (p *plan) lock(tx *Tx) {
 	}
 	for _, q := range p.locks {
 		q.mu.Lock()
+	}
+}
+
+func (p *plan) unlock() {
+	for _, q := range p.locks {
+		q.mu.Unlock()
 	}
 }
 
@@ -155,14 +158,12 @@ func (p *plan) apply(tx *Tx, later *deferredWork) {
 		if tx.cluster.reserved {
 			s.delivery.state.CompareAndSwap(reservedForTx, sent)
 		}
-		s.delivery.queue.settleLocked(s.delivery, s.outcome, later)
-		s.delivery.queue.setDetailLocked(s.delivery.entry.ID, s.detail, later)
+		s.delivery.queue.settleLocked(s, later)
 	}
 	for _, r := range tx.removals {
 		if c, en, ok := r.findLocked(); ok {
 			r.queue.waiting.Take(r.id)
-			r.queue.endLocked(c, en, r.outcome, later)
-			r.queue.setDetailLocked(r.id, r.detail, later)
+			r.queue.endLocked(c, en, r.outcome, r.detail, later)
 		}
 	}
 	for _, d := range later.dead[earlierDeaths:] {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -105,8 +106,9 @@ func (c *Client) forget(k *Consumer) {
 // Subscribe adds a subscription, or replaces the one with its key. On a queue's
 // consumer it is Queue.Subscribe, and outlasts the consumer.
 func (k *Consumer) Subscribe(s Subscription, r Replay) (existed bool, err error) {
-	k.client.Wait()
-	return k.source().subscribe(s, r)
+	batch := k.client.NewSubscriptionBatch()
+	existed, err = batch.Add(k, s, r)
+	return existed, cmp.Or(err, batch.Finish())
 }
 
 // Unsubscribe removes the subscription with that key and reports whether there was one.
@@ -268,9 +270,9 @@ func (q *Queue) withdrawLocked(held []*Delivery, blamed *Delivery, later *deferr
 		case d.state.Load() != sent, d.ackPending && !d.consumer.isProxy():
 			continue // it is settled, or a transaction or a deferred ack will settle it
 		case d == blamed:
-			q.settleLocked(d, interrupted, later)
+			q.settleLocked(settlement{delivery: d, outcome: interrupted}, later)
 		case d.needsAck:
-			q.settleLocked(d, returned, later)
+			q.settleLocked(settlement{delivery: d, outcome: returned}, later)
 		default:
 			continue
 		}

@@ -45,7 +45,7 @@ func (q *Queue) deadLetterLocked(c subqueue.Class, en entrylist.Entry, why Reaso
 	}
 	switch {
 	case q.remote != nil:
-		q.remote.endLocked(c, en, expiredUnsent, later) // nothing else can befall it here
+		q.remote.endLocked(c, en, expiredUnsent, "", later) // nothing else can befall it here
 	case en.ID <= q.fence:
 		q.purged++
 		q.discardLocked(c, &en, later)
@@ -75,17 +75,6 @@ func (q *Queue) startDeadLetterLocked(d deadEntry, later *deferredWork) {
 	q.pendingLetters.Add(1)
 	d.queue, d.pending = q, q.pendingLetters
 	later.dead = append(later.dead, d)
-}
-
-// setDetailLocked adds the receiver's words to the end of id, if that was the last one noted.
-func (q *Queue) setDetailLocked(id uint64, detail string, later *deferredWork) {
-	switch {
-	case detail == "":
-	case q.remote != nil:
-		q.remote.setDetailLocked(id, detail)
-	case len(later.dead) > 0 && later.dead[len(later.dead)-1].entry.ID == id:
-		later.dead[len(later.dead)-1].detail = detail
-	}
 }
 
 // dropLocked ends an entry that is in no list, with no letter.

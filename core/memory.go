@@ -76,17 +76,8 @@ func (c connOwner) NamedQueues() (names []string) {
 }
 
 func (c connOwner) Holdings() (unacked int, filters []string) {
-	consumers := c.openConsumers()
-	c.broker.topics.RLock()
-	defer c.broker.topics.RUnlock()
-	for _, k := range consumers {
-		if q := k.currentQueue(); q != nil && (q.kind == kind.Named || q.remote != nil) {
-			filters = append(filters, QueueAddress(q.name).String())
-			continue
-		}
-		for s := range k.subscriber.AllLocked {
-			filters = append(filters, s.Filter)
-		}
+	for _, k := range c.openConsumers() {
+		filters = append(filters, k.source().filters()...)
 	}
 	return c.sendQueue.Unacked(), filters
 }

@@ -53,7 +53,7 @@ func (q *Queue) markAckPendingLocked(d *Delivery, later *deferredWork) {
 	q.left.Fire()
 	d.consumer.returnCredit(later)
 	if q.remote != nil {
-		q.remote.noteLocked(d.entry.ID, ackDeferred)
+		q.remote.notePendingLocked(d.entry.ID)
 	}
 }
 

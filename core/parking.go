@@ -43,11 +43,11 @@ func (c *Client) park(r Request, tx *Tx) {
 }
 
 // retry tries the first of txs whenever there may be room, until it is accepted or refused.
-// It returns how many were accepted with it. patient is for forward.
+// It returns how many were accepted with it. patient is for topology.commitRun.
 func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patient bool) (accepted int, err error) {
 	err = c.parking.Retry(ctx, deadline, func() (err error) {
 		for {
-			accepted, err = c.attempt(txs, patient)
+			accepted, err = c.broker.topology.commitRun(c, txs, patient)
 			if _, waits := errors.AsType[fault.BlockedError](err); !waits {
 				return err
 			}
@@ -61,17 +61,6 @@ func (c *Client) retry(ctx context.Context, txs []*Tx, deadline time.Time, patie
 		}
 	})
 	return accepted, err
-}
-
-// attempt tries the first of txs once, and returns how many were accepted.
-func (c *Client) attempt(txs []*Tx, patient bool) (int, error) {
-	if c.forwards() {
-		return c.forwardRun(txs, patient)
-	}
-	if err := c.commit(txs[0], true); err != nil {
-		return 0, err
-	}
-	return 1, nil
 }
 
 // A parkingHost is a Client as a parking.Host.

@@ -1,13 +1,10 @@
 package core
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"bridge/core/internal/entrylist"
-	"bridge/core/internal/fault"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/subqueue"
@@ -57,25 +54,10 @@ func (d *Delivery) moveTo(session *Consumer, tag uint16, later *deferredWork) (*
 	}
 	tx.Ack(d)
 	// It fails only if the consumer, the session or the broker is ending.
-	if session.client.force(tx, later) != nil || pin.delivery == nil {
+	if d.queue.broker.topology.force(session.client, tx, later) != nil || pin.delivery == nil {
 		return nil, errClientClosed
 	}
 	return pin.delivery, nil
-}
-
-// force commits whatever the limits say.
-func (c *Client) force(tx *Tx, later *deferredWork) error {
-	err := new(plan).commit(c.broker, tx, forced, later)
-	for errors.Is(err, ErrBlocked) && c.conn.Context.Err() == nil {
-		c.conn.Yield()
-		if !errors.Is(err, errElsewhere) {
-			time.Sleep(fault.Recheck) // for a backup
-		}
-		if _, err = c.commitAcross([]*Tx{tx}, forced, false, later); err != nil && !errors.Is(err, ErrBlocked) {
-			c.Evict(err)
-		}
-	}
-	return err
 }
 
 // A pinning turns a new entry straight into a pinned delivery.

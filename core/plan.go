@@ -7,6 +7,7 @@ import (
 
 	"bridge/core/internal/disk"
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/history"
 	"bridge/core/internal/kind"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
@@ -25,6 +26,7 @@ type plan struct {
 	state       []State
 	recent      *destination // the last one looked up
 	archives    bool         // a message enters a history
+	cut         *history.Cut // set while it keeps replays of histories from beginning
 	refused     bool         // a dead store had no room for a letter
 	store, temp int64        // the bytes that each must take
 }
@@ -64,6 +66,10 @@ type directTarget struct {
 var errStalePlan = errors.New("stale plan")
 
 func (p *plan) reset() {
+	if p.cut != nil {
+		p.cut.End()
+		p.cut = nil
+	}
 	clear(p.messages)
 	clear(p.entries)
 	clear(p.targets)
@@ -86,7 +92,7 @@ func (p *plan) lookUp(b *Broker, a Address) (*destination, error) {
 	return dest, err
 }
 
-func (p *plan) add(s *send, placed bool, later *deferredWork) error {
+func (p *plan) add(s *send, later *deferredWork) error {
 	b, m := p.broker, s.message
 	stamp(m, later)
 	switch {
@@ -95,8 +101,8 @@ func (p *plan) add(s *send, placed bool, later *deferredWork) error {
 		return nil
 	case s.targeted():
 		return p.addTargeted(*s, later)
-	case placed:
-		return p.addPart(m, &s.target, later)
+	case s.part != nil:
+		return p.addPart(m, s.part, later)
 	case delayedOnTopic(m, later):
 		return p.delay(m)
 	}

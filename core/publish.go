@@ -14,26 +14,26 @@ import (
 )
 
 // publish routes a message, and returns nil once it is accepted, without waiting for the sync.
-// Unless it may go ahead, it is only checked while earlier requests are parked.
-func (c *Client) publish(m *Message, ahead bool) error {
+// It is only checked while earlier requests are parked.
+func (c *Client) publish(m *Message) error {
 	if c.conn.HasQuota() {
 		c.throttle(1)
 	}
 	c.workMu.Lock()
 	w := c.workLocked()
-	err := c.publishLocked(w, m, ahead)
+	err := c.publishLocked(w, m)
 	full := slices.Clone(w.full)
 	c.workMu.Unlock()
 	c.pace(full, err)
 	return err
 }
 
-func (c *Client) publishLocked(w *work, m *Message, ahead bool) error {
+func (c *Client) publishLocked(w *work, m *Message) error {
 	dest, err := c.checkLocked(w, m)
 	if err != nil {
 		return err
 	}
-	if err := c.checkTurnLocked(ahead); err != nil {
+	if err := c.checkTurnLocked(); err != nil {
 		return err
 	}
 	direct := dest.Direct && !m.Retain && m.Due == 0
@@ -49,7 +49,7 @@ func (c *Client) publishLocked(w *work, m *Message, ahead bool) error {
 	return err
 }
 
-// commit is publish for a transaction.
+// commit is publish for a transaction, which may go ahead of the parked ones.
 func (c *Client) commit(tx *Tx, ahead bool) error {
 	if c.conn.HasQuota() {
 		c.throttle(tx.rateCost())
@@ -57,8 +57,8 @@ func (c *Client) commit(tx *Tx, ahead bool) error {
 	c.workMu.Lock()
 	w := c.workLocked()
 	err := c.checkAllLocked(w, tx)
-	if err == nil {
-		err = c.checkTurnLocked(ahead)
+	if err == nil && !ahead {
+		err = c.checkTurnLocked()
 	}
 	if err == nil {
 		err = c.commitLocked(w, tx)
@@ -70,10 +70,7 @@ func (c *Client) commit(tx *Tx, ahead bool) error {
 }
 
 // checkTurnLocked reports why a request cannot take effect now, whatever it holds.
-func (c *Client) checkTurnLocked(ahead bool) error {
-	if ahead {
-		return nil
-	}
+func (c *Client) checkTurnLocked() error {
 	if c.ended != nil {
 		return c.ended
 	}
@@ -206,10 +203,7 @@ func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient 
 	if err := b.clients.AwaitRate(ctx, info, len(tx.sends)); err != nil {
 		return err
 	}
-	err := c.commit(tx, true)
-	if errors.Is(err, errElsewhere) {
-		_, err = c.forward([]*Tx{tx}, patient)
-	}
+	err := b.topology.commitAhead(c, tx, patient)
 	if !patient {
 		return fault.RefusalOf(err)
 	}

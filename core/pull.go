@@ -55,7 +55,7 @@ func (k *Consumer) Pull() (bool, error) {
 	k.client.Wait()
 	k.client.Flush()
 	for {
-		d, err := k.take()
+		d, err := k.source().take()
 		if d == nil {
 			return false, err
 		}
@@ -66,16 +66,10 @@ func (k *Consumer) Pull() (bool, error) {
 	}
 }
 
-// take returns nil if nothing is ready.
-func (k *Consumer) take() (d *Delivery, err error) {
+// takeReady returns nil if nothing is. Left counts so many more than the queue has.
+func (k *Consumer) takeReady(more int64) (d *Delivery, err error) {
 	q := k.currentQueue()
-	var elsewhere pullAnswer
 	for {
-		if q.remote != nil {
-			if elsewhere, err = q.remote.fetch(); !elsewhere.Taken {
-				return nil, err
-			}
-		}
 		var fetched <-chan struct{}
 		q.withLock(func(later *deferredWork) {
 			if q.deleted || k.stopped {
@@ -83,21 +77,20 @@ func (k *Consumer) take() (d *Delivery, err error) {
 				return
 			}
 			q.noteUseLocked()
-			d, fetched, err = q.pullLocked(k, elsewhere.Left, later)
+			d, fetched, err = q.pullLocked(k, more, later)
 			q.dispatchLocked(later)
 		})
-		if fetched != nil {
-			if err := k.awaitPage(fetched); err != nil {
-				return nil, err
-			}
-		} else if d != nil || err != nil || q.remote == nil {
+		if fetched == nil {
 			return d, err
+		}
+		if err := k.awaitPage(fetched); err != nil {
+			return nil, err
 		}
 	}
 }
 
 // pullLocked delivers k's next message, if there is one. If it cannot tell yet, it returns what to wait for.
-func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, later *deferredWork) (d *Delivery, fetched <-chan struct{}, err error) {
+func (q *Queue) pullLocked(k *Consumer, left int64, later *deferredWork) (d *Delivery, fetched <-chan struct{}, err error) {
 	switch {
 	case q.paused:
 		return nil, nil, nil
@@ -107,7 +100,6 @@ func (q *Queue) pullLocked(k *Consumer, leftElsewhere int64, later *deferredWork
 		return nil, q.router.Searched(), nil
 	}
 	from, first, known := q.firstForLocked(k, new(q.lookLocked()))
-	left := leftElsewhere
 	switch r := q.replays.Owing(); {
 	case k.member.Searching():
 		return nil, q.router.Searched(), nil

@@ -51,6 +51,12 @@ type topology interface {
 	// cutHistory runs subscribe while no message is on its way to a history and to this partition. It
 	// returns the id in partition 0 at which the histories ended then, or 0 if that is this partition.
 	cutHistory(ctx context.Context, subscribe func() error) (upTo uint64, err error)
+	// commitRun tries the first of some parked transactions once, and returns how many were accepted with it.
+	// commitAhead is the same for one that passes those which are parked. If it is patient, either waits out a round trip.
+	commitRun(c *Client, txs []*Tx, patient bool) (int, error)
+	commitAhead(c *Client, tx *Tx, patient bool) error
+	// force commits whatever the limits say.
+	force(c *Client, tx *Tx, later *deferredWork) error
 	// consume is Client.consume, wherever the queue lives.
 	consume(c *Client, a attachment, o ConsumerOptions) (*Consumer, error)
 	// makeQueue sees to it that there is a named queue.
@@ -105,9 +111,6 @@ func (n singleNode) start() {
 func (singleNode) stop()  {}
 func (singleNode) close() {}
 
-func (n singleNode) unbind(ctx context.Context, queue string) error {
-	return n.broker.unbind(ctx, queue)
-}
 func (n singleNode) release(backlog string) error { return n.broker.release(backlog, 0) }
 func (singleNode) recall(*Queue) error            { return nil }
 func (singleNode) paused([]deadEntry) bool        { return false }
@@ -132,6 +135,19 @@ func (singleNode) overlap(n int, step func(index int)) {
 
 func (singleNode) cutHistory(_ context.Context, subscribe func() error) (uint64, error) {
 	return 0, subscribe()
+}
+
+func (n singleNode) commitRun(c *Client, txs []*Tx, patient bool) (int, error) {
+	if err := n.commitAhead(c, txs[0], patient); err != nil {
+		return 0, err
+	}
+	return 1, nil
+}
+
+func (singleNode) commitAhead(c *Client, tx *Tx, _ bool) error { return c.commit(tx, true) }
+
+func (n singleNode) force(_ *Client, tx *Tx, later *deferredWork) error {
+	return new(plan).commit(n.broker, tx, forced, later)
 }
 
 func (singleNode) consume(c *Client, a attachment, o ConsumerOptions) (*Consumer, error) {
@@ -178,11 +194,15 @@ func (singleNode) arrived(ClientInfo)           {}
 
 // A source is where a consumer's subscriptions and its queue's table are kept.
 type source interface {
-	subscribe(s Subscription, when Replay) (existed bool, err error)
+	subscribe(batch *SubscriptionBatch, s *subscription.Compiled, when Replay) (existed bool, err error)
 	subscribeSince(all []*subscription.Compiled) error
 	unsubscribe(key string) (existed bool)
 	subscriptions() []Subscription
 	put(key string, value []byte) error
+	// filters returns what an operator is shown of those, or of the queue.
+	filters() []string
+	// take returns the delivery of the first ready message to a consumer that pulls, or nil.
+	take() (*Delivery, error)
 	// tune follows a change of the consumer's prefetch or of its client's window.
 	tune()
 }
@@ -196,8 +216,17 @@ func (k *Consumer) source() source {
 
 type localSource struct{ *Consumer }
 
-func (k localSource) subscribe(s Subscription, when Replay) (bool, error) {
-	return k.client.subscribe(k.subscriber, s, when)
+func (k localSource) subscribe(batch *SubscriptionBatch, s *subscription.Compiled, when Replay) (bool, error) {
+	return batch.enter(k.subscriber, s, when)
+}
+
+func (k localSource) take() (*Delivery, error) { return k.takeReady(0) }
+
+func (k localSource) filters() []string {
+	if q := k.currentQueue(); q != nil && q.kind == kind.Named {
+		return []string{QueueAddress(q.name).String()}
+	}
+	return k.client.broker.topics.Filters(k.subscriber)
 }
 
 func (k localSource) subscribeSince(all []*subscription.Compiled) error {

@@ -93,8 +93,7 @@ func settleAll(all []settlement, later *deferredWork) {
 			q.suspended--
 		}
 		for n := 0; len(all) > 0 && all[0].delivery.queue == q && n < workStep; n++ {
-			q.settleLocked(all[0].delivery, all[0].outcome, later)
-			q.setDetailLocked(all[0].delivery.entry.ID, all[0].detail, later)
+			q.settleLocked(all[0], later)
 			all = all[1:]
 		}
 		suspended = len(all) > 0 && all[0].delivery.queue == q
@@ -107,7 +106,8 @@ func settleAll(all []settlement, later *deferredWork) {
 	}
 }
 
-func (q *Queue) settleLocked(d *Delivery, o outcome, later *deferredWork) {
+func (q *Queue) settleLocked(s settlement, later *deferredWork) {
+	d, o := s.delivery, s.outcome
 	if o == ackDeferred {
 		q.markAckPendingLocked(d, later)
 		q.router.Wake(&d.consumer.member)
@@ -122,19 +122,19 @@ func (q *Queue) settleLocked(d *Delivery, o outcome, later *deferredWork) {
 	}
 	switch en := d.takeEntry(); {
 	case q.remote != nil:
-		q.remote.endLocked(d.class, en, o, later)
+		q.remote.endLocked(d.class, en, o, s.detail, later)
 	case o == unsent:
 		q.takeBackLocked(d, en, o, later)
 	case o == requeued || o == returned || o == interrupted:
 		en.Flags |= entrylist.Delivered
 		q.takeBackLocked(d, en, o, later)
 	default:
-		q.endLocked(d.class, en, o, later)
+		q.endLocked(d.class, en, o, s.detail, later)
 	}
 }
 
-// endLocked takes an entry that is in no list out of the queue for good.
-func (q *Queue) endLocked(c subqueue.Class, en entrylist.Entry, o outcome, later *deferredWork) {
+// endLocked takes an entry that is in no list out of the queue for good. If that makes a letter, detail is what its receiver said.
+func (q *Queue) endLocked(c subqueue.Class, en entrylist.Entry, o outcome, detail string, later *deferredWork) {
 	switch o {
 	case acked:
 		q.acked++
@@ -153,6 +153,9 @@ func (q *Queue) endLocked(c subqueue.Class, en entrylist.Entry, o outcome, later
 	default:
 		q.leaveLocked(c, &en) // it is unreadable, and its record stays for whoever repairs the store
 		q.countDropLocked(loss.Damaged)
+	}
+	if last := len(later.dead) - 1; detail != "" && last >= 0 && later.dead[last].entry.ID == en.ID {
+		later.dead[last].detail = detail
 	}
 }
 

@@ -61,7 +61,7 @@ func (b *Broker) brokerFills() []operator.Fill {
 func (q *Queue) fills() (fills [2]operator.Fill) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.kind != kind.Named && q.kind != kind.Backlog || q.remote != nil {
+	if q.kind != kind.Named && q.kind != kind.Backlog {
 		return fills
 	}
 	used := q.usage.Amount

@@ -65,20 +65,20 @@ func (c *Client) Submit(r Request) error {
 
 // start carries out a request if it can. ErrBlocked means that the request has to wait.
 func (c *Client) start(r *Request) error {
-	if r.Quiet && r.Tx == nil && c.forwards() && c.publishOneWay(r.Message) {
+	if r.Tx != nil {
+		r.Tx.whole = true
+	}
+	switch {
+	case r.NoWait:
+		tx := r.transaction()
+		tx.visible = r.Tx == nil
+		return c.broker.topology.commitAhead(c, tx, true)
+	case r.Tx != nil:
+		return c.commit(r.Tx, false)
+	case r.Quiet && c.forwards() && c.publishOneWay(r.Message):
 		return nil
 	}
-	var err error
-	if r.Tx == nil {
-		err = c.publish(r.Message, r.NoWait)
-	} else {
-		r.Tx.whole = true
-		err = c.commit(r.Tx, r.NoWait)
-	}
-	if r.NoWait && errors.Is(err, errElsewhere) {
-		_, err = c.forward([]*Tx{r.transaction()}, true)
-	}
-	return err
+	return c.publish(r.Message)
 }
 
 func (r *Request) transaction() *Tx {

@@ -35,7 +35,11 @@ const (
 // It stays until it is removed or the queue is deleted.
 func (q *Queue) Subscribe(by *Client, s Subscription, r Replay) (existed bool, err error) {
 	by.Wait()
-	return by.subscribe(&q.subscriber, s, r)
+	compiled, err := by.compile(s)
+	if err != nil {
+		return false, err
+	}
+	return by.enter(&q.subscriber, compiled, r)
 }
 
 // Unsubscribe removes the subscription with that key and reports whether there was one.
@@ -46,14 +50,6 @@ func (q *Queue) Unsubscribe(by *Client, key string) bool {
 
 // Subscriptions returns the queue's subscriptions in order of key.
 func (q *Queue) Subscriptions() []Subscription { return q.broker.topics.List(&q.subscriber) }
-
-func (c *Client) subscribe(owner *subscriber, want Subscription, when Replay) (existed bool, err error) {
-	s, err := c.compile(want)
-	if err != nil {
-		return false, err
-	}
-	return c.enter(owner, s, when)
-}
 
 // enter makes a subscription take effect, and starts its replay.
 func (c *Client) enter(owner *subscriber, s *subscription.Compiled, when Replay) (existed bool, err error) {
@@ -155,7 +151,8 @@ func (c *Client) Unbind(queue string) error {
 	return c.broker.topology.unbind(c.conn.Context, queue)
 }
 
-func (b *Broker) unbind(ctx context.Context, name string) error {
+func (n singleNode) unbind(ctx context.Context, name string) error {
+	b := n.broker
 	if q := b.Queue(name); q != nil {
 		c := b.ownClient(ctx, nil)
 		defer c.conn.Cancel(nil)

@@ -24,14 +24,11 @@ func (c *Client) NewSubscriptionBatch() *SubscriptionBatch {
 
 // Add is Consumer.Subscribe, but the subscription is sure to hold only after Finish.
 func (batch *SubscriptionBatch) Add(k *Consumer, want Subscription, when Replay) (existed bool, err error) {
-	if k.remote() != nil {
-		return k.Subscribe(want, when)
-	}
 	s, err := batch.client.compile(want)
 	if err != nil {
 		return false, err
 	}
-	return batch.enter(k.subscriber, s, when)
+	return k.source().subscribe(batch, s, when)
 }
 
 func (batch *SubscriptionBatch) enter(owner *subscriber, s *subscription.Compiled, when Replay) (existed bool, err error) {

@@ -33,9 +33,9 @@ type send struct {
 	flags    entrylist.Flags // with a queue: how it enters
 	rule     *policy.TopicRule
 	pin      *pinning
-	archives []*Queue   // with a queue: these keep the message too
-	into     string     // or to the queue of this name
-	target   partTarget // or, in a placed Tx, there
+	archives []*Queue    // with a queue: these keep the message too
+	into     string      // or to the queue of this name
+	part     *partTarget // or, once its routes have been followed, there
 
 	audience *Audience // if set, the message goes to these consumers, and to queue if that is set
 }

@@ -36,6 +36,16 @@ func (x *Index[T]) List(owner *Subscriber[T]) []Subscription {
 	return sortedByKey(subs)
 }
 
+// Filters returns those of a subscriber's subscriptions, in no order.
+func (x *Index[T]) Filters(owner *Subscriber[T]) (filters []string) {
+	x.RLock()
+	defer x.RUnlock()
+	for _, s := range owner.subs.All {
+		filters = append(filters, s.Filter)
+	}
+	return filters
+}
+
 // Matching returns those of a subscriber's subscriptions that select m, in order of key.
 func (x *Index[T]) Matching(owner *Subscriber[T], m *message.Message) []Subscription {
 	const fewEnoughToTryEach = 32
