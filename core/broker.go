@@ -60,45 +60,49 @@ type Options struct {
 // A Broker is the routing core. Its methods and those of Queue check no
 // permissions unless they take a user; those of Client and Consumer do.
 type Broker struct {
-	log         *slog.Logger
-	letter      LetterFunc
-	owned       func() error
-	store, temp *disk.Volume
-	disk        disk.Disk
+	log      *slog.Logger
+	letter   LetterFunc
+	owned    func() error
+	tasks    *tasks.Group
+	stopping atomic.Bool
 
+	// seams.go explains these.
 	placement
 	topology topology
 	operator operator.Operator
 	cluster  *cluster // nil on a single node
 
-	ids          ids.Source // of messages, queues and clients alike
-	memory       memory.Account
+	// What holds now.
+	rules       atomic.Pointer[policy.Rules]
+	settings    settings.Keeper // replaces rules; its lock guards the next two
+	begun       bool            // the rules apply to the queues
+	definitions definition.Catalog
+
+	// Where messages are.
+	store, temp *disk.Volume // those of disk
+	disk        disk.Disk
+	queues      registry.Registry[Queue]
+	unused      idle.List[*Queue]
+	retained    retained.Slots
+	histories   history.Reader
+	tables      table.Set
+	cuts        *Table
+	ids         ids.Source // of messages, queues and clients alike
+	memory      memory.Account
+
+	// Who gets them.
+	clients      roster.Roster
+	topics       subscription.Index[target]
+	routing      routing.Table[Queue, Consumer]
 	bufferLimits backpressure.Limits
 	sendQueues   sendqueue.Shared
 	parking      parking.Shared
-	topics       subscription.Index[target]
-	routing      routing.Table[Queue, Consumer]
-	retained     retained.Slots
-	histories    history.Reader
-	losses       loss.Counts
-	silence      *silence.Watch
-	topicPurges  atomic.Int64
-	stopping     atomic.Bool
-	tasks        *tasks.Group
-	cuts         *Table
 
-	settings    settings.Keeper // its lock guards begun and definitions too
-	rules       atomic.Pointer[policy.Rules]
-	begun       bool // they apply to the queues
-	definitions definition.Catalog
-
-	queues registry.Registry[Queue]
-	unused idle.List[*Queue]
-
-	tables table.Set
-
-	clients roster.Roster
-	reports report.Reports
+	// What is told of them.
+	reports     report.Reports
+	losses      loss.Counts
+	silence     *silence.Watch
+	topicPurges atomic.Int64
 }
 
 // Open recovers a broker from its store.

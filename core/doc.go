@@ -13,6 +13,8 @@
 // adapter's [Encoder]. The adapter keeps it in a table of package unacked until it settles it with
 // [Client.Ack], [Client.Requeue] or [Client.Reject]. All of that is gathered until [Client.Flush].
 //
+// A protocol that has exchanges declares them through [Client.Declarer], and sends to them with package publisher.
+//
 // # Operators
 //
 // An operator's tool uses [Broker.Operator], which lists and changes queues, topics and clients by name.
@@ -38,7 +40,7 @@ package core
 // Locks are taken in this order. None is held across a write to a socket, and
 // only those of the first three lines while waiting for a sync:
 //
-//	Client.workMu, Broker.settings
+//	Client.workMu, settings.Keeper
 //	outboxLock.mu
 //	Broker.retained
 //	history.Cut
@@ -46,6 +48,6 @@ package core
 //	Queue.mu, several in order of their ids
 //	Broker.topics, interest.Table
 //	journal.Journal, the store's before temp's
-//	idle.List, Table, Broker.tablesMu, Client.mu, backpressure.Buffer, tasks.Group, cluster.mu, peer.mu
+//	idle.List, Table, table.Set, roster.Roster, parking.Lot, Client.mu, backpressure.Buffer, tasks.Group, cluster.mu, peer.mu
 //	sendqueue.Queue, peerConn.mu
 //	rpc.Conn

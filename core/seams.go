@@ -20,7 +20,7 @@ import (
 // and a single node's answers are in this file. The hot path makes no interface call, so
 // it tests fields that are zero on a single node:
 //
-//   - destination.Cluster says that a publish needs other partitions. The commit then
+//   - A destination's Cluster says that a publish needs other partitions. The commit then
 //     fails with errElsewhere, and the client takes it through a two-phase commit.
 //     A publish that is Quiet may instead be sent one way.
 //   - Tx.cluster describes one partition's part of such a commit.

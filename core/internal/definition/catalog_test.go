@@ -141,3 +141,23 @@ func TestLifetimeEndsAfterTheLastConsumerOrTheIdleTime(t *testing.T) {
 		t.Errorf("it is over early: %t, asks again at %d, and is then over: %t", early, again, late)
 	}
 }
+
+func TestQueueIsDeletedOnlyIfItsConditionsHold(t *testing.T) {
+	h := bound(t)
+	h.ready = 3
+	for _, c := range []struct {
+		request Request
+		want    error
+		ready   int64
+	}{
+		{Request{Existing: "q", Remove: true, Refusal: "no"}, fault.ErrDenied, 0},
+		{Request{Existing: "q", Remove: true, IfEmpty: true}, fault.ErrInvalid, 3},
+		{Request{Existing: "q", Remove: true, IfUnused: true}, nil, 3},
+		{Request{Existing: "q", Remove: true}, nil, 0},
+		{Request{Existing: "q"}, fault.ErrNotFound, 0},
+	} {
+		if status, err := h.Perform(t.Context(), &c.request); !errors.Is(err, c.want) || status.Ready != c.ready {
+			t.Errorf("%+v: got %+v, %v", c.request, status, err)
+		}
+	}
+}

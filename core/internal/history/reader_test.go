@@ -2,18 +2,22 @@ package history
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"testing"
 
 	"bridge/core/internal/entrylist"
+	"bridge/core/internal/fault"
 	"bridge/core/internal/ids"
 	"bridge/core/internal/loader"
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/replay"
 	"bridge/core/internal/subqueue"
+	"bridge/core/operator"
 )
 
 type topic struct {
@@ -104,5 +108,23 @@ func TestCutOutdatesTheCommitsPlannedBeforeIt(t *testing.T) {
 			t.Errorf("plan %d should go ahead: %t", planned, want)
 		}
 		c.End()
+	}
+}
+
+func TestCopyTakesAsManyAsFitAndSaysWhereItStopped(t *testing.T) {
+	r, _, _ := newReader()
+	r.Log = slog.New(slog.DiscardHandler)
+	var taken []message.Instant
+	copied, err := r.Copy(t.Context(), operator.HistoryCopy{Filter: "#", Since: 2}, nil, func(messages []*message.Message) error {
+		if len(taken)+len(messages) > 3 {
+			return fault.ErrFull
+		}
+		for _, m := range messages {
+			taken = append(taken, m.Time)
+		}
+		return nil
+	})
+	if copied != 3 || !errors.Is(err, fault.ErrFull) || !slices.Equal(taken, []message.Instant{2, 3, 4}) {
+		t.Errorf("it copied %d, %v, with %v", copied, taken, err)
 	}
 }

@@ -11,7 +11,9 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/fault"
 	"bridge/core/internal/journal"
+	"bridge/core/internal/loader"
 	"bridge/core/internal/memory"
+	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 )
 
@@ -168,6 +170,21 @@ func BenchmarkAddAndTake(b *testing.B) {
 				batch.Advance()
 			}
 			q.Leave(batch)
+		}
+	}
+}
+
+func TestPageEndsAtItsBytesAndBeforeALargeMessage(t *testing.T) {
+	onDisk := func(size uint32) item {
+		return item{Delivery: new(""), Entry: entrylist.Entry{Size: size, Flags: entrylist.Stored}}
+	}
+	small, large, inMemory := onDisk(1000), onDisk(loader.LargeBytes), onDisk(1000)
+	inMemory.Entry.Message = new(message.Message)
+	for want, items := range map[int][]item{1: {large, small}, 2: {small, {}, inMemory, small, large, small}, 4: slices.Repeat([]item{small}, 9)} {
+		var p Page
+		Select(&p, items, 4000)
+		if len(p.entries) != want {
+			t.Errorf("a page has %d messages, want %d", len(p.entries), want)
 		}
 	}
 }

@@ -19,6 +19,7 @@ type Disk struct {
 	Records map[string][]byte
 	Stored  []journal.Stored // in order of id
 	Changes []journal.Change
+	Bytes   int64 // what Used returns
 }
 
 // NewDisk returns an empty disk.
@@ -82,6 +83,9 @@ func (d *Disk) Load(ids []uint64, into []*message.Message) error {
 	}
 	return nil
 }
+
+// Used implements journal.Partition.
+func (d *Disk) Used() int64 { return d.Bytes }
 
 // Close implements journal.Partition.
 func (*Disk) Close() error { return nil }
