@@ -67,7 +67,7 @@ func (c *Catalog) find(name string, client uint64) (*Queue, error) {
 func (c *Catalog) deleteQueue(r *Request) (status QueueStatus, err error) {
 	found, err := c.find(r.Existing, r.Client)
 	if found == nil {
-		return status, nil //nolint:nilerr // it is gone, as was asked
+		return status, nil // it is gone, as was asked
 	}
 	if terms, _ := c.Terms(r.Existing); err == nil && !terms.Exclusive && !terms.AutoDelete {
 		err = r.refused()
