@@ -79,8 +79,11 @@ func (b *block) length() (all, live int) {
 	return all, live
 }
 
-// sparse reports whether the dead take enough space to be worth moving the living.
+// sparse reports whether the dead take enough space to be worth moving the living in the end.
 func sparse(all, live int) bool { return all-live > all/8 }
+
+// mostlyDead reports whether that is worth it even while others in the block may be about to die.
+func mostlyDead(all, live int) bool { return live < all/4 }
 
 // find returns a live member. A dead one's id may be in use in a later block, if the clock went back.
 func (b *block) find(id uint64) *member {
@@ -211,7 +214,7 @@ func seekBlock(index *bolt.Cursor, id uint64) (key, record []byte) {
 
 // A bodyReader puts records together from pieces. It remembers the last piece, in which the next record mostly starts.
 type bodyReader struct {
-	bodies *bolt.Bucket
+	bodies *bolt.Cursor
 	block  uint64
 	number int
 	piece  []byte
@@ -242,8 +245,7 @@ func (r *bodyReader) message(scratch []byte, block uint64, m *member) (*core.Mes
 func (r *bodyReader) append(out []byte, block uint64, m *member) ([]byte, error) {
 	for at, end := m.offset, m.offset+m.length; at < end; {
 		if number := at / pieceBytes; r.piece == nil || r.block != block || r.number != number {
-			var key [pieceKeyBytes]byte
-			r.block, r.number, r.piece = block, number, r.bodies.Get(appendPieceKey(key[:0], block, number))
+			r.seek(block, number)
 		}
 		from := at % pieceBytes
 		to := min(from+end-at, pieceBytes)
@@ -253,4 +255,20 @@ func (r *bodyReader) append(out []byte, block uint64, m *member) ([]byte, error)
 		out, at = append(out, r.piece[from:to]...), at+to-from
 	}
 	return out, nil
+}
+
+// seek leaves the piece nil if there is none.
+func (r *bodyReader) seek(block uint64, number int) {
+	var room [pieceKeyBytes]byte
+	wanted := appendPieceKey(room[:0], block, number)
+	var key []byte
+	if r.piece != nil && r.block == block && r.number+1 == number {
+		key, r.piece = r.bodies.Next()
+	} else {
+		key, r.piece = r.bodies.Seek(wanted)
+	}
+	r.block, r.number = block, number
+	if !bytes.Equal(key, wanted) {
+		r.piece = nil
+	}
 }

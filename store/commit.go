@@ -97,12 +97,18 @@ func (p *partition) growLogLocked() {
 // suitsLogLocked reports whether a batch gains from going to the log first. A small one spares a sync. A larger one is worth
 // it while consumers keep up, since most of it then never reaches bbolt. Near the limit none does: a release makes room only in bbolt.
 func (p *partition) suitsLogLocked(batch *core.Batch, weight int64) bool {
-	size, limit := p.logSizeLocked(), p.store.limit.Load()
-	if size == 0 || limit > 0 && p.Used() > limit/2 {
+	size := p.logSizeLocked()
+	if size == 0 || p.crowded() {
 		return false
 	}
 	keepingUp := p.leader == nil && len(batch.Changes) > len(batch.Messages)/4
 	return weight <= min(size, p.store.growthStep())/4 || keepingUp && weight <= p.store.largestLog()/3
+}
+
+// crowded reports whether the file is over half of its limit, so that room counts for more than speed.
+func (p *partition) crowded() bool {
+	limit := p.store.limit.Load()
+	return limit > 0 && p.Used() > limit/2
 }
 
 // nextGenerationLocked makes the log if need be. Without one, every commit goes to bbolt.
@@ -186,6 +192,7 @@ func (p *partition) writeLocked(edit func(*editor) error) error {
 	err := catchDamage(func() error {
 		return p.db.Update(func(tx *bolt.Tx) error {
 			e.begin(tx, &p.meta, p.repackBudget(), p.copy != nil)
+			e.eager = p.crowded()
 			if err := edit(e); err != nil {
 				return err
 			}

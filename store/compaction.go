@@ -43,9 +43,7 @@ func (p *partition) maintain() {
 		case <-ticker.C:
 		}
 		p.foldRecent()
-		for p.running() && p.closeGaps() {
-			runtime.Gosched() // let a commit have the lock
-		}
+		p.closeGapsIfDue()
 		if err := p.compact(); err != nil && !errors.Is(err, errCalledOff) {
 			p.store.log.Warn("cannot give disk space back; will try again", "file", p.path, "error", err)
 			ticker.Reset(60 * maintenanceInterval)
@@ -62,6 +60,27 @@ func (p *partition) running() bool {
 	default:
 		return true
 	}
+}
+
+func (p *partition) closeGapsIfDue() {
+	for due := p.gapsAreDue(); due && p.running() && p.closeGaps(); {
+		runtime.Gosched() // let a commit have the lock
+	}
+}
+
+// gapsAreDue reports whether to close the gaps now. While more open, that waits for up to longestGaps: consumers that take
+// messages out of order, by priority or by group, would otherwise have each block rewritten many times before it is empty.
+func (p *partition) gapsAreDue() bool {
+	const longestGaps = 30 * time.Second
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	opening := p.editor.gapsLeft > 0
+	p.editor.gapsLeft = 0
+	if opening && !p.crowded() && time.Since(p.gapsClosed) < longestGaps {
+		return false
+	}
+	p.gapsClosed = time.Now()
+	return true
 }
 
 // closeGaps repacks some sparse blocks and reports whether there were any.

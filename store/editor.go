@@ -15,7 +15,8 @@ type editor struct {
 	tx      *bolt.Tx
 	buckets [bucketCount]*bolt.Bucket
 	meta    *metaRecord
-	budget  int // bytes that it may still move to close gaps
+	budget  int  // bytes that it may still move to close gaps
+	eager   bool // it closes small gaps too
 	commits int
 
 	noting bool // a compaction wants to know the edits
@@ -25,10 +26,11 @@ type editor struct {
 	folds     bool                                                   // the transaction has the recent batches
 	records   []Record
 
-	arena   []byte // holds the values, which bbolt reads only when it commits
-	block   block
-	changes []core.Change
-	sparse  map[uint64]struct{} // blocks whose gaps are still to be closed
+	arena    []byte // holds the values, which bbolt reads only when it commits
+	block    block
+	changes  []core.Change
+	sparse   map[uint64]struct{} // blocks whose gaps are still to be closed
+	gapsLeft int                 // how often a block has been entered there
 }
 
 // An edit is one put, or with a nil value a delete.
@@ -220,13 +222,14 @@ func (e *editor) rewrite() error {
 		e.meta.blocks--
 		return errors.Join(e.putBodies(nil, pieces(all)), e.set(indexBucket, idKey(b.id), nil))
 	case !sparse(all, live):
-	case e.budget > 0:
+	case e.budget > 0 && (e.eager || mostlyDead(all, live)):
 		e.budget -= live
 		if err := e.repack(all); err != nil {
 			return err
 		}
 	default:
 		e.sparse[b.id] = struct{}{}
+		e.gapsLeft++
 	}
 	return e.putIndex()
 }
@@ -234,7 +237,7 @@ func (e *editor) rewrite() error {
 // repack closes the gaps in the current block's bodies. A damaged block is left as it is.
 func (e *editor) repack(oldLength int) error {
 	b := &e.block
-	bodies := bodyReader{bodies: e.buckets[bodyBucket]}
+	bodies := bodyReader{bodies: e.buckets[bodyBucket].Cursor()}
 	start := len(e.arena)
 	for i := range b.members {
 		if m := &b.members[i]; len(m.holds) > 0 {
@@ -248,8 +251,9 @@ func (e *editor) repack(oldLength int) error {
 	return e.putBodies(e.arena[start:], pieces(oldLength))
 }
 
-// repackSparse catches up on the gaps that commits had no budget for.
+// repackSparse catches up on the gaps that commits have left.
 func (e *editor) repackSparse() error {
+	e.eager = true
 	for id := range e.sparse {
 		if e.budget <= 0 {
 			break

@@ -28,14 +28,15 @@ type partition struct {
 	stop    chan struct{}
 	stopped sync.WaitGroup
 
-	writeMu sync.Mutex // taken before dbMu
-	editor  editor
-	meta    metaRecord
-	filed   int64       // the bytes of the bbolt file that are not free
-	peak    int64       // of filed, since the last look at compaction
-	copy    *compaction // the one under way, or nil
-	backups int
-	failure error // of a write; what is on disk is unknown from then on
+	writeMu    sync.Mutex // taken before dbMu
+	editor     editor
+	meta       metaRecord
+	filed      int64       // the bytes of the bbolt file that are not free
+	peak       int64       // of filed, since the last look at compaction
+	gapsClosed time.Time   // when the last pass over them began
+	copy       *compaction // the one under way, or nil
+	backups    int
+	failure    error // of a write; what is on disk is unknown from then on
 
 	wal        *wal             // nil until the first commit, and for a file that is never synced
 	leader     *leaderPartition // set while a Replica leads, whose log takes the place of wal
@@ -50,7 +51,7 @@ type partition struct {
 }
 
 func openPartition(s *Store, number int, path string) (*partition, error) {
-	p := &partition{store: s, number: number, path: path, stop: make(chan struct{})}
+	p := &partition{store: s, number: number, path: path, stop: make(chan struct{}), gapsClosed: time.Now()}
 	p.editor.sparse = make(map[uint64]struct{})
 	if err := p.open(); err != nil {
 		return nil, p.describe(err)
@@ -210,7 +211,7 @@ func (p *partition) Load(ids []uint64, into []*core.Message) error {
 	p.recent.load(ids, into) // first, because a message leaves it only once bbolt has it
 	return p.read(func(tx *bolt.Tx) error {
 		index := tx.Bucket(bucketNames[indexBucket]).Cursor()
-		bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket])}
+		bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket]).Cursor()}
 		b, _ := layouts.Get().(*block)
 		defer layouts.Put(b)
 		b.reset(0)
@@ -257,7 +258,7 @@ func (p *partition) ReadBody(id uint64, fromEnd int, into []byte) error {
 		}
 		// The body is the end of the record.
 		part := member{id: id, offset: m.offset + m.length - fromEnd, length: len(into)}
-		bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket])}
+		bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket]).Cursor()}
 		_, err := bodies.append(into[:0], b.id, &part)
 		return err
 	})

@@ -177,7 +177,7 @@ func (x *verifier) readBlock(tx *bolt.Tx, key, index []byte) error {
 	if err := b.read(key, index); err != nil {
 		return err
 	}
-	bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket])}
+	bodies := bodyReader{bodies: tx.Bucket(bucketNames[bodyBucket]).Cursor()}
 	for i := range b.members {
 		m := &b.members[i]
 		m.holds = x.overlay.current(m.id, m.holds)
