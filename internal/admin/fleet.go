@@ -19,9 +19,13 @@ const traceInterval = 100 * time.Millisecond
 func (h *Handler) listOffline(c *call, limit int) error {
 	wanted, after := strings.ToLower(c.query.Get("protocol")), c.query.Get("after")
 	var err error
-	clients := wholeList(h, c, func() (all []fleet.Sighting) {
+	clients := wholeList(h, c, func() (all []fleet.Row) {
 		all, err = fleet.Offline(h.broker)
-		return slices.DeleteFunc(all, func(s fleet.Sighting) bool {
+		if c.admin && wanted == "" && c.query.Get("search") == "" {
+			return all
+		}
+		return slices.DeleteFunc(all, func(row fleet.Row) bool {
+			s := row.Sighting()
 			protocol, name := s.Client()
 			return !c.seesClientsOf(s.User) || wanted != "" && wanted != protocol || !c.finds(name, s.User, s.Remote, protocol)
 		})
@@ -29,13 +33,13 @@ func (h *Handler) listOffline(c *call, limit int) error {
 	if err != nil {
 		return err
 	}
-	page, more := pageOf(clients, limit, func(s fleet.Sighting) bool { return s.Key > after })
+	page, more := pageOf(clients, limit, func(row fleet.Row) bool { return row.Follows(after) })
 	answer := api.OfflinePage{Clients: make([]api.OfflineClient, len(page)), Total: len(clients)}
-	for i, s := range page {
-		answer.Clients[i] = offlineClientOf(s)
+	for i, row := range page {
+		answer.Clients[i] = offlineClientOf(row.Sighting())
 	}
 	if more {
-		answer.Next = page[len(page)-1].Key
+		answer.Next = page[len(page)-1].Sighting().Key
 	}
 	return c.reply(answer)
 }

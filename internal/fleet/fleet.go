@@ -75,7 +75,10 @@ func (m *Monitor) Answer(encoded []byte) ([]byte, error) {
 	if q.Trace != nil {
 		return json.Marshal(m.traces.collect(*q.Trace))
 	}
-	return m.encodeAll(q.Name), nil
+	if q.Name != "" {
+		return m.encodeNamed(q.Name), nil
+	}
+	return m.encodeAll(), nil
 }
 
 // ask returns the answers of the monitors. That of one which cannot be reached is empty, and the error names it.

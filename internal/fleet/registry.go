@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -38,14 +37,15 @@ type registry struct {
 	table   *core.Table
 	aliveAt time.Time // belongs to tidy
 
-	mu           sync.Mutex     // held while the table is changed, so that it sees a client's connects and ends in order
-	open         map[string]int // connections by key
+	mu           sync.Mutex          // held while the table is changed, so that it sees a client's connects and ends in order
+	open         map[string]int      // connections by key
+	protocols    map[string]struct{} // of all keys that there have been
 	onlineBytes  int
 	offlineBytes int
 }
 
 func openRegistry(b *core.Broker) *registry {
-	r := &registry{broker: b, table: b.Table(registryTable), open: map[string]int{}}
+	r := &registry{broker: b, table: b.Table(registryTable), open: map[string]int{}, protocols: map[string]struct{}{}}
 	alive, _ := r.table.Get(aliveKey) // without it, each client was last seen when it came
 	crashed := core.Instant(binenc.NewReader(alive).Int())
 	r.mu.Lock()
@@ -55,7 +55,7 @@ func openRegistry(b *core.Broker) *registry {
 		if !ok {
 			continue
 		}
-		*r.bytesLocked(s) += len(key) + len(value)
+		r.countLocked(s, value)
 		if s.online() {
 			s.At, s.Reason, s.regular = max(s.At, crashed), reasonCrash, true
 			s.left = nil
@@ -138,13 +138,19 @@ func (r *registry) bytesLocked(s Sighting) *int {
 func (r *registry) storeLocked(s Sighting) {
 	value := s.encode()
 	r.uncountLocked(s.Key)
-	*r.bytesLocked(s) += len(s.Key) + len(value)
+	r.countLocked(s, value)
 	r.table.Put(s.Key, value)
 }
 
 func (r *registry) forgetLocked(key string) {
 	r.uncountLocked(key)
 	r.table.Delete(key)
+}
+
+func (r *registry) countLocked(s Sighting, value []byte) {
+	*r.bytesLocked(s) += len(s.Key) + len(value)
+	protocol, _ := s.Client()
+	r.protocols[protocol] = struct{}{}
 }
 
 func (r *registry) uncountLocked(key string) {
@@ -154,11 +160,27 @@ func (r *registry) uncountLocked(key string) {
 	}
 }
 
-// encodeAll returns the key and the value of each client with a name, or of all for "".
-func (r *registry) encodeAll(name string) []byte {
-	var w binenc.Writer
+// encodeAll returns the key and the value of each client.
+func (r *registry) encodeAll() []byte {
+	r.mu.Lock()
+	bytes := r.onlineBytes + r.offlineBytes
+	r.mu.Unlock()
+	w := binenc.Writer{B: make([]byte, 0, bytes+bytes/8)}
 	for key, value := range r.table.All() {
-		if _, named, _ := strings.Cut(key, ":"); name == "" || named == name {
+		w.Text(key)
+		w.Bytes(value)
+	}
+	return w.B
+}
+
+// encodeNamed is encodeAll for each protocol's client with one name.
+func (r *registry) encodeNamed(name string) []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var w binenc.Writer
+	for protocol := range r.protocols {
+		key := protocol + ":" + name
+		if value, ok := r.table.Get(key); ok {
 			w.Text(key)
 			w.Bytes(value)
 		}

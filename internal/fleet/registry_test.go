@@ -43,10 +43,10 @@ func TestNamesThatCameOnceAreForgottenBeforeTheDevices(t *testing.T) {
 		time.Sleep(2 * checkInterval)
 
 		offline, err := Offline(b)
-		if err != nil || len(offline) < 3 || len(m.encodeAll("")) > m.budget()*9/8 {
-			t.Fatalf("%d clients take %d bytes of %d: %v", len(offline), len(m.encodeAll("")), m.budget(), err)
+		if err != nil || len(offline) < 3 || len(m.encodeAll()) > m.budget()*9/8 {
+			t.Fatalf("%d clients take %d bytes of %d: %v", len(offline), len(m.encodeAll()), m.budget(), err)
 		}
-		first, second, oldest, last := offline[0].Key, offline[1].Key, offline[2].Key, offline[len(offline)-1].Key
+		first, second, oldest, last := offline[0].Sighting().Key, offline[1].Sighting().Key, offline[2].Sighting().Key, offline[len(offline)-1].Sighting().Key
 		if !strings.Contains(first, "twice") || !strings.Contains(second, "stayed") || oldest == "mqtt:script 0000" || last != fmt.Sprint("mqtt:script ", scripts-1) {
 			t.Errorf("it remembers %q, %q, and %q to %q", first, second, oldest, last)
 		}

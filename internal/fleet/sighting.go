@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"bytes"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -73,33 +75,73 @@ func decode(key string, value []byte) (Sighting, bool) {
 	return s, key != aliveKey && r.Err() == nil
 }
 
+// A Row is a Sighting that has yet to be decoded, which takes far less memory.
+type Row struct{ key, value []byte }
+
+// Sighting decodes the row.
+func (r Row) Sighting() Sighting {
+	s, _ := decode(string(r.key), r.value) // Offline has left out what is none
+	return s
+}
+
+// Follows reports whether the row's key comes after another.
+func (r Row) Follows(key string) bool { return string(r.key) > key }
+
+// presence is the start of decode, and allocates nothing.
+func (r Row) presence() (at core.Instant, online, ok bool) {
+	value := binenc.NewReader(r.value)
+	value.Bytes() // its user
+	value.Bytes() // and its address
+	at, online = core.Instant(value.Int()), len(value.Bytes()) == 0
+	return at, online, string(r.key) != aliveKey && value.Err() == nil
+}
+
+// supersedes reports whether r, rather than another partition's row for the same client, says where that is.
+func (r Row) supersedes(other Row) bool {
+	at, online, _ := r.presence()
+	otherAt, otherOnline, _ := other.presence()
+	return online || !otherOnline && at > otherAt
+}
+
 // Offline returns the remembered clients that have no connection in any partition, in order of key.
 // It fails while a partition cannot be reached, since its clients would be missing from the list.
-func Offline(b *core.Broker) ([]Sighting, error) {
+func Offline(b *core.Broker) ([]Row, error) {
 	answers, err := ask(b, question{})
 	if err != nil {
 		return nil, err
 	}
-	var all []*Sighting
-	for _, answer := range answers {
-		for r := binenc.NewReader(answer); r.More() && r.Err() == nil; {
-			if s, ok := decode(r.Text(), r.Bytes()); ok {
-				all = append(all, &s)
+	count := 0
+	for range rowsOf(answers) {
+		count++
+	}
+	all := slices.AppendSeq(make([]Row, 0, count), rowsOf(answers))
+	slices.SortFunc(all, func(a, b Row) int { return bytes.Compare(a.key, b.key) })
+	latest := all[:0]
+	for _, row := range all {
+		// A client that any partition may serve has a record in several.
+		switch last := len(latest) - 1; {
+		case last < 0 || !bytes.Equal(latest[last].key, row.key):
+			latest = append(latest, row)
+		case row.supersedes(latest[last]):
+			latest[last] = row
+		}
+	}
+	return slices.DeleteFunc(latest, func(row Row) bool {
+		_, online, ok := row.presence()
+		return online || !ok
+	}), nil
+}
+
+func rowsOf(answers [][]byte) iter.Seq[Row] {
+	return func(yield func(Row) bool) {
+		for _, answer := range answers {
+			for r := binenc.NewReader(answer); r.More(); {
+				if !yield(Row{r.Bytes(), r.Bytes()}) {
+					return
+				}
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b *Sighting) int { return strings.Compare(a.Key, b.Key) })
-	latest := make([]Sighting, 0, len(all))
-	for _, s := range all {
-		// A client that any partition may serve has a record in several.
-		switch last := len(latest) - 1; {
-		case last < 0 || latest[last].Key != s.Key:
-			latest = append(latest, *s)
-		case s.online() || !latest[last].online() && s.At > latest[last].At:
-			latest[last] = *s
-		}
-	}
-	return slices.DeleteFunc(latest, func(s Sighting) bool { return s.online() }), nil
 }
 
 // Departures returns the last disconnect of each protocol's client with a stable name, even if it is back, in order of key.
@@ -107,12 +149,10 @@ func Offline(b *core.Broker) ([]Sighting, error) {
 func Departures(b *core.Broker, name string) ([]Sighting, error) {
 	answers, err := ask(b, question{Name: name})
 	latest := map[string]Sighting{}
-	for _, answer := range answers {
-		for r := binenc.NewReader(answer); r.More() && r.Err() == nil; {
-			s, ok := decode(r.Text(), r.Bytes())
-			if left, known := s.departure(); ok && known && left.At > latest[s.Key].At {
-				latest[s.Key] = left
-			}
+	for row := range rowsOf(answers) {
+		s, ok := decode(string(row.key), row.value)
+		if left, known := s.departure(); ok && known && left.At > latest[s.Key].At {
+			latest[s.Key] = left
 		}
 	}
 	return slices.SortedFunc(maps.Values(latest), func(a, b Sighting) int { return strings.Compare(a.Key, b.Key) }), err

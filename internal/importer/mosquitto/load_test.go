@@ -101,7 +101,7 @@ func TestDatabasesOfEachVersionAndProcessorLoad(t *testing.T) {
 		monitor := fleet.Start(b)
 		offline, err := fleet.Offline(b)
 		check(t, errors.Join(err, monitor.Close()))
-		if len(offline) != 1 || offline[0].Key != "mqtt:ann" || offline[0].User != "ann" {
+		if len(offline) != 1 || offline[0].Sighting().Key != "mqtt:ann" || offline[0].Sighting().User != "ann" {
 			t.Errorf("%v: the offline clients are %+v", h, offline)
 		}
 	}
