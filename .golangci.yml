@@ -52,7 +52,7 @@ linters:
         core:
           files: ["${config-path}/core/**", "!$test"]
           list-mode: strict
-          allow: [$gostd, bridge/core, bridge/internal/binenc, golang.org/x/sync/semaphore, github.com/tidwall/btree, bridge/internal/clock, bridge/internal/stack]
+          allow: [$gostd, bridge/core, bridge/internal/binenc, golang.org/x/sync/semaphore, github.com/tidwall/btree, bridge/internal/clock, bridge/internal/prefetch, bridge/internal/stack]
         mapping:
           files: ["${config-path}/mapping/**", "!$test"]
           list-mode: lax

@@ -96,7 +96,7 @@ func (o localOperator) Displaced(_ context.Context, on Address, r Rule) (n int64
 	}
 	// A backlog meets a topic rule's new capacity with the next message under that rule.
 	if rule := rules.TopicRule(on.Name); rule.HasQuota() {
-		for _, q := range b.queues.All() {
+		for q := range b.queues.All() {
 			n += q.displacedUnder(rule)
 		}
 	}

@@ -50,11 +50,13 @@ type Authenticator interface {
 // that goes out on the connection. Its methods are safe for concurrent use.
 type Client struct {
 	// The fields that each message needs come first. With thousands of clients, each further line of the cache is a miss.
-	broker  *Broker
-	socket  gather.Socket
-	seq     atomic.Uint64 // covers all that its next confirmation promises
-	pinSeq  journal.Seq   // the writer's: what must be synced before its next write
-	parking parking.Lot[*parkedRequest, settlement]
+	broker   *Broker
+	socket   gather.Socket
+	seq      atomic.Uint64 // covers all that its next confirmation promises
+	pinSeq   journal.Seq   // the writer's: what must be synced before its next write
+	parking  parking.Lot[*parkedRequest, settlement]
+	cluster  *clientCluster // nil on a single node
+	refusals refusal.Count
 
 	workMu    sync.Mutex
 	work      *work         // nil after Flush
@@ -73,8 +75,6 @@ type Client struct {
 
 	listening  atomic.Int32 // subscriptions with no backlog
 	ownsQueues atomic.Bool  // it has declared an exclusive queue
-	refusals   refusal.Count
-	cluster    clientCluster
 }
 
 // Connect registers a connection. Its frames are gathered and written to w by a
@@ -173,9 +173,16 @@ func (c *Client) closeConsumers(lost bool) {
 }
 
 func (b *Broker) newClient(ctx context.Context, info ClientInfo, w io.Writer) *Client {
-	c := &Client{broker: b, socket: gather.Socket{To: w}}
-	c.sendQueue.Shared, c.parking.Host = &b.sendQueues, parkingHost{c}
+	c := b.blankClient()
+	c.socket.To = w
 	b.clients.Begin(ctx, &c.conn, info, connOwner{c})
+	return c
+}
+
+// blankClient returns a client whose conn has yet to begin.
+func (b *Broker) blankClient() *Client {
+	c := &Client{broker: b, cluster: b.cluster.newClientPart()}
+	c.sendQueue.Shared, c.parking.Host = &b.sendQueues, parkingHost{c}
 	return c
 }
 

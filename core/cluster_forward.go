@@ -13,7 +13,7 @@ import (
 // back. That keeps its order, and all that arrives during one two-phase commit becomes the next.
 
 // forwards reports whether what the client has parked may be only on its way to another partition.
-func (c *Client) forwards() bool { return c.broker.cluster != nil }
+func (c *Client) forwards() bool { return c.cluster != nil }
 
 // mustForward reports whether tx has to wait for the client's earlier publishes in other partitions.
 func (c *Client) mustForward(tx *Tx) bool {

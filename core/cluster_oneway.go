@@ -115,6 +115,9 @@ func (c *Client) paceOneWay(crowded partset.Set) {
 
 // drainOneWay waits until what the client has sent one way has arrived, so that its next connection cannot overtake that.
 func (c *Client) drainOneWay() {
+	if !c.forwards() {
+		return
+	}
 	for partition := range partset.Set(c.cluster.sentOneWay.Swap(0)).All {
 		p := c.broker.cluster.peers[partition]
 		s := &p.oneWay

@@ -15,13 +15,13 @@ import (
 
 // couldOutlivePublishes reports whether d's ack could be synced while an earlier publish is lost.
 func (c *Client) couldOutlivePublishes(d *Delivery) bool {
-	unsynced := partset.Set(c.cluster.unsynced.Load())
+	unsynced := c.unsynced()
 	return unsynced != 0 && (unsynced != partset.Only(c.broker.partition) || d.queue.remote != nil)
 }
 
 // overtakesElsewhere reports whether a commit in this partition must wait for syncs in others.
 func (c *Client) overtakesElsewhere() bool {
-	if partset.Set(c.cluster.unsynced.Load())&^partset.Only(c.broker.partition) == 0 {
+	if c.unsynced()&^partset.Only(c.broker.partition) == 0 {
 		return false
 	}
 	c.mu.Lock()
@@ -31,7 +31,7 @@ func (c *Client) overtakesElsewhere() bool {
 
 // syncPublishes returns once the client's persistent publishes are synced in every partition.
 func (c *Client) syncPublishes() error {
-	unsynced := c.cluster.unsynced.Load()
+	unsynced := c.unsynced()
 	if unsynced == 0 {
 		return nil
 	}
@@ -40,7 +40,7 @@ func (c *Client) syncPublishes() error {
 	if err := cmp.Or(c.syncElsewhere(), c.broker.store.Wait(context.Background(), local)); err != nil {
 		return err
 	}
-	c.cluster.unsynced.CompareAndSwap(unsynced, 0)
+	c.cluster.unsynced.CompareAndSwap(uint32(unsynced), 0)
 	return nil
 }
 
@@ -63,7 +63,7 @@ func (x *twoPhaseCommit) keepOrder() error {
 		return nil
 	}
 	journals := x.coordinator.Journals()
-	if journals != 0 && journals != partset.Set(c.cluster.unsynced.Load()) {
+	if journals != 0 && journals != c.unsynced() {
 		if err := c.syncPublishes(); err != nil {
 			return err
 		}

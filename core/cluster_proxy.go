@@ -22,7 +22,7 @@ type proxy struct {
 	held     map[uint64]*Delivery // by message; the queue's lock guards it
 }
 
-func (k *Consumer) isProxy() bool { return k.client.cluster.proxy != nil }
+func (k *Consumer) isProxy() bool { return k.client.proxy() != nil }
 
 // holdLocked lets reports find a delivery. Like forgetLocked, it does nothing for a nil proxy.
 func (p *proxy) holdLocked(d *Delivery) {
@@ -158,7 +158,7 @@ func (*cluster) recall(q *Queue) (err error) {
 	consumers := q.router.Consumers()
 	q.mu.Unlock()
 	for _, k := range consumers {
-		if p := k.client.cluster.proxy; p != nil {
+		if p := k.client.proxy(); p != nil {
 			calls = append(calls, p.recall())
 		}
 	}

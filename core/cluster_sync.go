@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bridge/core/internal/journal"
+	"bridge/core/internal/partset"
 	"bridge/internal/binenc"
 )
 
@@ -136,10 +137,13 @@ func (c *Client) notePendingSync(d pendingSync) {
 }
 
 // syncsElsewhere reports whether the client's confirmations may have to wait for other partitions.
-func (c *Client) syncsElsewhere() bool { return c.cluster.syncsNoted.Load() > 0 }
+func (c *Client) syncsElsewhere() bool { return c.forwards() && c.cluster.syncsNoted.Load() > 0 }
 
 // syncElsewhere returns once the client has none of the pending syncs that it had.
 func (c *Client) syncElsewhere() (err error) {
+	if !c.syncsElsewhere() {
+		return nil
+	}
 	c.mu.Lock()
 	c.cluster.pendingSyncs = slices.DeleteFunc(c.cluster.pendingSyncs, pendingSync.settled)
 	pending := slices.Clone(c.cluster.pendingSyncs)
@@ -169,11 +173,35 @@ func (conn *peerConn) onSync(*binenc.Reader, *binenc.Writer) error {
 
 // clientCluster is the cluster's part of a Client.
 type clientCluster struct {
-	proxy        *proxy        // set if the client stands for a consumer in another partition
-	unsynced     atomic.Uint32 // the partset.Set of its last persistent publishes, until they are known to be synced
+	proxy        *proxy
+	unsynced     atomic.Uint32 // a partset.Set
 	sentOneWay   atomic.Uint32 // the partset.Set to which it has sent messages one way
 	syncsNoted   atomic.Uint64 // how many pending syncs there have ever been
 	pendingSyncs []pendingSync // Client.mu guards it
+}
+
+// newClientPart returns nil for the nil cluster of a single node.
+func (cl *cluster) newClientPart() *clientCluster {
+	if cl == nil {
+		return nil
+	}
+	return new(clientCluster)
+}
+
+// unsynced returns the partitions of the client's last persistent publishes, until they are known to be synced.
+func (c *Client) unsynced() partset.Set {
+	if c.cluster == nil {
+		return 0
+	}
+	return partset.Set(c.cluster.unsynced.Load())
+}
+
+// proxy returns nil unless the client stands for a consumer in another partition.
+func (c *Client) proxy() *proxy {
+	if c.cluster == nil {
+		return nil
+	}
+	return c.cluster.proxy
 }
 
 // awaitElsewhere is await for what went to other partitions.

@@ -1,6 +1,9 @@
 package core
 
 import (
+	"iter"
+	"slices"
+
 	"bridge/core/internal/policy"
 	"bridge/core/internal/settings"
 )
@@ -50,26 +53,27 @@ func (b settingsHost) Apply(c settings.Change) {
 	if !b.begun {
 		return
 	}
-	for _, q := range b.concernedBy(c) {
+	for q := range b.concernedBy(c) {
 		q.refresh()
 	}
 	b.store.Share.Check()
 	b.temp.Share.Check()
 }
 
-func (b settingsHost) concernedBy(c settings.Change) []*Queue {
+func (b settingsHost) concernedBy(c settings.Change) iter.Seq[*Queue] {
+	var some []*Queue
 	switch {
 	case c.All:
 		return b.queues.All()
 	case c.On.IsZero():
 	case !c.On.Queue:
-		return b.queues.Histories(c.On.Name)
+		some = b.queues.Histories(c.On.Name)
 	default:
 		if q := b.Queue(c.On.Name); q != nil {
-			return []*Queue{q}
+			some = append(some, q)
 		}
 	}
-	return nil
+	return slices.Values(some)
 }
 
 func (b settingsHost) Review(rules *policy.Rules, affected func(Identity) bool) {

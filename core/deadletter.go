@@ -222,7 +222,7 @@ func (d deadEntry) count(b *Broker, taken bool) {
 func (d deadEntry) arriveLocked() {
 	q := d.queue
 	if d.retried {
-		q.held.retrying--
+		q.retrying--
 	} else {
 		q.leaving--
 	}

@@ -48,7 +48,7 @@ func newDeliveryLocked(q *Queue, k *Consumer, c subqueue.Class, en entrylist.Ent
 	d.refusals = k.client.refusals.For(q.kind)
 	k.held.push(d)
 	q.terms.CountDelivered(d.entry.Size, +1)
-	k.client.cluster.proxy.holdLocked(d)
+	k.client.proxy().holdLocked(d)
 	return d
 }
 

@@ -94,7 +94,7 @@ func (q *Queue) detachLocked(later *deferredWork) int64 {
 		})
 	}
 	q.waiting = subqueue.Set{}
-	q.held = heldMessages{retrying: q.held.retrying}
+	q.held = heldMessages{}
 	q.router.Rewind()
 	purged := before - q.usage.Count
 	q.purged += purged

@@ -18,8 +18,7 @@ const (
 // heldMessages describes the messages of a queue that have failed, and whose letters found no room.
 // They wait as held entries, which no consumer, TTL or capacity reaches.
 type heldMessages struct {
-	retrying int64 // taken out of the queue, for another attempt
-	details  map[uint64]string
+	details map[uint64]string
 
 	retryAt Instant
 	batch   int    // how many the next attempt takes besides one; it grows while they succeed
@@ -82,7 +81,7 @@ func (q *Queue) retryHeldLocked(later *deferredWork) {
 	case q.waiting.Held() == 0:
 		h.details = nil
 		return
-	case h.retrying > 0:
+	case q.retrying > 0:
 		q.wakeAtLocked(later.time().Add(expiryStep))
 		return
 	case !h.retryAt.Passed(later.time()):
@@ -103,7 +102,7 @@ func (q *Queue) retryHeldLocked(later *deferredWork) {
 			q.dropLocked(c, en, en.Flags.Failure(), later)
 			continue
 		}
-		h.retrying++
+		q.retrying++
 		q.startDeadLetterLocked(deadEntry{entry: en, reason: en.Flags.Failure(), detail: detail, deadStore: deadStore, class: c, retried: true}, later)
 	}
 	h.batch = min(2*h.batch+1, workStep)

@@ -29,7 +29,9 @@ type localOperator struct {
 }
 
 func newLocalOperator(b *Broker) localOperator {
-	queues := registry.Survey[Queue, *Queue]{Queues: &b.queues, Rules: &b.rules, KindOf: func(q *Queue) kind.Kind { return q.kind }}
+	queues := registry.Survey[Queue, *Queue]{
+		Queues: &b.queues, Rules: &b.rules, KindOf: func(q *Queue) kind.Kind { return q.kind }, StatsBytes: statsBytes,
+	}
 	return localOperator{b, &b.clients, &b.reports, &b.definitions, queues}
 }
 

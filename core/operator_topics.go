@@ -31,7 +31,7 @@ func (o localOperator) ClearTopics(ctx context.Context, filter string, allowed f
 		return cleared[id] && !scope.DryRun
 	}
 	b.retained.ClearIf(filter, func(m *retained.Message) bool { return clears(m.Topic, m.ID) })
-	logs := slices.DeleteFunc(b.queues.All(), func(q *Queue) bool { return !q.kind.IsLog() })
+	logs := slices.DeleteFunc(slices.Collect(b.queues.All()), func(q *Queue) bool { return !q.kind.IsLog() })
 	for _, q := range append(logs, b.queues.Histories(filter)...) {
 		_, err := q.remove(ctx, operator.Unbounded(), 0, func(m *Message) bool { return !m.To.Queue && clears(m.To.Name, m.ID) })
 		if err != nil {

@@ -196,8 +196,7 @@ func (b *Broker) Commit(ctx context.Context, tx *Tx) error {
 
 // commitAs commits through a client that lasts for this call. If it is patient, it waits at a limit and for the sync.
 func (b *Broker) commitAs(ctx context.Context, info ClientInfo, tx *Tx, patient bool) error {
-	c := &Client{broker: b}
-	c.parking.Host = parkingHost{c}
+	c := b.blankClient()
 	b.clients.BeginRequest(ctx, &c.conn, info)
 	defer c.Flush()
 	if err := b.clients.AwaitRate(ctx, info, len(tx.sends)); err != nil {

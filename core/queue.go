@@ -3,6 +3,7 @@ package core
 import (
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"bridge/core/internal/alarm"
 	"bridge/core/internal/capacity"
@@ -25,6 +26,7 @@ import (
 // A Queue holds what nobody has taken yet. Each of its messages is ready,
 // delayed, or out with a consumer as a Delivery. Each stored session has one, so its size counts.
 type Queue struct {
+	// The fields are in order of use, since each line of the cache is a miss among many queues. These never change.
 	broker     *Broker
 	id         uint64
 	name       string
@@ -32,50 +34,61 @@ type Queue struct {
 	durable    bool
 	skipAbsent bool
 	autoDelete bool
+
+	// mu guards all that follows, up to buffer. The first part is what Stats reads.
+	mu          sync.Mutex
+	paused      bool // by an operator; nothing is offered meanwhile
+	recheck     bool // an idle consumer waits for something other than a message
+	deleted     bool
+	kept        bool  // it is never removed as unused
+	suspended   int32 // nothing is offered until this many steps are over, such as the sync of a fence
+	waiting     subqueue.Set
+	pendingAcks int64                 // deliveries whose acks wait for their clients' earlier publishes; the usage leaves them out
+	leaving     int64                 // count as ready until it is known whether the dead store takes them
+	retrying    int64                 // held messages that are taken out of the queue, for another attempt
+	purge       *operator.PurgeRecord // nil before the first
+
+	enqueued, recovered, acked, purged, dead, dropped int64
+
+	usage  capacity.Usage
+	router router.Router[Consumer]
+
+	// Each message needs these too.
+	policy     *policy.Queue // shared with other queues
+	terms      *capacity.Terms
+	replays    *replay.Set       // nil unless a subscription is still owed retained messages or history
+	pinned     []*Delivery       // unacked, and waiting for their consumer to return
+	unused     *unusedEntry      // nil while it is in use
+	keys       map[string]uint64 // a history's ids by Key, once one was asked for; some are of messages that have left
+	redelivery redelivery.State
+
+	// These need no lock.
 	buffer     *buffer                             // bounds a queue of kind.Buffer
 	remote     *remoteQueue                        // see seams.go
+	left       wakeup.Signal                       // fires when a message leaves
 	lifetime   atomic.Pointer[definition.Lifetime] // nil unless its terms give it one
 	subscriber subscriber
 	table      Table
-	left       wakeup.Signal // fires when a message leaves
 
-	mu             sync.Mutex
-	policy         *policy.Queue // shared with other queues
-	terms          *capacity.Terms
-	owner          string               // the user whose backlog it is
+	// mu guards the rest, which is seldom needed.
+	owner          string // the user whose backlog it is
+	ownerMethod    LoginMethod
+	unclaimed      partset.Set          // the brokers that do not need a backlog that lasts while it is claimed
 	keep           int64                // how many messages a log, an archive or an inbox takes
 	keepBytes      int64                // and how many bytes, for the last two
 	readers        int                  // the replays that have yet to read some of a history
 	displaced      history.Displacement // a history's
-	keys           map[string]uint64    // a history's ids by Key, once one was asked for; some are of messages that have left
-	waiting        subqueue.Set
 	held           heldMessages
-	redelivery     redelivery.State
-	replays        *replay.Set // nil unless a subscription is still owed retained messages or history
-	pinned         []*Delivery // unacked, and waiting for their consumer to return
-	router         router.Router[Consumer]
-	stopped        []*Consumer // no longer offered anything, but still holding deliveries
-	usage          capacity.Usage
-	pendingAcks    int64                 // deliveries whose acks wait for their clients' earlier publishes; the usage leaves them out
-	reserved       capacity.Amount       // room that two-phase commits hold
-	fence          uint64                // ids up to this one are purged
-	purge          *operator.PurgeRecord // nil before the first
-	pendingLetters *sync.WaitGroup       // counts dead entries on their way to a dead store
+	stopped        []*Consumer     // no longer offered anything, but still holding deliveries
+	reserved       capacity.Amount // room that two-phase commits hold
+	fence          uint64          // ids up to this one are purged
+	pendingLetters *sync.WaitGroup // counts dead entries on their way to a dead store
 	alarm          alarm.Alarm
-	expiryAt       Instant     // when the timer next looks for expired messages
-	suspended      int32       // nothing is offered until this many steps are over, such as the sync of a fence
-	unclaimed      partset.Set // the brokers that do not need a backlog that lasts while it is claimed
-	ownerMethod    LoginMethod
-	paused         bool // by an operator; nothing is offered meanwhile
-	recheck        bool // an idle consumer waits for something other than a message
-	deleted        bool
-	kept           bool         // it is never removed as unused
-	unused         *unusedEntry // nil while it is in use
-
-	enqueued, acked, purged, dead, dropped int64
-	recovered                              int64
-	leaving                                int64 // count as ready until it is known whether the dead store takes them
+	expiryAt       Instant // when the timer next looks for expired messages
 }
+
+// statsBytes is the part of a Queue that Stats reads. Of the router it needs only the first word or two.
+const statsBytes = unsafe.Offsetof(Queue{}.router) + 16
 
 // Name returns the queue's name.
 func (q *Queue) Name() string { return q.name }
@@ -101,7 +114,7 @@ func (q *Queue) Policy() Policy {
 func (q *Queue) Stats() operator.QueueStats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	held := q.waiting.Held() + q.held.retrying
+	held := q.waiting.Held() + q.retrying
 	return operator.QueueStats{
 		Name: q.name, Ready: q.waiting.Ready() + q.leaving, Delayed: q.waiting.Delayed() + held, Held: held,
 		Unacked: q.usage.Count + q.pendingAcks - q.waiting.Len(),

@@ -42,7 +42,7 @@ func (q *Queue) noteIdleLocked(now Instant) {
 
 // noteAllIdle is for an orderly stop, once all that was unacked has come back.
 func (b *Broker) noteAllIdle() {
-	for _, q := range b.queues.All() {
+	for q := range b.queues.All() {
 		q.mu.Lock()
 		q.noteIdleLocked(math.MaxInt64)
 		q.mu.Unlock()

@@ -39,7 +39,7 @@ func (o localOperator) RemoveLetters(ctx context.Context, origin Address, scope 
 	b := o.broker
 	scope.UpTo = b.ids.Last()
 	var total int64
-	for _, q := range b.queues.All() {
+	for q := range b.queues.All() {
 		q.mu.Lock()
 		letters := q.usage.Letters
 		q.mu.Unlock()
@@ -165,7 +165,7 @@ func (q *Queue) purgeOneLocked(id uint64, later *deferredWork) bool {
 // cutIfPossibleLocked gives a purge its cut, unless it has one or cannot have one.
 func (q *Queue) cutIfPossibleLocked(p *scan.Purge) {
 	// A message on its way to a dead store must be spared too, and is in no list.
-	if !p.NeedsCut() || q.leaving+q.held.retrying > 0 {
+	if !p.NeedsCut() || q.leaving+q.retrying > 0 {
 		return
 	}
 	var spared []uint64

@@ -189,7 +189,7 @@ func (q *Queue) unlinkLocked(d *Delivery, later *deferredWork) {
 	k.held.remove(d)
 	q.terms.CountDelivered(d.entry.Size, -1)
 	q.router.Wake(&k.member)
-	k.client.cluster.proxy.forgetLocked(d)
+	k.client.proxy().forgetLocked(d)
 	if d.ackPending {
 		d.ackPending = false
 		k.pendingAcks--

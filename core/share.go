@@ -54,7 +54,7 @@ func (q *Queue) yieldsLocked(v *disk.Volume, rule *policy.TopicRule, flags entry
 
 // weigh returns the backlogs that have messages in the file, and the bytes that the other queues are expected to take.
 func (b *Broker) weigh(v *disk.Volume) (backlogs []share.Backlog, others int64) {
-	for _, q := range b.queues.All() {
+	for q := range b.queues.All() {
 		q.mu.Lock()
 		if bytes := q.bytesInLocked(v); bytes > 0 && (q.kind == kind.Backlog || q.kind == kind.Archive) {
 			w := share.Backlog{Queue: backlogIn{q, v}, Bytes: bytes}

@@ -36,7 +36,7 @@ func (o localOperator) Fills(yield func(operator.Fill) bool) {
 			return
 		}
 	}
-	for _, q := range b.queues.All() {
+	for q := range b.queues.All() {
 		for _, f := range q.fills() {
 			if f.Limit > 0 && !yield(f) {
 				return

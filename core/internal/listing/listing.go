@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -16,42 +17,62 @@ import (
 // batch is how many values Ascend takes under one hold of the lock.
 const batch = 256
 
-// Ascend visits the values of m in order of key, from one key on, a batch at a time. The visitor may change the batch, but
+// An Entry is a value with its key.
+type Entry[K, V any] struct {
+	Key   K
+	Value V
+}
+
+// Ascend visits the entries of m in order of key, from one key on, a batch at a time. The visitor may change the batch, but
 // not keep it. It runs without the lock that guards m, so m may change meanwhile. A value that stays throughout is visited exactly once.
-func Ascend[K cmp.Ordered, V any](lock sync.Locker, m *btree.Map[K, V], from K) iter.Seq[[]V] {
-	return func(yield func([]V) bool) {
-		var values []V
+func Ascend[K cmp.Ordered, V any](lock sync.Locker, m *btree.Map[K, V], from K) iter.Seq[[]Entry[K, V]] {
+	return func(yield func([]Entry[K, V]) bool) {
+		var entries []Entry[K, V]
 		for next, more := from, true; more; {
-			values, more = values[:0], false
+			entries, more = entries[:0], false
 			lock.Lock()
 			m.Ascend(next, func(key K, value V) bool {
-				next, more = key, len(values) == batch
+				next, more = key, len(entries) == batch
 				if !more {
-					values = append(values, value)
+					entries = append(entries, Entry[K, V]{key, value})
 				}
 				return !more
 			})
 			lock.Unlock()
-			more = yield(values) && more
+			more = yield(entries) && more
 		}
 	}
 }
 
-// Select visits the values that are wanted, up to the first that is not within the range. It tests a whole
-// batch before it visits any, since the processor then fetches many values from memory at a time.
-func Select[V any](batches iter.Seq[[]V], within, wanted func(V) bool) iter.Seq[V] {
-	return func(yield func(V) bool) {
-		for values := range batches {
-			end := slices.IndexFunc(values, func(v V) bool { return !within(v) })
-			if end >= 0 {
-				values = values[:end]
+// Ahead visits items, and calls warm for each a few turns before its own, so that warm can prefetch what the visitor will read.
+func Ahead[T any](items []T, warm func(T)) iter.Seq[T] {
+	const turns = 8
+	return func(yield func(T) bool) {
+		for _, item := range items[:min(turns, len(items))] {
+			warm(item)
+		}
+		for i, item := range items {
+			if i+turns < len(items) {
+				warm(items[i+turns])
 			}
-			for _, v := range slices.DeleteFunc(values, func(v V) bool { return !wanted(v) }) {
-				if !yield(v) {
+			if !yield(item) {
+				return
+			}
+		}
+	}
+}
+
+// Select visits the items that are wanted, up to the first that is not within the range. None after that one may be. warm is for Ahead.
+func Select[T any](batches iter.Seq[[]T], warm func(T), within, wanted func(T) bool) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for items := range batches {
+			end := sort.Search(len(items), func(i int) bool { return !within(items[i]) })
+			for item := range Ahead(items[:end], warm) {
+				if wanted(item) && !yield(item) {
 					return
 				}
 			}
-			if end >= 0 {
+			if end < len(items) {
 				return
 			}
 		}

@@ -24,7 +24,11 @@ func TestAVisitorMayChangeTheMapAndSeesWhatStaysOnce(t *testing.T) {
 	var mu sync.Mutex
 	m := numbers(3*batch + 1)
 	var seen []int
-	for n := range Select(Ascend(&mu, m, 2), func(n int) bool { return n <= 3*batch }, func(n int) bool { return n > 2 }) {
+	type entry = Entry[int, int]
+	warmed := make(map[int]bool)
+	warm, within := func(e entry) { warmed[e.Key] = true }, func(e entry) bool { return e.Key <= 3*batch }
+	for e := range Select(Ascend(&mu, m, 2), warm, within, func(e entry) bool { return e.Key > 2 && warmed[e.Key] }) {
+		n := e.Value
 		mu.Lock()
 		m.Delete(n)
 		m.Set(-n, -n)

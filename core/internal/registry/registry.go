@@ -12,6 +12,7 @@ import (
 	"bridge/core/internal/kind"
 	"bridge/core/internal/listing"
 	"bridge/core/internal/topictree"
+	"bridge/internal/prefetch"
 )
 
 // A Registry holds queues of type Q. Histories and logs have names of their own, and all other
@@ -85,8 +86,8 @@ func (r *Registry[Q]) Len() (all, listed int64) {
 	return r.count, int64(r.listed.Len())
 }
 
-// Ascend yields the queues that operators know by name, in order from one name on. It holds the lock for one batch at a time.
-func (r *Registry[Q]) Ascend(from string) iter.Seq[[]*Q] {
+// ascend yields the queues that operators know by name, in order from one name on. It holds the lock for one batch at a time.
+func (r *Registry[Q]) ascend(from string) iter.Seq[[]listing.Entry[string, *Q]] {
 	return listing.Ascend(r.RLocker(), &r.listed, from)
 }
 
@@ -99,18 +100,22 @@ func (r *Registry[Q]) Histories(filter string) (all []*Q) {
 }
 
 // Listed returns the queues that operators know by name, in order.
-func (r *Registry[Q]) Listed() (all []*Q) {
-	for batch := range r.Ascend("") {
-		all = append(all, batch...)
+func (r *Registry[Q]) Listed() []*Q {
+	count, _ := r.Len()
+	all := make([]*Q, 0, count)
+	for batch := range r.ascend("") {
+		for _, e := range batch {
+			all = append(all, e.Value)
+		}
 	}
 	return all
 }
 
-// All returns the queues of every kind.
-func (r *Registry[Q]) All() []*Q {
+// All visits the queues of every kind. It holds no lock meanwhile.
+func (r *Registry[Q]) All() iter.Seq[*Q] {
 	all := r.Listed()
 	r.RLock()
 	defer r.RUnlock()
 	r.histories.Each(func(q *Q) { all = append(all, q) })
-	return slices.AppendSeq(all, maps.Values(r.logs))
+	return listing.Ahead(slices.AppendSeq(all, maps.Values(r.logs)), prefetch.Value[Q])
 }

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"slices"
 	"testing"
 
 	"bridge/core/internal/kind"
@@ -12,7 +13,7 @@ func TestHistoriesAndLogsHaveNamesOfTheirOwn(t *testing.T) {
 		r.AddLocked(k, "a", &k)
 	}
 	all, listed := r.Len()
-	if *r.Get(kind.Named, "a") != kind.Backlog || *r.Get(kind.Log, "a") != kind.Log || len(r.Histories("+")) != 1 || len(r.All()) != 3 || all != 3 || listed != 1 {
+	if *r.Get(kind.Named, "a") != kind.Backlog || *r.Get(kind.Log, "a") != kind.Log || len(r.Histories("+")) != 1 || len(slices.Collect(r.All())) != 3 || all != 3 || listed != 1 {
 		t.Errorf("it holds %d, of which %d are listed", all, listed)
 	}
 	r.RemoveLocked(kind.Buffer, "a")

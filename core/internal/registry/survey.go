@@ -9,12 +9,12 @@ import (
 	"bridge/core/internal/listing"
 	"bridge/core/internal/policy"
 	"bridge/core/operator"
+	"bridge/internal/prefetch"
 )
 
 // A Queue is what a Survey reads of a Q.
 type Queue[Q any] interface {
 	*Q
-	Name() string
 	Stats() operator.QueueStats
 	Policy() policy.Policy
 	Owner() policy.Identity
@@ -25,6 +25,9 @@ type Survey[Q any, P Queue[Q]] struct {
 	Queues *Registry[Q]
 	Rules  *atomic.Pointer[policy.Rules]
 	KindOf func(*Q) kind.Kind
+
+	// StatsBytes is how much of the start of a Q its Stats and KindOf read.
+	StatsBytes uintptr
 }
 
 // Info returns a queue as it is now.
@@ -33,28 +36,34 @@ func (Survey[Q, P]) Info(q *Q) operator.QueueInfo {
 	return operator.QueueInfo{QueueStats: P(q).Stats(), Policy: P(q).Policy(), Owner: owner.Name, OwnerMethod: owner.Method}
 }
 
-func (Survey[Q, P]) name(q *Q) string { return P(q).Name() }
-
+// seenBy returns nil for a viewer who sees all.
 func (s Survey[Q, P]) seenBy(v operator.Viewer) func(name string) bool {
 	if len(v.Actions) == 0 {
-		return anyName
+		return nil
 	}
 	return s.Rules.Load().QueueFilter(v.User, v.Actions)
 }
 
-func anyName(string) bool { return true }
-
-// from visits in order the queues that have a prefix, from one name on.
-func (s Survey[Q, P]) from(name, prefix string, wanted func(name string) bool) iter.Seq[*Q] {
-	within := func(q *Q) bool { return prefix == "" || strings.HasPrefix(s.name(q), prefix) }
-	return listing.Select(s.Queues.Ascend(max(name, prefix)), within, func(q *Q) bool { return wanted(s.name(q)) })
+// from visits in order the queues that have a prefix, from one name on. A nil wanted takes all.
+func (s Survey[Q, P]) from(name, prefix string, wanted func(name string) bool, readsStats bool) iter.Seq[listing.Entry[string, *Q]] {
+	type entry = listing.Entry[string, *Q]
+	warm := func(e entry) {
+		if readsStats {
+			prefetch.Head(e.Value, s.StatsBytes)
+		}
+		if readsStats || wanted != nil {
+			prefetch.Text(e.Key)
+		}
+	}
+	within := func(e entry) bool { return strings.HasPrefix(e.Key, prefix) }
+	return listing.Select(s.Queues.ascend(max(name, prefix)), warm, within, func(e entry) bool { return wanted == nil || wanted(e.Key) })
 }
 
 // List implements operator.Queues.
 func (s Survey[Q, P]) List(prefix string) (iter.Seq[operator.QueueInfo], error) {
 	return func(yield func(operator.QueueInfo) bool) {
-		for q := range s.from("", prefix, anyName) {
-			if !yield(s.Info(q)) {
+		for e := range s.from("", prefix, nil, true) {
+			if !yield(s.Info(e.Value)) {
 				return
 			}
 		}
@@ -63,10 +72,14 @@ func (s Survey[Q, P]) List(prefix string) (iter.Seq[operator.QueueInfo], error) 
 
 // FindQueues implements operator.Queues.
 func (s Survey[Q, P]) FindQueues(query operator.QueueQuery) (operator.Page[operator.QueueInfo], error) {
-	sees := s.seenBy(query.Viewer)
-	wanted := func(name string) bool { return query.Finds(name) && sees(name) }
-	from := func(name string) iter.Seq[*Q] { return s.from(name, query.Prefix(), wanted) }
-	return listing.Map(listing.Take(query.Cursor, from, s.name), s.Info), nil
+	type entry = listing.Entry[string, *Q]
+	wanted := s.seenBy(query.Viewer)
+	if sees := wanted; query.Glob != "" || query.Search != "" {
+		wanted = func(name string) bool { return query.Finds(name) && (sees == nil || sees(name)) }
+	}
+	from := func(name string) iter.Seq[entry] { return s.from(name, query.Prefix(), wanted, false) }
+	page := listing.Take(query.Cursor, from, func(e entry) string { return e.Key })
+	return listing.Map(page, func(e entry) operator.QueueInfo { return s.Info(e.Value) }), nil
 }
 
 // Summarize implements operator.Queues.
@@ -77,7 +90,8 @@ func (s Survey[Q, P]) Summarize(query operator.SummaryQuery) (operator.QueueSumm
 	for g := range groups {
 		groups[g].Limit = query.Deepest[g]
 	}
-	for q := range s.from("", "", s.seenBy(query.Viewer)) {
+	for e := range s.from("", "", s.seenBy(query.Viewer), true) {
+		q := e.Value
 		stats, k := P(q).Stats(), s.KindOf(q)
 		sum.Add(&stats)
 		if k == kind.Backlog && stats.Consumers == 0 {

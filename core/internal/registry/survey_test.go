@@ -15,7 +15,6 @@ type queue struct {
 	stats operator.QueueStats
 }
 
-func (q *queue) Name() string               { return q.stats.Name }
 func (q *queue) Stats() operator.QueueStats { return q.stats }
 func (*queue) Policy() policy.Policy        { return policy.Policy{MaxMessages: 10} }
 func (*queue) Owner() policy.Identity       { return policy.Identity{} }
@@ -34,7 +33,7 @@ func newSurvey(t *testing.T) Survey[queue, *queue] {
 		{kind.Backlog, operator.QueueStats{Name: "mqtt:b", Unacked: 3, Consumers: 1}},
 		{kind.History, operator.QueueStats{Name: "mqtt:topic", Ready: 100}},
 	} {
-		s.Queues.AddLocked(q.kind, q.Name(), q)
+		s.Queues.AddLocked(q.kind, q.stats.Name, q)
 	}
 	return s
 }

@@ -9,6 +9,7 @@ import (
 	"bridge/core/internal/fault"
 	"bridge/core/internal/listing"
 	"bridge/core/operator"
+	"bridge/internal/prefetch"
 )
 
 // This file answers operators.
@@ -33,11 +34,14 @@ func (c *Conn) status() operator.ClientStatus {
 
 // FindClients implements operator.Clients.
 func (r *Roster) FindClients(query operator.ClientQuery) operator.Page[operator.ClientStatus] {
-	wanted := func(c *Conn) bool { return query.Finds(c.ID, &c.Info, c.Block.Active()) }
-	from := func(id uint64) iter.Seq[*Conn] {
-		return listing.Select(listing.Ascend(&r.mu, &r.conns, id), func(*Conn) bool { return true }, wanted)
+	type entry = listing.Entry[uint64, *Conn]
+	warm := func(e entry) { prefetch.Value(e.Value) }
+	wanted := func(e entry) bool { return query.Finds(e.Key, &e.Value.Info, e.Value.Block.Active()) }
+	from := func(id uint64) iter.Seq[entry] {
+		return listing.Select(listing.Ascend(&r.mu, &r.conns, id), warm, func(entry) bool { return true }, wanted)
 	}
-	return listing.Map(listing.Take(query.Cursor, from, func(c *Conn) uint64 { return c.ID }), (*Conn).status)
+	page := listing.Take(query.Cursor, from, func(e entry) uint64 { return e.Key })
+	return listing.Map(page, func(e entry) operator.ClientStatus { return e.Value.status() })
 }
 
 // Kick implements operator.Clients.
