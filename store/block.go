@@ -2,10 +2,10 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sort"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -87,8 +87,8 @@ func mostlyDead(all, live int) bool { return live < all/4 }
 
 // find returns a live member. A dead one's id may be in use in a later block, if the clock went back.
 func (b *block) find(id uint64) *member {
-	i, ok := slices.BinarySearchFunc(b.members, id, func(m member, id uint64) int { return cmp.Compare(m.id, id) })
-	if !ok || len(b.members[i].holds) == 0 {
+	i := sort.Search(len(b.members), func(i int) bool { return b.members[i].id >= id }) // slices would copy each member
+	if i == len(b.members) || b.members[i].id != id || len(b.members[i].holds) == 0 {
 		return nil
 	}
 	return &b.members[i]
@@ -137,17 +137,19 @@ func (b *block) readLayout(key, record []byte) (binenc.Reader, error) {
 	const longest = 1 << 31
 	b.reset(binary.BigEndian.Uint64(key))
 	r := *binenc.NewReader(record[checksumBytes:])
-	m := member{id: b.id}
-	for range r.Count() {
-		m.id += r.Uint()
+	count := r.Count()
+	members := slices.Grow(b.members, count)[:count]
+	id, offset := b.id, 0
+	for i := range members {
+		id += r.Uint()
 		length := r.Uint()
-		m.offset += m.length
-		if uint64(m.offset)+length>>1 >= longest {
+		if uint64(offset)+length>>1 >= longest {
 			return r, b.fault(errMalformed)
 		}
-		m.length, m.holds = int(length>>1), unread[:length&1]
-		b.members = append(b.members, m)
+		members[i] = member{id: id, offset: offset, length: int(length >> 1), holds: unread[:length&1]}
+		offset += members[i].length
 	}
+	b.members = members
 	return r, b.fault(damage(&r))
 }
 

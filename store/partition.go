@@ -222,12 +222,14 @@ func (p *partition) Load(ids []uint64, into []*core.Message) error {
 				continue
 			}
 			var err error
-			if b.find(id) == nil {
+			m := b.find(id)
+			if m == nil {
 				if key, layout := seekBlock(index, id); key != nil {
 					_, err = b.readLayout(key, layout)
+					m = b.find(id)
 				}
 			}
-			if m := b.find(id); err == nil && m != nil {
+			if err == nil && m != nil {
 				into[i], record, err = bodies.message(record, b.id, m)
 			}
 			if err != nil {
