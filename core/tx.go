@@ -83,6 +83,13 @@ func NewTx(messages ...*Message) *Tx {
 	return tx
 }
 
+// reset empties a transaction that has had its outcome, and keeps the room for its sends and settlements.
+func (tx *Tx) reset() {
+	clear(tx.sends)
+	clear(tx.settlements)
+	*tx = Tx{sends: tx.sends[:0], settlements: tx.settlements[:0]}
+}
+
 // Publish adds a message for its address.
 func (tx *Tx) Publish(m *Message) {
 	tx.sends = append(tx.sends, send{message: m})

@@ -22,10 +22,6 @@ func (l *Lot[R, S]) Deadline() time.Time {
 // Retry calls attempt whenever there may be room, until that returns anything but a fault.BlockedError.
 // The client counts as blocked from the first wait on. Once ctx ends or the deadline passes, it returns the refusal.
 func (l *Lot[R, S]) Retry(ctx context.Context, deadline time.Time, attempt func() error) error {
-	var timeout <-chan time.Time
-	if !deadline.IsZero() {
-		timeout = time.After(time.Until(deadline))
-	}
 	began := time.Now()
 	for {
 		err := attempt()
@@ -36,14 +32,14 @@ func (l *Lot[R, S]) Retry(ctx context.Context, deadline time.Time, attempt func(
 		if time.Since(began) >= fault.Recheck { // a shorter wait is only flow control
 			l.Host.Conn().LogBlock(wait.Refusal)
 		}
-		if err := l.awaitLimit(ctx, wait, timeout); err != nil {
+		if err := l.awaitLimit(ctx, wait, deadline); err != nil {
 			return err
 		}
 	}
 }
 
 // awaitLimit returns nil when it is worth trying again, or else the refusal.
-func (l *Lot[R, S]) awaitLimit(ctx context.Context, wait fault.BlockedError, timeout <-chan time.Time) error {
+func (l *Lot[R, S]) awaitLimit(ctx context.Context, wait fault.BlockedError, deadline time.Time) error {
 	conn := l.Host.Conn()
 	conn.Block.SetCause(wait.Refusal)
 	conn.SetBlocked(true)
@@ -51,6 +47,10 @@ func (l *Lot[R, S]) awaitLimit(ctx context.Context, wait fault.BlockedError, tim
 	conn.Block.Report(wait.Refusal)
 	if l.Host.Shared().Stopping.Load() {
 		return fault.ErrStopping
+	}
+	var timeout <-chan time.Time
+	if !deadline.IsZero() {
+		timeout = time.After(time.Until(deadline))
 	}
 	select {
 	case <-wait.Room:
