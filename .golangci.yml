@@ -66,7 +66,7 @@ linters:
         mqtt:
           files: ["${config-path}/mqtt/**", "!$test"]
           list-mode: lax
-          allow: [bridge/core, bridge/mapping, bridge/internal/transport, bridge/internal/unacked, bridge/mqtt]
+          allow: [bridge/core, bridge/mapping, bridge/internal/prefetch, bridge/internal/transport, bridge/internal/unacked, bridge/mqtt]
           deny: &adapter [{pkg: bridge, desc: "an adapter imports core, mapping, internal/transport and internal/unacked"}]
         stomp:
           files: ["${config-path}/stomp/**", "!$test"]

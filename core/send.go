@@ -6,6 +6,7 @@ import (
 	"bridge/core/internal/entrylist"
 	"bridge/core/internal/journal"
 	"bridge/core/internal/sendqueue"
+	"bridge/internal/prefetch"
 	"bridge/internal/stack"
 )
 
@@ -120,6 +121,12 @@ func (t *writerTask) runBehindOthers() {
 func (t *writerTask) runAlone() {
 	stack.Grow()
 	t.Run()
+}
+
+func (t *writerTask) Prefetch(level int) {
+	if level == 0 {
+		prefetch.Value(t)
+	}
 }
 
 func (t *writerTask) Run() {

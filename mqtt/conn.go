@@ -11,6 +11,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"bridge/core"
+	"bridge/internal/prefetch"
 	"bridge/internal/transport"
 	"bridge/mqtt/internal/codec"
 )
@@ -85,6 +86,17 @@ func (c *conn) Serve() error {
 			return err
 		}
 	}
+}
+
+// Prefetch asks for what Serve is likely to need.
+func (c *conn) Prefetch(level int) {
+	if level == 0 {
+		prefetch.Value(c)
+		return
+	}
+	prefetch.Value(c.client)
+	prefetch.Value(c.topics)
+	prefetch.Text(c.in.last.name)
 }
 
 func packetTooLarge(size, most int) error {

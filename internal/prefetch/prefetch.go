@@ -15,3 +15,12 @@ func Head[T any](p *T, bytes uintptr) { lines(unsafe.Pointer(p), bytes) } //noli
 
 // Text asks for the start of s.
 func Text(s string) { Value(unsafe.StringData(s)) } //nolint:gosec // likewise
+
+// Levels is how far a Chain is followed.
+const Levels = 3
+
+// A Chain is a value that leads to others, which will be read with it.
+type Chain interface {
+	// Prefetch asks for the value itself at level 0, for those that it points to at level 1, and so on.
+	Prefetch(level int)
+}

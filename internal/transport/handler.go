@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 
 	"bridge/core"
+	"bridge/internal/prefetch"
 	"bridge/internal/transport/poll"
 )
 
@@ -14,6 +15,7 @@ import (
 // that did not come from a poller keeps a goroutine, but changes it for a new one whenever its stack may have grown.
 
 // A Handler is an adapter's side of one connection. Only one of its methods runs at a time.
+// One that is also a prefetch.Chain is asked before Serve.
 type Handler interface {
 	// LogIn may wait as it likes.
 	LogIn() error
@@ -61,18 +63,27 @@ func (t *run) Run() {
 		r.deepStack = false
 		go t.Run()
 	default:
-		if r.idle > 0 {
-			r.timeout.Start(r.idle, r.timeOut)
+		if r.idle != nil {
+			r.idle.start()
 		}
 		r.polled.Park(t)
+	}
+}
+
+func (t *run) Prefetch(level int) {
+	if level == 0 {
+		prefetch.Value(t)
+	} else if handler, ok := t.handler.(prefetch.Chain); ok {
+		handler.Prefetch(level - 1)
 	}
 }
 
 func (r *Reader) end(reason error) {
 	r.Yield()
 	r.Release()
-	if r.timeout != nil {
-		r.timeout.Stop()
+	if r.idle != nil {
+		r.idle.Stop()
+		r.idle.endRead, r.idle = nil, nil // Its timer must not keep the connection either.
 	}
 	_ = r.guard(func() error { // It logs what fails.
 		r.handler.End(reason)
@@ -129,8 +140,8 @@ func (r *Reader) readOrIdle() error {
 	} else if r.polled == nil {
 		return r.readInTime()
 	}
-	if r.idle > 0 {
-		r.timeout.Stop() // If it has expired, the read fails.
+	if r.idle != nil {
+		r.idle.Stop() // If it has expired, the read fails.
 	}
 	n, err := r.polled.NoWait(r.conn, r.room())
 	if n == 0 {

@@ -41,16 +41,14 @@ type Reader struct {
 	polled    *poll.Conn // nil unless the connection can be parked
 	buffer    *[]byte    // nil while nothing is buffered
 	unread    []byte
-	idle      time.Duration
 	class     uint8 // the size of the next buffer, as a power of two
 	parks     bool  // AwaitFrame may return ErrIdle
 	deepStack bool  // the goroutine has done more than read frames
 	filled    bool  // the last read of a stream got all that it asked for
 	first     [1]byte
-	large     int      // the size of the last buffer that was larger than usual
-	socket    *socket  // nil unless the connection is plain TCP
-	timeout   *Timeout // apart from the Reader, which its timer must not keep in memory
-	timeOut   func()   // ends the read in progress
+	large     int          // the size of the last buffer that was larger than usual
+	socket    *socket      // nil unless the connection is plain TCP
+	idle      *idleTimeout // nil if there is none
 
 	handler Handler
 	log     *slog.Logger
@@ -62,6 +60,15 @@ type Reader struct {
 	endWait     atomic.Pointer[context.CancelCauseFunc] // set while it waits for memory
 }
 
+// An idleTimeout is apart from its Reader, which its timer must not keep in memory.
+type idleTimeout struct {
+	Timeout
+	limit   time.Duration
+	endRead func()
+}
+
+func (t *idleTimeout) start() { t.Start(t.limit, t.endRead) }
+
 // NewReader returns a reader of conn.
 func NewReader(conn net.Conn) *Reader {
 	r := &Reader{conn: conn, polled: socketOf[*poll.Conn](conn), class: smallestBuffer}
@@ -71,7 +78,7 @@ func NewReader(conn net.Conn) *Reader {
 
 // SetDeadline makes reads fail with os.ErrDeadlineExceeded from t on. It replaces the idle timeout.
 func (r *Reader) SetDeadline(t time.Time) {
-	r.idle = 0
+	r.idle = nil
 	_ = r.conn.SetReadDeadline(t) // on a closed connection the next read fails
 }
 
@@ -80,10 +87,8 @@ func (r *Reader) SetDeadline(t time.Time) {
 // publisher is not taken for a dead one. Nor does time in which the process did not run.
 func (r *Reader) SetIdleTimeout(d time.Duration) {
 	r.SetDeadline(time.Time{})
-	r.idle = d
-	if d > 0 && r.timeout == nil {
-		r.timeout = new(Timeout)
-		r.timeOut = func() { _ = r.conn.SetReadDeadline(time.Unix(1, 0)) }
+	if conn := r.conn; d > 0 {
+		r.idle = &idleTimeout{limit: d, endRead: func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) }}
 	}
 }
 
@@ -162,12 +167,12 @@ func (r *Reader) fill(size int, mayIdle bool) error {
 // readInTime sets the connection's deadline only once the idle timeout has
 // expired, because a WebSocket cannot be read again after a deadline has passed.
 func (r *Reader) readInTime() error {
-	if r.idle == 0 {
+	if r.idle == nil {
 		return r.read()
 	}
-	r.timeout.Start(r.idle, r.timeOut)
+	r.idle.start()
 	err := r.read()
-	expired := r.timeout.Stop()
+	expired := r.idle.Stop()
 	if expired {
 		_ = r.conn.SetReadDeadline(time.Time{}) // bytes may have come at the last moment
 	}

@@ -90,7 +90,7 @@ func TestReaderWaitsWithoutABuffer(t *testing.T) {
 	eachKind(t, func(t *testing.T, r *Reader, peer net.Conn) {
 		must(peer.Write([]byte("ping")))
 		r.Discard(len(must(r.Peek(4))))
-		for r.SetIdleTimeout(50 * time.Millisecond); r.buffer != nil && r.idle < patience; r.SetIdleTimeout(2 * r.idle) {
+		for r.SetIdleTimeout(50 * time.Millisecond); r.buffer != nil && r.idle.limit < patience; r.SetIdleTimeout(2 * r.idle.limit) {
 			if err := r.Fill(); !errors.Is(err, os.ErrDeadlineExceeded) {
 				t.Fatal(err)
 			}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bridge/internal/prefetch"
 	"bridge/internal/stack"
 )
 
@@ -70,6 +71,9 @@ func (l *loop) run() {
 	defer l.runners.Done()
 	stack.Grow()
 	for l.next < len(l.round) || l.nextRound() {
+		if l.next%roundEvents == 0 {
+			prefetchAll(l.round[l.next:min(l.next+roundEvents, len(l.round))])
+		}
 		j := l.round[l.next]
 		l.round[l.next] = job{}
 		l.next++
@@ -78,6 +82,17 @@ func (l *loop) run() {
 		j.task.Run()
 		if !l.current.CompareAndSwap(j.conn, nil) {
 			return
+		}
+	}
+}
+
+// prefetchAll asks for what some jobs are about to touch. It goes level by level, since each holds the pointers to the next.
+func prefetchAll(jobs []job) {
+	for level := range prefetch.Levels {
+		for _, j := range jobs {
+			if chain, ok := j.task.(prefetch.Chain); ok {
+				chain.Prefetch(level)
+			}
 		}
 	}
 }
@@ -140,6 +155,9 @@ func (l *loop) notify(events []event) {
 		events[i].conn = l.conns[events[i].key]
 	}
 	l.mu.Unlock()
+	for _, e := range events {
+		prefetch.Value(e.conn)
+	}
 	for _, e := range events {
 		if e.conn == nil {
 			continue // it has been closed since
