@@ -23,8 +23,11 @@ type Broker struct{ server *server.Server }
 // Start recovers the data folder and returns once every listener serves.
 // A node of a cluster does not wait for the others.
 func Start(o Options) (*Broker, error) {
-	s, err := server.Start(server.Options(o))
+	s, err := server.New(server.Options(o))
 	if err != nil {
+		return nil, err
+	}
+	if err := s.Start(); err != nil {
 		return nil, err
 	}
 	return &Broker{s}, nil

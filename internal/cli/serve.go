@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"bridge"
 	"bridge/internal/config"
+	"bridge/internal/server"
 )
 
 // failureGrace keeps a broker whose store failed up for long enough that probes and scrapes see why it goes.
@@ -53,8 +53,12 @@ func serve(cmd *cobra.Command, file string) error {
 		defer control.Close()
 	}
 
-	b, err := bridge.Start(bridge.Options{File: file})
+	b, err := server.New(server.Options{File: file})
 	if err != nil {
+		return err
+	}
+	defer paceCollector(b.MemoryLimit)() // The limit holds during the recovery too.
+	if err := b.Start(); err != nil {
 		return err
 	}
 	if controlErr == nil {
@@ -62,7 +66,6 @@ func serve(cmd *cobra.Command, file string) error {
 	} else if !errors.Is(controlErr, errors.ErrUnsupported) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "reload --pid will not reach this broker:", controlErr)
 	}
-	defer paceCollector(b.MemoryLimit)()
 	var trimming sync.WaitGroup
 	trimming.Go(func() { trimHeap(stopped) })
 	defer trimming.Wait()
@@ -85,7 +88,7 @@ func serve(cmd *cobra.Command, file string) error {
 }
 
 // readyLine starts alike under every name of the program, because scripts wait for it.
-func readyLine(b *bridge.Broker) string {
+func readyLine(b *server.Server) string {
 	words := []string{"bridge", "ready"}
 	for _, l := range new(config.Config).Listeners() {
 		for _, addr := range b.Addrs(l.Name) {

@@ -92,9 +92,8 @@ func (c closers) close() error {
 	return err
 }
 
-// Start recovers the data folder and returns once every listener serves.
-// A node of a cluster does not wait for the others.
-func Start(o Options) (*Server, error) {
+// New reads the configuration, and opens nothing yet.
+func New(o Options) (*Server, error) {
 	c, err := o.load()
 	if err != nil {
 		return nil, err
@@ -110,6 +109,13 @@ func Start(o Options) (*Server, error) {
 	s.auth = auth.New(policy, s.log)
 	s.level.Set(logLevel(c.Log.Level))
 	s.config.Store(c)
+	return s, nil
+}
+
+// Start recovers the data folder and returns once every listener serves. After an error, the server needs no Close.
+// A node of a cluster does not wait for the others.
+func (s *Server) Start() error {
+	c := s.config.Load()
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.close = sync.OnceValue(s.shutDown)
 
@@ -117,12 +123,12 @@ func Start(o Options) (*Server, error) {
 	for _, step := range []func(*config.Config) error{s.listen, s.openStore, s.openTemp, s.configure, s.serve} {
 		if err := step(c); err != nil {
 			s.listeners.stopAccepting()
-			return nil, errors.Join(err, s.opened.close())
+			return errors.Join(err, s.opened.close())
 		}
 	}
 	s.watching.Go(s.watchCertificate)
-	s.log.Info("started", "version", version.String(), "config", o.File, "data_dir", c.DataDir, "open", c.Open())
-	return s, nil
+	s.log.Info("started", "version", version.String(), "config", s.options.File, "data_dir", c.DataDir, "open", c.Open())
+	return nil
 }
 
 // openStore takes the lock that guards the whole folder, so it comes before temp is emptied.
