@@ -12,7 +12,7 @@ import (
 )
 
 // What docs/cluster.md allows a node beyond a single node's bound.
-const partitionBytes = 32 * mb
+const partitionBytes = 24 * mb
 
 const (
 	partitions = cluster.DefaultPartitions
@@ -56,8 +56,7 @@ func TestNodesWithABacklogFarLargerThanTheLimit(t *testing.T) {
 	peer.AwaitService(t, c.Nodes[0])
 	fill()
 	away.Start()
-	missed := partitions * half * len(body)
-	watch(t, away, limit, nodeExtra+missed) // JetStream caches what it has just written
+	watch(t, away, limit, nodeExtra)
 	c.AwaitHealthy()
 
 	var consumers []device

@@ -110,6 +110,7 @@ func Open(o Options) (_ *Node, err error) {
 	if err == nil && o.NATS == "" {
 		if n.server, err = startServer(o); err == nil {
 			n.tasks.Go(n.watchServer)
+			n.tasks.Go(n.keepCachesShort)
 		}
 	}
 	if err == nil {
