@@ -46,7 +46,7 @@ type Conn struct {
 type direction struct {
 	drained  bool          // the system has nothing to give, or no room, until the next event
 	deadline time.Duration // since epoch; zero is none
-	changed  chan struct{} // set while a goroutine waits
+	changed  chan struct{} // shared by the goroutines that wait
 }
 
 var epoch = time.Now()
@@ -177,8 +177,10 @@ func (c *Conn) checkLocked(d *direction) error {
 
 // awaitLocked waits for an event, a new deadline or the old one. Like sync.Cond.Wait, it lets go of the lock meanwhile.
 func (c *Conn) awaitLocked(d *direction) {
-	changed := make(chan struct{})
-	d.changed = changed
+	if d.changed == nil {
+		d.changed = make(chan struct{})
+	}
+	changed := d.changed
 	var expiry <-chan time.Time
 	if d.deadline != 0 {
 		expiry = time.After(d.deadline - time.Since(epoch))

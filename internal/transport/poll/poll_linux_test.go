@@ -142,6 +142,24 @@ func TestParkedTaskLearnsOfEachWayToEnd(t *testing.T) {
 	}
 }
 
+func TestCloseEndsEveryRead(t *testing.T) {
+	const readers = 3
+	_, far := newRig(t).pair()
+	ended := make(chan error, readers)
+	for range readers {
+		far.Schedule(task(func() {
+			_, err := far.Read(make([]byte, 1))
+			ended <- err
+		}))
+	}
+	far.Schedule(task(func() { _ = far.Close() })) // Its turn comes once they all wait.
+	for range readers {
+		if err := <-ended; !errors.Is(err, net.ErrClosed) {
+			t.Errorf("got %v, want %v", err, net.ErrClosed)
+		}
+	}
+}
+
 func TestTaskThatWaitsHoldsUpNoOther(t *testing.T) {
 	r, release := newRig(t), make(chan struct{})
 	defer close(release)
