@@ -87,7 +87,10 @@ func mostlyDead(all, live int) bool { return live < all/4 }
 
 // find returns a live member. A dead one's id may be in use in a later block, if the clock went back.
 func (b *block) find(id uint64) *member {
-	i := sort.Search(len(b.members), func(i int) bool { return b.members[i].id >= id }) // slices would copy each member
+	i := int(min(id-b.id, uint64(len(b.members)))) // The ids of a burst follow one another.
+	if i == len(b.members) || b.members[i].id != id {
+		i = sort.Search(i, func(i int) bool { return b.members[i].id >= id }) // slices would copy each member
+	}
 	if i == len(b.members) || b.members[i].id != id || len(b.members[i].holds) == 0 {
 		return nil
 	}

@@ -146,6 +146,10 @@ func (c *chunk) search(id uint64) int {
 	if c.head == c.end || id <= c.value(c.head, idColumn) {
 		return c.head
 	}
+	// The ids of a burst follow one another.
+	if ahead := id - c.value(c.head, idColumn); ahead < uint64(c.length()) && c.value(c.head+int(ahead), idColumn) == id {
+		return c.head + int(ahead)
+	}
 	return c.head + sort.Search(c.length(), func(i int) bool { return c.value(c.head+i, idColumn) >= id })
 }
 
