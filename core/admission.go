@@ -75,7 +75,7 @@ func (s *plannedEntry) classifyLetter(m *Message, rules *policy.Rules) {
 
 // reachesAnybody reports whether a queue, a subscriber or a retained slot gets some message.
 func (p *plan) reachesAnybody() bool {
-	return slices.ContainsFunc(p.targets, func(t directTarget) bool { return !t.consumer.options.Metering }) ||
+	return slices.ContainsFunc(p.targets, func(t directTarget) bool { return !t.consumer.own.Metering }) ||
 		slices.ContainsFunc(p.entries, func(s plannedEntry) bool { return s.queue != nil }) ||
 		slices.ContainsFunc(p.messages, func(pm plannedMessage) bool { return pm.retain })
 }

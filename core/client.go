@@ -68,13 +68,13 @@ type Client struct {
 	sendQueue sendqueue.Queue[Delivery, Consumer]
 	conn      roster.Conn
 
-	mu        sync.Mutex
-	consumers smallmap.Map[*Consumer, struct{}]
-	temporary []*Queue
-	closing   bool
+	mu         sync.Mutex
+	consumers  smallmap.Map[*Consumer, struct{}]
+	temporary  []*Queue
+	closing    bool
+	ownsQueues bool // it has declared an exclusive queue
 
-	listening  atomic.Int32 // subscriptions with no backlog
-	ownsQueues atomic.Bool  // it has declared an exclusive queue
+	listening atomic.Int32 // subscriptions with no backlog
 }
 
 // Connect registers a connection. Its frames are gathered and written to w by a
@@ -135,7 +135,7 @@ func (c *Client) Close(reason error) {
 	c.Wait()
 	c.conn.End(errClientClosed)
 	c.mu.Lock()
-	again, temporary := c.closing, c.temporary
+	again, temporary, ownsQueues := c.closing, c.temporary, c.ownsQueues
 	c.closing, c.temporary = true, nil
 	c.mu.Unlock()
 	if again {
@@ -148,7 +148,9 @@ func (c *Client) Close(reason error) {
 	for _, q := range temporary {
 		q.Delete()
 	}
-	c.deleteExclusiveQueues()
+	if ownsQueues {
+		c.deleteExclusiveQueues()
+	}
 	c.socket.LimitWrites()
 	c.sendQueue.AwaitIdle(c.wake, true)
 	c.workMu.Lock()

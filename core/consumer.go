@@ -43,11 +43,21 @@ type ConsumerOptions struct {
 	Match Selector
 }
 
+// consumerTerms are the options that a consumer still needs once it has begun. There may be a consumer for each of a million devices.
+type consumerTerms struct {
+	encoder   Encoder
+	window    *Window
+	cancelled func()
+	guarantee Guarantee
+	ackAll    bool
+	pull      bool
+}
+
 // A Consumer receives messages for a client, from one queue or straight from topics.
 type Consumer struct {
 	client     *Client
-	options    ConsumerOptions
-	subscriber *subscriber
+	terms      consumerTerms
+	subscriber *subscriber           // its queue's, or else own
 	buffer     buffer                // used with Listen
 	queue      atomic.Pointer[Queue] // with Listen, nil until a delivery could need an ack
 	starved    atomic.Bool           // its client has no room; it will be resumed
@@ -64,12 +74,14 @@ type Consumer struct {
 	slowStart slowstart.Pace
 
 	gate sendqueue.Gate[Delivery, Consumer] // shut while it is owed retained messages
+	own  subscriber
 }
 
 // Listen returns a consumer of topics that keeps no backlog. Give it filters with Subscribe.
 func (c *Client) Listen(o ConsumerOptions) (*Consumer, error) {
 	k := c.newConsumer(o)
-	k.subscriber = &subscriber{ID: c.broker.ids.Next(), To: target{Consumer: k}, Passive: o.Passive, Metering: o.Metering}
+	k.own = subscriber{ID: c.broker.ids.Next(), To: target{Consumer: k}, Passive: o.Passive, Metering: o.Metering}
+	k.subscriber = &k.own
 	k.buffer.Owner, k.buffer.Limits = bufferOwner{k}, &c.broker.bufferLimits
 	if err := c.remember(k); err != nil {
 		return nil, err
@@ -78,13 +90,16 @@ func (c *Client) Listen(o ConsumerOptions) (*Consumer, error) {
 }
 
 func (c *Client) newConsumer(o ConsumerOptions) *Consumer {
-	k := &Consumer{client: c, options: o}
+	k := &Consumer{client: c, terms: consumerTerms{
+		encoder: o.Encoder, window: o.Window, cancelled: o.Cancelled, guarantee: o.Guarantee, ackAll: o.AckAll, pull: o.Pull,
+	}}
 	k.member = router.Member[Consumer]{Consumer: k, Exclusive: o.Exclusive, Sole: o.Sole}
+	k.member.SetPriority(o.Priority)
+	k.prefetch.Store(int64(o.Prefetch))
 	return k
 }
 
 func (c *Client) remember(k *Consumer) error {
-	k.prefetch.Store(int64(k.options.Prefetch))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch limit := c.broker.Limits().Subscriptions; {
@@ -145,7 +160,7 @@ func (k *Consumer) SetPrefetch(n int) {
 func (k *Consumer) currentQueue() *Queue { return k.queue.Load() }
 
 func (k *Consumer) needsAck(g Guarantee) bool {
-	return k.options.AckAll || min(g, k.options.Guarantee) > AtMostOnce
+	return k.terms.ackAll || min(g, k.terms.guarantee) > AtMostOnce
 }
 
 // hasCreditLocked needs its queue's lock.
@@ -165,8 +180,8 @@ func (k *Consumer) resume(later *deferredWork) {
 
 // cancel tells the client that the consumer cannot go on.
 func (k *Consumer) cancel(reason error) {
-	if k.options.Cancelled != nil && errors.Is(reason, ErrDeleted) {
-		k.options.Cancelled()
+	if k.terms.cancelled != nil && errors.Is(reason, ErrDeleted) {
+		k.terms.cancelled()
 	} else {
 		k.client.Evict(reason)
 	}

@@ -50,7 +50,9 @@ func (c declaringClient) Define(r definition.Request) (QueueStatus, error) {
 	c.Flush() // Its acks count in the answer.
 	r.Client = c.conn.ID
 	if r.Queue != nil && r.Queue.Exclusive {
-		c.ownsQueues.Store(true)
+		c.mu.Lock()
+		c.ownsQueues = true
+		c.mu.Unlock()
 	}
 	status, err := c.broker.topology.define(c.conn.Context, &r)
 	if errors.Is(err, ErrUnavailable) {

@@ -79,7 +79,7 @@ func (d *Delivery) NeedsAck() bool { return d.needsAck }
 
 // Guarantee returns the weakest of the message's, the subscription's and the consumer's.
 func (d *Delivery) Guarantee() Guarantee {
-	return min(d.entry.Flags.Guarantee(), d.consumer.options.Guarantee)
+	return min(d.entry.Flags.Guarantee(), d.consumer.terms.guarantee)
 }
 
 // Deadline returns when the message expires for this consumer, by its own deadline or a rule.

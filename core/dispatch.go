@@ -143,10 +143,10 @@ func (q *Queue) startsSlowlyLocked(k *Consumer, flags entrylist.Flags) bool {
 
 // addConsumerLocked starts the offers to k. One that pulls stands among the stopped consumers from the start.
 func (q *Queue) addConsumerLocked(k *Consumer) {
-	if k.options.Pull {
+	if k.terms.pull {
 		q.stopped = append(q.stopped, k)
 	} else {
-		q.router.Add(&k.member, k.options.Priority)
+		q.router.Add(&k.member)
 	}
 }
 

@@ -65,7 +65,7 @@ func (c *Client) EndTemporary(queue Address) {
 // deleteExclusiveQueues is for a client that closes. If the broker stops, they end at its next start.
 func (c *Client) deleteExclusiveQueues() {
 	b := c.broker
-	if !c.ownsQueues.Load() || b.stopping.Load() {
+	if b.stopping.Load() {
 		return
 	}
 	for _, def := range b.definitions.OwnedBy(c.conn.ID) {

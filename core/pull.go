@@ -42,7 +42,7 @@ func (c *Client) newQueueConsumer(q *Queue, o ConsumerOptions) *Consumer {
 }
 
 func (k *Consumer) puller() *puller {
-	p, _ := k.options.Encoder.(*puller)
+	p, _ := k.terms.encoder.(*puller)
 	return p
 }
 

@@ -34,7 +34,7 @@ func (w *Window) Resize(size int) { w.client.setWindow(&w.counts, size) }
 // CloseConsumers is Consumer.Close for each of them, and for those that have stopped but still hold deliveries.
 func (w *Window) CloseConsumers() {
 	w.client.Flush()
-	consumers := slices.DeleteFunc(w.client.openConsumers(), func(k *Consumer) bool { return k.options.Window != w })
+	consumers := slices.DeleteFunc(w.client.openConsumers(), func(k *Consumer) bool { return k.terms.window != w })
 	for _, k := range consumers {
 		k.stop() // All stop first, or one's deliveries could go to the next.
 	}
@@ -45,10 +45,10 @@ func (w *Window) CloseConsumers() {
 
 // window returns the one that the consumer's deliveries count against, or nil.
 func (k *Consumer) window() *sendqueue.Window[Consumer] {
-	if k.options.Pull || k.options.Window == nil {
+	if k.terms.pull || k.terms.window == nil {
 		return nil
 	}
-	return &k.options.Window.counts
+	return &k.terms.window.counts
 }
 
 // reserveLocked reports whether k's client has room for one more delivery, and takes it. If not, k is

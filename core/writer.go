@@ -308,7 +308,7 @@ func (w *writer) encode(d *Delivery, m *Message) (err error) {
 		}
 	}()
 	d.message = m
-	if err = d.consumer.options.Encoder.Encode(&w.out, d); err == nil {
+	if err = d.consumer.terms.encoder.Encode(&w.out, d); err == nil {
 		w.messages++
 		w.bytes += int64(len(m.Body))
 	}

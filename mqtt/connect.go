@@ -157,7 +157,10 @@ func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 	}
 	*c.claimed = user
 	info := c.info()
-	info.StableName, info.Scheduler = p.ClientID, c.reader.Scheduler()
+	info.Scheduler = c.reader.Scheduler()
+	if p.ClientID != "" {
+		info.StableName = c.clientID()
+	}
 	if c.client, err = c.server.broker.Connect(info, c.socket, c.evicted); err == nil {
 		c.claimed = nil
 	}

@@ -30,8 +30,20 @@ type Conn struct {
 	evict       func(error)
 	loginExpiry *time.Timer // nil unless its login has had an end
 
-	lastRefusal      atomic.Pointer[error]
+	troubles atomic.Pointer[troubles] // nil until it has had one
+}
+
+// troubles are apart from their Conn, because most clients never have any.
+type troubles struct {
 	dropped, refused atomic.Int64
+	lastRefusal      atomic.Pointer[error]
+}
+
+func (c *Conn) troubled() *troubles {
+	if c.troubles.Load() == nil {
+		c.troubles.CompareAndSwap(nil, new(troubles))
+	}
+	return c.troubles.Load()
 }
 
 // Age returns how long ago the client connected.
@@ -98,12 +110,13 @@ func (c *Conn) CountSent(messages, bytes int64) {
 }
 
 // CountDropped counts messages that the client was too slow for.
-func (c *Conn) CountDropped(messages int64) { c.dropped.Add(messages) }
+func (c *Conn) CountDropped(messages int64) { c.troubled().dropped.Add(messages) }
 
 // CountRefusal counts one of the client's publishes as refused.
 func (c *Conn) CountRefusal(why error) {
-	c.lastRefusal.Store(&why)
-	c.refused.Add(1)
+	t := c.troubled()
+	t.lastRefusal.Store(&why)
+	t.refused.Add(1)
 	c.roster.CountRefusal()
 }
 

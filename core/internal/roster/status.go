@@ -20,8 +20,10 @@ const mostListedFilters = 100
 func (c *Conn) status() operator.ClientStatus {
 	s := operator.ClientStatus{
 		Info: c.Info, ID: c.ID, Since: c.roster.opened.Add(c.since), Blocked: c.Block.Active(),
-		Received: c.received.Load(), Sent: c.sent.Load(), Dropped: c.dropped.Load(), Refused: c.refused.Load(),
-		LastRefusal: blocking.Describe(c.lastRefusal.Load()),
+		Received: c.received.Load(), Sent: c.sent.Load(),
+	}
+	if t := c.troubles.Load(); t != nil {
+		s.Dropped, s.Refused, s.LastRefusal = t.dropped.Load(), t.refused.Load(), blocking.Describe(t.lastRefusal.Load())
 	}
 	if s.Blocked {
 		s.BlockedBy = c.Block.Cause()

@@ -42,6 +42,9 @@ type Member[C any] struct {
 	searches  map[*subqueue.Subqueue]*search[C]
 }
 
+// SetPriority comes before the member is added. It is offered nothing while one with a higher priority has room.
+func (k *Member[C]) SetPriority(priority int) { k.seat.Priority = priority }
+
 // Searching reports whether the member must wait for the searcher before it is offered anything.
 func (k *Member[C]) Searching() bool { return k.searching }
 
@@ -82,9 +85,9 @@ func (r *Router[C]) Admits(k *Member[C]) bool {
 	return len(r.members) == 0 || !k.Sole && !r.members[0].Sole
 }
 
-// Add puts a new member in turn. It is offered nothing while one with a higher priority has room.
-func (r *Router[C]) Add(k *Member[C], priority int) {
-	k.seat.Member, k.seat.Priority = k, priority
+// Add puts a new member in turn.
+func (r *Router[C]) Add(k *Member[C]) {
+	k.seat.Member = k
 	at := len(r.members)
 	for at > 0 && k.outranks(r.members[at-1]) {
 		at--

@@ -34,7 +34,8 @@ func (q *queue) PurgeAhead(p *scan.Purge, id uint64) bool {
 
 func (q *queue) join(k Member[string], name string, priority int) *Member[string] {
 	k.Consumer = &name
-	q.Add(&k, priority)
+	k.SetPriority(priority)
+	q.Add(&k)
 	return &k
 }
 

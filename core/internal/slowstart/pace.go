@@ -19,7 +19,7 @@ const (
 // A Pace is one consumer's. It has no lock of its own.
 type Pace struct {
 	began message.Instant // with the first message
-	taken int
+	taken int32
 	over  bool
 }
 
@@ -42,7 +42,7 @@ func (p *Pace) Next(now message.Instant) message.Instant {
 		}
 		limit, until = 4*limit, until.Add(step)
 	}
-	if p.taken < limit {
+	if int(p.taken) < limit {
 		return 0
 	}
 	return until

@@ -14,7 +14,7 @@ func TestLimitGrowsFourfoldAndEndsAfterHalfASecond(t *testing.T) {
 	now := start
 	for !p.Over() {
 		if at := p.Next(now); at != 0 {
-			taken[now-start], now = p.taken, at
+			taken[now-start], now = int(p.taken), at
 		} else {
 			p.Take()
 		}

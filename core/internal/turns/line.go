@@ -9,7 +9,7 @@ type Seat[T any] struct {
 
 	served uint64 // when it last had its turn, by the line's clock
 	joined uint64
-	index  int // among the ready or the idle
+	index  int32 // among the ready or the idle
 	state  state
 }
 
@@ -64,7 +64,7 @@ func (l *Line[T]) First() *Seat[T] {
 func (l *Line[T]) Served(s *Seat[T]) {
 	l.clock++
 	s.served = l.clock
-	l.sift(s, s.index)
+	l.sift(s, int(s.index))
 }
 
 // Park takes a seat out of turn until Wake.
@@ -91,7 +91,7 @@ func (l *Line[T]) move(s *Seat[T], to state) {
 	switch s.state {
 	case ready:
 		if last := pop(&l.ready); last != s {
-			l.sift(last, s.index)
+			l.sift(last, int(s.index))
 		}
 	case idle:
 		if last := pop(&l.idle); last != s {
@@ -105,7 +105,7 @@ func (l *Line[T]) move(s *Seat[T], to state) {
 		l.ready = append(l.ready, s)
 		l.sift(s, len(l.ready)-1)
 	case idle:
-		s.index = len(l.idle)
+		s.index = int32(len(l.idle))
 		l.idle = append(l.idle, s)
 	default:
 	}
@@ -133,12 +133,12 @@ func (l *Line[T]) sift(s *Seat[T], gap int) {
 		}
 		gap = l.fill(gap, child)
 	}
-	l.ready[gap], s.index = s, gap
+	l.ready[gap], s.index = s, int32(gap)
 }
 
 // fill moves a seat into a gap, and returns the gap that it leaves.
 func (l *Line[T]) fill(gap, from int) int {
 	l.ready[gap] = l.ready[from]
-	l.ready[gap].index = gap
+	l.ready[gap].index = int32(gap)
 	return from
 }
