@@ -264,6 +264,9 @@ func (l *Listener) refuseHeader(err error) {
 func (l *Listener) accept() (net.Conn, error) {
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		conn, err := l.tcp.Accept()
+		if socket, ok := conn.(*net.TCPConn); ok {
+			limitUnsent(socket)
+		}
 		if err == nil || errors.Is(err, net.ErrClosed) {
 			return conn, err
 		}
