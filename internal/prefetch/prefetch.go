@@ -1,4 +1,4 @@
-// Package prefetch asks the processor for memory that is about to be read.
+// Package prefetch asks the processor for memory that is about to be used.
 //
 // With many thousands of connections or queues, each is out of the cache when its turn comes, and code that follows
 // their pointers waits for one line after another. Asking ahead lets those waits overlap. It reads nothing itself,

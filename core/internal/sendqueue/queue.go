@@ -15,6 +15,7 @@ import (
 	"bridge/core/internal/message"
 	"bridge/core/internal/policy"
 	"bridge/core/internal/wakeup"
+	"bridge/internal/prefetch"
 )
 
 // MaxFrameBytes bounds the control frames that wait for a client who does not read,
@@ -120,6 +121,9 @@ func (q *Queue[D, C]) addLocked(it *Item[D, C]) (start bool) {
 	}
 	grows := len(batch.items) == 0 || len(batch.items) == cap(batch.items)
 	batch.items = append(batch.items, *it)
+	if room := batch.items[len(batch.items):cap(batch.items)]; len(room) > 0 {
+		prefetch.Value(&room[0]) // The writer's core had it last, and a fan-out would wait for that once for each receiver.
+	}
 	if it.Delivery != nil {
 		batch.deliveries++
 	}
