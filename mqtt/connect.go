@@ -159,7 +159,7 @@ func (c *conn) login(p *codec.Connect, auth core.Authenticator) (err error) {
 	info := c.info()
 	info.Scheduler = c.reader.Scheduler()
 	if p.ClientID != "" {
-		info.StableName = c.clientID()
+		info.StableName = c.clientID() // The same text, but a part of c.name, so that it is kept only once.
 	}
 	if c.client, err = c.server.broker.Connect(info, c.socket, c.evicted); err == nil {
 		c.claimed = nil
